@@ -1,0 +1,1 @@
+//! The protocol-free broker API.

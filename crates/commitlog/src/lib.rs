@@ -1,0 +1,1 @@
+//! Checksummed segment files behind a file-system trait.

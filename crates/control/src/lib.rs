@@ -1,0 +1,1 @@
+//! The gRPC control plane and the route table.

@@ -1,0 +1,1 @@
+//! Messages, names, ids and limits.

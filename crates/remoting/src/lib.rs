@@ -1,0 +1,1 @@
+//! RocketMQ's remoting protocol: codec, server, client and handlers.

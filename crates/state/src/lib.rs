@@ -1,0 +1,1 @@
+//! The replicated state machine, in RocksDB.

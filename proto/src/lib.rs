@@ -1,0 +1,1 @@
+//! Protocol buffer definitions: commands, peer transport and control plane.
