@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# How the other scripts obtain tools. Source it; it leaves the shell in the repository's root.
+
+set -euo pipefail
+shopt -s inherit_errexit nullglob
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Outside target/, so that `cargo clean` and a second clone cost no second RocksDB build.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ferrymq/$(uname -m)
+
+say() { echo "setup: $*" >&2; }
+die() { say "$*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+is_cached() { [[ -e $cache/$1/.complete ]]; }
+
+# fill_cache NAME COMMAND...: runs `COMMAND... DIRECTORY` unless an earlier run finished.
+# Entries are filled in place, as conda prefixes cannot move; the marker, written last, vouches for them.
+# Callers test the result, which turns `set -e` off, so COMMAND must check each of its own steps.
+fill_cache() {
+    local name=$1 dir=$cache/$1
+    shift
+    is_cached "$name" && return
+    have flock || die "flock is missing; install the package util-linux"
+    mkdir -p "$cache" || die "cannot create $cache; set XDG_CACHE_HOME to a writable directory"
+    (
+        flock --nonblock 9 || { say "waiting for another set-up to finish $name" && flock 9; } || exit
+        is_cached "$name" && exit
+        rm -rf "$dir" && "$@" "$dir" >&2 && sync --file-system "$dir" && touch "$dir/.complete"
+    ) 9>"$dir.lock"
+}
+
+conda_create() {
+    local client=$1 prefix=${*: -1} specs=("${@:2:$#-2}")
+    say "fetching ${specs[*]} from conda-forge into $prefix"
+    "$client" create --yes --quiet --override-channels --channel conda-forge --prefix "$prefix" "${specs[@]}"
+}
+
+# from_conda NAME SPEC...: fails if there is no conda client, or it cannot supply the packages.
+from_conda() {
+    local name=$1 client
+    shift
+    is_cached "$name" && return
+    for client in micromamba mamba conda; do
+        if have "$client"; then
+            fill_cache "$name" conda_create "$client" "$@"
+            return
+        fi
+    done
+    return 1
+}
+
+# from_system WHAT DEBIAN_PACKAGE FEDORA_PACKAGE: the last resort, so it exits if it cannot install.
+from_system() {
+    local what=$1 install
+    if have apt-get; then
+        install=(apt-get install --yes --no-install-recommends "$2")
+    elif have dnf; then
+        install=(dnf install --assumeyes "$3")
+    else
+        die "$what is missing; install your system's package for it (on Debian: $2)"
+    fi
+    ((EUID == 0)) || die "$what is missing; run: sudo ${install[*]}"
+    say "installing $what: ${install[*]}"
+    if have apt-get; then apt-get update --quiet >&2; fi
+    DEBIAN_FRONTEND=noninteractive "${install[@]}" >&2 || die "cannot install $what: '${install[*]}' failed"
+}
