@@ -1,0 +1,23 @@
+package ferrymq;
+
+import org.apache.rocketmq.client.impl.MQClientAPIImpl;
+import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.protocol.header.QueryConsumerOffsetRequestHeader;
+
+/** The calls that differ between the client's major versions, as 5.x spells them. */
+final class Release {
+    private Release() {}
+
+    static void deleteRoute(MQClientAPIImpl api, String nameServer, String topic) throws Exception {
+        api.deleteTopicInNameServer(nameServer, topic, Admin.TIMEOUT_MILLIS);
+    }
+
+    static long committedOffset(MQClientAPIImpl api, String broker, String group, MessageQueue queue) throws Exception {
+        QueryConsumerOffsetRequestHeader header = new QueryConsumerOffsetRequestHeader();
+        header.setConsumerGroup(group);
+        header.setTopic(queue.getTopic());
+        header.setQueueId(queue.getQueueId());
+        header.setSetZeroIfNotFound(false);
+        return api.queryConsumerOffset(broker, header, Admin.TIMEOUT_MILLIS);
+    }
+}
