@@ -1,1 +1,32 @@
-//! Checksummed segment files behind a file-system trait.
+//! An append-only log of numbered records in checksummed, pre-written segment files.
+//!
+//! [`CommitLog`] is the entry point. Everything reaches the disk through [`FileSystem`], so tests can fail any
+//! write and cut the power at any moment. The layout is described in `docs/architecture.md`.
+
+mod catalog;
+mod error;
+mod frame;
+mod fs;
+mod lock;
+mod log;
+mod memory_fs;
+mod recovery;
+mod register;
+mod segment;
+mod spare;
+mod tail;
+mod writer;
+
+#[cfg(test)]
+mod crash_tests;
+
+pub use error::Error;
+pub use frame::Record;
+pub use fs::{File, FileSystem, OsFs};
+pub use lock::DirLock;
+pub use log::{CommitLog, Options};
+pub use memory_fs::MemoryFs;
+pub use register::Register;
+
+/// The version of every file that this crate writes.
+pub const FORMAT_VERSION: u32 = 1;

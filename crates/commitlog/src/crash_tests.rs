@@ -1,0 +1,243 @@
+//! Seeded histories of writes, cut short at every single change to the disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use bytes::Bytes;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::writer::Writer;
+use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, recovery};
+
+const SEGMENT_LEN: usize = 4096;
+
+fn dir() -> &'static Path {
+    Path::new("/log")
+}
+
+fn record(label: usize, len: usize) -> Record {
+    let data: Vec<u8> = (0..len).map(|place| (place * 31 + label) as u8).collect();
+    Record { meta: Bytes::from(label.to_string()), data: data.into() }
+}
+
+fn formatted() -> MemoryFs {
+    let fs = MemoryFs::default();
+    recovery::create(Arc::new(fs.clone()), dir(), SEGMENT_LEN).unwrap();
+    fs
+}
+
+fn open(fs: &MemoryFs) -> Result<Writer, Error> {
+    recovery::open(Arc::new(fs.clone()), dir(), SEGMENT_LEN)
+}
+
+fn contents(writer: &Writer) -> Result<Vec<Record>, Error> {
+    writer.range().map(|index| writer.catalog.segment_of(index)?.unwrap().read(index)).collect()
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Append(usize),
+    Sync,
+    SyncAndMark,
+    FillSpare,
+    Truncate(prop::sample::Index),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        6 => (0..1500usize).prop_map(Step::Append),
+        1 => (4000..6000usize).prop_map(Step::Append),
+        2 => Just(Step::Sync),
+        2 => Just(Step::SyncAndMark),
+        1 => Just(Step::FillSpare),
+        1 => any::<prop::sample::Index>().prop_map(Step::Truncate),
+    ];
+    prop::collection::vec(step, 1..30)
+}
+
+/// A recovered log must be a prefix of `written` that includes the first `promised` records.
+#[derive(Default)]
+struct Model {
+    written: Vec<Record>,
+    promised: usize,
+    labels: usize,
+}
+
+impl Model {
+    fn run(&mut self, fs: &MemoryFs, steps: &[Step]) -> Result<(), Error> {
+        let mut writer = open(fs)?;
+        self.check(&writer);
+        for step in steps {
+            match step {
+                Step::Append(len) => {
+                    self.labels += 1;
+                    self.written.push(record(self.labels, *len));
+                    writer.append(self.written.last().unwrap())?;
+                }
+                Step::Sync | Step::SyncAndMark => {
+                    writer.sync()?;
+                    self.promised = self.written.len();
+                    if matches!(step, Step::SyncAndMark) {
+                        writer.mark()?;
+                    }
+                }
+                Step::FillSpare => writer.spare.fill()?,
+                Step::Truncate(end) => {
+                    let end = end.index(self.written.len() + 1);
+                    self.promised = self.promised.min(end);
+                    writer.begin_segment(0..end as u64)?;
+                    self.written.truncate(end);
+                    self.promised = end;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, writer: &Writer) {
+        let found = contents(writer).unwrap();
+        assert!(found.len() >= self.promised, "{} records were synced, {} are left", self.promised, found.len());
+        assert!(self.written.starts_with(&found), "the log holds a record that does not belong there");
+        // What an opened log shows is durable.
+        self.promised = found.len();
+        self.written = found;
+    }
+}
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(0xFE77), failure_persistence: None, ..Config::default() }
+}
+
+proptest! {
+    #![proptest_config(seeded(96))]
+
+    #[test]
+    fn recovers_from_a_crash_at_any_write(first in steps(), second in steps(), second_crash in 0..40u64, seed: u64) {
+        let undisturbed = formatted();
+        let before = undisturbed.changes();
+        Model::default().run(&undisturbed, &first).unwrap();
+
+        for crash in 0..=undisturbed.changes() - before {
+            for power_survives in [false, true] {
+                let (fs, mut model) = (formatted(), Model::default());
+                fs.fail_after(crash);
+                let _ = model.run(&fs, &first);
+                if power_survives { fs.heal() } else { fs.lose_power(seed ^ crash) }
+
+                // The second crash may fall inside the recovery from the first.
+                fs.fail_after(second_crash);
+                let _ = model.run(&fs, &second);
+                fs.lose_power(seed.rotate_left(7) ^ crash);
+                model.check(&open(&fs).unwrap());
+            }
+        }
+    }
+
+    #[test]
+    fn a_flipped_bit_never_passes_as_data_or_as_a_shorter_log(
+        history in steps(),
+        file: prop::sample::Index,
+        places in prop::collection::vec(any::<prop::sample::Index>(), 20),
+    ) {
+        for place in places {
+            let (fs, mut model) = (formatted(), Model::default());
+            model.run(&fs, &[&history[..], &[Step::SyncAndMark]].concat()).unwrap();
+            let names = fs.list(dir()).unwrap();
+            let file = fs.open(&dir().join(file.get(&names))).unwrap();
+            let bytes = file.read_all().unwrap();
+            let bit = place.index(bytes.len() * 8);
+            file.write_at(&[bytes[bit / 8] ^ (1 << (bit % 8))], bit as u64 / 8).unwrap();
+
+            match open(&fs).and_then(|writer| contents(&writer)) {
+                Ok(found) => prop_assert_eq!(found, model.written),
+                Err(error) => prop_assert!(matches!(error, Error::Damaged { .. } | Error::Version { .. }), "{error}"),
+            }
+        }
+    }
+
+    #[test]
+    fn a_register_holds_the_old_value_or_the_new(crash in 0..7u64, seed: u64) {
+        let fs = MemoryFs::default();
+        let register = Register::new(Arc::new(fs.clone()), dir(), "vote");
+        prop_assert_eq!(register.read().unwrap(), None);
+        register.write(&[1; 2000]).unwrap();
+        fs.fail_after(crash);
+        let written = register.write(&[2; 3000]).is_ok();
+        fs.lose_power(seed);
+        let value = register.read().unwrap().unwrap();
+        prop_assert!(value == [2; 3000][..] || (!written && value == [1; 2000][..]));
+    }
+}
+
+fn three_segments() -> (MemoryFs, Vec<PathBuf>) {
+    let fs = formatted();
+    let fill = [Step::FillSpare, Step::Append(3000), Step::SyncAndMark];
+    Model::default().run(&fs, &[fill.clone(), fill.clone(), fill].concat()).unwrap();
+    let names = fs.list(dir()).unwrap();
+    let segments: Vec<_> = names.iter().filter(|name| name.ends_with(".log")).map(|name| dir().join(name)).collect();
+    assert_eq!(segments.len(), 3);
+    (fs, segments)
+}
+
+#[test]
+fn a_missing_or_shortened_segment_is_damage() {
+    for place in 0..3 {
+        for remove in [true, false] {
+            let (fs, segments) = three_segments();
+            if remove { fs.remove(&segments[place]) } else { fs.open(&segments[place]).unwrap().shrink(100) }.unwrap();
+            let result = open(&fs).and_then(|writer| contents(&writer));
+            assert!(matches!(result, Err(Error::Damaged { .. })), "segment {place}, remove {remove}");
+        }
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let (fs, segments) = three_segments();
+    fs.open(&segments[2]).unwrap().write_at(&7u32.to_le_bytes(), 8).unwrap();
+    let message = open(&fs).err().unwrap().to_string();
+    assert!(message.contains("format version 7") && message.contains(segments[2].to_str().unwrap()), "{message}");
+}
+
+fn wait(start: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>)) -> Result<(), Error> {
+    let (done, result) = mpsc::channel();
+    start(Box::new(move |outcome| done.send(outcome).unwrap()));
+    result.recv().unwrap()
+}
+
+#[test]
+fn nothing_is_acknowledged_after_a_failure() {
+    let fs = formatted();
+    let log = CommitLog::open(Arc::new(fs.clone()), dir(), Options { segment_len: SEGMENT_LEN, cache_len: 0 }).unwrap();
+    wait(|done| log.append(vec![record(0, 10)], done)).unwrap();
+    fs.fail_after(0);
+    wait(|done| log.append(vec![record(1, 10)], done)).unwrap_err();
+    fs.heal();
+    let error = wait(|done| log.append(vec![record(2, 10)], done)).unwrap_err();
+    assert!(error.to_string().contains("injected"), "{error}");
+}
+
+#[test]
+fn real_files_serve_more_segments_than_stay_open() {
+    let temp = tempfile::tempdir().unwrap();
+    let options = Options { segment_len: SEGMENT_LEN, cache_len: 5000 };
+    CommitLog::create(Arc::new(OsFs), temp.path(), options).unwrap();
+    let log = CommitLog::open(Arc::new(OsFs), temp.path(), options).unwrap();
+    let records: Vec<_> = (0..300).map(|label| record(label, 1200)).collect();
+    wait(|done| log.append(records.clone(), done)).unwrap();
+    wait(|done| log.truncate(290, done)).unwrap();
+    wait(|done| log.append(records[290..].to_vec(), done)).unwrap();
+
+    let check = |log: &CommitLog| {
+        assert_eq!(log.range(), 0..300);
+        for (index, record) in (0..).zip(&records) {
+            assert_eq!(log.read(index).unwrap().as_ref(), Some(record));
+            assert_eq!(log.read_data(index, 7..99).unwrap(), Some(record.data.slice(7..99)));
+        }
+        assert_eq!(log.read(300).unwrap(), None);
+    };
+    check(&log);
+    drop(log);
+    check(&CommitLog::open(Arc::new(OsFs), temp.path(), options).unwrap());
+}

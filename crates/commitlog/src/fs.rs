@@ -1,0 +1,97 @@
+//! The narrow view of a disk that the log needs.
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+/// After a power loss, a change to a directory is certain to be there only if `sync_dir` followed it.
+pub trait FileSystem: Send + Sync + 'static {
+    /// Creates the directory and its parents, durably.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Creates an empty file, in place of any other of that name.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    /// Atomic, and replaces the target.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+}
+
+/// After a power loss, any subset of the sectors written since the last `sync` may be there.
+pub trait File: Send + Sync {
+    /// Fills `buffer`, or fails with `UnexpectedEof`.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// A failure may leave any part of `bytes` written.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// A failure is final: the kernel may have dropped the pages, so a later success proves nothing.
+    fn sync(&self) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn shrink(&self, size: u64) -> io::Result<()>;
+
+    fn read_all(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; usize::try_from(self.size()?).map_err(io::Error::other)?];
+        self.read_at(&mut bytes, 0)?;
+        Ok(bytes)
+    }
+}
+
+/// The operating system's files.
+#[derive(Clone, Copy, Debug)]
+pub struct OsFs;
+
+impl FileSystem for OsFs {
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        let dir = std::path::absolute(dir)?;
+        let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        fs::create_dir_all(&dir)?;
+        dir.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_dir(parent))
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)?))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(OpenOptions::new().read(true).write(true).open(path)?))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+}
+
+impl File for fs::File {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn shrink(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+}

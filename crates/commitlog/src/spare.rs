@@ -1,0 +1,99 @@
+//! The next segment, filled with zeros ahead of time: a sync into written blocks has no metadata to write.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+
+use crate::frame::Salt;
+use crate::segment::{Segment, SegmentHeader, SegmentId};
+use crate::{Error, File, FileSystem};
+
+/// Small enough that the log's own syncs never queue long behind it.
+const STEP_LEN: usize = 1 << 20;
+static ZEROS: [u8; STEP_LEN] = [0; STEP_LEN];
+
+pub(crate) struct Spare {
+    fs: Arc<dyn FileSystem>,
+    dir: PathBuf,
+    path: PathBuf,
+    segment_len: usize,
+    state: Mutex<State>,
+    taken: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// With the length that is written and synced.
+    file: Option<(Box<dyn File>, usize)>,
+    /// Set when the file is full or filling it failed, until it is taken.
+    resting: bool,
+    closed: bool,
+}
+
+impl Spare {
+    pub fn new(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Self {
+        let (state, taken) = Default::default();
+        Self { fs, dir: dir.to_owned(), path: dir.join("spare"), segment_len, state, taken }
+    }
+
+    /// Keeps a spare ready until `close`.
+    pub fn keep_filled(&self) {
+        let mut state = self.state.lock();
+        while !state.closed {
+            if state.resting {
+                self.taken.wait(&mut state);
+            } else if let Err(error) = self.step(&mut state) {
+                tracing::warn!(%error, "the next segment will not be pre-written");
+                state.resting = true;
+            }
+            parking_lot::MutexGuard::bump(&mut state);
+        }
+    }
+
+    pub fn fill(&self) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        while !state.resting {
+            self.step(&mut state)?;
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.taken.notify_one();
+    }
+
+    /// Turns the spare into a durable segment. It never waits for the filling: an unfinished file just grows.
+    pub fn take(&self, id: SegmentId, log_start: u64) -> Result<Segment, Error> {
+        let mut state = self.state.lock();
+        let (file, filled) = self.file(&mut state)?;
+        let header = SegmentHeader { id, salt: Salt(rand::random()), log_start, initial_len: filled as u32 };
+        file.write_at(&header.encode(), 0).map_err(Error::io("write", &self.path))?;
+        file.sync().map_err(Error::io("sync", &self.path))?;
+        let path = id.path(&self.dir);
+        self.fs.rename(&self.path, &path).map_err(Error::io("create", &path))?;
+        self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))?;
+        state.resting = false;
+        self.taken.notify_one();
+        Ok(Segment { header, path, file, table: RwLock::default() })
+    }
+
+    fn step(&self, state: &mut State) -> Result<(), Error> {
+        let (file, filled) = self.file(state)?;
+        let len = STEP_LEN.min(self.segment_len - filled);
+        file.write_at(&ZEROS[..len], filled as u64).map_err(Error::io("write", &self.path))?;
+        file.sync().map_err(Error::io("sync", &self.path))?;
+        state.file = Some((file, filled + len));
+        state.resting = filled + len == self.segment_len;
+        Ok(())
+    }
+
+    /// Takes the file out of `state`, so that one which fails is not used again.
+    fn file(&self, state: &mut State) -> Result<(Box<dyn File>, usize), Error> {
+        match state.file.take() {
+            Some(file) => Ok(file),
+            None => Ok((self.fs.create(&self.path).map_err(Error::io("create", &self.path))?, 0)),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The newest records, in memory: all that are not yet synced, and as many more as the budget allows.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::Record;
+
+pub(crate) struct Tail {
+    /// Of the whole log.
+    range: Range<u64>,
+    /// The last records of `range`.
+    records: VecDeque<Record>,
+    cost: usize,
+}
+
+/// Includes a guess at the allocations behind the two parts.
+fn cost(record: &Record) -> usize {
+    record.stored_len() + 256
+}
+
+impl Tail {
+    pub fn empty(range: Range<u64>) -> Self {
+        Self { range, records: VecDeque::new(), cost: 0 }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+
+    pub fn get(&self, index: u64) -> Option<&Record> {
+        self.records.get(usize::try_from(index.checked_sub(self.first_cached())?).ok()?)
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.cost += cost(&record);
+        self.records.push_back(record);
+        self.range.end += 1;
+    }
+
+    pub fn evict(&mut self, synced_end: u64, budget: usize) {
+        while self.cost > budget && self.first_cached() < synced_end {
+            let Some(record) = self.records.pop_front() else { break };
+            self.cost -= cost(&record);
+        }
+    }
+
+    fn first_cached(&self) -> u64 {
+        self.range.end - self.records.len() as u64
+    }
+}

@@ -1,0 +1,96 @@
+//! The one writer of a log's files. After any error it must not be used again.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::catalog::Catalog;
+use crate::frame::{self, Header};
+use crate::segment::{self, Segment, SegmentId};
+use crate::spare::Spare;
+use crate::{Error, Record};
+
+/// Frames are written out in pieces of about this size.
+const BUFFER_LEN: usize = 1 << 20;
+
+pub(crate) struct Writer {
+    pub catalog: Arc<Catalog>,
+    pub spare: Arc<Spare>,
+    segment_len: usize,
+    active: Arc<Segment>,
+    /// Frames that belong at `written` in the active segment.
+    buffer: Vec<u8>,
+    written: usize,
+    end: u64,
+    synced_end: u64,
+}
+
+impl Writer {
+    /// Continues `active`, which is durable up to byte `written`.
+    pub fn new(catalog: Catalog, spare: Spare, segment_len: usize, active: Arc<Segment>, written: usize) -> Self {
+        let end = active.header.id.first + active.table.read().len() as u64;
+        let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
+        Self { catalog, spare, segment_len, active, buffer: Vec::new(), written, end, synced_end: end }
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.active.header.log_start..self.end
+    }
+
+    pub fn append(&mut self, record: &Record) -> Result<(), Error> {
+        let start = self.written + self.buffer.len();
+        if start > segment::HEADER_LEN && start + record.stored_len() > self.segment_len {
+            self.begin_segment(self.range())?;
+        }
+        self.active.table.write().push((self.written + self.buffer.len()) as u32);
+        frame::encode(record, self.end, self.synced_end, self.active.header.salt, &mut self.buffer);
+        self.end += 1;
+        if self.buffer.len() >= BUFFER_LEN { self.write_out() } else { Ok(()) }
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        if self.synced_end < self.end {
+            self.write_out()?;
+            self.active.sync()?;
+            self.synced_end = self.end;
+        }
+        Ok(())
+    }
+
+    /// Notes behind the last frame that it was synced, so that recovery can tell damage to it from a torn write.
+    /// The next frame overwrites the note, and says the same.
+    pub fn mark(&mut self) -> Result<(), Error> {
+        assert_eq!(self.synced_end, self.end, "a mark follows a sync");
+        self.active.write_at(&Header::mark(self.end).encode(self.active.header.salt), self.written)
+    }
+
+    /// Starts a segment at `range.end`, which atomically leaves the log with just the records of `range`.
+    pub fn begin_segment(&mut self, range: Range<u64>) -> Result<(), Error> {
+        self.sync()?;
+        let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
+        let next = Arc::new(self.spare.take(id, range.start)?);
+        let previous = std::mem::replace(&mut self.active, next.clone());
+        let previous_len = std::mem::replace(&mut self.written, segment::HEADER_LEN);
+        (self.end, self.synced_end) = (range.end, range.end);
+
+        let Catalog { fs, dir, .. } = &*self.catalog;
+        previous.save_table(&**fs, dir)?;
+        previous.file.shrink(previous_len as u64).map_err(Error::io("shrink", &previous.path))?;
+        for overridden in self.catalog.activate(next) {
+            for path in [overridden.table_path(dir), overridden.path(dir)] {
+                match fs.remove(&path) {
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                    result => result.map_err(Error::io("remove", &path))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_out(&mut self) -> Result<(), Error> {
+        self.active.write_at(&self.buffer, self.written)?;
+        self.written += self.buffer.len();
+        self.buffer.clear();
+        self.buffer.shrink_to(2 * BUFFER_LEN);
+        Ok(())
+    }
+}
