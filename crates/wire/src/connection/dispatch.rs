@@ -1,0 +1,128 @@
+//! A connection's incoming requests, from the hooks through the handler to the encoded response.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::Instant;
+
+use super::inbox::Charges;
+use super::outbox::Outbox;
+use crate::{Answer, Connection, Flags, Frame, HeaderFormat, Language, Reply, Router, VERSION, response};
+
+/// What answering needs to know of a request.
+#[derive(Clone, Copy)]
+struct Ticket {
+    code: i32,
+    opaque: i32,
+    flags: Flags,
+    format: HeaderFormat,
+    received_at: Instant,
+}
+
+struct InFlight {
+    answer: BoxFuture<'static, Answer>,
+    ticket: Ticket,
+    route: usize,
+    _charges: Charges,
+}
+
+impl Future for InFlight {
+    type Output = (Answer, Ticket, usize);
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.answer.poll_unpin(context).map(|answer| (answer, self.ticket, self.route))
+    }
+}
+
+pub struct Dispatcher {
+    connection: Connection,
+    router: Arc<Router>,
+    in_flight: FuturesUnordered<InFlight>,
+    /// Indexed like the router's routes.
+    in_flight_counts: Vec<usize>,
+    pub responses: Outbox,
+}
+
+impl Dispatcher {
+    pub fn new(connection: Connection, router: Arc<Router>) -> Self {
+        let in_flight_counts = vec![0; router.routes.len()];
+        Self { connection, router, in_flight: FuturesUnordered::new(), in_flight_counts, responses: Outbox::default() }
+    }
+
+    /// Whether `request` is one-way and over its code's limit: refusing it would lose it without a trace.
+    pub fn must_wait(&self, request: &Frame) -> bool {
+        request.flags.is_oneway() && self.router.search(request.code).is_ok_and(|route| self.is_full(route))
+    }
+
+    pub fn dispatch(&mut self, request: Frame, charges: Charges, received_at: Instant) {
+        let Frame { code, opaque, flags, format, .. } = request;
+        let ticket = Ticket { code, opaque, flags, format, received_at };
+        self.connection.shared.peer_uses_binary.store(format == HeaderFormat::Binary, Ordering::Relaxed);
+
+        for hook in &self.router.hooks {
+            if let Err(refusal) = hook.before(&self.connection, &request) {
+                return self.answer(ticket, refusal.into());
+            }
+        }
+        let Ok(route) = self.router.search(code) else {
+            let remark = format_args!("request code {code} is not supported");
+            return self.answer(ticket, Frame::error(response::REQUEST_CODE_NOT_SUPPORTED, remark).into());
+        };
+        if self.is_full(route) {
+            return self.answer(ticket, self.router.routes[route].busy.clone());
+        }
+        match (self.router.routes[route].handler)(&self.connection, request) {
+            Reply::Now(answer) => self.answer(ticket, answer),
+            Reply::Later(answer) => {
+                self.in_flight_counts[route] += 1;
+                self.in_flight.push(InFlight { answer, ticket, route, _charges: charges });
+            }
+        }
+    }
+
+    /// Answers one request whose reply is ready, and says whether there was one.
+    pub fn answer_next(&mut self, context: &mut Context<'_>) -> bool {
+        let Poll::Ready(Some((answer, ticket, route))) = self.in_flight.poll_next_unpin(context) else { return false };
+        self.in_flight_counts[route] -= 1;
+        self.answer(ticket, answer);
+        true
+    }
+
+    /// Drops the replies that are still pending.
+    pub fn abandon(&mut self) {
+        self.in_flight.clear();
+        self.in_flight_counts.fill(0);
+    }
+
+    fn is_full(&self, route: usize) -> bool {
+        self.in_flight_counts[route] >= self.router.routes[route].in_flight_max
+    }
+
+    fn answer(&mut self, ticket: Ticket, answer: Answer) {
+        let Answer::Respond(mut response) = answer else { return self.connection.close() };
+        for hook in &self.router.hooks {
+            hook.after(&self.connection, ticket.code, &mut response, ticket.received_at.elapsed());
+        }
+        if ticket.flags.is_oneway() {
+            return;
+        }
+        let addressed = |response| Frame {
+            opaque: ticket.opaque,
+            flags: Flags::RESPONSE,
+            format: ticket.format,
+            language: Language::Java,
+            version: VERSION,
+            ..response
+        };
+        if let Err(error) = self.responses.push(&addressed(response)) {
+            tracing::error!(peer = %self.connection.peer_addr(), code = ticket.code, %error, "cannot send a response");
+            let substitute = Frame::error(response::SYSTEM_ERROR, format_args!("cannot send the response: {error}"));
+            self.responses.push(&addressed(substitute)).expect("one short remark fits in a frame");
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! One socket, with calls in both directions.
+//!
+//! A single task, the driver, reads, runs the handlers, polls their replies, writes and keeps time. So a request costs
+//! neither a task nor a timer, and whatever became ready during one turn leaves in one write.
+
+mod calls;
+mod dispatch;
+mod driver;
+mod inbox;
+mod outbox;
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::calls::Calls;
+pub(crate) use self::driver::Driver;
+use self::outbox::Outbox;
+use crate::{DecodeError, Flags, Frame, FrameTooLarge, HeaderFormat};
+
+/// The limits of one connection. Each byte limit can be passed by one frame, so no frame is too large for it.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionOptions {
+    /// Closes after this long without traffic, or this long with output that the peer does not take.
+    pub idle_timeout: Duration,
+    /// Reading pauses while unanswered requests hold this much memory. A body counts as the read buffer it lies in,
+    /// and a request with no body and an ordinary header, such as a pull, counts as nothing.
+    pub request_bytes_max: usize,
+    /// Reading, and the polling of replies, pause while this many bytes of responses are unwritten.
+    pub response_bytes_max: usize,
+    /// Outgoing calls fail as busy while this many await their response.
+    pub calls_max: usize,
+    /// Outgoing requests fail as busy while this many bytes of them wait behind the write in progress.
+    pub call_bytes_max: usize,
+}
+
+impl Default for ConnectionOptions {
+    fn default() -> Self {
+        Self {
+            idle_timeout: Duration::from_secs(120),
+            request_bytes_max: 32 << 20,
+            response_bytes_max: 4 << 20,
+            calls_max: 65_536,
+            call_bytes_max: 32 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CloseReason {
+    /// By an orderly close, a reset or any other failure of the socket.
+    #[error("the peer closed the connection")]
+    PeerClosed,
+    #[error("the connection was idle, or its peer had stopped reading")]
+    Idle,
+    #[error(transparent)]
+    BadFrame(#[from] DecodeError),
+    #[error("this side closed the connection")]
+    ClosedByUs,
+}
+
+/// After `Timeout` and `Closed` the peer may have acted on the request. After the others it was never sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    #[error("no response came in time")]
+    Timeout,
+    #[error("the connection closed")]
+    Closed,
+    #[error("too many requests are in flight on the connection")]
+    Busy,
+    #[error(transparent)]
+    TooLarge(#[from] FrameTooLarge),
+}
+
+/// A handle to a connection. Clones are cheap and share it.
+#[derive(Clone)]
+pub struct Connection {
+    shared: Arc<Shared>,
+    /// Present in the handles that descend from [`connect`](crate::connect).
+    owner: Option<Arc<CloseOnDrop>>,
+}
+
+struct Shared {
+    id: u64,
+    peer_addr: SocketAddr,
+    local_addr: SocketAddr,
+    options: ConnectionOptions,
+    peer_uses_binary: AtomicBool,
+    outgoing: Mutex<Outgoing>,
+    driver: AtomicWaker,
+    finished: CancellationToken,
+}
+
+/// What handles pass to the driver.
+#[derive(Default)]
+struct Outgoing {
+    requests: Outbox,
+    calls: Calls,
+    closing: bool,
+}
+
+struct CloseOnDrop(Connection);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+impl Connection {
+    fn new(stream: &TcpStream, options: ConnectionOptions) -> io::Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let shared = Shared {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            peer_addr: stream.peer_addr()?,
+            local_addr: stream.local_addr()?,
+            options,
+            peer_uses_binary: AtomicBool::new(false),
+            outgoing: Mutex::default(),
+            driver: AtomicWaker::new(),
+            finished: CancellationToken::new(),
+        };
+        Ok(Self { shared: Arc::new(shared), owner: None })
+    }
+
+    /// A handle that closes the connection once it, its clones and their calls are all gone.
+    pub(crate) fn owning(&self) -> Self {
+        Self { shared: self.shared.clone(), owner: Some(Arc::new(CloseOnDrop(self.clone()))) }
+    }
+
+    /// Unique within this process.
+    pub fn id(&self) -> u64 {
+        self.shared.id
+    }
+
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.shared.peer_addr
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.shared.local_addr
+    }
+
+    /// Sends a request and waits for its response.
+    pub async fn call(&self, request: Frame, timeout: Duration) -> Result<Frame, CallError> {
+        self.start_call(request, timeout)?.await
+    }
+
+    /// Queues a request now, behind those queued before, and returns its response as a future.
+    ///
+    /// The header is binary if the request says so, or if the peer's last request was.
+    pub fn start_call(&self, mut request: Frame, timeout: Duration) -> Result<PendingCall, CallError> {
+        let deadline = after(Instant::now(), timeout);
+        let mut outgoing = self.shared.outgoing.lock();
+        if outgoing.calls.len() >= self.shared.options.calls_max {
+            return Err(CallError::Busy);
+        }
+        self.queue(&mut outgoing, &mut request, Flags::REQUEST)?;
+        let response = outgoing.calls.insert(request.opaque, deadline);
+        drop(outgoing);
+        self.shared.driver.wake();
+        Ok(PendingCall { response, _owner: self.owner.clone() })
+    }
+
+    /// Queues a request that gets no response. The header format is chosen as in [`start_call`](Self::start_call).
+    pub fn oneway(&self, mut request: Frame) -> Result<(), CallError> {
+        self.queue(&mut self.shared.outgoing.lock(), &mut request, Flags::ONEWAY)?;
+        self.shared.driver.wake();
+        Ok(())
+    }
+
+    /// Fails the pending calls now. The socket closes once what is already queued is written, or after a second.
+    pub fn close(&self) {
+        let mut outgoing = self.shared.outgoing.lock();
+        outgoing.closing = true;
+        outgoing.calls = Calls::default();
+        drop(outgoing);
+        self.shared.driver.wake();
+    }
+
+    /// Whether the connection has closed or begun to.
+    pub fn is_closed(&self) -> bool {
+        self.shared.outgoing.lock().closing
+    }
+
+    /// Waits until the socket is closed. No handler is called for this connection afterwards.
+    pub async fn closed(&self) {
+        self.shared.finished.cancelled().await;
+    }
+
+    fn queue(&self, outgoing: &mut Outgoing, request: &mut Frame, flags: Flags) -> Result<(), CallError> {
+        if outgoing.closing {
+            return Err(CallError::Closed);
+        }
+        if outgoing.requests.len() >= self.shared.options.call_bytes_max {
+            return Err(CallError::Busy);
+        }
+        request.flags = flags;
+        request.opaque = outgoing.calls.next_opaque();
+        if self.shared.peer_uses_binary.load(Ordering::Relaxed) {
+            request.format = HeaderFormat::Binary;
+        }
+        Ok(outgoing.requests.push(request)?)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Connection").field("id", &self.id()).field("peer", &self.peer_addr()).finish()
+    }
+}
+
+/// The response to a request that is already on its way. Dropping it does not take the request back.
+pub struct PendingCall {
+    response: oneshot::Receiver<Result<Frame, CallError>>,
+    _owner: Option<Arc<CloseOnDrop>>,
+}
+
+impl Future for PendingCall {
+    type Output = Result<Frame, CallError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.response.poll_unpin(context).map(|outcome| outcome.unwrap_or(Err(CallError::Closed)))
+    }
+}
+
+/// Adds a timeout without overflowing on one that means "never".
+fn after(start: Instant, timeout: Duration) -> Instant {
+    start + timeout.min(Duration::from_hours(24 * 365))
+}
