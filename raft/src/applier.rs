@@ -1,0 +1,272 @@
+//! Feeds committed batches to the state machine, each exactly once, and keeps its durable state recent.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrymq_proto::raft as pb;
+use futures::{FutureExt, Stream, StreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Notify, watch};
+
+use crate::batch::{Expected, Origin};
+use crate::codec::{
+    decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
+};
+use crate::log_store::blocking;
+use crate::proposals::Proposals;
+use crate::snapshot::Snapshots;
+use crate::types::{Entry, LogId, StoredMembership, Types};
+use crate::{CommittedBatch, Disk, Durable, StateMachine};
+
+/// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
+const UNFLUSHED_LEN: usize = 64 << 20;
+/// A flush also starts once the state machine holds this much for it.
+const DIRTY_LEN: usize = 16 << 20;
+/// How much one trip to a blocking thread applies.
+const STEP_LEN: usize = 2 << 20;
+
+/// Hides the type of outcomes, so that openraft is compiled once, in this crate.
+trait Machine: Send {
+    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<()>;
+    fn durable(&mut self) -> &mut dyn Durable;
+}
+
+impl<M: StateMachine> Machine for (M, Arc<Proposals<M::Outcome>>) {
+    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<()> {
+        let outcomes = self.0.apply(batch)?;
+        self.1.applied(origin, outcomes);
+        Ok(())
+    }
+
+    fn durable(&mut self) -> &mut dyn Durable {
+        &mut self.0
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Applied {
+    pub last: Option<LogId>,
+    membership: StoredMembership,
+    expected: Expected,
+    time_millis: u64,
+}
+
+impl Applied {
+    pub fn encode(&self) -> pb::Applied {
+        pb::Applied {
+            last: self.last.map(encode_log_id),
+            membership_id: self.membership.log_id().map(encode_log_id),
+            membership: Some(encode_membership(self.membership.membership())),
+            origins: self.expected.iter().map(encode_origin).collect(),
+            time_millis: self.time_millis,
+        }
+    }
+
+    pub fn decode(applied: pb::Applied) -> io::Result<Self> {
+        let membership = decode_membership(required(applied.membership, "membership")?)?;
+        Ok(Self {
+            last: applied.last.map(decode_log_id),
+            membership: StoredMembership::new(applied.membership_id.map(decode_log_id), membership),
+            expected: applied.origins.into_iter().map(decode_origin).collect(),
+            time_millis: applied.time_millis,
+        })
+    }
+
+    pub fn snapshot_meta(&self) -> SnapshotMetaOf<Types> {
+        SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.membership.clone() }
+    }
+
+    fn of(machine: &dyn Durable) -> io::Result<Self> {
+        machine.mark()?.map_or_else(|| Ok(Self::default()), |mark| Self::decode(pb::Applied::decode(mark)?))
+    }
+}
+
+struct Core {
+    machine: Box<dyn Machine>,
+    applied: Applied,
+    unflushed_len: usize,
+}
+
+impl Core {
+    /// How many flushes' worth has gathered.
+    fn pressure(&mut self) -> usize {
+        (self.unflushed_len / UNFLUSHED_LEN).max(self.machine.durable().dirty_len() / DIRTY_LEN)
+    }
+
+    fn apply(&mut self, entry: Entry) -> io::Result<()> {
+        self.unflushed_len += cost(&entry);
+        self.applied.last = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(membership) => {
+                self.applied.membership = StoredMembership::new(Some(entry.log_id), membership);
+            }
+            EntryPayload::Normal(batch) => {
+                if self.applied.expected.admit(batch.origin) {
+                    let time_millis = self.applied.time_millis.max(batch.stamp_millis);
+                    self.applied.time_millis = time_millis;
+                    let committed = CommittedBatch { index: entry.log_id.index, time_millis, data: &batch.data };
+                    self.machine.apply(batch.origin, committed)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What it takes to replay an entry, in bytes. Even an empty one takes a read.
+fn cost(entry: &Entry) -> usize {
+    1024 + if let EntryPayload::Normal(batch) = &entry.payload { batch.data.len() } else { 0 }
+}
+
+#[derive(Clone)]
+pub struct Applier(Arc<Shared>);
+
+struct Shared {
+    core: Mutex<Core>,
+    /// Held through a whole flush, and taken before `core`.
+    flushing: Mutex<()>,
+    flush_wanted: Notify,
+    /// Every entry below this index is applied.
+    applied_end: watch::Sender<u64>,
+    snapshots: Snapshots,
+}
+
+impl Shared {
+    /// Runs `then` on the state that it made durable, before any other flush.
+    fn flush<T>(&self, then: impl FnOnce(Applied) -> io::Result<T>) -> io::Result<T> {
+        let _flushing = self.flushing.lock();
+        let mut core = self.core.lock();
+        let applied = core.applied.clone();
+        let changed = std::mem::take(&mut core.unflushed_len) > 0;
+        let flush = changed.then(|| core.machine.durable().flush(Bytes::from(applied.encode().encode_to_vec())));
+        drop(core);
+        flush.map_or(Ok(()), |flush| flush())?;
+        then(applied)
+    }
+
+    fn take_snapshot(&self) -> io::Result<SnapshotOf<Types, PathBuf>> {
+        self.flush(|applied| self.snapshots.save(&applied, |dir| self.core.lock().machine.durable().checkpoint(dir)))
+    }
+}
+
+impl Applier {
+    pub(crate) fn new<M: StateMachine>(
+        disk: &Disk,
+        machine: M,
+        proposals: Arc<Proposals<M::Outcome>>,
+    ) -> io::Result<Self> {
+        let applied = Applied::of(&machine)?;
+        Ok(Self(Arc::new(Shared {
+            applied_end: watch::Sender::new(applied.last.next_index()),
+            core: Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0 }),
+            flushing: Mutex::new(()),
+            flush_wanted: Notify::new(),
+            snapshots: Snapshots::new(disk),
+        })))
+    }
+
+    pub(crate) fn applied_end(&self) -> watch::Receiver<u64> {
+        self.0.applied_end.subscribe()
+    }
+
+    pub(crate) async fn flush(&self) -> io::Result<()> {
+        self.run(|shared| shared.flush(|_| Ok(()))).await
+    }
+
+    /// Returns only a failure.
+    pub(crate) async fn keep_flushing(&self, interval: Duration) -> io::Error {
+        loop {
+            let _ = tokio::time::timeout(interval, self.0.flush_wanted.notified()).await;
+            if let Err(error) = self.flush().await {
+                return error;
+            }
+        }
+    }
+
+    async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> T + Send + 'static) -> T {
+        let shared = self.0.clone();
+        blocking(move || work(&shared)).await
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = PathBuf;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let applied = self.run(|shared| shared.core.lock().applied.clone()).await;
+        Ok((applied.last, applied.membership))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut entries = entries.fuse();
+        while let Some(first) = entries.next().await {
+            let mut step = vec![first?];
+            let mut len = cost(&step[0].0);
+            while len < STEP_LEN
+                && let Some(Some(next)) = entries.next().now_or_never()
+            {
+                let next = next?;
+                len += cost(&next.0);
+                step.push(next);
+            }
+            self.run(move |shared| {
+                let mut core = shared.core.lock();
+                let before = core.pressure();
+                for (entry, responder) in step {
+                    core.apply(entry)?;
+                    responder.into_iter().for_each(|responder| responder.send(()));
+                }
+                shared.applied_end.send_replace(core.applied.last.next_index());
+                let after = core.pressure();
+                drop(core);
+                if before == 0 && after > 0 {
+                    shared.flush_wanted.notify_one();
+                }
+                if after >= 4 { shared.flush(|_| Ok(())) } else { Ok(()) }
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _meta: &SnapshotMetaOf<Types>, dir: PathBuf) -> io::Result<()> {
+        self.run(move |shared| {
+            let flushing = shared.flushing.lock();
+            let mut core = shared.core.lock();
+            core.machine.durable().restore(&dir)?;
+            core.applied = Applied::of(core.machine.durable())?;
+            shared.applied_end.send_replace(core.applied.last.next_index());
+            drop((core, flushing));
+            shared.take_snapshot().map(drop)
+        })
+        .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, PathBuf>>> {
+        self.run(|shared| shared.snapshots.current()).await
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = PathBuf;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, PathBuf>> {
+        self.run(Shared::take_snapshot).await
+    }
+}

@@ -1,0 +1,89 @@
+//! Changes of leader that do not wait for an election timeout.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+use openraft::raft::TransferLeaderRequest;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::ReplicaId;
+use crate::replica::Core;
+use crate::types::{Leadership, Types, Vote};
+
+const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
+/// Survivors campaign this far apart, so that the first usually wins alone.
+const STAGGER: Duration = Duration::from_millis(15);
+const CAMPAIGN_PAUSE: Duration = Duration::from_millis(30);
+/// After these, the ordinary election timeout has come into play.
+const CAMPAIGNS_MAX: usize = 15;
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A follower that has answered within this time can take over.
+const HEARD_WITHIN: Duration = Duration::from_millis(500);
+
+/// When the relay breaks and the leader's port refuses connections, its process is gone. A frozen or cut-off leader
+/// refuses nothing, and is left to the election timeout.
+pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
+    loop {
+        core.leader_suspected.notified().await;
+        let Some(leadership) = Leadership::current(&core.raft) else { continue };
+        let probe = timeout(PROBE_TIMEOUT, TcpStream::connect(core.peers.address(&leadership.member))).await;
+        if matches!(probe, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused) {
+            tokio::select! {
+                () = leadership.ended(&core.raft) => {}
+                // A stopped Raft is reported elsewhere.
+                _ = campaign(core, &leadership) => {}
+            }
+        }
+    }
+}
+
+async fn campaign(core: &Core, dead: &Leadership) -> Result<(), Fatal<Types>> {
+    let (raft, leader) = (&core.raft, dead.id.node_id);
+    // A transfer from the dead leader to itself does nothing but end its lease here, which would otherwise make
+    // this node refuse votes. Pre-vote still guards the term against a false alarm.
+    let vote = Vote { leader_id: dead.id, committed: true };
+    let end_lease = || raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None));
+    end_lease().await?.ok();
+    let rank = raft.voter_ids().filter(|id| *id != leader && id < raft.node_id()).count();
+    sleep(STAGGER * rank as u32 + Duration::from_millis(2)).await;
+    for _ in 0..CAMPAIGNS_MAX {
+        // An append that was still queued may have renewed it.
+        end_lease().await?.ok();
+        raft.trigger().elect(true).await?;
+        sleep(CAMPAIGN_PAUSE).await;
+    }
+    Ok(())
+}
+
+pub(crate) async fn hand_over_on_skew(core: &Core) -> Infallible {
+    loop {
+        sleep(CLOCK_CHECK_INTERVAL).await;
+        if core.raft.is_leader() && core.peers.clocks.is_outlier() {
+            tracing::warn!("this node's clock is far from those of the majority; handing over leadership");
+            hand_over(core).await;
+        }
+    }
+}
+
+/// Passes leadership to the follower with the longest log. Returns whether another node leads afterwards.
+pub(crate) async fn hand_over(core: &Core) -> bool {
+    if core.raft.is_leader() {
+        let Some(successor) = successor(core) else { return false };
+        if core.raft.trigger().transfer_leader(successor).await.is_err() {
+            return false;
+        }
+    }
+    let other = Leadership::wait(&core.raft, |current| current.filter(|leadership| !core.is_self(leadership)));
+    timeout(HAND_OVER_TIMEOUT, other).await.is_ok()
+}
+
+fn successor(core: &Core) -> Option<ReplicaId> {
+    let matched = core.raft.data_metrics().borrow_watched().replication.clone()?;
+    let candidates = core.raft.voter_ids().filter(|&id| core.peers.clocks.heard_within(id, HEARD_WITHIN));
+    candidates.max_by_key(|id| matched.get(id).copied())
+}

@@ -1,0 +1,222 @@
+//! The commit log as openraft's log store.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use ferrymq_commitlog::{self as commitlog, Record};
+use ferrymq_proto::raft as pb;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use crate::codec::{decode_log_id, decode_record, decode_vote, encode_log_id, encode_record, encode_vote};
+use crate::types::{Entry, LogId, Types, Vote};
+use crate::{Disk, Error};
+
+/// Bounds one replication request, and one step of apply. A single entry may be larger.
+const READ_LEN: usize = 2 << 20;
+/// A leader can commit without its own disk. If that disk stalls, appends wait here rather than fill the memory.
+const UNSYNCED_MAX: usize = 128 << 20;
+
+#[derive(Clone)]
+pub struct LogStore(Arc<Shared>);
+
+struct Shared {
+    disk: Arc<Disk>,
+    hard_state: Mutex<pb::HardState>,
+    /// Every entry below this index is durable.
+    synced_end: watch::Sender<u64>,
+    unsynced_room: Arc<Semaphore>,
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and drops this task next.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}
+
+impl LogStore {
+    pub(crate) fn open(disk: Arc<Disk>) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Shared {
+            hard_state: Mutex::new(disk.hard_state()?),
+            synced_end: watch::Sender::new(disk.log.range().end),
+            unsynced_room: Arc::new(Semaphore::new(UNSYNCED_MAX)),
+            disk,
+        })))
+    }
+
+    /// Whether the log holds, or has purged, the entry.
+    pub(crate) async fn covers(&self, id: LogId) -> io::Result<bool> {
+        let found = self.read(self.clamp(id.index..=id.index)).await?;
+        Ok(found.first().map_or(self.purged() >= Some(id), |entry| entry.log_id == id))
+    }
+
+    fn purged(&self) -> Option<LogId> {
+        self.0.hard_state.lock().purged.map(decode_log_id)
+    }
+
+    fn clamp(&self, wanted: impl RangeBounds<u64>) -> Range<u64> {
+        let start = match wanted.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match wanted.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => u64::MAX,
+        };
+        let held = self.0.disk.log.range();
+        start.max(held.start).max(self.purged().next_index())..end.min(held.end)
+    }
+
+    /// The start of `range`, up to about `READ_LEN` bytes.
+    async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+        let cached = gather(range.clone(), |index| Ok(self.0.disk.log.cached(index)))?;
+        if !cached.is_empty() || range.is_empty() {
+            return Ok(cached);
+        }
+        let disk = self.0.disk.clone();
+        blocking(move || gather(range, |index| disk.log.read(index))).await
+    }
+
+    fn chunks(&self, range: Range<u64>) -> impl Stream<Item = io::Result<Vec<Entry>>> + Send + use<> {
+        stream::try_unfold((self.clone(), range), |(store, range)| async move {
+            let entries = store.read(range.clone()).await?;
+            let rest = range.start + entries.len() as u64..range.end;
+            Ok((!entries.is_empty()).then_some((entries, (store, rest))))
+        })
+    }
+
+    /// Waits for a request to the log's thread, and with it for all earlier ones.
+    async fn settle(
+        &self,
+        request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>),
+    ) -> io::Result<()> {
+        let (done, result) = oneshot::channel();
+        request(Box::new(move |outcome| drop(done.send(outcome))));
+        result.await.unwrap_or(Err(commitlog::Error::Stopped))?;
+        self.0.synced_end.send_replace(self.0.disk.log.range().end);
+        Ok(())
+    }
+
+    async fn save(&self, change: impl FnOnce(&mut pb::HardState)) -> io::Result<()> {
+        // A vote must not overtake an append.
+        self.settle(|done| self.0.disk.log.append(Vec::new(), done)).await?;
+        let mut state = *self.0.hard_state.lock();
+        change(&mut state);
+        let disk = self.0.disk.clone();
+        blocking(move || disk.vote_file.write(&state.encode_to_vec())).await?;
+        *self.0.hard_state.lock() = state;
+        Ok(())
+    }
+}
+
+fn gather(range: Range<u64>, read: impl Fn(u64) -> Result<Option<Record>, commitlog::Error>) -> io::Result<Vec<Entry>> {
+    let (mut entries, mut len) = (Vec::new(), 0);
+    for index in range {
+        let Some(record) = read(index)? else { break };
+        len += record.stored_len();
+        entries.push(decode_record(record)?);
+        if len >= READ_LEN {
+            break;
+        }
+    }
+    Ok(entries)
+}
+
+impl RaftLogReader<Types> for LogStore {
+    /// Apply reads through here. Waiting for the local sync keeps the index from getting ahead of the log, which
+    /// openraft would answer at the next start by purging the log.
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let range = self.clamp(range);
+        // The sender lives in `self`, so this cannot fail.
+        let _ = self.0.synced_end.subscribe().wait_for(|&synced_end| synced_end >= range.end).await;
+        self.chunks(range).map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten()
+    }
+
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.chunks(self.clamp(range)).try_concat().await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(self.clamp(start..end)).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.hard_state.lock().vote.map(decode_vote))
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let held = self.clamp(..);
+        let last = self.read(held.end.saturating_sub(1).max(held.start)..held.end).await?;
+        let purged = self.purged();
+        Ok(LogState { last_purged_log_id: purged, last_log_id: last.first().map(|entry| entry.log_id).or(purged) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.save(|state| state.vote = Some(encode_vote(*vote))).await
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+        I::IntoIter: Send,
+    {
+        let log = &self.0.disk.log;
+        let mut entries = entries.into_iter().peekable();
+        let first = entries.peek().map_or(log.range().end, |entry| entry.log_id.index);
+        if first != log.range().end {
+            if !self.clamp(..).is_empty() {
+                return Err(io::Error::other(format!("entry {first} does not continue the log at {:?}", log.range())));
+            }
+            self.settle(|done| log.restart_at(first, done)).await?;
+        }
+
+        let records: Vec<Record> = entries.map(encode_record).collect();
+        let len = records.iter().map(Record::stored_len).sum::<usize>().min(UNSYNCED_MAX);
+        let room = self.0.unsynced_room.clone().acquire_many_owned(len as u32).await.map_err(io::Error::other)?;
+        let (end, synced_end) = (first + records.len() as u64, self.0.synced_end.clone());
+        log.append(records, move |result| {
+            drop(room);
+            if result.is_ok() {
+                synced_end.send_replace(end);
+            }
+            callback.io_completed(result.map_err(io::Error::from));
+        });
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.settle(|done| self.0.disk.log.truncate(last.next_index(), done)).await
+    }
+
+    /// Only moves a floor. The entries below it still hold the bodies of messages.
+    async fn purge(&mut self, id: LogId) -> io::Result<()> {
+        self.save(|state| state.purged = Some(encode_log_id(id))).await
+    }
+}

@@ -1,0 +1,186 @@
+//! openraft's calls to a peer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ferrymq_proto::raft as pb;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::SnapshotOf;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::ReplicaId;
+use crate::codec::{decode_appended, decode_log_id, decode_vote, encode_append, encode_log_id, encode_vote, required};
+use crate::peers::{Client, Lane, Peers};
+use crate::types::{Member, Types, Vote};
+
+/// Constant, so that a peer which comes back is served at once, however long it was away.
+const BACKOFF: Duration = Duration::from_millis(100);
+
+type RpcResult<T> = Result<T, RPCError<Types>>;
+
+pub(crate) struct Network(pub Arc<Peers>);
+
+impl openraft::RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, target: ReplicaId, member: &Member) -> Link {
+        Link { peers: self.0.clone(), target, member: member.clone(), heartbeats: false, failing: false.into() }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: ReplicaId, member: &Member) -> Link {
+        Link { heartbeats: true, ..self.new_client(target, member).await }
+    }
+}
+
+pub(crate) struct Link {
+    peers: Arc<Peers>,
+    target: ReplicaId,
+    member: Member,
+    heartbeats: bool,
+    failing: AtomicBool,
+}
+
+fn unreachable(status: Status) -> RPCError<Types> {
+    Unreachable::from_string(status.message()).into()
+}
+
+impl Link {
+    fn client(&self, lane: Lane) -> Result<Client, Status> {
+        self.peers.client(self.target, &self.member, lane)
+    }
+
+    /// Everything happens while the result is polled, so dropping it drops `requests` too. openraft needs that:
+    /// they hold a lock that its next stream takes.
+    fn replicate<'a>(
+        &'a self,
+        mut requests: impl Stream<Item = pb::AppendRequest> + Send + Unpin + 'a,
+    ) -> impl Stream<Item = Result<pb::AppendResponse, Status>> + Send + 'a {
+        let open = async move {
+            // openraft backs off inside its stream, so wait for that before connecting.
+            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let (sender, receiver) = mpsc::channel(1);
+            let outgoing = stream::iter([first]).chain(ReceiverStream::new(receiver));
+            let responses = self.client(Lane::Bulk)?.replicate(outgoing).await?.into_inner();
+            let send = async move {
+                while let Ok(room) = sender.reserve().await
+                    && let Some(request) = requests.next().await
+                {
+                    room.send(request);
+                }
+                std::future::pending::<()>().await;
+            };
+            Ok::<_, Status>(responses.take_until(send).boxed())
+        };
+        stream::once(open).try_flatten()
+    }
+
+    fn appended(&self, response: Result<pb::AppendResponse, Status>) -> Result<StreamAppendResult<Types>, Status> {
+        let failing = response.is_err();
+        if self.heartbeats && self.failing.swap(failing, Ordering::Relaxed) != failing {
+            let (node, address) = (self.member.node_id, self.peers.address(&self.member));
+            match &response {
+                Ok(_) => tracing::info!(node, address, "a follower is back"),
+                Err(status) => tracing::warn!(node, address, cause = status.message(), "a follower is out of reach"),
+            }
+        }
+        let response = response?;
+        self.peers.clocks.record(self.target, response.clock_millis);
+        Ok(decode_appended(response)?)
+    }
+
+    async fn request_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
+        let request = pb::VoteRequest {
+            vote: Some(encode_vote(request.vote)),
+            last: request.last_log_id.map(encode_log_id),
+            pre_vote,
+            leadership_transfer: request.leadership_transfer,
+        };
+        let response = self.client(Lane::Prompt)?.request_vote(request).await?.into_inner();
+        self.peers.clocks.record(self.target, response.clock_millis);
+        let vote = decode_vote(required(response.vote, "vote")?);
+        Ok(VoteResponse::new(vote, response.last.map(decode_log_id), response.granted))
+    }
+}
+
+impl NetStreamAppend<Types> for Link {
+    fn stream_append<'s, S>(
+        &'s mut self,
+        input: S,
+        _option: RPCOption,
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let link = &*self;
+        let requests = input.map(encode_append);
+        let responses = if link.heartbeats {
+            let beat =
+                move |request| async move { Ok(link.client(Lane::Prompt)?.heartbeat(request).await?.into_inner()) };
+            requests.then(beat).boxed()
+        } else {
+            link.replicate(requests).boxed()
+        };
+        let results = responses.map(|response| link.appended(response).map_err(unreachable));
+        std::future::ready(Ok(results.boxed())).boxed()
+    }
+}
+
+impl NetVote<Types> for Link {
+    async fn vote(&mut self, request: VoteRequest<Types>, _option: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        self.request_vote(request, false).await.map_err(unreachable)
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _option: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        self.request_vote(request, true).await.map_err(unreachable)
+    }
+}
+
+impl NetTransferLeader<Types> for Link {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _option: RPCOption,
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        let request = pb::TransferRequest {
+            from: Some(encode_vote(*request.from_leader())),
+            to: request.to_node_id().0,
+            last: request.last_log_id().copied().map(encode_log_id),
+        };
+        let mut client = self.client(Lane::Prompt).map_err(unreachable)?;
+        client.transfer_leadership(request).await.map_err(unreachable)?;
+        Ok(Ok(()))
+    }
+}
+
+impl NetSnapshot<Types> for Link {
+    type SnapshotData = PathBuf;
+
+    /// openraft asks for this only when a follower needs purged entries, and nothing purges.
+    async fn full_snapshot(
+        &mut self,
+        _vote: Vote,
+        _snapshot: SnapshotOf<Types, PathBuf>,
+        _cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _option: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        Err(Unreachable::from_string("sending a snapshot is not supported").into())
+    }
+}
+
+impl NetBackoff<Types> for Link {
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(BACKOFF)))
+    }
+}

@@ -1,0 +1,128 @@
+//! Connections to the other members, and the envelope that keeps strangers out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::peer_client::PeerClient;
+use parking_lot::Mutex;
+use prost::Message;
+use tonic::metadata::{BinaryMetadataValue, MetadataMap};
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint, Server};
+use tonic::{Request, Status};
+
+use crate::clock::Clocks;
+use crate::types::Member;
+use crate::{Disk, NodeId, Options, ReplicaId};
+
+const VERSION: u32 = 1;
+const ENVELOPE: &str = "ferrymq-envelope-bin";
+pub(crate) const MESSAGE_LEN_MAX: usize = 32 << 20;
+const WINDOW_LEN: u32 = 8 << 20;
+const FRAME_LEN: u32 = 1 << 20;
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How to reach a peer port. A peer that falls silent breaks the connection within seconds.
+pub fn peer_endpoint(address: &str) -> Result<Endpoint, tonic::transport::Error> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))?
+        .connect_timeout(Duration::from_secs(1))
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .initial_stream_window_size(WINDOW_LEN)
+        .initial_connection_window_size(2 * WINDOW_LEN))
+}
+
+/// The other end of [`peer_endpoint`].
+pub fn peer_server() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .initial_stream_window_size(WINDOW_LEN)
+        .initial_connection_window_size(2 * WINDOW_LEN)
+        .max_frame_size(FRAME_LEN)
+        .max_concurrent_streams(256)
+        // A node that was paused wakes to a run of heartbeats that their sender has given up on.
+        .http2_max_pending_accept_reset_streams(Some(256))
+}
+
+/// Each lane has its own connection, so that a vote or a heartbeat never queues behind entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    Bulk,
+    Prompt,
+}
+
+pub(crate) type Client = PeerClient<InterceptedService<Channel, Envelope>>;
+
+#[derive(Clone)]
+pub(crate) struct Envelope(BinaryMetadataValue);
+
+impl Interceptor for Envelope {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert_bin(ENVELOPE, self.0.clone());
+        Ok(request)
+    }
+}
+
+pub(crate) struct Peers {
+    pub disk: Arc<Disk>,
+    pub clocks: Clocks,
+    pub addresses: BTreeMap<NodeId, String>,
+    channels: Mutex<BTreeMap<(NodeId, Lane), Channel>>,
+}
+
+impl Peers {
+    pub fn new(disk: Arc<Disk>, options: &Options) -> Self {
+        let clocks = Clocks::new(options.clock.clone(), options.peers.len());
+        Self { disk, clocks, addresses: options.peers.clone(), channels: Mutex::default() }
+    }
+
+    /// The settings win over the membership, so that a member can move.
+    pub fn address<'a>(&'a self, member: &'a Member) -> &'a str {
+        self.addresses.get(&member.node_id).unwrap_or(&member.address)
+    }
+
+    pub fn client(&self, recipient: ReplicaId, member: &Member, lane: Lane) -> Result<Client, Status> {
+        let channel = match self.channels.lock().entry((member.node_id, lane)) {
+            std::collections::btree_map::Entry::Occupied(known) => known.get().clone(),
+            std::collections::btree_map::Entry::Vacant(place) => {
+                let endpoint = peer_endpoint(self.address(member));
+                let endpoint = endpoint.map_err(|error| Status::invalid_argument(error.to_string()))?;
+                place.insert(endpoint.connect_lazy()).clone()
+            }
+        };
+        let incarnation = self.disk.incarnation().unwrap_or_default();
+        let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0 };
+        Ok(PeerClient::with_interceptor(channel, Envelope(BinaryMetadataValue::from_bytes(&envelope.encode_to_vec()))))
+    }
+
+    /// Refuses a call that was meant for another group, or for a disk that this node no longer has.
+    pub fn admit(&self, metadata: &MetadataMap) -> Result<(), Status> {
+        let envelope = open_envelope(metadata)?;
+        match self.disk.incarnation() {
+            None => Err(Status::unavailable("this node has not joined its group yet")),
+            Some(incarnation) if incarnation != envelope.incarnation => {
+                Err(Status::failed_precondition("this node belongs to another group"))
+            }
+            Some(_) if envelope.recipient != self.disk.replica_id().0 => {
+                Err(Status::failed_precondition("this node is another member of the group; check --peers"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn open_envelope(metadata: &MetadataMap) -> Result<pb::Envelope, Status> {
+    let envelope = metadata.get_bin(ENVELOPE).and_then(|value| pb::Envelope::decode(value.to_bytes().ok()?).ok());
+    match envelope {
+        Some(envelope) if envelope.version == VERSION => Ok(envelope),
+        Some(pb::Envelope { version, .. }) => {
+            Err(Status::failed_precondition(format!("this node speaks peer protocol {VERSION}, not {version}")))
+        }
+        None => Err(Status::invalid_argument("the call has no envelope")),
+    }
+}

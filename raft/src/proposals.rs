@@ -1,0 +1,257 @@
+//! This node's commands, from `propose` until its own apply answers them.
+//!
+//! Commands gather in drafts while earlier batches are in flight, so batches grow with the load and nothing
+//! lingers. A draft gets its sequence number when it is first sent, and is sent again until it is applied.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use crate::ReplicaId;
+use crate::batch::{self, LENGTH_PREFIX, Origin};
+
+const IN_FLIGHT_MAX: usize = 3;
+/// A single command may be larger, and then has a batch to itself.
+const BATCH_LEN: usize = 1 << 20;
+pub(crate) const COMMAND_LEN_MAX: usize = 16 << 20;
+const QUEUED_LEN_MAX: usize = 128 << 20;
+/// What a command takes beyond its bytes.
+const COMMAND_COST: usize = 256;
+/// The commands of a batch share a deadline, so a draft takes no more once it is this old.
+const DRAFT_AGE_MAX: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProposeError {
+    #[error("too many writes are waiting to be replicated; nothing was stored")]
+    Busy,
+    #[error("the request takes more than {COMMAND_LEN_MAX} bytes; nothing was stored")]
+    TooLarge,
+    #[error("no leader with a majority could be reached in time; nothing was stored")]
+    NotSent,
+    #[error("no majority confirmed the write in time; it may or may not take effect")]
+    Unknown,
+}
+
+type Waiter<O> = oneshot::Sender<Result<O, ProposeError>>;
+
+/// The outcome of a command. Dropping it does not withdraw the command.
+pub struct Proposal<O>(oneshot::Receiver<Result<O, ProposeError>>);
+
+impl<O> Future for Proposal<O> {
+    type Output = Result<O, ProposeError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|result| result.unwrap_or(Err(ProposeError::Unknown)))
+    }
+}
+
+pub(crate) struct Outgoing {
+    pub origin: Origin,
+    pub data: Bytes,
+    /// `None` once it is empty, and only uses up its sequence number.
+    pub deadline: Option<Instant>,
+}
+
+struct Pending<D, O> {
+    data: D,
+    waiters: Vec<Waiter<O>>,
+    opened: Instant,
+}
+
+impl<D: AsRef<[u8]>, O> Pending<D, O> {
+    fn cost(&self) -> usize {
+        self.data.as_ref().len() + self.waiters.len() * COMMAND_COST
+    }
+
+    fn fail(&mut self, error: ProposeError) {
+        self.waiters.drain(..).for_each(|waiter| drop(waiter.send(Err(error))));
+    }
+}
+
+struct Queue<O> {
+    /// Of the first batch in `sent`.
+    unapplied: Origin,
+    sent: VecDeque<Pending<Bytes, O>>,
+    drafts: VecDeque<Pending<BytesMut, O>>,
+    drafts_cost: usize,
+    /// Sizes the next draft, which saves copying it as it grows.
+    last_len: usize,
+}
+
+pub(crate) struct Proposals<O> {
+    queue: Mutex<Queue<O>>,
+    sendable: Notify,
+    hold: Duration,
+}
+
+impl<O> Proposals<O> {
+    pub fn new(replica: ReplicaId, boot: u64, hold: Duration) -> Self {
+        let unapplied = Origin { replica, boot, sequence: 0 };
+        let queue = Queue { unapplied, sent: VecDeque::new(), drafts: VecDeque::new(), drafts_cost: 0, last_len: 0 };
+        Self { queue: Mutex::new(queue), sendable: Notify::new(), hold }
+    }
+
+    pub fn propose(&self, len: usize, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
+        let (waiter, outcome) = oneshot::channel();
+        let (now, framed_len) = (Instant::now(), LENGTH_PREFIX + len);
+        let queue = &mut *self.queue.lock();
+        if len > COMMAND_LEN_MAX || queue.drafts_cost > QUEUED_LEN_MAX {
+            let _ = waiter.send(Err(if len > COMMAND_LEN_MAX { ProposeError::TooLarge } else { ProposeError::Busy }));
+            return Proposal(outcome);
+        }
+        let draft = match queue.drafts.back_mut() {
+            Some(draft) if draft.data.len() + framed_len <= BATCH_LEN && now < draft.opened + DRAFT_AGE_MAX => draft,
+            _ => {
+                self.sendable.notify_one();
+                let data = BytesMut::with_capacity(framed_len.max(std::mem::take(&mut queue.last_len)));
+                queue.drafts.push_back_mut(Pending { data, waiters: Vec::new(), opened: now })
+            }
+        };
+        batch::push_command(&mut draft.data, len, write);
+        draft.waiters.push(waiter);
+        queue.drafts_cost += framed_len + COMMAND_COST;
+        Proposal(outcome)
+    }
+
+    /// Waits for the first unapplied batch whose sequence number is at least `sequence`. One task at a time calls it.
+    pub async fn next(&self, sequence: u64) -> Outgoing {
+        loop {
+            if let Some(outgoing) = self.try_next(sequence) {
+                return outgoing;
+            }
+            self.sendable.notified().await;
+        }
+    }
+
+    fn try_next(&self, sequence: u64) -> Option<Outgoing> {
+        let queue = &mut *self.queue.lock();
+        self.expire(queue);
+        let origin = Origin { sequence: sequence.max(queue.unapplied.sequence), ..queue.unapplied };
+        let place = (origin.sequence - queue.unapplied.sequence) as usize;
+        if place == queue.sent.len() && place < IN_FLIGHT_MAX {
+            let draft = queue.drafts.pop_front()?;
+            queue.drafts_cost -= draft.cost();
+            queue.last_len = draft.data.len().min(BATCH_LEN);
+            // The log's cache counts lengths, so it must not be handed much spare capacity.
+            let roomy = draft.data.capacity() > 2 * draft.data.len();
+            let data = if roomy { Bytes::copy_from_slice(&draft.data) } else { draft.data.freeze() };
+            queue.sent.push_back(Pending { data, waiters: draft.waiters, opened: draft.opened });
+        }
+        let batch = queue.sent.get(place)?;
+        let deadline = (!batch.data.is_empty()).then(|| batch.opened + self.hold);
+        Some(Outgoing { origin, data: batch.data.clone(), deadline })
+    }
+
+    /// Hands out the outcomes, if the batch is this node's.
+    pub fn applied(&self, origin: Origin, outcomes: Vec<O>) {
+        let mut queue = self.queue.lock();
+        if origin != queue.unapplied {
+            return;
+        }
+        queue.unapplied.sequence += 1;
+        let batch = queue.sent.pop_front().expect("an applied batch of this boot was sent");
+        if !queue.drafts.is_empty() {
+            self.sendable.notify_one();
+        }
+        drop(queue);
+        batch.waiters.into_iter().zip(outcomes).for_each(|(waiter, outcome)| drop(waiter.send(Ok(outcome))));
+    }
+
+    /// Ends each hold on time, with one timer for all.
+    pub async fn keep_expiring(&self) -> std::convert::Infallible {
+        loop {
+            let oldest = {
+                let queue = &mut *self.queue.lock();
+                self.expire(queue);
+                let sent = queue.sent.iter().find(|batch| !batch.waiters.is_empty());
+                sent.map(|batch| batch.opened).or(queue.drafts.front().map(|draft| draft.opened))
+            };
+            tokio::time::sleep_until(oldest.unwrap_or_else(Instant::now) + self.hold).await;
+        }
+    }
+
+    fn expire(&self, queue: &mut Queue<O>) {
+        let now = Instant::now();
+        for batch in queue.sent.iter_mut().take_while(|batch| batch.opened + self.hold <= now) {
+            // The log may hold it already. If not, its sequence number is used up without effect.
+            batch.data = Bytes::new();
+            batch.fail(ProposeError::Unknown);
+        }
+        while let Some(mut draft) = queue.drafts.pop_front_if(|draft| draft.opened + self.hold <= now) {
+            queue.drafts_cost -= draft.cost();
+            draft.fail(ProposeError::NotSent);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::BufMut;
+    use futures::FutureExt;
+
+    use super::*;
+
+    const HOLD: Duration = Duration::from_secs(3);
+
+    fn propose(proposals: &Proposals<u8>, len: usize) -> Proposal<u8> {
+        proposals.propose(len, |out| out.put_bytes(7, len))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn commands_gather_while_the_window_is_full_and_are_resent_unchanged() {
+        let proposals = Proposals::new(ReplicaId(1), 1, HOLD);
+        let (mut waiting, mut sent) = (Vec::new(), Vec::new());
+        for sequence in 0..IN_FLIGHT_MAX as u64 {
+            waiting.push(propose(&proposals, 1));
+            sent.push(proposals.try_next(sequence).unwrap());
+        }
+        let gathered = [propose(&proposals, 1), propose(&proposals, 1)];
+        assert!(proposals.try_next(IN_FLIGHT_MAX as u64).is_none());
+
+        proposals.applied(Origin { replica: ReplicaId(2), ..sent[0].origin }, vec![9]);
+        proposals.applied(sent[0].origin, vec![1]);
+        assert_eq!(waiting.remove(0).await, Ok(1));
+        let resent = proposals.try_next(0).unwrap();
+        assert_eq!((resent.origin, &resent.data), (sent[1].origin, &sent[1].data));
+
+        let last = proposals.try_next(IN_FLIGHT_MAX as u64).unwrap();
+        sent[1..].iter().for_each(|batch| proposals.applied(batch.origin, vec![0]));
+        proposals.applied(last.origin, vec![4, 5]);
+        assert_eq!(futures::future::join_all(gathered).await, [Ok(4), Ok(5)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hold_ends_as_unknown_only_if_the_batch_was_sent() {
+        let proposals = Proposals::new(ReplicaId(1), 1, HOLD);
+        let start = Instant::now();
+        let sent = propose(&proposals, 1);
+        let origin = proposals.try_next(0).unwrap().origin;
+        tokio::time::advance(Duration::from_secs(1)).await;
+        let unsent = propose(&proposals, 1);
+
+        let ends = async { ((sent.await, start.elapsed()), (unsent.await, start.elapsed())) };
+        let ends = tokio::select! { ends = ends => ends, never = proposals.keep_expiring() => match never {} };
+        assert_eq!(ends.0, (Err(ProposeError::Unknown), HOLD));
+        assert_eq!(ends.1, (Err(ProposeError::NotSent), HOLD + Duration::from_secs(1)));
+
+        let void = proposals.try_next(0).unwrap();
+        assert_eq!((void.origin, void.data.len(), void.deadline), (origin, 0, None));
+        assert!(proposals.try_next(1).is_none());
+    }
+
+    #[tokio::test]
+    async fn the_queue_is_bounded() {
+        let proposals = Proposals::new(ReplicaId(1), 1, HOLD * 100);
+        assert_eq!(propose(&proposals, COMMAND_LEN_MAX + 1).await, Err(ProposeError::TooLarge));
+        for _ in 0..QUEUED_LEN_MAX / COMMAND_LEN_MAX {
+            assert!(propose(&proposals, COMMAND_LEN_MAX).now_or_never().is_none());
+        }
+        assert_eq!(propose(&proposals, 1).await, Err(ProposeError::Busy));
+    }
+}

@@ -1,0 +1,111 @@
+//! What this node answers to its peers.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::peer_server::Peer;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use tokio::time::Instant;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::codec::{
+    decode_append, decode_log_id, decode_origin, decode_vote, encode_appended, encode_log_id, encode_vote, required,
+};
+use crate::replica::Core;
+use crate::types::{Leadership, Types};
+use crate::{ReplicaId, barrier, intake, peers};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) struct Service(pub Arc<Core>);
+
+fn stopped(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+impl Service {
+    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
+        self.0.peers.admit(request.metadata())?;
+        Ok(request.into_inner())
+    }
+
+    fn append(&self, requests: BoxStream<'static, AppendEntriesRequest<Types>>) -> Answers<pb::AppendResponse> {
+        let peers = self.0.peers.clone();
+        let results = self.0.raft.stream_append(requests);
+        results.map(move |result| Ok(encode_appended(result.map_err(stopped)?, peers.clocks.own_millis()))).boxed()
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    type ReplicateStream = Answers<pb::AppendResponse>;
+    type ForwardStream = Answers<pb::Empty>;
+
+    async fn greet(&self, request: Request<pb::Empty>) -> Answer<pb::Identity> {
+        peers::open_envelope(request.metadata())?;
+        Ok(Response::new(self.0.peers.disk.identity()))
+    }
+
+    async fn replicate(&self, request: Request<Streaming<pb::AppendRequest>>) -> Answer<Self::ReplicateStream> {
+        let requests = self.admit(request)?.scan((), |(), request| {
+            let decoded = request.ok().map(decode_append);
+            ready(decoded.and_then(|request| request.inspect_err(|error| tracing::error!(%error)).ok()))
+        });
+        Ok(Response::new(self.append(requests.boxed())))
+    }
+
+    async fn heartbeat(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendResponse> {
+        let request = decode_append(self.admit(request)?)?;
+        let answer = self.append(stream::iter([request]).boxed()).next().await;
+        answer.unwrap_or_else(|| Err(stopped("replication has stopped"))).map(Response::new)
+    }
+
+    async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteResponse> {
+        let pb::VoteRequest { vote, last, pre_vote, leadership_transfer } = self.admit(request)?;
+        let vote = decode_vote(required(vote, "vote")?);
+        let request = VoteRequest { vote, last_log_id: last.map(decode_log_id), leadership_transfer };
+        let raft = &self.0.raft;
+        let response = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+        let response = response.map_err(stopped)?;
+        Ok(Response::new(pb::VoteResponse {
+            vote: Some(encode_vote(response.vote)),
+            last: response.last_log_id.map(encode_log_id),
+            granted: response.vote_granted,
+            clock_millis: self.0.peers.clocks.own_millis(),
+        }))
+    }
+
+    async fn transfer_leadership(&self, request: Request<pb::TransferRequest>) -> Answer<pb::Empty> {
+        let pb::TransferRequest { from, to, last } = self.admit(request)?;
+        let from = decode_vote(required(from, "vote")?);
+        let request = TransferLeaderRequest::new(from, ReplicaId(to), last.map(decode_log_id));
+        let result = self.0.raft.handle_transfer_leader(request).await.map_err(stopped)?;
+        result.map_err(|error| Status::aborted(error.to_string()))?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn forward(&self, request: Request<Streaming<pb::ForwardedBatch>>) -> Answer<Self::ForwardStream> {
+        let (batches, core) = (self.admit(request)?, self.0.clone());
+        let leadership = Leadership::current(&core.raft).filter(|leadership| core.is_self(leadership));
+        let leadership = leadership.ok_or_else(|| Status::unavailable("this node does not lead"))?;
+        let start = Instant::now();
+        let batches = batches.map(move |batch| {
+            let batch = batch?;
+            if start.elapsed().as_millis() > u128::from(batch.deadline_millis) {
+                return Err(Status::deadline_exceeded("the batch has outlived its hold"));
+            }
+            Ok((decode_origin(required(batch.origin, "origin")?), batch.data))
+        });
+        let end = async move { Err(intake::accept(&core.raft, &core.peers.clocks, leadership.id, batches).await) };
+        Ok(Response::new(stream::once(end).boxed()))
+    }
+
+    async fn read_index(&self, request: Request<pb::Empty>) -> Answer<pb::ReadIndexResponse> {
+        self.admit(request)?;
+        Ok(Response::new(pb::ReadIndexResponse { index: barrier::read_index(&self.0.raft).await? }))
+    }
+}
