@@ -1,1 +1,17 @@
-//! Messages, names, ids and limits.
+//! The broker's nouns, free of I/O: messages, names, ids, limits and filters.
+
+pub mod digest;
+pub mod limits;
+pub mod names;
+pub mod property;
+
+mod excerpt;
+mod ids;
+mod message;
+mod permissions;
+
+pub use excerpt::Excerpt;
+pub use ids::{Position, QueueId, QueueOffset, Timestamp};
+pub use message::{Body, DamagedMessage, Message};
+pub use permissions::Permissions;
+pub use property::Properties;

@@ -1,0 +1,94 @@
+//! Numbers that must not mix.
+
+use std::fmt;
+use std::ops::Add;
+use std::time::Duration;
+
+/// A queue's number within its topic.
+pub type QueueId = u32;
+
+/// A message's address in its group's log, the same on every replica: RocketMQ's commit log offset.
+///
+/// It is the entry's index, followed by the message's place among those in the entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(pub u64);
+
+impl Position {
+    const PLACE_BITS: u32 = 18;
+
+    /// `None` if it would not fit in 63 bits. At 10,000 entries a second the indexes last for 111 years.
+    pub fn new(index: u64, place: u32) -> Option<Self> {
+        let fits = index < 1 << (63 - Self::PLACE_BITS) && place < 1 << Self::PLACE_BITS;
+        fits.then(|| Self(index << Self::PLACE_BITS | u64::from(place)))
+    }
+
+    pub fn index(self) -> u64 {
+        self.0 >> Self::PLACE_BITS
+    }
+
+    pub fn place(self) -> u32 {
+        (self.0 & ((1 << Self::PLACE_BITS) - 1)) as u32
+    }
+}
+
+/// A message's number in its queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueOffset(pub u64);
+
+impl QueueOffset {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Unix milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub const MAX: Self = Self(u64::MAX);
+
+    pub fn plus_millis(self, millis: u64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        self.plus_millis(duration.as_millis().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+macro_rules! display_as_number {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+display_as_number!(Position, QueueOffset, Timestamp);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Clients store positions, so these values hold in every release.
+    #[test]
+    fn a_position_is_an_index_and_a_place() {
+        assert_eq!(Position::new(3, 5), Some(Position(786_437)));
+        assert_eq!((Position(786_437).index(), Position(786_437).place()), (3, 5));
+        assert_eq!(Position::new((1 << 45) - 1, (1 << 18) - 1), Some(Position(i64::MAX as u64)));
+        assert_eq!(Position::new(1 << 45, 0), None);
+        assert_eq!(Position::new(0, 1 << 18), None);
+    }
+}
