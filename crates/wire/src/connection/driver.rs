@@ -96,7 +96,8 @@ impl Driver {
     async fn serve(self, on_close: impl FnOnce(&Connection, &CloseReason)) {
         let Self { mut stream, mut state } = self;
         let reason = poll_fn(|context| state.poll(context, &mut stream)).await;
-        state.connection.close();
+        // No new calls, but the pending ones stay: their responses may be among the bytes still unread.
+        state.connection.shared.outgoing.lock().closing = true;
         let (id, peer) = (state.connection.id(), state.connection.peer_addr());
         match &reason {
             CloseReason::BadFrame(cause) => tracing::warn!(id, %peer, %cause, "closing a connection over a bad frame"),
@@ -105,6 +106,7 @@ impl Driver {
 
         let stream = state.read_last(stream);
         state.dispatch_last();
+        state.connection.close();
         on_close(&state.connection, &reason);
         if let Ok(mut stream) = stream {
             _ = timeout(LINGER, poll_fn(|context| state.poll_flush(context, &mut stream))).await;
@@ -263,7 +265,7 @@ impl State {
         outgoing.calls.shrink();
     }
 
-    /// Takes in what the kernel has received. A write can fail before the peer's last requests are read.
+    /// Takes in what the kernel has received. A write can fail before the peer's last frames are read.
     fn read_last(&mut self, stream: TcpStream) -> io::Result<TcpStream> {
         // tokio would not read before its next poll of the socket has reported data.
         let stream = stream.into_std()?;
