@@ -1,0 +1,11 @@
+//! The crate's tests, in one binary so that they link once.
+
+mod bodies;
+mod calls;
+mod codec;
+mod json_header;
+mod lifetime;
+mod limits;
+mod loopback;
+mod records;
+mod seeded;
