@@ -1,0 +1,116 @@
+//! Counts the outcomes of sends.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use tokio::time::Instant;
+
+/// An outcome counts by when it arrives: from the end of the warm-up until the last send is answered.
+pub struct Tally {
+    /// When the warm-up ends.
+    pub start: Instant,
+    /// When sending ends.
+    pub end: Instant,
+    pub latencies_us: Histogram<u64>,
+    /// Exact, where the histogram rounds.
+    pub latency_max: Duration,
+    pub failed: u64,
+    pub first_failure: Option<String>,
+    pub reconnects: u64,
+    /// Explains a run in which nothing could even be sent.
+    pub last_connect_error: Option<String>,
+    acknowledged_at: Option<Instant>,
+    longest_gap: Duration,
+}
+
+impl Tally {
+    pub fn new(start: Instant, length: Duration) -> Self {
+        Self {
+            start,
+            end: start + length,
+            latencies_us: Histogram::new(3).expect("three digits is a valid precision"),
+            latency_max: Duration::ZERO,
+            failed: 0,
+            first_failure: None,
+            reconnects: 0,
+            last_connect_error: None,
+            acknowledged_at: None,
+            longest_gap: Duration::ZERO,
+        }
+    }
+
+    pub fn acknowledge(&mut self, sent_at: Instant, now: Instant) {
+        self.longest_gap = self.longest_gap.max(self.silence_until(now));
+        self.acknowledged_at = Some(now);
+        if now >= self.start {
+            let latency = now - sent_at;
+            self.latency_max = self.latency_max.max(latency);
+            self.latencies_us.record(latency.as_micros() as u64).expect("the histogram grows as needed");
+        }
+    }
+
+    pub fn fail(&mut self, now: Instant, cause: impl FnOnce() -> String) {
+        if now >= self.start {
+            self.failed += 1;
+            self.first_failure.get_or_insert_with(cause);
+        }
+    }
+
+    /// Ends the run early.
+    pub fn stop(&mut self, now: Instant) {
+        self.end = self.end.min(now);
+    }
+
+    pub fn acknowledged(&self) -> u64 {
+        self.latencies_us.len()
+    }
+
+    /// The time in which the acknowledgements were earned, so it includes the wait for the last of them.
+    pub fn measured(&self) -> Duration {
+        self.acknowledged_at.map_or(self.end, |last| last.max(self.end)) - self.start
+    }
+
+    /// The longest gap between two acknowledgements. A silence that lasts to the end of the run is one too.
+    pub fn longest_pause(&self) -> Duration {
+        self.longest_gap.max(self.silence_until(self.end))
+    }
+
+    fn silence_until(&self, now: Instant) -> Duration {
+        self.acknowledged_at.map_or(Duration::ZERO, |last| now.saturating_duration_since(last.max(self.start)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A run that warms up until 1000 ms and sends until 3000 ms; `sends` are times of sending and of the answer.
+    fn tally(sends: &[(u64, u64)]) -> Tally {
+        let zero = Instant::now();
+        let at = |ms| zero + Duration::from_millis(ms);
+        let mut tally = Tally::new(at(1000), Duration::from_secs(2));
+        sends.iter().for_each(|&(sent, answered)| tally.acknowledge(at(sent), at(answered)));
+        tally
+    }
+
+    #[test]
+    fn the_warm_up_is_left_out() {
+        let mut tally = tally(&[(0, 10), (10, 990), (1790, 1800), (2490, 2500)]);
+        tally.fail(tally.start - Duration::from_millis(1), || "early".to_owned());
+        tally.fail(tally.start, || "first".to_owned());
+        tally.fail(tally.end, || "second".to_owned());
+        assert_eq!((tally.acknowledged(), tally.latency_max.as_millis()), (2, 10));
+        assert_eq!((tally.failed, tally.first_failure.as_deref()), (2, Some("first")));
+        assert_eq!((tally.longest_pause().as_millis(), tally.measured().as_millis()), (800, 2000));
+    }
+
+    #[test]
+    fn a_silence_to_the_end_is_a_pause() {
+        assert_eq!(tally(&[(1000, 1100), (1100, 1200)]).longest_pause().as_millis(), 1800);
+    }
+
+    #[test]
+    fn a_late_answer_lengthens_the_run() {
+        assert_eq!(tally(&[(2900, 3500)]).measured().as_millis(), 2500);
+    }
+}
