@@ -1,0 +1,99 @@
+//! What a node can be told, and how it is read and checked. `table.rs` lists every setting.
+
+mod address;
+mod checks;
+mod file;
+mod kinds;
+mod listener;
+mod reader;
+#[cfg(test)]
+mod reference;
+mod sources;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tracing_subscriber::filter::Targets;
+
+pub use self::address::host_port;
+use self::reader::Reader;
+pub use self::reader::Report;
+pub use self::sources::{CONFIG_VARIABLE, Origin, Sources};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub listen: IpAddr,
+    /// A host without a port or brackets; see [`host_port`].
+    pub advertise: String,
+    /// A host like `advertise`. It has the same ports as a node.
+    pub group_address: Option<String>,
+    pub cluster: String,
+    pub group: String,
+    pub node_id: u32,
+    /// The `HOST:PORT` of every member's peer port, this node's included.
+    pub peers: BTreeMap<u32, String>,
+    /// At least one `HOST:PORT`.
+    pub control: Vec<String>,
+    pub ports: Ports,
+    pub topic_auto_create: bool,
+    pub consumer_group_auto_create: bool,
+    pub segment_size: usize,
+    pub flush_interval: Duration,
+    pub heartbeat: Duration,
+    pub election_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub client_grace: Duration,
+    pub log: Log,
+}
+
+/// No two are equal, and none is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ports {
+    pub name: u16,
+    pub broker: u16,
+    pub vip: u16,
+    pub peer: u16,
+    pub http: u16,
+}
+
+impl Ports {
+    /// Each port with the key that sets it.
+    pub fn all(&self) -> [(&'static str, u16); 5] {
+        let Self { name, broker, vip, peer, http } = *self;
+        [("ports.name", name), ("ports.broker", broker), ("ports.vip", vip), ("ports.peer", peer), ("ports.http", http)]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Log {
+    pub level: Targets,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Settings {
+    /// Reads and checks every source. The report says where each value came from.
+    pub fn load(sources: &Sources) -> anyhow::Result<(Self, Report)> {
+        let mut defaults = Reader::default();
+        table::read(&mut defaults)?;
+        let keys: Vec<_> = defaults.report.entries.iter().map(|entry| entry.key).collect();
+
+        let mut report = Report::default();
+        let given = sources.collect(&keys, &mut report.warnings)?;
+        let mut reader = Reader { given, report };
+        let settings = table::read(&mut reader)?;
+        checks::run(&settings, &mut reader.report)?;
+        Ok((settings, reader.report))
+    }
+}

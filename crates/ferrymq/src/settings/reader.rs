@@ -1,0 +1,115 @@
+//! Gives each entry of the table its value, and records where that came from.
+
+use std::fmt;
+
+use anyhow::anyhow;
+
+use super::kinds::Kind;
+use super::sources::{Given, Origin, Raw};
+
+#[derive(Default)]
+pub(super) struct Reader {
+    /// In rising precedence.
+    pub given: Vec<Given>,
+    pub report: Report,
+}
+
+impl Reader {
+    /// A setting whose default is spelled as a user would.
+    pub fn get<K: Kind>(
+        &mut self,
+        key: &'static str,
+        kind: K,
+        default: &str,
+        help: &'static str,
+    ) -> anyhow::Result<K::Value> {
+        let value = kind.parse(default).map_err(|problem| anyhow!("bad default for {key}: {problem}"))?;
+        self.derive(key, kind, (&format!("`{default}`"), value), help)
+    }
+
+    /// A setting whose default follows from other settings: the rule in words, and the value that it gives.
+    pub fn derive<K: Kind>(
+        &mut self,
+        key: &'static str,
+        kind: K,
+        (rule, default): (&str, K::Value),
+        help: &'static str,
+    ) -> anyhow::Result<K::Value> {
+        let (value, origin) = self.find(key, &kind)?.unwrap_or((default, Origin::Default));
+        let (default, accepts) = (rule.to_owned(), kind.accepts());
+        self.report.entries.push(Entry { key, value: Some(kind.show(&value)), origin, default, accepts, help });
+        Ok(value)
+    }
+
+    /// A setting without a default.
+    pub fn optional<K: Kind>(
+        &mut self,
+        key: &'static str,
+        kind: K,
+        help: &'static str,
+    ) -> anyhow::Result<Option<K::Value>> {
+        let (value, origin) = self.find(key, &kind)?.unzip();
+        self.report.entries.push(Entry {
+            key,
+            value: value.as_ref().map(|value| kind.show(value)),
+            origin: origin.unwrap_or(Origin::Default),
+            default: "none".to_owned(),
+            accepts: kind.accepts(),
+            help,
+        });
+        Ok(value)
+    }
+
+    /// Overridden values are checked too, or a mistake would surface only on the day that its override goes.
+    fn find<K: Kind>(&self, key: &str, kind: &K) -> anyhow::Result<Option<(K::Value, Origin)>> {
+        let mut found = None;
+        for Given { raw, origin, .. } in self.given.iter().filter(|given| given.key == key) {
+            let parsed = match raw {
+                Raw::Text(text) => kind.parse(text.trim()),
+                Raw::Items(items) => kind.parse_items(items),
+            };
+            let expected = || kind.accepts().replace('`', "");
+            let value = parsed.map_err(|problem| anyhow!("{origin}: {key}: {problem}; expected {}", expected()))?;
+            found = Some((value, origin.clone()));
+        }
+        Ok(found)
+    }
+}
+
+#[derive(Debug)]
+#[cfg_attr(not(test), expect(dead_code, reason = "a test writes docs/settings.md from the descriptions"))]
+pub(super) struct Entry {
+    pub key: &'static str,
+    /// As TOML.
+    pub value: Option<String>,
+    pub origin: Origin,
+    pub default: String,
+    pub accepts: String,
+    pub help: &'static str,
+}
+
+/// The effective settings and their origins. It displays as a configuration file.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub(super) entries: Vec<Entry>,
+    /// Likely mistakes that do not prevent a start.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    pub fn origin(&self, key: &str) -> &Origin {
+        self.entries.iter().find(|entry| entry.key == key).map_or(&Origin::Default, |entry| &entry.origin)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Entry { key, value, origin, .. } in &self.entries {
+            match value {
+                Some(value) => writeln!(f, "{:<44} # {origin}", format!("{key} = {value}"))?,
+                None => writeln!(f, "# {key} is not set")?,
+            }
+        }
+        Ok(())
+    }
+}

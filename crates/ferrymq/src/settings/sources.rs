@@ -1,0 +1,142 @@
+//! The places that a setting can come from, in their order of precedence.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail};
+
+use super::file;
+
+const PREFIX: &str = "FERRYMQ_";
+/// From 0 to 1. A key that is less like a misspelling than this is not suggested.
+const LIKENESS_MIN: f64 = 0.55;
+/// Names the file, so it is not a setting itself.
+pub const CONFIG_VARIABLE: &str = "FERRYMQ_CONFIG";
+
+/// Each field overrides those before it.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A command's own defaults, by key.
+    pub defaults: Vec<(&'static str, String)>,
+    pub file: Option<PathBuf>,
+    pub environment: Vec<(OsString, OsString)>,
+    /// `KEY=VALUE`.
+    pub sets: Vec<String>,
+    /// By key.
+    pub flags: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Default,
+    File { path: PathBuf, line: usize },
+    Variable(String),
+    Set,
+    Flag(&'static str),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Variable(name) => f.write_str(name),
+            Self::Set => f.write_str("--set"),
+            Self::Flag(key) => write!(f, "--{}", key.replace('_', "-")),
+        }
+    }
+}
+
+/// A value for a known key, not yet parsed.
+pub(super) struct Given {
+    pub key: &'static str,
+    pub raw: Raw,
+    pub origin: Origin,
+}
+
+pub(super) enum Raw {
+    Text(String),
+    /// A TOML array, or a table as `KEY=VALUE` items.
+    Items(Vec<String>),
+}
+
+impl Given {
+    fn text(key: &'static str, text: &str, origin: Origin) -> Self {
+        Self { key, raw: Raw::Text(text.to_owned()), origin }
+    }
+}
+
+impl Sources {
+    /// Everything that was given, in rising precedence.
+    pub(super) fn collect(&self, keys: &[&'static str], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
+        let mut given = Vec::from_iter(self.defaults.iter().map(|(key, text)| Given::text(key, text, Origin::Default)));
+        if let Some(path) = &self.file {
+            given.extend(file::read(path, keys)?);
+        }
+        given.extend(self.variables(keys, warnings)?);
+        for set in &self.sets {
+            let Some((key, text)) = set.split_once('=') else {
+                bail!("--set: {set:?} has no value; write KEY=VALUE, as in --set ports.http=8181");
+            };
+            given.push(Given::text(known_key(key.trim(), keys).context(Origin::Set)?, text, Origin::Set));
+        }
+        given.extend(self.flags.iter().map(|(key, text)| Given::text(key, text, Origin::Flag(key))));
+        Ok(given)
+    }
+
+    fn variables(&self, keys: &[&'static str], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
+        let mut given = Vec::new();
+        for (name, value) in &self.environment {
+            let name = name.to_string_lossy();
+            // Compose and Helm templates pass an empty string for what was left unset.
+            let Some(suffix) = name.strip_prefix(PREFIX).filter(|_| name != CONFIG_VARIABLE && !value.is_empty())
+            else {
+                continue;
+            };
+            if let Some(key) = keys.iter().find(|key| variable(key) == name) {
+                let text = value.to_str().with_context(|| format!("{name}: {key}: the value is not UTF-8"))?;
+                given.push(Given::text(key, text, Origin::Variable(name.into_owned())));
+            } else {
+                // Not an error, since Kubernetes sets variables such as FERRYMQ_PORT for a Service of that name.
+                let hint = hint(suffix, keys, variable);
+                warnings.push(format!("ignoring {name}, which is not a setting; {hint}"));
+            }
+        }
+        Ok(given)
+    }
+}
+
+pub(super) fn variable(key: &str) -> String {
+    format!("{PREFIX}{}", key.replace('.', "_").to_ascii_uppercase())
+}
+
+pub(super) fn known_key(name: &str, keys: &[&'static str]) -> anyhow::Result<&'static str> {
+    let known = keys.iter().copied().find(|key| *key == name);
+    known.ok_or_else(|| anyhow!("unknown key {name:?}; {}", hint(name, keys, str::to_owned)))
+}
+
+fn hint(name: &str, keys: &[&'static str], spell: fn(&str) -> String) -> String {
+    match Vec::from_iter(nearest(name, keys).into_iter().map(spell)).join(" or ") {
+        names if names.is_empty() => "`ferrymq serve --check` lists the settings".to_owned(),
+        names => format!("did you mean {names}?"),
+    }
+}
+
+/// The keys that are most like `name`: all of a table's if it is most like the table's name.
+fn nearest(name: &str, keys: &[&'static str]) -> Vec<&'static str> {
+    let letters = |name: &str| name.replace(['.', '_', '-'], "").to_lowercase();
+    let resemblance = |other: &str| {
+        let (name, other) = (letters(name), letters(other));
+        strsim::normalized_damerau_levenshtein(&name, &other).max(strsim::sorensen_dice(&name, &other))
+    };
+    let likeness = |key: &str| {
+        // In TOML a key that is appended to a file lands in the last table.
+        if name.strip_suffix(key).is_some_and(|table| table.ends_with('.')) {
+            return 1.0;
+        }
+        resemblance(key).max(key.split_once('.').map_or(0.0, |(table, _)| resemblance(table)))
+    };
+    let best = keys.iter().copied().map(likeness).fold(LIKENESS_MIN, f64::max);
+    keys.iter().copied().filter(|key| likeness(key) >= best).collect()
+}

@@ -1,0 +1,146 @@
+//! Every setting: its key, the values it accepts, its default and its description.
+//!
+//! An entry here gives a field of [`Settings`] its TOML key, its variable, its `--set`, its line in
+//! `serve --check` and its row in `docs/settings.md`. Entries must be read unconditionally, as a run without input
+//! is how the keys are listed.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::address::{Address, Host, Ip, Peers, host_port};
+use super::kinds::{Bool, Choice, Count, Directory, List, LogFilter, Name, Size, Time};
+use super::reader::Reader;
+use super::{Log, LogFormat, Ports, Settings};
+
+const PORT: Count<u16> = Count(1, u16::MAX);
+
+pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
+    // These come first because other defaults follow from them.
+    let listen = reader.get("listen", Ip, "127.0.0.1", "The address that every port binds.")?;
+    let node_id = reader.get("node_id", Count(1, u32::MAX), "1", "This node's number in `peers`.")?;
+    let ports = ports(reader)?;
+    let peers = reader.derive(
+        "peers",
+        Peers,
+        ("this node alone", [(node_id, host_port(&own_address(listen).to_string(), ports.peer))].into()),
+        "The peer port of every member of the group, this node included. The same on every member.",
+    )?;
+
+    Ok(Settings {
+        data_dir: reader.get(
+            "data_dir",
+            Directory,
+            "ferrymq-data/node",
+            "Where the node keeps its log and its state. A relative path starts at the working directory.",
+        )?,
+        advertise: reader.derive(
+            "advertise",
+            Host,
+            ("`listen`", listen.to_string()),
+            "The host at which clients reach this node. Required when `listen` is `0.0.0.0` or `::`.",
+        )?,
+        group_address: reader.optional(
+            "group_address",
+            Host,
+            "A load balancer or floating IP in front of the group, with the same ports as a node. Routes name it \
+             instead of the leader, so that clients get through a failover by reconnecting.",
+        )?,
+        cluster: reader.get("cluster", Name, "DefaultCluster", "The cluster's name. It also resolves as a topic.")?,
+        group: reader.get(
+            "group",
+            Name,
+            "broker-a",
+            "The name of this node's Raft group: RocketMQ's broker name. It also resolves as a topic.",
+        )?,
+        control: reader.derive(
+            "control",
+            List(Address),
+            ("the addresses in `peers`", peers.values().cloned().collect()),
+            "The peer ports of the nodes that keep the cluster's route table.",
+        )?,
+        topic_auto_create: reader.get("topic.auto_create", Bool, "true", "Create a topic on the first send to it.")?,
+        consumer_group_auto_create: reader.get(
+            "consumer_group.auto_create",
+            Bool,
+            "true",
+            "Create a consumer group on its first use.",
+        )?,
+        segment_size: reader.get("segment_size", Size("64KiB", "1GiB"), "64MiB", "The size of each log file.")?,
+        flush_interval: reader.get(
+            "flush_interval",
+            Time("10ms", "1h"),
+            "5s",
+            "How often derived state is flushed, which bounds the replay after a crash. Messages are synced before \
+             they are acknowledged, whatever this is.",
+        )?,
+        heartbeat: reader.get(
+            "heartbeat",
+            Time("1ms", "10s"),
+            "50ms",
+            "How often a leader contacts idle followers. Less than `election_timeout`.",
+        )?,
+        election_timeout: reader.get(
+            "election_timeout",
+            Time("10ms", "1m"),
+            "150ms",
+            "A follower campaigns when its leader has been silent for three to four times this.",
+        )?,
+        idle_timeout: reader.get(
+            "idle_timeout",
+            Time("100ms", "1d"),
+            "2m",
+            "A client connection that is silent for this long is closed.",
+        )?,
+        client_grace: reader.get(
+            "client_grace",
+            Time("100ms", "1h"),
+            "45s",
+            "How long the clients of a dead node stay in their consumer groups. Stock clients need more than their \
+             30 s heartbeat.",
+        )?,
+        log: Log {
+            level: reader.get(
+                "log.level",
+                LogFilter,
+                "info",
+                "What is logged to stderr. Unless they are named, `openraft` is off and the HTTP and gRPC libraries \
+                 log only warnings and errors.",
+            )?,
+            format: reader.get(
+                "log.format",
+                Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]),
+                "text",
+                "Lines for people, or one JSON object per line.",
+            )?,
+        },
+        listen,
+        node_id,
+        peers,
+        ports,
+    })
+}
+
+fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
+    let name = reader.get("ports.name", PORT, "9876", "Name requests: what clients take as their name server.")?;
+    let broker = reader.get("ports.broker", PORT, "10911", "Broker requests.")?;
+    Ok(Ports {
+        name,
+        broker,
+        vip: reader.derive(
+            "ports.vip",
+            PORT,
+            ("`ports.broker` - 2", broker.saturating_sub(2)),
+            "Broker requests on the VIP channel. Clients that use it always subtract 2 from the broker port.",
+        )?,
+        peer: reader.get("ports.peer", PORT, "10912", "Raft and the control plane.")?,
+        http: reader.get("ports.http", PORT, "8180", "`/health/live`, `/health/ready` and `/health/leader`.")?,
+    })
+}
+
+/// Where a node reaches itself. The advertised host may not be reachable from behind a NAT.
+fn own_address(listen: IpAddr) -> IpAddr {
+    match listen {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        _ => listen,
+    }
+}
