@@ -1,0 +1,148 @@
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+
+use tokio::io::AsyncReadExt;
+
+use super::super::roster::{Process, Role};
+use super::*;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A proxy in front of three listeners that share a port.
+struct Group {
+    address: SocketAddr,
+    nodes: Vec<TcpListener>,
+    roster: watch::Sender<Roster>,
+}
+
+impl Group {
+    async fn start(node_close: NodeClose, hold: Duration) -> Self {
+        let listener = TcpListener::bind("127.77.250.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut nodes = Vec::new();
+        for host in 2..=4 {
+            nodes.push(TcpListener::bind(SocketAddr::from(([127, 77, 250, host], address.port()))).await.unwrap());
+        }
+        let roster = watch::Sender::new(Roster::default());
+        tokio::spawn(Proxy { roster: roster.subscribe(), port: address.port(), node_close, hold }.serve(listener));
+        Self { address, nodes, roster }
+    }
+
+    fn set_roles(&self, roles: [Role; 3]) {
+        let process = |id: u8, role| Process { pid: id.into(), ip: [127, 77, 250, id + 1].into(), role };
+        self.roster.send_replace(Roster((1..).zip(roles).map(|(id, role)| (id.into(), process(id, role))).collect()));
+    }
+
+    /// Both ends of a new connection, which must arrive at `self.nodes[index]`.
+    async fn connect(&self, index: usize) -> (TcpStream, TcpStream) {
+        let client = TcpStream::connect(self.address).await.unwrap();
+        (client, self.accept(index).await)
+    }
+
+    async fn accept(&self, index: usize) -> TcpStream {
+        timeout(PATIENCE, self.nodes[index].accept()).await.expect("the connection went elsewhere").unwrap().0
+    }
+}
+
+fn unready() -> Role {
+    Role::Unready { reason: String::new() }
+}
+
+async fn connection(node_close: NodeClose) -> (TcpStream, TcpStream) {
+    let group = Group::start(node_close, PATIENCE).await;
+    group.set_roles([Role::Follower, unready(), unready()]);
+    group.connect(0).await
+}
+
+async fn read_to_end(stream: &mut TcpStream) -> Result<Vec<u8>, ErrorKind> {
+    let mut bytes = Vec::new();
+    timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.unwrap().map_err(|error| error.kind())?;
+    Ok(bytes)
+}
+
+async fn assert_carries(from: &mut TcpStream, to: &mut TcpStream) {
+    from.write_u32(42).await.unwrap();
+    assert_eq!(timeout(PATIENCE, to.read_u32()).await.unwrap().unwrap(), 42);
+}
+
+fn large_payload() -> Vec<u8> {
+    (0..1_000_000_u32).flat_map(u32::to_le_bytes).collect()
+}
+
+#[tokio::test]
+async fn the_leader_of_the_highest_term_comes_first() {
+    let group = Group::start(NodeClose::Reset, PATIENCE).await;
+    group.set_roles([Role::Follower, Role::Leader { term: 1 }, Role::Leader { term: 2 }]);
+    let (mut client, mut node) = group.connect(2).await;
+    assert_carries(&mut client, &mut node).await;
+
+    group.set_roles([unready(), Role::Follower, unready()]);
+    let (mut second_client, mut second_node) = group.connect(1).await;
+    assert_carries(&mut second_client, &mut second_node).await;
+    // A node that drains is unready, and keeps its connections.
+    assert_carries(&mut node, &mut client).await;
+}
+
+#[tokio::test]
+async fn a_dead_leader_is_passed_over() {
+    let mut group = Group::start(NodeClose::Reset, PATIENCE).await;
+    group.set_roles([unready(), Role::Follower, Role::Leader { term: 1 }]);
+    group.nodes.pop();
+    let (mut client, mut node) = group.connect(1).await;
+    assert_carries(&mut client, &mut node).await;
+}
+
+#[tokio::test]
+async fn a_connection_is_held_until_a_node_is_ready() {
+    let group = Group::start(NodeClose::Reset, PATIENCE).await;
+    group.set_roles([unready(), unready(), unready()]);
+    let mut client = TcpStream::connect(group.address).await.unwrap();
+    client.write_u8(7).await.unwrap();
+    assert!(timeout(5 * RETRY_INTERVAL, client.read_u8()).await.is_err(), "the connection was not held");
+
+    group.set_roles([unready(), unready(), Role::Follower]);
+    assert_eq!(group.accept(2).await.read_u8().await.unwrap(), 7);
+}
+
+#[tokio::test]
+async fn a_connection_is_reset_when_the_hold_ends() {
+    let group = Group::start(NodeClose::Reset, Duration::from_millis(200)).await;
+    let mut client = TcpStream::connect(group.address).await.unwrap();
+    assert_eq!(read_to_end(&mut client).await, Err(ErrorKind::ConnectionReset));
+}
+
+#[tokio::test]
+async fn a_node_that_closes_resets_its_client() {
+    let (mut client, mut node) = connection(NodeClose::Reset).await;
+    assert_carries(&mut client, &mut node).await;
+    drop(node);
+    assert_eq!(read_to_end(&mut client).await, Err(ErrorKind::ConnectionReset));
+}
+
+#[tokio::test]
+async fn an_answer_that_ends_with_a_close_arrives_whole() {
+    let (mut client, mut node) = connection(NodeClose::Forward).await;
+    tokio::spawn(async move { node.write_all(&large_payload()).await.unwrap() });
+    assert!(read_to_end(&mut client).await == Ok(large_payload()));
+}
+
+#[tokio::test]
+async fn a_client_that_has_finished_sending_gets_its_answer() {
+    let (mut client, mut node) = connection(NodeClose::Reset).await;
+    tokio::spawn(async move {
+        let request = read_to_end(&mut node).await.unwrap();
+        node.write_all(&request).await.unwrap();
+    });
+    client.write_all(&large_payload()).await.unwrap();
+    client.shutdown().await.unwrap();
+    assert!(read_to_end(&mut client).await == Ok(large_payload()));
+}
+
+#[tokio::test]
+async fn a_client_that_dies_is_closed_on_the_node() {
+    let (mut client, mut node) = connection(NodeClose::Reset).await;
+    assert_carries(&mut client, &mut node).await;
+    client.set_zero_linger().unwrap();
+    drop(client);
+    assert_eq!(read_to_end(&mut node).await, Ok(Vec::new()));
+}
