@@ -1,0 +1,188 @@
+//! The command line.
+
+use std::env;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+
+use crate::bench::Bench;
+use crate::dev::Nodes;
+use crate::settings::{CONFIG_VARIABLE, Sources};
+
+const EXAMPLES: &str = "\
+Examples:
+  ferrymq dev --nodes 3     Start a cluster on this machine; its name server is 127.0.0.1:9876
+  ferrymq serve --check     List the settings of a node
+  ferrymq bench produce --server 127.0.0.1 --size 1024 --in-flight 64 --seconds 5";
+
+const SERVE_EXAMPLES: &str = "\
+A flag overrides --set, which overrides FERRYMQ_* variables, which override the file.
+
+Examples:
+  A group of one:
+    ferrymq serve --data-dir ./data
+
+  The second node of three:
+    ferrymq serve --data-dir ./data-2 --listen 127.0.0.2 --group broker-a --node-id 2 \\
+        --peers 1=127.0.0.1:10912,2=127.0.0.2:10912,3=127.0.0.3:10912
+
+  Every setting, its value and where that came from:
+    ferrymq serve --set ports.http=8181 --check";
+
+const DEV_EXAMPLES: &str = "\
+Examples:
+  One node:
+    ferrymq dev
+
+  Three processes behind one address; kill any of them to watch a failover:
+    ferrymq dev --nodes 3
+
+  A second cluster beside the first:
+    ferrymq dev --nodes 3 --listen 127.0.1.1 --data-dir ./second --set topic.auto_create=false";
+
+/// A Raft-replicated message broker for Apache RocketMQ clients
+#[derive(Parser)]
+#[command(name = "ferrymq", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a cluster on this machine, with no configuration
+    #[command(after_help = DEV_EXAMPLES)]
+    Dev(Dev),
+    /// Run one node
+    #[command(after_help = SERVE_EXAMPLES)]
+    Serve(Serve),
+    /// Generate load, against FerryMQ or RocketMQ
+    #[command(subcommand)]
+    Bench(Bench),
+}
+
+// Values stay text here, so that the settings table checks them as it does those of every other source.
+#[derive(Args)]
+pub struct Serve {
+    /// Where the node keeps its data [default: ferrymq-data/node]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// The address that every port binds [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    listen: Option<String>,
+    /// The host at which clients reach this node [default: the listen address]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// A load balancer in front of the group, with the same ports as a node
+    #[arg(long, value_name = "HOST")]
+    group_address: Option<String>,
+    /// The cluster's name [default: DefaultCluster]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The Raft group's name: RocketMQ's broker name [default: broker-a]
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// This node's number in --peers [default: 1]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<String>,
+    /// Every member of the group, this node included [default: this node alone]
+    #[arg(long, value_name = "ID=HOST:PORT,...")]
+    peers: Option<String>,
+    /// The nodes that keep the cluster's route table [default: the peers]
+    #[arg(long, value_name = "HOST:PORT,...")]
+    control: Option<String>,
+    /// A TOML file of settings [env: FERRYMQ_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Change any setting; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+    /// Validate the settings and print them, without starting
+    #[arg(long)]
+    pub check: bool,
+    /// Stop when standard input closes
+    #[arg(long, hide = true)]
+    pub stop_with_stdin: bool,
+}
+
+impl Serve {
+    pub fn sources(&self) -> Sources {
+        let flags = [
+            ("data_dir", &self.data_dir),
+            ("listen", &self.listen),
+            ("advertise", &self.advertise),
+            ("group_address", &self.group_address),
+            ("cluster", &self.cluster),
+            ("group", &self.group),
+            ("node_id", &self.node_id),
+            ("peers", &self.peers),
+            ("control", &self.control),
+        ];
+        let named = env::var_os(CONFIG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        Sources { file: self.config.clone().or(named), ..sources(&self.sets, &flags) }
+    }
+}
+
+#[derive(Args)]
+pub struct Dev {
+    /// One node in this process, or three processes behind a group address
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = nodes())]
+    pub nodes: Nodes,
+    /// The address for clients; three nodes also take the next three [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    listen: Option<String>,
+    /// Where the data is kept from run to run [default: ferrymq-data/dev-COUNT]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Change a setting on every node; may be repeated (`ferrymq serve --check` lists them)
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+}
+
+impl Dev {
+    pub fn sources(&self) -> Sources {
+        sources(&self.sets, &[("listen", &self.listen), ("data_dir", &self.data_dir)])
+    }
+}
+
+fn nodes() -> impl TypedValueParser<Value = Nodes> {
+    PossibleValuesParser::new(["1", "3"]).map(|count| if count == "1" { Nodes::One } else { Nodes::Three })
+}
+
+fn sources(sets: &[String], flags: &[(&'static str, &Option<String>)]) -> Sources {
+    Sources {
+        environment: env::vars_os().collect(),
+        sets: sets.to_vec(),
+        flags: flags.iter().filter_map(|&(key, value)| Some((key, value.clone()?))).collect(),
+        ..Sources::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    #[test]
+    fn every_flag_reaches_its_setting() {
+        let flags = "--data-dir d --listen 127.0.0.2 --advertise a --group-address b --cluster c --group g \
+                     --node-id 2 --peers 2=p:10912 --control q:1";
+        let command = Cli::parse_from(format!("ferrymq serve {flags}").split(' ')).command;
+        let Command::Serve(serve) = command else { panic!("not serve") };
+        let (_, report) = Settings::load(&Sources { flags: serve.sources().flags, ..Sources::default() }).unwrap();
+        for flag in flags.split(' ').step_by(2) {
+            assert_eq!(report.origin(&flag[2..].replace('-', "_")).to_string(), flag);
+        }
+    }
+
+    #[test]
+    fn the_examples_parse() {
+        for help in [EXAMPLES, SERVE_EXAMPLES, DEV_EXAMPLES] {
+            for line in help.replace("\\\n        ", "").lines().filter(|line| line.trim().starts_with("ferrymq ")) {
+                let example = line.trim().split("  ").next().unwrap();
+                assert!(Cli::try_parse_from(example.split(' ')).is_ok(), "{example}");
+            }
+        }
+    }
+}
