@@ -6,11 +6,13 @@ pub mod names;
 pub mod property;
 
 mod excerpt;
+mod filter;
 mod ids;
 mod message;
 mod permissions;
 
 pub use excerpt::Excerpt;
+pub use filter::{Filter, FilterKind, InvalidFilter};
 pub use ids::{Position, QueueId, QueueOffset, Timestamp};
 pub use message::{Body, DamagedMessage, Message};
 pub use permissions::Permissions;

@@ -1,0 +1,73 @@
+//! A parsed expression.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+/// `AND`, `OR` and `IN` hold lists, so a long chain makes the tree wide and not deep.
+#[derive(Debug)]
+pub(super) enum Node {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    Float(f64),
+    Text(Box<str>),
+    /// `slot` numbers the expression's distinct names from 0.
+    Property {
+        name: Box<str>,
+        slot: usize,
+    },
+    Negate(Box<Node>),
+    Not(Box<Node>),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    Equal(Box<[Node; 2]>),
+    Compare(Comparison, Box<[Node; 2]>),
+    /// The subject, the low bound and the high bound.
+    Between(Box<[Node; 3]>),
+    IsNull(Box<Node>),
+    In(Box<Node>, BTreeSet<Box<str>>),
+    /// It holds its own `NOT`, since both forms are FALSE when there is nothing to search.
+    Search {
+        subject: Box<Node>,
+        place: Place,
+        needle: Box<str>,
+        negated: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Comparison {
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+}
+
+impl Comparison {
+    pub(super) fn accepts(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Less => ordering.is_lt(),
+            Self::AtMost => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            Self::AtLeast => ordering.is_ge(),
+        }
+    }
+}
+
+/// Where `CONTAINS`, `STARTSWITH` and `ENDSWITH` look.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Place {
+    Anywhere,
+    Start,
+    End,
+}
+
+impl Place {
+    pub(super) fn finds(self, needle: &str, text: &str) -> bool {
+        match self {
+            Self::Anywhere => text.contains(needle),
+            Self::Start => text.starts_with(needle),
+            Self::End => text.ends_with(needle),
+        }
+    }
+}
