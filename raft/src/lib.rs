@@ -24,6 +24,7 @@ mod service;
 mod snapshot;
 pub mod testing;
 mod types;
+mod unanswered;
 
 pub use barrier::NoMajority;
 pub use batch::{Command, CommittedBatch};

@@ -1,5 +1,6 @@
 //! openraft's calls to a peer.
 
+use std::future::ready;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +25,7 @@ use crate::ReplicaId;
 use crate::codec::{decode_appended, decode_log_id, decode_vote, encode_append, encode_log_id, encode_vote, required};
 use crate::peers::{Client, Lane, Peers};
 use crate::types::{Member, Types, Vote};
+use crate::unanswered::Unanswered;
 
 /// Constant, so that a peer which comes back is served at once, however long it was away.
 const BACKOFF: Duration = Duration::from_millis(100);
@@ -65,8 +67,11 @@ impl Link {
     /// they hold a lock that its next stream takes.
     fn replicate<'a>(
         &'a self,
-        mut requests: impl Stream<Item = pb::AppendRequest> + Send + Unpin + 'a,
+        requests: impl Stream<Item = pb::AppendRequest> + Send + Unpin + 'a,
     ) -> impl Stream<Item = Result<pb::AppendResponse, Status>> + Send + 'a {
+        let unanswered = Arc::new(Unanswered::default());
+        let sent = unanswered.clone();
+        let mut requests = requests.inspect(move |request| sent.push(request));
         let open = async move {
             // openraft backs off inside its stream, so wait for that before connecting.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
@@ -79,11 +84,13 @@ impl Link {
                 {
                     room.send(request);
                 }
+                // The follower ends its answers only after this, and openraft waits for that end.
+                drop((sender, requests));
                 std::future::pending::<()>().await;
             };
             Ok::<_, Status>(responses.take_until(send).boxed())
         };
-        stream::once(open).try_flatten()
+        stream::once(open).try_flatten().try_filter(move |response| ready(unanswered.answer(response)))
     }
 
     fn appended(&self, response: Result<pb::AppendResponse, Status>) -> Result<StreamAppendResult<Types>, Status> {
@@ -133,7 +140,7 @@ impl NetStreamAppend<Types> for Link {
             link.replicate(requests).boxed()
         };
         let results = responses.map(|response| link.appended(response).map_err(unreachable));
-        std::future::ready(Ok(results.boxed())).boxed()
+        ready(Ok(results.boxed())).boxed()
     }
 }
 
