@@ -1,6 +1,7 @@
 //! Feeds committed batches to the state machine, each exactly once, and keeps its durable state recent.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -92,15 +93,23 @@ struct Core {
     machine: Box<dyn Machine>,
     applied: Applied,
     unflushed_len: usize,
+    /// Set once an apply or a flush has failed. The state no longer matches `applied`, so a flush would make the
+    /// next start skip entries.
+    failure: Option<String>,
 }
 
 impl Core {
+    fn check(&self) -> io::Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |cause| Err(io::Error::other(cause.clone())))
+    }
+
     /// How many flushes' worth has gathered.
     fn pressure(&mut self) -> usize {
         (self.unflushed_len / UNFLUSHED_LEN).max(self.machine.durable().dirty_len() / DIRTY_LEN)
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<()> {
+        self.check()?;
         self.unflushed_len += cost(&entry);
         self.applied.last = Some(entry.log_id);
         match entry.payload {
@@ -113,7 +122,9 @@ impl Core {
                     let time_millis = self.applied.time_millis.max(batch.stamp_millis);
                     self.applied.time_millis = time_millis;
                     let committed = CommittedBatch { index: entry.log_id.index, time_millis, data: &batch.data };
-                    self.machine.apply(batch.origin, committed)?;
+                    let apply = AssertUnwindSafe(|| self.machine.apply(batch.origin, committed));
+                    let result = catch_unwind(apply).unwrap_or_else(|_| Err(io::Error::other("apply has panicked")));
+                    result.inspect_err(|error| self.failure = Some(error.to_string()))?;
                 }
             }
         }
@@ -144,11 +155,14 @@ impl Shared {
     fn flush<T>(&self, then: impl FnOnce(Applied) -> io::Result<T>) -> io::Result<T> {
         let _flushing = self.flushing.lock();
         let mut core = self.core.lock();
+        core.check()?;
         let applied = core.applied.clone();
         let changed = std::mem::take(&mut core.unflushed_len) > 0;
         let flush = changed.then(|| core.machine.durable().flush(Bytes::from(applied.encode().encode_to_vec())));
         drop(core);
-        flush.map_or(Ok(()), |flush| flush())?;
+        flush
+            .map_or(Ok(()), |flush| flush())
+            .inspect_err(|error| self.core.lock().failure = Some(error.to_string()))?;
         then(applied)
     }
 
@@ -166,7 +180,12 @@ impl Applier {
         let applied = Applied::of(&machine)?;
         Ok(Self(Arc::new(Shared {
             applied_end: watch::Sender::new(applied.last.next_index()),
-            core: Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0 }),
+            core: Mutex::new(Core {
+                machine: Box::new((machine, proposals)),
+                applied,
+                unflushed_len: 0,
+                failure: None,
+            }),
             flushing: Mutex::new(()),
             flush_wanted: Notify::new(),
             snapshots: Snapshots::new(disk),

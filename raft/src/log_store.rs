@@ -92,9 +92,16 @@ impl LogStore {
 
     fn chunks(&self, range: Range<u64>) -> impl Stream<Item = io::Result<Vec<Entry>>> + Send + use<> {
         stream::try_unfold((self.clone(), range), |(store, range)| async move {
+            if range.is_empty() {
+                return Ok(None);
+            }
             let entries = store.read(range.clone()).await?;
+            if entries.is_empty() {
+                // openraft would count the whole range as applied.
+                return Err(io::Error::other(format!("entry {} is missing from the log", range.start)));
+            }
             let rest = range.start + entries.len() as u64..range.end;
-            Ok((!entries.is_empty()).then_some((entries, (store, rest))))
+            Ok(Some((entries, (store, rest))))
         })
     }
 
