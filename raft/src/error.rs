@@ -17,6 +17,8 @@ pub enum Error {
     #[error("the index in {} is at entry {applied}, which the log does not hold; \
              the log has lost synced entries, so this replica must not vote", dir.display())]
     IndexAheadOfLog { dir: PathBuf, applied: u64 },
+    #[error("cannot start with these settings: {0}")]
+    Settings(String),
     #[error("replication has stopped: {0}")]
     Fatal(String),
 }

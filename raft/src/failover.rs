@@ -18,6 +18,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 /// Survivors campaign this far apart, so that the first usually wins alone.
 const STAGGER: Duration = Duration::from_millis(15);
 const CAMPAIGN_PAUSE: Duration = Duration::from_millis(30);
+/// An election that is under way gets this long at first, and twice as long each time, before the next campaign.
+const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE_MAX: Duration = Duration::from_secs(2);
 /// After these, the ordinary election timeout has come into play.
 const CAMPAIGNS_MAX: usize = 15;
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,7 +37,7 @@ pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
         let probe = timeout(PROBE_TIMEOUT, TcpStream::connect(core.peers.address(&leadership.member))).await;
         if matches!(probe, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused) {
             tokio::select! {
-                () = leadership.ended(&core.raft) => {}
+                _ = Leadership::wait(&core.raft, |current| current.filter(|next| *next != leadership)) => {}
                 // A stopped Raft is reported elsewhere.
                 _ = campaign(core, &leadership) => {}
             }
@@ -47,13 +50,21 @@ async fn campaign(core: &Core, dead: &Leadership) -> Result<(), Fatal<Types>> {
     // A transfer from the dead leader to itself does nothing but end its lease here, which would otherwise make
     // this node refuse votes. Pre-vote still guards the term against a false alarm.
     let vote = Vote { leader_id: dead.id, committed: true };
-    let end_lease = || raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None));
-    end_lease().await?.ok();
+    raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await?.ok();
     let rank = raft.voter_ids().filter(|id| *id != leader && id < raft.node_id()).count();
-    sleep(STAGGER * rank as u32 + Duration::from_millis(2)).await;
+    let delay = STAGGER * rank as u32 + Duration::from_millis(2);
+    sleep(delay).await;
+    let (mut seen, mut patience) = (vote, PATIENCE);
     for _ in 0..CAMPAIGNS_MAX {
-        // An append that was still queued may have renewed it.
-        end_lease().await?.ok();
+        // An election can still fail, as when a queued append lengthens the voter's log after the pre-vote.
+        loop {
+            let current = raft.with_raft_state(|state| *state.vote_ref()).await?;
+            if current == seen {
+                break;
+            }
+            sleep(patience + delay).await;
+            (seen, patience) = (current, PATIENCE_MAX.min(2 * patience));
+        }
         raft.trigger().elect(true).await?;
         sleep(CAMPAIGN_PAUSE).await;
     }

@@ -32,6 +32,7 @@ pub(crate) async fn form(core: &Core) -> Result<(), Error> {
         }
     };
     if is_lowest(&own) && !core.raft.is_initialized().await.map_err(Error::fatal)? {
+        wait_for_copies(&core.peers, &own, &charter).await;
         let members: BTreeMap<_, _> = charter.members.into_iter().map(decode_member).collect();
         core.raft.initialize(members).await.map_err(Error::fatal)?;
     }
@@ -65,6 +66,19 @@ async fn agree(peers: &Peers, own: &pb::Identity) -> Result<pb::Charter, Error> 
         if Instant::now() >= report_at {
             report_at += REPORT_INTERVAL;
             tracing::warn!(obstacles = obstacles.join("; "), "the group forms once all of its members have answered");
+        }
+        sleep(POLL_PAUSE).await;
+    }
+}
+
+/// A member refuses votes until it has the charter, which would cost the first election a timeout.
+async fn wait_for_copies(peers: &Peers, own: &pb::Identity, charter: &pb::Charter) {
+    loop {
+        let others = peers.addresses.iter().filter(|(node_id, _)| **node_id != own.node_id);
+        let answers = join_all(others.map(|(&node_id, address)| greet(peers, own, node_id, address))).await;
+        let copies = answers.iter().flatten().filter(|peer| peer.charter.as_ref() == Some(charter)).count();
+        if 1 + copies > charter.members.len() / 2 {
+            return;
         }
         sleep(POLL_PAUSE).await;
     }

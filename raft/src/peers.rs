@@ -32,6 +32,8 @@ pub fn peer_endpoint(address: &str) -> Result<Endpoint, tonic::transport::Error>
         .connect_timeout(Duration::from_secs(1))
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
+        // Followers call each other only in an election, which is too late to find the connection dead.
+        .keep_alive_while_idle(true)
         .initial_stream_window_size(WINDOW_LEN)
         .initial_connection_window_size(2 * WINDOW_LEN))
 }

@@ -82,6 +82,19 @@ struct Queue<O> {
     drafts_cost: usize,
     /// Sizes the next draft, which saves copying it as it grows.
     last_len: usize,
+    closed: bool,
+}
+
+impl<O> Queue<O> {
+    fn refusal(&self, len: usize) -> Option<ProposeError> {
+        if len > COMMAND_LEN_MAX {
+            Some(ProposeError::TooLarge)
+        } else if self.closed {
+            Some(ProposeError::NotSent)
+        } else {
+            (self.drafts_cost > QUEUED_LEN_MAX).then_some(ProposeError::Busy)
+        }
+    }
 }
 
 pub(crate) struct Proposals<O> {
@@ -93,7 +106,14 @@ pub(crate) struct Proposals<O> {
 impl<O> Proposals<O> {
     pub fn new(replica: ReplicaId, boot: u64, hold: Duration) -> Self {
         let unapplied = Origin { replica, boot, sequence: 0 };
-        let queue = Queue { unapplied, sent: VecDeque::new(), drafts: VecDeque::new(), drafts_cost: 0, last_len: 0 };
+        let queue = Queue {
+            unapplied,
+            sent: VecDeque::new(),
+            drafts: VecDeque::new(),
+            drafts_cost: 0,
+            last_len: 0,
+            closed: false,
+        };
         Self { queue: Mutex::new(queue), sendable: Notify::new(), hold }
     }
 
@@ -101,8 +121,8 @@ impl<O> Proposals<O> {
         let (waiter, outcome) = oneshot::channel();
         let (now, framed_len) = (Instant::now(), LENGTH_PREFIX + len);
         let queue = &mut *self.queue.lock();
-        if len > COMMAND_LEN_MAX || queue.drafts_cost > QUEUED_LEN_MAX {
-            let _ = waiter.send(Err(if len > COMMAND_LEN_MAX { ProposeError::TooLarge } else { ProposeError::Busy }));
+        if let Some(refusal) = queue.refusal(len) {
+            let _ = waiter.send(Err(refusal));
             return Proposal(outcome);
         }
         let draft = match queue.drafts.back_mut() {
@@ -176,14 +196,22 @@ impl<O> Proposals<O> {
         }
     }
 
+    /// Ends every hold now, and refuses later commands.
+    pub fn close(&self) {
+        let queue = &mut *self.queue.lock();
+        queue.closed = true;
+        self.expire(queue);
+    }
+
     fn expire(&self, queue: &mut Queue<O>) {
-        let now = Instant::now();
-        for batch in queue.sent.iter_mut().take_while(|batch| batch.opened + self.hold <= now) {
+        let (now, closed) = (Instant::now(), queue.closed);
+        let is_over = |opened: Instant| closed || opened + self.hold <= now;
+        for batch in queue.sent.iter_mut().take_while(|batch| is_over(batch.opened)) {
             // The log may hold it already. If not, its sequence number is used up without effect.
             batch.data = Bytes::new();
             batch.fail(ProposeError::Unknown);
         }
-        while let Some(mut draft) = queue.drafts.pop_front_if(|draft| draft.opened + self.hold <= now) {
+        while let Some(mut draft) = queue.drafts.pop_front_if(|draft| is_over(draft.opened)) {
             queue.drafts_cost -= draft.cost();
             draft.fail(ProposeError::NotSent);
         }

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use ferrymq_proto::raft::peer_server::PeerServer;
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;
 use openraft::{Config, SnapshotPolicy};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 
 use crate::applier::Applier;
@@ -31,6 +30,8 @@ use crate::{Disk, Error, NoMajority, NodeId, Proposal, ReplicaId, StateMachine, 
 const TOUCH_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a node may fail to pass a barrier before it is out of touch.
 const TOUCH_TIMEOUT: Duration = Duration::from_secs(3);
+/// Raft may be waiting for a disk that hangs, which must not keep a fault from being reported.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Options {
@@ -67,6 +68,9 @@ impl Options {
     }
 
     fn config(&self) -> Result<Config, Error> {
+        if !self.peers.contains_key(&self.node_id) {
+            return Err(Error::Settings(format!("--peers does not list this node, {}", self.node_id)));
+        }
         let election_timeout = self.election_timeout.as_millis() as u64;
         let config = Config {
             cluster_name: self.group.clone(),
@@ -83,7 +87,7 @@ impl Options {
             quorum_loss_probe_interval: Some(10 * election_timeout),
             ..Config::default()
         };
-        config.validate().map_err(Error::fatal)
+        config.validate().map_err(|error| Error::Settings(error.to_string()))
     }
 }
 
@@ -170,6 +174,7 @@ impl Core {
 
     async fn stay_in_touch(&self) -> Infallible {
         loop {
+            let led = Leadership::current(&self.raft).filter(|leadership| self.is_self(leadership));
             let in_touch = self.barrier.pass(TOUCH_TIMEOUT).await.is_ok();
             if self.status.send_if_modified(|status| std::mem::replace(&mut status.in_touch, in_touch) != in_touch) {
                 if in_touch {
@@ -180,6 +185,9 @@ impl Core {
             }
             if in_touch {
                 sleep(TOUCH_INTERVAL).await;
+            } else if led.is_some() && led == Leadership::current(&self.raft) {
+                // If followers still answer, it is this node that is stuck, and its heartbeats would keep it in office.
+                failover::hand_over(self).await;
             }
         }
     }
@@ -207,7 +215,8 @@ impl<O: Send + 'static> Replica<O> {
         routes(self.core.clone())
     }
 
-    /// Does the replica's work until a fault after which it must not go on.
+    /// Does the replica's work until [`Replica::shut_down`], or a fault after which it must not go on. From then on
+    /// it neither leads, votes nor acknowledges.
     pub async fn run(&self) -> Error {
         let (core, proposals) = (self.core.clone(), self.proposals.clone());
         let mut tasks = JoinSet::new();
@@ -218,7 +227,18 @@ impl<O: Send + 'static> Replica<O> {
                 never = proposals.keep_expiring() => match never {},
             }
         });
-        tasks.join_next().map(|end| end.expect("tasks were spawned").unwrap_or_else(Error::fatal)).await
+        let cause = tasks.join_next().await.expect("tasks were spawned").unwrap_or_else(Error::fatal);
+        tasks.shutdown().await;
+        self.stop().await;
+        cause
+    }
+
+    async fn stop(&self) {
+        let raft = self.core.raft.clone();
+        // In a task of its own, so that it is never abandoned halfway.
+        let _ = timeout(STOP_TIMEOUT, tokio::spawn(async move { raft.shutdown().await })).await;
+        self.proposals.close();
+        self.core.status.send_modify(|status| (status.leader, status.in_touch) = (None, false));
     }
 
     /// Queues a command of exactly `len` bytes, which `write` puts straight into its batch. This node's commands
@@ -261,7 +281,7 @@ impl<O: Send + 'static> Replica<O> {
 
     /// Stops replicating, and flushes the state so that the next start has nothing to replay.
     pub async fn shut_down(&self) -> Result<(), Error> {
-        self.core.raft.shutdown().await.map_err(Error::fatal)?;
+        self.stop().await;
         self.core.applier.flush().await.map_err(Error::fatal)
     }
 }
