@@ -2,7 +2,12 @@ const FILES: [&str; 3] = ["ferrymq/raft.proto", "ferrymq/state.proto", "ferrymq/
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=ferrymq");
-    // Ordered maps, because stored state must encode the same on every replica.
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(protox::compile(FILES, ["."])?)?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        // Ordered maps, because stored state must encode the same on every replica.
+        .btree_map(".")
+        .type_attribute(".ferrymq.state.ConnectionId", "#[derive(PartialOrd, Ord)]")
+        .type_attribute(".ferrymq.state.GroupQueue", "#[derive(PartialOrd, Ord)]")
+        .compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())
 }

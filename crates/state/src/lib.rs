@@ -1,1 +1,40 @@
-//! The replicated state machine, in RocksDB.
+//! The state machine: everything that is computed from the log, the same way on every replica.
+//!
+//! [`Machine`] applies commands, and [`State`] answers questions from any thread. Each module holds one feature's
+//! applies beside its reads. Nothing here looks at a clock, a setting or a message's body.
+
+mod append;
+mod apply;
+mod catalog;
+mod clients;
+mod command;
+mod dedup;
+mod effect;
+mod error;
+mod key_index;
+mod keys;
+mod locks;
+mod offsets;
+mod outcome;
+mod placements;
+mod queues;
+mod roster;
+mod state;
+mod store;
+mod timers;
+mod transactions;
+
+pub use apply::Machine;
+pub use catalog::{Catalog, Topic, TopicId};
+pub use clients::withdraw;
+pub use command::Framed;
+pub use effect::Effect;
+pub use error::Error;
+pub use ferrymq_proto::state as pb;
+pub use offsets::Committed;
+pub use outcome::{Done, Outcome, Refusal, Sent};
+pub use placements::Placement;
+pub use queues::{Queue, Slot};
+pub use roster::{Member, Roster};
+pub use state::State;
+pub use timers::{Due, Timer};

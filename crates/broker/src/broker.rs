@@ -1,0 +1,172 @@
+//! A node's broker: its parts, its background work, and the two ways to the log.
+
+use std::io;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+use ferrymq_model::{Message, Timestamp};
+use ferrymq_raft::{Disk, Replica};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Catalog, Done, Framed, Outcome, State, pb};
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::filters::Filters;
+use crate::machine::Machine;
+use crate::offsets::Commits;
+use crate::reader::Reader;
+use crate::send::MessageIds;
+use crate::signals::Signals;
+use crate::{Error, Options};
+
+pub struct Broker {
+    pub(crate) options: Options,
+    pub(crate) raft_options: ferrymq_raft::Options,
+    pub(crate) replica: Replica<Outcome>,
+    pub(crate) state: Arc<State>,
+    pub(crate) reader: Arc<Reader>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) commits: Commits,
+    pub(crate) filters: Filters,
+    pub(crate) message_ids: MessageIds,
+    ready: watch::Sender<bool>,
+}
+
+impl Broker {
+    /// Opens the index in `index_dir`. Nothing happens until [`run`](Self::run) is polled.
+    pub async fn start(
+        disk: Arc<Disk>,
+        index_dir: &Path,
+        raft_options: ferrymq_raft::Options,
+        options: Options,
+    ) -> io::Result<Arc<Self>> {
+        let index_dir = index_dir.to_owned();
+        let inner = tokio::task::spawn_blocking(move || ferrymq_state::Machine::open(&index_dir)).await??;
+        let state = inner.state().clone();
+        let signals =
+            Arc::new(Signals::new(pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 }));
+        let machine = Machine { inner, signals: signals.clone() };
+        let replica = Replica::start(disk.clone(), raft_options.clone(), machine).await.map_err(io::Error::other)?;
+        let reader = Arc::new(Reader::new(state.clone(), disk));
+        let (commits, filters, message_ids, ready) = Default::default();
+        Ok(Arc::new(Self {
+            options,
+            raft_options,
+            replica,
+            state,
+            reader,
+            signals,
+            commits,
+            filters,
+            message_ids,
+            ready,
+        }))
+    }
+
+    /// Works until a fault after which the node must not go on.
+    pub async fn run(self: &Arc<Self>) -> ferrymq_raft::Error {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(self.clone().follow_readiness());
+        tasks.spawn(self.clone().keep_committing());
+        tasks.spawn(self.clone().keep_sessions());
+        tasks.spawn(self.clone().push_questions());
+        tasks.spawn(self.clone().push_replies());
+        tasks.spawn(self.clone().do_duties());
+        tokio::select! {
+            error = self.replica.run() => error,
+            Some(Err(cause)) = tasks.join_next() => ferrymq_raft::Error::Fatal(cause.to_string()),
+        }
+    }
+
+    pub fn replica(&self) -> &Replica<Outcome> {
+        &self.replica
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.raft_options.cluster
+    }
+
+    /// The broker group's name.
+    pub fn name(&self) -> &str {
+        &self.raft_options.group
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// As far as this node has applied. Apply waits while it is held.
+    pub fn catalog(&self) -> impl Deref<Target = Catalog> + '_ {
+        self.state.catalog()
+    }
+
+    pub fn topic_changes(&self) -> watch::Receiver<()> {
+        self.signals.topics.subscribe()
+    }
+
+    /// Whether it is in touch with a majority, up to date, and has its built-in topics.
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
+    }
+
+    /// Returns once this node is ready and has applied everything that was committed before the call.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let mut ready = self.readiness();
+        let waited = tokio::time::timeout(self.raft_options.hold, ready.wait_for(|&ready| ready).map(drop)).await;
+        waited.map_err(|_| ferrymq_raft::NoMajority)?;
+        self.barrier().await
+    }
+
+    /// The time that the next entry will have.
+    pub fn now(&self) -> Timestamp {
+        Timestamp(self.replica.time_millis()).max(self.state.time())
+    }
+
+    pub(crate) async fn barrier(&self) -> Result<(), Error> {
+        Ok(self.replica.barrier().await?)
+    }
+
+    /// This node may lag, so a failure counts only if it is still there after a barrier.
+    pub(crate) async fn confirmed<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        if let Ok(found) = attempt().await {
+            return Ok(found);
+        }
+        self.barrier().await?;
+        attempt().await
+    }
+
+    pub(crate) fn propose(&self, kind: Kind) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
+        self.propose_with(kind, &[])
+    }
+
+    pub(crate) fn propose_with(
+        &self,
+        kind: Kind,
+        attached: &[Message],
+    ) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
+        let command = Framed::new(kind);
+        let proposal = self.replica.propose(command.stored_len(), |out| {
+            command.store_header(out);
+            attached.iter().for_each(|message| message.store(out));
+        });
+        proposal.map(|outcome| Ok(outcome??))
+    }
+
+    async fn follow_readiness(self: Arc<Self>) -> std::convert::Infallible {
+        let (mut status, mut has_topics) = (self.replica.status(), false);
+        loop {
+            let in_touch = status.borrow_and_update().in_touch;
+            if in_touch && !has_topics {
+                has_topics = self.create_built_in_topics().await.is_ok();
+                continue;
+            }
+            self.ready.send_if_modified(|ready| std::mem::replace(ready, in_touch) != in_touch);
+            status.changed().await.expect("the replica lives as long as the broker");
+        }
+    }
+}

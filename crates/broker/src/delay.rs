@@ -1,0 +1,111 @@
+//! When a message is to be delivered, as its properties say.
+
+use std::time::Duration;
+
+use ferrymq_model::{Excerpt, Timestamp, property};
+use ferrymq_state::pb;
+
+use crate::options::millis;
+use crate::{Error, Options};
+
+/// The values of the four properties. The first that asks for a delay decides.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Request<'a> {
+    pub level: Option<&'a str>,
+    pub seconds: Option<&'a str>,
+    pub millis: Option<&'a str>,
+    pub due: Option<&'a str>,
+}
+
+impl Request<'_> {
+    pub fn resolve(self, options: &Options, now: impl FnOnce() -> Timestamp) -> Result<Option<pb::Delay>, Error> {
+        let level = self.level.map(|level| number(property::DELAY_LEVEL, level)).transpose()?;
+        if let Some(level) = level.filter(|&level| level > 0) {
+            return Ok(Some(after(of_level(&options.delay_levels, level))));
+        }
+        let (name, text, unit_millis) = match self {
+            Self { seconds: Some(text), .. } => (property::TIMER_DELAY_SECONDS, text, 1000),
+            Self { millis: Some(text), .. } => (property::TIMER_DELAY_MILLIS, text, 1),
+            Self { due: Some(text), .. } => (property::TIMER_DUE_MILLIS, text, 1),
+            _ => return Ok(None),
+        };
+        let value = number(name, text)?.saturating_mul(unit_millis);
+        let (ahead, delay) = match name {
+            property::TIMER_DUE_MILLIS => {
+                (Timestamp(value).since(now()), pb::Delay { after_millis: 0, until_millis: value })
+            }
+            _ => (Duration::from_millis(value), pb::Delay { after_millis: value, until_millis: 0 }),
+        };
+        if ahead > options.delay_max {
+            let (ahead, limit) = (millis(ahead), millis(options.delay_max));
+            let cause = format!("{name}={text} is {ahead} ms ahead, and the limit, timer.max_delay, is {limit} ms");
+            return Err(Error::IllegalMessage(cause));
+        }
+        Ok(Some(delay))
+    }
+}
+
+/// Level 1 is the first, and a level past the last means the last.
+pub(crate) fn of_level(levels: &[Duration], level: u64) -> Duration {
+    levels[level.clamp(1, levels.len() as u64) as usize - 1]
+}
+
+pub(crate) fn after(delay: Duration) -> pb::Delay {
+    pb::Delay { after_millis: millis(delay), until_millis: 0 }
+}
+
+/// A negative one counts as zero.
+pub(crate) fn number(name: &str, text: &str) -> Result<u64, Error> {
+    match text.trim().parse::<i64>() {
+        Ok(number) => Ok(number.try_into().unwrap_or(0)),
+        Err(_) => Err(Error::IllegalMessage(format!(
+            "{name}={} is not a whole number of at most 63 bits",
+            Excerpt::from(text)
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_property_that_asks_for_a_delay_decides() {
+        let second = Duration::from_secs(1);
+        let options = Options {
+            create_topics: true,
+            create_consumer_groups: true,
+            client_grace: second,
+            heartbeat_timeout: second,
+            delay_levels: vec![second, 5 * second],
+            delay_max: 60 * second,
+            first_check: second,
+            check_interval: second,
+            checks_max: 1,
+            half_age_max: second,
+        };
+        let resolve = |[level, seconds, millis, due]: [&'static str; 4]| {
+            let given = |text: &'static str| Some(text).filter(|text| !text.is_empty());
+            let request =
+                Request { level: given(level), seconds: given(seconds), millis: given(millis), due: given(due) };
+            let delay = request.resolve(&options, || Timestamp(100_000)).map_err(|error| error.to_string())?;
+            Ok::<_, String>(delay.map(|delay| (delay.after_millis, delay.until_millis)))
+        };
+        assert_eq!(resolve(["", "", "", ""]), Ok(None));
+        assert_eq!(resolve(["0", "", "", ""]), Ok(None));
+        assert_eq!(resolve(["1", "junk", "", ""]), Ok(Some((1000, 0))));
+        assert_eq!(resolve(["99", "", "", ""]), Ok(Some((5000, 0))));
+        assert_eq!(resolve(["-1", "60", "7", ""]), Ok(Some((60_000, 0))));
+        assert_eq!(resolve(["", "", "-7", "160000"]), Ok(Some((0, 0))));
+        assert_eq!(resolve(["", "", "", "160000"]), Ok(Some((0, 160_000))));
+        assert_eq!(
+            resolve(["", "", "", "160001"]).unwrap_err(),
+            "TIMER_DELIVER_MS=160001 is 60001 ms ahead, and the limit, timer.max_delay, is 60000 ms"
+        );
+        assert!(resolve(["", "9223372036854775807", "", ""]).is_err());
+        assert_eq!(
+            resolve(["soon", "", "", ""]).unwrap_err(),
+            r#"DELAY="soon" is not a whole number of at most 63 bits"#
+        );
+    }
+}

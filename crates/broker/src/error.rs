@@ -1,0 +1,63 @@
+use ferrymq_model::names::InvalidName;
+use ferrymq_model::{InvalidFilter, Position};
+use ferrymq_raft::{NoMajority, ProposeError};
+use ferrymq_state::Refusal;
+
+/// Why a request failed. Only after [`ProposeError::Unknown`] may it have taken effect.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    InvalidName(#[from] InvalidName),
+    #[error(transparent)]
+    InvalidFilter(#[from] InvalidFilter),
+    #[error("{0}")]
+    IllegalMessage(String),
+    #[error("{0}")]
+    InvalidArgument(String),
+    #[error("topic {0} is reserved for the broker, and takes no sends")]
+    Reserved(String),
+    #[error("the permissions of topic {0} do not allow reading")]
+    NotReadable(String),
+    #[error("the settings of consumer group {consumer_group} do not allow {what}")]
+    NotAllowed { consumer_group: String, what: &'static str },
+    #[error("no heartbeat has brought the subscription of consumer group {consumer_group} to {topic} yet")]
+    NoSubscription { consumer_group: String, topic: String },
+    #[error("the subscription of consumer group {consumer_group} to {topic} is older than the one in the request")]
+    StaleSubscription { consumer_group: String, topic: String },
+    #[error("there is no message at position {0}")]
+    NoSuchMessage(Position),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    NoMajority(#[from] NoMajority),
+    #[error(transparent)]
+    Propose(#[from] ProposeError),
+    /// Another node may not have this fault.
+    #[error("this node cannot read its data: {0}")]
+    Storage(String),
+}
+
+impl Error {
+    /// Whether the same request could succeed later, or on another node.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Propose(cause) => *cause != ProposeError::TooLarge,
+            Self::NoMajority(_) | Self::Storage(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn illegal_message(cause: impl ToString) -> Self {
+        Self::IllegalMessage(cause.to_string())
+    }
+
+    pub(crate) fn invalid_argument(cause: impl ToString) -> Self {
+        Self::InvalidArgument(cause.to_string())
+    }
+}
+
+impl From<ferrymq_state::Error> for Error {
+    fn from(error: ferrymq_state::Error) -> Self {
+        Self::Storage(error.to_string())
+    }
+}

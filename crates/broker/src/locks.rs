@@ -1,0 +1,47 @@
+//! Queue locks, which give each queue one orderly consumer.
+
+use std::time::Duration;
+
+use ferrymq_model::limits::{self, QUEUES_MAX};
+use ferrymq_model::names;
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Done, pb};
+use futures::TryFutureExt;
+
+use crate::options::millis;
+use crate::presence::check_client_id;
+use crate::{Broker, Error};
+
+/// Clients renew every 20 s, and trust a lock for 30 s.
+const LEASE: Duration = Duration::from_secs(60);
+
+impl Broker {
+    /// Takes or renews the locks that no other client holds, and returns those.
+    pub fn lock(
+        &self,
+        consumer_group: String,
+        client_id: String,
+        queues: Vec<pb::TopicQueue>,
+    ) -> Result<impl Future<Output = Result<Vec<pb::TopicQueue>, Error>> + Send + use<>, Error> {
+        Ok(self.propose(Kind::Lock(command(consumer_group, client_id, queues)?)).map_ok(|done| match done {
+            Done::Locked(queues) => queues,
+            other => unreachable!("a lock ended in {other:?}"),
+        }))
+    }
+
+    pub fn unlock(
+        &self,
+        consumer_group: String,
+        client_id: String,
+        queues: Vec<pb::TopicQueue>,
+    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        Ok(self.propose_after_commits(Kind::Unlock(command(consumer_group, client_id, queues)?)).map_ok(drop))
+    }
+}
+
+fn command(consumer_group: String, client_id: String, queues: Vec<pb::TopicQueue>) -> Result<pb::Lock, Error> {
+    names::check_consumer_group(&consumer_group)?;
+    check_client_id(&client_id)?;
+    limits::check("the number of queues", queues.len(), QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
+    Ok(pb::Lock { consumer_group, client_id, queues, lease_millis: millis(LEASE) })
+}

@@ -1,0 +1,69 @@
+//! The state machine, as the replicated log drives it.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferrymq_model::Timestamp;
+use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine};
+use ferrymq_state::Outcome;
+
+use crate::signals::Signals;
+
+pub(crate) struct Machine {
+    pub inner: ferrymq_state::Machine,
+    pub signals: Arc<Signals>,
+}
+
+impl StateMachine for Machine {
+    type Outcome = Outcome;
+
+    fn apply(&mut self, batch: CommittedBatch<'_>) -> io::Result<Vec<Outcome>> {
+        let commands = batch.commands().map(|command| (command.start, command.bytes));
+        let (outcomes, effects) = self.inner.apply(batch.index, Timestamp(batch.time_millis), commands)?;
+        self.signals.perform(self.inner.state(), effects);
+        Ok(outcomes)
+    }
+}
+
+impl Durable for Machine {
+    fn mark(&self) -> io::Result<Option<Bytes>> {
+        Ok(self.inner.mark()?.map(Bytes::from))
+    }
+
+    fn dirty_len(&self) -> usize {
+        self.inner.dirty_len()
+    }
+
+    fn flush(&mut self, mark: Bytes) -> Flush {
+        let flush = self.inner.flush(mark.into());
+        Box::new(|| Ok(flush()?))
+    }
+
+    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
+        Ok(self.inner.checkpoint(dir)?)
+    }
+
+    fn restore(&mut self, dir: &Path) -> io::Result<()> {
+        self.inner.restore(dir)?;
+        self.signals.topics.send_replace(());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pb;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_stores_pass_the_storage_suite_of_openraft() {
+        let root = tempfile::tempdir().unwrap();
+        let open = |dir: &Path| {
+            let signals = Arc::new(Signals::new(pb::ConnectionId::default()));
+            Ok(Machine { inner: ferrymq_state::Machine::open(&dir.join("index"))?, signals })
+        };
+        ferrymq_raft::testing::storage_suite(root.path(), open).await.unwrap();
+    }
+}

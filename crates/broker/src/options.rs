@@ -1,0 +1,24 @@
+use std::time::Duration;
+
+/// Those that change an outcome travel in the commands that this node proposes.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub create_topics: bool,
+    pub create_consumer_groups: bool,
+    /// How long the clients of a lost node stay members.
+    pub client_grace: Duration,
+    /// A client that sends no heartbeat for this long stops being a member.
+    pub heartbeat_timeout: Duration,
+    /// Not empty. The first is level 1.
+    pub delay_levels: Vec<Duration>,
+    pub delay_max: Duration,
+    pub first_check: Duration,
+    pub check_interval: Duration,
+    pub checks_max: u32,
+    /// A half is abandoned if it is this old and no producer of its group is connected.
+    pub half_age_max: Duration,
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,192 @@
+//! Keeps the replicated roster true to the connections. Only changes go into the log, never a plain heartbeat.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::limits::{self, CLIENT_ID_LEN_MAX};
+use ferrymq_model::names;
+use ferrymq_raft::ReplicaId;
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Done, pb};
+use futures::future::OptionFuture;
+use futures::{FutureExt, TryFutureExt};
+use prost::Message;
+use tokio::time::{Instant, sleep};
+
+use crate::options::millis;
+use crate::{Broker, Error, Link, Session};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A node that has not answered the leader for this long has lost its clients.
+const SILENCE_MAX: Duration = Duration::from_secs(3);
+const CLIENT_LEN_MAX: usize = 4 << 20;
+/// How many producer groups a connection can reveal through its sends.
+const RECOGNIZED_GROUPS_MAX: usize = 1024;
+
+pub(crate) fn check_client_id(id: &str) -> Result<(), Error> {
+    if id.is_empty() {
+        return Err(Error::invalid_argument("the client id is empty"));
+    }
+    limits::check("the client id's length in bytes", id.len(), CLIENT_ID_LEN_MAX).map_err(Error::invalid_argument)
+}
+
+impl Broker {
+    pub fn open_session(&self, address: String, link: impl Link) -> Arc<Session> {
+        self.signals.sessions.open(address, Box::new(link))
+    }
+
+    /// A client that closed the connection has left. If this node closed it, the client gets time to come back.
+    pub fn close_session(&self, session: &Session, by_client: bool) {
+        if session.presence.lock().client.take().is_some() {
+            let leave = Kind::Leave(pb::Leave { connection: Some(session.id) });
+            drop(self.propose_after_commits(if by_client { leave } else { self.detach(vec![session.id]) }));
+        }
+        self.signals.sessions.remove(session.id);
+    }
+
+    /// `client` replaces what was known of the connection.
+    pub fn heartbeat(
+        &self,
+        session: &Session,
+        mut client: pb::Client,
+    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        check_client_id(&client.id)?;
+        limits::check("the heartbeat's length in bytes", client.encoded_len(), CLIENT_LEN_MAX)
+            .map_err(Error::invalid_argument)?;
+        client.consumers.keys().try_for_each(|group| names::check_consumer_group(group))?;
+        client.producer_groups.iter().try_for_each(|group| names::check_producer_group(group))?;
+        client.producer_groups.sort_unstable();
+        client.producer_groups.dedup();
+        client.address.clone_from(&session.address);
+
+        let mut presence = session.presence.lock();
+        presence.heard = Instant::now();
+        let is_known = presence.client.as_ref() == Some(&client)
+            && self.state.roster().attached(session.id) == Some(&client)
+            && !client.consumers.iter().any(|(group, consumer)| self.lacks_its_parts(group, consumer));
+        let joined = (!is_known).then(|| self.join(session, &client));
+        presence.client = Some(client);
+        Ok(OptionFuture::from(joined).map(|joined| joined.transpose().map(drop)))
+    }
+
+    pub fn unregister(
+        &self,
+        session: &Session,
+        command: pb::Unregister,
+    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        check_client_id(&command.client_id)?;
+        command.consumer_group.as_deref().map(names::check_consumer_group).transpose()?;
+        command.producer_group.as_deref().map(names::check_producer_group).transpose()?;
+        let mut presence = session.presence.lock();
+        if let Some(client) = &mut presence.client {
+            ferrymq_state::withdraw(client, &command);
+            if client.id != command.client_id {
+                drop(self.join(session, client));
+            }
+        }
+        Ok(self.propose_after_commits(Kind::Unregister(command)).map_ok(drop))
+    }
+
+    /// The same list on every node, since the members divide the queues by it.
+    pub async fn members(&self, consumer_group: &str) -> Result<Vec<String>, Error> {
+        names::check_consumer_group(consumer_group)?;
+        self.barrier().await?;
+        Ok(self.state.roster().member_ids(consumer_group).into_iter().map(str::to_owned).collect())
+    }
+
+    /// A producer's first heartbeat on a connection may be half a minute away. Its checks and replies cannot wait.
+    pub(crate) fn recognize(&self, session: &Session, producer_group: Option<&str>, client_id: Option<&str>) {
+        let client_id = client_id.filter(|id| check_client_id(id).is_ok());
+        if producer_group.is_none() && client_id.is_none() {
+            return;
+        }
+        let mut presence = session.presence.lock();
+        let unknown = || pb::Client { address: session.address.clone(), provisional: true, ..Default::default() };
+        let client = presence.client.get_or_insert_with(unknown);
+        let new_id = client_id.filter(|_| client.id.is_empty());
+        let groups = &mut client.producer_groups;
+        let new_group = producer_group
+            .filter(|_| groups.len() < RECOGNIZED_GROUPS_MAX)
+            .and_then(|group| Some((groups.binary_search_by(|known| known.as_str().cmp(group)).err()?, group)));
+        if let Some((place, group)) = new_group {
+            groups.insert(place, group.to_owned());
+        }
+        if let Some(id) = new_id {
+            client.id = id.to_owned();
+        }
+        if new_group.is_some() || new_id.is_some() {
+            drop(self.join(session, client));
+        }
+    }
+
+    /// Repairs what a lost proposal, a restart or a partition has left wrong about this node's connections.
+    pub(crate) async fn keep_sessions(self: Arc<Self>) -> Infallible {
+        let (sessions, mut readiness) = (&self.signals.sessions, self.readiness());
+        loop {
+            _ = readiness.wait_for(|&ready| ready).await;
+            let own = self.attached(|connection| connection.replica == sessions.node.replica);
+            let closed: Vec<_> = own.into_iter().filter(|&connection| sessions.get(connection).is_none()).collect();
+            if !closed.is_empty() {
+                drop(self.propose(self.detach(closed)));
+            }
+            sessions.all().iter().for_each(|session| self.sweep(session));
+            sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
+    fn sweep(&self, session: &Session) {
+        let mut presence = session.presence.lock();
+        if presence.heard.elapsed() > self.options.heartbeat_timeout {
+            presence.client.take_if(|client| !client.provisional);
+        }
+        let is_attached = self.state.roster().attached(session.id).is_some();
+        match &presence.client {
+            Some(client) if !is_attached => drop(self.join(session, client)),
+            None if is_attached => {
+                drop(self.propose_after_commits(Kind::Leave(pb::Leave { connection: Some(session.id) })))
+            }
+            _ => {}
+        }
+    }
+
+    /// A duty: detaches the clients of silent nodes, and ends graces.
+    pub(crate) async fn watch_clients(&self) -> Infallible {
+        let (since, own) = (Instant::now(), self.signals.sessions.node.replica);
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            let is_silent = |replica| replica != own && !self.replica.has_heard_from(ReplicaId(replica), SILENCE_MAX);
+            let lost = self.attached(|connection| since.elapsed() >= SILENCE_MAX && is_silent(connection.replica));
+            if !lost.is_empty() {
+                _ = self.propose(self.detach(lost)).await;
+            }
+            let now = self.now();
+            if self.state.roster().connections().any(|(_, expires)| expires.is_some_and(|expires| expires <= now.0)) {
+                _ = self.propose(Kind::ExpireClients(pb::ExpireClients {})).await;
+            }
+        }
+    }
+
+    /// Whether a join would create something: the group, or its retry topic, was deleted under the consumer.
+    fn lacks_its_parts(&self, group: &str, consumer: &pb::Consumer) -> bool {
+        let catalog = self.catalog();
+        match catalog.consumer_group(group) {
+            Some(_) => !consumer.broadcasting && catalog.find_topic(&names::retry_topic(group)).is_none(),
+            None => self.options.create_consumer_groups,
+        }
+    }
+
+    fn attached(&self, is_wanted: impl Fn(&pb::ConnectionId) -> bool) -> Vec<pb::ConnectionId> {
+        let roster = self.state.roster();
+        roster.connections().filter(|(_, expires)| expires.is_none()).map(|(id, _)| id).filter(is_wanted).collect()
+    }
+
+    fn join(&self, session: &Session, client: &pb::Client) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
+        let create_groups = self.options.create_consumer_groups;
+        self.propose(Kind::Join(pb::Join { connection: Some(session.id), client: Some(client.clone()), create_groups }))
+    }
+
+    fn detach(&self, connections: Vec<pb::ConnectionId>) -> Kind {
+        Kind::Detach(pb::Detach { connections, grace_millis: millis(self.options.client_grace) })
+    }
+}

@@ -1,0 +1,222 @@
+//! Pulls, which wait at the end of a queue for its next message.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::{Filter, Permissions, QueueOffset};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Queue, Refusal, pb};
+use tokio::time::{Instant, timeout_at};
+
+use crate::offsets::check_queue;
+use crate::reader::{Lane, Reader};
+use crate::{Broker, Delivery, Error, Session, Wanted};
+
+const MESSAGES_MAX: usize = 1024;
+const LEN_MAX: usize = 1 << 20;
+const WAIT_MAX: Duration = Duration::from_secs(60);
+/// How much one pull passes over, in slots and in bytes read, before it tells the consumer how far it got.
+const SKIPPED_MAX: u64 = 65_536;
+const SKIPPED_LEN_MAX: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Pull {
+    pub from: pb::GroupQueue,
+    pub offset: QueueOffset,
+    pub wanted: Wanted,
+    /// At least one message is returned, whatever these say.
+    pub messages_max: usize,
+    pub len_max: usize,
+    pub wait: Duration,
+    /// How far the consumer has got.
+    pub commit: Option<QueueOffset>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullStatus {
+    Found,
+    /// There were messages, but the filter let none through.
+    Skipped,
+    AtEnd,
+    /// The offset is outside the queue, or has been reset.
+    Moved,
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub status: PullStatus,
+    pub messages: Vec<Delivery>,
+    /// Where to pull next.
+    pub next: QueueOffset,
+    pub bounds: Range<QueueOffset>,
+}
+
+impl Broker {
+    pub fn pull(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        pull: Pull,
+    ) -> Result<impl Future<Output = Result<Pulled, Error>> + Send + use<>, Error> {
+        match pull.commit {
+            Some(offset) => self.commit_soon(pull.from.clone(), offset)?,
+            None => check_queue(&pull.from)?,
+        }
+        let broker = self.clone();
+        Ok(async move { broker.poll(&session, Arc::new(pull)).await })
+    }
+
+    async fn poll(&self, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
+        let deadline = Instant::now() + pull.wait.min(WAIT_MAX);
+        let (mut offset, mut has_waited, mut is_current) = (pull.offset, false, false);
+        loop {
+            let (topic, queue) = self.confirmed(|| async { self.readable(&pull.from) }).await?;
+            // Looked up each time, since it may change while the pull waits.
+            let filter = self.filter(&pull.from.consumer_group, &pull.from.topic, &pull.wanted).await?;
+            let watch = self.signals.polls.watch(queue);
+            let changed = watch.changed();
+            let scan = Scan { pull: pull.clone(), topic, queue, filter, offset };
+            let pulled = match self.scan(session, scan).await {
+                Ok(Scanned::Pulled(pulled)) => pulled,
+                Ok(Scanned::Resuming) => {
+                    let resume = pb::Resume { queue: Some(pull.from.clone()), offset: offset.0 };
+                    match self.propose_after_commits(Kind::Resume(resume)).await {
+                        Ok(_) | Err(Error::Refused(_)) => continue,
+                        Err(cause) => return Err(cause),
+                    }
+                }
+                Err(_) if self.catalog().topic_by_id(queue.topic).is_none() => continue,
+                Err(cause) => return Err(cause),
+            };
+
+            let has_skipped = pulled.next != pull.offset;
+            match pulled.status {
+                PullStatus::Found => return Ok(pulled),
+                // A pull that is waiting need not hear of each message that it does not want.
+                PullStatus::Skipped if !has_waited || pulled.next < pulled.bounds.end => return Ok(pulled),
+                PullStatus::Skipped | PullStatus::AtEnd if Instant::now() < deadline => {
+                    (offset, has_waited, is_current) = (pulled.next, true, false);
+                    _ = timeout_at(deadline, changed).await;
+                }
+                PullStatus::Skipped | PullStatus::AtEnd if has_skipped => {
+                    return Ok(Pulled { status: PullStatus::Skipped, ..pulled });
+                }
+                _ if is_current => return Ok(pulled),
+                _ => {
+                    self.barrier().await?;
+                    is_current = true;
+                }
+            }
+        }
+    }
+
+    fn readable(&self, from: &pb::GroupQueue) -> Result<(Arc<str>, Queue), Error> {
+        let group = &from.consumer_group;
+        let config = self.config_of(group)?;
+        let refuse = |what| Err(Error::NotAllowed { consumer_group: group.clone(), what });
+        if config.paused {
+            return refuse("consuming");
+        }
+        if config.broadcasting_refused && self.state.roster().members(group).any(|member| member.consumer.broadcasting)
+        {
+            return refuse("broadcasting");
+        }
+        let catalog = self.catalog();
+        let topic = catalog.topic(&from.topic)?;
+        if !topic.allows(Permissions::READ) {
+            return Err(Error::NotReadable(from.topic.clone()));
+        }
+        if from.queue >= topic.config.read_queues {
+            let (queue, queues) = (from.queue, topic.config.read_queues);
+            return Err(Refusal::NoSuchQueue { topic: from.topic.clone(), queue, queues }.into());
+        }
+        Ok((from.topic.as_str().into(), topic.queue(from.queue)))
+    }
+
+    async fn scan(&self, session: &Session, scan: Scan) -> Result<Scanned, Error> {
+        let _turn = session.reads.acquire().await;
+        let hot = self.reader.run(Lane::Hot, |reader| Ok(scan.run(reader, Lane::Hot)?.ok_or(scan))).await?;
+        match hot {
+            Ok(scanned) => Ok(scanned),
+            Err(scan) => {
+                let cold = self.reader.run(Lane::Cold, move |reader| scan.run(reader, Lane::Cold)).await?;
+                Ok(cold.expect("the cold lane reads anything"))
+            }
+        }
+    }
+}
+
+/// One look at a queue.
+struct Scan {
+    pull: Arc<Pull>,
+    topic: Arc<str>,
+    queue: Queue,
+    filter: Arc<Filter>,
+    offset: QueueOffset,
+}
+
+enum Scanned {
+    Pulled(Pulled),
+    /// It starts where a reset has put the group, so the fence can go.
+    Resuming,
+}
+
+impl Scan {
+    /// `None` if the hot lane would have to read the disk.
+    fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>, Error> {
+        let bounds = reader.state.bounds(self.queue)?;
+        let pulled =
+            |status, next, messages| Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone() }));
+        if let Some(reset) = reader.state.committed(&self.pull.from.consumer_group, self.queue)?.filter(|it| it.fenced)
+        {
+            // One that has fetched up to there, but commits less, still holds messages from before the reset.
+            let has_restarted =
+                self.pull.offset == reset.offset && self.pull.commit.is_none_or(|at| at == reset.offset);
+            if has_restarted && self.offset == reset.offset {
+                return Ok(Some(Scanned::Resuming));
+            }
+            return Ok(pulled(PullStatus::Moved, reset.offset, Vec::new()));
+        }
+        let nearest = self.offset.clamp(bounds.start, bounds.end);
+        if nearest != self.offset {
+            return Ok(pulled(PullStatus::Moved, nearest, Vec::new()));
+        }
+
+        let end = bounds.end.min(QueueOffset(self.offset.0 + SKIPPED_MAX));
+        let (messages_max, len_max) = (self.pull.messages_max.clamp(1, MESSAGES_MAX), self.pull.len_max.min(LEN_MAX));
+        let (mut next, mut messages, mut len, mut read_len) = (self.offset, Vec::new(), 0, 0);
+        'pages: while next < end {
+            for slot in reader.state.slots(self.queue, next..end)? {
+                let (placement, slot_len) = (slot.placement, slot.placement.location.len as usize);
+                if self.filter.may_match(slot.tag) {
+                    if read_len == 0 && lane == Lane::Hot && !reader.is_cached(placement.location) {
+                        return Ok(None);
+                    }
+                    if read_len >= SKIPPED_LEN_MAX || (!messages.is_empty() && len + slot_len > len_max) {
+                        break 'pages;
+                    }
+                    read_len += slot_len;
+                    let message = match reader.load(placement.location) {
+                        Ok(message) => message,
+                        Err(cause) if next == self.offset => return Err(cause),
+                        Err(_) => break 'pages,
+                    };
+                    if self.filter.matches(&message.properties) {
+                        len += slot_len;
+                        messages.push(Delivery { topic: self.topic.clone(), placement, message });
+                    }
+                }
+                next = next.next();
+                if messages.len() == messages_max {
+                    break 'pages;
+                }
+            }
+        }
+        let status = match (messages.is_empty(), next == self.offset) {
+            (false, _) => PullStatus::Found,
+            (true, false) => PullStatus::Skipped,
+            (true, true) => PullStatus::AtEnd,
+        };
+        Ok(pulled(status, next, messages))
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads that may block on the disk, on threads where that harms nobody.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrymq_model::{Message, Position};
+use ferrymq_raft::Disk;
+use ferrymq_state::{Placement, State, pb};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinError, spawn_blocking};
+
+use crate::Error;
+
+const HOT_READS_MAX: usize = 8;
+const COLD_READS_MAX: usize = 8;
+
+/// A stored message, with all that a consumer is told of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub topic: Arc<str>,
+    pub placement: Placement,
+    pub message: Message,
+}
+
+/// Each lane has its own threads, so that a reader of old data never holds up those at the tail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// The index, and messages that are still in memory.
+    Hot,
+    Cold,
+    /// The broker's own tasks, which each make one read at a time.
+    Duty,
+}
+
+pub(crate) struct Reader {
+    pub state: Arc<State>,
+    disk: Arc<Disk>,
+    lanes: [Arc<Semaphore>; 3],
+}
+
+impl Reader {
+    pub fn new(state: Arc<State>, disk: Arc<Disk>) -> Self {
+        let lanes =
+            [HOT_READS_MAX, COLD_READS_MAX, Semaphore::MAX_PERMITS].map(|reads| Arc::new(Semaphore::new(reads)));
+        Self { state, disk, lanes }
+    }
+
+    /// The caller may be left unpolled for long, so it never holds a turn or queues for one itself.
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        lane: Lane,
+        read: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reader, turns) = (self.clone(), self.lanes[lane as usize].clone());
+        let free_turn = turns.clone().try_acquire_owned();
+        let start = move |turn| spawn_blocking(move || (read(&reader), drop(turn)).0);
+        let ended: Result<_, JoinError> = match free_turn {
+            Ok(turn) => start(Some(turn)).await,
+            Err(_) => tokio::spawn(async move { start(turns.acquire_owned().await.ok()).await }).await.flatten(),
+        };
+        ended.unwrap_or_else(|cause| Err(Error::Storage(cause.to_string())))
+    }
+
+    pub fn is_cached(&self, location: pb::Location) -> bool {
+        self.disk.cached_data(location.index, range(location)).is_some()
+    }
+
+    /// A damaged message is never returned.
+    pub fn load(&self, location: pb::Location) -> Result<Message, Error> {
+        let stored = self.disk.read_data(location.index, range(location)).map_err(|cause| cause.to_string());
+        stored.and_then(|stored| Message::load(stored).map_err(|cause| cause.to_string())).map_err(|cause| {
+            tracing::error!(entry = location.index, byte = location.start, cause, "cannot read a message");
+            Error::Storage(format!("entry {}: {cause}", location.index))
+        })
+    }
+
+    pub fn delivery(&self, placement: Placement) -> Result<Delivery, Error> {
+        let topic = self.state.catalog().topic_by_id(placement.queue.topic).map(|(name, _)| name.clone());
+        let topic = topic.ok_or(Error::NoSuchMessage(placement.position))?;
+        Ok(Delivery { topic, placement, message: self.load(placement.location)? })
+    }
+
+    pub fn delivery_at(&self, position: Position) -> Result<Delivery, Error> {
+        self.delivery(self.state.placement(position)?.ok_or(Error::NoSuchMessage(position))?)
+    }
+}
+
+fn range(location: pb::Location) -> Range<usize> {
+    location.start as usize..location.start as usize + location.len as usize
+}

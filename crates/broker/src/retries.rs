@@ -1,0 +1,131 @@
+//! What becomes of a message that a consumer has failed on: a later retry, or a dead letter.
+
+use std::time::Duration;
+
+use ferrymq_model::{Message, Position, names, property};
+use ferrymq_state::pb::consumer_group_config::RetryPolicy;
+use ferrymq_state::{Refusal, Sent, pb};
+
+use crate::reader::Lane;
+use crate::send::describe;
+use crate::{Broker, Delivery, Error, SendRequest, delay};
+
+pub const RETRIES_MAX_DEFAULT: u32 = 16;
+/// Without a policy, the delays are the levels from this one on.
+const FIRST_RETRY_LEVEL: u64 = 3;
+
+pub struct SendBack {
+    pub consumer_group: String,
+    pub position: Position,
+    /// Zero leaves the delay to the group's policy, and less asks for a dead letter.
+    pub level: i64,
+    /// The consumer's own limit, which overrides the group's.
+    pub retries_max: Option<u32>,
+}
+
+impl Broker {
+    pub async fn send_back(&self, request: SendBack) -> Result<(), Error> {
+        let SendBack { consumer_group: group, position, level, retries_max } = request;
+        let config = self.retry_config(&group).await?;
+        let Delivery { topic, placement, mut message } = self.message_at(position).await?;
+        if placement.offset.is_none() {
+            return Err(Error::NoSuchMessage(position));
+        }
+        if config.retry_queues == Some(0) {
+            return Ok(());
+        }
+        let is_dead = level < 0 || is_spent(&config, retries_max, message.retries);
+        let delay = match level {
+            1.. => delay::of_level(&self.options.delay_levels, level as u64),
+            _ => retry_delay(config.retry_policy.as_ref(), &self.options.delay_levels, message.retries),
+        };
+        let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
+        message.properties.set_if_absent(property::RETRY_TOPIC, &topic);
+        message.properties.set_if_absent(property::ORIGIN_ID, id);
+        message.retries = message.retries.saturating_add(1);
+        self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
+    }
+
+    /// A consumer sends to its retry topic itself when a send-back has failed, and an orderly one when it has
+    /// given up. The latter holds locks.
+    pub(crate) async fn send_retry(
+        &self,
+        group: &str,
+        request: SendRequest,
+        delay: Option<pb::Delay>,
+    ) -> Result<Sent, Error> {
+        let config = self.retry_config(group).await?;
+        let message = request.messages.into_iter().next().expect("a send has a message");
+        let (name, now) = (group.to_owned(), self.now());
+        let is_orderly = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.holds_a_lock(&name, now)?)).await?;
+        // An operator who puts a message into the retry topic wants it delivered.
+        let is_failure = message.retries > 0 || request.retries_max.is_some();
+        let is_dead = is_failure && (is_orderly || is_spent(&config, request.retries_max, message.retries));
+        self.store_failure(group, message, is_dead, delay).await
+    }
+
+    async fn retry_config(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        names::check_consumer_group(group)?;
+        self.confirmed(|| async { self.config_of(group) }).await
+    }
+
+    /// The defaults, for a group that would be created on first use.
+    pub(crate) fn config_of(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        let config = self.catalog().consumer_group(group).cloned();
+        let config = config.or_else(|| self.options.create_consumer_groups.then(Default::default));
+        Ok(config.ok_or_else(|| Refusal::NoSuchConsumerGroup(group.to_owned()))?)
+    }
+
+    async fn store_failure(
+        &self,
+        group: &str,
+        mut message: Message,
+        is_dead: bool,
+        delay: Option<pb::Delay>,
+    ) -> Result<Sent, Error> {
+        message.properties.remove(property::DELAY_LEVEL);
+        message.check_limits().map_err(Error::illegal_message)?;
+        let (topic, queues, delay) = match is_dead {
+            true => (names::dead_letter_topic(group), 1, None),
+            false => (names::retry_topic(group), self.catalog().retry_queues(group).max(1), delay),
+        };
+        let create = Some(pb::append::Create { template: None, queues });
+        let append = pb::Append { topic, messages: vec![describe(&message)], create, delay, ..Default::default() };
+        self.append(append, &[message]).await
+    }
+}
+
+fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retries: u32) -> bool {
+    retries >= consumers_max.or(config.retries_max).unwrap_or(RETRIES_MAX_DEFAULT)
+}
+
+/// `retries` is how many the message has had.
+fn retry_delay(policy: Option<&RetryPolicy>, levels: &[Duration], retries: u32) -> Duration {
+    let millis = match policy {
+        Some(RetryPolicy::RetryList(list)) => {
+            list.delays_millis.get(retries as usize).or(list.delays_millis.last()).copied()
+        }
+        Some(RetryPolicy::RetryGrowth(growth)) => {
+            Some(growth.first_millis.saturating_mul(growth.factor.saturating_pow(retries)).min(growth.max_millis))
+        }
+        None => None,
+    };
+    millis.map_or_else(|| delay::of_level(levels, FIRST_RETRY_LEVEL + u64::from(retries)), Duration::from_millis)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_as_the_policy_says() {
+        let levels = [1, 2, 3, 4, 5].map(Duration::from_millis);
+        let delays = |policy: Option<RetryPolicy>| {
+            [0, 1, 2, 3, u32::MAX].map(|retries| retry_delay(policy.as_ref(), &levels, retries).as_millis())
+        };
+        assert_eq!(delays(None), [3, 4, 5, 5, 5]);
+        assert_eq!(delays(Some(RetryPolicy::RetryList(pb::RetryList { delays_millis: vec![7, 9] }))), [7, 9, 9, 9, 9]);
+        let growth = pb::RetryGrowth { first_millis: 10, max_millis: 100, factor: 3 };
+        assert_eq!(delays(Some(RetryPolicy::RetryGrowth(growth))), [10, 30, 90, 100, 100]);
+    }
+}

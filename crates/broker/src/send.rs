@@ -1,0 +1,187 @@
+//! Sends: checks the messages, and describes them to apply.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytestring::ByteString;
+use ferrymq_model::limits::{self, BATCH_MESSAGES_MAX};
+use ferrymq_model::{Message, QueueId, digest, names, property};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Done, Sent, pb};
+use futures::FutureExt;
+use futures::future::Either;
+use smallvec::SmallVec;
+
+use crate::{Broker, Error, Session, delay};
+
+pub struct SendRequest {
+    pub topic: ByteString,
+    /// `None` lets the broker pick.
+    pub queue: Option<QueueId>,
+    pub template: Option<Template>,
+    pub producer_group: ByteString,
+    /// The consumer's own limit, when it sends to its retry topic.
+    pub retries_max: Option<u32>,
+    /// It answers a request, and is pushed to the client that is named in its properties.
+    pub is_reply: bool,
+    pub messages: SmallVec<[Message; 1]>,
+}
+
+/// How to create the topic if there is none.
+pub struct Template {
+    pub topic: ByteString,
+    pub queues: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub sent: Sent,
+    /// Of the first message.
+    pub id: ByteString,
+}
+
+impl Broker {
+    pub fn send(
+        self: &Arc<Self>,
+        session: &Session,
+        mut request: SendRequest,
+    ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
+        names::check_topic(&request.topic)?;
+        if names::is_reserved(&request.topic) {
+            return Err(Error::Reserved(request.topic.into()));
+        }
+        let count = request.messages.len();
+        limits::check("the number of messages in the batch", count, BATCH_MESSAGES_MAX)
+            .map_err(Error::illegal_message)?;
+        let mut append = pb::Append { topic: request.topic.to_string(), queue: request.queue, ..Default::default() };
+        let mut id = None;
+        for message in &mut request.messages {
+            let admitted = self.admit(message, &request.producer_group, &mut append)?;
+            id.get_or_insert(admitted);
+        }
+        let id = id.ok_or_else(|| Error::illegal_message("the batch is empty"))?;
+        let retried_group = names::retried_group(&request.topic);
+        if count > 1 && (append.delay.is_some() || append.half.is_some() || retried_group.is_some() || request.is_reply)
+        {
+            return Err(Error::illegal_message(
+                "a batch cannot hold delayed messages, transactions, retries or replies",
+            ));
+        }
+
+        let sent = if let Some(group) = retried_group {
+            let (group, broker) = (group.to_owned(), self.clone());
+            names::check_consumer_group(&group)?;
+            Either::Right(Box::pin(async move { broker.send_retry(&group, request, append.delay).await }))
+        } else {
+            self.address(session, &request, &mut append)?;
+            Either::Left(self.append(append, &request.messages))
+        };
+        Ok(sent.map(|sent| Ok(Receipt { sent: sent?, id })))
+    }
+
+    pub(crate) fn append(
+        &self,
+        append: pb::Append,
+        messages: &[Message],
+    ) -> impl Future<Output = Result<Sent, Error>> + Send + use<> {
+        self.propose_with(Kind::Append(append), messages).map(|done| match done? {
+            Done::Sent(sent) => Ok(sent),
+            other => unreachable!("an append ended in {other:?}"),
+        })
+    }
+
+    /// Adds the message to the command, and returns its id.
+    fn admit(&self, message: &mut Message, producer_group: &str, append: &mut pb::Append) -> Result<ByteString, Error> {
+        message.check_limits().map_err(Error::illegal_message)?;
+        let properties = message.properties.clone();
+        let [id, tag, keys, level, seconds, millis, due, half, receipt] = properties.get_each([
+            property::ID,
+            property::TAG,
+            property::KEYS,
+            property::DELAY_LEVEL,
+            property::TIMER_DELAY_SECONDS,
+            property::TIMER_DELAY_MILLIS,
+            property::TIMER_DUE_MILLIS,
+            property::HALF,
+            property::POP_RECEIPT,
+        ]);
+        let delay = delay::Request { level, seconds, millis, due }.resolve(&self.options, || self.now())?;
+        append.delay = append.delay.or(delay);
+        // A consumer that sends a committed message back may leave the mark on it.
+        if half.is_some_and(|half| half.eq_ignore_ascii_case("true")) && message.retries == 0 {
+            append.half = Some(self.half(message, producer_group)?);
+        }
+        if receipt.is_some() {
+            message.properties.remove(property::POP_RECEIPT);
+        }
+        let fingerprint = id.map(|id| digest::fingerprint(id, message.body.bytes()));
+        let id = id.map(|id| properties.text().slice_ref(id)).unwrap_or_else(|| {
+            let id = self.message_ids.next();
+            message.properties.set(property::ID, &id);
+            id.into()
+        });
+        message.check_limits().map_err(Error::illegal_message)?;
+        append.messages.push(pb::Attached {
+            fingerprint: fingerprint.map(|whole| pb::Fingerprint { high: (whole >> 64) as u64, low: whole as u64 }),
+            ..summary(message, [Some(&id), tag, keys])
+        });
+        Ok(id)
+    }
+
+    /// Settles who the send creates, who it is for, and who it is from.
+    fn address(&self, session: &Session, request: &SendRequest, append: &mut pb::Append) -> Result<(), Error> {
+        if let Some(template) = request.template.as_ref().filter(|template| template.queues > 0)
+            && self.catalog().find_topic(&request.topic).is_none()
+            && names::check_topic(&template.topic).is_ok()
+        {
+            append.create =
+                Some(pb::append::Create { template: Some(template.topic.to_string()), queues: template.queues });
+        }
+        if request.is_reply {
+            return self.address_reply(&request.messages[0], append);
+        }
+        let properties = &request.messages[0].properties;
+        let requester = properties.text().contains(property::REPLY_TO).then(|| properties.get(property::REPLY_TO));
+        self.recognize(session, append.half.as_ref().map(|half| &*half.producer_group), requester.flatten());
+        Ok(())
+    }
+}
+
+/// For a copy that the broker makes. No resend can follow, so it has no fingerprint.
+pub(crate) fn describe(message: &Message) -> pb::Attached {
+    summary(message, message.properties.get_each([property::ID, property::TAG, property::KEYS]))
+}
+
+fn summary(message: &Message, [id, tag, keys]: [Option<&str>; 3]) -> pb::Attached {
+    pb::Attached {
+        len: message.stored_len() as u32,
+        tag: digest::short(tag.unwrap_or_default()),
+        id: digest::short(id.unwrap_or_default()),
+        keys: keys_of(keys).map(digest::short).collect(),
+        fingerprint: None,
+    }
+}
+
+pub(crate) fn keys_of(keys: Option<&str>) -> impl Iterator<Item = &str> {
+    keys.unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+}
+
+/// Ids for messages that come without one.
+pub(crate) struct MessageIds {
+    process: u64,
+    count: AtomicU64,
+}
+
+impl Default for MessageIds {
+    fn default() -> Self {
+        Self { process: rand::random(), count: AtomicU64::new(0) }
+    }
+}
+
+impl MessageIds {
+    /// Java clients take bytes 10 to 13 for a time in the month, and look for the message from then on.
+    fn next(&self) -> String {
+        let count = self.count.fetch_add(1, Ordering::Relaxed) & 0xFFFF_FFFF_FFFF;
+        format!("{:08X}{count:012X}00000000{:04X}", self.process as u32, self.process >> 48)
+    }
+}

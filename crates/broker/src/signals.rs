@@ -1,0 +1,96 @@
+//! Performs the effects of apply. It runs on the apply thread, so it only wakes and queues.
+
+use std::sync::Arc;
+
+use ferrymq_model::Position;
+use ferrymq_state::{Effect, Placement, State, pb};
+use tokio::sync::{Mutex, mpsc, watch};
+
+use crate::duty::Alarm;
+use crate::polls::Polls;
+use crate::session::Sessions;
+use crate::{Push, Session};
+
+const ERRANDS_MAX: usize = 65_536;
+const ERRANDS_AT_ONCE: usize = 256;
+
+pub(crate) struct Signals {
+    pub polls: Polls,
+    pub sessions: Sessions,
+    pub topics: watch::Sender<()>,
+    pub timers: Alarm,
+    pub checks: Alarm,
+    pub questions: Errands<Position>,
+    pub replies: Errands<Placement>,
+}
+
+impl Signals {
+    /// `node` has the replica and the boot of this node's connections.
+    pub fn new(node: pb::ConnectionId) -> Self {
+        let (polls, topics, timers, checks) = Default::default();
+        let (questions, replies) = (Errands::new(), Errands::new());
+        Self { polls, sessions: Sessions::new(node), topics, timers, checks, questions, replies }
+    }
+
+    pub fn perform(&self, state: &State, effects: Vec<Effect>) {
+        self.polls.wake(&effects);
+        for effect in effects {
+            match effect {
+                Effect::QueueChanged(_) => {}
+                Effect::TopicChanged(_) => self.topics.send_replace(()),
+                Effect::TimerSet(due) => self.timers.set(due),
+                Effect::CheckSet(due) => self.checks.set(due),
+                Effect::MembersChanged(consumer_group) => {
+                    if !state.catalog().consumer_group(&consumer_group).is_some_and(|config| config.quiet) {
+                        self.tell(state, &consumer_group, Push::MembersChanged { consumer_group: &consumer_group });
+                    }
+                }
+                Effect::Rewind { consumer_group, topic, offsets } => {
+                    let push = Push::Rewind { consumer_group: &consumer_group, topic: &topic, offsets: &offsets };
+                    self.tell(state, &consumer_group, push);
+                }
+                Effect::Conflict { consumer_group, topic } => tracing::warn!(
+                    consumer_group,
+                    topic,
+                    "the members of a consumer group subscribe differently: the newest filter applies to all, \
+                     and a member gets its share of the queues even of a topic that it does not read"
+                ),
+                Effect::Check { connection, half } => self.questions.add(self.sessions.get(connection), half),
+                Effect::Reply { connection, message } => self.replies.add(self.sessions.get(connection), *message),
+            }
+        }
+    }
+
+    /// Tells the members that are connected to this node.
+    fn tell(&self, state: &State, consumer_group: &str, push: Push<'_>) {
+        let connections: Vec<_> = state.roster().members(consumer_group).map(|member| member.connection).collect();
+        for session in connections.into_iter().filter_map(|connection| self.sessions.get(connection)) {
+            session.link.push(push);
+        }
+    }
+}
+
+/// Pushes that need a message from the log first. One that finds no room is lost, as if its connection had closed.
+pub(crate) struct Errands<T> {
+    sender: mpsc::Sender<(Arc<Session>, T)>,
+    receiver: Mutex<mpsc::Receiver<(Arc<Session>, T)>>,
+}
+
+impl<T> Errands<T> {
+    fn new() -> Self {
+        let (sender, receiver) = mpsc::channel(ERRANDS_MAX);
+        Self { sender, receiver: Mutex::new(receiver) }
+    }
+
+    fn add(&self, session: Option<Arc<Session>>, errand: T) {
+        if let Some(session) = session {
+            _ = self.sender.try_send((session, errand));
+        }
+    }
+
+    pub async fn take(&self) -> Vec<(Arc<Session>, T)> {
+        let mut errands = Vec::new();
+        self.receiver.lock().await.recv_many(&mut errands, ERRANDS_AT_ONCE).await;
+        errands
+    }
+}

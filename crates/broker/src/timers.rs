@@ -1,0 +1,75 @@
+//! The leader appends a copy of each parked message that is due. A queue so only ever points forward in the log.
+
+use std::convert::Infallible;
+
+use ferrymq_model::{Message, Position, Timestamp, digest, names};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Due, Timer, pb};
+use futures::TryFutureExt;
+
+use crate::duty::Round;
+use crate::reader::Reader;
+use crate::send::describe;
+use crate::{Broker, Error, transactions};
+
+/// Of one command. Only one is in flight, so ordinary sends get their turn between two.
+const RELEASE_TIMERS_MAX: usize = 4096;
+const RELEASE_LEN: usize = 1 << 20;
+
+/// Names a delayed message, from the receipt of its send.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recall {
+    pub topic: String,
+    pub due: Timestamp,
+    pub position: Position,
+    pub id: String,
+}
+
+impl Broker {
+    pub fn recall(&self, recall: Recall) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        names::check_topic(&recall.topic)?;
+        let Recall { topic, due, position, id } = recall;
+        let command = pb::Recall { topic, due_millis: due.0, position: position.0, id: digest::short(&id) };
+        Ok(self.propose(Kind::Recall(command)).map_ok(drop))
+    }
+
+    pub(crate) async fn release_timers(&self) -> Infallible {
+        self.follow_schedule(&self.signals.timers, gather).await
+    }
+}
+
+fn gather(reader: &Reader, start: Due, now: Timestamp) -> Result<Round, Error> {
+    let (mut round, mut timers, mut len) = (Round::default(), Vec::new(), 0);
+    for timer in reader.state.timers(start) {
+        let timer = timer?;
+        if timer.due.time > now {
+            round.head.get_or_insert(timer.due);
+            break;
+        }
+        // A message that cannot be read stays pending, and holds up no other.
+        let Ok(copy) = copy(reader, &timer) else {
+            round.has_skipped = true;
+            continue;
+        };
+        round.head.get_or_insert(timer.due);
+        let message = copy.as_ref().map(describe);
+        len += message.as_ref().map_or(0, |message| message.len as usize);
+        timers.push(pb::release::Timer { due_millis: timer.due.time.0, position: timer.due.position.0, message });
+        round.attached.extend(copy);
+        if timers.len() == RELEASE_TIMERS_MAX || len >= RELEASE_LEN {
+            break;
+        }
+    }
+    round.command = (!timers.is_empty()).then_some(Kind::Release(pb::Release { timers }));
+    Ok(round)
+}
+
+/// `None` if the timer is only to be removed.
+fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
+    if reader.state.destination(timer.cause, &timer.message).is_none() {
+        return Ok(None);
+    }
+    let mut message = reader.load(timer.message.location.unwrap_or_default())?;
+    transactions::mark_decided(&mut message, timer, &reader.state.catalog());
+    Ok(Some(message))
+}

@@ -1,0 +1,126 @@
+//! Transactions: the half, the producer's decision, and asking for one that does not come.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::{Message, Position, names, property};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::timer_record::Cause;
+use ferrymq_state::{Catalog, Timer, TopicId, pb};
+use futures::TryFutureExt;
+
+use crate::duty::Round;
+use crate::options::millis;
+use crate::reader::Lane;
+use crate::{Broker, Error, Push, delay};
+
+/// The part of `sys_flag` that tells a transaction's stage.
+const STAGE_MASK: i32 = 0xC;
+const STAGE_COMMITTED: i32 = 0x8;
+const CHECKS_AT_ONCE: usize = 1024;
+/// A question that was given to a node but never written is asked again this soon.
+const UNSENT_RETRY: Duration = Duration::from_secs(5);
+
+impl Broker {
+    /// Only the first decision counts.
+    pub fn resolve(
+        &self,
+        producer_group: &str,
+        half: Position,
+        commit: bool,
+    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        names::check_producer_group(producer_group)?;
+        let command = pb::Resolve { position: half.0, producer_group: producer_group.to_owned(), commit };
+        Ok(self.propose(Kind::Resolve(command)).map_ok(drop))
+    }
+
+    pub(crate) fn half(&self, message: &mut Message, producer_group: &str) -> Result<pb::append::Half, Error> {
+        // The client picks the producer that answers a check by this property.
+        if message.properties.get(property::PRODUCER_GROUP).is_none() {
+            names::check_producer_group(producer_group)?;
+            message.properties.set(property::PRODUCER_GROUP, producer_group);
+        }
+        let [group, immunity] = message.properties.get_each([property::PRODUCER_GROUP, property::IMMUNITY_SECONDS]);
+        let producer_group = group.unwrap_or_default().to_owned();
+        names::check_producer_group(&producer_group)?;
+        let immunity = immunity.map(|seconds| delay::number(property::IMMUNITY_SECONDS, seconds)).transpose()?;
+        let first_check = immunity.filter(|&seconds| seconds > 0).map_or(self.options.first_check, Duration::from_secs);
+        if first_check > self.options.delay_max {
+            let (name, limit) = (property::IMMUNITY_SECONDS, self.options.delay_max.as_secs());
+            let cause = format!("{name} is {}, and the limit, timer.max_delay, is {limit} s", first_check.as_secs());
+            return Err(Error::IllegalMessage(cause));
+        }
+        Ok(pb::append::Half { producer_group, first_check_millis: millis(first_check) })
+    }
+
+    pub(crate) async fn check_halves(&self) -> Infallible {
+        let settings = pb::Check {
+            positions: Vec::new(),
+            interval_millis: millis(self.options.check_interval),
+            retry_millis: millis(UNSENT_RETRY),
+            checks_max: self.options.checks_max,
+            age_max_millis: millis(self.options.half_age_max),
+        };
+        self.follow_schedule(&self.signals.checks, move |reader, start, now| {
+            let (mut head, mut positions) = (None, Vec::new());
+            for due in reader.state.checks(start).take(CHECKS_AT_ONCE) {
+                let due = due?;
+                head.get_or_insert(due);
+                if due.time > now {
+                    break;
+                }
+                positions.push(due.position.0);
+            }
+            let command = (!positions.is_empty()).then(|| Kind::Check(pb::Check { positions, ..settings }));
+            Ok(Round { command, head, ..Round::default() })
+        })
+        .await
+    }
+
+    /// Asks the producers on this node that apply has picked.
+    pub(crate) async fn push_questions(self: Arc<Self>) -> Infallible {
+        loop {
+            let questions = self.signals.questions.take().await;
+            // A node that lags would ask about transactions that were decided long ago.
+            if self.barrier().await.is_err() {
+                continue;
+            }
+            let asked = self.reader.run(Lane::Duty, |reader| {
+                let written = questions.into_iter().filter(|(session, position)| {
+                    let Ok(Some(half)) = reader.state.half(*position) else { return false };
+                    let Ok(message) = reader.delivery_at(*position) else { return false };
+                    session.link.push(Push::Check { half: &message, number: half.checks + 1 })
+                });
+                Ok(written.map(|(_, position)| position.0).collect::<Vec<_>>())
+            });
+            if let Some(positions) = asked.await.ok().filter(|positions| !positions.is_empty()) {
+                let interval_millis = millis(self.options.check_interval);
+                _ = self.propose(Kind::Checked(pb::Checked { positions, interval_millis })).await;
+            }
+        }
+    }
+}
+
+/// Turns the copy of a half into what consumers get, or into what an operator finds.
+pub(crate) fn mark_decided(message: &mut Message, timer: &Timer, catalog: &Catalog) {
+    let stage = match timer.cause {
+        Cause::Delayed | Cause::Recalled => return,
+        Cause::Committed => STAGE_COMMITTED,
+        Cause::Abandoned => 0,
+    };
+    message.sys_flag = message.sys_flag & !STAGE_MASK | stage;
+    message.half = Some(timer.due.position);
+    message.properties.remove(property::HALF);
+    if timer.cause == Cause::Abandoned {
+        let mut labelled = message.clone();
+        if let Some((topic, _)) = catalog.topic_by_id(TopicId(timer.message.topic)) {
+            labelled.properties.set(property::REAL_TOPIC, topic);
+        }
+        labelled.properties.set(property::REAL_QUEUE, timer.message.queue);
+        labelled.properties.set(property::CHECKS, timer.checks);
+        if labelled.check_limits().is_ok() {
+            *message = labelled;
+        }
+    }
+}

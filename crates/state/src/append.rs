@@ -1,0 +1,119 @@
+//! A send: finds the queue, and gives each message to the queue, a timer or a transaction.
+
+use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp};
+use smallvec::SmallVec;
+
+use crate::apply::{Apply, Located};
+use crate::outcome::Applied;
+use crate::{Done, Effect, Error, Placement, Queue, Refusal, Sent, Topic, pb};
+
+impl Apply<'_> {
+    pub fn append(&mut self, command: &pb::Append) -> Applied {
+        let mut messages = SmallVec::<[Located<'_>; 1]>::new();
+        for attached in &command.messages {
+            messages.push(self.locate(attached)?);
+        }
+        let first = messages.first().ok_or(Error::UnknownCommand(self.index))?.position;
+        let connection_of =
+            |id: &String| self.state.roster().connection_of(id).ok_or(Refusal::NotConnected(id.clone()));
+        let requester = command.reply_to.as_ref().map(connection_of).transpose()?;
+        let (topic, queue) = self.destination(command, first)?;
+
+        let mut sent = None;
+        for message in &messages {
+            let record = match self.earlier_send(&topic, message.attached)? {
+                Some(record) => record,
+                None => {
+                    let record = self.accept(&topic, queue, message, command)?;
+                    self.remember_send(&topic, message.attached, &record)?;
+                    if let Some(connection) = requester {
+                        let (offset, stored) = (record.offset.map(QueueOffset), self.now);
+                        let Located { position, location, .. } = *message;
+                        let message = Box::new(Placement { position, queue, offset, location, stored });
+                        self.effects.push(Effect::Reply { connection, message });
+                    }
+                    record
+                }
+            };
+            let sent = sent.get_or_insert_with(|| Sent {
+                queue: record.queue,
+                offset: record.offset.map(QueueOffset),
+                positions: SmallVec::new(),
+                due: record.due_millis.map(Timestamp),
+            });
+            sent.positions.push(Position(record.position));
+        }
+        Ok(sent.map_or(Done::Nothing, Done::Sent))
+    }
+
+    /// Creates the topic only if the send is otherwise good.
+    fn destination(&mut self, command: &pb::Append, first: Position) -> Result<(Topic, Queue), Refusal> {
+        let name = &command.topic;
+        let found = self.state.catalog().find_topic(name);
+        let config = match found {
+            Some(topic) => topic.config,
+            None => self.config_of_new(command).ok_or_else(|| Refusal::NoSuchTopic(name.clone()))?,
+        };
+        if !Permissions(config.permissions).allow(Permissions::WRITE) || config.write_queues == 0 {
+            return Err(Refusal::NotWritable(name.clone()));
+        }
+        let spread = first.index() + u64::from(first.place());
+        let queue = command.queue.unwrap_or((spread % u64::from(config.write_queues)) as QueueId);
+        // A producer with an older route may still pick a queue that is only being read.
+        let queues = config.read_queues.max(config.write_queues);
+        if queue >= queues {
+            return Err(Refusal::NoSuchQueue { topic: name.clone(), queue, queues });
+        }
+        let topic = found.unwrap_or_else(|| self.store_topic(name, config));
+        Ok((topic, topic.queue(queue)))
+    }
+
+    fn config_of_new(&self, command: &pb::Append) -> Option<pb::TopicConfig> {
+        let create = command.create.as_ref()?;
+        let Some(template) = &create.template else {
+            return Some(Topic::plain_config(create.queues, Permissions::READ_WRITE));
+        };
+        let template = self.state.catalog().find_topic(template).filter(|topic| topic.allows(Permissions::INHERIT))?;
+        let permissions = Permissions(template.config.permissions).without(Permissions::INHERIT);
+        Some(Topic::plain_config(create.queues.min(template.config.write_queues), permissions))
+    }
+
+    fn accept(
+        &mut self,
+        topic: &Topic,
+        queue: Queue,
+        message: &Located<'_>,
+        command: &pb::Append,
+    ) -> Result<pb::SentRecord, Error> {
+        let position = message.position;
+        let sent =
+            pb::SentRecord { stored_millis: self.now.0, queue: queue.id, position: position.0, ..Default::default() };
+        let parked = || pb::Parked {
+            topic: topic.id.0,
+            queue: queue.id,
+            location: Some(message.location),
+            id: message.attached.id,
+            fingerprint: topic.config.dedup_window_millis.and(message.attached.fingerprint),
+        };
+        if let Some(half) = &command.half {
+            self.place(queue, None, message);
+            self.open_half(position, parked(), half, command.delay);
+            return Ok(sent);
+        }
+        let due = self.due_time(command.delay);
+        if due <= self.now {
+            return Ok(pb::SentRecord { offset: Some(self.publish(queue, message)?.0), ..sent });
+        }
+        self.place(queue, None, message);
+        self.set_timer(due, position, &pb::TimerRecord { message: Some(parked()), ..Default::default() });
+        Ok(pb::SentRecord { due_millis: Some(due.0), ..sent })
+    }
+
+    /// Makes a message visible to consumers and to lookups.
+    pub fn publish(&mut self, queue: Queue, message: &Located<'_>) -> Result<QueueOffset, Error> {
+        let offset = self.enqueue(queue, message)?;
+        self.place(queue, Some(offset), message);
+        self.post_keys(queue.topic, message);
+        Ok(offset)
+    }
+}

@@ -1,0 +1,139 @@
+//! Takes an entry apart, and gives each command to its feature.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ferrymq_model::{Position, Timestamp};
+
+use crate::key_index::Posting;
+use crate::outcome::{Applied, Stop};
+use crate::pb::command::Kind;
+use crate::store::Store;
+use crate::{Effect, Error, Outcome, State, command, pb};
+
+/// The one writer of a [`State`].
+pub struct Machine(Arc<State>);
+
+impl Machine {
+    /// Finds the state as it was at the last flush.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        Ok(Self(Arc::new(State::open(dir)?)))
+    }
+
+    pub fn state(&self) -> &Arc<State> {
+        &self.0
+    }
+
+    /// Applies the entry at `index`. Each command comes with where it starts in the entry's data, and `now` never
+    /// goes back.
+    pub fn apply<'a>(
+        &mut self,
+        index: u64,
+        now: Timestamp,
+        commands: impl Iterator<Item = (usize, &'a [u8])>,
+    ) -> Result<(Vec<Outcome>, Vec<Effect>), Error> {
+        let state = &*self.0;
+        state.time_millis.store(now.0, Ordering::Release);
+        let (effects, placements, postings) = Default::default();
+        let mut apply =
+            Apply { state, store: &state.store, index, now, place: 0, start: 0, effects, placements, postings };
+        let mut outcomes = Vec::new();
+        for (start, bytes) in commands {
+            let (kind, header_len) = command::parse(bytes).ok_or(Error::UnknownCommand(index))?;
+            apply.start = (start + header_len) as u32;
+            outcomes.push(match apply.command(kind) {
+                Ok(done) => Ok(done),
+                Err(Stop::Refused(refusal)) => Err(refusal),
+                Err(Stop::Failed(error)) => return Err(error),
+            });
+        }
+        apply.store_placements();
+        apply.store_postings()?;
+        Ok((outcomes, apply.effects))
+    }
+
+    /// What was given to the last flush.
+    pub fn mark(&self) -> Result<Option<Vec<u8>>, Error> {
+        self.0.store.mark()
+    }
+
+    pub fn dirty_len(&self) -> usize {
+        self.0.store.dirty_len()
+    }
+
+    /// The result makes the present state durable together with `mark`. It may run beside later applies, and must
+    /// end before the next flush starts.
+    pub fn flush(&mut self, mark: Vec<u8>) -> impl FnOnce() -> Result<(), Error> + Send + use<> {
+        let (state, frozen) = (self.0.clone(), self.0.store.freeze());
+        move || frozen.and_then(|()| state.store.flush(&mark))
+    }
+
+    /// Copies the state of the last flush to the new directory `dir`.
+    pub fn checkpoint(&self, dir: &Path) -> Result<(), Error> {
+        self.0.store.checkpoint(dir)
+    }
+
+    pub fn restore(&mut self, checkpoint: &Path) -> Result<(), Error> {
+        self.0.store.restore(checkpoint)?;
+        self.0.load()
+    }
+}
+
+/// One entry being applied.
+pub(crate) struct Apply<'a> {
+    pub state: &'a State,
+    pub store: &'a Store,
+    pub index: u64,
+    pub now: Timestamp,
+    /// Of the next attached message: its number in the entry, and its first byte.
+    place: u32,
+    start: u32,
+    pub effects: Vec<Effect>,
+    pub placements: Vec<u8>,
+    pub postings: Vec<Posting>,
+}
+
+/// An attached message with its place in the log.
+pub(crate) struct Located<'a> {
+    pub position: Position,
+    pub location: pb::Location,
+    pub attached: &'a pb::Attached,
+}
+
+impl Apply<'_> {
+    /// Called for every attached message, stored or not, so that a position depends on the log alone.
+    pub fn locate<'m>(&mut self, attached: &'m pb::Attached) -> Result<Located<'m>, Error> {
+        let position = Position::new(self.index, self.place).ok_or(Error::UnknownCommand(self.index))?;
+        let location = pb::Location { index: self.index, start: self.start, len: attached.len };
+        self.place += 1;
+        self.start += attached.len;
+        Ok(Located { position, location, attached })
+    }
+
+    fn command(&mut self, kind: Kind) -> Applied {
+        match kind {
+            Kind::Append(command) => self.append(&command),
+            Kind::PutTopic(command) => self.put_topic(command),
+            Kind::DeleteTopic(command) => self.delete_topic(&command.name),
+            Kind::PutConsumerGroup(command) => self.put_consumer_group(command),
+            Kind::DeleteConsumerGroup(command) => self.delete_consumer_group(&command),
+            Kind::EditDocument(command) => self.edit_document(command),
+            Kind::Commit(command) => self.commit(command),
+            Kind::Reset(command) => self.reset(command),
+            Kind::Resume(command) => self.resume(command),
+            Kind::Lock(command) => self.lock(command),
+            Kind::Unlock(command) => self.unlock(&command),
+            Kind::Release(command) => self.release(&command),
+            Kind::Recall(command) => self.recall(&command),
+            Kind::Resolve(command) => self.resolve(&command),
+            Kind::Check(command) => self.check(&command),
+            Kind::Checked(command) => self.checked(&command),
+            Kind::Join(command) => self.join(command),
+            Kind::Leave(command) => self.leave(command),
+            Kind::Unregister(command) => self.unregister(&command),
+            Kind::Detach(command) => self.detach(&command),
+            Kind::ExpireClients(_) => self.expire_clients(),
+        }
+    }
+}

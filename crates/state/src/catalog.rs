@@ -1,0 +1,236 @@
+//! Topics, consumer groups and the document of cluster-wide settings. Every request needs some of them, so they
+//! are all in memory as well.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use ferrymq_model::{Permissions, QueueId, names};
+use prost::Message;
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::store::Store;
+use crate::{Done, Effect, Error, Queue, Refusal, pb};
+
+const DOCUMENT_LEN_MAX: usize = 1 << 20;
+const RETRY_QUEUES_DEFAULT: u32 = 1;
+
+/// Never used twice, so nothing of a deleted topic can reach a new one of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub config: pb::TopicConfig,
+}
+
+impl Topic {
+    pub fn allows(&self, wanted: Permissions) -> bool {
+        Permissions(self.config.permissions).allow(wanted)
+    }
+
+    /// While a topic grows or shrinks, its two counts differ.
+    pub fn queues(&self) -> u32 {
+        self.config.read_queues.max(self.config.write_queues)
+    }
+
+    pub fn queue(&self, id: QueueId) -> Queue {
+        Queue { topic: self.id, id }
+    }
+
+    pub fn plain_config(queues: u32, permissions: Permissions) -> pb::TopicConfig {
+        pb::TopicConfig { read_queues: queues, write_queues: queues, permissions: permissions.0, ..Default::default() }
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    /// Only looked up, never walked: its order differs between replicas.
+    topics: HashMap<Arc<str>, Topic>,
+    names: BTreeMap<TopicId, Arc<str>>,
+    consumer_groups: BTreeMap<String, pb::ConsumerGroupConfig>,
+    document: pb::Document,
+    record: pb::CatalogRecord,
+}
+
+impl Catalog {
+    pub(crate) fn load(store: &Store) -> Result<Self, Error> {
+        let name = |key: &Key| key.only_name().map(str::to_owned).ok_or(Error::Damaged("a name is not text"));
+        let mut catalog = Self {
+            document: store.get(&Table::Document.key())?.unwrap_or_default(),
+            record: store.get(&Table::Catalog.key())?.unwrap_or_default(),
+            ..Self::default()
+        };
+        for item in store.records::<pb::TopicRecord>(Table::Topics.key()) {
+            let (key, record) = item?;
+            catalog.insert(&name(&key)?, Topic { id: TopicId(record.id), config: record.config.unwrap_or_default() });
+        }
+        for item in store.records(Table::ConsumerGroups.key()) {
+            let (key, config) = item?;
+            catalog.consumer_groups.insert(name(&key)?, config);
+        }
+        Ok(catalog)
+    }
+
+    pub fn find_topic(&self, name: &str) -> Option<Topic> {
+        self.topics.get(name).copied()
+    }
+
+    pub fn topic(&self, name: &str) -> Result<Topic, Refusal> {
+        self.find_topic(name).ok_or_else(|| Refusal::NoSuchTopic(name.to_owned()))
+    }
+
+    /// `None` once the topic is deleted.
+    pub fn topic_by_id(&self, id: TopicId) -> Option<(&Arc<str>, Topic)> {
+        self.names.get(&id).map(|name| (name, self.topics[name]))
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = (&Arc<str>, Topic)> {
+        self.names.values().map(|name| (name, self.topics[name]))
+    }
+
+    /// The log index of the last change to the topics.
+    pub fn topics_index(&self) -> u64 {
+        self.record.topics_index
+    }
+
+    pub fn consumer_group(&self, name: &str) -> Option<&pb::ConsumerGroupConfig> {
+        self.consumer_groups.get(name)
+    }
+
+    pub fn consumer_groups(&self) -> &BTreeMap<String, pb::ConsumerGroupConfig> {
+        &self.consumer_groups
+    }
+
+    /// How many queues the group's retry topic has. With none, failed messages are not retried.
+    pub fn retry_queues(&self, consumer_group: &str) -> u32 {
+        self.consumer_group(consumer_group).and_then(|config| config.retry_queues).unwrap_or(RETRY_QUEUES_DEFAULT)
+    }
+
+    pub fn document(&self) -> &pb::Document {
+        &self.document
+    }
+
+    fn insert(&mut self, name: &str, topic: Topic) {
+        let name = Arc::<str>::from(name);
+        self.names.insert(topic.id, name.clone());
+        self.topics.insert(name, topic);
+    }
+}
+
+impl Apply<'_> {
+    pub fn put_topic(&mut self, command: pb::PutTopic) -> Applied {
+        let new = command.config.unwrap_or_default();
+        let old = self.state.catalog().find_topic(&command.name).map(|topic| topic.config).unwrap_or_default();
+        let config = pb::TopicConfig {
+            dedup_window_millis: new.dedup_window_millis.or(old.dedup_window_millis).filter(|&window| window > 0),
+            message_type: new.message_type.or(old.message_type).filter(|&kind| kind != 0),
+            ..new
+        };
+        let topic = self.store_topic(&command.name, config);
+        if old.dedup_window_millis.is_some() && config.dedup_window_millis.is_none() {
+            self.forget_sends(topic.id);
+        }
+        Ok(Done::Nothing)
+    }
+
+    pub fn store_topic(&mut self, name: &str, config: pb::TopicConfig) -> Topic {
+        let mut catalog = self.state.catalog.write();
+        let id = match catalog.find_topic(name) {
+            Some(topic) if topic.config == config => return topic,
+            Some(topic) => topic.id,
+            None => {
+                catalog.record.last_topic_id += 1;
+                TopicId(catalog.record.last_topic_id)
+            }
+        };
+        catalog.insert(name, Topic { id, config });
+        self.store.put(Table::Topics.key().name(name), &pb::TopicRecord { id: id.0, config: Some(config) });
+        self.topic_changed(&mut catalog, id);
+        Topic { id, config }
+    }
+
+    /// Creates a plain topic, unless one has that name.
+    pub fn ensure_topic(&mut self, name: &str, queues: u32) -> Topic {
+        let found = self.state.catalog().find_topic(name);
+        found.unwrap_or_else(|| self.store_topic(name, Topic::plain_config(queues, Permissions::READ_WRITE)))
+    }
+
+    /// Its timers and halves go when they fall due.
+    pub fn delete_topic(&mut self, name: &str) -> Applied {
+        let mut catalog = self.state.catalog.write();
+        let Some(topic) = catalog.topics.remove(name) else { return Ok(Done::Nothing) };
+        catalog.names.remove(&topic.id);
+        self.topic_changed(&mut catalog, topic.id);
+        drop(catalog);
+        self.store.delete(Table::Topics.key().name(name));
+        for table in [Table::Queues, Table::Pages, Table::Offsets, Table::Dedup] {
+            self.store.clear(table.key().u64(topic.id.0));
+        }
+        self.drop_locks_on(topic.id)?;
+        Ok(Done::Nothing)
+    }
+
+    fn topic_changed(&mut self, catalog: &mut Catalog, id: TopicId) {
+        catalog.record.topics_index = self.index;
+        self.store.put(Table::Catalog.key(), &catalog.record);
+        self.effects.push(Effect::TopicChanged(id));
+    }
+
+    pub fn put_consumer_group(&mut self, command: pb::PutConsumerGroup) -> Applied {
+        self.store_consumer_group(&command.name, command.config.unwrap_or_default());
+        // A retry topic only grows: the queues that it would lose may hold messages.
+        let (name, queues) = (names::retry_topic(&command.name), self.state.catalog().retry_queues(&command.name));
+        let found = self.state.catalog().find_topic(&name);
+        if let Some(topic) = found.filter(|topic| topic.config.write_queues < queues) {
+            let read_queues = topic.config.read_queues.max(queues);
+            self.store_topic(&name, pb::TopicConfig { read_queues, write_queues: queues, ..topic.config });
+        }
+        Ok(Done::Nothing)
+    }
+
+    pub fn ensure_consumer_group(&mut self, name: &str, create: bool) -> Result<(), Refusal> {
+        if self.state.catalog().consumer_group(name).is_none() {
+            if !create {
+                return Err(Refusal::NoSuchConsumerGroup(name.to_owned()));
+            }
+            self.store_consumer_group(name, pb::ConsumerGroupConfig::default());
+        }
+        Ok(())
+    }
+
+    fn store_consumer_group(&mut self, name: &str, config: pb::ConsumerGroupConfig) {
+        self.store.put(Table::ConsumerGroups.key().name(name), &config);
+        self.state.catalog.write().consumer_groups.insert(name.to_owned(), config);
+    }
+
+    pub fn delete_consumer_group(&mut self, command: &pb::DeleteConsumerGroup) -> Applied {
+        self.state.catalog.write().consumer_groups.remove(&command.name);
+        self.store.delete(Table::ConsumerGroups.key().name(&command.name));
+        if command.with_offsets {
+            self.drop_offsets_of(&command.name)?;
+        }
+        self.drop_expired_locks_of(&command.name)?;
+        Ok(Done::Nothing)
+    }
+
+    pub fn edit_document(&mut self, command: pb::EditDocument) -> Applied {
+        let mut document = self.state.catalog().document.clone();
+        let values = &mut document.namespaces.entry(command.namespace).or_default().values;
+        match command.value {
+            Some(value) => values.insert(command.key, value),
+            None => values.remove(&command.key),
+        };
+        document.namespaces.retain(|_, namespace| !namespace.values.is_empty());
+        document.version += 1;
+        let len = document.encoded_len();
+        if len > DOCUMENT_LEN_MAX {
+            return Err(Refusal::DocumentTooLarge { len, limit: DOCUMENT_LEN_MAX }.into());
+        }
+        self.store.put(Table::Document.key(), &document);
+        self.state.catalog.write().document = document;
+        Ok(Done::Nothing)
+    }
+}

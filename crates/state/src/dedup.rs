@@ -1,0 +1,76 @@
+//! Remembers a topic's recent sends, so that a resend gets the first result.
+//!
+//! Sends are kept in generations that each last at least a window. Only the last two can hold one that still
+//! counts, so an older generation goes in one range deletion.
+
+use std::time::Duration;
+
+use ferrymq_model::Timestamp;
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::{Error, Topic, TopicId, pb};
+
+fn topic_key(topic: TopicId) -> Key {
+    Table::Dedup.key().u64(topic.0)
+}
+
+fn send_key(topic: TopicId, generation: u64, fingerprint: pb::Fingerprint) -> Key {
+    topic_key(topic).u64(generation).u64(fingerprint.high).u64(fingerprint.low)
+}
+
+impl Apply<'_> {
+    pub fn earlier_send(&self, topic: &Topic, message: &pb::Attached) -> Result<Option<pb::SentRecord>, Error> {
+        let Some((window, fingerprint)) = topic.config.dedup_window_millis.zip(message.fingerprint) else {
+            return Ok(None);
+        };
+        for key in self.send_keys(topic.id, fingerprint)? {
+            if let Some(sent) = self.store.get::<pb::SentRecord>(&key)? {
+                return Ok(self.is_within(sent.stored_millis, window).then_some(sent));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn remember_send(&self, topic: &Topic, message: &pb::Attached, sent: &pb::SentRecord) -> Result<(), Error> {
+        let Some((window, fingerprint)) = topic.config.dedup_window_millis.zip(message.fingerprint) else {
+            return Ok(());
+        };
+        let mut generation = self.generation(topic.id)?;
+        if generation.generation == 0 || !self.is_within(generation.started_millis, window) {
+            if let Some(oldest) = generation.generation.checked_sub(1) {
+                self.store.clear(topic_key(topic.id).u64(oldest));
+            }
+            generation = pb::DedupRecord { generation: generation.generation + 1, started_millis: self.now.0 };
+            self.store.put(topic_key(topic.id), &generation);
+        }
+        self.store.put(send_key(topic.id, generation.generation, fingerprint), sent);
+        Ok(())
+    }
+
+    /// For a parked message that will never be delivered: sending it again must store it again.
+    pub fn forget_send(&self, message: &pb::Parked) -> Result<(), Error> {
+        if let Some(fingerprint) = message.fingerprint {
+            self.send_keys(TopicId(message.topic), fingerprint)?.for_each(|key| self.store.delete(key));
+        }
+        Ok(())
+    }
+
+    pub fn forget_sends(&self, topic: TopicId) {
+        self.store.clear(topic_key(topic));
+    }
+
+    /// Newest first.
+    fn send_keys(&self, topic: TopicId, fingerprint: pb::Fingerprint) -> Result<impl Iterator<Item = Key>, Error> {
+        let newest = self.generation(topic)?.generation;
+        Ok((1..=newest).rev().take(2).map(move |generation| send_key(topic, generation, fingerprint)))
+    }
+
+    fn generation(&self, topic: TopicId) -> Result<pb::DedupRecord, Error> {
+        Ok(self.store.get(&topic_key(topic))?.unwrap_or_default())
+    }
+
+    fn is_within(&self, since_millis: u64, window_millis: u64) -> bool {
+        self.now.since(Timestamp(since_millis)) < Duration::from_millis(window_millis)
+    }
+}

@@ -1,0 +1,34 @@
+use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
+
+use crate::{Placement, Queue, TopicId, pb};
+
+/// What apply asks of a node. Every node gets every effect, again on a replay, and may lose any of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Polls of the queue should look again.
+    QueueChanged(Queue),
+    TopicChanged(TopicId),
+    TimerSet(Timestamp),
+    CheckSet(Timestamp),
+    /// The members of a consumer group should divide its queues anew.
+    MembersChanged(String),
+    /// A member has joined with subscriptions that differ from those of another.
+    Conflict {
+        consumer_group: String,
+        topic: String,
+    },
+    Check {
+        connection: pb::ConnectionId,
+        half: Position,
+    },
+    Reply {
+        connection: pb::ConnectionId,
+        message: Box<Placement>,
+    },
+    /// Broadcasting consumers keep their own offsets, so each has to be told.
+    Rewind {
+        consumer_group: String,
+        topic: String,
+        offsets: Vec<(QueueId, QueueOffset)>,
+    },
+}

@@ -1,0 +1,139 @@
+//! From a key or a message id to positions.
+//!
+//! Random keys would make RocksDB compact far more than all else does. So postings are appended to the pages of an
+//! open run, and a full run is rewritten once, into buckets by digest. A lookup reads one bucket of each run.
+
+use std::ops::{ControlFlow, RangeInclusive};
+
+use bytes::{Buf, BufMut};
+use ferrymq_model::{Position, Timestamp};
+
+use crate::apply::{Apply, Located};
+use crate::keys::{Key, Table};
+use crate::{Error, State, TopicId, pb};
+
+const PAGE_POSTINGS: u32 = 256;
+const RUN_PAGES: u32 = 512;
+const BUCKETS: u32 = 512;
+const POSTING_LEN: usize = 12;
+
+/// A digest, mixed with its topic, and a position.
+pub(crate) type Posting = [u8; POSTING_LEN];
+
+fn mix(topic: TopicId, digest: u32) -> u32 {
+    digest ^ (topic.0 as u32).wrapping_mul(0x9E37_79B1)
+}
+
+fn postings(bytes: &[u8]) -> impl DoubleEndedIterator<Item = (u32, &[u8])> {
+    bytes.chunks_exact(POSTING_LEN).map(|posting| ({ posting }.get_u32_le(), posting))
+}
+
+fn page_key(run: u64, page: u32) -> Key {
+    Table::RunPages.key().u64(run).u32(page)
+}
+
+fn bucket_key(run: u64, bucket: u32) -> Key {
+    Table::RunBuckets.key().u64(run).u32(bucket)
+}
+
+impl Apply<'_> {
+    pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>) {
+        for &digest in [&message.attached.id].into_iter().chain(&message.attached.keys) {
+            let mut posting = [0; POSTING_LEN];
+            let mut unwritten = &mut posting[..];
+            unwritten.put_u32_le(mix(topic, digest));
+            unwritten.put_u64_le(message.position.0);
+            self.postings.push(posting);
+        }
+    }
+
+    pub fn store_postings(&mut self) -> Result<(), Error> {
+        let mut rest = &self.postings[..];
+        while !rest.is_empty() {
+            let mut run = self.state.open_run()?;
+            let (page, used) = (page_key(run.number, run.len / PAGE_POSTINGS), run.len % PAGE_POSTINGS);
+            let added;
+            (added, rest) = rest.split_at(rest.len().min((PAGE_POSTINGS - used) as usize));
+            match used {
+                0 => self.store.insert_bytes(page, added.as_flattened().to_vec()),
+                _ => self.store.append(page, added.as_flattened())?,
+            }
+            if run.len == 0 {
+                run.first_millis = self.now.0;
+            }
+            run.last_millis = self.now.0;
+            run.len += added.len() as u32;
+            match run.len == RUN_PAGES * PAGE_POSTINGS {
+                true => self.seal(run)?,
+                false => self.store.put(Table::OpenRun.key(), &run),
+            }
+        }
+        Ok(())
+    }
+
+    fn seal(&self, run: pb::RunRecord) -> Result<(), Error> {
+        let mut buckets = vec![Vec::new(); BUCKETS as usize];
+        for page in 0..RUN_PAGES {
+            let sort = |page: &[u8]| {
+                postings(page).for_each(|(digest, posting)| buckets[(digest % BUCKETS) as usize].put_slice(posting));
+            };
+            self.store.read(&page_key(run.number, page), sort)?.ok_or(Error::Damaged("a run lacks a page"))?;
+        }
+        for (bucket, postings) in (0..).zip(buckets) {
+            self.store.insert_bytes(bucket_key(run.number, bucket), postings);
+        }
+        // The pages go last, so that a reader who misses one finds the buckets.
+        self.store.insert(Table::Runs.key().u64(run.number), &run);
+        self.store.put(Table::OpenRun.key(), &pb::RunRecord { number: run.number + 1, ..Default::default() });
+        self.store.clear(Table::RunPages.key().u64(run.number));
+        Ok(())
+    }
+}
+
+impl State {
+    /// Visits, newest first, the messages of the topic that may have a key or an id with this digest and may have
+    /// been stored within `times`. A message that has it twice is visited twice in a row.
+    pub fn find_digest<B>(
+        &self,
+        topic: TopicId,
+        digest: u32,
+        times: &RangeInclusive<Timestamp>,
+        mut visit: impl FnMut(Position) -> ControlFlow<B>,
+    ) -> Result<Option<B>, Error> {
+        let (open, digest) = (self.open_run()?, mix(topic, digest));
+        for number in (0..=open.number).rev() {
+            let run =
+                if number == open.number { Some(open) } else { self.store.get(&Table::Runs.key().u64(number))? };
+            let run = run.ok_or(Error::Damaged("a run is missing"))?;
+            if run.len > 0 && run.last_millis < times.start().0 {
+                break;
+            }
+            if run.first_millis <= times.end().0
+                && let ControlFlow::Break(result) = self.find_in_run(run, digest)?.into_iter().try_for_each(&mut visit)
+            {
+                return Ok(Some(result));
+            }
+        }
+        Ok(None)
+    }
+
+    fn find_in_run(&self, run: pb::RunRecord, digest: u32) -> Result<Vec<Position>, Error> {
+        let matches = |bytes: &[u8]| -> Vec<_> {
+            let found = postings(bytes).rev().filter(|posting| posting.0 == digest);
+            found.map(|(_, posting)| Position((&posting[4..]).get_u64_le())).collect()
+        };
+        let mut found = Vec::new();
+        for page in (0..run.len.div_ceil(PAGE_POSTINGS)).rev() {
+            let Some(positions) = self.store.read(&page_key(run.number, page), matches)? else {
+                let bucket = self.store.read(&bucket_key(run.number, digest % BUCKETS), matches)?;
+                return bucket.ok_or(Error::Damaged("a run lacks a bucket"));
+            };
+            found.extend(positions);
+        }
+        Ok(found)
+    }
+
+    fn open_run(&self) -> Result<pb::RunRecord, Error> {
+        Ok(self.store.get(&Table::OpenRun.key())?.unwrap_or_default())
+    }
+}

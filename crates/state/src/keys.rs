@@ -1,0 +1,114 @@
+//! The layout of the index. A key is a table's letter and then its parts; numbers are big-endian, so that they sort.
+
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Table {
+    /// Nothing more: the format version.
+    Format = b'F',
+    /// Nothing more: how far the log is applied.
+    Mark = b'M',
+    /// Nothing more: a `CatalogRecord`.
+    Catalog = b'C',
+    /// Nothing more: the `Document`.
+    Document = b'D',
+    /// Nothing more: the `RunRecord` of the open run.
+    OpenRun = b'R',
+    /// Name: a `TopicRecord`.
+    Topics = b'T',
+    /// Name: a `ConsumerGroupConfig`.
+    ConsumerGroups = b'G',
+    /// Connection: a `ClientRecord`.
+    Clients = b'N',
+    /// Topic id, queue: a `QueueRecord`.
+    Queues = b'q',
+    /// Topic id, queue, page number: slots.
+    Pages = b'p',
+    /// Entry index: the placements of its messages.
+    Placements = b'e',
+    /// Topic id, consumer group, queue: an `OffsetRecord`.
+    Offsets = b'o',
+    /// Consumer group, topic id, queue: a `LockRecord`.
+    Locks = b'l',
+    /// Due time, position: a `TimerRecord`.
+    Timers = b't',
+    /// Position: a `HalfRecord`.
+    Halves = b'h',
+    /// Time of the next check, position: no value.
+    Checks = b'c',
+    /// Topic id: a `DedupRecord`. Then also generation and fingerprint: a `SentRecord`.
+    Dedup = b'd',
+    /// Run number: a `RunRecord`.
+    Runs = b'r',
+    /// Run number, page number: postings in order of arrival.
+    RunPages = b'j',
+    /// Run number, bucket: postings.
+    RunBuckets = b'k',
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(SmallVec<[u8; 24]>);
+
+impl Table {
+    pub fn key(self) -> Key {
+        Key(SmallVec::from_slice(&[self as u8]))
+    }
+}
+
+impl Key {
+    pub fn u32(mut self, part: u32) -> Self {
+        self.0.extend_from_slice(&part.to_be_bytes());
+        self
+    }
+
+    pub fn u64(mut self, part: u64) -> Self {
+        self.0.extend_from_slice(&part.to_be_bytes());
+        self
+    }
+
+    /// Ends with a zero, which no name contains, so that no name is the prefix of another.
+    pub fn name(mut self, part: &str) -> Self {
+        self.0.extend_from_slice(part.as_bytes());
+        self.0.push(0);
+        self
+    }
+
+    /// The least key that is greater.
+    pub fn successor(mut self) -> Self {
+        self.0.push(0);
+        self
+    }
+
+    /// The least key that is greater than all with this prefix.
+    pub fn prefix_end(&self) -> Self {
+        let last = self.0.iter().rposition(|&byte| byte < u8::MAX).expect("a table's letter is below 255");
+        let mut end = SmallVec::from_slice(&self.0[..=last]);
+        end[last] += 1;
+        Self(end)
+    }
+
+    /// The `place`th part of a key that has only 64-bit parts.
+    pub fn u64_at(&self, place: usize) -> Option<u64> {
+        self.0.get(1 + 8 * place..)?.first_chunk().copied().map(u64::from_be_bytes)
+    }
+
+    /// The name of a key that has only that part.
+    pub fn only_name(&self) -> Option<&str> {
+        str::from_utf8(self.0.get(1..)?.strip_suffix(&[0])?).ok()
+    }
+}
+
+impl From<&[u8]> for Key {
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
+
+impl std::ops::Deref for Key {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

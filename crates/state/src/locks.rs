@@ -1,0 +1,74 @@
+//! Queue locks for orderly consumers. They are leases in entry time, so a new leader cannot grant a second owner.
+
+use ferrymq_model::Timestamp;
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::{Done, Error, State, TopicId, pb};
+
+fn group_key(consumer_group: &str) -> Key {
+    Table::Locks.key().name(consumer_group)
+}
+
+impl Apply<'_> {
+    pub fn lock(&mut self, command: pb::Lock) -> Applied {
+        let expires_millis = self.now.plus_millis(command.lease_millis).0;
+        let mut granted = Vec::new();
+        for queue in &command.queues {
+            let Some((key, topic)) = self.lock_key(&command, queue) else { continue };
+            let held: Option<pb::LockRecord> = self.store.get(&key)?;
+            if held.is_none_or(|held| held.client_id == command.client_id || held.expires_millis <= self.now.0) {
+                self.store
+                    .put(key, &pb::LockRecord { client_id: command.client_id.clone(), expires_millis, topic: topic.0 });
+                granted.push(queue.clone());
+            }
+        }
+        Ok(Done::Locked(granted))
+    }
+
+    pub fn unlock(&mut self, command: &pb::Lock) -> Applied {
+        for (key, _) in command.queues.iter().filter_map(|queue| self.lock_key(command, queue)) {
+            if self.store.get::<pb::LockRecord>(&key)?.is_some_and(|held| held.client_id == command.client_id) {
+                self.store.delete(key);
+            }
+        }
+        Ok(Done::Nothing)
+    }
+
+    pub fn drop_locks_on(&self, topic: TopicId) -> Result<(), Error> {
+        self.drop_locks(Table::Locks.key(), |held| held.topic == topic.0)
+    }
+
+    pub fn drop_expired_locks_of(&self, consumer_group: &str) -> Result<(), Error> {
+        self.drop_locks(group_key(consumer_group), |held| held.expires_millis <= self.now.0)
+    }
+
+    fn drop_locks(&self, prefix: Key, is_dropped: impl Fn(&pb::LockRecord) -> bool) -> Result<(), Error> {
+        for item in self.store.records(prefix) {
+            let (key, held) = item?;
+            if is_dropped(&held) {
+                self.store.delete(key);
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if there is no such queue.
+    fn lock_key(&self, command: &pb::Lock, queue: &pb::TopicQueue) -> Option<(Key, TopicId)> {
+        let topic = self.state.catalog().find_topic(&queue.topic).filter(|topic| queue.queue < topic.queues())?;
+        Some((group_key(&command.consumer_group).u64(topic.id.0).u32(queue.queue), topic.id))
+    }
+}
+
+impl State {
+    /// Whether the group is consuming in order at `time`.
+    pub fn holds_a_lock(&self, consumer_group: &str, time: Timestamp) -> Result<bool, Error> {
+        for item in self.store.records::<pb::LockRecord>(group_key(consumer_group)) {
+            if item?.1.expires_millis > time.0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,127 @@
+//! How far each consumer group has got in each queue.
+//!
+//! A consumer that is running knows nothing of a reset, and goes on committing its old offsets. So a reset fences
+//! the offset: commits are ignored until a consumer resumes from it, or the group has no members.
+
+use ferrymq_model::{QueueId, QueueOffset, Timestamp};
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::{Applied, Stop};
+use crate::pb::reset::Target;
+use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Committed {
+    /// The next one to consume.
+    pub offset: QueueOffset,
+    pub fenced: bool,
+}
+
+fn group_key(consumer_group: &str, topic: TopicId) -> Key {
+    Table::Offsets.key().u64(topic.0).name(consumer_group)
+}
+
+fn offset_key(consumer_group: &str, queue: Queue) -> Key {
+    group_key(consumer_group, queue.topic).u32(queue.id)
+}
+
+impl Apply<'_> {
+    /// Takes every offset that it can, and answers with the last refusal.
+    pub fn commit(&mut self, command: pb::Commit) -> Applied {
+        let mut outcome = Ok(Done::Nothing);
+        for commit in command.offsets {
+            match self.commit_one(&commit.queue.unwrap_or_default(), commit.offset, command.create_groups) {
+                Ok(()) => {}
+                Err(Stop::Refused(refusal)) => outcome = Err(refusal.into()),
+                Err(failure) => return Err(failure),
+            }
+        }
+        outcome
+    }
+
+    fn commit_one(&mut self, at: &pb::GroupQueue, offset: u64, create_group: bool) -> Result<(), Stop> {
+        let (group, queue) = (&at.consumer_group, self.state.catalog().topic(&at.topic)?.queue(at.queue));
+        self.ensure_consumer_group(group, create_group)?;
+        match self.state.committed(group, queue)? {
+            Some(old) if old.fenced && old.offset.0 == offset => {}
+            Some(old) if old.fenced => return Err(Refusal::Fenced(old.offset).into()),
+            _ => self.store.put(offset_key(group, queue), &pb::OffsetRecord { offset, fenced: false }),
+        }
+        Ok(())
+    }
+
+    pub fn reset(&mut self, command: pb::Reset) -> Applied {
+        let (group, topic) = (&command.consumer_group, self.state.catalog().topic(&command.topic)?);
+        self.ensure_consumer_group(group, false)?;
+        let queues = match command.queue {
+            Some(queue) if queue < topic.queues() => queue..queue + 1,
+            Some(queue) => {
+                return Err(Refusal::NoSuchQueue { topic: command.topic, queue, queues: topic.queues() }.into());
+            }
+            None => 0..topic.queues(),
+        };
+        let targets = queues.map(|id| Ok((id, self.target(&command, topic.queue(id))?)));
+        let offsets: Vec<(QueueId, QueueOffset)> = targets.collect::<Result<_, Stop>>()?;
+
+        let fenced = self.state.roster().members(group).any(|member| !member.consumer.broadcasting);
+        for &(id, offset) in &offsets {
+            self.store.put(offset_key(group, topic.queue(id)), &pb::OffsetRecord { offset: offset.0, fenced });
+            self.effects.push(Effect::QueueChanged(topic.queue(id)));
+        }
+        if self.state.roster().members(group).any(|member| member.consumer.broadcasting) {
+            let pb::Reset { consumer_group, topic, .. } = command;
+            self.effects.push(Effect::Rewind { consumer_group, topic, offsets: offsets.clone() });
+        }
+        Ok(Done::Reset(offsets))
+    }
+
+    fn target(&self, command: &pb::Reset, queue: Queue) -> Result<QueueOffset, Stop> {
+        let bounds = self.state.bounds(queue)?;
+        let offset = match command.target {
+            Some(Target::TimeMillis(time)) => self.state.search(queue, Timestamp(time))?,
+            Some(Target::Offset(offset)) => QueueOffset(offset),
+            None => bounds.end,
+        };
+        if offset < bounds.start || offset > bounds.end {
+            return Err(Refusal::OutsideQueue { queue: queue.id, offset, bounds }.into());
+        }
+        let limit = self.state.committed(&command.consumer_group, queue)?.filter(|_| !command.may_skip);
+        Ok(limit.map_or(offset, |committed| offset.min(committed.offset)))
+    }
+
+    pub fn resume(&mut self, command: pb::Resume) -> Applied {
+        let at = command.queue.unwrap_or_default();
+        let queue = self.state.catalog().topic(&at.topic)?.queue(at.queue);
+        match self.state.committed(&at.consumer_group, queue)? {
+            // Another reset has come in between.
+            Some(old) if old.fenced && old.offset.0 != command.offset => return Err(Refusal::Fenced(old.offset).into()),
+            Some(old) if old.fenced => {
+                let record = pb::OffsetRecord { offset: command.offset, fenced: false };
+                self.store.put(offset_key(&at.consumer_group, queue), &record);
+            }
+            _ => {}
+        }
+        Ok(Done::Nothing)
+    }
+
+    pub fn drop_offsets_of(&self, consumer_group: &str) -> Result<(), Error> {
+        let topics: Vec<_> = self.state.catalog().topics().map(|(_, topic)| topic.id).collect();
+        for topic in topics {
+            for item in self.store.records::<pb::OffsetRecord>(group_key(consumer_group, topic)) {
+                self.store.delete(item?.0);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn committed(&self, consumer_group: &str, queue: Queue) -> Result<Option<Committed>, Error> {
+        let record: Option<pb::OffsetRecord> = self.store.get(&offset_key(consumer_group, queue))?;
+        Ok(record.map(|record| Committed {
+            offset: QueueOffset(record.offset),
+            fenced: record.fenced && self.roster().members(consumer_group).next().is_some(),
+        }))
+    }
+}

@@ -1,0 +1,78 @@
+//! What apply answers to the proposer of a command.
+
+use std::ops::Range;
+
+use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
+use smallvec::SmallVec;
+
+use crate::{Error, pb};
+
+pub type Outcome = Result<Done, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Done {
+    Nothing,
+    Sent(Sent),
+    Locked(Vec<pb::TopicQueue>),
+    Reset(Vec<(QueueId, QueueOffset)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sent {
+    pub queue: QueueId,
+    /// Of the first message. A parked one gets its offset when it is released.
+    pub offset: Option<QueueOffset>,
+    /// One for each message.
+    pub positions: SmallVec<[Position; 2]>,
+    /// Set for a timer.
+    pub due: Option<Timestamp>,
+}
+
+/// Every replica reaches the same refusal.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("topic {0} does not exist")]
+    NoSuchTopic(String),
+    #[error("topic {topic} has no queue {queue}: it has {queues}, counted from 0")]
+    NoSuchQueue { topic: String, queue: QueueId, queues: u32 },
+    #[error("the permissions of topic {0} do not allow sends")]
+    NotWritable(String),
+    #[error("consumer group {0} does not exist")]
+    NoSuchConsumerGroup(String),
+    #[error("client {0} is not connected")]
+    NotConnected(String),
+    #[error("the offset was reset to {0}, and commits count again once a consumer has pulled from there")]
+    Fenced(QueueOffset),
+    #[error("offset {offset} is outside queue {queue}, which runs from {} to {}", bounds.start, bounds.end)]
+    OutsideQueue { queue: QueueId, offset: QueueOffset, bounds: Range<QueueOffset> },
+    #[error("the message was due at {due}, and it is now {now}: too late to recall it")]
+    AlreadyDue { due: Timestamp, now: Timestamp },
+    #[error("no delayed message matches the recall handle")]
+    NoSuchTimer,
+    #[error("no transaction is open at position {0}; the first decision stands")]
+    NoSuchHalf(Position),
+    #[error("the transaction at position {0} belongs to another producer group")]
+    OtherProducerGroup(Position),
+    #[error("the key-value config would take {len} bytes, and the limit is {limit}")]
+    DocumentTooLarge { len: usize, limit: usize },
+}
+
+/// Why an apply returns early.
+pub(crate) enum Stop {
+    Refused(Refusal),
+    Failed(Error),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) type Applied = Result<Done, Stop>;

@@ -1,0 +1,133 @@
+//! The clients that are connected to any node of the group, in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::keys::Table;
+use crate::pb::ConnectionId;
+use crate::store::Store;
+use crate::{Error, pb};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub client: pb::Client,
+    /// Set while it is detached.
+    pub expires_millis: Option<u64>,
+}
+
+/// One connection of a member of a consumer group. A client may have several.
+#[derive(Clone, Copy, Debug)]
+pub struct Member<'a> {
+    pub connection: ConnectionId,
+    pub client: &'a pb::Client,
+    pub consumer: &'a pb::Consumer,
+}
+
+#[derive(Default)]
+struct Index(BTreeMap<String, BTreeSet<ConnectionId>>);
+
+impl Index {
+    fn get(&self, name: &str) -> impl Iterator<Item = ConnectionId> + Clone + use<'_> {
+        self.0.get(name).into_iter().flatten().copied()
+    }
+
+    fn set(&mut self, name: &str, connection: ConnectionId, is_present: bool) {
+        let connections = self.0.entry(name.to_owned()).or_default();
+        if is_present {
+            connections.insert(connection);
+        } else {
+            connections.remove(&connection);
+        }
+        if connections.is_empty() {
+            self.0.remove(name);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Roster {
+    entries: BTreeMap<ConnectionId, Entry>,
+    by_client_id: Index,
+    by_consumer_group: Index,
+    by_producer_group: Index,
+}
+
+impl Roster {
+    pub(crate) fn load(store: &Store) -> Result<Self, Error> {
+        let mut roster = Self::default();
+        for item in store.records(Table::Clients.key()) {
+            let (_, pb::ClientRecord { connection, client, expires_millis }) = item?;
+            roster.set(
+                connection.unwrap_or_default(),
+                Some(Entry { client: client.unwrap_or_default(), expires_millis }),
+            );
+        }
+        Ok(roster)
+    }
+
+    /// The client on a connection that is believed to be open.
+    pub fn attached(&self, connection: ConnectionId) -> Option<&pb::Client> {
+        self.entries.get(&connection).filter(|entry| entry.expires_millis.is_none()).map(|entry| &entry.client)
+    }
+
+    /// Each connection, with the end of its grace if it is detached.
+    pub fn connections(&self) -> impl Iterator<Item = (ConnectionId, Option<u64>)> {
+        self.entries.iter().map(|(&connection, entry)| (connection, entry.expires_millis))
+    }
+
+    /// Detached ones included.
+    pub fn members<'a>(&'a self, consumer_group: &'a str) -> impl Iterator<Item = Member<'a>> {
+        self.by_consumer_group.get(consumer_group).map(move |connection| {
+            let client = &self.entries[&connection].client;
+            Member { connection, client, consumer: &client.consumers[consumer_group] }
+        })
+    }
+
+    pub fn member_ids<'a>(&'a self, consumer_group: &'a str) -> BTreeSet<&'a str> {
+        self.members(consumer_group).map(|member| member.client.id.as_str()).collect()
+    }
+
+    /// The filter of the whole group. As in RocketMQ, the newest among its members' wins.
+    pub fn subscription<'a>(&'a self, consumer_group: &'a str, topic: &str) -> Option<&'a pb::Subscription> {
+        let subscriptions = self.members(consumer_group).filter_map(|member| member.consumer.subscriptions.get(topic));
+        subscriptions.max_by_key(|subscription| subscription.version)
+    }
+
+    /// An open connection of the client; if possible, one on which it has given its id itself.
+    pub(crate) fn connection_of(&self, client_id: &str) -> Option<ConnectionId> {
+        let attached = self.connections_of(client_id).filter_map(|id| Some((self.attached(id)?.provisional, id)));
+        attached.min().map(|(_, connection)| connection)
+    }
+
+    /// An open connection of some producer in the group. Each `turn` picks the next.
+    pub(crate) fn producer(&self, producer_group: &str, turn: u64) -> Option<ConnectionId> {
+        let mut attached = self.by_producer_group.get(producer_group).filter(|&id| self.attached(id).is_some());
+        let place = turn.checked_rem(attached.clone().count() as u64)?;
+        attached.nth(place as usize)
+    }
+
+    pub(crate) fn connections_of(&self, client_id: &str) -> impl Iterator<Item = ConnectionId> + use<'_> {
+        self.by_client_id.get(client_id)
+    }
+
+    pub(crate) fn get(&self, connection: ConnectionId) -> Option<&Entry> {
+        self.entries.get(&connection)
+    }
+
+    pub(crate) fn set(&mut self, connection: ConnectionId, entry: Option<Entry>) {
+        if let Some(old) = self.entries.remove(&connection) {
+            self.index(connection, &old.client, false);
+        }
+        if let Some(new) = entry {
+            self.index(connection, &new.client, true);
+            self.entries.insert(connection, new);
+        }
+    }
+
+    fn index(&mut self, connection: ConnectionId, client: &pb::Client, is_present: bool) {
+        if !client.id.is_empty() {
+            self.by_client_id.set(&client.id, connection, is_present);
+        }
+        client.consumers.keys().for_each(|group| self.by_consumer_group.set(group, connection, is_present));
+        client.producer_groups.iter().for_each(|group| self.by_producer_group.set(group, connection, is_present));
+    }
+}

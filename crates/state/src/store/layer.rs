@@ -1,0 +1,112 @@
+//! The changes since a flush.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocksdb::WriteBatch;
+
+use crate::keys::Key;
+
+/// What a key takes in the map, beyond its value.
+const KEY_COST: usize = 96;
+
+enum Change {
+    Put(Vec<u8>),
+    /// A put of a key that no lower layer has, so that deleting it leaves no tombstone.
+    Insert(Vec<u8>),
+    Delete,
+}
+
+impl Change {
+    fn value(&self) -> Option<&[u8]> {
+        match self {
+            Self::Put(value) | Self::Insert(value) => Some(value),
+            Self::Delete => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Layer {
+    changes: BTreeMap<Key, Change>,
+    /// Prefixes that were cleared before any of the changes under them. None is the prefix of another.
+    cleared: BTreeSet<Key>,
+    /// About how much memory it holds.
+    pub len: usize,
+}
+
+impl Layer {
+    /// The outer `None` leaves the answer to a lower layer.
+    pub fn get(&self, key: &Key) -> Option<Option<&[u8]>> {
+        self.changes.get(key).map(Change::value).or_else(|| self.is_cleared(key).then_some(None))
+    }
+
+    /// The first key from `start` on that it has a change for.
+    pub fn first_from(&self, start: &Key) -> Option<&Key> {
+        self.changes.range(start..).next().map(|(key, _)| key)
+    }
+
+    /// Changes a value in place, starting from nothing if this layer has none. With `is_new`, no layer has one.
+    pub fn edit(&mut self, key: Key, is_new: bool, edit: impl FnOnce(&mut Vec<u8>)) {
+        let change = self.changes.entry(key).or_insert_with(|| {
+            self.len += KEY_COST;
+            if is_new { Change::Insert(Vec::new()) } else { Change::Delete }
+        });
+        if let Change::Delete = change {
+            *change = Change::Put(Vec::new());
+        }
+        if let Change::Put(value) | Change::Insert(value) = change {
+            self.len -= value.capacity();
+            edit(value);
+            self.len += value.capacity();
+        }
+    }
+
+    /// Returns false, and changes nothing, unless this layer has a value to add to.
+    pub fn try_append(&mut self, key: &Key, bytes: &[u8]) -> bool {
+        let Some(Change::Put(value) | Change::Insert(value)) = self.changes.get_mut(key) else { return false };
+        self.len -= value.capacity();
+        value.extend_from_slice(bytes);
+        self.len += value.capacity();
+        true
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        match self.changes.entry(key) {
+            Entry::Occupied(entry) if matches!(entry.get(), Change::Insert(_)) => {
+                self.len -= KEY_COST + entry.remove().value().map_or(0, <[u8]>::len);
+            }
+            Entry::Occupied(mut entry) => drop(entry.insert(Change::Delete)),
+            Entry::Vacant(entry) => {
+                self.len += KEY_COST;
+                entry.insert(Change::Delete);
+            }
+        }
+    }
+
+    pub fn clear(&mut self, prefix: Key) {
+        let range = prefix.clone()..prefix.prefix_end();
+        self.changes.extract_if(range.clone(), |_, _| true).for_each(drop);
+        if !self.is_cleared(&prefix) {
+            self.cleared.extract_if(range, |_| true).for_each(drop);
+            self.cleared.insert(prefix);
+            self.len += KEY_COST;
+        }
+    }
+
+    pub fn write_to(&self, batch: &mut WriteBatch) {
+        for prefix in &self.cleared {
+            batch.delete_range(&prefix[..], &prefix.prefix_end()[..]);
+        }
+        for (key, change) in &self.changes {
+            match change.value() {
+                Some(value) => batch.put(&key[..], value),
+                None => batch.delete(&key[..]),
+            }
+        }
+    }
+
+    fn is_cleared(&self, key: &Key) -> bool {
+        self.cleared.range(..=key).next_back().is_some_and(|prefix| key.starts_with(prefix))
+    }
+}

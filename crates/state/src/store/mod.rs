@@ -1,0 +1,212 @@
+//! RocksDB behind a write-back layer.
+//!
+//! Apply changes only memory. A flush writes each changed key once, in one batch with the mark that says how far the
+//! log is applied, so RocksDB needs no log of its own. One thread writes; any number read. No lock is held across a
+//! disk read, so a reader may see one write of a command before the next.
+
+mod layer;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use prost::Message;
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, LogLevel, WriteBatch, WriteOptions};
+
+use self::layer::Layer;
+use self::scan::Scan;
+use crate::Error;
+use crate::keys::{Key, Table};
+
+pub const FORMAT_VERSION: u32 = 1;
+const BLOCK_CACHE_LEN: usize = 16 << 20;
+const RESTORE_BATCH_LEN: usize = 4 << 20;
+
+pub struct Store {
+    db: DB,
+    layers: RwLock<Layers>,
+}
+
+#[derive(Default)]
+struct Layers {
+    dirty: Layer,
+    /// On its way into RocksDB.
+    frozen: Option<Arc<Layer>>,
+    flushes: u64,
+}
+
+impl Layers {
+    fn iter(&self) -> impl Iterator<Item = &Layer> {
+        [&self.dirty].into_iter().chain(self.frozen.as_deref())
+    }
+
+    fn get(&self, key: &Key) -> Option<Option<&[u8]>> {
+        self.iter().find_map(|layer| layer.get(key))
+    }
+}
+
+fn options() -> rocksdb::Options {
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_LEN));
+    blocks.set_cache_index_and_filter_blocks(true);
+    blocks.set_bloom_filter(10.0, false);
+    let mut options = rocksdb::Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&blocks);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_max_open_files(256);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        let store = Self { db: DB::open(&options(), dir)?, layers: RwLock::default() };
+        match store.get::<u32>(&Table::Format.key())? {
+            Some(FORMAT_VERSION) | None => {}
+            Some(other) => return Err(Error::Format(other)),
+        }
+        // Without a mark it is new, or a restore was cut short.
+        if store.mark()?.is_none() {
+            store.wipe()?;
+        }
+        Ok(store)
+    }
+
+    /// `look` may run under a lock.
+    pub fn read<T>(&self, key: &Key, look: impl FnOnce(&[u8]) -> T) -> Result<Option<T>, Error> {
+        if let Some(value) = self.layers.read().get(key) {
+            return Ok(value.map(look));
+        }
+        Ok(self.db.get_pinned(&key[..])?.map(|value| look(&value)))
+    }
+
+    pub fn get<M: Message + Default>(&self, key: &Key) -> Result<Option<M>, Error> {
+        Ok(self.read(key, |value| M::decode(value))?.transpose()?)
+    }
+
+    pub fn scan(&self, start: Key, end: Key) -> Scan<'_> {
+        Scan::new(self, start, end)
+    }
+
+    pub fn records<M: Message + Default>(&self, prefix: Key) -> impl Iterator<Item = Result<(Key, M), Error>> {
+        let end = prefix.prefix_end();
+        self.scan(prefix, end).map(|item| item.and_then(|(key, value)| Ok((key, M::decode(&value[..])?))))
+    }
+
+    pub fn put(&self, key: Key, record: &impl Message) {
+        self.layers.write().dirty.edit(key, false, |value| encode(record, value));
+    }
+
+    /// Like [`put`](Self::put), for a key that has no value.
+    pub fn insert(&self, key: Key, record: &impl Message) {
+        self.layers.write().dirty.edit(key, true, |value| encode(record, value));
+    }
+
+    /// For a key that has no value.
+    pub fn insert_bytes(&self, key: Key, bytes: Vec<u8>) {
+        self.layers.write().dirty.edit(key, true, |value| *value = bytes);
+    }
+
+    /// Adds to a value that is there.
+    pub fn append(&self, key: Key, bytes: &[u8]) -> Result<(), Error> {
+        if !self.layers.write().dirty.try_append(&key, bytes) {
+            let whole = self.read(&key, |old| [old, bytes].concat())?.ok_or(Error::Damaged("a page is missing"))?;
+            self.layers.write().dirty.edit(key, false, |value| *value = whole);
+        }
+        Ok(())
+    }
+
+    pub fn delete(&self, key: Key) {
+        self.layers.write().dirty.delete(key);
+    }
+
+    /// Deletes every key with the prefix.
+    pub fn clear(&self, prefix: Key) {
+        self.layers.write().dirty.clear(prefix);
+    }
+
+    pub fn dirty_len(&self) -> usize {
+        self.layers.read().dirty.len
+    }
+
+    pub fn mark(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.db.get(&Table::Mark.key()[..])?)
+    }
+
+    /// Fixes what the next [`flush`](Self::flush) writes.
+    pub fn freeze(&self) -> Result<(), Error> {
+        let mut layers = self.layers.write();
+        // A layer that is still there failed to be written, and a later mark would vouch for it.
+        if layers.frozen.is_some() {
+            return Err(Error::Damaged("an earlier flush has failed"));
+        }
+        layers.frozen = Some(Arc::new(std::mem::take(&mut layers.dirty)));
+        Ok(())
+    }
+
+    pub fn flush(&self, mark: &[u8]) -> Result<(), Error> {
+        let frozen = self.layers.read().frozen.clone().expect("a freeze comes before each flush");
+        let mut batch = WriteBatch::default();
+        frozen.write_to(&mut batch);
+        batch.put(&Table::Mark.key()[..], mark);
+        self.write(batch)?;
+        let mut layers = self.layers.write();
+        layers.frozen = None;
+        layers.flushes += 1;
+        drop(layers);
+        Ok(self.db.flush()?)
+    }
+
+    pub fn checkpoint(&self, dir: &Path) -> Result<(), Error> {
+        Ok(Checkpoint::new(&self.db)?.create_checkpoint(dir)?)
+    }
+
+    pub fn restore(&self, dir: &Path) -> Result<(), Error> {
+        let source = DB::open_for_read_only(&options(), dir, false)?;
+        self.wipe()?;
+        let (mut batch, mark) = (WriteBatch::default(), Table::Mark.key());
+        for item in source.iterator(IteratorMode::Start) {
+            let (key, value) = item?;
+            if *key != *mark {
+                batch.put(key, value);
+            }
+            if batch.size_in_bytes() >= RESTORE_BATCH_LEN {
+                self.write(std::mem::take(&mut batch))?;
+            }
+        }
+        if let Some(value) = source.get(&mark[..])? {
+            batch.put(&mark[..], value);
+        }
+        self.write(batch)?;
+        Ok(self.db.flush()?)
+    }
+
+    fn wipe(&self) -> Result<(), Error> {
+        let mut batch = WriteBatch::default();
+        batch.delete_range([0], [u8::MAX]);
+        batch.put(&Table::Format.key()[..], FORMAT_VERSION.encode_to_vec());
+        self.write(batch)?;
+        let mut layers = self.layers.write();
+        *layers = Layers { flushes: layers.flushes + 1, ..Layers::default() };
+        Ok(())
+    }
+
+    fn write(&self, batch: WriteBatch) -> Result<(), Error> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(self.db.write_opt(batch, &options)?)
+    }
+}
+
+fn encode(record: &impl Message, value: &mut Vec<u8>) {
+    value.clear();
+    value.reserve(record.encoded_len());
+    record.encode_raw(value);
+}

@@ -1,0 +1,65 @@
+//! Walks a range of keys through the layers and RocksDB.
+
+use rocksdb::{DBRawIterator, ReadOptions};
+
+use super::Store;
+use crate::Error;
+use crate::keys::Key;
+
+/// It holds no lock between steps. Beside an apply, it yields each key that is there for the whole walk.
+pub struct Scan<'a> {
+    store: &'a Store,
+    next: Key,
+    end: Key,
+    /// With the number of flushes that it has seen.
+    stored: Option<(DBRawIterator<'a>, u64)>,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new(store: &'a Store, start: Key, end: Key) -> Self {
+        Self { store, next: start, end, stored: None }
+    }
+
+    fn step(&mut self) -> Result<Option<(Key, Vec<u8>)>, Error> {
+        while self.next < self.end {
+            let flushes = self.store.layers.read().flushes;
+            let stored = match &mut self.stored {
+                Some((stored, seen)) if *seen == flushes => stored,
+                stale => {
+                    let mut options = ReadOptions::default();
+                    options.set_iterate_upper_bound(&self.end[..]);
+                    let mut stored = self.store.db.raw_iterator_opt(options);
+                    stored.seek(&self.next[..]);
+                    &mut stale.insert((stored, flushes)).0
+                }
+            };
+            while stored.key().is_some_and(|key| key < &self.next[..]) {
+                stored.next();
+            }
+            stored.status()?;
+
+            let layers = self.store.layers.read();
+            if layers.flushes != flushes {
+                continue;
+            }
+            let changed = layers.iter().filter_map(|layer| layer.first_from(&self.next)).map(|key| &key[..]);
+            let Some(key) = changed.chain(stored.key()).min().map(Key::from).filter(|key| *key < self.end) else {
+                break;
+            };
+            let value = layers.get(&key).unwrap_or(stored.value()).map(<[u8]>::to_vec);
+            self.next = key.clone().successor();
+            if let Some(value) = value {
+                return Ok(Some((key, value)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Scan<'_> {
+    type Item = Result<(Key, Vec<u8>), Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step().transpose()
+    }
+}

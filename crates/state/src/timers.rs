@@ -1,0 +1,117 @@
+//! Messages that become visible later: delayed ones, and halves that have been committed or abandoned.
+
+use ferrymq_model::{Position, Timestamp, names};
+use prost::Message;
+
+use crate::apply::{Apply, Located};
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::pb::timer_record::Cause;
+use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
+
+/// A place in a schedule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Due {
+    pub time: Timestamp,
+    pub position: Position,
+}
+
+impl Due {
+    pub(crate) fn key(self, schedule: Table) -> Key {
+        schedule.key().u64(self.time.0).u64(self.position.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timer {
+    pub due: Due,
+    pub cause: Cause,
+    pub message: pb::Parked,
+    /// Of an abandoned half.
+    pub checks: u32,
+}
+
+impl Apply<'_> {
+    pub fn due_time(&self, delay: Option<pb::Delay>) -> Timestamp {
+        delay.map_or(self.now, |delay| self.now.plus_millis(delay.after_millis).max(Timestamp(delay.until_millis)))
+    }
+
+    /// `time` is not in the past, and the message has no other timer.
+    pub fn set_timer(&mut self, time: Timestamp, position: Position, timer: &pb::TimerRecord) {
+        self.store.insert(Due { time, position }.key(Table::Timers), timer);
+        self.effects.push(Effect::TimerSet(time));
+    }
+
+    pub fn release(&mut self, command: &pb::Release) -> Applied {
+        for timer in &command.timers {
+            let copy = timer.message.as_ref().map(|attached| self.locate(attached)).transpose()?;
+            let due = Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
+            if due.time <= self.now {
+                self.fire(due, copy.as_ref())?;
+            }
+        }
+        Ok(Done::Nothing)
+    }
+
+    fn fire(&mut self, due: Due, copy: Option<&Located<'_>>) -> Result<(), Error> {
+        let key = due.key(Table::Timers);
+        let Some(timer) = self.store.get::<pb::TimerRecord>(&key)? else { return Ok(()) };
+        if let Some(queue) = self.state.destination(timer.cause(), &timer.message.unwrap_or_default()) {
+            let Some(copy) = copy else { return Ok(()) };
+            let queue = match timer.cause() {
+                Cause::Abandoned => self.ensure_topic(names::ABANDONED_TOPIC, 1).queue(0),
+                _ => queue,
+            };
+            self.publish(queue, copy)?;
+        }
+        self.store.delete(key);
+        Ok(())
+    }
+
+    /// The timer stays until it is due, so that a repeated recall succeeds too.
+    pub fn recall(&mut self, command: &pb::Recall) -> Applied {
+        let topic = self.state.catalog().topic(&command.topic)?;
+        let due = Due { time: Timestamp(command.due_millis), position: Position(command.position) };
+        if due.time <= self.now {
+            return Err(Refusal::AlreadyDue { due: due.time, now: self.now }.into());
+        }
+        let mut timer: pb::TimerRecord = self.store.get(&due.key(Table::Timers))?.ok_or(Refusal::NoSuchTimer)?;
+        let message = timer.message.filter(|message| (message.topic, message.id) == (topic.id.0, command.id));
+        let message = message.ok_or(Refusal::NoSuchTimer)?;
+        match timer.cause() {
+            Cause::Delayed => self.forget_send(&message)?,
+            Cause::Recalled => {}
+            Cause::Committed | Cause::Abandoned => return Err(Refusal::NoSuchTimer.into()),
+        }
+        timer.set_cause(Cause::Recalled);
+        self.store.put(due.key(Table::Timers), &timer);
+        Ok(Done::Nothing)
+    }
+}
+
+impl State {
+    /// In order. RocksDB has to step over fired timers until it compacts, so `start` should be past them.
+    pub fn timers(&self, start: Due) -> impl Iterator<Item = Result<Timer, Error>> {
+        self.schedule(Table::Timers, start).map(|item| {
+            let (due, value) = item?;
+            let record = pb::TimerRecord::decode(&value[..])?;
+            Ok(Timer { due, cause: record.cause(), message: record.message.unwrap_or_default(), checks: record.checks })
+        })
+    }
+
+    /// The queue that a parked message was sent to. `None` if it is not to be delivered after all.
+    pub fn destination(&self, cause: Cause, message: &pb::Parked) -> Option<Queue> {
+        let topic = self.catalog().topic_by_id(TopicId(message.topic))?.1;
+        // Nobody reads a queue that the topic has lost meanwhile.
+        let queue = message.queue % topic.queues().max(1);
+        (cause != Cause::Recalled).then(|| topic.queue(queue))
+    }
+
+    pub(crate) fn schedule(&self, table: Table, start: Due) -> impl Iterator<Item = Result<(Due, Vec<u8>), Error>> {
+        self.store.scan(start.key(table), table.key().prefix_end()).map(|item| {
+            let (key, value) = item?;
+            let (time, position) = key.u64_at(0).zip(key.u64_at(1)).ok_or(Error::Damaged("a due time is cut short"))?;
+            Ok((Due { time: Timestamp(time), position: Position(position) }, value))
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! Half messages, from their send to the first decision about them.
+
+use ferrymq_model::{Position, Timestamp};
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::pb::timer_record::Cause;
+use crate::{Done, Due, Effect, Error, Refusal, State, TopicId, pb};
+
+fn half_key(position: Position) -> Key {
+    Table::Halves.key().u64(position.0)
+}
+
+fn check_key(position: Position, half: &pb::HalfRecord) -> Key {
+    Due { time: Timestamp(half.check_millis), position }.key(Table::Checks)
+}
+
+impl Apply<'_> {
+    pub fn open_half(
+        &mut self,
+        position: Position,
+        message: pb::Parked,
+        command: &pb::append::Half,
+        delay: Option<pb::Delay>,
+    ) {
+        let half = pb::HalfRecord {
+            message: Some(message),
+            producer_group: command.producer_group.clone(),
+            stored_millis: self.now.0,
+            delay,
+            check_millis: self.now.plus_millis(command.first_check_millis).0,
+            ..Default::default()
+        };
+        self.store.insert(half_key(position), &half);
+        self.schedule_check(position, &half);
+    }
+
+    pub fn resolve(&mut self, command: &pb::Resolve) -> Applied {
+        let position = Position(command.position);
+        let half = self.state.half(position)?.ok_or(Refusal::NoSuchHalf(position))?;
+        if half.producer_group != command.producer_group {
+            return Err(Refusal::OtherProducerGroup(position).into());
+        }
+        self.close_half(position, &half, command.commit.then_some(Cause::Committed))?;
+        Ok(Done::Nothing)
+    }
+
+    pub fn check(&mut self, command: &pb::Check) -> Applied {
+        for position in command.positions.iter().copied().map(Position) {
+            let Some(mut half) = self.state.half(position)?.filter(|half| half.check_millis <= self.now.0) else {
+                continue;
+            };
+            let is_too_old = Timestamp(half.stored_millis).plus_millis(command.age_max_millis) <= self.now;
+            let turn = position.index() + u64::from(position.place()) + u64::from(half.attempts);
+            let producer = self.state.roster().producer(&half.producer_group, turn);
+            let topic = TopicId(half.message.unwrap_or_default().topic);
+            if self.state.catalog().topic_by_id(topic).is_none() {
+                self.close_half(position, &half, None)?;
+            } else if half.checks >= command.checks_max || (is_too_old && producer.is_none()) {
+                self.close_half(position, &half, Some(Cause::Abandoned))?;
+            } else if let Some(connection) = producer {
+                half.attempts = half.attempts.wrapping_add(1);
+                self.postpone_check(position, half, command.retry_millis);
+                self.effects.push(Effect::Check { connection, half: position });
+            } else {
+                self.postpone_check(position, half, command.interval_millis);
+            }
+        }
+        Ok(Done::Nothing)
+    }
+
+    pub fn checked(&mut self, command: &pb::Checked) -> Applied {
+        for position in command.positions.iter().copied().map(Position) {
+            if let Some(mut half) = self.state.half(position)? {
+                half.checks = half.checks.saturating_add(1);
+                self.postpone_check(position, half, command.interval_millis);
+            }
+        }
+        Ok(Done::Nothing)
+    }
+
+    fn postpone_check(&mut self, position: Position, mut half: pb::HalfRecord, millis: u64) {
+        self.store.delete(check_key(position, &half));
+        half.check_millis = self.now.plus_millis(millis).0;
+        self.store.put(half_key(position), &half);
+        self.schedule_check(position, &half);
+    }
+
+    fn schedule_check(&mut self, position: Position, half: &pb::HalfRecord) {
+        self.store.insert_bytes(check_key(position, half), Vec::new());
+        self.effects.push(Effect::CheckSet(Timestamp(half.check_millis)));
+    }
+
+    /// With a cause, the message gets a timer. Without, it is gone.
+    fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
+        self.store.delete(half_key(position));
+        self.store.delete(check_key(position, half));
+        if let Some(cause) = cause {
+            let timer = pb::TimerRecord { message: half.message, cause: cause.into(), checks: half.checks };
+            self.set_timer(self.due_time(half.delay.filter(|_| cause == Cause::Committed)), position, &timer);
+        }
+        if cause != Some(Cause::Committed) {
+            self.forget_send(&half.message.unwrap_or_default())?;
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// `None` once it is decided.
+    pub fn half(&self, position: Position) -> Result<Option<pb::HalfRecord>, Error> {
+        self.store.get(&half_key(position))
+    }
+
+    /// The next check of each open half, in order. As with [`timers`](Self::timers), `start` should be recent.
+    pub fn checks(&self, start: Due) -> impl Iterator<Item = Result<Due, Error>> {
+        self.schedule(Table::Checks, start).map(|item| Ok(item?.0))
+    }
+}
