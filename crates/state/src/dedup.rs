@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use ferrymq_model::Timestamp;
+use ferrymq_model::{Position, Timestamp};
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
@@ -49,9 +49,13 @@ impl Apply<'_> {
     }
 
     /// For a parked message that will never be delivered: sending it again must store it again.
-    pub fn forget_send(&self, message: &pb::Parked) -> Result<(), Error> {
-        if let Some(fingerprint) = message.fingerprint {
-            self.send_keys(TopicId(message.topic), fingerprint)?.for_each(|key| self.store.delete(key));
+    pub fn forget_send(&self, position: Position, message: &pb::Parked) -> Result<(), Error> {
+        let Some(fingerprint) = message.fingerprint else { return Ok(()) };
+        for key in self.send_keys(TopicId(message.topic), fingerprint)? {
+            // It may have outlived its window, and a later send of the same message still counts.
+            if self.store.get::<pb::SentRecord>(&key)?.is_some_and(|sent| sent.position == position.0) {
+                self.store.delete(key);
+            }
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ impl Apply<'_> {
         let message = timer.message.filter(|message| (message.topic, message.id) == (topic.id.0, command.id));
         let message = message.ok_or(Refusal::NoSuchTimer)?;
         match timer.cause() {
-            Cause::Delayed => self.forget_send(&message)?,
+            Cause::Delayed => self.forget_send(due.position, &message)?,
             Cause::Recalled => {}
             Cause::Committed | Cause::Abandoned => return Err(Refusal::NoSuchTimer.into()),
         }

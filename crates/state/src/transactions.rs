@@ -101,7 +101,7 @@ impl Apply<'_> {
             self.set_timer(self.due_time(half.delay.filter(|_| cause == Cause::Committed)), position, &timer);
         }
         if cause != Some(Cause::Committed) {
-            self.forget_send(&half.message.unwrap_or_default())?;
+            self.forget_send(position, &half.message.unwrap_or_default())?;
         }
         Ok(())
     }
