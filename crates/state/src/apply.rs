@@ -1,5 +1,6 @@
 //! Takes an entry apart, and gives each command to its feature.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -35,9 +36,9 @@ impl Machine {
     ) -> Result<(Vec<Outcome>, Vec<Effect>), Error> {
         let state = &*self.0;
         state.time_millis.store(now.0, Ordering::Release);
-        let (effects, placements, postings) = Default::default();
+        let (store, (effects, changed_groups, placements, postings)) = (&state.store, Default::default());
         let mut apply =
-            Apply { state, store: &state.store, index, now, place: 0, start: 0, effects, placements, postings };
+            Apply { state, store, index, now, place: 0, start: 0, effects, changed_groups, placements, postings };
         let mut outcomes = Vec::new();
         for (start, bytes) in commands {
             let (kind, header_len) = command::parse(bytes).ok_or(Error::UnknownCommand(index))?;
@@ -50,6 +51,7 @@ impl Machine {
         }
         apply.store_placements();
         apply.store_postings()?;
+        apply.effects.extend(apply.changed_groups.into_iter().map(Effect::MembersChanged));
         Ok((outcomes, apply.effects))
     }
 
@@ -90,6 +92,8 @@ pub(crate) struct Apply<'a> {
     place: u32,
     start: u32,
     pub effects: Vec<Effect>,
+    /// Each is told once, however many of its members the entry moves: a notice makes all of them rebalance.
+    pub changed_groups: BTreeSet<String>,
     pub placements: Vec<u8>,
     pub postings: Vec<Posting>,
 }

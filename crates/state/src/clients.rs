@@ -70,8 +70,11 @@ impl Apply<'_> {
         for &connection in &command.connections {
             let roster = self.state.roster();
             let Some(client) = roster.attached(connection) else { continue };
-            let is_confirmed = |other| other != connection && roster.attached(other).is_some_and(|it| !it.provisional);
-            let needs_grace = !client.consumers.is_empty() && !roster.connections_of(&client.id).any(is_confirmed);
+            let is_member_elsewhere = |group| {
+                let others = roster.connections_of(&client.id).filter(|&other| other != connection);
+                others.filter_map(|other| roster.attached(other)).any(|other| other.consumers.contains_key(group))
+            };
+            let needs_grace = !client.consumers.keys().all(is_member_elsewhere);
             let entry = needs_grace.then(|| Entry { client: client.clone(), expires_millis });
             drop(roster);
             self.set_client(connection, entry);
@@ -102,7 +105,7 @@ impl Apply<'_> {
         roster.set(connection, entry);
         for (group, before) in groups.into_iter().zip(before) {
             if shape(&roster, &group) != before {
-                self.effects.push(Effect::MembersChanged(group));
+                self.changed_groups.insert(group);
             }
         }
     }

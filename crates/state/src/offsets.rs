@@ -1,7 +1,7 @@
 //! How far each consumer group has got in each queue.
 //!
 //! A consumer that is running knows nothing of a reset, and goes on committing its old offsets. So a reset fences
-//! the offset: commits are ignored until a consumer resumes from it, or the group has no members.
+//! the offset: commits are ignored until a consumer resumes from it, or the group has no member that commits.
 
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
@@ -64,7 +64,7 @@ impl Apply<'_> {
         let targets = queues.map(|id| Ok((id, self.target(&command, topic.queue(id))?)));
         let offsets: Vec<(QueueId, QueueOffset)> = targets.collect::<Result<_, Stop>>()?;
 
-        let fenced = self.state.roster().members(group).any(|member| !member.consumer.broadcasting);
+        let fenced = self.state.has_committers(group);
         for &(id, offset) in &offsets {
             self.store.put(offset_key(group, topic.queue(id)), &pb::OffsetRecord { offset: offset.0, fenced });
             self.effects.push(Effect::QueueChanged(topic.queue(id)));
@@ -121,7 +121,12 @@ impl State {
         let record: Option<pb::OffsetRecord> = self.store.get(&offset_key(consumer_group, queue))?;
         Ok(record.map(|record| Committed {
             offset: QueueOffset(record.offset),
-            fenced: record.fenced && self.roster().members(consumer_group).next().is_some(),
+            fenced: record.fenced && self.has_committers(consumer_group),
         }))
+    }
+
+    /// Broadcasting members keep their own offsets, so a fence is not for them.
+    fn has_committers(&self, consumer_group: &str) -> bool {
+        self.roster().members(consumer_group).any(|member| !member.consumer.broadcasting)
     }
 }
