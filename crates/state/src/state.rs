@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferrymq_model::Timestamp;
 use parking_lot::RwLock;
 
-use crate::keys::Key;
+use crate::keys::{Key, Table};
 use crate::store::Store;
 use crate::{Catalog, Error, Roster};
 
@@ -47,9 +47,10 @@ impl State {
         Timestamp(self.time_millis.load(Ordering::Acquire))
     }
 
-    /// Every stored key and value, to compare replicas.
+    /// Every stored key and value, to compare replicas. The mark is left out, since each flushes when it likes.
     pub fn dump(&self) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), Error>> {
         let all = self.store.scan(Key::from(&[][..]), Key::from(&[u8::MAX][..]));
-        all.map(|item| item.map(|(key, value)| (key.to_vec(), value)))
+        all.filter(|item| !item.as_ref().is_ok_and(|(key, _)| *key == Table::Mark.key()))
+            .map(|item| item.map(|(key, value)| (key.to_vec(), value)))
     }
 }
