@@ -1,0 +1,259 @@
+//! Random commands of every kind. Names come from small sets and duties from the state, so that most hit something.
+
+use ferrymq_model::{Timestamp, digest};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::reset::Target;
+use ferrymq_state::{Due, Timer, pb};
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use crate::replica::{Command, Replica, describe};
+
+pub const KINDS: usize = 21;
+pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
+const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
+const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
+const CLIENTS: [&str; 3] = ["ann", "bob", "cy"];
+const RECENT_MAX: usize = 32;
+
+pub struct Generator {
+    rng: StdRng,
+    messages: u64,
+    /// To be repeated, as a producer does with a send and a deposed leader with a duty.
+    recent: Vec<Command>,
+}
+
+impl Generator {
+    pub fn new(rng: StdRng) -> Self {
+        Self { rng, messages: 0, recent: Vec::new() }
+    }
+
+    pub fn command(&mut self, replica: &Replica, now: Timestamp) -> Command {
+        if !self.recent.is_empty() && self.chance(10) {
+            return self.repeat();
+        }
+        let command = match self.below(100) {
+            0..35 => self.send(now),
+            35..41 => self.release(replica, now),
+            41..63 => self.decision(replica).into(),
+            63..76 => self.consumption(now).into(),
+            76..91 => self.presence().into(),
+            _ => self.administration().into(),
+        };
+        if self.recent.len() == RECENT_MAX {
+            self.recent.remove(0);
+        }
+        self.recent.push(command.clone());
+        command
+    }
+
+    /// A resend keeps its fingerprints but gets new texts, so that no two sends look alike in a queue.
+    fn repeat(&mut self) -> Command {
+        let mut command = self.recent[self.rng.random_range(0..self.recent.len())].clone();
+        if let Kind::Append(append) = &mut command.kind {
+            for (message, text) in append.messages.iter_mut().zip(&mut command.texts) {
+                *text = self.text();
+                *message = pb::Attached { fingerprint: message.fingerprint, ..describe(text) };
+            }
+        }
+        command
+    }
+
+    fn send(&mut self, now: Timestamp) -> Command {
+        let delay = self.maybe(30, |it| pb::Delay { after_millis: it.millis(), until_millis: now.0 + it.millis() });
+        let half = self.maybe(25, |it| pb::append::Half {
+            producer_group: it.pick(&PRODUCER_GROUPS),
+            first_check_millis: it.millis(),
+        });
+        let count = if delay.is_none() && half.is_none() && self.chance(20) { 2 + self.below(60) } else { 1 };
+        let texts: Vec<_> = (0..count).map(|_| self.text()).collect();
+        let messages = texts.iter().map(|text| {
+            // Now and then enough keys to fill a good part of a run.
+            let keys = if count == 1 && self.chance(1) { 40_000 } else { self.below(3) };
+            let fingerprint = self.maybe(90, |it| pb::Fingerprint { high: it.rng.random(), low: it.rng.random() });
+            pb::Attached { keys: (0..keys).collect(), fingerprint, ..describe(text) }
+        });
+        let append = pb::Append {
+            messages: messages.collect(),
+            topic: self.pick(&TOPICS),
+            queue: self.maybe(70, Self::queue),
+            create: self.maybe(30, |it| pb::append::Create {
+                template: it.maybe(50, |it| it.pick(&TOPICS)),
+                queues: it.below(4),
+            }),
+            reply_to: self.maybe(5, |it| it.pick(&CLIENTS)),
+            delay,
+            half,
+        };
+        Command { kind: Kind::Append(append), texts }
+    }
+
+    /// Some are early, and some lack their message.
+    fn release(&mut self, replica: &Replica, now: Timestamp) -> Command {
+        let mut timers = replica.timers();
+        timers.retain(|timer| self.chance(if timer.due.time <= now { 80 } else { 20 }));
+        replica.release(&timers, |timer| self.chance(if replica.is_deliverable(timer) { 90 } else { 50 }))
+    }
+
+    fn decision(&mut self, replica: &Replica) -> Kind {
+        let mut positions: Vec<_> = replica.checks().iter().map(|due| due.position.0).collect();
+        positions.retain(|_| self.chance(60));
+        match self.below(4) {
+            0 => {
+                let timers = replica.timers();
+                let timer = timers.get(self.below(timers.len() as u32 + 1) as usize);
+                let Due { time, position } = timer.map(|timer| timer.due).unwrap_or_default();
+                let id = timer.map_or(digest::short(""), |Timer { message, .. }| message.id);
+                Kind::Recall(pb::Recall { topic: self.pick(&TOPICS), due_millis: time.0, position: position.0, id })
+            }
+            1 => Kind::Resolve(pb::Resolve {
+                position: positions.pop().unwrap_or_else(|| self.rng.random()),
+                producer_group: self.pick(&PRODUCER_GROUPS),
+                commit: self.chance(65),
+            }),
+            2 => Kind::Checked(pb::Checked { positions, interval_millis: self.millis() }),
+            _ => Kind::Check(pb::Check {
+                positions,
+                interval_millis: self.millis(),
+                retry_millis: self.millis(),
+                checks_max: 1 + self.below(5),
+                age_max_millis: 5 * self.millis(),
+            }),
+        }
+    }
+
+    fn consumption(&mut self, now: Timestamp) -> Kind {
+        match self.below(6) {
+            0 | 1 => {
+                let offset = |it: &mut Self| pb::commit::Offset { queue: Some(it.group_queue()), offset: it.offset() };
+                Kind::Commit(pb::Commit { offsets: self.some(offset), create_groups: self.chance(50) })
+            }
+            2 => Kind::Reset(pb::Reset {
+                consumer_group: self.pick(&GROUPS),
+                topic: self.pick(&TOPICS),
+                queue: self.maybe(50, Self::queue),
+                target: self.maybe(80, |it| match it.chance(50) {
+                    true => Target::TimeMillis(now.0.saturating_sub(it.millis())),
+                    false => Target::Offset(it.offset()),
+                }),
+                may_skip: self.chance(50),
+            }),
+            3 => Kind::Resume(pb::Resume { queue: Some(self.group_queue()), offset: self.offset() }),
+            kind => (if kind == 4 { Kind::Lock } else { Kind::Unlock })(pb::Lock {
+                consumer_group: self.pick(&GROUPS),
+                client_id: self.pick(&CLIENTS),
+                queues: self.some(|it| pb::TopicQueue { topic: it.pick(&TOPICS), queue: it.queue() }),
+                lease_millis: self.millis(),
+            }),
+        }
+    }
+
+    fn presence(&mut self) -> Kind {
+        match self.below(7) {
+            0 => Kind::Leave(pb::Leave { connection: Some(self.connection()) }),
+            1 => Kind::Unregister(pb::Unregister {
+                client_id: self.pick(&CLIENTS),
+                producer_group: self.maybe(50, |it| it.pick(&PRODUCER_GROUPS)),
+                consumer_group: self.maybe(50, |it| it.pick(&GROUPS)),
+            }),
+            2 => Kind::Detach(pb::Detach { connections: self.some(Self::connection), grace_millis: self.millis() }),
+            3 => Kind::ExpireClients(pb::ExpireClients {}),
+            _ => {
+                let client = pb::Client {
+                    id: self.maybe(90, |it| it.pick(&CLIENTS)).unwrap_or_default(),
+                    producer_groups: self.some(|it| it.pick(&PRODUCER_GROUPS)),
+                    consumers: self.some(|it| (it.pick(&GROUPS), it.consumer())),
+                    provisional: self.chance(20),
+                    ..Default::default()
+                };
+                let connection = Some(self.connection());
+                Kind::Join(pb::Join { connection, client: Some(client), create_groups: self.chance(70) })
+            }
+        }
+    }
+
+    fn administration(&mut self) -> Kind {
+        match self.below(30) {
+            0 => Kind::DeleteTopic(pb::DeleteTopic { name: self.pick(&TOPICS) }),
+            1..4 => Kind::DeleteConsumerGroup(pb::DeleteConsumerGroup {
+                name: self.pick(&GROUPS),
+                with_offsets: self.chance(50),
+            }),
+            4..9 => {
+                let config =
+                    pb::ConsumerGroupConfig { retry_queues: self.maybe(50, Self::queue), ..Default::default() };
+                Kind::PutConsumerGroup(pb::PutConsumerGroup { name: self.pick(&GROUPS), config: Some(config) })
+            }
+            9..13 => Kind::EditDocument(pb::EditDocument {
+                namespace: self.pick(&GROUPS),
+                key: self.pick(&TOPICS),
+                value: self.maybe(60, Self::text),
+            }),
+            _ => {
+                let config = pb::TopicConfig {
+                    read_queues: 1 + self.below(3),
+                    write_queues: 1 + self.below(3),
+                    permissions: if self.chance(90) { 6 + self.below(2) } else { self.below(8) },
+                    ordered: self.chance(50),
+                    dedup_window_millis: self.maybe(50, Self::millis),
+                    message_type: self.maybe(30, |it| it.below(6) as i32),
+                };
+                Kind::PutTopic(pb::PutTopic { name: self.pick(&TOPICS), config: Some(config) })
+            }
+        }
+    }
+
+    fn consumer(&mut self) -> pb::Consumer {
+        let subscriptions = self.some(|it| {
+            let (expression, version) = (it.pick(&["*", "paid"]), it.below(3).into());
+            (it.pick(&TOPICS), pb::Subscription { expression, sql: false, version })
+        });
+        pb::Consumer { broadcasting: self.chance(20), subscriptions, ..Default::default() }
+    }
+
+    fn connection(&mut self) -> pb::ConnectionId {
+        pb::ConnectionId { replica: self.below(3).into(), boot: 1, number: self.below(2).into() }
+    }
+
+    fn group_queue(&mut self) -> pb::GroupQueue {
+        pb::GroupQueue { consumer_group: self.pick(&GROUPS), topic: self.pick(&TOPICS), queue: self.queue() }
+    }
+
+    fn text(&mut self) -> String {
+        self.messages += 1;
+        format!("m{}", self.messages)
+    }
+
+    fn queue(&mut self) -> u32 {
+        self.below(3)
+    }
+
+    fn offset(&mut self) -> u64 {
+        if self.chance(5) { u64::MAX } else { self.below(3).into() }
+    }
+
+    /// Coarse, so that times often coincide.
+    fn millis(&mut self) -> u64 {
+        u64::from(self.below(12)) * 100
+    }
+
+    fn pick(&mut self, names: &[&str]) -> String {
+        names[self.rng.random_range(0..names.len())].to_owned()
+    }
+
+    fn some<T, C: FromIterator<T>>(&mut self, mut make: impl FnMut(&mut Self) -> T) -> C {
+        (0..self.below(4)).map(|_| make(self)).collect()
+    }
+
+    fn maybe<T>(&mut self, percent: u32, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.chance(percent).then(|| make(self))
+    }
+
+    fn chance(&mut self, percent: u32) -> bool {
+        self.below(100) < percent
+    }
+
+    fn below(&mut self, end: u32) -> u32 {
+        self.rng.random_range(0..end)
+    }
+}

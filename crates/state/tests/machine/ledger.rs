@@ -1,0 +1,106 @@
+//! What producers were told, and the check of it against the queues. Two stores can agree and both be wrong.
+
+use std::collections::BTreeMap;
+
+use ferrymq_model::{Position, Timestamp, digest, names};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Done, Outcome, pb};
+
+use crate::replica::{Command, Replica};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// Until it is decided. If it never is, it is abandoned.
+    Open,
+    Delivered,
+    Withdrawn,
+    /// With its topic.
+    Deleted,
+}
+
+#[derive(Debug)]
+struct Promise {
+    text: String,
+    topic: String,
+    fate: Fate,
+    delay: pb::Delay,
+    earliest: Timestamp,
+}
+
+impl Promise {
+    fn start_delay(&mut self, now: Timestamp) {
+        self.earliest = Timestamp((now.0 + self.delay.after_millis).max(self.delay.until_millis));
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger(BTreeMap<Position, Promise>);
+
+impl Ledger {
+    pub fn record(&mut self, now: Timestamp, command: &Command, outcome: &Outcome) {
+        match (&command.kind, outcome) {
+            (Kind::Append(append), Ok(Done::Sent(sent))) => {
+                assert_eq!(sent.positions.len(), command.texts.len());
+                for (&position, text) in sent.positions.iter().zip(&command.texts) {
+                    let fate = if append.half.is_some() { Fate::Open } else { Fate::Delivered };
+                    let (text, topic, delay) = (text.clone(), append.topic.clone(), append.delay.unwrap_or_default());
+                    let mut promise = Promise { text, topic, fate, delay, earliest: now };
+                    if fate == Fate::Delivered {
+                        promise.start_delay(now);
+                    }
+                    let first = self.0.entry(position).or_insert(promise);
+                    assert!(matches!(first.fate, Fate::Open | Fate::Delivered), "a resend was given {first:?}");
+                }
+            }
+            (Kind::Recall(recall), Ok(_)) => self.promise(recall.position).fate = Fate::Withdrawn,
+            (Kind::Resolve(resolve), Ok(_)) => {
+                let promise = self.promise(resolve.position);
+                if promise.fate != Fate::Deleted {
+                    assert_eq!(promise.fate, Fate::Open, "{promise:?} was decided twice");
+                    promise.fate = if resolve.commit { Fate::Delivered } else { Fate::Withdrawn };
+                    promise.start_delay(now);
+                }
+            }
+            (Kind::DeleteTopic(delete), Ok(_)) => {
+                let promises = self.0.values_mut().filter(|promise| promise.topic == delete.name);
+                promises.for_each(|promise| promise.fate = Fate::Deleted);
+            }
+            _ => {}
+        }
+    }
+
+    /// Once nothing is parked, each message must be where its fate says, once, and nothing else anywhere.
+    pub fn audit(&self, replica: &Replica) {
+        let mut found = BTreeMap::new();
+        for (name, topic) in replica.state().catalog().topics() {
+            // Also the queues that the topic has lost.
+            for slot in (0..4).flat_map(|id| replica.slots(topic.queue(id))) {
+                let (placement, text) = (slot.placement, replica.text(slot.placement.location));
+                assert_eq!(slot.tag, digest::short(text));
+                assert_eq!(replica.state().placement(placement.position).unwrap(), Some(placement));
+                assert!(found.insert(text, (name.to_string(), placement.stored)).is_none(), "{text} is there twice");
+            }
+        }
+        for promise in self.0.values() {
+            let place = found.remove(&*promise.text);
+            let topic = place.as_ref().map(|(topic, _)| topic.as_str());
+            let is_right = match promise.fate {
+                Fate::Open => topic == Some(names::ABANDONED_TOPIC),
+                Fate::Delivered => topic == Some(&promise.topic),
+                Fate::Withdrawn => topic.is_none(),
+                Fate::Deleted => topic.is_none_or(|topic| topic == names::ABANDONED_TOPIC),
+            };
+            assert!(is_right, "{promise:?} is in {topic:?}");
+            assert!(place.as_ref().is_none_or(|place| place.1 >= promise.earliest), "{promise:?} is early: {place:?}");
+        }
+        assert!(found.is_empty(), "no producer was told of {found:?}");
+    }
+
+    pub fn fates(&self) -> impl Iterator<Item = Fate> {
+        self.0.values().map(|promise| promise.fate)
+    }
+
+    fn promise(&mut self, position: u64) -> &mut Promise {
+        self.0.get_mut(&Position(position)).expect("only a message that was sent is decided")
+    }
+}

@@ -1,0 +1,167 @@
+//! A machine beside the log that it applies. A message is only its text, since apply never reads one.
+
+use std::path::Path;
+
+use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Due, Effect, Error, Framed, Machine, Outcome, Queue, Slot, State, Timer, Topic, pb};
+use tempfile::TempDir;
+
+pub type Applied = (Vec<Outcome>, Vec<Effect>);
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub kind: Kind,
+    /// One for each attached message.
+    pub texts: Vec<String>,
+}
+
+impl From<Kind> for Command {
+    fn from(kind: Kind) -> Self {
+        Self { kind, texts: Vec::new() }
+    }
+}
+
+impl Command {
+    pub fn put_topic(name: &str, queues: u32) -> Self {
+        let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
+        Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config }).into()
+    }
+
+    /// To the first queue.
+    pub fn send(topic: &str, texts: &[impl ToString]) -> Self {
+        let texts: Vec<_> = texts.iter().map(ToString::to_string).collect();
+        let messages = texts.iter().map(|text| describe(text)).collect();
+        let append = pb::Append { topic: topic.to_owned(), queue: Some(0), messages, ..Default::default() };
+        Self { kind: Kind::Append(append), texts }
+    }
+}
+
+/// The text is also the message's id and its tag.
+pub fn describe(text: &str) -> pb::Attached {
+    let digest = digest::short(text);
+    pb::Attached { len: text.len() as u32, tag: digest, id: digest, ..Default::default() }
+}
+
+struct Entry {
+    now: Timestamp,
+    data: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+pub struct Replica {
+    /// Absent only within a restart.
+    machine: Option<Machine>,
+    /// The first has index 1.
+    log: Vec<Entry>,
+    dir: TempDir,
+}
+
+impl Replica {
+    pub fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        Self { machine: Some(Machine::open(dir.path()).unwrap()), log: Vec::new(), dir }
+    }
+
+    pub fn machine(&mut self) -> &mut Machine {
+        self.machine.as_mut().unwrap()
+    }
+
+    pub fn state(&self) -> &State {
+        self.machine.as_ref().unwrap().state()
+    }
+
+    pub fn apply(&mut self, now: Timestamp, commands: &[Command]) -> Applied {
+        let mut entry = Entry { now, data: Vec::new(), starts: Vec::new() };
+        for command in commands {
+            entry.starts.push(entry.data.len());
+            Framed::new(command.kind.clone()).store_header(&mut entry.data);
+            entry.data.extend(command.texts.iter().flat_map(|text| text.bytes()));
+        }
+        self.log.push(entry);
+        self.apply_stored(self.log.len())
+    }
+
+    /// The result ends the flush.
+    pub fn start_flush(&mut self) -> impl FnOnce() -> Result<(), Error> + use<> {
+        let mark = self.log.len().to_string().into_bytes();
+        self.machine().flush(mark)
+    }
+
+    pub fn flush(&mut self) {
+        self.start_flush()().unwrap();
+    }
+
+    /// Loses all that was not flushed, and returns what each replayed entry gave.
+    pub fn restart(&mut self) -> Vec<Applied> {
+        self.machine = None;
+        self.machine = Some(Machine::open(self.dir.path()).unwrap());
+        self.replay()
+    }
+
+    /// Like a restart, but from a checkpoint of any replica with the same log.
+    pub fn restore(&mut self, checkpoint: &Path) -> Vec<Applied> {
+        self.machine().restore(checkpoint).unwrap();
+        self.replay()
+    }
+
+    pub fn text(&self, location: pb::Location) -> &str {
+        let data = &self.log[location.index as usize - 1].data;
+        str::from_utf8(&data[location.start as usize..][..location.len as usize]).unwrap()
+    }
+
+    pub fn slots(&self, queue: Queue) -> Vec<Slot> {
+        let (end, mut slots) = (self.state().bounds(queue).unwrap().end, Vec::new());
+        while (slots.len() as u64) < end.0 {
+            slots.extend(self.state().slots(queue, QueueOffset(slots.len() as u64)..end).unwrap());
+        }
+        slots
+    }
+
+    /// Of the topic's first queue.
+    pub fn texts(&self, topic: &str) -> Vec<&str> {
+        let queue = self.state().catalog().topic(topic).unwrap().queue(0);
+        self.slots(queue).iter().map(|slot| self.text(slot.placement.location)).collect()
+    }
+
+    pub fn timers(&self) -> Vec<Timer> {
+        self.state().timers(Due::default()).collect::<Result<_, _>>().unwrap()
+    }
+
+    pub fn checks(&self) -> Vec<Due> {
+        self.state().checks(Due::default()).collect::<Result<_, _>>().unwrap()
+    }
+
+    /// What a leader proposes for these timers. `has_copy` says which get their message attached.
+    pub fn release(&self, timers: &[Timer], mut has_copy: impl FnMut(&Timer) -> bool) -> Command {
+        let mut texts = Vec::new();
+        let timers = timers.iter().map(|timer| {
+            let text = has_copy(timer).then(|| self.text(timer.message.location.unwrap()));
+            texts.extend(text.map(str::to_owned));
+            let Due { time, position } = timer.due;
+            pb::release::Timer { due_millis: time.0, position: position.0, message: text.map(describe) }
+        });
+        Command { kind: Kind::Release(pb::Release { timers: timers.collect() }), texts }
+    }
+
+    pub fn is_deliverable(&self, timer: &Timer) -> bool {
+        self.state().destination(timer.cause, &timer.message).is_some()
+    }
+
+    pub fn dump(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.state().dump().collect::<Result<_, _>>().unwrap()
+    }
+
+    fn replay(&mut self) -> Vec<Applied> {
+        let mark = self.machine().mark().unwrap();
+        let applied = mark.map_or(0, |mark| String::from_utf8(mark).unwrap().parse().unwrap());
+        (applied + 1..=self.log.len()).map(|index| self.apply_stored(index)).collect()
+    }
+
+    fn apply_stored(&mut self, index: usize) -> Applied {
+        let Entry { now, data, starts } = &self.log[index - 1];
+        let ends = starts.iter().copied().skip(1).chain([data.len()]);
+        let commands = starts.iter().zip(ends).map(|(&start, end)| (start, &data[start..end]));
+        self.machine.as_mut().unwrap().apply(index as u64, *now, commands).unwrap()
+    }
+}

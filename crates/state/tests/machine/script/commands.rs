@@ -1,0 +1,186 @@
+//! The verbs that go into the log.
+
+use ferrymq_model::{Permissions, digest};
+use ferrymq_state::pb;
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::reset::Target;
+
+use super::Script;
+use super::args::{Args, connection, group_queue, topic_and_queue};
+use crate::replica::{Command, describe};
+
+const LEASE_MILLIS: u64 = 60_000;
+const GRACE_MILLIS: u64 = 40_000;
+const IMMUNITY_MILLIS: u64 = 6000;
+const CHECK_INTERVAL_MILLIS: u64 = 30_000;
+const CHECK_RETRY_MILLIS: u64 = 5000;
+const CHECKS_MAX: u32 = 3;
+const HALF_AGE_MAX_MILLIS: u64 = 3_600_000;
+
+impl Script {
+    pub(super) fn command(&self, verb: &str, args: &mut Args<'_>) -> Option<Command> {
+        let kind = match verb {
+            "send" => return Some(send(args)),
+            "topic" => Kind::PutTopic(put_topic(args)),
+            "delete-topic" => Kind::DeleteTopic(pb::DeleteTopic { name: args.word() }),
+            "group" => {
+                let (retry_queues, retries_max) = (args.get("retry-queues"), args.get("retries"));
+                let config = Some(pb::ConsumerGroupConfig { retry_queues, retries_max, ..Default::default() });
+                Kind::PutConsumerGroup(pb::PutConsumerGroup { name: args.word(), config })
+            }
+            "delete-group" => Kind::DeleteConsumerGroup(pb::DeleteConsumerGroup {
+                name: args.word(),
+                with_offsets: args.flag("with-offsets"),
+            }),
+            // set NAMESPACE KEY [VALUE] [repeat=N]
+            "set" => Kind::EditDocument(pb::EditDocument {
+                namespace: args.word(),
+                key: args.word(),
+                value: args.rest().pop().map(|value| value.repeat(args.get("repeat").unwrap_or(1))),
+            }),
+
+            "commit" => Kind::Commit(commit(args)),
+            "reset" => Kind::Reset(reset(args)),
+            // resume GROUP QUEUE OFFSET
+            "resume" => Kind::Resume(pb::Resume {
+                queue: Some(group_queue(&args.word(), &args.word())),
+                offset: args.word().parse().unwrap(),
+            }),
+            "lock" => Kind::Lock(lock(args)),
+            "unlock" => Kind::Unlock(lock(args)),
+
+            // With `early`, by a leader that takes every timer to be due. With `bare`, without the messages.
+            "release" => {
+                let (is_early, is_bare, mut timers) = (args.flag("early"), args.flag("bare"), self.replica.timers());
+                timers.retain(|timer| is_early || timer.due.time <= self.now);
+                return Some(self.replica.release(&timers, |timer| !is_bare && self.replica.is_deliverable(timer)));
+            }
+            // recall TOPIC MESSAGE id=ID [due=TIME]
+            "recall" => {
+                let (topic, (position, due)) = (args.word(), self.labelled(&args.word()));
+                let due_millis = args.millis("due").or(due.map(|due| due.0)).unwrap();
+                let id = digest::short(&args.get::<String>("id").unwrap());
+                Kind::Recall(pb::Recall { topic, due_millis, position: position.0, id })
+            }
+            // commit-half PRODUCER-GROUP MESSAGE
+            "commit-half" | "roll-back" => Kind::Resolve(pb::Resolve {
+                producer_group: args.word(),
+                position: self.labelled(&args.word()).0.0,
+                commit: verb == "commit-half",
+            }),
+            // Of every open half, due or not.
+            "check" => Kind::Check(pb::Check {
+                positions: self.replica.checks().iter().map(|due| due.position.0).collect(),
+                interval_millis: CHECK_INTERVAL_MILLIS,
+                retry_millis: CHECK_RETRY_MILLIS,
+                checks_max: CHECKS_MAX,
+                age_max_millis: HALF_AGE_MAX_MILLIS,
+            }),
+            "asked" => Kind::Checked(pb::Checked {
+                positions: args.rest().iter().map(|label| self.labelled(label).0.0).collect(),
+                interval_millis: CHECK_INTERVAL_MILLIS,
+            }),
+
+            "join" => Kind::Join(join(args)),
+            "leave" => Kind::Leave(pb::Leave { connection: Some(connection(&args.word())) }),
+            "unregister" => Kind::Unregister(pb::Unregister {
+                client_id: args.word(),
+                producer_group: args.get("produces"),
+                consumer_group: args.get("consumes"),
+            }),
+            "detach" => Kind::Detach(pb::Detach {
+                connections: args.rest().iter().map(|text| connection(text)).collect(),
+                grace_millis: GRACE_MILLIS,
+            }),
+            "expire" => Kind::ExpireClients(pb::ExpireClients {}),
+            _ => return None,
+        };
+        Some(kind.into())
+    }
+}
+
+/// send TOPIC[/QUEUE] TEXT... A text is the message's body, and its id unless one is given.
+fn send(args: &mut Args<'_>) -> Command {
+    let ((topic, queue), mut texts) = (topic_and_queue(&args.word()), args.rest());
+    if let Some(count) = args.get::<u32>("count") {
+        texts = (0..count).map(|number| format!("{}{number}", texts[0])).collect();
+    }
+    let (id, keys) = (args.get::<String>("id"), args.list("keys"));
+    let keys = keys.iter().map(|key| digest::short(key)).chain(0..args.get("more-keys").unwrap_or(0));
+    let messages = texts.iter().map(|text| {
+        let id = id.as_ref().unwrap_or(text);
+        let whole = digest::fingerprint(id, text.as_bytes());
+        let fingerprint = Some(pb::Fingerprint { high: (whole >> 64) as u64, low: whole as u64 });
+        pb::Attached { id: digest::short(id), keys: keys.clone().collect(), fingerprint, ..describe(text) }
+    });
+    let (after, until) = (args.millis("after"), args.millis("until"));
+    let append = pb::Append {
+        topic,
+        queue,
+        messages: messages.collect(),
+        create: args.get("create").map(|queues| pb::append::Create { template: args.get("template"), queues }),
+        delay: after
+            .or(until)
+            .map(|_| pb::Delay { after_millis: after.unwrap_or(0), until_millis: until.unwrap_or(0) }),
+        half: args.get("half").map(|producer_group| pb::append::Half {
+            producer_group,
+            first_check_millis: args.millis("immunity").unwrap_or(IMMUNITY_MILLIS),
+        }),
+        reply_to: args.get("reply-to"),
+    };
+    Command { kind: Kind::Append(append), texts }
+}
+
+fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {
+    let queues = args.get("queues").unwrap_or(1);
+    let config = pb::TopicConfig {
+        read_queues: args.get("read").unwrap_or(queues),
+        write_queues: args.get("write").unwrap_or(queues),
+        permissions: args.get("permissions").unwrap_or(Permissions::READ_WRITE.0),
+        dedup_window_millis: args.millis("dedup"),
+        ..Default::default()
+    };
+    pb::PutTopic { name: args.word(), config: Some(config) }
+}
+
+/// commit GROUP (QUEUE OFFSET)... [no-create]
+fn commit(args: &mut Args<'_>) -> pb::Commit {
+    let (group, create_groups, pairs) = (args.word(), !args.flag("no-create"), args.rest());
+    let offsets = pairs.chunks(2).map(|pair| pb::commit::Offset {
+        queue: Some(group_queue(&group, &pair[0])),
+        offset: pair[1].parse().unwrap(),
+    });
+    pb::Commit { offsets: offsets.collect(), create_groups }
+}
+
+/// reset GROUP TOPIC[/QUEUE] [time=TIME | offset=N] [may-skip]
+fn reset(args: &mut Args<'_>) -> pb::Reset {
+    let (consumer_group, (topic, queue)) = (args.word(), topic_and_queue(&args.word()));
+    let target = args.millis("time").map(Target::TimeMillis).or(args.get("offset").map(Target::Offset));
+    pb::Reset { consumer_group, topic, queue, target, may_skip: args.flag("may-skip") }
+}
+
+/// lock GROUP CLIENT QUEUE...
+fn lock(args: &mut Args<'_>) -> pb::Lock {
+    let (consumer_group, client_id, queues) = (args.word(), args.word(), args.rest());
+    let queues = queues.iter().map(|text| topic_and_queue(text));
+    let queues = queues.map(|(topic, queue)| pb::TopicQueue { topic, queue: queue.unwrap() }).collect();
+    pb::Lock { consumer_group, client_id, queues, lease_millis: LEASE_MILLIS }
+}
+
+/// join CONNECTION CLIENT [consumes=GROUP,...] [topics=TOPIC,...] [produces=GROUP,...]
+fn join(args: &mut Args<'_>) -> pb::Join {
+    let (connection, id) = (Some(connection(&args.word())), args.word());
+    let (expression, version) = (args.get("filter").unwrap_or("*".to_owned()), args.get("version").unwrap_or(0));
+    let subscription = pb::Subscription { expression, sql: false, version };
+    let subscriptions = args.list("topics").into_iter().map(|topic| (topic, subscription.clone())).collect();
+    let consumer = pb::Consumer { broadcasting: args.flag("broadcasting"), subscriptions, ..Default::default() };
+    let client = pb::Client {
+        id,
+        producer_groups: args.list("produces"),
+        consumers: args.list("consumes").into_iter().map(|group| (group, consumer.clone())).collect(),
+        provisional: args.flag("provisional"),
+        ..Default::default()
+    };
+    pb::Join { connection, client: Some(client), create_groups: !args.flag("no-create") }
+}

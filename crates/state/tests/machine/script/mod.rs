@@ -1,0 +1,78 @@
+//! The language of the scenario files. Its verbs are here, in [`commands`] and in [`queries`].
+//!
+//! Positions are called `m1`, `m2` and so on, in the order in which sends return them.
+
+mod args;
+mod commands;
+mod output;
+mod queries;
+
+use ferrymq_model::{Position, Timestamp};
+use ferrymq_state::{Done, Queue};
+
+use self::args::Args;
+use crate::replica::{Command, Replica};
+
+pub struct Script {
+    replica: Replica,
+    now: Timestamp,
+    /// With the due time of each that is delayed.
+    sent: Vec<(Position, Option<Timestamp>)>,
+    /// The first words of the effects to print.
+    watched: Vec<String>,
+    /// A duty that a leader has prepared, but that has not reached the log.
+    held: Option<Command>,
+}
+
+impl Script {
+    pub fn new() -> Self {
+        Self { replica: Replica::new(), now: Timestamp(0), sent: Vec::new(), watched: Vec::new(), held: None }
+    }
+
+    pub fn run(&mut self, line: &str) -> Vec<String> {
+        let (mut args, mut output) = (Args::new(line), Vec::new());
+        match &*args.word() {
+            "advance" => self.now = self.now.plus_millis(args::millis(&args.word())),
+            "flush" => self.replica.flush(),
+            "restart" => drop(self.replica.restart()),
+            "watch" => self.watched = args.rest(),
+            // hold COMMAND: prepares it now, for each later `land` to apply.
+            "hold" => self.held = self.command(&args.word(), &mut args),
+            "land" => output = self.apply(self.held.clone().expect("a held command")),
+            verb => match self.command(verb, &mut args) {
+                Some(command) => output = self.apply(command),
+                None => output = self.query(verb, &mut args),
+            },
+        }
+        args.finish();
+        output
+    }
+
+    fn apply(&mut self, command: Command) -> Vec<String> {
+        let (outcomes, effects) = self.replica.apply(self.now, &[command]);
+        let [outcome] = &outcomes[..] else { panic!("one command gave {outcomes:?}") };
+        if let Ok(Done::Sent(sent)) = outcome {
+            for &position in &sent.positions {
+                if self.sent.iter().all(|known| known.0 != position) {
+                    self.sent.push((position, sent.due));
+                }
+            }
+        }
+        let is_watched = |line: &String| self.watched.iter().any(|word| line.starts_with(word));
+        let effects = effects.iter().map(|effect| self.effect(effect)).filter(is_watched);
+        self.outcome(outcome).into_iter().chain(effects.map(|line| format!("-> {line}"))).collect()
+    }
+
+    fn label(&self, position: Position) -> String {
+        format!("m{}", 1 + self.sent.iter().position(|known| known.0 == position).expect("a send has returned it"))
+    }
+
+    fn labelled(&self, label: &str) -> (Position, Option<Timestamp>) {
+        self.sent[label[1..].parse::<usize>().unwrap() - 1]
+    }
+
+    fn queue(&self, text: &str) -> Queue {
+        let (topic, id) = args::topic_and_queue(text);
+        self.replica.state().catalog().topic(&topic).unwrap().queue(id.unwrap())
+    }
+}
