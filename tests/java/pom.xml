@@ -5,13 +5,19 @@
   <groupId>ferrymq</groupId>
   <artifactId>driver</artifactId>
   <version>0</version>
-  <description>Drives the stock RocketMQ Java client for the black-box tests. -Pv4 selects the older one.</description>
+  <description>
+    The Java side of the black-box tests, one program a profile: the drivers of the stock clients (v4, v5),
+    a Spring Boot application (spring), and the stock broker and name server (broker).
+  </description>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <client>v5</client>
-    <client.version>5.5.0</client.version>
+    <rocketmq5.version>5.5.0</rocketmq5.version>
+    <program>lint</program>
+    <!-- A program is built from the folder of its name under src and these two, where it needs them. -->
+    <protocol.sources>main</protocol.sources>
+    <client.sources>client</client.sources>
     <jars>${project.build.directory}/jars</jars>
   </properties>
 
@@ -19,22 +25,80 @@
     <profile>
       <id>v4</id>
       <properties>
-        <client>v4</client>
-        <client.version>4.9.8</client.version>
+        <program>v4</program>
       </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client</artifactId>
+          <version>4.9.8</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>v5</id>
+      <properties>
+        <program>v5</program>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>spring</id>
+      <properties>
+        <program>spring</program>
+        <client.sources>none</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-spring-boot-starter</artifactId>
+          <version>2.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>broker</id>
+      <properties>
+        <program>broker</program>
+        <protocol.sources>none</protocol.sources>
+        <client.sources>none</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-broker</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-namesrv</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+      </dependencies>
     </profile>
   </profiles>
 
   <dependencies>
     <dependency>
-      <groupId>org.apache.rocketmq</groupId>
-      <artifactId>rocketmq-client</artifactId>
-      <version>${client.version}</version>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <version>2.11.0</version>
     </dependency>
   </dependencies>
 
   <build>
-    <directory>${project.basedir}/../../target/java/build/${client}</directory>
+    <directory>${project.basedir}/../../target/java/build/${program}</directory>
+    <resources>
+      <resource>
+        <directory>${project.basedir}/src/${program}/resources</directory>
+      </resource>
+    </resources>
     <plugins>
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
@@ -45,8 +109,9 @@
         <version>3.16.0</version>
         <configuration>
           <compileSourceRoots>
-            <root>${project.basedir}/src/main/java</root>
-            <root>${project.basedir}/src/${client}/java</root>
+            <root>${project.basedir}/src/${protocol.sources}/java</root>
+            <root>${project.basedir}/src/${client.sources}/java</root>
+            <root>${project.basedir}/src/${program}/java</root>
           </compileSourceRoots>
           <proc>none</proc>
           <compilerArgs>

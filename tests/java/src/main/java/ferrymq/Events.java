@@ -1,12 +1,18 @@
 package ferrymq;
 
+import com.google.gson.FieldNamingPolicy;
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
 import java.io.PrintStream;
-import java.util.StringJoiner;
+import java.nio.charset.StandardCharsets;
+import java.util.Map;
 
-/** Standard output, which carries events and nothing else. */
+/** Standard output, which carries replies and events and nothing else. */
 final class Events {
+    static final Gson JSON = new GsonBuilder()
+            .setFieldNamingPolicy(FieldNamingPolicy.LOWER_CASE_WITH_UNDERSCORES).disableHtmlEscaping().create();
+
     private static final PrintStream OUT = System.out;
-    private static final int CAUSES_MAX = 5;
 
     private Events() {}
 
@@ -15,31 +21,12 @@ final class Events {
         System.setOut(System.err);
     }
 
-    static synchronized void print(Object... words) {
-        StringJoiner line = new StringJoiner(" ", "", "\n");
-        for (Object word : words) {
-            line.add(String.valueOf(word));
-        }
-        OUT.print(line);
+    static void print(String kind, Object content) {
+        byte[] line = (JSON.toJson(Map.of(kind, content)) + "\n").getBytes(StandardCharsets.UTF_8);
+        OUT.write(line, 0, line.length);
         // This also flushes. A driver whose test has gone must not live on.
         if (OUT.checkError()) {
             Runtime.getRuntime().halt(1);
         }
-    }
-
-    /** Holds the lock to the end, so that no event follows the last line. */
-    static synchronized void exit(int status, String lastLine) {
-        print(lastLine);
-        System.exit(status);
-    }
-
-    static String reason(Throwable error) {
-        StringJoiner reason = new StringJoiner("; caused by ");
-        Throwable cause = error;
-        for (int depth = 0; cause != null && depth < CAUSES_MAX; depth++) {
-            reason.add(cause.getClass().getSimpleName() + ": " + cause.getMessage());
-            cause = cause.getCause();
-        }
-        return reason.toString().replaceAll("\\s+", " ");
     }
 }
