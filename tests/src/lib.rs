@@ -1,1 +1,47 @@
-//! Black-box tests of the binary.
+//! The harness of the black-box tests: real processes of the binary, and stock clients to use them with.
+//!
+//! Every call blocks. A method panics when it fails, unless it returns a `Result`. `tests/README.md` has an example.
+
+pub mod wait;
+
+mod cluster;
+mod driver;
+mod process;
+mod programs;
+mod raw;
+mod sandbox;
+mod stock_broker;
+
+pub use cluster::{Cluster, ClusterBuilder, Health, NodeId};
+pub use driver::*;
+pub use raw::{Raw, Replica, property};
+pub use stock_broker::StockBroker;
+
+/// The port for name requests, on a node, a group address and a stock name server alike.
+pub const NAME_PORT: u16 = 9876;
+/// The port for broker requests.
+pub const BROKER_PORT: u16 = 10911;
+/// The port of the VIP channel.
+pub const VIP_PORT: u16 = 10909;
+/// The port of the health routes.
+pub const HTTP_PORT: u16 = 8180;
+const PEER_PORT: u16 = 10912;
+
+/// Makes a test for each kind of client out of `fn name(client: Client)`.
+///
+/// `for_clients!(name)` covers all three kinds, and `for_clients!(name: java4, java5)` those that are listed.
+#[macro_export]
+macro_rules! for_clients {
+    ($name:ident) => { $crate::for_clients!($name: java4, java5, go); };
+    ($name:ident: $($kind:ident),+) => {
+        mod $name {
+            $(#[test]
+            fn $kind() {
+                super::$name($crate::for_clients!(@$kind));
+            })+
+        }
+    };
+    (@java4) => { $crate::Client::Java4 };
+    (@java5) => { $crate::Client::Java5 };
+    (@go) => { $crate::Client::Go };
+}

@@ -1,0 +1,46 @@
+//! Asks the health routes.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::NodeId;
+use crate::HTTP_PORT;
+
+/// A paused node accepts connections and never answers.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The body of a health answer.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Health {
+    pub ready: bool,
+    pub leader: bool,
+    pub leader_id: Option<NodeId>,
+    pub term: u64,
+    pub applied_index: Option<u64>,
+    pub reason: Option<String>,
+}
+
+/// The status code and the body.
+pub fn get(ip: Ipv4Addr, path: &str) -> io::Result<(u16, String)> {
+    let mut stream = TcpStream::connect_timeout(&SocketAddr::from((ip, HTTP_PORT)), TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    // In HTTP/1.0 the body is never chunked, and ends with the connection.
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let code = response.split(' ').nth(1).and_then(|code| code.parse().ok());
+    let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
+    code.zip(body).ok_or_else(|| io::Error::other(format!("not HTTP: {response:?}")))
+}
+
+/// `Ok` if `/health/{route}` answers 200.
+pub fn probe(ip: Ipv4Addr, route: &str) -> Result<Health, String> {
+    match get(ip, &format!("/health/{route}")) {
+        Ok((200, body)) => serde_json::from_str(&body).map_err(|error| format!("{ip}: {error} in {body}")),
+        Ok((code, body)) => Err(format!("{ip}: {code} {body}")),
+        Err(error) => Err(format!("{ip}: {error}")),
+    }
+}

@@ -1,0 +1,199 @@
+//! A group of real processes, on loopback addresses of its own.
+
+mod balancer;
+mod builder;
+mod dev;
+mod faults;
+mod health;
+mod serve;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
+
+use parking_lot::Mutex;
+
+use self::balancer::Balancer;
+pub use self::builder::ClusterBuilder;
+pub use self::health::Health;
+use crate::driver::Site;
+use crate::sandbox::Sandbox;
+use crate::{BROKER_PORT, Client, Driver, NAME_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait};
+
+/// A node's `--node-id`, counted from 1.
+pub type NodeId = usize;
+
+/// Whatever starts the nodes' processes. Dropping it ends them.
+trait Supervisor: Send {
+    /// `None` while the node has no process.
+    fn pid(&mut self, node: NodeId) -> Option<u32>;
+    fn start(&mut self, node: NodeId);
+}
+
+/// Made by [`Cluster::dev`] or [`Cluster::serve`]. Its processes end on drop.
+pub struct Cluster {
+    supervisor: Mutex<Box<dyn Supervisor>>,
+    _balancer: Option<Balancer>,
+    group_address: Option<Ipv4Addr>,
+    ips: Vec<Ipv4Addr>,
+    folder: PathBuf,
+    sandbox: Arc<Sandbox>,
+}
+
+impl Cluster {
+    /// The default name of the group: RocketMQ's broker name.
+    pub const GROUP: &str = "broker-a";
+
+    pub fn nodes(&self) -> Vec<NodeId> {
+        (1..=self.ips.len()).collect()
+    }
+
+    /// Every node but one.
+    pub fn others(&self, node: NodeId) -> Vec<NodeId> {
+        self.nodes().into_iter().filter(|other| *other != node).collect()
+    }
+
+    pub fn ip(&self, node: NodeId) -> Ipv4Addr {
+        self.ips[node - 1]
+    }
+
+    /// `None` while the node is down.
+    pub fn pid(&self, node: NodeId) -> Option<u32> {
+        self.supervisor.lock().pid(node)
+    }
+
+    pub fn data_dir(&self, node: NodeId) -> PathBuf {
+        self.folder.join(format!("node-{node}"))
+    }
+
+    /// What the node has logged, over all its starts.
+    pub fn log(&self, node: NodeId) -> String {
+        fs::read_to_string(self.data_dir(node).with_extension("log")).expect("cannot read a node's log")
+    }
+
+    /// The group address, or without one the leader's.
+    #[track_caller]
+    pub fn address(&self) -> Ipv4Addr {
+        self.group_address.unwrap_or_else(|| self.ip(self.leader()))
+    }
+
+    /// What clients are given: the group address, or without one a list of all the nodes.
+    pub fn name_server(&self) -> String {
+        let ips = if self.group_address.is_some() { self.group_address.as_slice() } else { &self.ips };
+        Vec::from_iter(ips.iter().map(|ip| format!("{ip}:{NAME_PORT}"))).join(";")
+    }
+
+    /// The status code and body of a GET on a node's HTTP port.
+    pub fn http(&self, node: NodeId, path: &str) -> io::Result<(u16, String)> {
+        health::get(self.ip(node), path)
+    }
+
+    /// `None` if the node does not answer.
+    pub fn health(&self, node: NodeId) -> Option<Health> {
+        health::probe(self.ip(node), "live").ok()
+    }
+
+    /// Waits for a node that passes `/health/leader`. A deposed one may not know yet, so the highest term counts.
+    #[track_caller]
+    pub fn leader(&self) -> NodeId {
+        wait::for_ok("a leader", || {
+            let answers = Vec::from_iter(self.ips.iter().map(|&ip| health::probe(ip, "leader")));
+            let claims = answers.iter().zip(1..).filter_map(|(answer, node)| Some((answer.as_ref().ok()?.term, node)));
+            claims.max().map(|(_, node)| node).ok_or(answers)
+        })
+    }
+
+    /// Waits until every running node is ready and one leads.
+    #[track_caller]
+    pub fn wait_ready(&self) {
+        for node in self.running() {
+            wait::for_ok(&format!("node {node} to be ready"), || {
+                assert!(self.pid(node).is_some(), "node {node} has ended");
+                health::probe(self.ip(node), "ready")
+            });
+        }
+        self.leader();
+    }
+
+    fn running(&self) -> Vec<NodeId> {
+        self.nodes().into_iter().filter(|&node| self.pid(node).is_some()).collect()
+    }
+
+    /// A connection to the broker port of [`Self::address`].
+    #[track_caller]
+    pub fn raw(&self) -> Raw {
+        Raw::connect((self.address(), BROKER_PORT))
+    }
+
+    /// A connection to one node's broker port.
+    #[track_caller]
+    pub fn raw_to(&self, node: NodeId) -> Raw {
+        Raw::connect((self.ip(node), BROKER_PORT))
+    }
+
+    /// Creates a topic, waits until every running node has its route, and returns its queues.
+    #[track_caller]
+    pub fn create_topic(&self, topic: &str, queues: u32) -> Vec<Queue> {
+        self.raw().create_topic(topic, queues);
+        for node in self.running() {
+            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+        }
+        Queue::all(topic, Self::GROUP, queues)
+    }
+
+    /// Reads a topic from each running node, asserts that all hold the same messages at the same offsets and
+    /// positions, and returns those. Sends to the topic must have ended.
+    #[track_caller]
+    pub fn assert_replicas_agree(&self, topic: &str) -> Replica {
+        self.wait_ready();
+        let route = Raw::connect((self.address(), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+        let nodes = self.running();
+        let raws = Vec::from_iter(nodes.iter().map(|&node| self.raw_to(node)));
+        // A send that its client has given up on can still be stored.
+        let ends = wait::for_ok("the replicas to agree on the ends of the queues", || {
+            let ends = |raw: &Raw| Vec::from_iter((0..route.read_queue_nums).map(|queue| raw.max_offset(topic, queue)));
+            let mut all = Vec::from_iter(raws.iter().map(ends));
+            if all.iter().all(|ends| *ends == all[0]) { Ok(all.remove(0)) } else { Err(all) }
+        });
+        let first = Replica::read(&raws[0], topic, &ends);
+        for (raw, node) in raws.iter().zip(&nodes).skip(1) {
+            if let Some(difference) = first.difference(&Replica::read(raw, topic, &ends)) {
+                panic!("nodes {} and {node} differ in {topic}: {difference}", nodes[0]);
+            }
+        }
+        first
+    }
+
+    /// Starts a process that holds stock clients of one kind, with their stock intervals.
+    #[track_caller]
+    pub fn driver(&self, client: Client) -> Driver {
+        self.driver_with(client, Tuning::default())
+    }
+
+    #[track_caller]
+    pub fn driver_with(&self, client: Client, tuning: Tuning) -> Driver {
+        Driver::start(self.site(), client, tuning)
+    }
+
+    /// Creates [`Spring::TOPICS`] with four queues each, and starts the Spring Boot application.
+    #[track_caller]
+    pub fn spring(&self, tuning: Tuning) -> Spring {
+        for topic in Spring::TOPICS {
+            self.create_topic(topic, 4);
+        }
+        Spring::start(self.site(), tuning)
+    }
+
+    /// Starts a stock broker, and waits until it has registered with this cluster. `settings` are `KEY=VALUE`.
+    #[track_caller]
+    pub fn stock_broker(&self, settings: &[&str]) -> StockBroker {
+        StockBroker::start(self.sandbox.clone(), Some(self.name_server()), settings)
+    }
+
+    #[track_caller]
+    fn site(&self) -> Site {
+        let broker = SocketAddr::from((self.address(), BROKER_PORT));
+        Site { sandbox: self.sandbox.clone(), name_server: self.name_server(), broker }
+    }
+}

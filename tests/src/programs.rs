@@ -1,0 +1,49 @@
+//! Finds the programs that the tests run. One that is missing fails the test.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// Small and quick to start, since several tests share a few cores.
+const JVM_FLAGS: [&str; 5] =
+    ["-Xmx512m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"];
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is inside the repository")
+}
+
+pub fn target() -> PathBuf {
+    repository().join("target")
+}
+
+pub fn ferrymq(directory: &Path) -> Command {
+    let path = env::var_os("FERRYMQ_BIN").expect("FERRYMQ_BIN must name the binary to test; `make black-box` sets it");
+    command(&existing(repository().join(path), "make build"), directory)
+}
+
+pub fn go_driver(directory: &Path) -> Command {
+    command(&existing(target().join("go/driver"), "make drivers"), directory)
+}
+
+/// `program` is a profile of tests/java/pom.xml. The caller adds the main class.
+pub fn java(program: &str, directory: &Path) -> Command {
+    let jars = existing(target().join("java").join(program), "make drivers");
+    let mut java = command(&existing(target().join("java/java"), "make drivers"), directory);
+    // With a hosts file of its own, the JVM asks no DNS server, and can reach no outside host by name.
+    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    fs::write(directory.join("hosts"), format!("127.0.0.1 localhost {host}")).expect("cannot write a hosts file");
+    java.args(JVM_FLAGS).args(["-Djdk.net.hosts.file=hosts", "-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
+    java
+}
+
+/// The environment is dropped because all of these programs take settings from it.
+fn command(program: &Path, directory: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(directory).env_clear().env("HOME", directory).env("TZ", "UTC").env("RUST_BACKTRACE", "1");
+    command
+}
+
+fn existing(path: PathBuf, fix: &str) -> PathBuf {
+    assert!(path.exists(), "{} is missing; run `{fix}`", path.display());
+    path
+}

@@ -1,0 +1,193 @@
+//! Remoting requests without a stock client, for what such a client hides or cannot ask.
+
+mod replica;
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrymq_wire::body::{ClusterInfo, JsonBody, QueueData, TopicRoute};
+use ferrymq_wire::record::Record;
+use ferrymq_wire::{CallError, Connection, Frame, request, response};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+
+pub use self::replica::{Replica, property};
+use crate::wait;
+
+pub(crate) static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("cannot start tokio"));
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Well beyond the time for which a node holds a request.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const GROUP: &str = "raw";
+const PULL_HAS_SUBSCRIPTION: i32 = 4;
+
+/// A connection to one port.
+pub struct Raw {
+    address: SocketAddr,
+    connection: Mutex<Connection>,
+}
+
+impl Raw {
+    /// Waits until the port accepts a connection.
+    #[track_caller]
+    pub fn connect(address: impl Into<SocketAddr>) -> Self {
+        let address = address.into();
+        let connection = wait::for_ok(&format!("a connection to {address}"), || open(address));
+        Self { address, connection: Mutex::new(connection) }
+    }
+
+    /// Makes one attempt on the present connection, and returns any response.
+    pub fn try_call(&self, request: Frame) -> Result<Frame, CallError> {
+        let connection = self.connection.lock().clone();
+        RUNTIME.block_on(async { connection.call(request, CALL_TIMEOUT).await })
+    }
+
+    /// Returns any response. Without one it reconnects and asks again, so the request may take effect twice.
+    #[track_caller]
+    pub fn call(&self, request: Frame) -> Frame {
+        wait::for_ok(&format!("{} to answer request {}", self.address, request.code), || {
+            if self.is_closed() {
+                *self.connection.lock() = open(self.address).map_err(|error| error.to_string())?;
+            }
+            self.try_call(request.clone()).map_err(|error| error.to_string())
+        })
+    }
+
+    /// As [`Self::call`], but the response must be a success.
+    #[track_caller]
+    pub fn ask(&self, request: Frame) -> Frame {
+        let code = request.code;
+        let answer = self.call(request);
+        assert_eq!(answer.code, response::SUCCESS, "{} refused request {code}: {:?}", self.address, answer.remark);
+        answer
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.connection.lock().is_closed()
+    }
+
+    /// A send as the Go client writes it. Change its fields with `with`.
+    pub fn send_request(topic: &str, queue: u32, body: impl Into<Bytes>) -> Frame {
+        Frame::request(request::SEND_MESSAGE)
+            .with("producerGroup", GROUP)
+            .with("topic", topic)
+            .with("defaultTopic", "TBW102")
+            .with("defaultTopicQueueNums", 4)
+            .with("queueId", queue)
+            .with("sysFlag", 0)
+            .with("bornTimestamp", crate::now_ms())
+            .with("flag", 0)
+            .with("properties", "")
+            .with_body(body)
+    }
+
+    /// A pull of every tag that is not parked.
+    pub fn pull_request(topic: &str, queue: u32, offset: u64) -> Frame {
+        Frame::request(request::PULL_MESSAGE)
+            .with("consumerGroup", GROUP)
+            .with("topic", topic)
+            .with("queueId", queue)
+            .with("queueOffset", offset)
+            .with("maxMsgNums", 256)
+            .with("sysFlag", PULL_HAS_SUBSCRIPTION)
+            .with("commitOffset", 0)
+            .with("suspendTimeoutMillis", 0)
+            .with("subscription", "*")
+            .with("subVersion", 0)
+            .with("expressionType", "TAG")
+    }
+
+    /// The next few messages, or none at the end of the queue.
+    #[track_caller]
+    pub fn pull(&self, topic: &str, queue: u32, offset: u64) -> Vec<Record> {
+        let answer = self.call(Self::pull_request(topic, queue, offset));
+        match answer.code {
+            response::SUCCESS => Record::decode_all(answer.body).expect("the pulled records are malformed"),
+            response::PULL_NOT_FOUND | response::PULL_RETRY_IMMEDIATELY => Vec::new(),
+            code => panic!("{} answered {code} at {topic}/{queue}/{offset}: {:?}", self.address, answer.remark),
+        }
+    }
+
+    #[track_caller]
+    pub fn create_topic(&self, topic: &str, queues: u32) {
+        let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
+            .with("topic", topic)
+            .with("defaultTopic", "TBW102")
+            .with("readQueueNums", queues)
+            .with("writeQueueNums", queues)
+            .with("perm", 6)
+            .with("topicFilterType", "SINGLE_TAG")
+            .with("topicSysFlag", 0)
+            .with("order", false);
+        self.ask(request);
+    }
+
+    #[track_caller]
+    pub fn min_offset(&self, topic: &str, queue: u32) -> u64 {
+        offset(&self.ask(Frame::request(request::GET_MIN_OFFSET).with("topic", topic).with("queueId", queue)))
+    }
+
+    /// The offset that the next message gets.
+    #[track_caller]
+    pub fn max_offset(&self, topic: &str, queue: u32) -> u64 {
+        offset(&self.ask(Frame::request(request::GET_MAX_OFFSET).with("topic", topic).with("queueId", queue)))
+    }
+
+    /// A consumer group's offset, if it has committed one.
+    #[track_caller]
+    pub fn committed(&self, group: &str, topic: &str, queue: u32) -> Option<u64> {
+        let request = Frame::request(request::QUERY_CONSUMER_OFFSET)
+            .with("consumerGroup", group)
+            .with("topic", topic)
+            .with("queueId", queue)
+            .with("setZeroIfNotFound", false);
+        let answer = self.call(request);
+        (answer.code != response::QUERY_NOT_FOUND).then(|| offset(&answer))
+    }
+
+    /// For a name port.
+    #[track_caller]
+    pub fn route(&self, topic: &str) -> Option<TopicRoute> {
+        let answer = self.call(Frame::request(request::GET_ROUTEINFO_BY_TOPIC).with("topic", topic));
+        match answer.code {
+            response::SUCCESS => Some(TopicRoute::decode(&answer.body).expect("the route is malformed")),
+            response::TOPIC_NOT_EXIST => None,
+            code => panic!("{} answered {code} for the route of {topic}: {:?}", self.address, answer.remark),
+        }
+    }
+
+    /// For a name port. Waits until the route has queues under the given broker name.
+    #[track_caller]
+    pub fn wait_for_route(&self, topic: &str, broker: &str) -> QueueData {
+        wait::for_some(&format!("{} to route {topic} to {broker}", self.address), || {
+            self.route(topic)?.queue_datas.into_iter().find(|queues| queues.broker_name == broker)
+        })
+    }
+
+    /// For a name port.
+    #[track_caller]
+    pub fn cluster_info(&self) -> ClusterInfo {
+        let answer = self.ask(Frame::request(request::GET_BROKER_CLUSTER_INFO));
+        ClusterInfo::decode(&answer.body).expect("the cluster's description is malformed")
+    }
+}
+
+impl Drop for Raw {
+    fn drop(&mut self) {
+        self.connection.get_mut().close();
+    }
+}
+
+fn open(address: SocketAddr) -> std::io::Result<Connection> {
+    RUNTIME.block_on(ferrymq_wire::connect(address, CONNECT_TIMEOUT))
+}
+
+#[track_caller]
+fn offset(answer: &Frame) -> u64 {
+    let Ok(offset) = answer.fields.require("offset") else { panic!("no offset in {answer:?}") };
+    offset
+}
