@@ -1,10 +1,12 @@
 FERRYMQ_BIN := $(CURDIR)/target/release/ferrymq
+# Black-box tests spend most of their time waiting, so more of them fit than there are cores.
+TEST_THREADS ?= 4
 
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build run lint test java-clients bench clean
-# Cargo uses every core by itself, and the cluster tests measure time.
+.PHONY: help setup build run lint test black-box drivers bench clean
+# Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -19,19 +21,30 @@ build: setup ## Build target/release/ferrymq
 run: build ## Start a three-node cluster on this machine
 	target/release/ferrymq dev --nodes 3
 
-lint: setup ## Check the Rust, shell and Java sources
+lint: setup ## Check the Rust, shell, Java and Go sources
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/lint-shell
 	scripts/java-clients lint
+	scripts/go-client lint
 
 test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
 	cargo test --workspace --exclude ferrymq-tests --locked
-	$(MAKE) --no-print-directory build java-clients
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test -p ferrymq-tests --locked -- --test-threads=1
+	$(MAKE) --no-print-directory black-box
 
-java-clients: ## Build the driver of the stock Java clients into target/java
+black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
+	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test -p ferrymq-tests --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
+
+drivers: target/java/.built target/go/driver ## Build the programs that drive the stock clients
+
+# Folders are listed too, so that deleting a source file counts as a change.
+target/java/.built: scripts/java-clients $(shell find tests/java)
 	scripts/java-clients build
+	@touch $@
+
+target/go/driver: scripts/go-client $(shell find tests/go)
+	scripts/go-client build
+	@touch $@
 
 bench: build ## Compare throughput with three-replica NATS JetStream
 	cargo build --release --locked -p ferrymq-tests --bins

@@ -1,0 +1,43 @@
+//! The shortest path from a producer to a consumer, for each kind of client.
+
+use ferrymq_tests::{Client, Cluster, Consume, Message, Tuning, for_clients, texts};
+
+for_clients!(a_consumer_receives_what_was_sent);
+fn a_consumer_receives_what_was_sent(client: Client) {
+    let cluster = Cluster::dev().start();
+    cluster.create_topic("orders", 4);
+    let driver = cluster.driver(client);
+
+    let sent = driver.producer().send(Message::text("orders", "hello").tag("new").key("o-7").property("shop", "east"));
+    let received = driver.push_consumer(Consume::group("billing").topic("orders")).wait_for(1);
+
+    assert_eq!(texts(&received), ["hello"]);
+    let message = &received[0];
+    assert_eq!((&message.msg_id, message.queue, message.offset), (&sent.msg_id, sent.queue, sent.offset));
+    assert_eq!(message.tag.as_deref(), Some("new"));
+    assert_eq!(message.keys, ["o-7"]);
+    assert_eq!(message.properties["shop"], "east");
+}
+
+for_clients!(a_first_send_creates_its_topic_without_a_group_address);
+fn a_first_send_creates_its_topic_without_a_group_address(client: Client) {
+    let cluster = Cluster::serve().without_group_address().start();
+
+    let sent = cluster.driver(client).producer().send(Message::text("orders", "hello"));
+
+    let stored = cluster.assert_replicas_agree("orders").0;
+    assert_eq!(Vec::from_iter(stored.keys()), [&(sent.queue, 0)]);
+    assert_eq!(stored[&(sent.queue, 0)].body, "hello");
+}
+
+#[test]
+fn a_spring_listener_receives_what_the_template_sent() {
+    let cluster = Cluster::dev().start();
+    let spring = cluster.spring(Tuning::default());
+
+    let sent = spring.template().send(Message::text("spring-plain", "hello"));
+    let received = spring.listener("spring-plain").wait_for(1);
+
+    assert_eq!(texts(&received), ["hello"]);
+    assert_eq!(received[0].msg_id, sent.msg_id);
+}

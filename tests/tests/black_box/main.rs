@@ -1,0 +1,6 @@
+//! Real processes of the binary, used through stock clients. One module a topic.
+
+mod durability;
+mod failover;
+mod first_message;
+mod upstream;
