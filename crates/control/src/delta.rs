@@ -1,0 +1,163 @@
+//! Both ends of a stream keep the table that its updates add up to, so only differences travel.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_proto::control as pb;
+use tokio::time::Instant;
+
+use crate::guests::TIMEOUT_MAX;
+use crate::table::{Guest, Table};
+use crate::{Group, GuestId, Topics};
+
+pub(crate) const VERSION: u32 = 1;
+
+impl Table {
+    /// The update that turns this table into `new`.
+    pub fn difference(&self, new: &Self, now: Instant) -> pb::TableUpdate {
+        let groups = changed(&self.groups, &new.groups).map(|(name, old, new)| pb::GroupUpdate {
+            name: name.clone(),
+            cluster: new.cluster.clone(),
+            incarnation: new.incarnation,
+            term: new.term,
+            leader: new.leader,
+            group_address: new.group_address.clone(),
+            nodes: new.nodes.clone(),
+            topics_index: new.topics_index,
+            topics: topics_difference(old.map(|old| &old.topics), &new.topics),
+        });
+        let guests = changed(&self.guests, &new.guests).map(|(address, old, new)| pb::GuestUpdate {
+            address: address.clone(),
+            revision: new.revision,
+            remaining_millis: new.expires.saturating_duration_since(now).as_millis() as u64,
+            unregistered: new.unregistered,
+            cluster: new.id.cluster.clone(),
+            name: new.id.name.clone(),
+            id: new.id.number,
+            replication_address: new.replication_address.clone(),
+            data_version: Some(new.data_version),
+            timeout_millis: new.timeout.as_millis() as u64,
+            topics: topics_difference(old.map(|old| &old.topics), &new.topics),
+        });
+        pb::TableUpdate {
+            version: VERSION,
+            groups: groups.collect(),
+            removed_groups: removed(&self.groups, &new.groups).cloned().collect(),
+            guests: guests.collect(),
+            removed_guests: removed(&self.guests, &new.guests).cloned().collect(),
+        }
+    }
+
+    pub fn apply(&mut self, update: pb::TableUpdate, now: Instant) {
+        for name in &update.removed_groups {
+            self.groups.remove(name);
+        }
+        for address in &update.removed_guests {
+            self.guests.remove(address);
+        }
+        for group in update.groups {
+            let pb::GroupUpdate {
+                name,
+                cluster,
+                incarnation,
+                term,
+                leader,
+                group_address,
+                nodes,
+                topics_index,
+                topics,
+            } = group;
+            let topics = updated(self.groups.remove(&name).map(|old| old.topics), topics);
+            let group = Group { cluster, incarnation, term, leader, group_address, nodes, topics_index, topics };
+            self.groups.insert(name, group);
+        }
+        for guest in update.guests {
+            let bounded = |millis| Duration::from_millis(millis).min(TIMEOUT_MAX);
+            let topics = updated(self.guests.remove(&guest.address).map(|old| old.topics), guest.topics);
+            let id = GuestId { cluster: guest.cluster, name: guest.name, number: guest.id, address: guest.address };
+            let guest = Guest {
+                id,
+                revision: guest.revision,
+                expires: now + bounded(guest.remaining_millis),
+                timeout: bounded(guest.timeout_millis),
+                unregistered: guest.unregistered,
+                replication_address: guest.replication_address,
+                data_version: guest.data_version.unwrap_or_default(),
+                topics,
+            };
+            self.guests.insert(guest.id.address.clone(), guest);
+        }
+    }
+}
+
+fn changed<'a, K: Ord, V: Eq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, &'a V)> {
+    new.iter().map(|(key, new)| (key, old.get(key), new)).filter(|(_, old, new)| *old != Some(new))
+}
+
+fn removed<'a, K: Ord, V>(old: &'a BTreeMap<K, V>, new: &'a BTreeMap<K, V>) -> impl Iterator<Item = &'a K> {
+    old.keys().filter(|key| !new.contains_key(key))
+}
+
+fn topics_difference(old: Option<&Topics>, new: &Topics) -> Option<pb::TopicsUpdate> {
+    let old = old.cloned().unwrap_or_default();
+    (old != *new).then(|| pb::TopicsUpdate {
+        changed: changed(&old, new).map(|(name, _, topic)| (name.to_string(), *topic)).collect(),
+        removed: removed(&old, new).map(|name| name.to_string()).collect(),
+    })
+}
+
+fn updated(topics: Option<Topics>, update: Option<pb::TopicsUpdate>) -> Topics {
+    let mut topics = topics.unwrap_or_default();
+    if let Some(update) = update {
+        let topics = Arc::make_mut(&mut topics);
+        for name in &update.removed {
+            topics.remove(name.as_str());
+        }
+        topics.extend(update.changed.into_iter().map(|(name, topic)| (name.into(), topic)));
+    }
+    topics
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Topic;
+
+    fn table(groups: &[(&str, &[(&str, u32)])]) -> Table {
+        let groups = groups.iter().map(|(name, topics)| {
+            let topics =
+                topics.iter().map(|&(name, read_queues)| (name.into(), Topic { read_queues, ..Topic::default() }));
+            (name.to_string(), Group { topics: Arc::new(topics.collect()), ..Group::default() })
+        });
+        Table { groups: groups.collect(), ..Table::default() }
+    }
+
+    #[test]
+    fn an_update_turns_any_table_into_any_other() {
+        let tables = [
+            table(&[]),
+            table(&[("a", &[])]),
+            table(&[("a", &[("x", 1), ("y", 2)])]),
+            table(&[("a", &[("y", 3), ("z", 2)]), ("b", &[("x", 1)])]),
+            table(&[("b", &[("x", 1)])]),
+        ];
+        let now = Instant::now();
+        for (old, new) in tables.iter().flat_map(|old| tables.iter().map(move |new| (old, new))) {
+            let mut received = old.clone();
+            received.apply(old.difference(new, now), now);
+            assert_eq!(received, *new);
+        }
+    }
+
+    #[test]
+    fn only_what_changed_travels() {
+        let old = table(&[("a", &[("x", 1), ("y", 2)]), ("b", &[("x", 1)])]);
+        let new = table(&[("a", &[("x", 1), ("y", 3)]), ("b", &[("x", 1)])]);
+        let [update] = &old.difference(&new, Instant::now()).groups[..] else { panic!("one group changed") };
+        assert_eq!(Vec::from_iter(update.topics.as_ref().unwrap().changed.keys()), ["y"]);
+    }
+}

@@ -1,0 +1,160 @@
+//! Stock brokers that use the name port as their name server, so that a cluster can hold both kinds while it migrates.
+//!
+//! One may reach a single node through the group address, so each node passes on what it hears.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::limits::{self, OverLimit};
+use tokio::time::Instant;
+
+use crate::table::Guest;
+use crate::{DataVersion, Topic};
+
+pub(crate) const TIMEOUT_MAX: Duration = Duration::from_hours(24);
+/// An expired guest is kept this long, so that the other nodes hear of its last revision.
+const LINGER: Duration = Duration::from_secs(10);
+const GUESTS_MAX: usize = 1024;
+/// Of all guests together, so that the whole table fits in one update.
+const TOPICS_MAX: usize = 200_000;
+const TEXT_LEN_MAX: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GuestId {
+    pub cluster: String,
+    /// RocketMQ's broker name.
+    pub name: String,
+    /// RocketMQ's broker id: 0 for the master.
+    pub number: u64,
+    pub address: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub id: GuestId,
+    pub replication_address: String,
+    pub timeout: Duration,
+    pub data_version: DataVersion,
+    /// After a change, a broker may list only the topics that changed.
+    pub topics: BTreeMap<String, Topic>,
+}
+
+/// Where a slave replicates from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Master {
+    pub address: String,
+    pub replication_address: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("the broker name {0} belongs to a FerryMQ group; give the broker another brokerName")]
+    NameTaken(String),
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
+}
+
+/// By address.
+#[derive(Default)]
+pub(crate) struct Guests(BTreeMap<String, Guest>);
+
+impl Guests {
+    pub fn all(&self) -> &BTreeMap<String, Guest> {
+        &self.0
+    }
+
+    pub fn registered(&self) -> impl Iterator<Item = &Guest> {
+        self.0.values().filter(|guest| !guest.unregistered)
+    }
+
+    /// Returns the master, to a slave that has one.
+    pub fn register(&mut self, registration: Registration, now: Instant) -> Result<Option<Master>, Refused> {
+        let Registration { id, replication_address, timeout, data_version, topics: listed } = registration;
+        for text in [&id.cluster, &id.name, &id.address, &replication_address].into_iter().chain(listed.keys()) {
+            limits::check("the length in bytes of a name or an address", text.len(), TEXT_LEN_MAX)?;
+        }
+        let old = self.0.get(&id.address);
+        let kept = old.filter(|old| !old.unregistered && old.id.name == id.name);
+        let mut topics = kept.map(|old| old.topics.clone()).unwrap_or_default();
+        for (name, topic) in listed {
+            if topics.get(name.as_str()) != Some(&topic) {
+                Arc::make_mut(&mut topics).insert(name.into(), topic);
+            }
+        }
+        let others = || self.0.values().filter(|other| other.id.address != id.address);
+        let topic_count = topics.len() + others().map(|other| other.topics.len()).sum::<usize>();
+        limits::check("the number of stock brokers", others().count() + 1, GUESTS_MAX)?;
+        limits::check("the number of topics on stock brokers", topic_count, TOPICS_MAX)?;
+
+        let (revision, timeout) = (old.map_or(0, |old| old.revision.saturating_add(1)), timeout.min(TIMEOUT_MAX));
+        self.change(|other| (&other.name, other.number) == (&id.name, id.number), Guest::unregister);
+        let master = self.registered().find(|other| other.id.name == id.name && other.id.number == 0);
+        let master = master.filter(|master| master.id.address != id.address).map(|master| Master {
+            address: master.id.address.clone(),
+            replication_address: master.replication_address.clone(),
+        });
+        let (expires, unregistered) = (now + timeout, false);
+        let guest = Guest { id, revision, expires, timeout, unregistered, replication_address, data_version, topics };
+        self.0.insert(guest.id.address.clone(), guest);
+        Ok(master)
+    }
+
+    pub fn unregister(&mut self, name: &str, address: &str) {
+        self.change(|id| id.name == name && id.address == address, Guest::unregister);
+    }
+
+    /// Notes a sign of life. Returns the version of the guest's topics, if it is registered.
+    pub fn renew(&mut self, address: &str, now: Instant) -> Option<DataVersion> {
+        self.change(|id| id.address == address, |guest| guest.expires = now + guest.timeout);
+        self.0.get(address).filter(|guest| !guest.unregistered).map(|guest| guest.data_version)
+    }
+
+    /// A registration only adds topics, so this is how one goes.
+    pub fn forget_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        self.change(
+            |id| cluster.is_none_or(|cluster| id.cluster == cluster),
+            |guest| {
+                if guest.topics.contains_key(topic) {
+                    Arc::make_mut(&mut guest.topics).remove(topic);
+                }
+            },
+        );
+    }
+
+    /// Takes what another node knows, if that is newer.
+    pub fn adopt(&mut self, guest: &Guest, now: Instant) {
+        let is_wanted = match self.0.get(&guest.id.address) {
+            Some(known) => known.revision < guest.revision,
+            None => guest.expires > now && self.0.len() < GUESTS_MAX,
+        };
+        if is_wanted {
+            self.0.insert(guest.id.address.clone(), guest.clone());
+        }
+    }
+
+    /// Returns whether anything has changed. No revision is raised, since another node may have heard more.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        let mut has_changed = self.0.extract_if(.., |_, guest| guest.expires + LINGER <= now).count() > 0;
+        for guest in self.0.values_mut().filter(|guest| !guest.unregistered && guest.expires <= now) {
+            let GuestId { name: broker, address, .. } = &guest.id;
+            tracing::warn!(broker, address, "a stock broker has fallen silent, and leaves the routes");
+            guest.unregister();
+            has_changed = true;
+        }
+        has_changed
+    }
+
+    fn change(&mut self, is_meant: impl Fn(&GuestId) -> bool, change: impl Fn(&mut Guest)) {
+        for guest in self.0.values_mut().filter(|guest| !guest.unregistered && is_meant(&guest.id)) {
+            change(guest);
+            guest.revision = guest.revision.saturating_add(1);
+        }
+    }
+}
+
+impl Guest {
+    fn unregister(&mut self) {
+        (self.unregistered, self.topics) = (true, Arc::default());
+    }
+}
