@@ -53,6 +53,14 @@ impl Broker {
         Ok(self.catalog().topic(name)?)
     }
 
+    /// A retry topic that its consumer's first heartbeat will create. The consumer asks for the route before that,
+    /// and would not ask again for half a minute.
+    pub fn expected_topic(&self, name: &str) -> Option<pb::TopicConfig> {
+        let group = names::retried_group(name).filter(|group| names::check_consumer_group(group).is_ok())?;
+        self.config_of(group).ok()?;
+        Some(Topic::plain_config(self.catalog().retry_queues(group).max(1), Permissions::READ_WRITE))
+    }
+
     pub async fn put_consumer_group(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
         names::check_consumer_group(name)?;
         let delays = match &config.retry_policy {

@@ -106,6 +106,11 @@ impl Broker {
         }
     }
 
+    /// Returns once all that this node has taken on so far is applied.
+    pub async fn settle(&self) -> Result<(), Error> {
+        self.propose_after_commits(Kind::Commit(pb::Commit::default())).await.map(drop)
+    }
+
     /// For a command after which another consumer may read the offsets.
     pub(crate) fn propose_after_commits(&self, kind: Kind) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
         self.propose_pending(&mut self.commits.pending.lock());

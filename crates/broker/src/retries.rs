@@ -11,7 +11,7 @@ use crate::send::describe;
 use crate::{Broker, Delivery, Error, SendRequest, delay};
 
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
-/// Without a policy, the delays are the levels from this one on.
+/// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.
 const FIRST_RETRY_LEVEL: u64 = 3;
 
 pub struct SendBack {
@@ -101,16 +101,17 @@ fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retrie
 
 /// `retries` is how many the message has had.
 fn retry_delay(policy: Option<&RetryPolicy>, levels: &[Duration], retries: u32) -> Duration {
+    let level = FIRST_RETRY_LEVEL + u64::from(retries);
     let millis = match policy {
         Some(RetryPolicy::RetryList(list)) => {
-            list.delays_millis.get(retries as usize).or(list.delays_millis.last()).copied()
+            list.delays_millis.get(level as usize - 1).or(list.delays_millis.last()).copied()
         }
         Some(RetryPolicy::RetryGrowth(growth)) => {
             Some(growth.first_millis.saturating_mul(growth.factor.saturating_pow(retries)).min(growth.max_millis))
         }
         None => None,
     };
-    millis.map_or_else(|| delay::of_level(levels, FIRST_RETRY_LEVEL + u64::from(retries)), Duration::from_millis)
+    millis.map_or_else(|| delay::of_level(levels, level), Duration::from_millis)
 }
 
 #[cfg(test)]
@@ -124,7 +125,10 @@ mod tests {
             [0, 1, 2, 3, u32::MAX].map(|retries| retry_delay(policy.as_ref(), &levels, retries).as_millis())
         };
         assert_eq!(delays(None), [3, 4, 5, 5, 5]);
-        assert_eq!(delays(Some(RetryPolicy::RetryList(pb::RetryList { delays_millis: vec![7, 9] }))), [7, 9, 9, 9, 9]);
+        assert_eq!(
+            delays(Some(RetryPolicy::RetryList(pb::RetryList { delays_millis: vec![5, 6, 7, 9] }))),
+            [7, 9, 9, 9, 9]
+        );
         let growth = pb::RetryGrowth { first_millis: 10, max_millis: 100, factor: 3 };
         assert_eq!(delays(Some(RetryPolicy::RetryGrowth(growth))), [10, 30, 90, 100, 100]);
     }

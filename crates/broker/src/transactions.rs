@@ -72,7 +72,7 @@ impl Broker {
                 }
                 positions.push(due.position.0);
             }
-            let command = (!positions.is_empty()).then(|| Kind::Check(pb::Check { positions, ..settings }));
+            let command = (!positions.is_empty()).then_some(Kind::Check(pb::Check { positions, ..settings }));
             Ok(Round { command, head, ..Round::default() })
         })
         .await

@@ -1,1 +1,15 @@
-//! RocketMQ's remoting protocol: codec, server, client and handlers.
+//! The edge for RocketMQ's remoting clients. It only translates: the rules are in `broker` and `control`.
+//!
+//! `name/mod.rs` and `broker/mod.rs` list the request codes of the two ports, and `failure.rs` chooses the response
+//! code for each error.
+
+mod broker;
+mod edge;
+mod failure;
+mod handlers;
+mod name;
+mod push;
+mod records;
+mod store_host;
+
+pub use edge::{Listeners, Options, serve};

@@ -54,6 +54,20 @@ pub struct SubscriptionData {
     /// Higher is newer. Java counts milliseconds and Go nanoseconds.
     #[serde(deserialize_with = "loose::integer")]
     pub sub_version: i64,
+    /// `subString` names a Java class, which a filter server would run.
+    #[serde(deserialize_with = "loose::or_default")]
+    pub class_filter_mode: bool,
+}
+
+/// The body of `CHECK_CLIENT_CONFIG`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SubscriptionCheck {
+    pub subscription_data: SubscriptionData,
+}
+
+impl JsonBody for SubscriptionCheck {
+    const NAME: &'static str = "subscription";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

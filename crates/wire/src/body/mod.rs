@@ -1,7 +1,10 @@
 //! The JSON that travels in frame bodies.
 
+mod config;
 mod heartbeat;
 mod loose;
+mod queue;
+mod registration;
 mod route;
 
 use std::borrow::Cow;
@@ -10,8 +13,13 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use heartbeat::{ConsumeFrom, ConsumeType, ConsumerData, Heartbeat, MessageModel, ProducerData, SubscriptionData};
-pub use route::{BrokerData, ClusterInfo, MASTER_ID, QueueData, TopicRoute};
+pub use config::{ConsumerGroupConfig, RetryGrowth, RetryKind, RetryList, RetryPolicy, TopicConfig};
+pub use heartbeat::{
+    ConsumeFrom, ConsumeType, ConsumerData, Heartbeat, MessageModel, ProducerData, SubscriptionCheck, SubscriptionData,
+};
+pub use queue::{LockRequest, LockedQueues, MessageQueue, OffsetTable};
+pub use registration::{BrokerTopics, DataVersion, RegistrationError};
+pub use route::{BrokerData, ClusterInfo, KeyValues, MASTER_ID, QueueData, TopicList, TopicRoute};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the body is not a valid {what}: {cause}")]

@@ -80,3 +80,30 @@ pub struct QueueData {
     #[serde(deserialize_with = "loose::integer")]
     pub topic_sys_flag: i32,
 }
+
+/// The answer to each request for a list of topics.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TopicList {
+    #[serde(deserialize_with = "loose::or_default")]
+    pub topic_list: BTreeSet<String>,
+    /// A broker that the client can ask for more system topics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broker_addr: Option<String>,
+}
+
+impl JsonBody for TopicList {
+    const NAME: &'static str = "topic list";
+}
+
+/// One namespace of the key-value config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KeyValues {
+    #[serde(deserialize_with = "loose::or_default")]
+    pub table: BTreeMap<String, String>,
+}
+
+impl JsonBody for KeyValues {
+    const NAME: &'static str = "key-value table";
+}

@@ -1,8 +1,10 @@
 //! JSON bodies, in the dialects of the Java, Go and C++ clients.
 
+use std::io::Write;
+
 use ferrymq_wire::body::{
-    BrokerData, ClusterInfo, ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody, MessageModel,
-    ProducerData, QueueData, SubscriptionData, TopicRoute,
+    BrokerData, BrokerTopics, ClusterInfo, ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody,
+    MessageModel, MessageQueue, OffsetTable, ProducerData, QueueData, SubscriptionData, TopicRoute,
 };
 use proptest::collection::btree_map;
 use proptest::prelude::*;
@@ -26,6 +28,7 @@ const CPP: &str = r#"{"clientID":"c@1","consumerDataSet":[{"consumeFromWhere":4,
 #[test]
 fn every_client_s_heartbeat_means_the_same() {
     let subscription = SubscriptionData {
+        class_filter_mode: false,
         topic: "t".into(),
         sub_string: "a".into(),
         expression_type: "TAG".into(),
@@ -83,6 +86,37 @@ fn a_bad_body_is_named() {
         let error = Heartbeat::decode(body.as_bytes()).unwrap_err().to_string();
         assert!(error.starts_with("the body is not a valid heartbeat: "), "{error}");
     }
+}
+
+#[test]
+fn an_offset_table_is_keyed_by_objects_or_listed() {
+    let queue = |queue_id| MessageQueue { broker_name: "b".into(), queue_id, topic: "t".into() };
+    let table = OffsetTable(vec![(queue(0), 5), (queue(1), 6)]);
+    assert_eq!(
+        table.encode(),
+        r#"{"offsetTable":{{"brokerName":"b","queueId":0,"topic":"t"}:5,{"brokerName":"b","queueId":1,"topic":"t"}:6}}"#
+    );
+    let list: serde_json::Value = serde_json::from_slice(&table.encode_as_list()).unwrap();
+    assert_eq!(list["offsetTable"][1], json!({"brokerName": "b", "queueId": 1, "topic": "t", "offset": 6}));
+}
+
+#[test]
+fn a_registration_reads_the_same_compressed_or_not() {
+    let version = r#"{"counter":3,"timestamp":9}"#;
+    let topics = r#"{"t":{"topicName":"t","readQueueNums":4,"writeQueueNums":2,"perm":6}}"#;
+    let plain = format!(r#"{{"topicConfigSerializeWrapper":{{"dataVersion":{version},"topicConfigTable":{topics}}}}}"#);
+    let plain = BrokerTopics::decode(plain.as_bytes(), false).unwrap();
+    assert_eq!((plain.data_version.counter, plain.topic_config_table["t"].write_queue_nums), (3, 2));
+
+    let compressed = |topic: &str| {
+        let prefixed = |text: &str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&[prefixed(version), vec![0, 0, 0, 1], prefixed(topic), prefixed("[]")].concat()).unwrap();
+        BrokerTopics::decode(&encoder.finish().unwrap(), true).map_err(|error| error.to_string())
+    };
+    assert_eq!(compressed("t 4 2 6 SINGLE_TAG {}"), Ok(plain));
+    assert_eq!(compressed("t 4"), Err("topic 0 of the body is not a name followed by three numbers".into()));
+    assert!(BrokerTopics::decode(b"not zlib", true).is_err());
 }
 
 proptest! {

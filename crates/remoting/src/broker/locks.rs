@@ -1,0 +1,34 @@
+//! The queue locks of orderly consumers.
+
+use std::sync::Arc;
+
+use ferrymq_broker::pb;
+use ferrymq_wire::body::{JsonBody, LockRequest, LockedQueues, MessageQueue};
+use ferrymq_wire::{Connection, Frame};
+
+use crate::edge::Edge;
+use crate::failure::Result;
+use crate::handlers::Pending;
+
+pub(super) fn lock(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
+    let broker_name = edge.broker.name().to_owned();
+    let locked = edge.broker.lock(consumer_group, client_id, own_queues(edge, mq_set))?;
+    Ok(async move {
+        let named =
+            |it: pb::TopicQueue| MessageQueue { broker_name: broker_name.clone(), queue_id: it.queue, topic: it.topic };
+        let queues = locked.await?.into_iter().map(named).collect();
+        Ok(Frame::success().with_body(LockedQueues { queues }.encode()))
+    })
+}
+
+pub(super) fn unlock(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
+    let unlocked = edge.broker.unlock(consumer_group, client_id, own_queues(edge, mq_set))?;
+    Ok(async move { Ok(unlocked.await.map(|()| Frame::success())?) })
+}
+
+fn own_queues(edge: &Edge, queues: Vec<MessageQueue>) -> Vec<pb::TopicQueue> {
+    let own = queues.into_iter().filter(|queue| queue.broker_name == edge.broker.name());
+    own.map(|queue| pb::TopicQueue { topic: queue.topic, queue: queue.queue_id }).collect()
+}

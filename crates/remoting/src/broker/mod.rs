@@ -1,0 +1,67 @@
+//! The requests of the broker port and of the VIP port.
+
+mod clients;
+mod consumer_groups;
+mod locks;
+mod lookup;
+mod offsets;
+mod parked;
+mod pull;
+mod send;
+mod topics;
+
+use std::sync::Arc;
+
+use ferrymq_wire::request::*;
+use ferrymq_wire::{Frame, Router};
+
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::handlers::Handlers;
+
+pub(crate) fn router(edge: &Arc<Edge>) -> Router {
+    let mut handlers = Handlers::new(edge);
+    for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
+        handlers.ordered(code, send::send);
+    }
+    handlers.ordered(END_TRANSACTION, parked::end_transaction);
+    handlers.ordered(RECALL_MESSAGE, parked::recall);
+    handlers.plain(CONSUMER_SEND_MSG_BACK, parked::send_back);
+
+    handlers.ordered(PULL_MESSAGE, pull::pull);
+    handlers.ordered(LITE_PULL_MESSAGE, pull::pull);
+    handlers.plain(CHECK_CLIENT_CONFIG, pull::check_filter);
+
+    handlers.ordered(UPDATE_CONSUMER_OFFSET, offsets::commit);
+    handlers.plain(QUERY_CONSUMER_OFFSET, offsets::committed);
+    handlers.plain(INVOKE_BROKER_TO_RESET_OFFSET, offsets::reset);
+    handlers.ordered(LOCK_BATCH_MQ, locks::lock);
+    handlers.ordered(UNLOCK_BATCH_MQ, locks::unlock);
+
+    handlers.ordered(HEART_BEAT, clients::heartbeat);
+    handlers.ordered(UNREGISTER_CLIENT, clients::unregister);
+    handlers.plain(GET_CONSUMER_LIST_BY_GROUP, clients::members);
+
+    handlers.plain(GET_MIN_OFFSET, lookup::bound);
+    handlers.plain(GET_MAX_OFFSET, lookup::bound);
+    handlers.plain(SEARCH_OFFSET_BY_TIMESTAMP, lookup::offset_at);
+    handlers.plain(GET_EARLIEST_MSG_STORETIME, lookup::first_store_time);
+    handlers.plain(VIEW_MESSAGE_BY_ID, lookup::message_at);
+    handlers.plain(QUERY_MESSAGE, lookup::find);
+
+    handlers.plain(UPDATE_AND_CREATE_TOPIC, topics::put);
+    handlers.plain(GET_TOPIC_CONFIG, topics::get);
+    handlers.plain(DELETE_TOPIC_IN_BROKER, topics::delete);
+    handlers.plain(GET_SYSTEM_TOPIC_LIST_FROM_BROKER, topics::built_in);
+    handlers.plain(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, consumer_groups::put);
+    handlers.plain(GET_SUBSCRIPTIONGROUP_CONFIG, consumer_groups::get);
+    handlers.plain(DELETE_SUBSCRIPTIONGROUP, consumer_groups::delete);
+    handlers.router
+}
+
+/// Reads a number that clients make negative to say that there is none.
+fn unless_negative<T: TryFrom<i64>>(request: &Frame, key: &'static str) -> Result<Option<T>> {
+    let Some(number) = request.fields.optional::<i64>(key)?.filter(|&number| number >= 0) else { return Ok(None) };
+    let too_large = |_| Failure::invalid(format_args!("the header field {key} is {number}, which is too large"));
+    T::try_from(number).map(Some).map_err(too_large)
+}

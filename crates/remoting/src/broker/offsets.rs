@@ -1,0 +1,59 @@
+//! A consumer group's offsets.
+
+use std::sync::Arc;
+
+use ferrymq_broker::pb;
+use ferrymq_broker::pb::reset::Target;
+use ferrymq_model::QueueOffset;
+use ferrymq_wire::{Connection, Frame, response};
+use futures::future::OptionFuture;
+
+use super::unless_negative;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::handlers::Pending;
+use crate::push::offset_table;
+
+pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
+    Ok(pb::GroupQueue {
+        consumer_group: request.fields.require("consumerGroup")?,
+        topic: request.fields.require("topic")?,
+        queue: request.fields.require("queueId")?,
+    })
+}
+
+pub(super) fn commit(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let (queue, offset) = (group_queue(&request)?, QueueOffset(request.fields.require("commitOffset")?));
+    let committed = match request.flags.is_oneway() {
+        true => edge.broker.commit_soon(queue, offset).map(|()| None)?,
+        false => Some(edge.broker.commit(queue, offset)?),
+    };
+    Ok(async move {
+        OptionFuture::from(committed).await.transpose()?;
+        Ok(Frame::success())
+    })
+}
+
+pub(super) async fn committed(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+    let start_young = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
+    match edge.broker.committed(group_queue(&request)?, start_young).await? {
+        Some(offset) => Ok(Frame::success().with("offset", offset)),
+        None => Err(Failure::refused(response::QUERY_NOT_FOUND, "the consumer group has no offset in this queue")),
+    }
+}
+
+pub(super) async fn reset(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+    let topic: String = request.fields.require("topic")?;
+    let offset = unless_negative(&request, "offset")?.map(Target::Offset);
+    let time = request.fields.require::<i64>("timestamp")?.try_into().ok().map(Target::TimeMillis);
+    let command = pb::Reset {
+        consumer_group: request.fields.require("group")?,
+        topic: topic.clone(),
+        queue: unless_negative(&request, "queueId")?,
+        // Tools that name an offset leave isForce false.
+        may_skip: offset.is_some() || request.fields.optional("isForce")?.unwrap_or(false),
+        target: offset.or(time),
+    };
+    let offsets = edge.broker.reset(command).await?;
+    Ok(Frame::success().with_body(offset_table(edge.broker.name(), &topic, &offsets).encode()))
+}

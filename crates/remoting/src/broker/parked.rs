@@ -1,0 +1,87 @@
+//! Requests that park a message or decide a parked one: retries, transactions and recall.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE;
+use ferrymq_broker::{Recall, SendBack};
+use ferrymq_model::{Excerpt, Position, Timestamp};
+use ferrymq_wire::{Connection, Frame, response};
+use futures::future::OptionFuture;
+
+use super::unless_negative;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::handlers::Pending;
+
+const UNDECIDED: i32 = 0;
+const COMMIT: i32 = 8;
+const ROLLBACK: i32 = 12;
+
+pub(super) async fn send_back(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+    let send_back = SendBack {
+        consumer_group: request.fields.require("group")?,
+        position: Position(request.fields.require("offset")?),
+        level: request.fields.optional("delayLevel")?.unwrap_or(0),
+        retries_max: unless_negative(&request, "maxReconsumeTimes")?,
+    };
+    edge.broker.send_back(send_back).await?;
+    Ok(Frame::success())
+}
+
+pub(super) fn end_transaction(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let producer_group: String = request.fields.require("producerGroup")?;
+    let half = Position(request.fields.require("commitLogOffset")?);
+    let resolved = match request.fields.require("commitOrRollback")? {
+        UNDECIDED => None,
+        decision @ (COMMIT | ROLLBACK) => Some(edge.broker.resolve(&producer_group, half, decision == COMMIT)?),
+        other => {
+            let remark = format!("commitOrRollback is {other}; use {COMMIT} to commit or {ROLLBACK} to roll back");
+            return Err(Failure::invalid(remark));
+        }
+    };
+    Ok(async move {
+        OptionFuture::from(resolved).await.transpose()?;
+        Ok(Frame::success())
+    })
+}
+
+pub(super) fn recall(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let (topic, handle): (String, String) = (request.fields.require("topic")?, request.fields.require("recallHandle")?);
+    let recall = parse_recall_handle(edge.broker.name(), &handle).filter(|recall| recall.topic == topic);
+    let recall = recall.ok_or_else(|| {
+        let (handle, topic, group) = (Excerpt::from(&*handle), Excerpt::from(&*topic), edge.broker.name());
+        let remark = format!("the recall handle {handle} is not from a send to topic {topic} in {group}");
+        Failure::refused(response::ILLEGAL_OPERATION, remark)
+    })?;
+    let (response, recalled) = (Frame::success().with("msgId", &recall.id), edge.broker.recall(recall)?);
+    Ok(async move { Ok(recalled.await.map(|()| response)?) })
+}
+
+/// Clients read the first five words, to find the broker. The position is ours.
+pub(super) fn recall_handle(group: &str, Recall { topic, due, position, id }: &Recall) -> String {
+    BASE64_URL_SAFE.encode(format!("v1 {topic} {group} {due} {id} {position}"))
+}
+
+fn parse_recall_handle(group: &str, handle: &str) -> Option<Recall> {
+    let text = String::from_utf8(BASE64_URL_SAFE.decode(handle).ok()?).ok()?;
+    let (text, position) = text.rsplit_once(' ')?;
+    let ["v1", topic, named_group, due, id] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
+    let (due, position) = (Timestamp(due.parse().ok()?), Position(position.parse().ok()?));
+    (named_group == group).then(|| Recall { topic: topic.to_owned(), due, position, id: id.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recall_handle_is_good_only_in_its_group() {
+        let recall = Recall { topic: "orders".into(), due: Timestamp(9), position: Position(7), id: "any text".into() };
+        let handle = recall_handle("a", &recall);
+        assert_eq!(parse_recall_handle("a", &handle), Some(recall));
+        assert_eq!(parse_recall_handle("b", &handle), None);
+        assert_eq!(parse_recall_handle("a", &BASE64_URL_SAFE.encode("v1 orders a 9 7")), None);
+        assert_eq!(parse_recall_handle("a", "?"), None);
+    }
+}

@@ -1,0 +1,97 @@
+//! Pulls, and their filters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::{Error, Pull, PullStatus, Wanted};
+use ferrymq_model::{Excerpt, Filter, FilterKind, QueueOffset};
+use ferrymq_wire::body::{JsonBody, MASTER_ID, SubscriptionCheck};
+use ferrymq_wire::{Connection, Frame, response};
+
+use super::offsets::group_queue;
+use super::unless_negative;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::handlers::Pending;
+use crate::records::LongTopics;
+
+/// The bits of a pull's `sysFlag`.
+const COMMITS: i32 = 1;
+const MAY_WAIT: i32 = 2;
+const HAS_EXPRESSION: i32 = 4;
+const CLASS_FILTER: i32 = 8;
+const LEN_DEFAULT: usize = 256 << 10;
+
+pub(super) fn pull(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let pulled = edge.broker.pull(edge.session(connection), decode(&request)?)?;
+    let (records, connection, long_topics) = (edge.records.clone(), connection.clone(), LongTopics::of(&request));
+    Ok(async move {
+        let pulled = pulled.await?;
+        let code = match pulled.status {
+            PullStatus::Found => response::SUCCESS,
+            PullStatus::Skipped => response::PULL_RETRY_IMMEDIATELY,
+            PullStatus::AtEnd => response::PULL_NOT_FOUND,
+            PullStatus::Moved => response::PULL_OFFSET_MOVED,
+        };
+        Ok(Frame::response(code)
+            .with("nextBeginOffset", pulled.next)
+            .with("minOffset", pulled.bounds.start)
+            .with("maxOffset", pulled.bounds.end)
+            .with("suggestWhichBrokerId", MASTER_ID)
+            .with_body(records.encode(&connection, long_topics, &pulled.messages, &[])?))
+    })
+}
+
+fn decode(request: &Frame) -> Result<Pull> {
+    let (fields, from) = (&request.fields, group_queue(request)?);
+    let sys_flag: i32 = fields.optional("sysFlag")?.unwrap_or(0);
+    let has = |bit| sys_flag & bit != 0;
+    if has(CLASS_FILTER) {
+        return Err(class_filter_refused(&from.topic));
+    }
+    let kind = filter_kind(fields.get("expressionType").unwrap_or_default())?;
+    let wanted = match has(HAS_EXPRESSION) {
+        true => Wanted::Expression(kind, fields.get_shared("subscription").unwrap_or_default()),
+        false => Wanted::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
+    };
+    let wait_millis = unless_negative(request, "suspendTimeoutMillis")?.filter(|_| has(MAY_WAIT));
+    Ok(Pull {
+        from,
+        offset: QueueOffset(fields.require::<i64>("queueOffset")?.try_into().unwrap_or(0)),
+        wanted,
+        messages_max: unless_negative(request, "maxMsgNums")?.unwrap_or(1),
+        len_max: unless_negative(request, "maxMsgBytes")?.filter(|&len| len > 0).unwrap_or(LEN_DEFAULT),
+        wait: Duration::from_millis(wait_millis.unwrap_or(0)),
+        commit: unless_negative(request, "commitOffset")?.filter(|_| has(COMMITS)).map(QueueOffset),
+    })
+}
+
+/// A Java consumer asks before it starts, so that a bad expression stops it there.
+pub(super) async fn check_filter(_: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+    let subscription = SubscriptionCheck::decode(&request.body)?.subscription_data;
+    if subscription.class_filter_mode {
+        return Err(class_filter_refused(&subscription.topic));
+    }
+    Filter::parse(filter_kind(&subscription.expression_type)?, &subscription.sub_string).map_err(Error::from)?;
+    Ok(Frame::success())
+}
+
+pub(super) fn filter_kind(name: &str) -> Result<FilterKind> {
+    match name {
+        "" | "TAG" => Ok(FilterKind::Tag),
+        "SQL92" => Ok(FilterKind::Sql),
+        _ => {
+            let remark = format!("the expression type {} is not supported; use TAG or SQL92", Excerpt::from(name));
+            Err(Failure::refused(response::SUBSCRIPTION_PARSE_FAILED, remark))
+        }
+    }
+}
+
+pub(super) fn class_filter_refused(topic: &str) -> Failure {
+    let topic = Excerpt::from(topic);
+    let remark = format!(
+        "the subscription to topic {topic} has a class filter, which is not supported; \
+         write it as an SQL92 expression, with MessageSelector.bySql"
+    );
+    Failure::refused(response::SUBSCRIPTION_PARSE_FAILED, remark)
+}

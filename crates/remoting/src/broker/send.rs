@@ -1,0 +1,154 @@
+//! Sends: single, batch and reply.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytestring::ByteString;
+use ferrymq_broker::{Recall, Receipt, SendRequest, Template};
+use ferrymq_model::limits::{self, BODY_LEN_MAX};
+use ferrymq_model::{Body, Message, Properties};
+use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
+use ferrymq_wire::{Connection, FieldError, Frame, Language, request};
+use futures::FutureExt;
+use smallvec::{SmallVec, smallvec};
+
+use super::{parked, unless_negative};
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::handlers::Pending;
+use crate::records::TRACING;
+
+/// The bits of `sysFlag` that describe a record's layout, and so are not the producer's to set.
+const LAYOUT_BITS: i32 = 0xF0;
+
+/// The names of the header's fields.
+struct Keys {
+    producer_group: &'static str,
+    topic: &'static str,
+    template: &'static str,
+    template_queues: &'static str,
+    queue: &'static str,
+    sys_flag: &'static str,
+    born_millis: &'static str,
+    flag: &'static str,
+    properties: &'static str,
+    retries: &'static str,
+    retries_max: &'static str,
+    batch: &'static str,
+}
+
+const LONG_KEYS: Keys = Keys {
+    producer_group: "producerGroup",
+    topic: "topic",
+    template: "defaultTopic",
+    template_queues: "defaultTopicQueueNums",
+    queue: "queueId",
+    sys_flag: "sysFlag",
+    born_millis: "bornTimestamp",
+    flag: "flag",
+    properties: "properties",
+    retries: "reconsumeTimes",
+    retries_max: "maxReconsumeTimes",
+    batch: "batch",
+};
+
+const SHORT_KEYS: Keys = Keys {
+    producer_group: "a",
+    topic: "b",
+    template: "c",
+    template_queues: "d",
+    queue: "e",
+    sys_flag: "f",
+    born_millis: "g",
+    flag: "h",
+    properties: "i",
+    retries: "j",
+    retries_max: "l",
+    batch: "m",
+};
+
+pub(super) fn send(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let send = decode(connection, request)?;
+    let topic = send.topic.clone();
+    let receipt = edge.broker.send(&edge.session(connection), send)?;
+    let (edge, first_id) = (edge.clone(), edge.records.id(connection, Default::default()));
+    Ok(receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))))
+}
+
+fn decode(connection: &Connection, request: Frame) -> Result<SendRequest> {
+    let has_long_keys = matches!(request.code, request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE);
+    let (keys, fields) = (if has_long_keys { &LONG_KEYS } else { &SHORT_KEYS }, &request.fields);
+    let message = |body| {
+        Ok::<_, Failure>(Message {
+            flag: fields.optional(keys.flag)?.unwrap_or(0),
+            sys_flag: fields.optional(keys.sys_flag)?.unwrap_or(0) & !LAYOUT_BITS,
+            born_millis: fields.optional(keys.born_millis)?.unwrap_or(0),
+            born_host: connection.peer_addr(),
+            retries: unless_negative(&request, keys.retries)?.unwrap_or(0),
+            half: None,
+            properties: Properties::new(fields.get_shared(keys.properties).unwrap_or_default()),
+            body: Body::new(body),
+        })
+    };
+    // C++ writes 1 for true.
+    let messages = match fields.get(keys.batch).is_some_and(|batch| batch == "1" || batch.eq_ignore_ascii_case("true"))
+    {
+        true => unpack(&request, &message(Default::default())?)?,
+        false => smallvec![message(request.body.clone())?],
+    };
+    let template_queues = unless_negative(&request, keys.template_queues)?;
+    // Go writes 0 whether or not its consumer has a limit.
+    let is_meant = |&retries_max: &u32| retries_max > 0 || request.language != Language::Go;
+    Ok(SendRequest {
+        topic: fields.get_shared(keys.topic).ok_or(FieldError::Missing { key: keys.topic })?,
+        queue: unless_negative(&request, keys.queue)?,
+        template: fields
+            .get_shared(keys.template)
+            .zip(template_queues)
+            .map(|(topic, queues)| Template { topic, queues }),
+        producer_group: fields.get_shared(keys.producer_group).unwrap_or_default(),
+        retries_max: unless_negative(&request, keys.retries_max)?.filter(is_meant),
+        is_reply: matches!(request.code, request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2),
+        messages,
+    })
+}
+
+/// Each entry takes from `header` what it does not say itself.
+fn unpack(request: &Frame, header: &Message) -> Result<SmallVec<[Message; 1]>> {
+    limits::check("the batch's length in bytes", request.body.len(), BODY_LEN_MAX).map_err(Failure::illegal_message)?;
+    let entries = BatchEntry::decode_all(request.body.clone()).map_err(Failure::illegal_message)?;
+    let inherited_len = entries.len() * header.properties.text().len();
+    limits::check("the length in bytes of the properties that the batch repeats", inherited_len, BODY_LEN_MAX)
+        .map_err(Failure::illegal_message)?;
+    let messages = entries.into_iter().enumerate().map(|(index, BatchEntry { flag, body, properties })| {
+        let not_text =
+            |_| Failure::illegal_message(format_args!("entry {index} of the batch has properties that are not UTF-8"));
+        let mut properties = Properties::new(ByteString::try_from(properties).map_err(not_text)?);
+        properties.inherit(&header.properties);
+        Ok(Message { flag, properties, body: Body::new(body), ..*header })
+    });
+    messages.collect()
+}
+
+fn respond(edge: &Edge, topic: &str, id: OffsetMessageId, receipt: &Receipt) -> Frame {
+    let sent = &receipt.sent;
+    let ids = fmt::from_fn(|out| {
+        sent.positions.iter().enumerate().try_for_each(|(index, position)| {
+            let separator = if index == 0 { "" } else { "," };
+            write!(out, "{separator}{}", OffsetMessageId { position: position.0 as i64, ..id })
+        })
+    });
+    let mut response = Frame::success()
+        .with("msgId", ids)
+        .with("queueId", sent.queue)
+        .with("queueOffset", sent.offset.unwrap_or_default());
+    TRACING.into_iter().for_each(|(key, value)| response.fields.set(key, value));
+    if let [position] = sent.positions[..] {
+        response.fields.set("transactionId", &receipt.id);
+        if let Some(due) = sent.due {
+            let recall = Recall { topic: topic.to_owned(), due, position, id: receipt.id.to_string() };
+            response.fields.set("recallHandle", parked::recall_handle(edge.broker.name(), &recall));
+        }
+    }
+    response
+}

@@ -1,0 +1,119 @@
+//! How a client is told that its request has failed.
+
+use std::fmt::Display;
+
+use ferrymq_broker::{Error, ProposeError, Refusal};
+use ferrymq_wire::body::BodyError;
+use ferrymq_wire::response::*;
+use ferrymq_wire::{Answer, FieldError, Frame};
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// Asking again would not help.
+    Refused(i32, String),
+    /// Nothing has happened, and the same request may succeed later.
+    Passing(String),
+    /// No response code can say that the outcome is unknown. A closed connection does, and also sends the client to
+    /// another node.
+    Unknown,
+}
+
+/// How much of an error a client can be trusted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reader {
+    Careful,
+    /// It takes any error for a lasting one, and so skips a backlog or drops its queues.
+    Hasty,
+    /// It takes any response for success.
+    Blind,
+}
+
+impl Failure {
+    pub fn refused(code: i32, remark: impl Display) -> Self {
+        Self::Refused(code, remark.to_string())
+    }
+
+    pub fn invalid(remark: impl Display) -> Self {
+        Self::refused(INVALID_PARAMETER, remark)
+    }
+
+    pub fn illegal_message(remark: impl Display) -> Self {
+        Self::refused(MESSAGE_ILLEGAL, remark)
+    }
+
+    pub fn answer(self, reader: Reader) -> Answer {
+        match (self, reader) {
+            (Self::Refused(code, remark), Reader::Careful | Reader::Hasty) => Frame::error(code, remark).into(),
+            // Every producer retries after this code, unlike after SYSTEM_BUSY.
+            (Self::Passing(remark), Reader::Careful) => Frame::error(SERVICE_NOT_AVAILABLE, remark).into(),
+            _ => Answer::Close,
+        }
+    }
+}
+
+impl From<FieldError> for Failure {
+    fn from(error: FieldError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<BodyError> for Failure {
+    fn from(error: BodyError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            Error::NoMajority(_) | Error::Propose(ProposeError::Unknown) => return Self::Unknown,
+            Error::Storage(_) | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
+                return Self::Passing(error.to_string());
+            }
+            Error::InvalidName(_) | Error::InvalidArgument(_) => INVALID_PARAMETER,
+            Error::IllegalMessage(_) | Error::Propose(ProposeError::TooLarge) => MESSAGE_ILLEGAL,
+            Error::InvalidFilter(_) => SUBSCRIPTION_PARSE_FAILED,
+            Error::Reserved(_) | Error::NotReadable(_) | Error::NotAllowed { .. } => NO_PERMISSION,
+            Error::NoSubscription { .. } => SUBSCRIPTION_NOT_EXIST,
+            Error::StaleSubscription { .. } => SUBSCRIPTION_NOT_LATEST,
+            Error::NoSuchMessage(_) => SYSTEM_ERROR,
+            Error::Refused(refusal) => match refusal {
+                Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
+                Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
+                Refusal::NotWritable(_) => NO_PERMISSION,
+                Refusal::NoSuchQueue { .. } | Refusal::OutsideQueue { .. } | Refusal::DocumentTooLarge { .. } => {
+                    INVALID_PARAMETER
+                }
+                Refusal::NotConnected(_) | Refusal::Fenced(_) => SYSTEM_ERROR,
+                Refusal::AlreadyDue { .. }
+                | Refusal::NoSuchTimer
+                | Refusal::NoSuchHalf(_)
+                | Refusal::OtherProducerGroup(_) => ILLEGAL_OPERATION,
+            },
+        };
+        Self::refused(code, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_client_gets_an_error_that_it_would_misread() {
+        let codes = |error: Error| {
+            [Reader::Careful, Reader::Hasty, Reader::Blind].map(|reader| {
+                match Failure::from(error.clone()).answer(reader) {
+                    Answer::Respond(response) => Some(response.code),
+                    Answer::Close => None,
+                }
+            })
+        };
+        assert_eq!(codes(Refusal::NoSuchTopic("t".into()).into()), [Some(17), Some(17), None]);
+        assert_eq!(codes(ProposeError::NotSent.into()), [Some(14), None, None]);
+        assert_eq!(codes(Error::Storage("disk".into())), [Some(14), None, None]);
+        assert_eq!(codes(ProposeError::Unknown.into()), [None, None, None]);
+    }
+}

@@ -1,0 +1,85 @@
+//! The two shapes of handler, and what all of them share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_wire::{Answer, Connection, Frame, Hook, Language, Reply, Router, request, response};
+use futures::FutureExt;
+
+use crate::edge::Edge;
+use crate::failure::{Failure, Reader, Result};
+
+/// What a handler has left to do.
+pub(crate) trait Pending: Future<Output = Result<Frame>> + Send + 'static {}
+
+impl<F: Future<Output = Result<Frame>> + Send + 'static> Pending for F {}
+
+pub(crate) struct Handlers {
+    edge: Arc<Edge>,
+    pub router: Router,
+}
+
+impl Handlers {
+    pub fn new(edge: &Arc<Edge>) -> Self {
+        let mut router = Router::new();
+        router.hook(Log);
+        Self { edge: edge.clone(), router }
+    }
+
+    /// For a request that must take effect in its order of arrival, even if the connection closes next. The handler
+    /// starts the work, and returns the wait for its end.
+    pub fn ordered<F: Pending>(&mut self, code: i32, handler: fn(&Arc<Edge>, &Connection, Frame) -> Result<F>) {
+        self.add(code, handler);
+    }
+
+    pub fn plain<F: Pending>(&mut self, code: i32, handler: fn(Arc<Edge>, Connection, Frame) -> F) {
+        self.add(code, move |edge, connection, request| Ok(handler(edge.clone(), connection.clone(), request)));
+    }
+
+    fn add<F: Pending>(
+        &mut self,
+        code: i32,
+        handler: impl Fn(&Arc<Edge>, &Connection, Frame) -> Result<F> + Send + Sync + 'static,
+    ) {
+        let edge = self.edge.clone();
+        let route = self.router.handle(code, move |connection, request| {
+            let reader = reader(code, request.language);
+            match handler(&edge, connection, request) {
+                Ok(pending) => {
+                    Reply::later(pending.map(move |ended| ended.map_or_else(|it| it.answer(reader), Answer::from)))
+                }
+                Err(failure) => Reply::now(failure.answer(reader)),
+            }
+        });
+        let busy = Failure::Passing(format!("this connection has too many requests with code {code} in flight"));
+        route.when_busy(busy.answer(reader(code, Language::Other)));
+    }
+}
+
+fn reader(code: i32, language: Language) -> Reader {
+    match code {
+        request::CONSUMER_SEND_MSG_BACK if language == Language::Go => Reader::Blind,
+        request::CONSUMER_SEND_MSG_BACK
+        | request::QUERY_CONSUMER_OFFSET
+        | request::GET_CONSUMER_LIST_BY_GROUP
+        | request::GET_MAX_OFFSET
+        | request::GET_MIN_OFFSET
+        | request::SEARCH_OFFSET_BY_TIMESTAMP
+        | request::CHECK_CLIENT_CONFIG => Reader::Hasty,
+        _ => Reader::Careful,
+    }
+}
+
+struct Log;
+
+impl Hook for Log {
+    fn after(&self, connection: &Connection, request: i32, response: &mut Frame, elapsed: Duration) {
+        let (peer, code) = (connection.peer_addr(), response.code);
+        match &response.remark {
+            Some(remark) if code != response::SUCCESS => {
+                tracing::debug!(%peer, request, code, remark, ?elapsed, "refused")
+            }
+            _ => tracing::trace!(%peer, request, code, ?elapsed, "answered"),
+        }
+    }
+}

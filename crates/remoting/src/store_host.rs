@@ -1,0 +1,39 @@
+//! The address inside records and message ids. Clients dial it, and it has to be an IP address.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ferrymq_wire::Connection;
+use parking_lot::RwLock;
+
+const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) struct StoreHost {
+    address: String,
+    resolved: RwLock<Option<SocketAddr>>,
+}
+
+impl StoreHost {
+    pub fn new(address: &str) -> Self {
+        Self { address: address.to_owned(), resolved: RwLock::new(address.parse().ok()) }
+    }
+
+    /// Until a host name has resolved, it is the address at which the client came in.
+    pub fn for_client(&self, connection: &Connection) -> SocketAddr {
+        self.resolved.read().unwrap_or(connection.local_addr())
+    }
+
+    /// A Kubernetes Service may appear after its pods, and may move.
+    pub async fn keep_resolving(&self) -> Infallible {
+        while self.address.parse::<SocketAddr>().is_err() {
+            match tokio::net::lookup_host(&self.address).await {
+                // The least, so that every node picks the same one.
+                Ok(addresses) => *self.resolved.write() = addresses.min(),
+                Err(cause) => tracing::debug!(address = self.address, %cause, "cannot resolve the store host"),
+            }
+            tokio::time::sleep(RESOLVE_INTERVAL).await;
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,66 @@
+//! Bodies that list queues.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{JsonBody, loose};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MessageQueue {
+    #[serde(deserialize_with = "loose::text")]
+    pub broker_name: String,
+    #[serde(deserialize_with = "loose::integer")]
+    pub queue_id: u32,
+    #[serde(deserialize_with = "loose::text")]
+    pub topic: String,
+}
+
+/// The body of `LOCK_BATCH_MQ` and of `UNLOCK_BATCH_MQ`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LockRequest {
+    #[serde(deserialize_with = "loose::text")]
+    pub consumer_group: String,
+    #[serde(deserialize_with = "loose::text")]
+    pub client_id: String,
+    #[serde(deserialize_with = "loose::or_default")]
+    pub mq_set: Vec<MessageQueue>,
+}
+
+impl JsonBody for LockRequest {
+    const NAME: &'static str = "list of queues to lock";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LockedQueues {
+    #[serde(rename = "lockOKMQSet", deserialize_with = "loose::or_default")]
+    pub queues: Vec<MessageQueue>,
+}
+
+impl JsonBody for LockedQueues {
+    const NAME: &'static str = "list of locked queues";
+}
+
+/// Where a reset has put each queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OffsetTable(pub Vec<(MessageQueue, u64)>);
+
+impl OffsetTable {
+    /// For Java and Go: a map whose keys are objects, which is not JSON.
+    pub fn encode(&self) -> Bytes {
+        let entries = self.0.iter().map(|(queue, offset)| format!("{}:{offset}", serde_json::json!(queue)));
+        format!(r#"{{"offsetTable":{{{}}}}}"#, Vec::from_iter(entries).join(",")).into()
+    }
+
+    /// For C++.
+    pub fn encode_as_list(&self) -> Bytes {
+        let entries = self.0.iter().map(|(queue, offset)| {
+            let mut entry = serde_json::json!(queue);
+            entry["offset"] = (*offset).into();
+            entry
+        });
+        serde_json::json!({ "offsetTable": Vec::from_iter(entries) }).to_string().into()
+    }
+}
