@@ -1,0 +1,51 @@
+//! One wrong clock destroys nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use crate::harness::Group;
+
+const YEAR_MILLIS: i64 = 365 * 86_400_000;
+/// Far more than any test takes, and far less than a wrong clock is off.
+const HOUR_MILLIS: u64 = 3_600_000;
+
+/// Moves the clock of node 1, the first leader, once it is set.
+fn skew_first_node(group: &mut Group) -> Arc<AtomicI64> {
+    let skew = Arc::new(AtomicI64::new(0));
+    let (clock, offset) = (group[1].options.clock.clone(), skew.clone());
+    group[1].options.clock = Arc::new(move || clock().saturating_add_signed(offset.load(Ordering::Relaxed)));
+    skew
+}
+
+fn assert_times_are_true(group: &Group, count: usize) {
+    let (items, now) = (group.agreed(), (group[2].options.clock)());
+    assert_eq!(items.len(), count);
+    assert!(items.iter().all(|item| item.time_millis.abs_diff(now) < HOUR_MILLIS), "{items:?} at {now}");
+}
+
+#[test]
+fn a_leader_whose_clock_jumps_stamps_the_true_time_and_hands_over() {
+    for jump in [YEAR_MILLIS, -YEAR_MILLIS] {
+        let mut group = Group::new(3, |_| {});
+        let skew = skew_first_node(&mut group);
+        group.start_all();
+        skew.store(jump, Ordering::Relaxed);
+        (1..=3).for_each(|id| _ = group[id].write(id.into()));
+        group.leader_of(&[2, 3]);
+        (1..=3).for_each(|id| _ = group[id].write(id.into()));
+        assert_times_are_true(&group, 6);
+    }
+}
+
+#[test]
+fn a_clock_that_is_ahead_from_the_start_does_not_move_time() {
+    let mut group = Group::new(3, |_| {});
+    skew_first_node(&mut group).store(YEAR_MILLIS, Ordering::Relaxed);
+    group[1].start();
+    // It is stamped as soon as there is a leader.
+    let first = group[1].propose(10);
+    group.start_all();
+    assert_eq!(group[1].block_on(first), Ok(0));
+    group.leader_of(&[2, 3]);
+    assert_times_are_true(&group, 1);
+}

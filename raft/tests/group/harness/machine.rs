@@ -1,0 +1,118 @@
+//! A state machine that lists its commands, and keeps across a restart only what it has flushed.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use ferrymq_commitlog::{FileSystem, Register};
+use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine};
+use parking_lot::Mutex;
+
+const FILE: &str = "list";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Item {
+    /// The first eight bytes of the command.
+    pub command: u64,
+    pub index: u64,
+    pub start: usize,
+    pub time_millis: u64,
+}
+
+/// What a test sees of a machine, and the faults that it sets.
+#[derive(Default)]
+pub struct List {
+    pub items: Vec<Item>,
+    /// Commands that were applied since the machine was opened.
+    pub applied: usize,
+    /// Items that are durable.
+    pub flushed: usize,
+    pub unknown_command: Option<u64>,
+    pub fail_next_flush: bool,
+}
+
+pub struct ListMachine {
+    pub list: Arc<Mutex<List>>,
+    fs: Arc<dyn FileSystem>,
+    file: Register,
+    mark: Option<Bytes>,
+}
+
+impl ListMachine {
+    pub fn open(fs: Arc<dyn FileSystem>, dir: &Path) -> io::Result<Self> {
+        let mut machine = Self { list: Arc::default(), file: Register::new(fs.clone(), dir, FILE), fs, mark: None };
+        machine.load()?;
+        Ok(machine)
+    }
+
+    fn load(&mut self) -> io::Result<()> {
+        let mut bytes = self.file.read()?.unwrap_or_default();
+        let item = |bytes: &mut Bytes| {
+            let [command, index, start, time_millis] = [(); 4].map(|()| bytes.get_u64());
+            Item { command, index, start: start as usize, time_millis }
+        };
+        let items: Vec<_> = (0..bytes.try_get_u64().unwrap_or(0)).map(|_| item(&mut bytes)).collect();
+        *self.list.lock() = List { flushed: items.len(), items, ..List::default() };
+        self.mark = Some(bytes).filter(|mark| !mark.is_empty());
+        Ok(())
+    }
+}
+
+impl StateMachine for ListMachine {
+    /// The command's place in the list.
+    type Outcome = usize;
+
+    fn apply(&mut self, batch: CommittedBatch<'_>) -> io::Result<Vec<usize>> {
+        let list = &mut *self.list.lock();
+        let first = list.items.len();
+        for mut found in batch.commands() {
+            let command = found.bytes.get_u64();
+            if list.unknown_command == Some(command) {
+                return Err(io::Error::other(format!("command {command} is unknown")));
+            }
+            list.items.push(Item { command, index: batch.index, start: found.start, time_millis: batch.time_millis });
+            list.applied += 1;
+        }
+        Ok((first..list.items.len()).collect())
+    }
+}
+
+impl Durable for ListMachine {
+    fn mark(&self) -> io::Result<Option<Bytes>> {
+        Ok(self.mark.clone())
+    }
+
+    fn dirty_len(&self) -> usize {
+        let list = self.list.lock();
+        (list.items.len() - list.flushed) * size_of::<Item>()
+    }
+
+    fn flush(&mut self, mark: Bytes) -> Flush {
+        let (list, file, items) = (self.list.clone(), self.file.clone(), self.list.lock().items.clone());
+        Box::new(move || {
+            if std::mem::take(&mut list.lock().fail_next_flush) {
+                return Err(io::Error::other("injected flush failure"));
+            }
+            let mut bytes = Vec::new();
+            bytes.put_u64(items.len() as u64);
+            let fields = items.iter().flat_map(|item| [item.command, item.index, item.start as u64, item.time_millis]);
+            fields.for_each(|field| bytes.put_u64(field));
+            bytes.put_slice(&mark);
+            file.write(&bytes)?;
+            list.lock().flushed = items.len();
+            Ok(())
+        })
+    }
+
+    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
+        self.fs.create_dir(dir)?;
+        Ok(Register::new(self.fs.clone(), dir, FILE).write(&self.file.read()?.unwrap_or_default())?)
+    }
+
+    fn restore(&mut self, dir: &Path) -> io::Result<()> {
+        let checkpoint = Register::new(self.fs.clone(), dir, FILE).read()?.ok_or(io::ErrorKind::NotFound)?;
+        self.file.write(&checkpoint)?;
+        self.load()
+    }
+}

@@ -1,0 +1,10 @@
+//! Whole groups in one process: real Raft over loopback, on disks and links that the tests break.
+
+mod barrier;
+mod clocks;
+mod elections;
+mod faults;
+mod formation;
+mod harness;
+mod ordering;
+mod restarts;
