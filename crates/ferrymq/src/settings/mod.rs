@@ -49,6 +49,10 @@ pub struct Settings {
     pub election_timeout: Duration,
     pub idle_timeout: Duration,
     pub client_grace: Duration,
+    pub client_timeout: Duration,
+    pub stock_broker_timeout: Duration,
+    pub timer: Timer,
+    pub transaction: Transaction,
     pub log: Log,
 }
 
@@ -68,6 +72,21 @@ impl Ports {
         let Self { name, broker, vip, peer, http } = *self;
         [("ports.name", name), ("ports.broker", broker), ("ports.vip", vip), ("ports.peer", peer), ("ports.http", http)]
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Timer {
+    /// Not empty.
+    pub levels: Vec<Duration>,
+    pub max_delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transaction {
+    pub first_check: Duration,
+    pub check_interval: Duration,
+    pub max_checks: u32,
+    pub max_age: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

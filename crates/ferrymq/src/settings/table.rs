@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::address::{Address, Host, Ip, Peers, host_port};
 use super::kinds::{Bool, Choice, Count, Directory, List, LogFilter, Name, Size, Time};
 use super::reader::Reader;
-use super::{Log, LogFormat, Ports, Settings};
+use super::{Log, LogFormat, Ports, Settings, Timer, Transaction};
 
 const PORT: Count<u16> = Count(1, u16::MAX);
 
@@ -97,6 +97,20 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "How long the clients of a dead node stay in their consumer groups. Stock clients need more than their \
              30 s heartbeat.",
         )?,
+        client_timeout: reader.get(
+            "client_timeout",
+            Time("100ms", "1d"),
+            "2m",
+            "A client that sends no heartbeat for this long leaves its groups, even if its connection stays open.",
+        )?,
+        stock_broker_timeout: reader.get(
+            "stock_broker_timeout",
+            Time("100ms", "1d"),
+            "2m",
+            "A stock RocketMQ broker that is silent for this long leaves the routes, unless it names its own timeout.",
+        )?,
+        timer: timer(reader)?,
+        transaction: transaction(reader)?,
         log: Log {
             level: reader.get(
                 "log.level",
@@ -116,6 +130,47 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         node_id,
         peers,
         ports,
+    })
+}
+
+fn timer(reader: &mut Reader) -> anyhow::Result<Timer> {
+    Ok(Timer {
+        levels: reader.get(
+            "timer.levels",
+            List(Time("1ms", "10y")),
+            "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
+            "The delay of each level, from level 1. A higher level gets the last. Retries start at level 3.",
+        )?,
+        max_delay: reader.get("timer.max_delay", Time("1s", "10y"), "365d", "How far ahead a timer may be.")?,
+    })
+}
+
+fn transaction(reader: &mut Reader) -> anyhow::Result<Transaction> {
+    Ok(Transaction {
+        first_check: reader.get(
+            "transaction.first_check",
+            Time("1ms", "1d"),
+            "6s",
+            "When a producer is first asked about an undecided half message that has no immunity time of its own.",
+        )?,
+        check_interval: reader.get(
+            "transaction.check_interval",
+            Time("10ms", "1d"),
+            "30s",
+            "The time between two checks of one half message.",
+        )?,
+        max_checks: reader.get(
+            "transaction.max_checks",
+            Count(1, u32::MAX),
+            "15",
+            "A half message that is undecided after this many checks goes to `TRANS_CHECK_MAX_TIME_TOPIC`.",
+        )?,
+        max_age: reader.get(
+            "transaction.max_age",
+            Time("1s", "10y"),
+            "3d",
+            "So does one of this age, if no producer of its group is connected.",
+        )?,
     })
 }
 

@@ -1,0 +1,37 @@
+//! Each part's share of the settings.
+
+use crate::settings::{Settings, host_port};
+
+pub(super) fn raft(settings: &Settings) -> ferrymq_raft::Options {
+    ferrymq_raft::Options {
+        segment_len: settings.segment_size,
+        flush_interval: settings.flush_interval,
+        heartbeat: settings.heartbeat,
+        election_timeout: settings.election_timeout,
+        ..ferrymq_raft::Options::new(&settings.cluster, &settings.group, settings.node_id, settings.peers.clone())
+    }
+}
+
+pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
+    ferrymq_broker::Options {
+        create_topics: settings.topic_auto_create,
+        create_consumer_groups: settings.consumer_group_auto_create,
+        client_grace: settings.client_grace,
+        heartbeat_timeout: settings.client_timeout,
+        delay_levels: settings.timer.levels.clone(),
+        delay_max: settings.timer.max_delay,
+        first_check: settings.transaction.first_check,
+        check_interval: settings.transaction.check_interval,
+        checks_max: settings.transaction.max_checks,
+        half_age_max: settings.transaction.max_age,
+    }
+}
+
+pub(super) fn remoting(settings: &Settings) -> ferrymq_remoting::Options {
+    let host = settings.group_address.as_ref().unwrap_or(&settings.advertise);
+    ferrymq_remoting::Options {
+        store_address: host_port(host, settings.ports.broker),
+        idle_timeout: settings.idle_timeout,
+        stock_broker_timeout: settings.stock_broker_timeout,
+    }
+}
