@@ -2,19 +2,21 @@
 //!
 //! Every call blocks. A method panics when it fails, unless it returns a `Result`. `tests/README.md` has an example.
 
+pub mod programs;
 pub mod wait;
 
 mod cluster;
 mod driver;
 mod process;
-mod programs;
 mod raw;
 mod sandbox;
 mod stock_broker;
 
 pub use cluster::{Cluster, ClusterBuilder, Health, NodeId};
 pub use driver::*;
+pub use process::Process;
 pub use raw::{Raw, Replica, property};
+pub use sandbox::Sandbox;
 pub use stock_broker::StockBroker;
 
 /// The port for name requests, on a node, a group address and a stock name server alike.

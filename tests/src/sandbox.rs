@@ -26,6 +26,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    #[expect(clippy::new_without_default, reason = "it claims addresses and makes a directory")]
     pub fn new() -> Self {
         let (block, claim) = (0..CLAIM_ATTEMPTS).find_map(|_| claim_block()).expect("cannot bind within 127.0.0.0/8");
         let test = thread::current().name().unwrap_or("test").replace("::", ".");

@@ -120,8 +120,10 @@ async fn measure(connection: &mut Connection, args: &Args) -> Result<Value> {
     ensure!(!latency_micros.is_empty(), "nothing was acknowledged; {failed} publishes failed");
     Ok(json!({
         "messages_per_second": latency_micros.len() as f64 / f64::from(args.seconds),
-        "p50_ms": latency_micros.value_at_quantile(0.5) as f64 / 1e3,
-        "p99_ms": latency_micros.value_at_quantile(0.99) as f64 / 1e3,
+        "latency_ms": {
+            "p50": latency_micros.value_at_quantile(0.5) as f64 / 1e3,
+            "p99": latency_micros.value_at_quantile(0.99) as f64 / 1e3,
+        },
         "failed": failed,
     }))
 }
