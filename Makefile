@@ -5,7 +5,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build run lint test black-box drivers bench clean
+.PHONY: help setup build run hello lint test black-box drivers bench clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -20,6 +20,10 @@ build: setup ## Build target/release/ferrymq
 
 run: build ## Start a three-node cluster on this machine
 	target/release/ferrymq dev --nodes 3
+
+hello: ## Send a message to that cluster and receive it, with the stock Java client
+	@test -d target/java/v5 || scripts/java-clients build v5
+	@target/java/java -Duser.home=target/java -cp 'target/java/v5/*' examples/Hello.java
 
 lint: setup ## Check the Rust, shell, Java and Go sources
 	cargo fmt --all --check

@@ -142,6 +142,7 @@
           <configLocation>checkstyle.xml</configLocation>
           <sourceDirectories>
             <directory>${project.basedir}/src</directory>
+            <directory>${project.basedir}/../../examples</directory>
           </sourceDirectories>
         </configuration>
         <dependencies>
