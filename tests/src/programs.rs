@@ -5,10 +5,17 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Small and quick to start, since several tests share a few cores.
-const JVM_FLAGS: [&str; 5] =
-    ["-Xmx512m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"];
+const JVM_FLAGS: &[&str] = &[
+    "-Xmx512m",
+    "-Xss512k",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    // Standard output belongs to the driver protocol.
+    "-XX:+DisplayVMOutputToStderr",
+];
 
-fn repository() -> &'static Path {
+pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is inside the repository")
 }
 

@@ -21,6 +21,7 @@ public final class Driver implements Handler {
             case "configure" -> {
                 configuration = request.as(Configuration.class);
                 configuration.install();
+                WarmUp.run(configuration);
             }
             case "producer" -> clients.put(request.client(), new Producer(request, site(request)));
             case "push_consumer" -> clients.put(request.client(), new PushConsumer(request, site(request), this));

@@ -25,6 +25,7 @@ public class Application {
 
     private static ApplicationContext start(Configuration configuration) {
         configuration.install();
+        WarmUp.run(configuration);
         SpringApplication application = new SpringApplication(Application.class);
         application.setDefaultProperties(Map.of("spring.main.banner-mode", "off",
                 "rocketmq.name-server", configuration.nameServer(), "rocketmq.producer.group", "spring-producer"));
