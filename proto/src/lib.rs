@@ -1,4 +1,4 @@
-//! Everything that FerryMQ stores or sends to a peer as protocol buffers.
+//! Everything that FerryMQ stores or sends as protocol buffers.
 
 /// Log entries, a replica's own files, and the transport between the members of a group.
 pub mod raft {
@@ -13,4 +13,13 @@ pub mod state {
 /// The control plane.
 pub mod control {
     tonic::include_proto!("ferrymq.control");
+}
+
+/// What the gRPC SDKs of RocketMQ 5 speak.
+#[expect(clippy::large_enum_variant, reason = "the messages are laid out by RocketMQ")]
+pub mod messaging {
+    tonic::include_proto!("apache.rocketmq.v2");
+
+    /// A `FileDescriptorSet`, for reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/messaging.descriptors"));
 }

@@ -18,6 +18,7 @@ const MESSAGE_TYPE_PREFIX: &str = "MESSAGE_TYPE_";
 /// RocketMQ's attributes, with the one value of each that describes a topic here.
 const FIXED_ATTRIBUTES: [(&str, &str); 3] =
     [("queue.type", "SimpleCQ"), ("cleanup.policy", "DELETE"), ("reserve.time", "-1")];
+const TEMPLATE_QUEUES: u32 = 8;
 const RETRY_DELAYS_MAX: usize = 1024;
 
 impl Broker {
@@ -35,7 +36,13 @@ impl Broker {
                 "the permissions are {given}; add up 4 to read, 2 to write, 1 to inherit"
             )));
         }
-        self.propose(Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config: Some(config) })).await.map(drop)
+        self.propose(Kind::PutTopic(pb::PutTopic {
+            name: name.to_owned(),
+            config: Some(config),
+            only_if_absent: false,
+        }))
+        .await
+        .map(drop)
     }
 
     /// Succeeds if there is no such topic.
@@ -51,6 +58,34 @@ impl Broker {
         names::check_topic(name)?;
         self.barrier().await?;
         Ok(self.catalog().topic(name)?)
+    }
+
+    /// Creates the topic if topics create themselves. gRPC clients name no template, and ask before they send.
+    pub async fn ensure_topic(&self, name: &str) -> Result<Topic, Error> {
+        names::check_topic(name)?;
+        match self.confirmed(|| async { Ok(self.catalog().topic(name)?) }).await {
+            Err(Error::Refused(_)) if self.options.create_topics && !names::is_reserved(name) => {
+                let is_of_a_group = names::retried_group(name).or(names::dead_lettered_group(name)).is_some();
+                let queues = if is_of_a_group { 1 } else { TEMPLATE_QUEUES };
+                let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
+                self.propose(Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config, only_if_absent: true }))
+                    .await?;
+                Ok(self.catalog().topic(name)?)
+            }
+            found => found,
+        }
+    }
+
+    /// Whether remoting consumers that leave their assignments to the broker are told to pop the topic.
+    pub async fn set_consume_mode(&self, consumer_group: String, topic: String, pop: bool) -> Result<(), Error> {
+        names::check_consumer_group(&consumer_group)?;
+        names::check_topic(&topic)?;
+        if pop && names::retried_group(&topic).is_some() {
+            return Err(Error::InvalidArgument(format!("topic {topic} holds retries, which are always pulled")));
+        }
+        let command =
+            pb::SetConsumeMode { consumer_group, topic, pop, create_group: self.options.create_consumer_groups };
+        self.propose(Kind::SetConsumeMode(command)).await.map(drop)
     }
 
     /// A retry topic that its consumer's first heartbeat will create. The consumer asks for the route before that,
@@ -97,7 +132,7 @@ impl Broker {
     /// The topics that every group has, with their queues and permissions.
     pub fn built_in_topics(&self) -> BTreeMap<String, pb::TopicConfig> {
         let plain = |queues| Topic::plain_config(queues, Permissions::READ_WRITE);
-        let template = self.options.create_topics.then(|| Topic::plain_config(8, Permissions::ALL));
+        let template = self.options.create_topics.then(|| Topic::plain_config(TEMPLATE_QUEUES, Permissions::ALL));
         let topics = [
             (self.name().to_owned(), plain(1)),
             (self.cluster().to_owned(), plain(16)),
@@ -111,7 +146,7 @@ impl Broker {
         let mut commands = Vec::new();
         for (name, config) in self.built_in_topics() {
             if self.catalog().find_topic(&name).is_none() {
-                commands.push(Kind::PutTopic(pb::PutTopic { name, config: Some(config) }));
+                commands.push(Kind::PutTopic(pb::PutTopic { name, config: Some(config), only_if_absent: true }));
             }
         }
         if !self.options.create_topics && self.catalog().find_topic(names::TEMPLATE_TOPIC).is_some() {
@@ -146,7 +181,9 @@ pub fn set_attribute(config: &mut pb::TopicConfig, name: &str, value: Option<&st
         (MESSAGE_TYPE, _) => {
             let kind =
                 pb::MessageType::from_str_name(&format!("{MESSAGE_TYPE_PREFIX}{}", value.unwrap_or("UNSPECIFIED")));
-            config.set_message_type(kind.ok_or_else(|| invalid("NORMAL, FIFO, DELAY, TRANSACTION or MIXED"))?);
+            config.set_message_type(
+                kind.ok_or_else(|| invalid("NORMAL, FIFO, DELAY, TRANSACTION, PRIORITY, LITE or MIXED"))?,
+            );
         }
         (_, Some((_, only))) if value.is_some_and(|value| value != *only) => {
             return Err(invalid(&format!("{only}, since no other value is supported")));

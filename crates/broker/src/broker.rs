@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::filters::Filters;
+use crate::leases::Desks;
 use crate::machine::Machine;
 use crate::offsets::Commits;
 use crate::reader::Reader;
@@ -30,6 +31,7 @@ pub struct Broker {
     pub(crate) signals: Arc<Signals>,
     pub(crate) commits: Commits,
     pub(crate) filters: Filters,
+    pub(crate) desks: Desks,
     pub(crate) message_ids: MessageIds,
     ready: watch::Sender<bool>,
 }
@@ -50,7 +52,7 @@ impl Broker {
         let machine = Machine { inner, signals: signals.clone() };
         let replica = Replica::start(disk.clone(), raft_options.clone(), machine).await.map_err(io::Error::other)?;
         let reader = Arc::new(Reader::new(state.clone(), disk));
-        let (commits, filters, message_ids, ready) = Default::default();
+        let (commits, filters, desks, message_ids, ready) = Default::default();
         Ok(Arc::new(Self {
             options,
             raft_options,
@@ -60,6 +62,7 @@ impl Broker {
             signals,
             commits,
             filters,
+            desks,
             message_ids,
             ready,
         }))
@@ -71,6 +74,7 @@ impl Broker {
         tasks.spawn(self.clone().follow_readiness());
         tasks.spawn(self.clone().keep_committing());
         tasks.spawn(self.clone().keep_sessions());
+        tasks.spawn(self.clone().keep_renewing());
         tasks.spawn(self.clone().push_questions());
         tasks.spawn(self.clone().push_replies());
         tasks.spawn(self.clone().do_duties());

@@ -83,6 +83,7 @@ mod tests {
             check_interval: second,
             checks_max: 1,
             half_age_max: second,
+            push_lease: second,
         };
         let resolve = |[level, seconds, millis, due]: [&'static str; 4]| {
             let given = |text: &'static str| Some(text).filter(|text| !text.is_empty());

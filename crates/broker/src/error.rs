@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use ferrymq_model::names::InvalidName;
 use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, ProposeError};
@@ -26,6 +28,10 @@ pub enum Error {
     StaleSubscription { consumer_group: String, topic: String },
     #[error("there is no message at position {0}")]
     NoSuchMessage(Position),
+    #[error("the invisible time is {time:?}; use from {least:?} to {} h", most.as_secs() / 3600)]
+    InvisibleTime { time: Duration, least: Duration, most: Duration },
+    #[error("the receipt is void: its message has been delivered again or settled, or the group's offset was reset")]
+    StaleReceipt,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]

@@ -33,7 +33,7 @@ struct Cache {
 }
 
 impl Filters {
-    fn get(&self, kind: FilterKind, expression: &str) -> Result<Arc<Filter>, Error> {
+    pub fn get(&self, kind: FilterKind, expression: &str) -> Result<Arc<Filter>, Error> {
         if let Some(filter) = self.0.lock().parsed[kind as usize].get(expression) {
             return Ok(filter.clone());
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,10 @@ struct Pending {
     offsets: BTreeMap<pb::GroupQueue, QueueOffset>,
     /// Ends when the last proposal has been applied, or has failed.
     settled: Option<Shared<BoxFuture<'static, ()>>>,
+}
+
+pub(crate) fn is_young(bounds: &Range<QueueOffset>) -> bool {
+    bounds.start.0 == 0 && bounds.end.0 <= YOUNG_QUEUE_LEN
 }
 
 pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
@@ -89,9 +94,8 @@ impl Broker {
         self.reader
             .run(Lane::Hot, move |reader| {
                 let bounds = reader.state.bounds(queue)?;
-                let is_young = bounds.start.0 == 0 && bounds.end.0 <= YOUNG_QUEUE_LEN;
                 let committed = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
-                Ok(committed.or((is_young && start_young && !wants_a_time).then_some(bounds.start)))
+                Ok(committed.or((is_young(&bounds) && start_young && !wants_a_time).then_some(bounds.start)))
             })
             .await
     }

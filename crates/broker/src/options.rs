@@ -17,6 +17,8 @@ pub struct Options {
     pub checks_max: u32,
     /// A half is abandoned if it is this old and no producer of its group is connected.
     pub half_age_max: Duration,
+    /// How long a lease that its node renews lasts each time.
+    pub push_lease: Duration,
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrymq_model::{Filter, Permissions, QueueOffset};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Queue, Refusal, pb};
+use ferrymq_state::{Queue, Refusal, Topic, pb};
 use tokio::time::{Instant, timeout_at};
 
 use crate::offsets::check_queue;
@@ -110,10 +110,10 @@ impl Broker {
         }
     }
 
-    fn readable(&self, from: &pb::GroupQueue) -> Result<(Arc<str>, Queue), Error> {
-        let group = &from.consumer_group;
+    /// The topic, and the group's settings, if those allow the one to be consumed by the other.
+    pub(crate) fn consumable(&self, group: &str, name: &str) -> Result<(Topic, pb::ConsumerGroupConfig), Error> {
         let config = self.config_of(group)?;
-        let refuse = |what| Err(Error::NotAllowed { consumer_group: group.clone(), what });
+        let refuse = |what| Err(Error::NotAllowed { consumer_group: group.to_owned(), what });
         if config.paused {
             return refuse("consuming");
         }
@@ -121,11 +121,15 @@ impl Broker {
         {
             return refuse("broadcasting");
         }
-        let catalog = self.catalog();
-        let topic = catalog.topic(&from.topic)?;
+        let topic = self.catalog().topic(name)?;
         if !topic.allows(Permissions::READ) {
-            return Err(Error::NotReadable(from.topic.clone()));
+            return Err(Error::NotReadable(name.to_owned()));
         }
+        Ok((topic, config))
+    }
+
+    fn readable(&self, from: &pb::GroupQueue) -> Result<(Arc<str>, Queue), Error> {
+        let (topic, _) = self.consumable(&from.consumer_group, &from.topic)?;
         if from.queue >= topic.config.read_queues {
             let (queue, queues) = (from.queue, topic.config.read_queues);
             return Err(Refusal::NoSuchQueue { topic: from.topic.clone(), queue, queues }.into());

@@ -13,6 +13,7 @@ use crate::{Broker, Delivery, Error, SendRequest, delay};
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
 /// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.
 const FIRST_RETRY_LEVEL: u64 = 3;
+const GROWTH_STEPS: u32 = 32;
 
 pub struct SendBack {
     pub consumer_group: String,
@@ -23,7 +24,33 @@ pub struct SendBack {
     pub retries_max: Option<u32>,
 }
 
+/// For a client that waits out the delays itself, or asks for them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RetrySchedule {
+    pub attempts_max: u32,
+    /// After each failure, from the first on. The last repeats. Not empty.
+    pub delays: Vec<Duration>,
+    /// Whether the group is to consume in order.
+    pub ordered: bool,
+}
+
 impl Broker {
+    /// As in RocketMQ, such a client starts at the first delay level.
+    pub async fn retry_schedule(&self, group: &str) -> Result<RetrySchedule, Error> {
+        let config = self.consumer_group(group).await?;
+        let delays = match &config.retry_policy {
+            Some(RetryPolicy::RetryList(list)) if !list.delays_millis.is_empty() => {
+                list.delays_millis.iter().copied().map(Duration::from_millis).collect()
+            }
+            policy @ Some(RetryPolicy::RetryGrowth(_)) => {
+                (0..GROWTH_STEPS).map(|retries| retry_delay(policy.as_ref(), &[], retries)).collect()
+            }
+            _ => self.options.delay_levels.clone(),
+        };
+        let attempts_max = config.retries_max.unwrap_or(RETRIES_MAX_DEFAULT).saturating_add(1);
+        Ok(RetrySchedule { attempts_max, delays, ordered: config.ordered })
+    }
+
     pub async fn send_back(&self, request: SendBack) -> Result<(), Error> {
         let SendBack { consumer_group: group, position, level, retries_max } = request;
         let config = self.retry_config(&group).await?;
@@ -39,10 +66,8 @@ impl Broker {
             1.. => delay::of_level(&self.options.delay_levels, level as u64),
             _ => retry_delay(config.retry_policy.as_ref(), &self.options.delay_levels, message.retries),
         };
-        let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
-        message.properties.set_if_absent(property::RETRY_TOPIC, &topic);
-        message.properties.set_if_absent(property::ORIGIN_ID, id);
-        message.retries = message.retries.saturating_add(1);
+        let failures = message.retries.saturating_add(1);
+        mark_failed(&mut message, &topic, failures);
         self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
     }
 
@@ -93,6 +118,18 @@ impl Broker {
         let append = pb::Append { topic, messages: vec![describe(&message)], create, delay, ..Default::default() };
         self.append(append, &[message]).await
     }
+}
+
+/// Turns a message into its retry or its dead letter.
+pub(crate) fn mark_failed(message: &mut Message, topic: &str, failures: u32) {
+    let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
+    message.properties.set_if_absent(property::RETRY_TOPIC, topic);
+    message.properties.set_if_absent(property::ORIGIN_ID, id);
+    message.retries = failures;
+}
+
+pub(crate) fn is_last_attempt(config: &pb::ConsumerGroupConfig, attempt: u32) -> bool {
+    attempt.checked_sub(1).is_some_and(|retries| is_spent(config, None, retries))
 }
 
 fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retries: u32) -> bool {

@@ -79,6 +79,11 @@ impl Broker {
         Ok(sent.map(|sent| Ok(Receipt { sent: sent?, id })))
     }
 
+    /// Whether a send would take the message, so that several can be checked before any is stored.
+    pub fn check_message(&self, message: &Message, producer_group: &str) -> Result<(), Error> {
+        self.admit(&mut message.clone(), producer_group, &mut pb::Append::default()).map(drop)
+    }
+
     pub(crate) fn append(
         &self,
         append: pb::Append,
@@ -94,17 +99,25 @@ impl Broker {
     fn admit(&self, message: &mut Message, producer_group: &str, append: &mut pb::Append) -> Result<ByteString, Error> {
         message.check_limits().map_err(Error::illegal_message)?;
         let properties = message.properties.clone();
-        let [id, tag, keys, level, seconds, millis, due, half, receipt] = properties.get_each([
-            property::ID,
-            property::TAG,
-            property::KEYS,
-            property::DELAY_LEVEL,
-            property::TIMER_DELAY_SECONDS,
-            property::TIMER_DELAY_MILLIS,
-            property::TIMER_DUE_MILLIS,
-            property::HALF,
-            property::POP_RECEIPT,
-        ]);
+        let [id, tag, keys, level, seconds, millis, due, half, receipt, message_group, lite_topic, priority] =
+            properties.get_each([
+                property::ID,
+                property::TAG,
+                property::KEYS,
+                property::DELAY_LEVEL,
+                property::TIMER_DELAY_SECONDS,
+                property::TIMER_DELAY_MILLIS,
+                property::TIMER_DUE_MILLIS,
+                property::HALF,
+                property::POP_RECEIPT,
+                property::MESSAGE_GROUP,
+                property::LITE_TOPIC,
+                property::PRIORITY,
+            ]);
+        lite_topic.map(names::check_lite_topic).transpose()?;
+        append.key = append.key.or(message_group.or(lite_topic).map(digest::long));
+        let priority = priority.map(|priority| delay::number(property::PRIORITY, priority)).transpose()?;
+        append.priority = append.priority.or(priority.map(|priority| priority.try_into().unwrap_or(u32::MAX)));
         let delay = delay::Request { level, seconds, millis, due }.resolve(&self.options, || self.now())?;
         append.delay = append.delay.or(delay);
         // A consumer that sends a committed message back may leave the mark on it.
@@ -123,7 +136,7 @@ impl Broker {
         message.check_limits().map_err(Error::illegal_message)?;
         append.messages.push(pb::Attached {
             fingerprint: fingerprint.map(|whole| pb::Fingerprint { high: (whole >> 64) as u64, low: whole as u64 }),
-            ..summary(message, [Some(&id), tag, keys])
+            ..summary(message, [Some(&id), tag, keys, lite_topic])
         });
         Ok(id)
     }
@@ -149,16 +162,17 @@ impl Broker {
 
 /// For a copy that the broker makes. No resend can follow, so it has no fingerprint.
 pub(crate) fn describe(message: &Message) -> pb::Attached {
-    summary(message, message.properties.get_each([property::ID, property::TAG, property::KEYS]))
+    summary(message, message.properties.get_each([property::ID, property::TAG, property::KEYS, property::LITE_TOPIC]))
 }
 
-fn summary(message: &Message, [id, tag, keys]: [Option<&str>; 3]) -> pb::Attached {
+fn summary(message: &Message, [id, tag, keys, lite_topic]: [Option<&str>; 4]) -> pb::Attached {
     pb::Attached {
         len: message.stored_len() as u32,
         tag: digest::short(tag.unwrap_or_default()),
         id: digest::short(id.unwrap_or_default()),
         keys: keys_of(keys).map(digest::short).collect(),
         fingerprint: None,
+        lite_topic: lite_topic.map(str::to_owned),
     }
 }
 

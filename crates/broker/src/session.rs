@@ -1,6 +1,6 @@
 //! The client connections of this node.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -47,6 +47,8 @@ pub struct Session {
     pub(crate) reads: Semaphore,
     /// Held while a command about the connection is proposed, so that those keep their order.
     pub(crate) presence: Mutex<Presence>,
+    /// Where it may hold leases that this node renews.
+    pub(crate) renewed: Mutex<HashSet<pb::GroupTopic>>,
 }
 
 pub(crate) struct Presence {
@@ -70,7 +72,8 @@ impl Sessions {
     pub fn open(&self, address: String, link: Box<dyn Link>) -> Arc<Session> {
         let id = pb::ConnectionId { number: self.count.fetch_add(1, Ordering::Relaxed), ..self.node };
         let presence = Mutex::new(Presence { client: None, heard: Instant::now() });
-        let session = Arc::new(Session { id, address, link, reads: Semaphore::new(READS_MAX), presence });
+        let (reads, renewed) = (Semaphore::new(READS_MAX), Mutex::default());
+        let session = Arc::new(Session { id, address, link, reads, presence, renewed });
         self.open.write().insert(id, session.clone());
         session
     }

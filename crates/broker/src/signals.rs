@@ -36,7 +36,7 @@ impl Signals {
         self.polls.wake(&effects);
         for effect in effects {
             match effect {
-                Effect::QueueChanged(_) => {}
+                Effect::QueueChanged(_) | Effect::LeasesChanged(_) => {}
                 Effect::TopicChanged(_) => self.topics.send_replace(()),
                 Effect::TimerSet(due) => self.timers.set(due),
                 Effect::CheckSet(due) => self.checks.set(due),

@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE;
 use ferrymq_model::{Message, Position, Timestamp, digest, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Due, Timer, pb};
@@ -23,6 +25,22 @@ pub struct Recall {
     pub due: Timestamp,
     pub position: Position,
     pub id: String,
+}
+
+impl Recall {
+    /// Clients read the first five words, to find the broker group. The position is ours.
+    pub fn handle(&self, group: &str) -> String {
+        let Self { topic, due, position, id } = self;
+        BASE64_URL_SAFE.encode(format!("v1 {topic} {group} {due} {id} {position}"))
+    }
+
+    pub fn from_handle(group: &str, handle: &str) -> Option<Self> {
+        let text = String::from_utf8(BASE64_URL_SAFE.decode(handle).ok()?).ok()?;
+        let (text, position) = text.rsplit_once(' ')?;
+        let ["v1", topic, named_group, due, id] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
+        let (due, position) = (Timestamp(due.parse().ok()?), Position(position.parse().ok()?));
+        (named_group == group).then(|| Self { topic: topic.to_owned(), due, position, id: id.to_owned() })
+    }
 }
 
 impl Broker {
@@ -72,4 +90,19 @@ fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
     let mut message = reader.load(timer.message.location.unwrap_or_default())?;
     transactions::mark_decided(&mut message, timer, &reader.state.catalog());
     Ok(Some(message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recall_handle_is_good_only_in_its_group() {
+        let recall = Recall { topic: "orders".into(), due: Timestamp(9), position: Position(7), id: "any text".into() };
+        let handle = recall.handle("a");
+        assert_eq!(Recall::from_handle("a", &handle), Some(recall));
+        assert_eq!(Recall::from_handle("b", &handle), None);
+        assert_eq!(Recall::from_handle("a", &BASE64_URL_SAFE.encode("v1 orders a 9 7")), None);
+        assert_eq!(Recall::from_handle("a", "?"), None);
+    }
 }

@@ -4,16 +4,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_model::{Message, Position, names, property};
+use ferrymq_model::{Message, Position, Timestamp, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::timer_record::Cause;
-use ferrymq_state::{Catalog, Timer, TopicId, pb};
+use ferrymq_state::{Catalog, Due, Timer, TopicId, pb};
 use futures::TryFutureExt;
 
 use crate::duty::Round;
 use crate::options::millis;
 use crate::reader::Lane;
-use crate::{Broker, Error, Push, delay};
+use crate::{Broker, Delivery, Error, Push, Search, delay};
 
 /// The part of `sys_flag` that tells a transaction's stage.
 const STAGE_MASK: i32 = 0xC;
@@ -33,6 +33,37 @@ impl Broker {
         names::check_producer_group(producer_group)?;
         let command = pb::Resolve { position: half.0, producer_group: producer_group.to_owned(), commit };
         Ok(self.propose(Kind::Resolve(command)).map_ok(drop))
+    }
+
+    /// For a half that is no longer open. No decision is kept, but a commit leaves a message behind.
+    pub async fn was_committed(&self, half: Position) -> Result<bool, Error> {
+        let Delivery { topic, placement, message } = self.message_at(half).await?;
+        if placement.offset.is_some() || message.properties.get(property::HALF).is_none() {
+            return Err(Error::NoSuchMessage(half));
+        }
+        let now = self.state.time();
+        let is_pending = self.reader.run(Lane::Cold, move |reader| {
+            for timer in reader.state.timers(Due { time: placement.stored, position: Position(0) }) {
+                match timer? {
+                    timer if timer.due.time > now => break,
+                    timer if timer.due.position == half => return Ok(timer.cause == Cause::Committed),
+                    _ => {}
+                }
+            }
+            Ok(false)
+        });
+        // In this order, since a release moves it from the timers to the index.
+        if is_pending.await? {
+            return Ok(true);
+        }
+        let key = message.properties.get(property::ID).unwrap_or_default().to_owned();
+        let search = Search {
+            topic: topic.to_string(),
+            key,
+            stored: placement.stored..=Timestamp::MAX,
+            messages_max: usize::MAX,
+        };
+        Ok(self.find(search).await?.iter().any(|found| found.message.half == Some(half)))
     }
 
     pub(crate) fn half(&self, message: &mut Message, producer_group: &str) -> Result<pb::append::Half, Error> {

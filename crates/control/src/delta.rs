@@ -23,6 +23,7 @@ impl Table {
             term: new.term,
             leader: new.leader,
             group_address: new.group_address.clone(),
+            grpc_group_address: new.grpc_group_address.clone(),
             nodes: new.nodes.clone(),
             topics_index: new.topics_index,
             topics: topics_difference(old.map(|old| &old.topics), &new.topics),
@@ -56,21 +57,19 @@ impl Table {
         for address in &update.removed_guests {
             self.guests.remove(address);
         }
-        for group in update.groups {
-            let pb::GroupUpdate {
-                name,
-                cluster,
-                incarnation,
-                term,
-                leader,
-                group_address,
-                nodes,
-                topics_index,
-                topics,
-            } = group;
-            let topics = updated(self.groups.remove(&name).map(|old| old.topics), topics);
-            let group = Group { cluster, incarnation, term, leader, group_address, nodes, topics_index, topics };
-            self.groups.insert(name, group);
+        for new in update.groups {
+            let group = Group {
+                cluster: new.cluster,
+                incarnation: new.incarnation,
+                term: new.term,
+                leader: new.leader,
+                group_address: new.group_address,
+                grpc_group_address: new.grpc_group_address,
+                nodes: new.nodes,
+                topics_index: new.topics_index,
+                topics: updated(self.groups.remove(&new.name).map(|old| old.topics), new.topics),
+            };
+            self.groups.insert(new.name, group);
         }
         for guest in update.guests {
             let bounded = |millis| Duration::from_millis(millis).min(TIMEOUT_MAX);

@@ -14,5 +14,5 @@ mod table;
 pub use control::Control;
 pub use ferrymq_proto::control::{DataVersion, Node, Topic};
 pub use guests::{GuestId, Master, Refused, Registration};
-pub use routes::{BrokerGroup, Routes};
+pub use routes::{BrokerGroup, GrpcAddresses, Routes};
 pub use table::{Group, Topics};

@@ -19,8 +19,17 @@ pub struct BrokerGroup {
     pub addresses: BTreeMap<u64, String>,
     /// Also has the nodes behind a group address, for tools that ask each one.
     pub all_addresses: BTreeMap<u64, String>,
+    /// `None` for stock brokers, whose proxies do not register.
+    pub grpc: Option<GrpcAddresses>,
     pub topics: Topics,
     takes_sends: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GrpcAddresses {
+    pub group_address: Option<String>,
+    /// Of the nodes that are heard from, ready or not.
+    pub nodes: BTreeMap<u32, String>,
 }
 
 impl BrokerGroup {
@@ -43,7 +52,9 @@ impl BrokerGroup {
         // Consumers send heartbeats to every address in turn, so a dead one would hold them up.
         let addresses = if group.group_address.is_some() { [master].into() } else { all_addresses.clone() };
         let takes_sends = first.is_some();
-        Some(Self { cluster: group.cluster, addresses, all_addresses, topics: group.topics, takes_sends })
+        let nodes = group.nodes.iter().map(|(&id, node)| (id, node.grpc_address.clone())).collect();
+        let grpc = Some(GrpcAddresses { group_address: group.grpc_group_address, nodes });
+        Some(Self { cluster: group.cluster, addresses, all_addresses, grpc, topics: group.topics, takes_sends })
     }
 }
 
@@ -64,6 +75,7 @@ impl Routes {
                 cluster: guest.id.cluster.clone(),
                 addresses: BTreeMap::new(),
                 all_addresses: BTreeMap::new(),
+                grpc: None,
                 topics: guest.topics.clone(),
                 takes_sends: guest.id.number == MASTER,
             });

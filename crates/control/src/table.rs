@@ -23,6 +23,8 @@ pub struct Group {
     pub leader: Option<u32>,
     /// `host:port` of the broker port behind the group address.
     pub group_address: Option<String>,
+    /// The same for the gRPC port.
+    pub grpc_group_address: Option<String>,
     /// A node describes only itself, so these are the ones that are heard from.
     pub nodes: BTreeMap<u32, Node>,
     /// The log index of the last change to the topics.
@@ -42,7 +44,10 @@ impl Group {
         if other.topics_index > self.topics_index {
             (self.topics_index, self.topics) = (other.topics_index, other.topics.clone());
         }
-        self.group_address = self.group_address.take().or_else(|| other.group_address.clone());
+        if self.group_address.is_none() {
+            self.group_address.clone_from(&other.group_address);
+            self.grpc_group_address.clone_from(&other.grpc_group_address);
+        }
         for (&id, node) in &other.nodes {
             self.nodes.entry(id).or_insert_with(|| node.clone());
         }

@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use tokio_stream::wrappers::TcpListenerStream;
 use tonic::transport::{Endpoint, Server};
 
-const TOPIC: Topic = Topic { read_queues: 4, write_queues: 4, permissions: 6, sys_flag: 0 };
+const TOPIC: Topic = Topic { read_queues: 4, write_queues: 4, permissions: 6, sys_flag: 0, message_type: 0 };
 
 /// Dropping it is like the death of its process.
 struct Member {
@@ -22,7 +22,7 @@ struct Member {
 
 impl Member {
     fn start(group: &str, id: u32, control_addresses: &[&Member]) -> Self {
-        let nodes = [(id, Node { address: format!("{group}{id}:1"), ready: true })].into();
+        let nodes = [(id, Node { address: format!("{group}{id}:1"), ready: true, ..Node::default() })].into();
         let own = Arc::new(Mutex::new(Group { incarnation: 7, term: 1, leader: Some(1), nodes, ..Group::default() }));
         let described = own.clone();
         let control = Control::new(group, move |_| Some(described.lock().clone()));

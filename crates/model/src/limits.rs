@@ -8,6 +8,9 @@ pub const TOPIC_LEN_MAX: usize = 127;
 /// Of a consumer group or a producer group.
 pub const GROUP_LEN_MAX: usize = 255;
 pub const CLIENT_ID_LEN_MAX: usize = 1024;
+pub const LITE_TOPIC_LEN_MAX: usize = 64;
+/// That one client subscribes to.
+pub const LITE_TOPICS_MAX: u32 = 2000;
 /// Of one topic, in one broker group.
 pub const QUEUES_MAX: u32 = 65_536;
 

@@ -1,7 +1,7 @@
 //! What topics and groups may be called, and the names that mean something.
 
 use crate::Excerpt;
-use crate::limits::{GROUP_LEN_MAX, TOPIC_LEN_MAX};
+use crate::limits::{GROUP_LEN_MAX, LITE_TOPIC_LEN_MAX, TOPIC_LEN_MAX};
 
 /// Producers ask for its route when their own topic has none, and a new topic copies its settings.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
@@ -32,7 +32,7 @@ pub enum InvalidName {
 }
 
 pub fn check_topic(name: &str) -> Result<(), InvalidName> {
-    let group = retried_group(name).or_else(|| name.strip_prefix(DEAD_LETTER_PREFIX));
+    let group = retried_group(name).or(dead_lettered_group(name));
     check("topic", name, group.map_or(TOPIC_LEN_MAX, |group| name.len() - group.len() + GROUP_LEN_MAX))
 }
 
@@ -42,6 +42,10 @@ pub fn check_consumer_group(name: &str) -> Result<(), InvalidName> {
 
 pub fn check_producer_group(name: &str) -> Result<(), InvalidName> {
     check("producer group", name, GROUP_LEN_MAX)
+}
+
+pub fn check_lite_topic(name: &str) -> Result<(), InvalidName> {
+    check("lite topic", name, LITE_TOPIC_LEN_MAX)
 }
 
 fn check(what: &'static str, name: &str, limit: usize) -> Result<(), InvalidName> {
@@ -65,6 +69,11 @@ pub fn retried_group(topic: &str) -> Option<&str> {
 
 pub fn dead_letter_topic(consumer_group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{consumer_group}")
+}
+
+/// The consumer group whose dead letters the topic holds.
+pub fn dead_lettered_group(topic: &str) -> Option<&str> {
+    topic.strip_prefix(DEAD_LETTER_PREFIX)
 }
 
 pub fn reply_topic(cluster: &str) -> String {

@@ -9,6 +9,12 @@ pub const ID: &str = "UNIQ_KEY";
 pub const TAG: &str = "TAGS";
 /// Separated by spaces.
 pub const KEYS: &str = "KEYS";
+/// Messages that share it are leased in order.
+pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+pub const BORN_HOST: &str = "__BORNHOST";
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 pub const DELAY_LEVEL: &str = "DELAY";
 pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELAY_MILLIS: &str = "TIMER_DELAY_MS";

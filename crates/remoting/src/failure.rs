@@ -72,20 +72,22 @@ impl From<Error> for Failure {
             Error::Storage(_) | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
                 return Self::Passing(error.to_string());
             }
-            Error::InvalidName(_) | Error::InvalidArgument(_) => INVALID_PARAMETER,
+            Error::InvalidName(_) | Error::InvalidArgument(_) | Error::InvisibleTime { .. } => INVALID_PARAMETER,
             Error::IllegalMessage(_) | Error::Propose(ProposeError::TooLarge) => MESSAGE_ILLEGAL,
             Error::InvalidFilter(_) => SUBSCRIPTION_PARSE_FAILED,
             Error::Reserved(_) | Error::NotReadable(_) | Error::NotAllowed { .. } => NO_PERMISSION,
             Error::NoSubscription { .. } => SUBSCRIPTION_NOT_EXIST,
             Error::StaleSubscription { .. } => SUBSCRIPTION_NOT_LATEST,
+            Error::StaleReceipt => NO_MESSAGE,
             Error::NoSuchMessage(_) => SYSTEM_ERROR,
             Error::Refused(refusal) => match refusal {
                 Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
-                Refusal::NoSuchQueue { .. } | Refusal::OutsideQueue { .. } | Refusal::DocumentTooLarge { .. } => {
-                    INVALID_PARAMETER
-                }
+                Refusal::NoSuchQueue { .. }
+                | Refusal::OutsideQueue { .. }
+                | Refusal::DocumentTooLarge { .. }
+                | Refusal::TooManyLiteTopics { .. } => INVALID_PARAMETER,
                 Refusal::NotConnected(_) | Refusal::Fenced(_) => SYSTEM_ERROR,
                 Refusal::AlreadyDue { .. }
                 | Refusal::NoSuchTimer

@@ -1,6 +1,6 @@
 //! A send: finds the queue, and gives each message to the queue, a timer or a transaction.
 
-use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp};
+use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp, digest};
 use smallvec::SmallVec;
 
 use crate::apply::{Apply, Located};
@@ -57,8 +57,7 @@ impl Apply<'_> {
         if !Permissions(config.permissions).allow(Permissions::WRITE) || config.write_queues == 0 {
             return Err(Refusal::NotWritable(name.clone()));
         }
-        let spread = first.index() + u64::from(first.place());
-        let queue = command.queue.unwrap_or((spread % u64::from(config.write_queues)) as QueueId);
+        let queue = pick_queue(command, &config, first);
         // A producer with an older route may still pick a queue that is only being read.
         let queues = config.read_queues.max(config.write_queues);
         if queue >= queues {
@@ -114,6 +113,17 @@ impl Apply<'_> {
         let offset = self.enqueue(queue, message)?;
         self.place(queue, Some(offset), message);
         self.post_keys(queue.topic, message);
+        self.enqueue_lite(queue.topic, message)?;
         Ok(offset)
+    }
+}
+
+fn pick_queue(command: &pb::Append, config: &pb::TopicConfig, first: Position) -> QueueId {
+    let priority = command.priority.filter(|_| config.message_type() == pb::MessageType::Priority);
+    match (priority, command.queue, command.key) {
+        (Some(priority), ..) => priority.min(config.write_queues - 1),
+        (None, Some(queue), _) => queue,
+        (None, None, Some(key)) => digest::bucket(key, config.write_queues),
+        (None, None, None) => ((first.index() + u64::from(first.place())) % u64::from(config.write_queues)) as QueueId,
     }
 }

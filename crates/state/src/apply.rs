@@ -138,6 +138,12 @@ impl Apply<'_> {
             Kind::Unregister(command) => self.unregister(&command),
             Kind::Detach(command) => self.detach(&command),
             Kind::ExpireClients(_) => self.expire_clients(),
+            Kind::Lease(command) => self.lease(&command),
+            Kind::Ack(command) => self.ack(&command),
+            Kind::Extend(command) => self.extend(&command),
+            Kind::Bury(command) => self.bury(&command),
+            Kind::Subscribe(command) => self.subscribe(command),
+            Kind::SetConsumeMode(command) => self.set_consume_mode(command),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
 use crate::store::Store;
-use crate::{Done, Effect, Error, Queue, Refusal, pb};
+use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
 const DOCUMENT_LEN_MAX: usize = 1 << 20;
 const RETRY_QUEUES_DEFAULT: u32 = 1;
@@ -123,7 +123,11 @@ impl Catalog {
 impl Apply<'_> {
     pub fn put_topic(&mut self, command: pb::PutTopic) -> Applied {
         let new = command.config.unwrap_or_default();
-        let old = self.state.catalog().find_topic(&command.name).map(|topic| topic.config).unwrap_or_default();
+        let old = self.state.catalog().find_topic(&command.name).map(|topic| topic.config);
+        if old.is_some() && command.only_if_absent {
+            return Ok(Done::Nothing);
+        }
+        let old = old.unwrap_or_default();
         let config = pb::TopicConfig {
             dedup_window_millis: new.dedup_window_millis.or(old.dedup_window_millis).filter(|&window| window > 0),
             message_type: new.message_type.or(old.message_type).filter(|&kind| kind != 0),
@@ -166,7 +170,10 @@ impl Apply<'_> {
         self.topic_changed(&mut catalog, topic.id);
         drop(catalog);
         self.store.delete(Table::Topics.key().name(name));
-        for table in [Table::Queues, Table::Pages, Table::Offsets, Table::Dedup] {
+        for table in [Table::Queues, Table::Pages, Table::Offsets, Table::Dedup, Table::LiteTopics, Table::Subscribers]
+            .into_iter()
+            .chain(leases::TABLES)
+        {
             self.store.clear(table.key().u64(topic.id.0));
         }
         self.drop_locks_on(topic.id)?;
@@ -180,7 +187,10 @@ impl Apply<'_> {
     }
 
     pub fn put_consumer_group(&mut self, command: pb::PutConsumerGroup) -> Applied {
-        self.store_consumer_group(&command.name, command.config.unwrap_or_default());
+        let popped_topics = self.state.catalog().consumer_group(&command.name).map(|old| old.popped_topics.clone());
+        let popped_topics = popped_topics.unwrap_or_default();
+        let config = pb::ConsumerGroupConfig { popped_topics, ..command.config.unwrap_or_default() };
+        self.store_consumer_group(&command.name, config);
         // A retry topic only grows: the queues that it would lose may hold messages.
         let (name, queues) = (names::retry_topic(&command.name), self.state.catalog().retry_queues(&command.name));
         let found = self.state.catalog().find_topic(&name);
@@ -188,6 +198,18 @@ impl Apply<'_> {
             let read_queues = topic.config.read_queues.max(queues);
             self.store_topic(&name, pb::TopicConfig { read_queues, write_queues: queues, ..topic.config });
         }
+        Ok(Done::Nothing)
+    }
+
+    pub fn set_consume_mode(&mut self, command: pb::SetConsumeMode) -> Applied {
+        self.ensure_consumer_group(&command.consumer_group, command.create_group)?;
+        let mut config = self.state.catalog().consumer_groups[&command.consumer_group].clone();
+        match (config.popped_topics.binary_search(&command.topic), command.pop) {
+            (Err(place), true) => config.popped_topics.insert(place, command.topic),
+            (Ok(place), false) => drop(config.popped_topics.remove(place)),
+            _ => {}
+        }
+        self.store_consumer_group(&command.consumer_group, config);
         Ok(Done::Nothing)
     }
 

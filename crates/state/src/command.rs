@@ -37,6 +37,7 @@ fn attached_len(kind: &Kind) -> usize {
     match kind {
         Kind::Append(append) => append.messages.iter().map(len).sum(),
         Kind::Release(release) => release.timers.iter().filter_map(|timer| timer.message.as_ref()).map(len).sum(),
+        Kind::Bury(bury) => bury.message.as_ref().map_or(0, len),
         _ => 0,
     }
 }

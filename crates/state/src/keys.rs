@@ -31,6 +31,18 @@ pub enum Table {
     Offsets = b'o',
     /// Consumer group, topic id, queue: a `LockRecord`.
     Locks = b'l',
+    /// Topic id, consumer group, queue, offset: a `LeaseRecord`.
+    Leases = b'a',
+    /// Topic id, consumer group, time, queue, offset, of each lease that is not waiting for its key: no value.
+    Expiries = b'x',
+    /// Topic id, consumer group, queue, key: the offset of the key's last unsettled message.
+    Keys = b'y',
+    /// Topic id, consumer group, attempt: an `AttemptRecord`.
+    Attempts = b'm',
+    /// Topic id: how many lite topics it has. Then also a lite topic's name: its queue.
+    LiteTopics = b'i',
+    /// Topic id, consumer group, client id: a `SubscriberRecord`.
+    Subscribers = b's',
     /// Due time, position: a `TimerRecord`.
     Timers = b't',
     /// Position: a `HalfRecord`.
@@ -91,6 +103,11 @@ impl Key {
     /// The `place`th part of a key that has only 64-bit parts.
     pub fn u64_at(&self, place: usize) -> Option<u64> {
         self.0.get(1 + 8 * place..)?.first_chunk().copied().map(u64::from_be_bytes)
+    }
+
+    /// The last parts of a key, as bytes.
+    pub fn tail<const N: usize>(&self) -> Option<&[u8; N]> {
+        self.0.last_chunk()
     }
 
     /// The name of a key that has only that part.

@@ -46,9 +46,23 @@ impl Apply<'_> {
         match self.state.committed(group, queue)? {
             Some(old) if old.fenced && old.offset.0 == offset => {}
             Some(old) if old.fenced => return Err(Refusal::Fenced(old.offset).into()),
-            _ => self.store.put(offset_key(group, queue), &pb::OffsetRecord { offset, fenced: false }),
+            _ => self.move_offset(group, queue, QueueOffset(offset), false)?,
         }
         Ok(())
+    }
+
+    /// The group goes on from `offset`, so its leases in the queue end, and their receipts are void.
+    pub fn move_offset(&mut self, group: &str, queue: Queue, offset: QueueOffset, fenced: bool) -> Result<(), Error> {
+        if self.state.offset_record(group, queue)?.is_some_and(|old| old.leased) {
+            self.drop_leases(&pb::GroupTopic { consumer_group: group.to_owned(), topic: queue.topic.0 }, queue.id)?;
+        }
+        self.store.put(offset_key(group, queue), &pb::OffsetRecord { offset: offset.0, fenced, leased: false });
+        Ok(())
+    }
+
+    /// Leases follow the offset as it is in the log, so they need no fence.
+    pub fn advance_cursor(&self, group: &str, queue: Queue, offset: QueueOffset) {
+        self.store.put(offset_key(group, queue), &pb::OffsetRecord { offset: offset.0, fenced: false, leased: true });
     }
 
     pub fn reset(&mut self, command: pb::Reset) -> Applied {
@@ -66,7 +80,7 @@ impl Apply<'_> {
 
         let fenced = self.state.has_committers(group);
         for &(id, offset) in &offsets {
-            self.store.put(offset_key(group, topic.queue(id)), &pb::OffsetRecord { offset: offset.0, fenced });
+            self.move_offset(group, topic.queue(id), offset, fenced)?;
             self.effects.push(Effect::QueueChanged(topic.queue(id)));
         }
         if self.state.roster().members(group).any(|member| member.consumer.broadcasting) {
@@ -96,10 +110,7 @@ impl Apply<'_> {
         match self.state.committed(&at.consumer_group, queue)? {
             // Another reset has come in between.
             Some(old) if old.fenced && old.offset.0 != command.offset => return Err(Refusal::Fenced(old.offset).into()),
-            Some(old) if old.fenced => {
-                let record = pb::OffsetRecord { offset: command.offset, fenced: false };
-                self.store.put(offset_key(&at.consumer_group, queue), &record);
-            }
+            Some(old) if old.fenced => self.move_offset(&at.consumer_group, queue, old.offset, false)?,
             _ => {}
         }
         Ok(Done::Nothing)
@@ -108,8 +119,14 @@ impl Apply<'_> {
     pub fn drop_offsets_of(&self, consumer_group: &str) -> Result<(), Error> {
         let topics: Vec<_> = self.state.catalog().topics().map(|(_, topic)| topic.id).collect();
         for topic in topics {
+            let mut is_leased = false;
             for item in self.store.records::<pb::OffsetRecord>(group_key(consumer_group, topic)) {
-                self.store.delete(item?.0);
+                let (key, record) = item?;
+                is_leased |= record.leased;
+                self.store.delete(key);
+            }
+            if is_leased {
+                self.drop_all_leases(&pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: topic.0 });
             }
         }
         Ok(())
@@ -117,12 +134,24 @@ impl Apply<'_> {
 }
 
 impl State {
+    /// Everything before it is consumed, whether by pulls or by leases.
     pub fn committed(&self, consumer_group: &str, queue: Queue) -> Result<Option<Committed>, Error> {
-        let record: Option<pb::OffsetRecord> = self.store.get(&offset_key(consumer_group, queue))?;
-        Ok(record.map(|record| Committed {
-            offset: QueueOffset(record.offset),
+        let Some(record) = self.offset_record(consumer_group, queue)? else { return Ok(None) };
+        let unsettled = if record.leased { self.first_unsettled(consumer_group, queue)? } else { None };
+        Ok(Some(Committed {
+            offset: unsettled.unwrap_or(QueueOffset(record.offset)),
             fenced: record.fenced && self.has_committers(consumer_group),
         }))
+    }
+
+    /// The first message of the queue that the group has not taken for a lease.
+    pub fn cursor(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
+        let (record, bounds) = (self.offset_record(consumer_group, queue)?, self.bounds(queue)?);
+        Ok(record.map(|record| QueueOffset(record.offset).clamp(bounds.start, bounds.end)))
+    }
+
+    fn offset_record(&self, consumer_group: &str, queue: Queue) -> Result<Option<pb::OffsetRecord>, Error> {
+        self.store.get(&offset_key(consumer_group, queue))
     }
 
     /// Broadcasting members keep their own offsets, so a fence is not for them.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
 use smallvec::SmallVec;
 
-use crate::{Error, pb};
+use crate::{Error, Grant, pb};
 
 pub type Outcome = Result<Done, Refusal>;
 
@@ -15,6 +15,9 @@ pub enum Done {
     Sent(Sent),
     Locked(Vec<pb::TopicQueue>),
     Reset(Vec<(QueueId, QueueOffset)>),
+    Leased(Vec<Grant>),
+    /// Whether each receipt was good.
+    Honoured(Vec<bool>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +56,8 @@ pub enum Refusal {
     NoSuchHalf(Position),
     #[error("the transaction at position {0} belongs to another producer group")]
     OtherProducerGroup(Position),
+    #[error("the client would subscribe to {count} lite topics, and the limit is {limit}")]
+    TooManyLiteTopics { count: usize, limit: u32 },
     #[error("the key-value config would take {len} bytes, and the limit is {limit}")]
     DocumentTooLarge { len: usize, limit: usize },
 }

@@ -26,6 +26,7 @@ pub fn node_line(id: u32, pid: u32, ip: IpAddr, state: &str) -> String {
 pub fn banner(settings: &Settings, logs: Option<&str>) -> String {
     let host = settings.group_address.as_ref().unwrap_or(&settings.advertise);
     let (name_server, http) = (host_port(host, settings.ports.name), host_port(host, settings.ports.http));
+    let grpc = host_port(host, settings.ports.grpc);
     let data_dir = path::absolute(&settings.data_dir).unwrap_or_else(|_| settings.data_dir.clone());
     let logs = logs.map_or(String::new(), |files| format!("  logs         {}\n", data_dir.join(files).display()));
     // As it was typed, since it may not be on the PATH.
@@ -33,6 +34,7 @@ pub fn banner(settings: &Settings, logs: Option<&str>) -> String {
     format!(
         "FerryMQ is ready. Ctrl-C stops it; the data is kept.\n\n  \
            name server  {name_server}\n  \
+           gRPC         {grpc}\n  \
            health       http://{http}/health/ready\n  \
            data         {}\n{logs}  \
            try          {} bench produce --server {name_server} --size 1024 --in-flight 64 --seconds 5\n",

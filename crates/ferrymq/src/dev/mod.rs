@@ -49,6 +49,7 @@ async fn run_group(plan: &Plan, stop: CancellationToken) -> anyhow::Result<()> {
         (ports.name, NodeClose::Reset),
         (ports.broker, NodeClose::Reset),
         (ports.vip, NodeClose::Reset),
+        (ports.grpc, NodeClose::Reset),
         (ports.http, NodeClose::Forward),
     ] {
         let proxy = Proxy { roster: roster.subscribe(), port, node_close, hold: HOLD };

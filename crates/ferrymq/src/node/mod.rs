@@ -29,7 +29,8 @@ pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl Fn
     let bind = |port| settings.bind(port);
     let ports = settings.ports;
     let listeners = Listeners { name: bind(ports.name)?, broker: bind(ports.broker)?, vip: bind(ports.vip)? };
-    let (peer, http) = (bind(ports.peer)?, bind(ports.http)?);
+    let (grpc, peer, http) = (bind(ports.grpc)?, bind(ports.peer)?, bind(ports.http)?);
+    let tls = options::tls(settings)?;
 
     let (raft_options, dir) = (options::raft(settings), settings.data_dir.clone());
     let opening = raft_options.clone();
@@ -56,6 +57,7 @@ pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl Fn
     tasks.spawn(async move { Err(running.run().await.into()) });
 
     let close = CancellationToken::new();
+    let sdks = ferrymq_grpc::serve(broker.clone(), control.clone(), grpc, tls, close.clone());
     let clients =
         ferrymq_remoting::serve(broker.clone(), control, listeners, options::remoting(settings), close.clone());
     let life = async {
@@ -70,7 +72,7 @@ pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl Fn
     };
     tokio::select! {
         Some(ended) = tasks.join_next() => return ended?.and(Err(anyhow::anyhow!("a listener has closed"))),
-        _ = futures::future::join(clients, life) => {}
+        (served, ..) = futures::future::join3(sdks, clients, life) => served.context("the gRPC port has failed")?,
     }
     _ = tokio::time::timeout(FAREWELL_TIMEOUT, broker.settle()).await;
     broker.replica().shut_down().await?;

@@ -1,5 +1,8 @@
 //! Each part's share of the settings.
 
+use anyhow::Context;
+use ferrymq_grpc::Tls;
+
 use crate::settings::{Settings, host_port};
 
 pub(super) fn raft(settings: &Settings) -> ferrymq_raft::Options {
@@ -24,6 +27,7 @@ pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
         check_interval: settings.transaction.check_interval,
         checks_max: settings.transaction.max_checks,
         half_age_max: settings.transaction.max_age,
+        push_lease: settings.push_lease,
     }
 }
 
@@ -33,5 +37,15 @@ pub(super) fn remoting(settings: &Settings) -> ferrymq_remoting::Options {
         store_address: host_port(host, settings.ports.broker),
         idle_timeout: settings.idle_timeout,
         stock_broker_timeout: settings.stock_broker_timeout,
+    }
+}
+
+pub(super) fn tls(settings: &Settings) -> anyhow::Result<Tls> {
+    match (&settings.tls_certificate, &settings.tls_key) {
+        (Some(certificate), Some(key)) => Tls::load(certificate, key).context("cannot use tls.certificate and tls.key"),
+        _ => {
+            let hosts = [&settings.advertise].into_iter().chain(&settings.group_address).cloned().collect();
+            Tls::self_signed(hosts).context("cannot make a certificate")
+        }
     }
 }

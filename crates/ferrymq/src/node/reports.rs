@@ -10,7 +10,7 @@ use ferrymq_control::{Group, Node, Topic, Topics};
 use ferrymq_raft::Disk;
 use tokio_util::sync::CancellationToken;
 
-use crate::settings::{Settings, host_port};
+use crate::settings::{Ports, Settings, host_port};
 
 /// Describing the group copies its topics, so a burst of new ones shares a description.
 const PACE: Duration = Duration::from_millis(20);
@@ -20,15 +20,15 @@ pub(super) struct Reports {
     broker: Arc<Broker>,
     stop: CancellationToken,
     node_id: u32,
-    address: String,
+    advertise: String,
     group_address: Option<String>,
+    ports: Ports,
 }
 
 impl Reports {
     pub fn new(settings: &Settings, disk: Arc<Disk>, broker: Arc<Broker>, stop: CancellationToken) -> Self {
-        let address = host_port(&settings.advertise, settings.ports.broker);
-        let group_address = settings.group_address.as_ref().map(|host| host_port(host, settings.ports.broker));
-        Self { disk, broker, stop, node_id: settings.node_id, address, group_address }
+        let Settings { node_id, advertise, group_address, ports, .. } = settings.clone();
+        Self { disk, broker, stop, node_id, advertise, group_address, ports }
     }
 
     pub fn health(&self) -> Status {
@@ -48,7 +48,11 @@ impl Reports {
     /// `None` until the group has formed.
     pub fn group(&self, previous: Option<&Group>) -> Option<Group> {
         let (incarnation, raft) = (self.disk.incarnation()?, *self.broker.replica().status().borrow());
-        let node = Node { address: self.address.clone(), ready: self.why_unready().is_none() };
+        let node = Node {
+            address: host_port(&self.advertise, self.ports.broker),
+            grpc_address: host_port(&self.advertise, self.ports.grpc),
+            ready: self.why_unready().is_none(),
+        };
         let catalog = self.broker.catalog();
         let unchanged = previous.filter(|previous| previous.topics_index == catalog.topics_index());
         Some(Group {
@@ -56,7 +60,8 @@ impl Reports {
             incarnation,
             term: raft.term,
             leader: raft.leader,
-            group_address: self.group_address.clone(),
+            group_address: self.group_address.as_ref().map(|host| host_port(host, self.ports.broker)),
+            grpc_group_address: self.group_address.as_ref().map(|host| host_port(host, self.ports.grpc)),
             nodes: [(self.node_id, node)].into(),
             topics_index: catalog.topics_index(),
             topics: unchanged.map_or_else(|| topics(&catalog), |previous| previous.topics.clone()),
@@ -99,7 +104,10 @@ fn topics(catalog: &Catalog) -> Topics {
     let topics = catalog.topics().map(|(name, topic)| {
         let config = topic.config;
         let (read_queues, write_queues, permissions) = (config.read_queues, config.write_queues, config.permissions);
-        (name.clone(), Topic { read_queues, write_queues, permissions, sys_flag: 0 })
+        (
+            name.clone(),
+            Topic { read_queues, write_queues, permissions, sys_flag: 0, message_type: config.message_type().into() },
+        )
     });
     Arc::new(topics.collect())
 }

@@ -238,9 +238,9 @@ impl Kind for Name {
     }
 }
 
-pub(super) struct Directory;
+pub(super) struct Path;
 
-impl Kind for Directory {
+impl Kind for Path {
     type Value = PathBuf;
 
     fn accepts(&self) -> String {

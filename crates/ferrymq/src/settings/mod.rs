@@ -53,6 +53,10 @@ pub struct Settings {
     pub stock_broker_timeout: Duration,
     pub timer: Timer,
     pub transaction: Transaction,
+    pub push_lease: Duration,
+    /// Both or neither.
+    pub tls_certificate: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub log: Log,
 }
 
@@ -62,15 +66,23 @@ pub struct Ports {
     pub name: u16,
     pub broker: u16,
     pub vip: u16,
+    pub grpc: u16,
     pub peer: u16,
     pub http: u16,
 }
 
 impl Ports {
     /// Each port with the key that sets it.
-    pub fn all(&self) -> [(&'static str, u16); 5] {
-        let Self { name, broker, vip, peer, http } = *self;
-        [("ports.name", name), ("ports.broker", broker), ("ports.vip", vip), ("ports.peer", peer), ("ports.http", http)]
+    pub fn all(&self) -> [(&'static str, u16); 6] {
+        let Self { name, broker, vip, grpc, peer, http } = *self;
+        [
+            ("ports.name", name),
+            ("ports.broker", broker),
+            ("ports.vip", vip),
+            ("ports.grpc", grpc),
+            ("ports.peer", peer),
+            ("ports.http", http),
+        ]
     }
 }
 

@@ -7,7 +7,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::address::{Address, Host, Ip, Peers, host_port};
-use super::kinds::{Bool, Choice, Count, Directory, List, LogFilter, Name, Size, Time};
+use super::kinds::{Bool, Choice, Count, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
 use super::{Log, LogFormat, Ports, Settings, Timer, Transaction};
 
@@ -28,7 +28,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
     Ok(Settings {
         data_dir: reader.get(
             "data_dir",
-            Directory,
+            Path,
             "ferrymq-data/node",
             "Where the node keeps its log and its state. A relative path starts at the working directory.",
         )?,
@@ -111,6 +111,19 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         )?,
         timer: timer(reader)?,
         transaction: transaction(reader)?,
+        push_lease: reader.get(
+            "lease.push_duration",
+            Time("100ms", "1h"),
+            "30s",
+            "How long a gRPC push consumer's messages stay invisible once its connection is lost. Until then its \
+             node renews them.",
+        )?,
+        tls_certificate: reader.optional(
+            "tls.certificate",
+            Path,
+            "The gRPC port's certificate chain, in PEM. Without it, each start makes a self-signed one.",
+        )?,
+        tls_key: reader.optional("tls.key", Path, "The private key of `tls.certificate`, in PEM.")?,
         log: Log {
             level: reader.get(
                 "log.level",
@@ -186,6 +199,7 @@ fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
             ("`ports.broker` - 2", broker.saturating_sub(2)),
             "Broker requests on the VIP channel. Clients that use it always subtract 2 from the broker port.",
         )?,
+        grpc: reader.get("ports.grpc", PORT, "8081", "The gRPC SDKs, with TLS or without.")?,
         peer: reader.get("ports.peer", PORT, "10912", "Raft and the control plane.")?,
         http: reader.get("ports.http", PORT, "8180", "`/health/live`, `/health/ready` and `/health/leader`.")?,
     })

@@ -30,6 +30,7 @@ pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         retry_queues: Some(given.retry_queue_nums),
         retries_max: given.retry_max_times.try_into().ok(),
         retry_policy,
+        ..Default::default()
     };
     edge.broker.put_consumer_group(&given.group_name, config).await?;
     Ok(Frame::success())

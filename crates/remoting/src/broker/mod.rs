@@ -1,11 +1,13 @@
 //! The requests of the broker port and of the VIP port.
 
+mod assignments;
 mod clients;
 mod consumer_groups;
 mod locks;
 mod lookup;
 mod offsets;
 mod parked;
+mod pop;
 mod pull;
 mod send;
 mod topics;
@@ -31,6 +33,13 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     handlers.ordered(PULL_MESSAGE, pull::pull);
     handlers.ordered(LITE_PULL_MESSAGE, pull::pull);
     handlers.plain(CHECK_CLIENT_CONFIG, pull::check_filter);
+
+    handlers.plain(SET_MESSAGE_REQUEST_MODE, assignments::set_mode);
+    handlers.plain(QUERY_ASSIGNMENT, assignments::query);
+    handlers.ordered(POP_MESSAGE, pop::pop);
+    handlers.plain(ACK_MESSAGE, pop::ack);
+    handlers.plain(BATCH_ACK_MESSAGE, pop::ack_batch);
+    handlers.plain(CHANGE_MESSAGE_INVISIBLETIME, pop::change_invisible);
 
     handlers.ordered(UPDATE_CONSUMER_OFFSET, offsets::commit);
     handlers.plain(QUERY_CONSUMER_OFFSET, offsets::committed);

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE;
 use ferrymq_broker::{Recall, SendBack};
-use ferrymq_model::{Excerpt, Position, Timestamp};
+use ferrymq_model::{Excerpt, Position};
 use ferrymq_wire::{Connection, Frame, response};
 use futures::future::OptionFuture;
 
@@ -48,7 +46,7 @@ pub(super) fn end_transaction(edge: &Arc<Edge>, _: &Connection, request: Frame) 
 
 pub(super) fn recall(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let (topic, handle): (String, String) = (request.fields.require("topic")?, request.fields.require("recallHandle")?);
-    let recall = parse_recall_handle(edge.broker.name(), &handle).filter(|recall| recall.topic == topic);
+    let recall = Recall::from_handle(edge.broker.name(), &handle).filter(|recall| recall.topic == topic);
     let recall = recall.ok_or_else(|| {
         let (handle, topic, group) = (Excerpt::from(&*handle), Excerpt::from(&*topic), edge.broker.name());
         let remark = format!("the recall handle {handle} is not from a send to topic {topic} in {group}");
@@ -56,32 +54,4 @@ pub(super) fn recall(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result
     })?;
     let (response, recalled) = (Frame::success().with("msgId", &recall.id), edge.broker.recall(recall)?);
     Ok(async move { Ok(recalled.await.map(|()| response)?) })
-}
-
-/// Clients read the first five words, to find the broker. The position is ours.
-pub(super) fn recall_handle(group: &str, Recall { topic, due, position, id }: &Recall) -> String {
-    BASE64_URL_SAFE.encode(format!("v1 {topic} {group} {due} {id} {position}"))
-}
-
-fn parse_recall_handle(group: &str, handle: &str) -> Option<Recall> {
-    let text = String::from_utf8(BASE64_URL_SAFE.decode(handle).ok()?).ok()?;
-    let (text, position) = text.rsplit_once(' ')?;
-    let ["v1", topic, named_group, due, id] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
-    let (due, position) = (Timestamp(due.parse().ok()?), Position(position.parse().ok()?));
-    (named_group == group).then(|| Recall { topic: topic.to_owned(), due, position, id: id.to_owned() })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recall_handle_is_good_only_in_its_group() {
-        let recall = Recall { topic: "orders".into(), due: Timestamp(9), position: Position(7), id: "any text".into() };
-        let handle = recall_handle("a", &recall);
-        assert_eq!(parse_recall_handle("a", &handle), Some(recall));
-        assert_eq!(parse_recall_handle("b", &handle), None);
-        assert_eq!(parse_recall_handle("a", &BASE64_URL_SAFE.encode("v1 orders a 9 7")), None);
-        assert_eq!(parse_recall_handle("a", "?"), None);
-    }
 }

@@ -12,7 +12,7 @@ use ferrymq_wire::{Connection, FieldError, Frame, Language, request};
 use futures::FutureExt;
 use smallvec::{SmallVec, smallvec};
 
-use super::{parked, unless_negative};
+use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::handlers::Pending;
@@ -147,7 +147,7 @@ fn respond(edge: &Edge, topic: &str, id: OffsetMessageId, receipt: &Receipt) -> 
         response.fields.set("transactionId", &receipt.id);
         if let Some(due) = sent.due {
             let recall = Recall { topic: topic.to_owned(), due, position, id: receipt.id.to_string() };
-            response.fields.set("recallHandle", parked::recall_handle(edge.broker.name(), &recall));
+            response.fields.set("recallHandle", recall.handle(edge.broker.name()));
         }
     }
     response

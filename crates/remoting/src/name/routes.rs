@@ -31,7 +31,7 @@ pub(super) async fn route(edge: Arc<Edge>, _: Connection, request: Frame) -> Res
         && let Some(config) = edge.broker.expected_topic(&name)
     {
         let (read_queues, write_queues, permissions) = (config.read_queues, config.write_queues, config.permissions);
-        let topic = Topic { read_queues, write_queues, permissions, sys_flag: 0 };
+        let topic = Topic { read_queues, write_queues, permissions, ..Topic::default() };
         holders.extend(routes.groups.get_key_value(edge.broker.name()).map(|group| (group, topic)));
     }
     if holders.is_empty() {

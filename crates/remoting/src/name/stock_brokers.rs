@@ -43,6 +43,7 @@ fn decode(edge: &Edge, request: &Frame) -> Result<Registration> {
         write_queues: config.write_queue_nums,
         permissions: config.perm,
         sys_flag: config.topic_sys_flag,
+        ..Topic::default()
     };
     let timeout = fields.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
     Ok(Registration {

@@ -3,6 +3,7 @@
 mod config;
 mod heartbeat;
 mod loose;
+mod pop;
 mod queue;
 mod registration;
 mod route;
@@ -17,6 +18,7 @@ pub use config::{ConsumerGroupConfig, RetryGrowth, RetryKind, RetryList, RetryPo
 pub use heartbeat::{
     ConsumeFrom, ConsumeType, ConsumerData, Heartbeat, MessageModel, ProducerData, SubscriptionCheck, SubscriptionData,
 };
+pub use pop::{AckBatch, AckRange, AssignedQueue, Assignment, AssignmentQuery, Assignments, ConsumeMode, ModeChange};
 pub use queue::{LockRequest, LockedQueues, MessageQueue, OffsetTable};
 pub use registration::{BrokerTopics, DataVersion, RegistrationError};
 pub use route::{BrokerData, ClusterInfo, KeyValues, MASTER_ID, QueueData, TopicList, TopicRoute};

@@ -1,0 +1,235 @@
+//! Receives, which wait until they have leased something.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::{Filter, FilterKind, QueueOffset, digest};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::extend::Reason;
+use ferrymq_state::{Done, Grant, Refusal, pb};
+use futures::future::{join_all, try_join_all};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::check_invisible;
+use super::desk::Desk;
+use super::scan::{Found, Scan};
+use crate::options::millis;
+use crate::reader::Lane;
+use crate::{Broker, Delivery, Error, Session};
+
+const INVISIBLE_MIN: Duration = Duration::from_millis(10);
+const WAIT_MAX: Duration = Duration::from_secs(60);
+/// Even a receive that is not to wait for messages waits this long for those before it to choose theirs.
+const TURN_WAIT_MIN: Duration = Duration::from_millis(100);
+/// After another node has taken everything that this one chose.
+const CONFLICT_PAUSE: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Debug)]
+pub struct Receive {
+    pub consumer_group: String,
+    pub topic: Arc<str>,
+    /// Whose lite topics are meant, if the topic has those. With `None` it is read as a whole.
+    pub client_id: Option<String>,
+    pub filter: (FilterKind, String),
+    /// At least one is returned, whatever this says.
+    pub messages_max: usize,
+    /// `None` has this node renew the leases for as long as the session is open.
+    pub invisible: Option<Duration>,
+    /// The consumer changes the invisible time only to report a failure.
+    pub pushed: bool,
+    /// A queue's messages that name no message group are leased one at a time too.
+    pub ordered: bool,
+    /// Where a new consumer group starts, if the topic is not young.
+    pub from_oldest: bool,
+    /// A client that repeats it after a lost answer gets the same messages.
+    pub attempt_id: Option<String>,
+    pub wait: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Leased {
+    pub delivery: Delivery,
+    /// All that one receive returns have the same token.
+    pub receipt: pb::Receipt,
+    /// The first is 1.
+    pub attempt: u32,
+    pub invisible: Duration,
+}
+
+type Answer = oneshot::Sender<Result<Vec<Leased>, Error>>;
+
+/// One receive in progress.
+struct Receiver {
+    broker: Arc<Broker>,
+    request: Arc<Receive>,
+    of: pb::GroupTopic,
+    filter: Arc<Filter>,
+    invisible: Duration,
+    holder: Option<pb::ConnectionId>,
+    attempt: Option<u64>,
+}
+
+impl Broker {
+    /// Returns nothing if nothing came in time.
+    pub async fn receive(self: &Arc<Self>, session: &Session, request: Receive) -> Result<Vec<Leased>, Error> {
+        request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
+        let filter = self.filters.get(request.filter.0, &request.filter.1)?;
+        let (of, _) = self.group_topic(&request.consumer_group, &request.topic).await?;
+        let receiver = Receiver {
+            broker: self.clone(),
+            invisible: request.invisible.unwrap_or(self.options.push_lease),
+            holder: request.invisible.is_none().then(|| session.renew_in(&of)),
+            attempt: request.attempt_id.as_deref().map(digest::long),
+            request: Arc::new(request),
+            of,
+            filter,
+        };
+        // In a task, since other receives wait for it, and since what is leased must be given back if the caller goes.
+        let (mut answer, answered) = oneshot::channel();
+        tokio::spawn(async move {
+            let leased = receiver.run(&mut answer).await;
+            if let Err(Ok(unheard)) = answer.send(leased) {
+                receiver.broker.give_back(&receiver.of, unheard.iter().map(|leased| leased.receipt).collect());
+            }
+        });
+        answered.await.unwrap_or_else(|_| Err(Error::Storage("the node is stopping".to_owned())))
+    }
+}
+
+impl Receiver {
+    async fn run(&self, answer: &mut Answer) -> Result<Vec<Leased>, Error> {
+        let (broker, start) = (&self.broker, Instant::now());
+        let deadline = start + self.request.wait.min(WAIT_MAX);
+        let last_try = deadline.max(start + TURN_WAIT_MIN);
+        loop {
+            let scan = self.prepare().await?;
+            if let Some(leased) = self.repeat().await? {
+                return Ok(leased);
+            }
+            let desk = broker.desks.open((self.of.clone(), scan.subscriber().map(str::to_owned)));
+            let turn = tokio::select! {
+                biased;
+                turn = desk.turn.lock() => turn,
+                () = sleep_until(last_try) => return Ok(Vec::new()),
+                () = answer.closed() => return Ok(Vec::new()),
+            };
+            let Some(Found { due, runs, taken, .. }) = self.wait(&desk, deadline, answer).await? else {
+                return Ok(Vec::new());
+            };
+            let command = self.command(due, runs);
+            let (claim, proposal) = (desk.claim(command.clone()), broker.propose(Kind::Lease(command)));
+            drop(turn);
+            let Done::Leased(grants) = proposal.await? else { unreachable!("a lease ends in grants") };
+            drop(claim);
+            if !grants.is_empty() {
+                return Ok(self.pair(&grants, taken));
+            }
+            if Instant::now() >= last_try {
+                return Ok(Vec::new());
+            }
+            if !taken.is_empty() {
+                sleep(CONFLICT_PAUSE).await;
+            }
+        }
+    }
+
+    /// Returns once there is something to propose, or with `None` when it is time to answer.
+    async fn wait(&self, desk: &Desk, deadline: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
+        let broker = &self.broker;
+        let watch = broker.signals.polls.watch_leases(&self.of);
+        while !answer.is_closed() {
+            let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
+            let mut found = self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await?;
+            let burials = found.spent.iter().map(|&receipt| broker.bury(&self.of, receipt, true));
+            // One that cannot be read stays, and must not hold up the rest.
+            let buried = join_all(burials).await;
+            if !found.due.is_empty() || !found.runs.is_empty() {
+                return Ok(Some(found));
+            }
+            if let Some(failure) = found.failure.take().or(buried.into_iter().find_map(Result::err)) {
+                return Err(failure);
+            }
+            // The leader's clock decides what is due, and may be a little behind this one.
+            let next_due = found.next_due.or((!found.spent.is_empty()).then(|| broker.now()));
+            let due_in = next_due.map_or(WAIT_MAX, |time| time.since(broker.now()).clamp(CONFLICT_PAUSE, WAIT_MAX));
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline) => break,
+                () = answer.closed() => break,
+                () = changed => {}
+                () = claim_ended => {}
+                () = sleep(due_in) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// The topic and the group may change while it waits.
+    async fn prepare(&self) -> Result<Scan, Error> {
+        let (broker, request) = (&self.broker, &self.request);
+        let consumable = || async { broker.consumable(&request.consumer_group, &request.topic) };
+        let (topic, config) = broker.confirmed(consumable).await?;
+        if topic.id.0 != self.of.topic {
+            return Err(Refusal::NoSuchTopic(request.topic.to_string()).into());
+        }
+        let (request, of, filter) = (request.clone(), self.of.clone(), self.filter.clone());
+        Ok(Scan { request, of, topic, config, filter, claims: Vec::new(), now: broker.now(), may_block: false })
+    }
+
+    async fn look(&self, scan: Scan) -> Result<Found, Error> {
+        let reader = &self.broker.reader;
+        let (found, scan) = reader.run(Lane::Hot, |reader| Ok((scan.run(reader)?, scan))).await?;
+        if !found.would_block {
+            return Ok(found);
+        }
+        reader.run(Lane::Cold, move |reader| Scan { may_block: true, ..scan }.run(reader)).await
+    }
+
+    fn command(&self, due: Vec<pb::Receipt>, runs: Vec<pb::lease::Run>) -> pb::Lease {
+        pb::Lease {
+            of: Some(self.of.clone()),
+            due,
+            runs,
+            invisible_millis: millis(self.invisible),
+            pushed: self.request.pushed,
+            holder: self.holder,
+            attempt: self.attempt,
+            create_group: self.broker.options.create_consumer_groups,
+        }
+    }
+
+    /// The grants are those of `taken` that were still free.
+    fn pair(&self, grants: &[Grant], taken: Vec<Delivery>) -> Vec<Leased> {
+        let mut taken: HashMap<_, _> =
+            taken.into_iter().map(|it| ((it.placement.queue.id, it.placement.offset), it)).collect();
+        let paired = grants.iter().filter_map(|&Grant { receipt, attempts }| {
+            let delivery = taken.remove(&(receipt.queue, Some(QueueOffset(receipt.offset))))?;
+            Some(Leased { delivery, receipt, attempt: attempts, invisible: self.invisible })
+        });
+        paired.collect()
+    }
+
+    /// What an earlier try with this attempt id has leased, and still holds.
+    async fn repeat(&self) -> Result<Option<Vec<Leased>>, Error> {
+        let (Some(attempt), of, broker) = (self.attempt, self.of.clone(), &self.broker) else { return Ok(None) };
+        let Some(receipts) =
+            broker.reader.run(Lane::Hot, move |reader| Ok(reader.state.attempt(&of, attempt)?)).await?
+        else {
+            return Ok(None);
+        };
+        let kept =
+            broker.propose_extend(&self.of, receipts.clone(), self.invisible, Reason::Repeat, self.holder).await?;
+        let held = receipts.into_iter().zip(kept).filter(|(_, is_kept)| *is_kept).map(|(receipt, _)| async move {
+            let held = broker.read_held(&self.of, receipt).await?;
+            Ok::<_, Error>(held.map(|(delivery, record)| Leased {
+                delivery,
+                receipt,
+                attempt: record.attempts,
+                invisible: self.invisible,
+            }))
+        });
+        Ok(Some(try_join_all(held).await?.into_iter().flatten().collect()))
+    }
+}

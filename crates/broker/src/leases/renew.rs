@@ -1,0 +1,91 @@
+//! A push consumer never extends its leases, so the node that gave them does, while the session is open.
+//!
+//! No other node takes that over. After a crash nobody knows whether the answer reached the client, and a message
+//! that did not must come back.
+
+use std::collections::{BTreeMap, HashSet};
+use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::Timestamp;
+use ferrymq_state::pb;
+use ferrymq_state::pb::extend::Reason;
+
+use super::settle::RECEIPTS_MAX;
+use crate::options::millis;
+use crate::reader::{Lane, Reader};
+use crate::{Broker, Error, Session};
+
+/// A listener that hangs keeps its message for no longer than this.
+const HELD_MAX: Duration = Duration::from_hours(3);
+
+impl Session {
+    pub(super) fn renew_in(&self, of: &pb::GroupTopic) -> pb::ConnectionId {
+        let mut renewed = self.renewed.lock();
+        if !renewed.contains(of) {
+            renewed.insert(of.clone());
+        }
+        self.id
+    }
+}
+
+impl Broker {
+    pub(crate) async fn keep_renewing(self: Arc<Self>) -> Infallible {
+        let (lease, sessions) = (self.options.push_lease, &self.signals.sessions);
+        loop {
+            tokio::time::sleep(lease / 6).await;
+            let mut renewed = HashSet::new();
+            sessions.all().iter().for_each(|session| renewed.extend(session.renewed.lock().iter().cloned()));
+            for of in renewed {
+                let now = self.now();
+                let ending = Timestamp(now.0.saturating_sub(millis(lease)))..now + lease * 2 / 3;
+                for (holder, receipts) in self.holdings(&of, ending).await.unwrap_or_default() {
+                    if sessions.get(holder).is_some() {
+                        for receipts in receipts.chunks(RECEIPTS_MAX) {
+                            drop(self.propose_extend(&of, receipts.to_vec(), lease, Reason::Renew, Some(holder)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// The client is ending, so what it still holds goes to the others at once.
+    pub async fn end_leases(&self, session: &Session) -> Result<(), Error> {
+        let renewed = std::mem::take(&mut *session.renewed.lock());
+        for of in renewed {
+            let mut holdings = self.holdings(&of, Timestamp(0)..Timestamp::MAX).await?;
+            for receipts in holdings.remove(&session.id).unwrap_or_default().chunks(RECEIPTS_MAX) {
+                self.give_back(&of, receipts.to_vec());
+            }
+        }
+        Ok(())
+    }
+
+    async fn holdings(&self, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
+        let (of, now) = (of.clone(), self.now());
+        self.reader.run(Lane::Cold, move |reader| holdings(reader, &of, ending, now)).await
+    }
+}
+
+type Holdings = BTreeMap<pb::ConnectionId, Vec<pb::Receipt>>;
+
+fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>, now: Timestamp) -> Result<Holdings, Error> {
+    let mut holdings = Holdings::new();
+    for expiry in reader.state.expiries(of, ending.start) {
+        let expiry = expiry?;
+        if expiry.time >= ending.end {
+            break;
+        }
+        let (queue, offset) = (expiry.queue, expiry.offset.0);
+        if let Some(record) = reader.state.lease(of, queue, offset)?
+            && let Some(holder) = record.holder
+            && now.since(Timestamp(record.leased_millis)) < HELD_MAX
+        {
+            holdings.entry(holder).or_default().push(pb::Receipt { queue, offset, token: record.token });
+        }
+    }
+    Ok(holdings)
+}

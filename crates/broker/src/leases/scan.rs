@@ -1,0 +1,205 @@
+//! One look for messages to lease: first those that have come due again, then new ones.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrymq_model::{Filter, Message, QueueId, QueueOffset, Timestamp, digest, property};
+use ferrymq_state::pb::lease::{Fresh, Run};
+use ferrymq_state::{Placement, Queue, Topic, pb};
+
+use super::Receive;
+use crate::offsets::is_young;
+use crate::reader::Reader;
+use crate::retries::is_last_attempt;
+use crate::{Delivery, Error};
+
+const MESSAGES_MAX: usize = 1024;
+const LEN_MAX: usize = 1 << 20;
+/// How much one look passes over: in slots, in messages that must wait for their key, and in bytes read.
+const PASSED_MAX: usize = 65_536;
+const WANTED_MAX: usize = 4096;
+const READ_LEN_MAX: usize = 4 << 20;
+/// The key of all messages in a queue that is leased in order as a whole.
+const WHOLE_QUEUE: u64 = 0;
+
+pub(super) struct Scan {
+    pub request: Arc<Receive>,
+    pub of: pb::GroupTopic,
+    pub topic: Topic,
+    pub config: pb::ConsumerGroupConfig,
+    pub filter: Arc<Filter>,
+    pub claims: Vec<Arc<pb::Lease>>,
+    pub now: Timestamp,
+    /// Whether it may read messages that are no longer in memory.
+    pub may_block: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub due: Vec<pb::Receipt>,
+    pub runs: Vec<Run>,
+    /// Those of both that are to be leased.
+    pub taken: Vec<Delivery>,
+    /// Their last attempt has expired.
+    pub spent: Vec<pb::Receipt>,
+    pub next_due: Option<Timestamp>,
+    /// It stopped at a message that it would have to read from the disk.
+    pub would_block: bool,
+    /// Of a message that could not be read, and that holds up no other queue.
+    pub failure: Option<Error>,
+    is_full: bool,
+    len: usize,
+    read_len: usize,
+    passed: usize,
+    wanted: usize,
+}
+
+impl Scan {
+    /// The client whose lite topics are to be read, if that is what is asked for.
+    pub fn subscriber(&self) -> Option<&str> {
+        self.request.client_id.as_deref().filter(|_| self.topic.config.message_type() == pb::MessageType::Lite)
+    }
+
+    pub fn run(&self, reader: &Reader) -> Result<Found, Error> {
+        let (mut found, is_lite) = (Found::default(), self.subscriber().is_some());
+        let mut queues: Vec<QueueId> = match self.subscriber() {
+            Some(client_id) => {
+                reader.state.subscriber(&self.of, client_id)?.unwrap_or_default().queues.into_values().collect()
+            }
+            None => (0..self.topic.config.read_queues).rev().collect(),
+        };
+        // In a priority topic the highest queue goes first. Elsewhere each must get its turn.
+        if self.topic.config.message_type() != pb::MessageType::Priority && !queues.is_empty() {
+            let first = rand::random_range(0..queues.len());
+            queues.rotate_left(first);
+        }
+        if !is_lite {
+            self.find_due(reader, &mut found)?;
+        }
+        for queue in queues.into_iter().map(|id| self.topic.queue(id)) {
+            // A lite topic has one unsettled message at most, so that needs no search among those of other clients.
+            match is_lite.then(|| reader.state.last_of_key(&self.of, queue.id, WHOLE_QUEUE)).transpose()?.flatten() {
+                Some(offset) => self.consider(reader, queue.id, offset, &mut found)?,
+                None => self.find_fresh(reader, queue, &mut found)?,
+            }
+        }
+        Ok(found)
+    }
+
+    fn find_due(&self, reader: &Reader, found: &mut Found) -> Result<(), Error> {
+        for expiry in reader.state.expiries(&self.of, Timestamp(0)).take(PASSED_MAX) {
+            let expiry = expiry?;
+            self.consider(reader, expiry.queue, expiry.offset, found)?;
+            if found.is_full || found.next_due.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn consider(&self, reader: &Reader, queue: QueueId, offset: QueueOffset, found: &mut Found) -> Result<(), Error> {
+        let Some(record) = reader.state.lease(&self.of, queue, offset.0)? else { return Ok(()) };
+        let Some(time) = record.visible_millis.map(Timestamp).filter(|_| !found.is_full) else { return Ok(()) };
+        let receipt = pb::Receipt { queue, offset: offset.0, token: record.token };
+        if time > self.now {
+            found.next_due = Some(found.next_due.map_or(time, |next| next.min(time)));
+        } else if is_last_attempt(&self.config, record.attempts) && !record.suspended {
+            found.spent.push(receipt);
+            found.is_full = found.spent.len() >= MESSAGES_MAX;
+        } else if !self.claims.iter().any(|claim| claim.due.contains(&receipt)) {
+            let placement = reader.state.slots(self.topic.queue(queue), offset..offset.next())?[0].placement;
+            if let Some(message) = self.read(reader, placement, found) {
+                found.due.push(receipt);
+                self.take(placement, message, found);
+            }
+        }
+        Ok(())
+    }
+
+    fn find_fresh(&self, reader: &Reader, queue: Queue, found: &mut Found) -> Result<(), Error> {
+        let is_lite = self.subscriber().is_some();
+        let (cursor, bounds) = (reader.state.cursor(&self.of.consumer_group, queue)?, reader.state.bounds(queue)?);
+        let from_start = is_lite || self.request.from_oldest || is_young(&bounds);
+        let mut start = cursor.unwrap_or(if from_start { bounds.start } else { bounds.end }).0;
+        let (mut is_recorded, mut busy_keys) = (cursor.is_some() || is_lite, HashSet::new());
+        for run in self.claims.iter().flat_map(|claim| &claim.runs).filter(|run| run.queue == queue.id) {
+            if (run.start..=run.end).contains(&start) {
+                (start, is_recorded) = (run.end, true);
+            }
+            busy_keys.extend(run.wanted.iter().filter_map(|fresh| fresh.key));
+        }
+        let mut run = Run { queue: queue.id, start, end: start, wanted: Vec::new() };
+        if !is_lite || busy_keys.is_empty() {
+            self.lengthen(reader, queue, QueueOffset(start)..bounds.end, &mut run, &mut busy_keys, found)?;
+        }
+        if run.end > run.start || !is_recorded {
+            found.runs.push(run);
+        }
+        Ok(())
+    }
+
+    fn lengthen(
+        &self,
+        reader: &Reader,
+        queue: Queue,
+        offsets: Range<QueueOffset>,
+        run: &mut Run,
+        busy_keys: &mut HashSet<u64>,
+        found: &mut Found,
+    ) -> Result<(), Error> {
+        let is_lite = self.subscriber().is_some();
+        while run.end < offsets.end.0 && !found.is_full {
+            for slot in reader.state.slots(queue, QueueOffset(run.end)..offsets.end)? {
+                found.is_full |= found.passed >= PASSED_MAX || found.wanted >= WANTED_MAX;
+                if found.is_full || (is_lite && !run.wanted.is_empty()) {
+                    return Ok(());
+                }
+                if self.filter.may_match(slot.tag) {
+                    let Some(message) = self.read(reader, slot.placement, found) else { return Ok(()) };
+                    if self.filter.matches(&message.properties) {
+                        let key = self.key_of(&message, is_lite);
+                        let is_taken = match key {
+                            Some(key) => {
+                                busy_keys.insert(key) && reader.state.last_of_key(&self.of, queue.id, key)?.is_none()
+                            }
+                            None => true,
+                        };
+                        run.wanted.push(Fresh { offset: run.end, key, is_taken });
+                        found.wanted += 1;
+                        if is_taken {
+                            self.take(slot.placement, message, found);
+                        }
+                    }
+                }
+                (run.end, found.passed) = (run.end + 1, found.passed + 1);
+            }
+        }
+        Ok(())
+    }
+
+    /// A remoting producer keeps order by picking a queue, and need not name a message group.
+    fn key_of(&self, message: &Message, is_lite: bool) -> Option<u64> {
+        let named = message.properties.get(property::MESSAGE_GROUP).filter(|_| !is_lite).map(digest::long);
+        named.or((is_lite || self.request.ordered || self.config.ordered).then_some(WHOLE_QUEUE))
+    }
+
+    /// `None` if it does not fit in, or cannot be read.
+    fn read(&self, reader: &Reader, placement: Placement, found: &mut Found) -> Option<Message> {
+        let len = placement.location.len as usize;
+        found.would_block |= !self.may_block && !reader.is_cached(placement.location);
+        found.is_full |=
+            found.would_block || found.read_len >= READ_LEN_MAX || (found.len > 0 && found.len + len > LEN_MAX);
+        if found.is_full {
+            return None;
+        }
+        found.read_len += len;
+        reader.load(placement.location).map_err(|cause| found.failure = Some(cause)).ok()
+    }
+
+    fn take(&self, placement: Placement, message: Message, found: &mut Found) {
+        found.len += placement.location.len as usize;
+        found.taken.push(Delivery { topic: self.request.topic.clone(), placement, message });
+        found.is_full |= found.taken.len() >= self.request.messages_max.min(MESSAGES_MAX);
+    }
+}

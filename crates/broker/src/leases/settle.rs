@@ -1,0 +1,117 @@
+//! What a consumer does with a receipt, on any node.
+
+use std::time::Duration;
+
+use ferrymq_model::{QueueOffset, limits};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::extend::Reason;
+use ferrymq_state::{Queue, TopicId, pb};
+use futures::TryFutureExt;
+
+use super::{check_invisible, honoured};
+use crate::options::millis;
+use crate::reader::Lane;
+use crate::retries::{is_last_attempt, mark_failed};
+use crate::send::describe;
+use crate::{Broker, Delivery, Error};
+
+pub(super) const RECEIPTS_MAX: usize = 65_536;
+
+impl Broker {
+    /// Returns whether each receipt was good.
+    pub async fn ack(&self, consumer_group: &str, topic: &str, receipts: Vec<pb::Receipt>) -> Result<Vec<bool>, Error> {
+        limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
+        let of = Some(self.group_topic(consumer_group, topic).await?.0);
+        self.propose(Kind::Ack(pb::Ack { of, receipts })).await.map(honoured)
+    }
+
+    /// Makes the message visible after `invisible`. With `suspend`, this delivery does not count as an attempt.
+    pub async fn change_invisible(
+        &self,
+        consumer_group: &str,
+        topic: &str,
+        receipt: pb::Receipt,
+        invisible: Duration,
+        suspend: bool,
+    ) -> Result<(), Error> {
+        check_invisible(invisible, Duration::ZERO)?;
+        let (of, _) = self.group_topic(consumer_group, topic).await?;
+        let config = self.confirmed(|| async { self.config_of(consumer_group) }).await?;
+        let reason = if suspend { Reason::Suspend } else { Reason::Change };
+        if self.propose_extend(&of, vec![receipt], invisible, reason, None).await? != [true] {
+            return Err(Error::StaleReceipt);
+        }
+        // This failure is the last, so the dead letter need not wait out the delay.
+        let held = of.clone();
+        let record = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.held(&held, &receipt)?)).await?;
+        if record.is_some_and(|record| record.pushed && !suspend && is_last_attempt(&config, record.attempts)) {
+            self.bury(&of, receipt, false).await?;
+        }
+        Ok(())
+    }
+
+    /// The consumer gives up on the message.
+    pub async fn dead_letter(&self, consumer_group: &str, topic: &str, receipt: pb::Receipt) -> Result<(), Error> {
+        let (of, _) = self.group_topic(consumer_group, topic).await?;
+        self.barrier().await?;
+        self.bury(&of, receipt, false).await?.then_some(()).ok_or(Error::StaleReceipt)
+    }
+
+    /// Returns whether the receipt was good.
+    pub(super) async fn bury(
+        &self,
+        of: &pb::GroupTopic,
+        receipt: pb::Receipt,
+        only_if_expired: bool,
+    ) -> Result<bool, Error> {
+        let Some((Delivery { topic, mut message, .. }, record)) = self.read_held(of, receipt).await? else {
+            return Ok(false);
+        };
+        // One whose properties are full goes as it is.
+        let mut marked = message.clone();
+        mark_failed(&mut marked, &topic, record.attempts);
+        if marked.check_limits().is_ok() {
+            message = marked;
+        }
+        let command = pb::Bury {
+            of: Some(of.clone()),
+            receipt: Some(receipt),
+            message: Some(describe(&message)),
+            only_if_expired,
+        };
+        Ok(honoured(self.propose_with(Kind::Bury(command), &[message]).await?) == [true])
+    }
+
+    pub(super) async fn read_held(
+        &self,
+        of: &pb::GroupTopic,
+        receipt: pb::Receipt,
+    ) -> Result<Option<(Delivery, pb::LeaseRecord)>, Error> {
+        let (of, offset) = (of.clone(), QueueOffset(receipt.offset));
+        let read = self.reader.run(Lane::Cold, move |reader| {
+            let Some(record) = reader.state.held(&of, &receipt)? else { return Ok(None) };
+            let queue = Queue { topic: TopicId(of.topic), id: receipt.queue };
+            Ok(Some((reader.delivery(reader.state.slots(queue, offset..offset.next())?[0].placement)?, record)))
+        });
+        read.await
+    }
+
+    /// For messages that their consumer will never get to.
+    pub(super) fn give_back(&self, of: &pb::GroupTopic, receipts: Vec<pb::Receipt>) {
+        if !receipts.is_empty() {
+            drop(self.propose_extend(of, receipts, Duration::ZERO, Reason::Suspend, None));
+        }
+    }
+
+    pub(super) fn propose_extend(
+        &self,
+        of: &pb::GroupTopic,
+        receipts: Vec<pb::Receipt>,
+        invisible: Duration,
+        reason: Reason,
+        holder: Option<pb::ConnectionId>,
+    ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send + use<> {
+        let (of, invisible_millis, reason) = (Some(of.clone()), millis(invisible), reason.into());
+        self.propose(Kind::Extend(pb::Extend { of, receipts, invisible_millis, reason, holder })).map_ok(honoured)
+    }
+}

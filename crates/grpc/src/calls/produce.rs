@@ -1,0 +1,140 @@
+//! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
+
+use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest};
+use ferrymq_model::{Excerpt, Position, limits, names, property};
+use futures::future::{OptionFuture, join_all};
+
+use crate::api::{
+    Code, EndTransactionRequest, MessageType, RecallMessageRequest, SendMessageRequest, SendResultEntry,
+    TransactionResolution,
+};
+use crate::caller::Caller;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result, status};
+use crate::fields;
+use crate::message::{Incoming, accepted_types};
+
+const BATCH_MAX: usize = 1024;
+
+/// Checks every message before it stores any.
+pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> Result<Vec<SendResultEntry>> {
+    let count = request.messages.len();
+    limits::check("their number", count, BATCH_MAX)
+        .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
+    let first = request
+        .messages
+        .first()
+        .ok_or_else(|| Failure::in_field(Code::MessageCorrupted, "messages", "there are none"))?;
+    let name = fields::topic(&first.topic)?.to_owned();
+    let mut messages = Vec::with_capacity(count);
+    for message in request.messages {
+        if fields::topic(&message.topic)? != name {
+            return Err(Failure::in_field(
+                Code::MessageCorrupted,
+                "topic",
+                "it differs among the messages of one send",
+            ));
+        }
+        let incoming = Incoming::decode(message, caller.client.address())?;
+        if count > 1 {
+            edge.broker.check_message(&incoming.message, &name).map_err(|cause| refusal(incoming.kind, cause))?;
+        }
+        messages.push(incoming);
+    }
+    if names::is_reserved(&name) {
+        return Err(Error::Reserved(name).into());
+    }
+    let accepted = accepted_types(edge.broker.ensure_topic(&name).await?.config.message_type());
+    if let Some(Incoming { kind, .. }) = messages.iter().find(|incoming| !accepted.contains(&incoming.kind)) {
+        let accepted = Vec::from_iter(accepted.iter().map(MessageType::as_str_name)).join(", ");
+        let cause = format!("the message is {}, and topic {name} takes {accepted}", kind.as_str_name());
+        return Err(Failure::in_field(Code::MessagePropertyConflictWithType, "message_type", cause));
+    }
+
+    let sends = messages.into_iter().map(|Incoming { kind, message }| {
+        if kind == MessageType::Transaction {
+            caller.client.produces(&name);
+        }
+        let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
+        let request = SendRequest {
+            topic: name.as_str().into(),
+            queue: None,
+            template: None,
+            producer_group: name.as_str().into(),
+            retries_max: None,
+            is_reply: false,
+            messages: [message].into(),
+        };
+        let (sent, name) = (edge.broker.send(&caller.client.session, request), &name);
+        async move {
+            let receipt = async { sent?.await }.await.map_err(|cause| refusal(kind, cause));
+            let entry = receipt.as_ref().map(|receipt| entry(edge, name, kind, receipt)).unwrap_or_default();
+            SendResultEntry { status: Some(status(&receipt)), message_id: id, ..entry }
+        }
+    });
+    Ok(join_all(sends).await)
+}
+
+/// Only the broker knows how far ahead a time may be.
+fn refusal(kind: MessageType, cause: Error) -> Failure {
+    match (kind, &cause) {
+        (MessageType::Delay, Error::IllegalMessage(_)) => {
+            Failure::in_field(Code::IllegalDeliveryTime, "delivery_timestamp", cause)
+        }
+        (MessageType::Transaction, Error::IllegalMessage(_)) => {
+            Failure::in_field(Code::BadRequest, "orphaned_transaction_recovery_duration", cause)
+        }
+        _ => cause.into(),
+    }
+}
+
+fn entry(edge: &Edge, topic: &str, kind: MessageType, Receipt { sent, id }: &Receipt) -> SendResultEntry {
+    let position = sent.positions[0];
+    let recall = sent.due.map(|due| Recall { topic: topic.to_owned(), due, position, id: id.to_string() });
+    SendResultEntry {
+        transaction_id: if kind == MessageType::Transaction { position.to_string() } else { String::new() },
+        offset: sent.offset.unwrap_or_default().0 as i64,
+        recall_handle: recall.map(|recall| recall.handle(edge.broker.name())).unwrap_or_default(),
+        ..SendResultEntry::default()
+    }
+}
+
+/// A check can get there before the producer's own call, so a decision that agrees with the first one succeeds.
+pub async fn end_transaction(edge: &Edge, _: Caller, request: EndTransactionRequest) -> Result<()> {
+    let topic = fields::topic(&request.topic)?;
+    let invalid = |cause: &str| {
+        let id = Excerpt::from(&*request.transaction_id);
+        Failure::in_field(Code::InvalidTransactionId, "transaction_id", format_args!("{id} {cause}"))
+    };
+    let half = Position(request.transaction_id.parse().map_err(|_| invalid("is not from a send"))?);
+    let commit = match request.resolution() {
+        TransactionResolution::Unspecified => None,
+        resolution => Some(resolution == TransactionResolution::Commit),
+    };
+    let resolved = OptionFuture::from(commit.map(|commit| edge.broker.resolve(topic, half, commit)).transpose()?);
+    match resolved.await.transpose() {
+        Err(Error::Refused(Refusal::NoSuchHalf(_))) => match edge.broker.was_committed(half).await {
+            Ok(was_committed) if Some(was_committed) == commit => Ok(()),
+            Ok(true) => Err(invalid("is already committed, and the first decision stands")),
+            Ok(false) => Err(invalid("is already rolled back or abandoned, and the first decision stands")),
+            Err(Error::NoSuchMessage(_)) => Err(invalid("is not from a send")),
+            Err(cause) => Err(cause.into()),
+        },
+        Err(Error::Refused(Refusal::OtherProducerGroup(_))) => Err(invalid("is not from a send to this topic")),
+        ended => Ok(ended.map(drop)?),
+    }
+}
+
+/// Returns the message's id.
+pub async fn recall(edge: &Edge, _: Caller, request: RecallMessageRequest) -> Result<String> {
+    let (topic, group) = (fields::topic(&request.topic)?, edge.broker.name());
+    let recall = Recall::from_handle(group, &request.recall_handle).filter(|recall| recall.topic == topic);
+    let recall = recall.ok_or_else(|| {
+        let cause =
+            format!("{} is not from a send to topic {topic} in {group}", Excerpt::from(&*request.recall_handle));
+        Failure::in_field(Code::BadRequest, "recall_handle", cause)
+    })?;
+    let id = recall.id.clone();
+    edge.broker.recall(recall)?.await?;
+    Ok(id)
+}

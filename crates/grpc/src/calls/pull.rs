@@ -1,0 +1,74 @@
+//! Consumption by offset, which the API has and no published SDK uses.
+
+use ferrymq_broker::{Boundary, Pull, PullStatus, Wanted};
+use ferrymq_model::QueueOffset;
+
+use super::encode_all;
+use crate::api::{
+    Code, GetOffsetRequest, Message, PullMessageRequest, QueryOffsetPolicy, QueryOffsetRequest, UpdateOffsetRequest,
+};
+use crate::caller::Caller;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::fields;
+
+/// Returns where to pull next even if that is because the offset is wrong.
+pub async fn pull(
+    edge: &Edge,
+    caller: Caller,
+    request: PullMessageRequest,
+) -> Result<(Result<Vec<Message>>, QueueOffset)> {
+    let (kind, expression) = fields::filter(request.filter_expression)?;
+    let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
+    let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
+    let pull = Pull {
+        from: fields::group_queue(&request.group, &request.message_queue)?,
+        offset,
+        wanted: Wanted::Expression(kind, expression.into()),
+        messages_max: fields::batch_size(request.batch_size)?,
+        len_max: usize::MAX,
+        wait: caller.wait(Some(wait.unwrap_or_default())),
+        commit: None,
+    };
+    let pulled = edge.broker.pull(caller.client.session.clone(), pull)?.await?;
+    let messages = match pulled.status {
+        PullStatus::Moved => {
+            let cause = format!("{offset} is outside the queue, or has been reset; go on from {}", pulled.next);
+            Err(Failure::in_field(Code::IllegalOffset, "offset", cause))
+        }
+        _ => encode_all(caller.client.telemetry.audience, pulled.messages).await,
+    };
+    Ok((messages, pulled.next))
+}
+
+pub async fn commit(edge: &Edge, _: Caller, request: UpdateOffsetRequest) -> Result<()> {
+    let queue = fields::group_queue(&request.group, &request.message_queue)?;
+    let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
+    Ok(edge.broker.commit(queue, offset)?.await?)
+}
+
+pub async fn committed(edge: &Edge, _: Caller, request: GetOffsetRequest) -> Result<i64> {
+    let queue = fields::group_queue(&request.group, &request.message_queue)?;
+    edge.broker.bounds(&queue.topic, queue.queue).await?;
+    let offset = edge.broker.committed(queue, false).await?;
+    Ok(offset.ok_or_else(|| Failure::new(Code::OffsetNotFound, "the consumer group has no offset in this queue"))?.0
+        as i64)
+}
+
+pub async fn find_offset(edge: &Edge, _: Caller, request: QueryOffsetRequest) -> Result<i64> {
+    let at = fields::queue(&request.message_queue)?;
+    let (topic, queue) =
+        (fields::topic(&at.topic)?, fields::natural(Code::BadRequest, "message_queue.id", at.id.into())? as u32);
+    let offset = match QueryOffsetPolicy::try_from(request.query_offset_policy) {
+        Ok(QueryOffsetPolicy::Beginning) => edge.broker.bounds(topic, queue).await?.start,
+        Ok(QueryOffsetPolicy::End) => edge.broker.bounds(topic, queue).await?.end,
+        Ok(QueryOffsetPolicy::Timestamp) => {
+            let time = request
+                .timestamp
+                .ok_or_else(|| Failure::in_field(Code::BadRequest, "timestamp", "the policy needs it"))?;
+            edge.broker.offset_at(topic, queue, fields::time(time), Boundary::Lower).await?
+        }
+        Err(cause) => return Err(Failure::in_field(Code::BadRequest, "query_offset_policy", cause)),
+    };
+    Ok(offset.0 as i64)
+}

@@ -1,0 +1,100 @@
+//! Receives, and the lite topics that they are for.
+
+use ferrymq_broker::pb::subscribe::{Action, Start};
+use ferrymq_broker::{Receive, pb};
+use ferrymq_model::names;
+
+use super::encode_all;
+use crate::api::offset_option::{OffsetType, Policy};
+use crate::api::{Code, LiteSubscriptionAction, Message, ReceiveMessageRequest, SyncLiteSubscriptionRequest};
+use crate::caller::Caller;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result};
+use crate::fields;
+
+/// Whether a push consumer is told to consume in order. The order of leases does not depend on that.
+pub(super) fn is_in_order(is_group_ordered: bool, topic: pb::MessageType) -> bool {
+    is_group_ordered || topic == pb::MessageType::Fifo
+}
+
+/// It takes from all of the topic's queues, whichever one is named: Node always names the first.
+pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Vec<Message>> {
+    let (group, topic) =
+        (fields::group(&request.group)?, fields::topic(&fields::queue(&request.message_queue)?.topic)?);
+    let invisible = match request.auto_renew {
+        true => None,
+        false => Some(
+            fields::duration(Code::IllegalInvisibleTime, "invisible_duration", request.invisible_duration)?
+                .unwrap_or_default(),
+        ),
+    };
+    let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
+    let mut messages_max = fields::batch_size(request.batch_size)?;
+    // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
+    if request.auto_renew {
+        let catalog = edge.broker.catalog();
+        let is_group_ordered = catalog.consumer_group(group).is_some_and(|config| config.ordered);
+        if is_in_order(
+            is_group_ordered,
+            catalog.find_topic(topic).map(|it| it.config.message_type()).unwrap_or_default(),
+        ) {
+            messages_max = 1;
+        }
+    }
+    let receive = Receive {
+        consumer_group: group.to_owned(),
+        topic: topic.into(),
+        client_id: Some(caller.client.id.clone()),
+        filter: fields::filter(request.filter_expression)?,
+        messages_max,
+        invisible,
+        pushed: request.auto_renew,
+        ordered: false,
+        from_oldest: false,
+        attempt_id: request.attempt_id.filter(|id| !id.is_empty()),
+        wait: caller.wait(wait),
+    };
+    let leased = edge.broker.receive(&caller.client.session, receive).await?;
+    let (deliveries, terms): (Vec<_>, Vec<_>) =
+        leased.into_iter().map(|it| (it.delivery, (it.receipt, it.attempt, it.invisible))).unzip();
+    let mut messages = encode_all(caller.client.telemetry.audience, deliveries).await?;
+    for (message, (receipt, attempt, invisible)) in messages.iter_mut().zip(terms) {
+        let system = message.system_properties.get_or_insert_default();
+        system.receipt_handle = Some(fields::write_receipt(receipt));
+        system.delivery_attempt = Some(attempt.try_into().unwrap_or(i32::MAX));
+        system.invisible_duration = Some(fields::write_duration(invisible));
+    }
+    Ok(messages)
+}
+
+pub async fn subscribe(edge: &Edge, caller: Caller, request: SyncLiteSubscriptionRequest) -> Result<()> {
+    let of = (fields::group(&request.group)?, fields::topic(&request.topic)?);
+    let action = LiteSubscriptionAction::try_from(request.action)
+        .map_err(|cause| Failure::in_field(Code::BadRequest, "action", cause))?;
+    let (action, lite_topics) = match action {
+        LiteSubscriptionAction::PartialAdd => (Action::Add, request.lite_topic_set),
+        LiteSubscriptionAction::PartialRemove => (Action::Remove, request.lite_topic_set),
+        LiteSubscriptionAction::CompleteAdd => (Action::Replace, request.lite_topic_set),
+        LiteSubscriptionAction::CompleteRemove => (Action::Replace, Vec::new()),
+    };
+    let checked = lite_topics.iter().try_for_each(|name| names::check_lite_topic(name));
+    checked.map_err(|cause| Failure::in_field(Code::IllegalLiteTopic, "lite_topic_set", cause))?;
+    let start = request.offset_option.and_then(|option| option.offset_type).map(start).transpose()?.flatten();
+    Ok(edge.broker.subscribe(of, &caller.client.id, action, lite_topics, start).await?)
+}
+
+/// `None` goes on where the group is.
+fn start(option: OffsetType) -> Result<Option<Start>> {
+    let natural = |number| fields::natural(Code::IllegalOffset, "offset_option", number);
+    Ok(match option {
+        OffsetType::Policy(policy) => match Policy::try_from(policy) {
+            Ok(Policy::Last) => None,
+            Ok(Policy::Min) => Some(Start::Offset(0)),
+            Ok(Policy::Max) => Some(Start::BeforeEnd(0)),
+            Err(cause) => return Err(Failure::in_field(Code::BadRequest, "offset_option.policy", cause)),
+        },
+        OffsetType::Offset(offset) => Some(Start::Offset(natural(offset)?)),
+        OffsetType::TailN(count) => Some(Start::BeforeEnd(natural(count)?)),
+        OffsetType::Timestamp(millis) => Some(Start::TimeMillis(natural(millis)?)),
+    })
+}

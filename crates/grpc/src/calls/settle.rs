@@ -1,0 +1,54 @@
+//! What a consumer does with a receipt handle.
+
+use ferrymq_broker::Error;
+
+use crate::api::{
+    AckMessageRequest, AckMessageResultEntry, ChangeInvisibleDurationRequest, Code,
+    ForwardMessageToDeadLetterQueueRequest,
+};
+use crate::caller::Caller;
+use crate::edge::Edge;
+use crate::failure::{Failure, Result, status};
+use crate::fields;
+
+pub async fn ack(edge: &Edge, _: Caller, request: &AckMessageRequest) -> Result<Vec<AckMessageResultEntry>> {
+    let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
+    if request.entries.is_empty() {
+        return Err(Failure::in_field(Code::BadRequest, "entries", "there are none"));
+    }
+    let receipts = Vec::from_iter(request.entries.iter().map(|entry| fields::receipt(&entry.receipt_handle)));
+    let mut honoured = edge.broker.ack(group, topic, receipts.iter().flatten().copied().collect()).await?.into_iter();
+    let outcomes = receipts.into_iter().map(|receipt| {
+        receipt?;
+        if honoured.next() == Some(true) { Ok(()) } else { Err(Error::StaleReceipt.into()) }
+    });
+    Ok(ack_entries(request, outcomes))
+}
+
+pub fn ack_entries(
+    request: &AckMessageRequest,
+    outcomes: impl Iterator<Item = Result<()>>,
+) -> Vec<AckMessageResultEntry> {
+    let entries = request.entries.iter().zip(outcomes).map(|(entry, outcome)| AckMessageResultEntry {
+        message_id: entry.message_id.clone(),
+        receipt_handle: entry.receipt_handle.clone(),
+        status: Some(status(&outcome)),
+    });
+    entries.collect()
+}
+
+pub async fn change_invisible(edge: &Edge, _: Caller, request: &ChangeInvisibleDurationRequest) -> Result<()> {
+    let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
+    let receipt = fields::receipt(&request.receipt_handle)?;
+    let invisible = fields::duration(Code::IllegalInvisibleTime, "invisible_duration", request.invisible_duration)?;
+    Ok(edge.broker.change_invisible(group, topic, receipt, invisible.unwrap_or_default(), request.suspend()).await?)
+}
+
+pub async fn dead_letter(edge: &Edge, _: Caller, request: ForwardMessageToDeadLetterQueueRequest) -> Result<()> {
+    let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
+    match edge.broker.dead_letter(group, topic, fields::receipt(&request.receipt_handle)?).await {
+        // The message is settled, or is another delivery's to settle. After any error the SDKs would ask for ever.
+        Err(Error::StaleReceipt) => Ok(()),
+        buried => Ok(buried?),
+    }
+}

@@ -1,0 +1,70 @@
+//! The server, and what its calls share.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::Broker;
+use ferrymq_control::Control;
+use ferrymq_model::limits::BODY_LEN_MAX;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Server;
+
+use crate::api::DESCRIPTORS;
+use crate::api::messaging_service_server::MessagingServiceServer;
+use crate::endpoints::Members;
+use crate::service::Service;
+use crate::transport::{self, HEADERS_LEN_MAX, Tls};
+
+/// Far enough above the limit on a body that one which is too large gets its own status.
+const REQUEST_LEN_MAX: usize = 4 * BODY_LEN_MAX;
+/// A push consumer keeps a receive open for each of its topics.
+const STREAMS_MAX: u32 = 8192;
+const WINDOW_LEN: u32 = 4 << 20;
+/// A client that has frozen or vanished must not have its leases renewed for ever.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Edge {
+    pub broker: Arc<Broker>,
+    pub control: Arc<Control>,
+    pub members: Members,
+}
+
+/// Serves until `stop` is cancelled and every connection has closed.
+pub async fn serve(
+    broker: Arc<Broker>,
+    control: Arc<Control>,
+    listener: TcpListener,
+    tls: Tls,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let connections = transport::accept(listener, tls, broker.clone(), stop.clone());
+    let edge = Arc::new(Edge { broker, control, members: Members::default() });
+    // An unready node takes no connections, so whoever can ask is told that it serves.
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<MessagingServiceServer<Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let server = Server::builder()
+        .max_concurrent_streams(STREAMS_MAX)
+        .http2_max_header_list_size(HEADERS_LEN_MAX as u32)
+        .http2_max_pending_accept_reset_streams(Some(STREAMS_MAX as usize))
+        .initial_stream_window_size(WINDOW_LEN)
+        .initial_connection_window_size(WINDOW_LEN)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .add_service(MessagingServiceServer::new(Service(edge.clone())).max_decoding_message_size(REQUEST_LEN_MAX))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
+        .serve_with_incoming_shutdown(connections, stop.cancelled());
+    tokio::select! {
+        served = server => served.map_err(io::Error::other),
+        never = edge.members.keep_noting(&edge.control) => match never {},
+    }
+}

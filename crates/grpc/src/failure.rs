@@ -1,0 +1,86 @@
+//! How a client is told that its call has failed: by a status inside a call that succeeds.
+
+use std::fmt::Display;
+
+use ferrymq_broker::{Error, ProposeError, Refusal};
+
+use crate::api::{Code, Status};
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: Code, message: impl Display) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    /// `cause` follows the field's name.
+    pub fn in_field(code: Code, field: &str, cause: impl Display) -> Self {
+        Self::new(code, format_args!("{field}: {cause}"))
+    }
+}
+
+pub(crate) fn ok() -> Status {
+    Status { code: Code::Ok.into(), message: "OK".to_owned() }
+}
+
+pub(crate) fn status<T>(result: &Result<T>) -> Status {
+    result.as_ref().map_or_else(|failure| failure.clone().into(), |_| ok())
+}
+
+/// Of a call whose entries each have their own.
+pub(crate) fn overall<'a>(mut entries: impl Iterator<Item = &'a Option<Status>>) -> Status {
+    let first = entries.next().cloned().flatten().unwrap_or_else(ok);
+    match entries.flatten().all(|status| status.code == first.code) {
+        true => first,
+        false => Failure::new(Code::MultipleResults, "the entries have different outcomes").into(),
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(Failure { code, message }: Failure) -> Self {
+        Self { code: code.into(), message }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            // The one code that does not say that nothing has happened.
+            Error::Propose(ProposeError::Unknown) => Code::ProxyTimeout,
+            Error::NoMajority(_) | Error::Propose(ProposeError::NotSent) => Code::HaNotAvailable,
+            Error::Propose(ProposeError::Busy) => Code::TooManyRequests,
+            Error::Propose(ProposeError::TooLarge) => Code::PayloadTooLarge,
+            Error::Storage(_) => Code::InternalServerError,
+            Error::InvalidName(_) | Error::InvalidArgument(_) | Error::IllegalMessage(_) => Code::BadRequest,
+            Error::InvalidFilter(_) => {
+                return Self::in_field(Code::IllegalFilterExpression, "filter_expression", error);
+            }
+            Error::InvisibleTime { .. } => {
+                return Self::in_field(Code::IllegalInvisibleTime, "invisible_duration", error);
+            }
+            Error::StaleReceipt => return Self::in_field(Code::InvalidReceiptHandle, "receipt_handle", error),
+            Error::Reserved(_) => return Self::in_field(Code::IllegalTopic, "topic", error),
+            Error::NotReadable(_) | Error::NotAllowed { .. } => Code::Forbidden,
+            Error::NoSubscription { .. } | Error::StaleSubscription { .. } => Code::PreconditionFailed,
+            Error::NoSuchMessage(_) => Code::MessageNotFound,
+            Error::Refused(refusal) => match refusal {
+                Refusal::NoSuchTopic(_) => Code::TopicNotFound,
+                Refusal::NoSuchConsumerGroup(_) => Code::ConsumerGroupNotFound,
+                Refusal::NotWritable(_) => Code::Forbidden,
+                Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
+                Refusal::OutsideQueue { .. } | Refusal::Fenced(_) => Code::IllegalOffset,
+                Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,
+                Refusal::TooManyLiteTopics { .. } => Code::LiteSubscriptionQuotaExceeded,
+                Refusal::AlreadyDue { .. } => Code::PreconditionFailed,
+                Refusal::NoSuchTimer | Refusal::NotConnected(_) | Refusal::DocumentTooLarge { .. } => Code::BadRequest,
+            },
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,175 @@
+//! The calls of `MessagingService`, and the shape of each response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Streaming};
+
+use crate::api::messaging_service_server::MessagingService;
+use crate::api::*;
+use crate::caller::Caller;
+use crate::calls::{produce, pull, receive, routes, settle, telemetry};
+use crate::edge::Edge;
+use crate::failure::{Failure, Result, overall, status};
+use crate::fields;
+
+/// Push consumers ask again at once after an error.
+const RECEIVE_ERROR_PAUSE: Duration = Duration::from_millis(250);
+
+type Answer<T> = tonic::Result<Response<T>>;
+type Frames<T> = BoxStream<'static, tonic::Result<T>>;
+
+pub(crate) struct Service(pub Arc<Edge>);
+
+impl Service {
+    async fn call<'s, R, T, F>(&'s self, request: Request<R>, call: impl FnOnce(&'s Edge, Caller, R) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        call(&self.0, Caller::of(&request)?, request.into_inner()).await
+    }
+}
+
+fn answer<T: Default, R>(result: Result<T>, respond: impl FnOnce(Option<Status>, T) -> R) -> Answer<R> {
+    Ok(Response::new(respond(Some(status(&result)), result.unwrap_or_default())))
+}
+
+fn frames<T: Send + 'static>(frames: impl Iterator<Item = T> + Send + 'static) -> Answer<Frames<T>> {
+    Ok(Response::new(stream::iter(frames.map(Ok)).boxed()))
+}
+
+#[tonic::async_trait]
+impl MessagingService for Service {
+    type ReceiveMessageStream = Frames<ReceiveMessageResponse>;
+    type PullMessageStream = Frames<PullMessageResponse>;
+    type TelemetryStream = ReceiverStream<tonic::Result<TelemetryCommand>>;
+
+    async fn query_route(&self, request: Request<QueryRouteRequest>) -> Answer<QueryRouteResponse> {
+        answer(self.call(request, routes::route).await, |status, message_queues| QueryRouteResponse {
+            status,
+            message_queues,
+        })
+    }
+
+    async fn query_assignment(&self, request: Request<QueryAssignmentRequest>) -> Answer<QueryAssignmentResponse> {
+        answer(self.call(request, routes::assignments).await, |status, assignments| QueryAssignmentResponse {
+            status,
+            assignments,
+        })
+    }
+
+    async fn telemetry(&self, request: Request<Streaming<TelemetryCommand>>) -> Answer<Self::TelemetryStream> {
+        Ok(Response::new(telemetry::open(self.0.clone(), Caller::of(&request), request.into_inner()).into()))
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
+        answer(self.call(request, telemetry::heartbeat).await, |status, ()| HeartbeatResponse { status })
+    }
+
+    async fn notify_client_termination(
+        &self,
+        request: Request<NotifyClientTerminationRequest>,
+    ) -> Answer<NotifyClientTerminationResponse> {
+        answer(self.call(request, telemetry::terminate).await, |status, ()| NotifyClientTerminationResponse { status })
+    }
+
+    async fn send_message(&self, request: Request<SendMessageRequest>) -> Answer<SendMessageResponse> {
+        let (status, entries) = match self.call(request, produce::send).await {
+            Ok(entries) => (overall(entries.iter().map(|entry| &entry.status)), entries),
+            Err(failure) => (failure.into(), Vec::new()),
+        };
+        Ok(Response::new(SendMessageResponse { status: Some(status), entries }))
+    }
+
+    async fn end_transaction(&self, request: Request<EndTransactionRequest>) -> Answer<EndTransactionResponse> {
+        answer(self.call(request, produce::end_transaction).await, |status, ()| EndTransactionResponse { status })
+    }
+
+    async fn recall_message(&self, request: Request<RecallMessageRequest>) -> Answer<RecallMessageResponse> {
+        answer(self.call(request, produce::recall).await, |status, message_id| RecallMessageResponse {
+            status,
+            message_id,
+        })
+    }
+
+    async fn receive_message(&self, request: Request<ReceiveMessageRequest>) -> Answer<Self::ReceiveMessageStream> {
+        use receive_message_response::Content;
+        let received = self.call(request, receive::receive).await;
+        if received.is_err() {
+            tokio::time::sleep(RECEIVE_ERROR_PAUSE).await;
+        }
+        let received = received.and_then(unless_empty);
+        let first = Content::Status(status(&received));
+        // Python drops a batch that lacks it.
+        let last = Content::DeliveryTimestamp(fields::write_time(self.0.broker.now()));
+        let contents = [first].into_iter().chain(received.into_iter().flatten().map(Content::Message)).chain([last]);
+        frames(contents.map(|content| ReceiveMessageResponse { content: Some(content) }))
+    }
+
+    async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
+        let acked = async { settle::ack(&self.0, Caller::of(&request)?, request.get_ref()).await };
+        let (status, entries) = match acked.await {
+            Ok(entries) => (overall(entries.iter().map(|entry| &entry.status)), entries),
+            // Rust looks at the first entry in any case.
+            Err(failure) => {
+                (failure.clone().into(), settle::ack_entries(request.get_ref(), std::iter::repeat(Err(failure))))
+            }
+        };
+        Ok(Response::new(AckMessageResponse { status: Some(status), entries }))
+    }
+
+    async fn change_invisible_duration(
+        &self,
+        request: Request<ChangeInvisibleDurationRequest>,
+    ) -> Answer<ChangeInvisibleDurationResponse> {
+        let changed = async { settle::change_invisible(&self.0, Caller::of(&request)?, request.get_ref()).await }.await;
+        // Java and Python keep the handle before they look at the status.
+        let receipt_handle = request.into_inner().receipt_handle;
+        answer(changed, |status, ()| ChangeInvisibleDurationResponse { status, receipt_handle })
+    }
+
+    async fn forward_message_to_dead_letter_queue(
+        &self,
+        request: Request<ForwardMessageToDeadLetterQueueRequest>,
+    ) -> Answer<ForwardMessageToDeadLetterQueueResponse> {
+        answer(self.call(request, settle::dead_letter).await, |status, ()| ForwardMessageToDeadLetterQueueResponse {
+            status,
+        })
+    }
+
+    async fn sync_lite_subscription(
+        &self,
+        request: Request<SyncLiteSubscriptionRequest>,
+    ) -> Answer<SyncLiteSubscriptionResponse> {
+        answer(self.call(request, receive::subscribe).await, |status, ()| SyncLiteSubscriptionResponse { status })
+    }
+
+    async fn pull_message(&self, request: Request<PullMessageRequest>) -> Answer<Self::PullMessageStream> {
+        use pull_message_response::Content;
+        let (pulled, next) = match self.call(request, pull::pull).await {
+            Ok((pulled, next)) => (pulled.and_then(unless_empty), Some(Content::NextOffset(next.0 as i64))),
+            Err(failure) => (Err(failure), None),
+        };
+        let first = Content::Status(status(&pulled));
+        let contents = [first].into_iter().chain(pulled.into_iter().flatten().map(Content::Message)).chain(next);
+        frames(contents.map(|content| PullMessageResponse { content: Some(content) }))
+    }
+
+    async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> Answer<UpdateOffsetResponse> {
+        answer(self.call(request, pull::commit).await, |status, ()| UpdateOffsetResponse { status })
+    }
+
+    async fn get_offset(&self, request: Request<GetOffsetRequest>) -> Answer<GetOffsetResponse> {
+        answer(self.call(request, pull::committed).await, |status, offset| GetOffsetResponse { status, offset })
+    }
+
+    async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> Answer<QueryOffsetResponse> {
+        answer(self.call(request, pull::find_offset).await, |status, offset| QueryOffsetResponse { status, offset })
+    }
+}
+
+fn unless_empty(messages: Vec<Message>) -> Result<Vec<Message>> {
+    if messages.is_empty() { Err(Failure::new(Code::MessageNotFound, "no message has come")) } else { Ok(messages) }
+}

@@ -1,0 +1,99 @@
+//! One connection, as the HTTP/2 server sees it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use futures::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tonic::transport::server::Connected;
+
+use super::authority::Rewriter;
+use crate::clients::Peer;
+
+pub(super) type Io = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub(crate) struct Socket {
+    io: Io,
+    rewriter: Rewriter,
+    /// Rewritten, and not yet read.
+    pending: BytesMut,
+    peer: Arc<Peer>,
+    /// Cancelled when this node wants its clients gone.
+    turned_away: CancellationToken,
+    wake: Pin<Box<WaitForCancellationFutureOwned>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Socket {
+    pub(super) fn new(io: Io, peer: Arc<Peer>, turned_away: CancellationToken, slot: OwnedSemaphorePermit) -> Self {
+        let (rewriter, pending, wake) =
+            (Rewriter::new(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
+        Self { io, rewriter, pending, peer, turned_away, wake, _slot: slot }
+    }
+
+    /// An operation that would wait fails instead once the client is turned away.
+    fn unless_turned_away<T>(&mut self, context: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        match poll.is_pending() && self.wake.poll_unpin(context).is_ready() {
+            true => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+            false => poll,
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.peer.close(!self.turned_away.is_cancelled());
+    }
+}
+
+impl Connected for Socket {
+    type ConnectInfo = Arc<Peer>;
+
+    fn connect_info(&self) -> Arc<Peer> {
+        self.peer.clone()
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let (this, start) = (self.get_mut(), out.filled().len());
+        while this.pending.is_empty() {
+            let read = Pin::new(&mut this.io).poll_read(context, out);
+            ready!(this.unless_turned_away(context, read))?;
+            if out.filled().len() == start {
+                return Poll::Ready(Ok(()));
+            }
+            this.rewriter.feed(&out.filled()[start..], &mut this.pending)?;
+            out.set_filled(start);
+        }
+        let len = this.pending.len().min(out.remaining());
+        out.put_slice(&this.pending[..len]);
+        this.pending.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write(context, bytes);
+        self.unless_turned_away(context, written)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.io).poll_flush(context);
+        self.unless_turned_away(context, flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let ended = Pin::new(&mut self.io).poll_shutdown(context);
+        self.unless_turned_away(context, ended)
+    }
+}

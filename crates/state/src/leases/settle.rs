@@ -1,0 +1,84 @@
+//! What a consumer does with a receipt.
+//!
+//! A receipt is good until its message is leased again, even past its time: the work is done, and a repeat helps nobody.
+
+use ferrymq_model::{QueueOffset, names};
+
+use super::{lease_key, tail_key};
+use crate::apply::Apply;
+use crate::outcome::Applied;
+use crate::pb::extend::Reason;
+use crate::{Done, Effect, Error, Queue, TopicId, pb};
+
+impl Apply<'_> {
+    pub fn ack(&mut self, command: &pb::Ack) -> Applied {
+        let Some(of) = self.existing(&command.of) else {
+            return Ok(Done::Honoured(vec![false; command.receipts.len()]));
+        };
+        let mut honoured = Vec::with_capacity(command.receipts.len());
+        for receipt in &command.receipts {
+            honoured.push(match self.state.held(of, receipt)? {
+                Some(record) => self.settle(of, receipt, record).map(|()| true)?,
+                None => self.is_settled(of, receipt)?,
+            });
+        }
+        Ok(Done::Honoured(honoured))
+    }
+
+    pub fn extend(&mut self, command: &pb::Extend) -> Applied {
+        let Some(of) = self.existing(&command.of) else {
+            return Ok(Done::Honoured(vec![false; command.receipts.len()]));
+        };
+        let (reason, mut honoured) = (command.reason(), Vec::with_capacity(command.receipts.len()));
+        for receipt in &command.receipts {
+            let is_meant = |record: &pb::LeaseRecord| reason != Reason::Renew || record.holder == command.holder;
+            let record = self.state.held(of, receipt)?.filter(is_meant);
+            honoured.push(record.is_some());
+            let Some(mut record) = record else { continue };
+            self.unschedule(of, receipt.queue, receipt.offset, &mut record);
+            record.holder = command.holder;
+            if let Reason::Change | Reason::Suspend = reason {
+                self.forget_attempt(of, &record);
+                (record.attempt, record.suspended) = (None, reason == Reason::Suspend);
+            }
+            self.schedule(of, receipt.queue, receipt.offset, record, self.now.plus_millis(command.invisible_millis));
+        }
+        self.effects.push(Effect::LeasesChanged(of.clone()));
+        Ok(Done::Honoured(honoured))
+    }
+
+    pub fn bury(&mut self, command: &pb::Bury) -> Applied {
+        let copy = command.message.as_ref().map(|attached| self.locate(attached)).transpose()?;
+        let (Some(of), Some(receipt), Some(copy)) = (self.existing(&command.of), &command.receipt, copy) else {
+            return Ok(Done::Honoured(vec![false]));
+        };
+        let record =
+            self.state.held(of, receipt)?.filter(|record| !command.only_if_expired || self.has_expired(record));
+        if let Some(record) = record {
+            self.settle(of, receipt, record)?;
+            let dead_letters = self.ensure_topic(&names::dead_letter_topic(&of.consumer_group), 1);
+            self.publish(dead_letters.queue(0), &copy)?;
+        }
+        Ok(Done::Honoured(vec![record.is_some()]))
+    }
+
+    fn settle(&mut self, of: &pb::GroupTopic, at: &pb::Receipt, mut record: pb::LeaseRecord) -> Result<(), Error> {
+        self.unschedule(of, at.queue, at.offset, &mut record);
+        self.forget_attempt(of, &record);
+        self.store.delete(lease_key(of, at.queue, at.offset));
+        let Some(key) = record.key else { return Ok(()) };
+        match record.next {
+            Some(next) => self.schedule(of, at.queue, next, self.state.listed_lease(of, at.queue, next)?, self.now),
+            None => self.store.delete(tail_key(of, at.queue, key)),
+        }
+        self.effects.push(Effect::LeasesChanged(of.clone()));
+        Ok(())
+    }
+
+    /// So that an ack which is sent again, after its answer was lost, succeeds again.
+    fn is_settled(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<bool, Error> {
+        let cursor = self.state.cursor(&of.consumer_group, Queue { topic: TopicId(of.topic), id: receipt.queue })?;
+        let is_taken = cursor.is_some_and(|cursor| QueueOffset(receipt.offset) < cursor);
+        Ok(is_taken && self.state.lease(of, receipt.queue, receipt.offset)?.is_none())
+    }
+}
