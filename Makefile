@@ -25,12 +25,13 @@ hello: ## Send a message to that cluster and receive it, with the stock Java cli
 	@test -d target/java/v5 || scripts/java-clients build v5
 	@target/java/java -Duser.home=target/java -cp 'target/java/v5/*' examples/Hello.java
 
-lint: setup ## Check the Rust, shell, Java and Go sources
+lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	scripts/lint-shell
 	scripts/java-clients lint
 	scripts/go-client lint
+	scripts/grpc-sdks lint
 
 test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
 	cargo test --workspace --exclude ferrymq-tests --locked
@@ -48,6 +49,11 @@ target/java/.built: scripts/java-clients $(shell find tests/java)
 
 target/go/driver: scripts/go-client $(shell find tests/go)
 	scripts/go-client build
+	@touch $@
+
+drivers: target/grpc/.built
+target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
+	scripts/grpc-sdks build
 	@touch $@
 
 bench: build ## Compare throughput with three-replica NATS JetStream

@@ -6,7 +6,7 @@
   <artifactId>driver</artifactId>
   <version>0</version>
   <description>
-    The Java side of the black-box tests, one program a profile: the drivers of the stock clients (v4, v5),
+    The Java side of the black-box tests, one program a profile: the drivers of the stock clients (v4, v5, grpc),
     a Spring Boot application (spring), and the stock broker and name server (broker).
   </description>
 
@@ -45,6 +45,21 @@
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-client</artifactId>
           <version>${rocketmq5.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>grpc</id>
+      <properties>
+        <program>grpc</program>
+        <protocol.sources>none</protocol.sources>
+        <client.sources>none</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client-java</artifactId>
+          <version>5.2.2</version>
         </dependency>
       </dependencies>
     </profile>

@@ -25,6 +25,8 @@ pub const NAME_PORT: u16 = 9876;
 pub const BROKER_PORT: u16 = 10911;
 /// The port of the VIP channel.
 pub const VIP_PORT: u16 = 10909;
+/// The port of the gRPC SDKs.
+pub const GRPC_PORT: u16 = 8081;
 /// The port of the health routes.
 pub const HTTP_PORT: u16 = 8180;
 const PEER_PORT: u16 = 10912;

@@ -1,5 +1,7 @@
 //! Finds the programs that the tests run. One that is missing fails the test.
 
+pub mod sdks;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};

@@ -4,6 +4,7 @@ mod balancer;
 mod builder;
 mod dev;
 mod faults;
+mod grpc;
 mod health;
 mod serve;
 

@@ -12,6 +12,7 @@ pub struct Failure {
     pub remark: Option<String>,
     pub text: String,
     /// This kind of client has no such feature.
+    #[serde(default)]
     pub unsupported: bool,
 }
 
@@ -75,6 +76,13 @@ pub struct Delivery {
     pub received_ms: u64,
     /// The listener asked for it to be delivered again.
     pub failed: bool,
+    /// Counted from 1. This field and those below come from the gRPC SDKs only.
+    pub attempt: u32,
+    pub message_group: Option<String>,
+    pub lite_topic: Option<String>,
+    pub priority: Option<u32>,
+    /// The driver's name for a message that a simple consumer received.
+    pub receipt: u64,
 }
 
 /// The numbers of numbered messages, in the order given and with any repeats.

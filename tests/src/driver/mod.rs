@@ -1,5 +1,7 @@
 //! Stock clients, each kind in a driver process that takes its orders from the test.
 
+pub mod grpc;
+
 mod admin;
 mod events;
 mod link;

@@ -119,6 +119,11 @@ impl Produce {
         self.with("retries", retries)
     }
 
+    /// `ZLIB`, `LZ4` or `ZSTD`, for bodies of 4 KiB and more. Java 5 only.
+    pub fn compression(self, codec: &str) -> Self {
+        self.with("compression", codec)
+    }
+
     /// Raises the Java client's own limit, so that an oversized message reaches the broker.
     pub fn max_message_size(self, bytes: usize) -> Self {
         self.with("max_message_size", bytes)
@@ -167,6 +172,11 @@ impl Consume {
 
     pub fn broadcasting(self) -> Self {
         self.with("broadcasting", true)
+    }
+
+    /// Asks the broker for its queues, and so pops them if the group is in pop mode. Java 5 only.
+    pub fn broker_assigns(self) -> Self {
+        self.with("broker_assigns", true)
     }
 
     pub fn orderly(self) -> Self {

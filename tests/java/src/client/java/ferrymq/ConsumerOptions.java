@@ -7,7 +7,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 /** The options of all three kinds of consumer; each reads those that apply to it. */
 record ConsumerOptions(String group, List<Subscription> subscriptions, boolean broadcasting, String from, long fromMs,
         boolean orderly, Integer maxReconsumeTimes, int failFirst, int nextDelayLevel, Integer suspendMs,
-        int delayMs, Integer threads, String replyWith, boolean brief, boolean autoCommit) {
+        int delayMs, Integer threads, String replyWith, boolean brief, boolean autoCommit, boolean brokerAssigns) {
 
     ConsumeFromWhere fromWhere() {
         return switch (from) {

@@ -19,7 +19,7 @@ import org.apache.rocketmq.common.message.MessageQueue;
 /** A plain or a transactional producer. */
 final class Producer implements Handler {
     private record Options(String group, boolean transactional, Integer timeoutMs, Integer retries,
-            Integer maxMessageSize) {}
+            Integer maxMessageSize, String compression) {}
 
     private record Response(String text, Map<String, String> properties) {}
 
@@ -47,6 +47,9 @@ final class Producer implements Handler {
         }
         if (options.maxMessageSize() != null) {
             producer.setMaxMessageSize(options.maxMessageSize());
+        }
+        if (options.compression() != null) {
+            Release.setCompression(producer, options.compression());
         }
         producer.start();
     }

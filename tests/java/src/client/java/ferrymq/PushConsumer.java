@@ -42,6 +42,9 @@ final class PushConsumer implements Handler {
             consumer.setConsumeThreadMin(options.threads());
             consumer.setConsumeThreadMax(options.threads());
         }
+        if (options.brokerAssigns()) {
+            Release.letBrokerAssign(consumer);
+        }
         if (options.orderly()) {
             consumer.registerMessageListener((MessageListenerOrderly) this::receiveInOrder);
         } else {

@@ -1,6 +1,7 @@
 package ferrymq;
 
 import java.util.Map;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.impl.MQAdminImpl;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
@@ -22,6 +23,14 @@ final class Release {
 
     static MessageModel model(boolean broadcasting) {
         return broadcasting ? MessageModel.BROADCASTING : MessageModel.CLUSTERING;
+    }
+
+    static void letBrokerAssign(DefaultMQPushConsumer consumer) {
+        throw new UnsupportedOperationException("assignment by the broker");
+    }
+
+    static void setCompression(DefaultMQProducer producer, String codec) {
+        throw new UnsupportedOperationException("a choice of compression");
     }
 
     static LockBatchRequestBody lockBody() {

@@ -1,12 +1,14 @@
 package ferrymq;
 
 import java.util.Map;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.impl.MQAdminImpl;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.BoundaryType;
 import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.RemotingSerializable;
@@ -23,6 +25,14 @@ final class Release {
 
     static MessageModel model(boolean broadcasting) {
         return broadcasting ? MessageModel.BROADCASTING : MessageModel.CLUSTERING;
+    }
+
+    static void letBrokerAssign(DefaultMQPushConsumer consumer) {
+        consumer.setClientRebalance(false);
+    }
+
+    static void setCompression(DefaultMQProducer producer, String codec) {
+        producer.setCompressType(CompressionType.of(codec));
     }
 
     static LockBatchRequestBody lockBody() {

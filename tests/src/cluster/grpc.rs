@@ -1,0 +1,53 @@
+//! A cluster as the gRPC SDKs use it.
+
+use std::net::SocketAddr;
+
+use ferrymq_wire::{Frame, request};
+use serde_json::Value;
+
+use super::{Cluster, NodeId};
+use crate::grpc::{Driver, Sdk, Stubs};
+use crate::{GRPC_PORT, NAME_PORT, Raw};
+
+impl Cluster {
+    pub fn endpoint(&self, node: NodeId) -> SocketAddr {
+        (self.ip(node), GRPC_PORT).into()
+    }
+
+    /// What an SDK is given: the group address, or without one all the nodes.
+    pub fn endpoints(&self, sdk: Sdk) -> String {
+        let ips = if self.group_address.is_some() { self.group_address.as_slice() } else { &self.ips };
+        sdk.endpoint_list(ips.iter().map(|&ip| (ip, GRPC_PORT).into()))
+    }
+
+    /// Starts a process that holds clients of one SDK.
+    pub fn sdk(&self, sdk: Sdk) -> Driver {
+        Driver::start(&self.sandbox, sdk, self.endpoints(sdk))
+    }
+
+    /// Starts a process that makes calls through generated stubs, by default to node 1.
+    pub fn stubs(&self) -> Stubs {
+        Stubs::start(&self.sandbox, self.endpoint(1))
+    }
+
+    /// As [`Self::create_topic`], for a topic that takes one type of message, such as `FIFO`.
+    #[track_caller]
+    pub fn create_typed_topic(&self, topic: &str, queues: u32, message_type: &str) {
+        let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
+            .with("topic", topic)
+            .with("readQueueNums", queues)
+            .with("writeQueueNums", queues)
+            .with("perm", 6)
+            .with("attributes", format!("+message.type={message_type}"));
+        self.raw().ask(request);
+        for node in self.running() {
+            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+        }
+    }
+
+    /// `config` is RocketMQ's SubscriptionGroupConfig, as in `{"groupName": "billing", "retryMaxTimes": 2}`.
+    #[track_caller]
+    pub fn configure_group(&self, config: Value) {
+        self.raw().ask(Frame::request(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).with_body(config.to_string()));
+    }
+}

@@ -1,0 +1,134 @@
+//! The stock gRPC SDKs, each in a driver process that takes its orders from the test.
+
+mod clients;
+mod forwarder;
+mod message;
+mod stubs;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+pub use self::clients::{Producer, PushConsumer, Receipt, SimpleConsumer};
+pub use self::forwarder::Forwarder;
+pub use self::message::Message;
+pub use self::stubs::Stubs;
+use super::link::{Handle, Link, succeeded};
+use super::{Failure, Filter, unique};
+use crate::{Sandbox, programs, wait};
+
+/// tests/java/pom.xml and the lock files under tests/grpc pin the versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sdk {
+    Java,
+    Go,
+    Python,
+    Node,
+    Rust,
+}
+
+impl Sdk {
+    /// The Node SDK cannot dial a list, so it gets the first address and has to learn the others from a route.
+    pub fn endpoint_list(self, addresses: impl IntoIterator<Item = SocketAddr>) -> String {
+        let addresses = addresses.into_iter().take(if self == Self::Node { 1 } else { usize::MAX });
+        Vec::from_iter(addresses.map(|address| address.to_string())).join(if self == Self::Rust { "," } else { ";" })
+    }
+}
+
+/// Makes a test for each SDK out of `fn name(sdk: Sdk)`.
+#[macro_export]
+macro_rules! for_sdks {
+    ($name:ident) => { $crate::for_sdks!($name: java Java, go Go, python Python, node Node, rust Rust); };
+    ($name:ident: $($test:ident $sdk:ident),+) => {
+        mod $name {
+            $(#[test]
+            fn $test() {
+                super::$name($crate::grpc::Sdk::$sdk);
+            })+
+        }
+    };
+}
+
+/// One process, which holds any number of clients. They have the SDK's default settings.
+#[derive(Clone)]
+pub struct Driver {
+    pub sdk: Sdk,
+    link: Arc<Link>,
+    endpoints: String,
+    plaintext: bool,
+}
+
+impl Driver {
+    pub(crate) fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
+        let folder = sandbox.folder(&format!("{sdk:?}-sdk").to_lowercase());
+        let link = Link::open(&mut programs::sdks::driver(sdk, &folder), &folder, sandbox.clone());
+        Self { sdk, link, endpoints, plaintext: false }
+    }
+
+    /// The same process, with new clients going to other endpoints.
+    pub fn through(&self, endpoints: &str) -> Self {
+        Self { endpoints: endpoints.into(), ..self.clone() }
+    }
+
+    /// Turns off the TLS that Java and Go default to. In Go that holds for all later connections of the process.
+    pub fn plaintext(&self) -> Self {
+        Self { plaintext: true, ..self.clone() }
+    }
+
+    /// Its transaction checker answers as [`Message::check`] says.
+    #[track_caller]
+    pub fn producer(&self, topic: &str) -> Producer {
+        Producer(self.create("producer", json!({"topic": topic, "lite_topics": []})))
+    }
+
+    #[track_caller]
+    pub fn simple_consumer(&self, group: &str, topic: &str, filter: Filter) -> SimpleConsumer {
+        SimpleConsumer(self.create("simple_consumer", subscription(group, topic, filter, &[])))
+    }
+
+    /// Its listener fails as [`Message::fail_first`] says. Not in Rust.
+    #[track_caller]
+    pub fn push_consumer(&self, group: &str, topic: &str, filter: Filter) -> PushConsumer {
+        PushConsumer(self.create("push_consumer", subscription(group, topic, filter, &[])))
+    }
+
+    /// Java and Python only.
+    #[track_caller]
+    pub fn lite_simple_consumer(&self, group: &str, topic: &str, lite_topics: &[&str]) -> SimpleConsumer {
+        SimpleConsumer(self.create("simple_consumer", subscription(group, topic, Filter::All, lite_topics)))
+    }
+
+    /// Not in Rust.
+    #[track_caller]
+    pub fn lite_push_consumer(&self, group: &str, topic: &str, lite_topics: &[&str]) -> PushConsumer {
+        PushConsumer(self.create("push_consumer", subscription(group, topic, Filter::All, lite_topics)))
+    }
+
+    #[track_caller]
+    fn create(&self, kind: &str, mut options: Value) -> Handle {
+        options["endpoints"] = json!(self.endpoints);
+        options["plaintext"] = json!(self.plaintext);
+        let handle = Handle { link: self.link.clone(), name: unique(kind) };
+        succeeded(kind, past_timeouts(|| handle.try_call::<()>(kind, options.clone())));
+        handle
+    }
+}
+
+fn subscription(group: &str, topic: &str, filter: Filter, lite_topics: &[&str]) -> Value {
+    let (expression, sql) = (&filter.on(topic)["expression"], matches!(filter, Filter::Sql(_)));
+    json!({"group": group, "topic": topic, "filter": expression, "sql": sql, "lite_topics": lite_topics})
+}
+
+/// Repeats a call that misses the SDKs' 3 s deadline, as any call can on a busy machine. Other failures stand.
+#[track_caller]
+fn past_timeouts<T>(mut call: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    let timed_out = |failure: &Failure| {
+        let text = failure.text.to_lowercase();
+        ["deadline", "timeout", "timed out", "50002"].iter().any(|sign| text.contains(sign))
+    };
+    wait::for_ok("a call to meet its deadline", || match call() {
+        Err(failure) if timed_out(&failure) => Err(failure),
+        result => Ok(result),
+    })
+}
