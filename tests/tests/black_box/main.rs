@@ -3,4 +3,5 @@
 mod durability;
 mod failover;
 mod first_message;
+mod grpc;
 mod upstream;

@@ -1,0 +1,159 @@
+//! Leases under contention, lost replies, resets and failovers.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::thread;
+use std::time::Duration;
+
+use ferrymq_tests::grpc::{Message, Sdk, SimpleConsumer};
+use ferrymq_tests::{Cluster, Filter, wait};
+use ferrymq_wire::{Frame, request};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::ledger::Ledger;
+use super::requests::{ack, fifo_message, merged, message, messages, receive, received, tags};
+
+const KEYS: usize = 100;
+const STEPS: usize = 3;
+
+fn random(below: u64) -> u64 {
+    RandomState::new().hash_one(()) % below
+}
+
+/// Notes each step just before its ack, and asserts that the key's previous step had got that far.
+fn consume_in_order(consumer: &SimpleConsumer, done: &Mutex<BTreeSet<(usize, usize)>>) {
+    wait::until("every step to be consumed", || {
+        let deliveries = consumer.try_receive(8, 3).unwrap_or_default();
+        let steps = Vec::from_iter(deliveries.iter().map(|delivery| {
+            let (key, step) = delivery.text.as_ref().unwrap().split_once('/').unwrap();
+            let (key, step) = (key.parse().unwrap(), step.parse().unwrap());
+            assert!(step == 0 || done.lock().contains(&(key, step - 1)), "{delivery:?} overtook its predecessor");
+            (key, step)
+        }));
+        for (delivery, step) in deliveries.iter().zip(steps) {
+            thread::sleep(Duration::from_millis(random(20)));
+            done.lock().insert(step);
+            // If the kill takes it, the message comes again.
+            let _ = consumer.try_ack(delivery);
+        }
+        done.lock().len() == KEYS * STEPS
+    });
+}
+
+#[test]
+fn message_groups_stay_in_order_among_consumers_and_through_a_failover() {
+    let cluster = Cluster::dev().start();
+    cluster.create_typed_topic("steps", 4, "FIFO");
+    cluster.configure_group(json!({"groupName": "ordered", "consumeMessageOrderly": true}));
+    // Its polls are the shortest, and the last of them are empty.
+    let driver = cluster.sdk(Sdk::Go);
+    let producer = driver.producer("steps");
+    for (key, step) in (0..KEYS).flat_map(|key| (0..STEPS).map(move |step| (key, step))) {
+        producer.send(Message::new("steps", format!("{key}/{step}")).message_group(key));
+    }
+
+    let groups = ["ordered", "self-made"].map(|group| {
+        ([(); 3].map(|()| driver.simple_consumer(group, "steps", Filter::All)), Mutex::new(BTreeSet::new()))
+    });
+    thread::scope(|scope| {
+        for (consumers, done) in &groups {
+            for consumer in consumers {
+                scope.spawn(|| consume_in_order(consumer, done));
+            }
+        }
+        wait::until("some progress", || groups.iter().all(|(_, done)| done.lock().len() > KEYS / 2));
+        cluster.kill_leader();
+    });
+}
+
+#[test]
+fn unacked_messages_return_and_acked_ones_do_not() {
+    const MESSAGES: usize = 200;
+    let cluster = Cluster::dev().start();
+    let driver = cluster.sdk(Sdk::Python);
+    let (producer, consumer) = (driver.producer("jobs"), driver.simple_consumer("jobs", "jobs", Filter::All));
+    (0..MESSAGES).for_each(|number| drop(producer.send(Message::new("jobs", number))));
+
+    let mut ledger = Ledger::default();
+    for goal in [MESSAGES / 4, MESSAGES / 2, MESSAGES] {
+        if goal > MESSAGES / 4 {
+            cluster.kill_leader();
+            cluster.wait_ready();
+        }
+        wait::until("messages to be processed", || {
+            ledger.round(&consumer, 1 + random(32) as usize, |delivery| delivery.attempt > 2 || random(2) == 0);
+            ledger.processed.len() >= goal
+        });
+    }
+    // Once a later lease has run out, so have all of those.
+    producer.send(Message::new("jobs", "last"));
+    wait::until("the last message to return", || {
+        ledger.round(&consumer, 32, |delivery| delivery.text.as_deref() != Some("last") || delivery.attempt > 1);
+        ledger.processed.contains("last")
+    });
+    ledger.assert_nothing_acked_returned(&cluster.assert_replicas_agree("jobs"));
+}
+
+#[test]
+fn a_receive_that_is_repeated_gets_the_same_messages_on_any_node() {
+    let cluster = Cluster::serve().without_group_address().start();
+    cluster.create_typed_topic("steps", 1, "FIFO");
+    let stubs = cluster.stubs();
+    let steps = ["a1", "b1", "a2", "b2"].map(|tag| fifo_message("steps", tag, &tag[..1]));
+    stubs.ok("SendMessage", json!({"messages": steps}));
+    let attempt = |id| merged(receive("steps"), json!({"attempt_id": id}));
+
+    // The server cannot tell a reply that is ignored from one that is lost.
+    assert_eq!(tags(&received(&stubs, &attempt("lost"))), ["a1", "b1"]);
+    let rival = stubs.named("rival").at(cluster.endpoint(3));
+    assert_eq!(tags(&messages(&rival.stream("ReceiveMessage", attempt("rival")))), [""; 0]);
+    cluster.kill(&[1]);
+    let stubs = stubs.at(cluster.endpoint(2));
+    let repeated = received(&stubs, &attempt("lost"));
+    assert_eq!(tags(&repeated), ["a1", "b1"]);
+
+    stubs.ok("AckMessage", ack(&repeated[0]));
+    assert_eq!(tags(&received(&rival, &attempt("rival"))), ["a2"]);
+}
+
+#[test]
+fn a_reset_rewinds_an_ordered_group_and_fences_its_receipts() {
+    let cluster = Cluster::serve().without_group_address().start();
+    cluster.create_typed_topic("steps", 1, "FIFO");
+    cluster.configure_group(json!({"groupName": "steps", "consumeMessageOrderly": true}));
+    let stubs = cluster.stubs();
+    stubs.ok("SendMessage", json!({"messages": (["1", "2", "3"].map(|tag| fifo_message("steps", tag, "key")))}));
+    let next = || received(&stubs, &receive("steps"));
+    stubs.ok("AckMessage", ack(&next()[0]));
+    let in_flight = next();
+    assert_eq!(tags(&in_flight), ["2"]);
+
+    let reset = Frame::request(request::INVOKE_BROKER_TO_RESET_OFFSET).with("topic", "steps").with("group", "steps");
+    cluster.raw().ask(reset.with("timestamp", 0).with("isForce", true));
+    assert_eq!(stubs.call("AckMessage", ack(&in_flight[0]))["status"]["code"], "INVALID_RECEIPT_HANDLE");
+    for tag in ["1", "2", "3"] {
+        let messages = next();
+        assert_eq!(tags(&messages), [tag]);
+        // The old receipt must not pass for the new one of the same message.
+        stubs.call("AckMessage", ack(&in_flight[0]));
+        stubs.ok("AckMessage", ack(&messages[0]));
+    }
+}
+
+#[test]
+fn a_push_lease_lasts_as_long_as_its_client() {
+    let cluster = Cluster::serve().without_group_address().set("lease.push_duration", "4s").start();
+    cluster.create_topic("jobs", 1);
+    let (holder, other) = (cluster.stubs().named("holder"), cluster.stubs().at(cluster.endpoint(2)));
+    other.ok("SendMessage", json!({"messages": [message("jobs", "held")]}));
+    let push = merged(receive("jobs"), json!({"auto_renew": true, "invisible_duration": null}));
+    assert_eq!(tags(&received(&holder, &push)), ["held"]);
+
+    // A fixed lease that starts later and is twice as long ends first.
+    other.ok("SendMessage", json!({"messages": [message("jobs", "clock")]}));
+    assert_eq!(tags(&received(&other, &merged(receive("jobs"), json!({"invisible_duration": "8s"})))), ["clock"]);
+    assert_eq!(tags(&received(&other, &receive("jobs"))), ["clock"]);
+    drop(holder);
+    assert_eq!(tags(&received(&other, &receive("jobs"))), ["held"]);
+}
