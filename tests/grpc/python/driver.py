@@ -1,12 +1,15 @@
 """Drives the stock Python SDK."""
 
+import contextlib
 import itertools
 import time
+from collections import Counter
 from typing import Any
 
 import rocketmq
 from protocol import Json, emit, serve
 from rocketmq.grpc_protocol import FilterType
+from rocketmq.v5.exception import LiteSubscriptionQuotaExceededException
 
 clients: dict[str, Any] = {}
 received: dict[int, rocketmq.Message] = {}
@@ -45,10 +48,14 @@ class Checker(rocketmq.TransactionChecker):
 class Listener(rocketmq.MessageListener):
     def __init__(self, client: str) -> None:
         self.client = client
+        self.calls: Counter[rocketmq.Message] = Counter()
 
     def consume(self, message: rocketmq.Message) -> object:
-        failed = message.delivery_attempt <= int(message.properties.get("fail_first", 0))
-        emit("delivery", describe(self.client, message) | {"failed": failed})
+        # A FIFO retry hands over the same object, with its attempt unchanged.
+        attempt = message.delivery_attempt + self.calls[message]
+        self.calls[message] += 1
+        failed = attempt <= int(message.properties.get("fail_first", 0))
+        emit("delivery", describe(self.client, message) | {"attempt": attempt, "failed": failed})
         return rocketmq.ConsumeResult.FAILURE if failed else rocketmq.ConsumeResult.SUCCESS
 
 
@@ -66,6 +73,16 @@ def create(kind: str, name: str, args: Json) -> Any:
     if kind == "push_consumer":
         return rocketmq.PushConsumer(configuration, group, Listener(name), subscription)
     return rocketmq.SimpleConsumer(configuration, group, subscription)
+
+
+def subscribe_lite(consumer: Any, lite_topic: str) -> None:
+    """A lite simple consumer starts without waiting for the server's settings, and until then its quota is 0."""
+    for _ in range(600):
+        with contextlib.suppress(LiteSubscriptionQuotaExceededException):
+            consumer.subscribe_lite(lite_topic)
+            return
+        time.sleep(0.1)
+    consumer.subscribe_lite(lite_topic)
 
 
 def send(producer: rocketmq.Producer, args: Json) -> Json:
@@ -104,7 +121,7 @@ def handle(op: str, name: str, args: Json) -> object:
             clients[name] = create(op, name, args)
             clients[name].startup()
             for lite_topic in args["lite_topics"]:
-                clients[name].subscribe_lite(lite_topic)
+                subscribe_lite(clients[name], lite_topic)
         case "send":
             return send(clients[name], args)
         case "recall":

@@ -120,12 +120,13 @@ fn subscription(group: &str, topic: &str, filter: Filter, lite_topics: &[&str]) 
     json!({"group": group, "topic": topic, "filter": expression, "sql": sql, "lite_topics": lite_topics})
 }
 
-/// Repeats a call that misses the SDKs' 3 s deadline, as any call can on a busy machine. Other failures stand.
+/// On a busy machine any call can miss the SDKs' 3 s deadline, or have its connection closed by a node that has lost
+/// touch with the others. Such a call is repeated; other failures stand.
 #[track_caller]
 fn past_timeouts<T>(mut call: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
     let timed_out = |failure: &Failure| {
         let text = failure.text.to_lowercase();
-        ["deadline", "timeout", "timed out", "50002"].iter().any(|sign| text.contains(sign))
+        ["deadline", "timeout", "timed out", "50002", "unavailable"].iter().any(|sign| text.contains(sign))
     };
     wait::for_ok("a call to meet its deadline", || match call() {
         Err(failure) if timed_out(&failure) => Err(failure),

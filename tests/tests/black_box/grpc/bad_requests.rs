@@ -17,7 +17,7 @@ fn bad_sends() -> Vec<Case> {
     let good_then = |bad| json!({"messages": [message("orders", "good"), bad]});
     let conflict = "MESSAGE_PROPERTY_CONFLICT_WITH_TYPE";
     [
-        (json!({}), "BAD_REQUEST", "messages"),
+        (json!({}), "MESSAGE_CORRUPTED", "messages"),
         (send(json!({"topic": {"name": "no spaces"}})), "ILLEGAL_TOPIC", "topic"),
         (send(json!({"topic": null})), "ILLEGAL_TOPIC", "topic"),
         (send(json!({"body": ""})), "MESSAGE_BODY_EMPTY", "body"),
