@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring::default_provider;
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -28,8 +28,9 @@ impl Tls {
     }
 
     fn new(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> io::Result<Self> {
-        let config =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but its successor takes minutes to build")]
+        let provider = ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
         let config = config.and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
         let mut config = config.map_err(io::Error::other)?;
         config.alpn_protocols = vec![b"h2".to_vec()];

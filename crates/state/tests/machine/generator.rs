@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 21;
+pub const KINDS: usize = 27;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -32,7 +32,8 @@ impl Generator {
         if !self.recent.is_empty() && self.chance(10) {
             return self.repeat();
         }
-        let command = match self.below(100) {
+        let command = match self.below(130) {
+            100.. => self.leasing(replica),
             0..35 => self.send(now),
             35..41 => self.release(replica, now),
             41..63 => self.decision(replica).into(),
@@ -56,7 +57,61 @@ impl Generator {
                 *message = pb::Attached { fingerprint: message.fingerprint, ..describe(text) };
             }
         }
+        if let Kind::Bury(bury) = &mut command.kind {
+            command.texts = vec![self.text()];
+            bury.message = Some(describe(&command.texts[0]));
+        }
         command
+    }
+
+    fn leasing(&mut self, replica: &Replica) -> Command {
+        let topic = replica.state().catalog().find_topic(&self.pick(&TOPICS)).map_or(1, |topic| topic.id.0);
+        let of = pb::GroupTopic { consumer_group: self.pick(&GROUPS), topic };
+        let mut lease = replica.lease(&of, self.below(8).into(), self.chance(90), None);
+        lease.due.retain(|_| self.chance(60));
+        let (of, receipts) = (Some(of), lease.due.clone());
+        let kind = match self.below(12) {
+            0..4 => Kind::Lease(pb::Lease {
+                invisible_millis: self.millis(),
+                holder: self.maybe(50, Self::connection),
+                attempt: self.maybe(50, |it| it.below(9).into()),
+                ..lease
+            }),
+            4..7 => Kind::Ack(pb::Ack { of, receipts }),
+            7 | 8 => Kind::Extend(pb::Extend {
+                of,
+                receipts,
+                invisible_millis: self.millis(),
+                reason: self.below(4) as i32,
+                holder: self.maybe(50, Self::connection),
+            }),
+            9 => {
+                let (text, only_if_expired) = (self.text(), self.chance(50));
+                let bury = pb::Bury {
+                    of,
+                    receipt: receipts.first().copied(),
+                    message: Some(describe(&text)),
+                    only_if_expired,
+                };
+                return Command { kind: Kind::Bury(bury), texts: vec![text] };
+            }
+            10 => Kind::Subscribe(pb::Subscribe {
+                of,
+                client_id: self.pick(&CLIENTS),
+                action: self.below(3) as i32,
+                lite_topics: self.some(|it| it.pick(&CLIENTS)),
+                start: self.maybe(50, |it| pb::subscribe::Start::BeforeEnd(it.offset())),
+                lite_topics_max: 3,
+                idle_max_millis: self.millis(),
+            }),
+            _ => Kind::SetConsumeMode(pb::SetConsumeMode {
+                consumer_group: self.pick(&GROUPS),
+                topic: self.pick(&TOPICS),
+                pop: self.chance(50),
+                create_group: self.chance(50),
+            }),
+        };
+        kind.into()
     }
 
     fn send(&mut self, now: Timestamp) -> Command {
@@ -71,7 +126,8 @@ impl Generator {
             // Now and then enough keys to fill a good part of a run.
             let keys = if count == 1 && self.chance(1) { 40_000 } else { self.below(3) };
             let fingerprint = self.maybe(90, |it| pb::Fingerprint { high: it.rng.random(), low: it.rng.random() });
-            pb::Attached { keys: (0..keys).collect(), fingerprint, ..describe(text) }
+            let lite_topic = self.maybe(30, |it| it.pick(&CLIENTS));
+            pb::Attached { keys: (0..keys).collect(), fingerprint, lite_topic, ..describe(text) }
         });
         let append = pb::Append {
             messages: messages.collect(),
@@ -82,6 +138,8 @@ impl Generator {
                 queues: it.below(4),
             }),
             reply_to: self.maybe(5, |it| it.pick(&CLIENTS)),
+            key: self.maybe(30, |it| it.rng.random()),
+            priority: self.maybe(30, Self::queue),
             delay,
             half,
         };
@@ -196,9 +254,13 @@ impl Generator {
                     permissions: if self.chance(90) { 6 + self.below(2) } else { self.below(8) },
                     ordered: self.chance(50),
                     dedup_window_millis: self.maybe(50, Self::millis),
-                    message_type: self.maybe(30, |it| it.below(6) as i32),
+                    message_type: self.maybe(30, |it| it.below(8) as i32),
                 };
-                Kind::PutTopic(pb::PutTopic { name: self.pick(&TOPICS), config: Some(config) })
+                Kind::PutTopic(pb::PutTopic {
+                    name: self.pick(&TOPICS),
+                    config: Some(config),
+                    only_if_absent: self.chance(10),
+                })
             }
         }
     }
@@ -221,7 +283,7 @@ impl Generator {
 
     fn text(&mut self) -> String {
         self.messages += 1;
-        format!("m{}", self.messages)
+        format!("{}m{}", self.pick(&["", "a:", "b:"]), self.messages)
     }
 
     fn queue(&mut self) -> u32 {

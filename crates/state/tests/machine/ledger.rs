@@ -34,7 +34,11 @@ impl Promise {
 }
 
 #[derive(Default)]
-pub struct Ledger(BTreeMap<Position, Promise>);
+pub struct Ledger {
+    sent: BTreeMap<Position, Promise>,
+    /// The texts of dead letters, with their topics.
+    buried: Vec<(String, String)>,
+}
 
 impl Ledger {
     pub fn record(&mut self, now: Timestamp, command: &Command, outcome: &Outcome) {
@@ -48,7 +52,7 @@ impl Ledger {
                     if fate == Fate::Delivered {
                         promise.start_delay(now);
                     }
-                    let first = self.0.entry(position).or_insert(promise);
+                    let first = self.sent.entry(position).or_insert(promise);
                     assert!(matches!(first.fate, Fate::Open | Fate::Delivered), "a resend was given {first:?}");
                 }
             }
@@ -61,8 +65,12 @@ impl Ledger {
                     promise.start_delay(now);
                 }
             }
+            (Kind::Bury(bury), Ok(Done::Honoured(honoured))) if honoured[0] => {
+                let topic = names::dead_letter_topic(&bury.of.as_ref().unwrap().consumer_group);
+                self.buried.push((command.texts[0].clone(), topic));
+            }
             (Kind::DeleteTopic(delete), Ok(_)) => {
-                let promises = self.0.values_mut().filter(|promise| promise.topic == delete.name);
+                let promises = self.sent.values_mut().filter(|promise| promise.topic == delete.name);
                 promises.for_each(|promise| promise.fate = Fate::Deleted);
             }
             _ => {}
@@ -81,7 +89,7 @@ impl Ledger {
                 assert!(found.insert(text, (name.to_string(), placement.stored)).is_none(), "{text} is there twice");
             }
         }
-        for promise in self.0.values() {
+        for promise in self.sent.values() {
             let place = found.remove(&*promise.text);
             let topic = place.as_ref().map(|(topic, _)| topic.as_str());
             let is_right = match promise.fate {
@@ -93,14 +101,17 @@ impl Ledger {
             assert!(is_right, "{promise:?} is in {topic:?}");
             assert!(place.as_ref().is_none_or(|place| place.1 >= promise.earliest), "{promise:?} is early: {place:?}");
         }
+        for (text, topic) in &self.buried {
+            assert_eq!(found.remove(&**text).map(|place| place.0).as_ref(), Some(topic));
+        }
         assert!(found.is_empty(), "no producer was told of {found:?}");
     }
 
     pub fn fates(&self) -> impl Iterator<Item = Fate> {
-        self.0.values().map(|promise| promise.fate)
+        self.sent.values().map(|promise| promise.fate)
     }
 
     fn promise(&mut self, position: u64) -> &mut Promise {
-        self.0.get_mut(&Position(position)).expect("only a message that was sent is decided")
+        self.sent.get_mut(&Position(position)).expect("only a message that was sent is decided")
     }
 }

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use ferrymq_model::Timestamp;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Error, State, pb};
+use ferrymq_state::{Done, Error, State, pb};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -68,6 +68,26 @@ impl Pair {
         self.apply(Timestamp::MAX, &[release]);
         assert_eq!((self.steady.checks(), self.steady.timers()), (vec![], vec![]));
     }
+
+    /// Leases and acks all that is unsettled. A broken list or a lost index entry would leave something behind.
+    fn settle(&mut self) {
+        let topics = Vec::from_iter(self.steady.state().catalog().topics().map(|(_, topic)| topic.id.0));
+        for (topic, group) in topics.into_iter().flat_map(|topic| GROUPS.map(|group| (topic, group))) {
+            let of = pb::GroupTopic { consumer_group: group.to_owned(), topic };
+            loop {
+                let lease = pb::Lease { runs: Vec::new(), ..self.steady.lease(&of, 0, true, None) };
+                let outcome = self.apply(Timestamp::MAX, &[Kind::Lease(lease).into()]).0[0].clone();
+                let Ok(Done::Leased(grants)) = outcome else { panic!("a lease gave {outcome:?}") };
+                if grants.is_empty() {
+                    break;
+                }
+                let receipts = grants.iter().map(|grant| grant.receipt).collect();
+                self.apply(Timestamp::MAX, &[Kind::Ack(pb::Ack { of: Some(of.clone()), receipts }).into()]);
+            }
+        }
+        // The letters of the tables of leases, expiries, keys and attempts.
+        assert_eq!(self.steady.dump().iter().find(|(key, _)| b"axym".contains(&key[0])), None);
+    }
 }
 
 /// What a restart has to build again from the store.
@@ -105,6 +125,7 @@ fn a_store_that_restarts_at_random_equals_one_that_never_does() {
         }
         pair.restart(false);
         pair.drain();
+        pair.settle();
         pair.compare();
         pair.ledger.audit(&pair.shaken);
         fates.extend(pair.ledger.fates());

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Due, Effect, Error, Framed, Machine, Outcome, Queue, Slot, State, Timer, Topic, pb};
+use ferrymq_state::{
+    Due, Effect, Error, Expiry, Framed, Machine, Outcome, Queue, Slot, State, Timer, Topic, TopicId, pb,
+};
 use tempfile::TempDir;
 
 pub type Applied = (Vec<Outcome>, Vec<Effect>);
@@ -25,7 +27,7 @@ impl From<Kind> for Command {
 impl Command {
     pub fn put_topic(name: &str, queues: u32) -> Self {
         let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
-        Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config }).into()
+        Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config, only_if_absent: false }).into()
     }
 
     /// To the first queue.
@@ -142,6 +144,34 @@ impl Replica {
             pb::release::Timer { due_millis: time.0, position: position.0, message: text.map(describe) }
         });
         Command { kind: Kind::Release(pb::Release { timers: timers.collect() }), texts }
+    }
+
+    /// What a careless node proposes: every waiting message, due or not, and the next `fresh_max` of each queue.
+    /// A text's key is what stands before a colon.
+    pub fn lease(&self, of: &pb::GroupTopic, fresh_max: u64, is_taken: bool, except: Option<String>) -> pb::Lease {
+        let state = self.state();
+        let due = state.expiries(of, Timestamp(0)).map(Result::unwrap).map(|Expiry { queue, offset, .. }| {
+            pb::Receipt { queue, offset: offset.0, token: state.lease(of, queue, offset.0).unwrap().unwrap().token }
+        });
+        let topic = state.catalog().topic_by_id(TopicId(of.topic)).map(|(_, topic)| topic);
+        let runs =
+            topic.into_iter().flat_map(|topic| (0..topic.queues()).map(move |id| topic.queue(id))).map(|queue| {
+                let start = state.cursor(&of.consumer_group, queue).unwrap().unwrap_or_default().0;
+                let end = state.bounds(queue).unwrap().end.0.min(start.saturating_add(fresh_max));
+                let wanted = (start..end).filter_map(|offset| {
+                    let slot = state.slots(queue, QueueOffset(offset)..QueueOffset(offset + 1)).unwrap()[0];
+                    let text =
+                        Some(self.text(slot.placement.location)).filter(|text| except.as_deref() != Some(text))?;
+                    Some(pb::lease::Fresh {
+                        offset,
+                        key: text.split_once(':').map(|(key, _)| digest::long(key)),
+                        is_taken,
+                    })
+                });
+                pb::lease::Run { queue: queue.id, start, end, wanted: wanted.collect() }
+            });
+        let due = due.filter(|_| is_taken).collect();
+        pb::Lease { of: Some(of.clone()), due, runs: runs.collect(), create_group: true, ..Default::default() }
     }
 
     pub fn is_deliverable(&self, timer: &Timer) -> bool {

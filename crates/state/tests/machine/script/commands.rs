@@ -93,7 +93,7 @@ impl Script {
                 grace_millis: GRACE_MILLIS,
             }),
             "expire" => Kind::ExpireClients(pb::ExpireClients {}),
-            _ => return None,
+            _ => return self.lease_command(verb, args),
         };
         Some(kind.into())
     }
@@ -106,12 +106,19 @@ fn send(args: &mut Args<'_>) -> Command {
         texts = (0..count).map(|number| format!("{}{number}", texts[0])).collect();
     }
     let (id, keys) = (args.get::<String>("id"), args.list("keys"));
+    let lite_topic = args.get::<String>("lite");
     let keys = keys.iter().map(|key| digest::short(key)).chain(0..args.get("more-keys").unwrap_or(0));
     let messages = texts.iter().map(|text| {
         let id = id.as_ref().unwrap_or(text);
         let whole = digest::fingerprint(id, text.as_bytes());
         let fingerprint = Some(pb::Fingerprint { high: (whole >> 64) as u64, low: whole as u64 });
-        pb::Attached { id: digest::short(id), keys: keys.clone().collect(), fingerprint, ..describe(text) }
+        pb::Attached {
+            id: digest::short(id),
+            keys: keys.clone().collect(),
+            fingerprint,
+            lite_topic: lite_topic.clone(),
+            ..describe(text)
+        }
     });
     let (after, until) = (args.millis("after"), args.millis("until"));
     let append = pb::Append {
@@ -127,6 +134,8 @@ fn send(args: &mut Args<'_>) -> Command {
             first_check_millis: args.millis("immunity").unwrap_or(IMMUNITY_MILLIS),
         }),
         reply_to: args.get("reply-to"),
+        key: args.get::<String>("key").map(|key| digest::long(&key)),
+        priority: args.get("priority"),
     };
     Command { kind: Kind::Append(append), texts }
 }
@@ -138,9 +147,12 @@ fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {
         write_queues: args.get("write").unwrap_or(queues),
         permissions: args.get("permissions").unwrap_or(Permissions::READ_WRITE.0),
         dedup_window_millis: args.millis("dedup"),
+        message_type: args
+            .get::<String>("type")
+            .map(|name| pb::MessageType::from_str_name(&format!("MESSAGE_TYPE_{name}")).unwrap().into()),
         ..Default::default()
     };
-    pb::PutTopic { name: args.word(), config: Some(config) }
+    pb::PutTopic { name: args.word(), config: Some(config), only_if_absent: args.flag("if-absent") }
 }
 
 /// commit GROUP (QUEUE OFFSET)... [no-create]

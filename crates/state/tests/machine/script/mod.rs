@@ -1,14 +1,16 @@
-//! The language of the scenario files. Its verbs are here, in [`commands`] and in [`queries`].
+//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`] and [`queries`].
 //!
 //! Positions are called `m1`, `m2` and so on, in the order in which sends return them.
 
 mod args;
 mod commands;
+mod leases;
 mod output;
 mod queries;
 
 use ferrymq_model::{Position, Timestamp};
-use ferrymq_state::{Done, Queue};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Done, Queue, pb};
 
 use self::args::Args;
 use crate::replica::{Command, Replica};
@@ -18,6 +20,7 @@ pub struct Script {
     now: Timestamp,
     /// With the due time of each that is delayed.
     sent: Vec<(Position, Option<Timestamp>)>,
+    receipts: Vec<pb::Receipt>,
     /// The first words of the effects to print.
     watched: Vec<String>,
     /// A duty that a leader has prepared, but that has not reached the log.
@@ -26,7 +29,14 @@ pub struct Script {
 
 impl Script {
     pub fn new() -> Self {
-        Self { replica: Replica::new(), now: Timestamp(0), sent: Vec::new(), watched: Vec::new(), held: None }
+        Self {
+            replica: Replica::new(),
+            now: Timestamp(0),
+            sent: Vec::new(),
+            receipts: Vec::new(),
+            watched: Vec::new(),
+            held: None,
+        }
     }
 
     pub fn run(&mut self, line: &str) -> Vec<String> {
@@ -49,7 +59,7 @@ impl Script {
     }
 
     fn apply(&mut self, command: Command) -> Vec<String> {
-        let (outcomes, effects) = self.replica.apply(self.now, &[command]);
+        let (outcomes, effects) = self.replica.apply(self.now, std::slice::from_ref(&command));
         let [outcome] = &outcomes[..] else { panic!("one command gave {outcomes:?}") };
         if let Ok(Done::Sent(sent)) = outcome {
             for &position in &sent.positions {
@@ -58,9 +68,13 @@ impl Script {
                 }
             }
         }
+        let lines = match (&command.kind, outcome) {
+            (Kind::Lease(lease), Ok(Done::Leased(grants))) => self.note_grants(lease.of.as_ref().unwrap(), grants),
+            _ => Vec::from_iter(self.outcome(outcome)),
+        };
         let is_watched = |line: &String| self.watched.iter().any(|word| line.starts_with(word));
         let effects = effects.iter().map(|effect| self.effect(effect)).filter(is_watched);
-        self.outcome(outcome).into_iter().chain(effects.map(|line| format!("-> {line}"))).collect()
+        lines.into_iter().chain(effects.map(|line| format!("-> {line}"))).collect()
     }
 
     fn label(&self, position: Position) -> String {

@@ -10,7 +10,8 @@ use super::Script;
 impl Script {
     pub(super) fn outcome(&self, outcome: &Outcome) -> Option<String> {
         Some(match outcome {
-            Ok(Done::Nothing) => return None,
+            Ok(Done::Nothing | Done::Leased(_)) => return None,
+            Ok(Done::Honoured(each)) => joined(each.iter().map(|&is_good| if is_good { "ok" } else { "void" })),
             Ok(Done::Sent(sent)) => {
                 let labels = match &sent.positions[..] {
                     [first, _, _, .., last] => format!("{} to {}", self.label(*first), self.label(*last)),
@@ -34,6 +35,9 @@ impl Script {
         match effect {
             Effect::QueueChanged(queue) => format!("wake {}", self.queue_name(*queue)),
             Effect::TopicChanged(topic) => format!("route {}", self.topic_name(*topic)),
+            Effect::LeasesChanged(of) => {
+                format!("wake {} on {}", of.consumer_group, self.topic_name(TopicId(of.topic)))
+            }
             Effect::TimerSet(due) => format!("timer at {}", time(*due)),
             Effect::CheckSet(due) => format!("check at {}", time(*due)),
             Effect::MembersChanged(consumer_group) => format!("rebalance {consumer_group}"),

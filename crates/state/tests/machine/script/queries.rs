@@ -18,6 +18,8 @@ impl Script {
                 let offset = state.search(self.queue(&args.word()), Timestamp(millis(&args.word()))).unwrap();
                 vec![format!("offset={offset}")]
             }
+            "unsettled" => self.unsettled(args),
+            "lite" => self.lite_topics(args),
             "find" => vec![self.find(args)],
             "view" => {
                 let found = state.placement(self.labelled(&args.word()).0).unwrap().unwrap();
