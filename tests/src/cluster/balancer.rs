@@ -1,8 +1,10 @@
 //! A group address for `ferrymq serve`: what HAProxy or a Kubernetes Service is in production.
 
 use std::net::{self, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::copy;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -16,30 +18,38 @@ use crate::{BROKER_PORT, NAME_PORT, VIP_PORT};
 const HOLD: Duration = Duration::from_secs(3);
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The nodes that get new connections.
+type Targets = Arc<Mutex<Vec<Ipv4Addr>>>;
+
 /// Passes each connection to the leader, or else to a ready node. Stops on drop.
 pub struct Balancer {
+    targets: Targets,
     _ports: JoinSet<()>,
 }
 
 impl Balancer {
     pub fn start(address: Ipv4Addr, nodes: &[Ipv4Addr]) -> Self {
         let _runtime = RUNTIME.enter();
-        let mut ports = JoinSet::new();
+        let (mut ports, targets) = (JoinSet::new(), Arc::new(Mutex::new(nodes.to_vec())));
         for port in [NAME_PORT, BROKER_PORT, VIP_PORT] {
             let listener = net::TcpListener::bind((address, port))
                 .and_then(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)))
                 .unwrap_or_else(|error| panic!("cannot bind {address}:{port}: {error}"));
-            ports.spawn(accept(listener, nodes.to_vec(), port));
+            ports.spawn(accept(listener, targets.clone(), port));
         }
-        Self { _ports: ports }
+        Self { targets, _ports: ports }
+    }
+
+    pub fn steer(&self, nodes: Vec<Ipv4Addr>) {
+        *self.targets.lock() = nodes;
     }
 }
 
-async fn accept(listener: TcpListener, nodes: Vec<Ipv4Addr>, port: u16) {
+async fn accept(listener: TcpListener, targets: Targets, port: u16) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        connections.spawn(forward(client, nodes.clone(), port));
+        connections.spawn(forward(client, targets.lock().clone(), port));
     }
 }
 

@@ -16,6 +16,7 @@ pub struct ClusterBuilder {
     is_dev: bool,
     nodes: u32,
     has_group_address: bool,
+    has_own_clocks: bool,
     arguments: Vec<String>,
 }
 
@@ -28,8 +29,14 @@ impl Cluster {
     /// Three `ferrymq serve` processes behind a group address. A killed node stays down until the test restarts it.
     pub fn serve() -> ClusterBuilder {
         // Segments are written in full before use, which at the default size is most of a short test's work.
-        ClusterBuilder { is_dev: false, nodes: 3, has_group_address: true, arguments: Vec::new() }
-            .set("segment_size", "8MiB")
+        ClusterBuilder {
+            is_dev: false,
+            nodes: 3,
+            has_group_address: true,
+            has_own_clocks: false,
+            arguments: Vec::new(),
+        }
+        .set("segment_size", "8MiB")
     }
 }
 
@@ -51,6 +58,12 @@ impl ClusterBuilder {
         Self { has_group_address: false, ..self }
     }
 
+    /// Gives each node a wall clock of its own, for [`Cluster::set_clocks`].
+    pub fn with_own_clocks(self) -> Self {
+        assert!(!self.is_dev, "the nodes of `ferrymq dev` share one environment");
+        Self { has_own_clocks: true, ..self }
+    }
+
     /// Returns once every node is ready and one leads.
     #[track_caller]
     pub fn start(mut self) -> Cluster {
@@ -67,11 +80,11 @@ impl ClusterBuilder {
                 self.arguments.push(format!("--group-address={front}"));
                 balancer = Some(Balancer::start(front, &ips));
             }
-            Box::new(Serve::start(&folder, &ips, &self.arguments))
+            Box::new(Serve::start(&folder, &ips, &self.arguments, self.has_own_clocks))
         };
         let cluster = Cluster {
             supervisor: Mutex::new(supervisor),
-            _balancer: balancer,
+            balancer,
             group_address: self.has_group_address.then_some(front),
             ips,
             folder,

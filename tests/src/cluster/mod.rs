@@ -2,6 +2,7 @@
 
 mod balancer;
 mod builder;
+mod clock;
 mod dev;
 mod faults;
 mod health;
@@ -34,7 +35,7 @@ trait Supervisor: Send {
 /// Made by [`Cluster::dev`] or [`Cluster::serve`]. Its processes end on drop.
 pub struct Cluster {
     supervisor: Mutex<Box<dyn Supervisor>>,
-    _balancer: Option<Balancer>,
+    balancer: Option<Balancer>,
     group_address: Option<Ipv4Addr>,
     ips: Vec<Ipv4Addr>,
     folder: PathBuf,
@@ -76,6 +77,12 @@ impl Cluster {
     #[track_caller]
     pub fn address(&self) -> Ipv4Addr {
         self.group_address.unwrap_or_else(|| self.ip(self.leader()))
+    }
+
+    /// From now on, the group address passes new connections to this node only. Not for `ferrymq dev`.
+    #[track_caller]
+    pub fn steer_to(&self, node: NodeId) {
+        self.balancer.as_ref().expect("the test runs no balancer").steer(vec![self.ip(node)]);
     }
 
     /// What clients are given: the group address, or without one a list of all the nodes.

@@ -1,6 +1,6 @@
 //! What one node holds of a topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use ferrymq_wire::record::Record;
@@ -46,6 +46,19 @@ impl Replica {
             let number = stored.map(|record| property(record, "n").and_then(|number| number.parse().ok()));
             assert_eq!(number, Some(outcome.number), "the number of the message acknowledged as {sent:?}");
         }
+    }
+
+    /// Those of the numbered messages, queue by queue and with any repeats.
+    pub fn numbers(&self) -> Vec<u64> {
+        self.0.values().filter_map(|record| property(record, "n")?.parse().ok()).collect()
+    }
+
+    /// Asserts that each of `numbers` is somewhere in the topic, and that no number at all is there twice.
+    #[track_caller]
+    pub fn assert_holds_once(&self, numbers: impl IntoIterator<Item = u64>) {
+        let mut held = BTreeSet::new();
+        self.numbers().into_iter().for_each(|number| assert!(held.insert(number), "message {number} is there twice"));
+        numbers.into_iter().for_each(|number| assert!(held.contains(&number), "message {number} is missing"));
     }
 }
 

@@ -1,0 +1,42 @@
+//! A wall clock for each node, through libfaketime. Monotonic clocks, and those of the clients, stay true.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Cluster, NodeId};
+use crate::programs;
+
+impl Cluster {
+    /// Steps the clocks of `nodes`, running or not, to so many hours from the true time. This also lets a test make
+    /// a timer due at a moment of its choice.
+    #[track_caller]
+    pub fn set_clocks(&self, nodes: &[NodeId], hours: i32) {
+        for &node in nodes {
+            let file = offset_file(&self.folder, node);
+            assert!(file.exists(), "the cluster was not started `with_own_clocks`");
+            write(&file, hours);
+        }
+    }
+}
+
+pub(super) fn install(command: &mut Command, folder: &Path, node: NodeId) {
+    let (library, file) = (programs::target().join("libfaketime.so"), offset_file(folder, node));
+    assert!(library.exists(), "{} is missing; run `make drivers`", library.display());
+    if !file.exists() {
+        write(&file, 0);
+    }
+    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_NO_CACHE", "1");
+    // The name depends on the library's version.
+    command.env("DONT_FAKE_MONOTONIC", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+}
+
+fn offset_file(folder: &Path, node: NodeId) -> PathBuf {
+    folder.join(format!("node-{node}.clock"))
+}
+
+/// By a rename, since the node may read the file at any moment.
+fn write(file: &Path, hours: i32) {
+    let draft = file.with_extension("draft");
+    fs::write(&draft, format!("{hours:+}h\n")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a clock");
+}
