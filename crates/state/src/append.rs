@@ -14,9 +14,7 @@ impl Apply<'_> {
             messages.push(self.locate(attached)?);
         }
         let first = messages.first().ok_or(Error::UnknownCommand(self.index))?.position;
-        let connection_of =
-            |id: &String| self.state.roster().connection_of(id).ok_or(Refusal::NotConnected(id.clone()));
-        let requester = command.reply_to.as_ref().map(connection_of).transpose()?;
+        let requester = command.reply_to.as_ref().map(|id| self.requester(id)).transpose()?.unwrap_or_default();
         let (topic, queue) = self.destination(command, first)?;
 
         let mut sent = None;
@@ -26,7 +24,7 @@ impl Apply<'_> {
                 None => {
                     let record = self.accept(&topic, queue, message, command)?;
                     self.remember_send(&topic, message.attached, &record)?;
-                    if let Some(connection) = requester {
+                    for &connection in &requester {
                         let (offset, stored) = (record.offset.map(QueueOffset), self.now);
                         let Located { position, location, .. } = *message;
                         let message = Box::new(Placement { position, queue, offset, location, stored });

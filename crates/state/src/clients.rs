@@ -37,9 +37,10 @@ impl Apply<'_> {
         let is_replaced =
             |&other: &ConnectionId| !client.provisional && other != connection && roster.attached(other).is_none();
         let replaced: Vec<_> = roster.connections_of(&client.id).filter(is_replaced).collect();
+        let since_millis = roster.get(connection).map_or(self.now.0, |entry| entry.since_millis);
         drop(roster);
 
-        self.set_client(connection, Some(Entry { client, expires_millis: None }));
+        self.set_client(connection, Some(Entry { client, expires_millis: None, since_millis }));
         replaced.into_iter().for_each(|other| self.set_client(other, None));
         Ok(Done::Nothing)
     }
@@ -75,7 +76,7 @@ impl Apply<'_> {
                 others.filter_map(|other| roster.attached(other)).any(|other| other.consumers.contains_key(group))
             };
             let needs_grace = !client.consumers.keys().all(is_member_elsewhere);
-            let entry = needs_grace.then(|| Entry { client: client.clone(), expires_millis });
+            let entry = roster.get(connection).filter(|_| needs_grace).map(|it| Entry { expires_millis, ..it.clone() });
             drop(roster);
             self.set_client(connection, entry);
         }
@@ -92,9 +93,9 @@ impl Apply<'_> {
     fn set_client(&mut self, connection: ConnectionId, entry: Option<Entry>) {
         let key = Table::Clients.key().u64(connection.replica).u64(connection.boot).u64(connection.number);
         match entry.clone() {
-            Some(Entry { client, expires_millis }) => {
-                self.store
-                    .put(key, &pb::ClientRecord { connection: Some(connection), client: Some(client), expires_millis });
+            Some(Entry { client, expires_millis, since_millis }) => {
+                let (connection, client) = (Some(connection), Some(client));
+                self.store.put(key, &pb::ClientRecord { connection, client, expires_millis, since_millis });
             }
             None => self.store.delete(key),
         }

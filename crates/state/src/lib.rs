@@ -18,6 +18,7 @@ mod offsets;
 mod outcome;
 mod placements;
 mod queues;
+mod replies;
 mod roster;
 mod state;
 mod store;

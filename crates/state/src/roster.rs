@@ -12,6 +12,8 @@ pub(crate) struct Entry {
     pub client: pb::Client,
     /// Set while it is detached.
     pub expires_millis: Option<u64>,
+    /// When the connection first joined.
+    pub since_millis: u64,
 }
 
 /// One connection of a member of a consumer group. A client may have several.
@@ -55,10 +57,10 @@ impl Roster {
     pub(crate) fn load(store: &Store) -> Result<Self, Error> {
         let mut roster = Self::default();
         for item in store.records(Table::Clients.key()) {
-            let (_, pb::ClientRecord { connection, client, expires_millis }) = item?;
+            let (_, pb::ClientRecord { connection, client, expires_millis, since_millis }) = item?;
             roster.set(
                 connection.unwrap_or_default(),
-                Some(Entry { client: client.unwrap_or_default(), expires_millis }),
+                Some(Entry { client: client.unwrap_or_default(), expires_millis, since_millis }),
             );
         }
         Ok(roster)
@@ -90,12 +92,6 @@ impl Roster {
     pub fn subscription<'a>(&'a self, consumer_group: &'a str, topic: &str) -> Option<&'a pb::Subscription> {
         let subscriptions = self.members(consumer_group).filter_map(|member| member.consumer.subscriptions.get(topic));
         subscriptions.max_by_key(|subscription| subscription.version)
-    }
-
-    /// An open connection of the client; if possible, one on which it has given its id itself.
-    pub(crate) fn connection_of(&self, client_id: &str) -> Option<ConnectionId> {
-        let attached = self.connections_of(client_id).filter_map(|id| Some((self.attached(id)?.provisional, id)));
-        attached.min().map(|(_, connection)| connection)
     }
 
     /// An open connection of some producer in the group. Each `turn` picks the next.

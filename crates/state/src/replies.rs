@@ -1,0 +1,35 @@
+//! Which connections a reply is pushed to.
+
+use crate::Refusal;
+use crate::apply::Apply;
+use crate::pb::ConnectionId;
+
+/// Longer than it takes the leader to detach the clients of a dead node.
+const MOVE_MILLIS: u64 = 10_000;
+
+impl Apply<'_> {
+    /// The newest connection on which the client has given its id in a heartbeat.
+    ///
+    /// A connection that has only sent a request may be that of a service which passes the request on, so it never
+    /// displaces the other. But it may also be the client itself, fresh from a node that has died. Until that would
+    /// have been noticed, both get the reply.
+    pub fn requester(&self, client_id: &str) -> Result<Vec<ConnectionId>, Refusal> {
+        let roster = self.state.roster();
+        let newest = |provisional| {
+            let is_wanted = |&id: &_| roster.attached(id).is_some_and(|client| client.provisional == provisional);
+            let connections = roster.connections_of(client_id).filter(is_wanted);
+            connections.filter_map(|id| Some((roster.get(id)?.since_millis, id))).max()
+        };
+        match (newest(false), newest(true)) {
+            (None, None) => Err(Refusal::NotConnected(client_id.to_owned())),
+            (Some((known_since, known)), Some((since, new)))
+                if since > known_since
+                    && self.now.0 < since.saturating_add(MOVE_MILLIS)
+                    && (new.replica, new.boot) != (known.replica, known.boot) =>
+            {
+                Ok(vec![known, new])
+            }
+            (Some((_, only)), _) | (None, Some((_, only))) => Ok(vec![only]),
+        }
+    }
+}
