@@ -3,8 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use rustix::process::Signal;
+
 use crate::driver::Site;
-use crate::process::Process;
+use crate::process::{self, Process};
 use crate::sandbox::Sandbox;
 use crate::{BROKER_PORT, Client, Driver, NAME_PORT, Queue, Raw, Tuning, programs, wait};
 
@@ -13,7 +15,7 @@ const OPENED_PACKAGES: [&str; 3] = ["java.nio", "sun.nio.ch", "jdk.internal.ref"
 
 /// Killed on drop, so it does not unregister.
 pub struct StockBroker {
-    _process: Process,
+    process: Process,
     ip: Ipv4Addr,
     name_server: String,
     sandbox: Arc<Sandbox>,
@@ -42,10 +44,15 @@ impl StockBroker {
             assert!(!process.has_ended(), "the stock broker has ended");
             std::fs::read_to_string(&log).is_ok_and(|log| log.lines().any(|line| line.starts_with("The broker[")))
         });
-        let broker = Self { _process: process, ip, name_server, sandbox };
+        let broker = Self { process, ip, name_server, sandbox };
         // As upstream, a broker's name resolves as a topic.
         broker.wait_for_route(Self::NAME);
         broker
+    }
+
+    /// Begins a planned stop, by SIGTERM.
+    pub fn stop(&self) {
+        process::signal(self.process.id(), Signal::TERM).expect("cannot signal the stock broker");
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::link::Handle;
-use super::{Delivery, Failure, Queue};
+use super::link::{Handle, succeeded};
+use super::{Client, Delivery, Driver, Failure, Queue};
+use crate::{BROKER_PORT, Cluster, NAME_PORT, NodeId};
 
 type Result<T> = std::result::Result<T, Failure>;
 
@@ -50,6 +51,20 @@ pub struct Admin {
 }
 
 impl Admin {
+    /// One that has every call: from `driver` if that runs a Java `client`, and otherwise from a new Java 5 driver.
+    #[track_caller]
+    pub fn in_java(cluster: &Cluster, driver: &Driver, client: Client) -> Self {
+        if client == Client::Go { cluster.driver(Client::Java5).admin() } else { driver.admin() }
+    }
+
+    /// One whose name server is a single node. Java only, since all Go admin clients of a process share theirs.
+    #[track_caller]
+    pub fn of_node(cluster: &Cluster, driver: &Driver, node: NodeId) -> Self {
+        let options = json!({"common": {"name_server": format!("{}:{NAME_PORT}", cluster.ip(node))}});
+        let handle = succeeded("an admin client's start", driver.create("admin", options));
+        Self { handle, broker: (cluster.ip(node), BROKER_PORT).into() }
+    }
+
     /// The same client, with its broker requests going to another address.
     pub fn at(&self, broker: impl Into<SocketAddr>) -> Self {
         Self { handle: self.handle.clone(), broker: broker.into() }

@@ -82,6 +82,13 @@ pub fn numbers(deliveries: &[Delivery]) -> Vec<u64> {
     deliveries.iter().filter_map(|delivery| delivery.number).collect()
 }
 
+/// As [`numbers`], for a consumer that keeps no order.
+pub fn sorted_numbers(deliveries: &[Delivery]) -> Vec<u64> {
+    let mut numbers = numbers(deliveries);
+    numbers.sort_unstable();
+    numbers
+}
+
 /// The bodies of text messages, in the order given and with any repeats.
 pub fn texts(deliveries: &[Delivery]) -> Vec<&str> {
     deliveries.iter().filter_map(|delivery| delivery.text.as_deref()).collect()

@@ -20,7 +20,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::{Value, json};
 
 pub use self::admin::{Admin, QueueOffset, TopicConfig};
-pub use self::events::{Check, Delivery, Failure, Outcome, Response, Sent, Verdict, acknowledged, numbers, texts};
+pub use self::events::{
+    Check, Delivery, Failure, Outcome, Response, Sent, Verdict, acknowledged, numbers, sorted_numbers, texts,
+};
 use self::link::{Handle, Link, succeeded};
 pub use self::load::{Load, RunningLoad};
 pub use self::message::{Message, Queue, now_ms};
