@@ -17,6 +17,8 @@ const FIRST_RETRY_LEVEL: u64 = 3;
 pub struct SendBack {
     pub consumer_group: String,
     pub position: Position,
+    /// The id by which the consumer can look up the message at `position`.
+    pub origin_id: String,
     /// Zero leaves the delay to the group's policy, and less asks for a dead letter.
     pub level: i64,
     /// The consumer's own limit, which overrides the group's.
@@ -25,7 +27,7 @@ pub struct SendBack {
 
 impl Broker {
     pub async fn send_back(&self, request: SendBack) -> Result<(), Error> {
-        let SendBack { consumer_group: group, position, level, retries_max } = request;
+        let SendBack { consumer_group: group, position, origin_id, level, retries_max } = request;
         let config = self.retry_config(&group).await?;
         let Delivery { topic, placement, mut message } = self.message_at(position).await?;
         if placement.offset.is_none() {
@@ -39,9 +41,8 @@ impl Broker {
             1.. => delay::of_level(&self.options.delay_levels, level as u64),
             _ => retry_delay(config.retry_policy.as_ref(), &self.options.delay_levels, message.retries),
         };
-        let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
         message.properties.set_if_absent(property::RETRY_TOPIC, &topic);
-        message.properties.set_if_absent(property::ORIGIN_ID, id);
+        message.properties.set_if_absent(property::ORIGIN_ID, origin_id);
         message.retries = message.retries.saturating_add(1);
         self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
     }

@@ -18,10 +18,12 @@ const UNDECIDED: i32 = 0;
 const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
 
-pub(super) async fn send_back(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn send_back(edge: Arc<Edge>, connection: Connection, request: Frame) -> Result<Frame> {
+    let position = Position(request.fields.require("offset")?);
     let send_back = SendBack {
         consumer_group: request.fields.require("group")?,
-        position: Position(request.fields.require("offset")?),
+        position,
+        origin_id: edge.records.id(&connection, position).to_string(),
         level: request.fields.optional("delayLevel")?.unwrap_or(0),
         retries_max: unless_negative(&request, "maxReconsumeTimes")?,
     };
