@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::link::{Handle, Link};
-use super::{Producer, PushConsumer, Site, Tuning};
+use super::{LiteConsumer, Producer, PushConsumer, Site, Tuning};
 use crate::programs;
 
 pub struct Spring(Arc<Link>);
 
 impl Spring {
-    /// Each has an annotated listener, in a consumer group of the same name. In order: plain, the tags `red || green`,
-    /// the filter `amount > 10`, orderly, and one that replies.
-    pub const TOPICS: [&str; 5] = ["spring-plain", "spring-tags", "spring-sql", "spring-orderly", "spring-requests"];
+    /// Each is read by a consumer group of the same name. In order, by annotated listeners: plain, the tags
+    /// `red || green`, the filter `amount > 10`, orderly, and one that replies. The template polls the last.
+    pub const TOPICS: [&str; 6] =
+        ["spring-plain", "spring-tags", "spring-sql", "spring-orderly", "spring-requests", "spring-polled"];
 
     #[track_caller]
     pub(crate) fn start(site: Site, tuning: Tuning) -> Self {
@@ -19,9 +20,14 @@ impl Spring {
         Self(site.open(programs::java("spring", &folder).arg("ferrymq.Application"), &folder, tuning))
     }
 
-    /// Its `RocketMQTemplate`, which offers `send`, `try_send`, `send_in_transaction`, `request` and the checks.
+    /// Its `RocketMQTemplate`, which offers each kind of send, `request` and the checks.
     pub fn template(&self) -> Producer {
         Producer(Handle { link: self.0.clone(), name: "template".into() })
+    }
+
+    /// The template's `receive`, which offers the polls. It tells only the text of a message.
+    pub fn receiver(&self) -> LiteConsumer {
+        LiteConsumer(Handle { link: self.0.clone(), name: "template".into() })
     }
 
     /// The listener of one of [`Self::TOPICS`], which offers its deliveries and the waits for them.

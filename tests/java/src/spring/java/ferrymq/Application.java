@@ -28,7 +28,8 @@ public class Application {
         WarmUp.run(configuration);
         SpringApplication application = new SpringApplication(Application.class);
         application.setDefaultProperties(Map.of("spring.main.banner-mode", "off",
-                "rocketmq.name-server", configuration.nameServer(), "rocketmq.producer.group", "spring-producer"));
+                "rocketmq.name-server", configuration.nameServer(), "rocketmq.producer.group", "spring-producer",
+                "rocketmq.pull-consumer.group", "spring-polled", "rocketmq.pull-consumer.topic", "spring-polled"));
         application.addInitializers(starting -> {
             starting.getBeanFactory().registerSingleton("configuration", configuration);
             starting.getBeanFactory().addBeanPostProcessor(new Placement(configuration));

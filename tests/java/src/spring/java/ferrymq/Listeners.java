@@ -25,8 +25,14 @@ final class Listeners {
         }
 
         Delivery report(MessageExt message) {
-            Delivery delivery = Delivery.of(getClass().getAnnotation(RocketMQMessageListener.class).topic(), message);
+            String name = getClass().getAnnotation(RocketMQMessageListener.class).topic();
+            String failures = message.getProperties().getOrDefault("fail_first", "0");
+            boolean fails = message.getReconsumeTimes() < Integer.parseInt(failures);
+            Delivery delivery = Delivery.of(name, message, false, fails);
             Events.print("delivery", delivery);
+            if (fails) {
+                throw new IllegalStateException("the message asks for a failure");
+            }
             return delivery;
         }
     }
