@@ -29,6 +29,8 @@ func (p *sender) load(id int64, mode string, plan plan) {
 	var next atomic.Int64
 	var running sync.WaitGroup
 	start := time.Now()
+	// The client fails a send that overlaps its first look at the route, so the first goes alone.
+	routed := make(chan struct{})
 	work := func() {
 		defer running.Done()
 		for {
@@ -39,10 +41,16 @@ func (p *sender) load(id int64, mode string, plan plan) {
 			if plan.Rate > 0 {
 				time.Sleep(time.Until(start.Add(time.Duration(from) * time.Second / time.Duration(plan.Rate))))
 			}
+			if from > 0 {
+				<-routed
+			}
 			drafts := plan.drafts(from, min(from+step, plan.Count))
 			started := time.Now()
 			acks, err := p.send(mode, drafts)
 			p.report(drafts, started, acks, err)
+			if from == 0 {
+				close(routed)
+			}
 			if _, stopped := p.stoppedLoads.Load(id); stopped {
 				return
 			}
