@@ -33,6 +33,16 @@ pub struct Pull {
     pub commit: Option<QueueOffset>,
 }
 
+impl Pull {
+    /// A consumer that has fetched up to `offset`, but commits less, still holds earlier messages.
+    fn starts_afresh_at(&self, offset: QueueOffset) -> bool {
+        // Push consumers, which leave out the expression, commit with every pull unless they are still at 0.
+        let is_pushed = matches!(self.wanted, Wanted::Subscription { .. });
+        let consumed = self.commit.or(is_pushed.then_some(QueueOffset(0)));
+        self.offset == offset && consumed.is_none_or(|consumed| consumed == offset)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PullStatus {
     Found,
@@ -169,10 +179,7 @@ impl Scan {
             |status, next, messages| Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone() }));
         if let Some(reset) = reader.state.committed(&self.pull.from.consumer_group, self.queue)?.filter(|it| it.fenced)
         {
-            // One that has fetched up to there, but commits less, still holds messages from before the reset.
-            let has_restarted =
-                self.pull.offset == reset.offset && self.pull.commit.is_none_or(|at| at == reset.offset);
-            if has_restarted && self.offset == reset.offset {
+            if self.pull.starts_afresh_at(reset.offset) && self.offset == reset.offset {
                 return Ok(Some(Scanned::Resuming));
             }
             return Ok(pulled(PullStatus::Moved, reset.offset, Vec::new()));
