@@ -13,6 +13,9 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::handlers::Pending;
 
+/// No JSON text begins with it.
+const ZLIB_START: u8 = 0x78;
+
 pub(super) fn register(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let registration = decode(edge, &request)?;
     let master = edge.control.register(registration).map_err(|cause| {
@@ -36,7 +39,8 @@ fn decode(edge: &Edge, request: &Frame) -> Result<Registration> {
         let remark = format!("bodyCrc32 is {given}, but the body's checksum is {found}");
         return Err(Failure::refused(response::SYSTEM_ERROR, remark));
     }
-    let is_compressed = fields.optional("compressed")?.unwrap_or(false);
+    // A 5.x broker says that its body is not compressed even when it is.
+    let is_compressed = fields.optional("compressed")?.unwrap_or(false) || request.body.first() == Some(&ZLIB_START);
     let listed = BrokerTopics::decode(&request.body, is_compressed).map_err(Failure::invalid)?;
     let topic = |config: TopicConfig| Topic {
         read_queues: config.read_queue_nums,
