@@ -28,6 +28,10 @@ pub(super) fn heartbeat(edge: &Arc<Edge>, connection: &Connection, request: Fram
         consumers: consumers.collect(),
         ..pb::Client::default()
     };
+    // Clients keep a failed heartbeat from the application, whose consumer just stays idle.
+    if let Some(Failure::Refused(_, cause)) = &refusal {
+        tracing::warn!(peer = %connection.peer_addr(), cause, "a consumer is kept out of its group");
+    }
     edge.client(connection).set_language(request.language);
     let joined = edge.broker.heartbeat(&edge.session(connection), client)?;
     Ok(async move {
