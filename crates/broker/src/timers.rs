@@ -12,8 +12,8 @@ use crate::reader::Reader;
 use crate::send::describe;
 use crate::{Broker, Error, transactions};
 
-/// Of one command. Only one is in flight, so ordinary sends get their turn between two.
-const RELEASE_TIMERS_MAX: usize = 4096;
+/// Of one command. Only one is in flight, so an ordinary send waits for at most this much work.
+const RELEASE_TIMERS_MAX: usize = 1024;
 const RELEASE_LEN: usize = 1 << 20;
 
 /// Names a delayed message, from the receipt of its send.

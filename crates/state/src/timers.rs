@@ -1,5 +1,7 @@
 //! Messages that become visible later: delayed ones, and halves that have been committed or abandoned.
 
+use std::collections::BTreeMap;
+
 use ferrymq_model::{Position, Timestamp, names};
 use prost::Message;
 
@@ -43,29 +45,43 @@ impl Apply<'_> {
     }
 
     pub fn release(&mut self, command: &pb::Release) -> Applied {
+        let due_of =
+            |timer: &pb::release::Timer| Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
+        let mut pending = self.pending_between(command.timers.iter().map(due_of))?;
         for timer in &command.timers {
-            let copy = timer.message.as_ref().map(|attached| self.locate(attached)).transpose()?;
-            let due = Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
-            if due.time <= self.now {
-                self.fire(due, copy.as_ref())?;
+            let (due, copy) = (due_of(timer), timer.message.as_ref().map(|it| self.locate(it)).transpose()?);
+            let key = due.key(Table::Timers);
+            if let Some(record) = pending.get(&key).filter(|_| due.time <= self.now)
+                && self.fire(record, copy.as_ref())?
+            {
+                pending.remove(&key);
+                self.store.delete(key);
             }
         }
         Ok(Done::Nothing)
     }
 
-    fn fire(&mut self, due: Due, copy: Option<&Located<'_>>) -> Result<(), Error> {
-        let key = due.key(Table::Timers);
-        let Some(timer) = self.store.get::<pb::TimerRecord>(&key)? else { return Ok(()) };
+    /// The timers of a release are neighbours, and one walk costs far less than a RocksDB lookup for each.
+    fn pending_between(
+        &self,
+        dues: impl Iterator<Item = Due> + Clone,
+    ) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
+        let Some((first, last)) = dues.clone().min().zip(dues.max()) else { return Ok(BTreeMap::new()) };
+        let stored = self.store.scan(first.key(Table::Timers), last.key(Table::Timers).successor());
+        stored.map(|item| item.and_then(|(key, value)| Ok((key, pb::TimerRecord::decode(&value[..])?)))).collect()
+    }
+
+    /// Returns whether the timer is used up.
+    fn fire(&mut self, timer: &pb::TimerRecord, copy: Option<&Located<'_>>) -> Result<bool, Error> {
         if let Some(queue) = self.state.destination(timer.cause(), &timer.message.unwrap_or_default()) {
-            let Some(copy) = copy else { return Ok(()) };
+            let Some(copy) = copy else { return Ok(false) };
             let queue = match timer.cause() {
                 Cause::Abandoned => self.ensure_topic(names::ABANDONED_TOPIC, 1).queue(0),
                 _ => queue,
             };
             self.publish(queue, copy)?;
         }
-        self.store.delete(key);
-        Ok(())
+        Ok(true)
     }
 
     /// The timer stays until it is due, so that a repeated recall succeeds too.
