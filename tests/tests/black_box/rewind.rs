@@ -69,10 +69,12 @@ fn a_reset_moves_running_consumers(client: Client) {
     let (admin, producer) = (Admin::in_java(&cluster, &driver, client), driver.producer());
     let times = send_apart(&cluster, &producer, 6);
     let group = |name| Consume::group(name).topic("orders");
+    // Java writes a broadcasting consumer's offset file without a lock, so a periodic save could overwrite the reset.
+    let seldom_saving = cluster.driver_with(client, Tuning { persist_ms: Some(3_600_000), ..Tuning::quick() });
     let pushed = [
+        seldom_saving.push_consumer(group("broadcast").broadcasting()),
         driver.push_consumer(group("push")),
         driver.push_consumer(group("orderly").orderly()),
-        driver.push_consumer(group("broadcast").broadcasting()),
     ];
     let lite = driver.lite_consumer(group("lite"));
     pushed.iter().for_each(|consumer| drop(consumer.wait_for(6)));
