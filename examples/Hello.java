@@ -16,6 +16,8 @@ public class Hello {
         var consumer = new DefaultMQPushConsumer("hello-consumer");
         producer.setNamesrvAddr(nameServer);
         consumer.setNamesrvAddr(nameServer);
+        // The first send also loads the client's classes, which can outlast the usual 3 s on a busy machine.
+        producer.setSendMsgTimeout(30_000);
         try {
             producer.start();
             String id = producer.send(new Message("hello", "Hello, FerryMQ".getBytes(UTF_8))).getMsgId();

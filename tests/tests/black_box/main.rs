@@ -1,6 +1,23 @@
 //! Real processes of the binary, used through stock clients. One module a topic.
 
+mod bad_input;
+mod consumption;
+mod dedup;
 mod durability;
+mod examples;
 mod failover;
+mod filters;
 mod first_message;
+mod lookup;
+mod name_server;
+mod namespaces;
+mod ordering;
+mod replies;
+mod retries;
+mod rewind;
+mod spring;
+mod stock_broker;
+mod timers;
+mod traces;
+mod transactions;
 mod upstream;

@@ -116,6 +116,7 @@ fn a_topic_is_created_changed_deleted_and_created_anew(client: Client) {
     let first = consumer();
     wait::for_value("the offset", Some(2), || raw.committed("billing", "orders", 0));
     first.close();
+    assert!(admin.groups().unwrap().contains("billing"));
 
     for _ in 0..2 {
         admin.delete_topic("orders").unwrap();
@@ -126,6 +127,28 @@ fn a_topic_is_created_changed_deleted_and_created_anew(client: Client) {
     assert_eq!(raw.committed("billing", "orders", 0), None);
     assert_eq!([send("c"), send("d")], [0, 1]);
     assert_eq!(BTreeSet::from_iter(texts(&consumer().wait_for(2))), ["c", "d"].into());
+}
+
+for_clients!(a_consumer_group_is_created_and_deleted: java4, java5);
+fn a_consumer_group_is_created_and_deleted(client: Client) {
+    let cluster = Cluster::serve().start();
+    let queue = &cluster.create_topic("orders", 1)[0];
+    let driver = cluster.driver(client);
+    let (admin, raw) = (driver.admin(), cluster.raw());
+    driver.producer().send(Message::text("orders", "a").queue(queue));
+    admin.put_group(serde_json::json!({"groupName": "audit"})).unwrap();
+    let consumer = driver.push_consumer(Consume::group("billing").topic("orders"));
+    wait::for_value("the offset", Some(1), || raw.committed("billing", "orders", 0));
+    consumer.close();
+    assert!(admin.groups().unwrap().is_superset(&["audit".into(), "billing".into()].into()));
+
+    admin.delete_group("audit", false).unwrap();
+    assert!(!admin.groups().unwrap().contains("audit"));
+    // The consumer's last commit may still be on its way.
+    wait::for_value("the offset to go", None, || {
+        admin.delete_group("billing", true).unwrap();
+        raw.committed("billing", "orders", 0)
+    });
 }
 
 #[test]

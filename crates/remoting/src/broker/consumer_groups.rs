@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ferrymq_broker::pb::consumer_group_config::RetryPolicy as Policy;
 use ferrymq_broker::{RETRIES_MAX_DEFAULT, pb};
-use ferrymq_wire::body::{ConsumerGroupConfig, JsonBody, RetryGrowth, RetryKind, RetryList, RetryPolicy};
+use ferrymq_wire::body::{
+    ConsumerGroupConfig, ConsumerGroupConfigs, JsonBody, RetryGrowth, RetryKind, RetryList, RetryPolicy,
+};
 use ferrymq_wire::{Connection, Frame};
 
 use crate::edge::Edge;
@@ -38,6 +40,18 @@ pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
 pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
     let group_name: String = request.fields.require("group")?;
     let config = edge.broker.consumer_group(&group_name).await?;
+    Ok(Frame::success().with_body(encode(&edge, group_name, config).encode()))
+}
+
+pub(super) async fn list(edge: Arc<Edge>, _: Connection, _: Frame) -> Result<Frame> {
+    edge.broker.catch_up().await?;
+    let groups = edge.broker.catalog().consumer_groups().clone();
+    let table = groups.into_iter().map(|(name, config)| (name.clone(), encode(&edge, name, config)));
+    let configs = ConsumerGroupConfigs { subscription_group_table: table.collect(), ..Default::default() };
+    Ok(Frame::success().with_body(configs.encode()))
+}
+
+fn encode(edge: &Edge, group_name: String, config: pb::ConsumerGroupConfig) -> ConsumerGroupConfig {
     let mut policy = RetryPolicy::default();
     match config.retry_policy {
         Some(Policy::RetryList(list)) => policy.customized_retry_policy = Some(RetryList { next: list.delays_millis }),
@@ -48,7 +62,7 @@ pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         }
         None => {}
     }
-    let config = ConsumerGroupConfig {
+    ConsumerGroupConfig {
         consume_enable: !config.paused,
         consume_broadcast_enable: !config.broadcasting_refused,
         consume_message_orderly: config.ordered,
@@ -57,8 +71,7 @@ pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         retry_max_times: config.retries_max.unwrap_or(RETRIES_MAX_DEFAULT).try_into().unwrap_or(i32::MAX),
         group_retry_policy: policy,
         group_name,
-    };
-    Ok(Frame::success().with_body(config.encode()))
+    }
 }
 
 pub(super) async fn delete(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {

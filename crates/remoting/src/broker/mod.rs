@@ -55,6 +55,7 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     handlers.plain(GET_SYSTEM_TOPIC_LIST_FROM_BROKER, topics::built_in);
     handlers.plain(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, consumer_groups::put);
     handlers.plain(GET_SUBSCRIPTIONGROUP_CONFIG, consumer_groups::get);
+    handlers.plain(GET_ALL_SUBSCRIPTIONGROUP_CONFIG, consumer_groups::list);
     handlers.plain(DELETE_SUBSCRIPTIONGROUP, consumer_groups::delete);
     handlers.router
 }

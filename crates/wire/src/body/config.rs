@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonBody, loose};
+use super::{DataVersion, JsonBody, loose};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -58,6 +58,19 @@ impl Default for ConsumerGroupConfig {
 
 impl JsonBody for ConsumerGroupConfig {
     const NAME: &'static str = "consumer group config";
+}
+
+/// The answer to `GET_ALL_SUBSCRIPTIONGROUP_CONFIG`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConsumerGroupConfigs {
+    pub subscription_group_table: BTreeMap<String, ConsumerGroupConfig>,
+    /// For clients that read the table in pages. One answer holds all of it.
+    pub data_version: DataVersion,
+}
+
+impl JsonBody for ConsumerGroupConfigs {
+    const NAME: &'static str = "table of consumer groups";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

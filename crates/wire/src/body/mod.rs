@@ -13,7 +13,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use config::{ConsumerGroupConfig, RetryGrowth, RetryKind, RetryList, RetryPolicy, TopicConfig};
+pub use config::{
+    ConsumerGroupConfig, ConsumerGroupConfigs, RetryGrowth, RetryKind, RetryList, RetryPolicy, TopicConfig,
+};
 pub use heartbeat::{
     ConsumeFrom, ConsumeType, ConsumerData, Heartbeat, MessageModel, ProducerData, SubscriptionCheck, SubscriptionData,
 };
