@@ -18,6 +18,8 @@ const GROWTH_STEPS: u32 = 32;
 pub struct SendBack {
     pub consumer_group: String,
     pub position: Position,
+    /// The id by which the consumer can look up the message at `position`.
+    pub origin_id: String,
     /// Zero leaves the delay to the group's policy, and less asks for a dead letter.
     pub level: i64,
     /// The consumer's own limit, which overrides the group's.
@@ -52,7 +54,7 @@ impl Broker {
     }
 
     pub async fn send_back(&self, request: SendBack) -> Result<(), Error> {
-        let SendBack { consumer_group: group, position, level, retries_max } = request;
+        let SendBack { consumer_group: group, position, origin_id, level, retries_max } = request;
         let config = self.retry_config(&group).await?;
         let Delivery { topic, placement, mut message } = self.message_at(position).await?;
         if placement.offset.is_none() {
@@ -67,7 +69,7 @@ impl Broker {
             _ => retry_delay(config.retry_policy.as_ref(), &self.options.delay_levels, message.retries),
         };
         let failures = message.retries.saturating_add(1);
-        mark_failed(&mut message, &topic, failures);
+        mark_failed(&mut message, &topic, &origin_id, failures);
         self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
     }
 
@@ -120,12 +122,16 @@ impl Broker {
     }
 }
 
-/// Turns a message into its retry or its dead letter.
-pub(crate) fn mark_failed(message: &mut Message, topic: &str, failures: u32) {
-    let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
-    message.properties.set_if_absent(property::RETRY_TOPIC, topic);
-    message.properties.set_if_absent(property::ORIGIN_ID, id);
+/// Turns a message into its retry or its dead letter. A label that finds no room is left out, or it would be stuck.
+pub(crate) fn mark_failed(message: &mut Message, topic: &str, origin_id: &str, failures: u32) {
     message.retries = failures;
+    for (name, value) in [(property::RETRY_TOPIC, topic), (property::ORIGIN_ID, origin_id)] {
+        let before = message.properties.clone();
+        message.properties.set_if_absent(name, value);
+        if message.check_limits().is_err() {
+            message.properties = before;
+        }
+    }
 }
 
 pub(crate) fn is_last_attempt(config: &pb::ConsumerGroupConfig, attempt: u32) -> bool {
@@ -153,6 +159,8 @@ fn retry_delay(policy: Option<&RetryPolicy>, levels: &[Duration], retries: u32) 
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_model::{Body, Properties, limits};
+
     use super::*;
 
     #[test]
@@ -168,5 +176,23 @@ mod tests {
         );
         let growth = pb::RetryGrowth { first_millis: 10, max_millis: 100, factor: 3 };
         assert_eq!(delays(Some(RetryPolicy::RetryGrowth(growth))), [10, 30, 90, 100, 100]);
+    }
+
+    #[test]
+    fn a_message_with_full_properties_can_still_be_retried() {
+        let filler = "v".repeat(limits::PROPERTIES_LEN_MAX - 30);
+        let mut message = Message {
+            flag: 0,
+            sys_flag: 0,
+            born_millis: 0,
+            born_host: ([127, 0, 0, 1], 1).into(),
+            retries: 0,
+            half: None,
+            properties: Properties::from_iter([("k", &*filler)]),
+            body: Body::new("b".into()),
+        };
+        mark_failed(&mut message, "orders", &"0".repeat(32), 1);
+        assert_eq!((message.check_limits(), message.retries), (Ok(()), 1));
+        assert_eq!(message.properties.get_each([property::RETRY_TOPIC, property::ORIGIN_ID]), [Some("orders"), None]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_model::{QueueOffset, limits};
+use ferrymq_model::{QueueOffset, limits, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{Queue, TopicId, pb};
@@ -67,12 +67,8 @@ impl Broker {
         let Some((Delivery { topic, mut message, .. }, record)) = self.read_held(of, receipt).await? else {
             return Ok(false);
         };
-        // One whose properties are full goes as it is.
-        let mut marked = message.clone();
-        mark_failed(&mut marked, &topic, record.attempts);
-        if marked.check_limits().is_ok() {
-            message = marked;
-        }
+        let id = message.properties.get(property::ID).unwrap_or_default().to_owned();
+        mark_failed(&mut message, &topic, &id, record.attempts);
         let command = pb::Bury {
             of: Some(of.clone()),
             receipt: Some(receipt),

@@ -55,7 +55,7 @@ impl Audience {
     }
 
     fn system_properties(self, Delivery { topic, placement, message }: &Delivery) -> SystemProperties {
-        let [id, tag, keys, message_group, lite_topic, priority, due, born_host, trace_context, first_topic, first_id] =
+        let [id, tag, keys, message_group, lite_topic, priority, due, born_host, trace_context, first_topic] =
             message.properties.get_each([
                 property::ID,
                 property::TAG,
@@ -67,9 +67,8 @@ impl Audience {
                 property::BORN_HOST,
                 property::TRACE_CONTEXT,
                 property::RETRY_TOPIC,
-                property::ORIGIN_ID,
             ]);
-        let origin = first_topic.zip(first_id).filter(|_| names::dead_lettered_group(topic).is_some());
+        let origin = first_topic.zip(id).filter(|_| names::dead_lettered_group(topic).is_some());
         SystemProperties {
             message_id: id.unwrap_or_default().to_owned(),
             message_type: kind_of(message).into(),
