@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::health;
 use crate::raw::RUNTIME;
-use crate::{BROKER_PORT, NAME_PORT, VIP_PORT};
+use crate::{BROKER_PORT, GRPC_PORT, NAME_PORT, VIP_PORT};
 
 /// How long a new connection waits for a ready node. Stock clients give up after this.
 const HOLD: Duration = Duration::from_secs(3);
@@ -31,7 +31,7 @@ impl Balancer {
     pub fn start(address: Ipv4Addr, nodes: &[Ipv4Addr]) -> Self {
         let _runtime = RUNTIME.enter();
         let (mut ports, targets) = (JoinSet::new(), Arc::new(Mutex::new(nodes.to_vec())));
-        for port in [NAME_PORT, BROKER_PORT, VIP_PORT] {
+        for port in [NAME_PORT, BROKER_PORT, VIP_PORT, GRPC_PORT] {
             let listener = net::TcpListener::bind((address, port))
                 .and_then(|listener| listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)))
                 .unwrap_or_else(|error| panic!("cannot bind {address}:{port}: {error}"));

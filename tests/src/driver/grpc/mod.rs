@@ -120,16 +120,18 @@ fn subscription(group: &str, topic: &str, filter: Filter, lite_topics: &[&str]) 
     json!({"group": group, "topic": topic, "filter": expression, "sql": sql, "lite_topics": lite_topics})
 }
 
-/// On a busy machine any call can miss the SDKs' 3 s deadline, or have its connection closed by a node that has lost
-/// touch with the others. Such a call is repeated; other failures stand.
+/// Whether an error is one that a busy machine causes: a call misses the SDKs' 3 s deadline, or its connection is closed
+/// by a node that has lost touch with the others.
+pub fn is_timeout(error: &str) -> bool {
+    let error = error.to_lowercase();
+    ["deadline", "timeout", "timed out", "within 10s", "50002", "unavailable"].iter().any(|sign| error.contains(sign))
+}
+
+/// Repeats a call that times out. Other failures stand.
 #[track_caller]
 fn past_timeouts<T>(mut call: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
-    let timed_out = |failure: &Failure| {
-        let text = failure.text.to_lowercase();
-        ["deadline", "timeout", "timed out", "50002", "unavailable"].iter().any(|sign| text.contains(sign))
-    };
     wait::for_ok("a call to meet its deadline", || match call() {
-        Err(failure) if timed_out(&failure) => Err(failure),
+        Err(failure) if is_timeout(&failure.text) => Err(failure),
         result => Ok(result),
     })
 }

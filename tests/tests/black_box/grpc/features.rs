@@ -33,6 +33,8 @@ const SCENARIOS: &[(&str, &[Sdk], Scenario)] = &[
 for_sdks!(every_feature_works);
 fn every_feature_works(sdk: Sdk) {
     let cluster = Cluster::dev()
+        // The scenarios count attempts, which the needless elections of a busy machine would use up.
+        .set("election_timeout", "500ms")
         .set("timer.levels", "1s 1s 1s")
         .set("transaction.first_check", "1s")
         .set("transaction.check_interval", "1s")
