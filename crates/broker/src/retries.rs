@@ -41,9 +41,8 @@ impl Broker {
             1.. => delay::of_level(&self.options.delay_levels, level as u64),
             _ => retry_delay(config.retry_policy.as_ref(), &self.options.delay_levels, message.retries),
         };
-        message.properties.set_if_absent(property::RETRY_TOPIC, &topic);
-        message.properties.set_if_absent(property::ORIGIN_ID, origin_id);
-        message.retries = message.retries.saturating_add(1);
+        let failures = message.retries.saturating_add(1);
+        mark_failed(&mut message, &topic, &origin_id, failures);
         self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
     }
 
@@ -96,6 +95,18 @@ impl Broker {
     }
 }
 
+/// Turns a message into its retry or its dead letter. A label that finds no room is left out, or it would be stuck.
+pub(crate) fn mark_failed(message: &mut Message, topic: &str, origin_id: &str, failures: u32) {
+    message.retries = failures;
+    for (name, value) in [(property::RETRY_TOPIC, topic), (property::ORIGIN_ID, origin_id)] {
+        let before = message.properties.clone();
+        message.properties.set_if_absent(name, value);
+        if message.check_limits().is_err() {
+            message.properties = before;
+        }
+    }
+}
+
 fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retries: u32) -> bool {
     retries >= consumers_max.or(config.retries_max).unwrap_or(RETRIES_MAX_DEFAULT)
 }
@@ -117,6 +128,8 @@ fn retry_delay(policy: Option<&RetryPolicy>, levels: &[Duration], retries: u32) 
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_model::{Body, Properties, limits};
+
     use super::*;
 
     #[test]
@@ -132,5 +145,23 @@ mod tests {
         );
         let growth = pb::RetryGrowth { first_millis: 10, max_millis: 100, factor: 3 };
         assert_eq!(delays(Some(RetryPolicy::RetryGrowth(growth))), [10, 30, 90, 100, 100]);
+    }
+
+    #[test]
+    fn a_message_with_full_properties_can_still_be_retried() {
+        let filler = "v".repeat(limits::PROPERTIES_LEN_MAX - 30);
+        let mut message = Message {
+            flag: 0,
+            sys_flag: 0,
+            born_millis: 0,
+            born_host: ([127, 0, 0, 1], 1).into(),
+            retries: 0,
+            half: None,
+            properties: Properties::from_iter([("k", &*filler)]),
+            body: Body::new("b".into()),
+        };
+        mark_failed(&mut message, "orders", &"0".repeat(32), 1);
+        assert_eq!((message.check_limits(), message.retries), (Ok(()), 1));
+        assert_eq!(message.properties.get_each([property::RETRY_TOPIC, property::ORIGIN_ID]), [Some("orders"), None]);
     }
 }
