@@ -69,7 +69,10 @@ async fn committed_index(core: &Core) -> u64 {
                 return read_index(&core.raft).await;
             }
             let mut leader = core.peers.client(leadership.id.node_id, &leadership.member, Lane::Prompt)?;
-            Ok(leader.read_index(pb::Empty {}).await?.into_inner().index)
+            let answer = leader.read_index(pb::Empty {}).await?.into_inner();
+            // Should it die, its reading still decides between the two clocks that are left.
+            core.peers.clocks.record(leadership.id.node_id, answer.clock_millis);
+            Ok(answer.index)
         };
         tokio::select! {
             () = leadership.ended(&core.raft) => {}

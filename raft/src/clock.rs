@@ -66,6 +66,12 @@ impl Clocks {
         ahead.max(behind) >= self.majority
     }
 
+    /// Whether any peer is far from this node.
+    pub fn is_disputed(&self) -> bool {
+        let own = self.own_millis();
+        self.peers_now().iter().any(|peer| peer.abs_diff(own) > SKEW_MAX_MILLIS)
+    }
+
     fn peers_now(&self) -> Vec<u64> {
         let readings = self.readings.lock();
         readings.values().map(|(millis, at)| millis.saturating_add(at.elapsed().as_millis() as u64)).collect()
@@ -87,7 +93,7 @@ mod tests {
             (NOW - YEAR, &[NOW, NOW], NOW, true),
             (NOW, &[NOW + YEAR, NOW], NOW, false),
             (NOW, &[NOW - YEAR, NOW], NOW, false),
-            // With one peer heard from, nobody knows who is right. A stamp that is too early does no harm.
+            // With one peer heard from, nobody knows who is right, and only an early stamp can be made up for.
             (NOW + YEAR, &[NOW], NOW, false),
             (NOW, &[NOW + YEAR], NOW, false),
         ] {

@@ -72,8 +72,13 @@ async fn campaign(core: &Core, dead: &Leadership) -> Result<(), Fatal<Types>> {
 }
 
 pub(crate) async fn hand_over_on_skew(core: &Core) -> Infallible {
+    let mut was_disputed = false;
     loop {
         sleep(CLOCK_CHECK_INTERVAL).await;
+        let is_disputed = core.raft.is_leader() && core.peers.clocks.is_disputed();
+        if !std::mem::replace(&mut was_disputed, is_disputed) && is_disputed {
+            tracing::warn!("the clocks in this group disagree by more than 5 s; correct the one that is wrong");
+        }
         if core.raft.is_leader() && core.peers.clocks.is_outlier() {
             tracing::warn!("this node's clock is far from those of the majority; handing over leadership");
             hand_over(core).await;

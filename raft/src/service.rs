@@ -106,6 +106,7 @@ impl Peer for Service {
 
     async fn read_index(&self, request: Request<pb::Empty>) -> Answer<pb::ReadIndexResponse> {
         self.admit(request)?;
-        Ok(Response::new(pb::ReadIndexResponse { index: barrier::read_index(&self.0.raft).await? }))
+        let index = barrier::read_index(&self.0.raft).await?;
+        Ok(Response::new(pb::ReadIndexResponse { index, clock_millis: self.0.peers.clocks.own_millis() }))
     }
 }

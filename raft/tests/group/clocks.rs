@@ -49,3 +49,20 @@ fn a_clock_that_is_ahead_from_the_start_does_not_move_time() {
     group.leader_of(&[2, 3]);
     assert_times_are_true(&group, 1);
 }
+
+#[test]
+fn time_goes_on_when_the_leader_dies_and_leaves_a_slow_clock_and_a_true_one() {
+    let mut group = Group::new(3, |_| {});
+    let clock = group[3].options.clock.clone();
+    group[3].options.clock = Arc::new(move || clock().saturating_add_signed(-YEAR_MILLIS));
+    group.start_all();
+    let leader = group.leader_of(&[1, 2]);
+    let other = 3 - leader;
+    (1..=3).for_each(|id| group[id].barrier().unwrap());
+    group[leader].write(1);
+    let first = group[leader].items()[0].time_millis;
+    group[leader].kill();
+    group.wait_until("a later time in the log", || {
+        group[other].try_write(2).is_ok() && group[other].items().last().unwrap().time_millis > first + 100
+    });
+}
