@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferrymq_model::limits::{self, QUEUES_MAX};
-use ferrymq_model::{Excerpt, Permissions, names};
+use ferrymq_model::{Excerpt, Permissions, names, parse_duration};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
 use ferrymq_state::{Topic, pb};
@@ -139,8 +139,8 @@ pub fn set_attribute(config: &mut pb::TopicConfig, name: &str, value: Option<&st
     };
     match (name, FIXED_ATTRIBUTES.iter().find(|fixed| fixed.0 == name)) {
         (DEDUP_WINDOW, _) => {
-            let window = value.map_or(Ok(Duration::ZERO), humantime::parse_duration);
-            let window = window.map_err(|_| invalid("a time with its unit, such as 30s, 10m or 2h"))?;
+            let window = value.map_or(Ok(Duration::ZERO), parse_duration);
+            let window = window.map_err(|cause| Error::InvalidArgument(format!("the attribute {name}: {cause}")))?;
             config.dedup_window_millis = Some(millis(window));
         }
         (MESSAGE_TYPE, _) => {
@@ -170,4 +170,21 @@ pub fn attributes(config: &pb::TopicConfig) -> BTreeMap<String, String> {
         .into_iter()
         .filter_map(|(name, value)| Some((name.to_owned(), value?)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_a_whole_number_of_milliseconds() {
+        let set = |value| {
+            let mut config = pb::TopicConfig::default();
+            set_attribute(&mut config, DEDUP_WINDOW, Some(value)).map(|()| config.dedup_window_millis)
+        };
+        assert_eq!(set("1m 500ms"), Ok(Some(60_500)));
+        for value in ["18446744073709551615s 1000ms", "500us", "10", ""] {
+            assert!(set(value).unwrap_err().to_string().contains(&format!("{value:?}")));
+        }
+    }
 }

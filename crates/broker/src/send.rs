@@ -1,5 +1,6 @@
 //! Sends: checks the messages, and describes them to apply.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -60,6 +61,7 @@ impl Broker {
             id.get_or_insert(admitted);
         }
         let id = id.ok_or_else(|| Error::illegal_message("the batch is empty"))?;
+        number_twins(&mut append.messages);
         let retried_group = names::retried_group(&request.topic);
         if count > 1 && (append.delay.is_some() || append.half.is_some() || retried_group.is_some() || request.is_reply)
         {
@@ -114,7 +116,9 @@ impl Broker {
         if receipt.is_some() {
             message.properties.remove(property::POP_RECEIPT);
         }
-        let fingerprint = id.map(|id| digest::fingerprint(id, message.body.bytes()));
+        // A plain send is no resend of one that is parked, and may never be delivered.
+        let kind = u128::from(append.half.is_some()) << 127 | u128::from(delay.is_some()) << 126;
+        let fingerprint = id.map(|id| digest::fingerprint(id, message.body.bytes()) ^ kind);
         let id = id.map(|id| properties.text().slice_ref(id)).unwrap_or_else(|| {
             let id = self.message_ids.next();
             message.properties.set(property::ID, &id);
@@ -144,6 +148,16 @@ impl Broker {
         let requester = properties.text().contains(property::REPLY_TO).then(|| properties.get(property::REPLY_TO));
         self.recognize(session, append.half.as_ref().map(|half| &*half.producer_group), requester.flatten());
         Ok(())
+    }
+}
+
+/// Entries of one batch can share an id, and one is never a resend of another.
+fn number_twins(messages: &mut [pb::Attached]) {
+    if messages.len() > 1 {
+        let mut counts = HashMap::new();
+        for fingerprint in messages.iter_mut().filter_map(|message| message.fingerprint.as_mut()) {
+            fingerprint.low ^= *counts.entry(*fingerprint).and_modify(|count| *count += 1).or_insert(0);
+        }
     }
 }
 

@@ -46,7 +46,7 @@ impl Broker {
         names::check_producer_group(&producer_group)?;
         let immunity = immunity.map(|seconds| delay::number(property::IMMUNITY_SECONDS, seconds)).transpose()?;
         let first_check = immunity.filter(|&seconds| seconds > 0).map_or(self.options.first_check, Duration::from_secs);
-        if first_check > self.options.delay_max {
+        if first_check > self.options.delay_max.max(self.options.first_check) {
             let (name, limit) = (property::IMMUNITY_SECONDS, self.options.delay_max.as_secs());
             let cause = format!("{name} is {}, and the limit, timer.max_delay, is {limit} s", first_check.as_secs());
             return Err(Error::IllegalMessage(cause));

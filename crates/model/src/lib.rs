@@ -5,12 +5,14 @@ pub mod limits;
 pub mod names;
 pub mod property;
 
+mod duration;
 mod excerpt;
 mod filter;
 mod ids;
 mod message;
 mod permissions;
 
+pub use duration::parse_duration;
 pub use excerpt::Excerpt;
 pub use filter::{Filter, FilterKind, InvalidFilter};
 pub use ids::{Position, QueueId, QueueOffset, Timestamp};

@@ -82,7 +82,7 @@ impl Properties {
     }
 
     pub fn remove(&mut self, name: &str) {
-        if self.0.contains(name) {
+        if self.get(name).is_some() {
             self.0 = join(self.iter().filter(|pair| pair.0 != name)).into();
         }
     }

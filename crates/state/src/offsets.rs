@@ -41,7 +41,13 @@ impl Apply<'_> {
     }
 
     fn commit_one(&mut self, at: &pb::GroupQueue, offset: u64, create_group: bool) -> Result<(), Stop> {
-        let (group, queue) = (&at.consumer_group, self.state.catalog().topic(&at.topic)?.queue(at.queue));
+        let topic = self.state.catalog().topic(&at.topic)?;
+        if at.queue >= topic.queues() {
+            return Err(
+                Refusal::NoSuchQueue { topic: at.topic.clone(), queue: at.queue, queues: topic.queues() }.into()
+            );
+        }
+        let (group, queue) = (&at.consumer_group, topic.queue(at.queue));
         self.ensure_consumer_group(group, create_group)?;
         match self.state.committed(group, queue)? {
             Some(old) if old.fenced && old.offset.0 == offset => {}

@@ -1,16 +1,24 @@
-//! The figures of `docs/performance.md`: send rates beside NATS JetStream's, and the pause when a leader is killed.
+//! The figures of `docs/performance.md`: send rates beside NATS JetStream's, a failover's pause, and timers.
 
-use std::net::Ipv4Addr;
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::time::Duration;
+use std::{env, fs, io, thread};
 
-use ferrymq_tests::{BROKER_PORT, Cluster, NodeId, Process, Sandbox, programs, wait};
+use ferrymq_tests::{BROKER_PORT, Cluster, NodeId, Process, Sandbox, now_ms, programs, wait};
+use ferrymq_wire::record::Record;
+use ferrymq_wire::{Frame, request};
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
 const ROUNDS: usize = 3;
 const KILLS: usize = 10;
 const LOAD: [&str; 4] = ["--size=1024", "--in-flight=1024", "--warmup=2", "--seconds=8"];
 const FAILOVER_LOAD: [&str; 3] = ["--size=1024", "--in-flight=64", "--seconds=3"];
+const BURST: u64 = 500_000;
+const BURST_LEAD_MS: u64 = 25_000;
+const TIMEOUT: Duration = Duration::from_secs(10);
 const TOPIC: &str = "ferrymq-bench";
 const GENERATOR_LOG: &str = "bench.log";
 const NATS_PORT: u16 = 4222;
@@ -21,6 +29,7 @@ type Run = fn() -> Value;
 fn main() {
     throughput();
     failover();
+    timers();
 }
 
 /// The systems take turns, each time from empty disks, so that a drifting machine favours none.
@@ -70,6 +79,48 @@ fn failover() {
     let (median, longest) = (pauses[KILLS / 2], pauses[KILLS - 1]);
     println!("\nA follower's client, over {KILLS} kills of the leader: {failed} failed sends, and a pause of");
     println!("{median:.0} ms at the median and {longest:.0} ms at most.");
+}
+
+/// Store times are those of the entries that release the timers.
+fn timers() {
+    let cluster = full_size_group();
+    let (raw, address) = (cluster.raw(), (cluster.address(), BROKER_PORT));
+    let [lone, burst] = ["lone", "burst"].map(|topic| cluster.create_topic(topic, 1).remove(0).topic);
+    let send = |topic: &str, due: u64| {
+        let frame = Frame::request(request::SEND_MESSAGE).with("topic", topic).with("queueId", 0);
+        frame.with("properties", format_args!("TIMER_DELIVER_MS\u{1}{due}")).with_body(vec![b'x'; 64])
+    };
+    let wait_until = |time: u64| thread::sleep(Duration::from_millis(time.saturating_sub(now_ms())));
+    let stored = |topic: &str, offset: u64| {
+        wait::until("a timer", || raw.max_offset(topic, 0) > offset);
+        let pull = Frame::request(request::PULL_MESSAGE).with("consumerGroup", "bench").with("topic", topic);
+        let body = raw.call(pull.with("queueId", 0).with("queueOffset", offset)).body;
+        Record::decode_all(body).expect("a pull brings records")[0].store_timestamp as u64
+    };
+
+    let dues = Vec::from_iter((0..100).map(|number| now_ms() + 1000 + 37 * number));
+    dues.iter().for_each(|&due| assert_eq!(raw.call(send(&lone, due)).code, 0));
+    wait_until(dues[99]);
+    let mut late = Vec::from_iter((0..).zip(&dues).map(|(offset, due)| stored(&lone, offset) - due));
+    late.sort_unstable();
+    println!("\nLone timers are released {} ms late at the median, and {} ms at most.", late[50], late[99]);
+
+    let (start, due) = (now_ms(), now_ms() + BURST_LEAD_MS);
+    Runtime::new().expect("cannot start a runtime").block_on(async {
+        let connection = ferrymq_wire::connect(SocketAddr::from(address), TIMEOUT).await.expect("cannot connect");
+        let mut calls = VecDeque::new();
+        for number in 0..BURST + 1024 {
+            calls.extend((number < BURST).then(|| connection.start_call(send(&burst, due), TIMEOUT)));
+            if let Some(call) = calls.pop_front_if(|_| number >= 1024) {
+                assert_eq!(call.expect("cannot send").await.expect("a send has failed").code, 0);
+            }
+        }
+    });
+    let sending = now_ms() - start;
+    assert!(now_ms() < due, "the timers were due before all were sent");
+    wait_until(due);
+    let [sent, drained] = [sending, stored(&burst, BURST - 1) - due].map(|millis| 1000 * BURST / millis);
+    println!("{BURST} timers that fall due together are sent at {sent}/s, and released at {drained}/s.");
 }
 
 fn full_size_group() -> Cluster {

@@ -44,6 +44,22 @@ fn a_resend_within_the_window_is_stored_once(client: Client) {
     assert_eq!(cluster.assert_replicas_agree("orders").numbers(), [0, 2, 2, 1, 0]);
 }
 
+for_clients!(only_a_resend_is_dropped);
+fn only_a_resend_is_dropped(client: Client) {
+    let cluster = Cluster::serve().start();
+    let java5 = cluster.driver(Client::Java5);
+    let queue = &create_orders(&java5)[0];
+    let producer = if client == Client::Java5 { java5.producer() } else { cluster.driver(client).producer() };
+    let order = |number| Message::numbered("orders", number).property("UNIQ_KEY", format!("{number:032}")).queue(queue);
+
+    let batch = [order(0), order(1), order(1)];
+    let offsets = || Vec::from_iter(producer.send_batch(&batch).iter().map(|sent| sent.offset));
+    assert_eq!(offsets(), offsets());
+    producer.send(order(2).delay(Duration::from_secs(3600)));
+    producer.send(order(2));
+    assert_eq!(cluster.assert_replicas_agree("orders").numbers(), [0, 1, 1, 2]);
+}
+
 #[test]
 fn the_next_leader_knows_what_was_sent() {
     let cluster = Cluster::serve().start();

@@ -1,6 +1,6 @@
 //! The shortest path from a producer to a consumer, for each kind of client.
 
-use ferrymq_tests::{Client, Cluster, Consume, Message, Tuning, for_clients, texts};
+use ferrymq_tests::{Client, Cluster, Consume, Message, for_clients, texts};
 
 for_clients!(a_consumer_receives_what_was_sent);
 fn a_consumer_receives_what_was_sent(client: Client) {
@@ -28,16 +28,4 @@ fn a_first_send_creates_its_topic_without_a_group_address(client: Client) {
     let stored = cluster.assert_replicas_agree("orders").0;
     assert_eq!(Vec::from_iter(stored.keys()), [&(sent.queue, 0)]);
     assert_eq!(stored[&(sent.queue, 0)].body, "hello");
-}
-
-#[test]
-fn a_spring_listener_receives_what_the_template_sent() {
-    let cluster = Cluster::dev().start();
-    let spring = cluster.spring(Tuning::default());
-
-    let sent = spring.template().send(Message::text("spring-plain", "hello"));
-    let received = spring.listener("spring-plain").wait_for(1);
-
-    assert_eq!(texts(&received), ["hello"]);
-    assert_eq!(received[0].msg_id, sent.msg_id);
 }

@@ -80,7 +80,21 @@ fn a_new_leader_keeps_the_order_and_grants_no_second_owner(client: Client) {
     assert_in_order_by_key(&owner.wait_for_numbers(sent.clone()), &sent);
 }
 
-// The Go client never unlocks, so its successor waits for the lease to end.
+#[test]
+fn a_go_consumer_unlocks_when_it_shuts_down() {
+    let cluster = Cluster::serve().start();
+    let queues = cluster.create_topic("orders", 1);
+    let (driver, rival) = (cluster.driver(Client::Go), cluster.driver(Client::Java4).admin());
+    driver.producer().send(Message::numbered("orders", 0));
+    let consumer = driver.push_consumer(Consume::group("billing").topic("orders").orderly());
+    consumer.wait_for_numbers(0..1);
+    assert_eq!(rival.lock("billing", "rival", &queues).unwrap(), []);
+    consumer.close();
+    // The request may still be on its way. The lease would last far longer than these tries.
+    assert!((0..200).any(|_| rival.lock("billing", "rival", &queues).unwrap() == queues));
+}
+
+// The Go client does not unlock in a rebalance, so its successor waits for the lease to end.
 for_clients!(orderly_consumers_hand_queues_over: java4, java5);
 fn orderly_consumers_hand_queues_over(client: Client) {
     let cluster = Cluster::serve().start();

@@ -245,6 +245,20 @@ fn timers_outlast_an_outage_and_steps_of_the_clock() {
 }
 
 #[test]
+fn timers_that_are_a_millisecond_apart_fire_in_that_order() {
+    let cluster = Cluster::serve().with_own_clocks().start();
+    let queue = &cluster.create_topic("orders", 1)[0];
+    let producer = producer_without_resends(&cluster, Client::Go);
+    let due = now_ms() + HOUR.as_millis() as u64;
+    for number in (0..20).rev() {
+        producer.send(Message::numbered("orders", number).queue(queue).deliver_at(due + number));
+    }
+    cluster.set_clocks(&cluster.nodes(), 2);
+    wait_out(&cluster, &producer, Duration::from_millis(1));
+    assert_eq!(cluster.assert_replicas_agree("orders").numbers(), Vec::from_iter(0..20));
+}
+
+#[test]
 fn sends_go_on_while_a_burst_of_timers_drains() {
     const BURST: u64 = 50_000;
     let cluster = Cluster::serve().with_own_clocks().start();

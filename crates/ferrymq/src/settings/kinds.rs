@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ferrymq_model::limits::TOPIC_LEN_MAX;
 use ferrymq_model::names::{self, InvalidName};
+use ferrymq_model::parse_duration;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
 /// An error says what is wrong with the text. The reader adds the origin, the key and [`Kind::accepts`].
@@ -102,20 +103,6 @@ pub(super) struct Time(pub &'static str, pub &'static str);
 
 impl Time {
     const UNITS: &[(&str, u128)] = &[("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
-    /// humantime panics on some sums close to 2^64 seconds, which take more digits than this to spell.
-    const DIGITS_MAX: usize = 16;
-
-    fn duration(text: &str) -> Parsed<Duration> {
-        if text.bytes().filter(u8::is_ascii_digit).count() > Self::DIGITS_MAX {
-            return Err(format!("{text:?} has too many digits"));
-        }
-        match humantime::parse_duration(text) {
-            Ok(duration) if duration.subsec_nanos().is_multiple_of(1_000_000) => Ok(duration),
-            Ok(_) => Err(format!("{text:?} is not a whole number of milliseconds")),
-            Err(_) if text.parse::<f64>().is_ok() => Err(format!("{text:?} needs a unit (ms, s, m, h, d or y)")),
-            Err(_) => Err(format!("{text:?} is not a number with a unit (ms, s, m, h, d or y)")),
-        }
-    }
 }
 
 impl Kind for Time {
@@ -126,7 +113,7 @@ impl Kind for Time {
     }
 
     fn parse(&self, text: &str) -> Parsed<Duration> {
-        within(text, Self::duration(text)?, Self::duration(self.0)?, Self::duration(self.1)?)
+        within(text, parse_duration(text)?, parse_duration(self.0)?, parse_duration(self.1)?)
     }
 
     fn show(&self, value: &Duration) -> String {

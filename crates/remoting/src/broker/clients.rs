@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use ferrymq_broker::pb;
 use ferrymq_broker::pb::consumer::{Mode, Start};
-use ferrymq_model::FilterKind;
+use ferrymq_model::{FilterKind, names};
 use ferrymq_wire::body::{
-    ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody, MessageModel, SubscriptionData,
+    ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody, MessageModel, ProducerData,
+    SubscriptionData,
 };
 use ferrymq_wire::{Connection, Frame, response};
 
@@ -15,22 +16,24 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::handlers::Pending;
 
-/// One heartbeat speaks for every group in a process, so a subscription that is refused keeps no other out.
+/// One heartbeat speaks for every group in a process, so one that is refused keeps no other out.
 pub(super) fn heartbeat(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let Heartbeat { client_id, producer_data_set, consumer_data_set } = Heartbeat::decode(&request.body)?;
     let mut refusal = None;
+    let producers = producer_data_set.into_iter().filter_map(|it| producer(it).map_err(|it| refusal = Some(it)).ok());
+    let producer_groups = producers.collect();
     let consumers = consumer_data_set.into_iter().filter_map(|it| consumer(it).map_err(|it| refusal = Some(it)).ok());
     let client = pb::Client {
         id: client_id,
         language: request.language.name().to_owned(),
         version: request.version,
-        producer_groups: producer_data_set.into_iter().map(|producer| producer.group_name).collect(),
+        producer_groups,
         consumers: consumers.collect(),
         ..pb::Client::default()
     };
     // Clients keep a failed heartbeat from the application, whose consumer just stays idle.
     if let Some(Failure::Refused(_, cause)) = &refusal {
-        tracing::warn!(peer = %connection.peer_addr(), cause, "a consumer is kept out of its group");
+        tracing::warn!(peer = %connection.peer_addr(), cause, "a client is kept out of its group");
     }
     edge.client(connection).set_language(request.language);
     let joined = edge.broker.heartbeat(&edge.session(connection), client)?;
@@ -40,7 +43,13 @@ pub(super) fn heartbeat(edge: &Arc<Edge>, connection: &Connection, request: Fram
     })
 }
 
+fn producer(data: ProducerData) -> Result<String> {
+    names::check_producer_group(&data.group_name).map_err(Failure::invalid)?;
+    Ok(data.group_name)
+}
+
 fn consumer(data: ConsumerData) -> Result<(String, pb::Consumer)> {
+    names::check_consumer_group(&data.group_name).map_err(Failure::invalid)?;
     let mode = match data.consume_type {
         ConsumeType::Pull => Mode::Pull,
         ConsumeType::Push => Mode::Push,

@@ -23,7 +23,9 @@ pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
 }
 
 pub(super) fn commit(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
-    let (queue, offset) = (group_queue(&request)?, QueueOffset(request.fields.require("commitOffset")?));
+    let (queue, offset) = (group_queue(&request)?, request.fields.require::<i64>("commitOffset")?);
+    let negative = |_| Failure::invalid(format_args!("commitOffset is {offset}, and must not be negative"));
+    let offset = QueueOffset(offset.try_into().map_err(negative)?);
     let committed = match request.flags.is_oneway() {
         true => edge.broker.commit_soon(queue, offset).map(|()| None)?,
         false => Some(edge.broker.commit(queue, offset)?),

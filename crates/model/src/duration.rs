@@ -1,0 +1,20 @@
+use std::time::Duration;
+
+use crate::Excerpt;
+
+/// humantime panics on some sums close to 2^64 seconds, which take more digits than this to spell.
+const DIGITS_MAX: usize = 16;
+
+/// Reads a whole number of milliseconds, such as `1h 30m`. The error quotes the text.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let fail = |cause| Err(format!("{} {cause}", Excerpt::from(text)));
+    if text.bytes().filter(u8::is_ascii_digit).count() > DIGITS_MAX {
+        return fail("has too many digits");
+    }
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.subsec_nanos().is_multiple_of(1_000_000) => Ok(duration),
+        Ok(_) => fail("is not a whole number of milliseconds"),
+        Err(_) if text.parse::<f64>().is_ok() => fail("needs a unit (ms, s, m, h, d or y)"),
+        Err(_) => fail("is not a number with a unit (ms, s, m, h, d or y)"),
+    }
+}
