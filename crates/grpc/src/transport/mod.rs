@@ -81,7 +81,7 @@ async fn open(stream: TcpStream, tls: &Tls) -> io::Result<(Io, SocketAddr)> {
     let (local, mut first) = (stream.local_addr()?, [0]);
     stream.peek(&mut first).await?;
     let io = match first {
-        [TLS_HANDSHAKE] => Either::Right(Box::new(tls.0.accept(stream).await?)),
+        [TLS_HANDSHAKE] => Either::Right(Box::new(tls.accept(stream).await?)),
         _ => Either::Left(stream),
     };
     Ok((io, local))

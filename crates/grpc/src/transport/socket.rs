@@ -10,15 +10,15 @@ use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::authority::Rewriter;
+use super::tls::TlsStream;
 use crate::clients::Peer;
 
-pub(super) type Io = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(super) type Io = Either<TcpStream, Box<TlsStream>>;
 
 pub(crate) struct Socket {
     io: Io,
