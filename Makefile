@@ -27,20 +27,20 @@ hello: ## Send a message to that cluster and receive it, with the stock Java cli
 
 lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --test black_box --locked -- -D warnings
 	scripts/lint-shell
 	scripts/java-clients lint
 	scripts/go-client lint
 	scripts/grpc-sdks lint
 
 test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
-	cargo test --workspace --exclude ferrymq-tests --locked
+	cargo test --workspace --tests --locked
 	$(MAKE) --no-print-directory black-box
 
 black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test -p ferrymq-tests --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
+	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
-drivers: target/java/.built target/go/driver target/libfaketime.so ## Build the programs that drive the stock clients
+drivers: target/java/.built target/go/driver target/grpc/.built target/libfaketime.so ## Build the programs that drive the stock clients
 
 target/libfaketime.so:
 	scripts/faketime
@@ -54,7 +54,6 @@ target/go/driver: scripts/go-client $(shell find tests/go)
 	scripts/go-client build
 	@touch $@
 
-drivers: target/grpc/.built
 target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	scripts/grpc-sdks build
 	@touch $@

@@ -57,7 +57,12 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             ("the addresses in `peers`", peers.values().cloned().collect()),
             "The peer ports of the nodes that keep the cluster's route table.",
         )?,
-        topic_auto_create: reader.get("topic.auto_create", Bool, "true", "Create a topic on the first send to it.")?,
+        topic_auto_create: reader.get(
+            "topic.auto_create",
+            Bool,
+            "true",
+            "Create a topic on the first send to it, or the first gRPC query for its route.",
+        )?,
         consumer_group_auto_create: reader.get(
             "consumer_group.auto_create",
             Bool,
@@ -88,7 +93,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "idle_timeout",
             Time("100ms", "1d"),
             "2m",
-            "A client connection that is silent for this long is closed.",
+            "A remoting connection that is silent for this long is closed.",
         )?,
         client_grace: reader.get(
             "client_grace",
