@@ -36,7 +36,7 @@ pub use error::Error;
 pub use ferrymq_raft::ProposeError;
 pub use ferrymq_state::{Catalog, Placement, Refusal, Sent, Topic, pb};
 pub use filters::Wanted;
-pub use leases::{Leased, Receive};
+pub use leases::{Leased, Receive, Unsent};
 pub use lookup::{Boundary, Search};
 pub use options::Options;
 pub use pull::{Pull, PullStatus, Pulled};

@@ -71,6 +71,9 @@ impl Broker {
         }
 
         let sent = if let Some(group) = retried_group {
+            if append.half.is_some() {
+                return Err(Error::InvalidArgument(format!("topic {} takes no transactions", request.topic)));
+            }
             let (group, broker) = (group.to_owned(), self.clone());
             names::check_consumer_group(&group)?;
             Either::Right(Box::pin(async move { broker.send_retry(&group, request, append.delay).await }))

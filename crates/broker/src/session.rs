@@ -1,10 +1,11 @@
 //! The client connections of this node.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_model::{QueueId, QueueOffset};
+use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use ferrymq_state::pb;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
@@ -49,6 +50,8 @@ pub struct Session {
     pub(crate) presence: Mutex<Presence>,
     /// Where it may hold leases that this node renews.
     pub(crate) renewed: Mutex<HashSet<pb::GroupTopic>>,
+    /// Leases from these times are not renewed. Newest first.
+    pub(crate) disowned: Mutex<VecDeque<Range<Timestamp>>>,
 }
 
 pub(crate) struct Presence {
@@ -72,8 +75,8 @@ impl Sessions {
     pub fn open(&self, address: String, link: Box<dyn Link>) -> Arc<Session> {
         let id = pb::ConnectionId { number: self.count.fetch_add(1, Ordering::Relaxed), ..self.node };
         let presence = Mutex::new(Presence { client: None, heard: Instant::now() });
-        let (reads, renewed) = (Semaphore::new(READS_MAX), Mutex::default());
-        let session = Arc::new(Session { id, address, link, reads, presence, renewed });
+        let (reads, (renewed, disowned)) = (Semaphore::new(READS_MAX), Default::default());
+        let session = Arc::new(Session { id, address, link, reads, presence, renewed, disowned });
         self.open.write().insert(id, session.clone());
         session
     }

@@ -8,6 +8,9 @@ use ferrymq_model::{Excerpt, FilterKind, Timestamp, names};
 use crate::api::{Code, FilterExpression, FilterType, MessageQueue, Resource};
 use crate::failure::{Failure, Result};
 
+/// The end of the year 9999. Some protobuf libraries throw on a later time.
+const LAST_MILLIS: u64 = 253_402_300_799_999;
+
 /// As in RocketMQ, a namespace is no part of a name: Node sends it with some calls and not with others.
 fn name(resource: &Option<Resource>) -> &str {
     resource.as_ref().map_or("", |resource| &resource.name)
@@ -60,6 +63,11 @@ pub(crate) fn duration(code: Code, field: &str, given: Option<prost_types::Durat
     given.map(read).transpose()
 }
 
+pub(crate) fn invisible(given: Option<prost_types::Duration>) -> Result<Duration> {
+    let (code, field) = (Code::IllegalInvisibleTime, "invisible_duration");
+    duration(code, field, given)?.ok_or_else(|| Failure::in_field(code, field, "it is missing"))
+}
+
 pub(crate) fn write_duration(duration: Duration) -> prost_types::Duration {
     prost_types::Duration {
         seconds: duration.as_secs().try_into().unwrap_or(i64::MAX),
@@ -74,6 +82,7 @@ pub(crate) fn time(given: prost_types::Timestamp) -> Timestamp {
 }
 
 pub(crate) fn write_time(Timestamp(millis): Timestamp) -> prost_types::Timestamp {
+    let millis = millis.min(LAST_MILLIS);
     prost_types::Timestamp { seconds: (millis / 1000) as i64, nanos: (millis % 1000 * 1_000_000) as i32 }
 }
 

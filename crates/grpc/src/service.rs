@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use crate::api::messaging_service_server::MessagingService;
 use crate::api::*;
 use crate::caller::Caller;
-use crate::calls::{produce, pull, receive, routes, settle, telemetry};
+use crate::calls::{Messages, produce, pull, receive, routes, settle, telemetry};
 use crate::edge::Edge;
-use crate::failure::{Failure, Result, overall, status};
+use crate::failure::{Result, overall, status};
 use crate::fields;
 
 /// Push consumers ask again at once after an error.
@@ -36,8 +36,15 @@ fn answer<T: Default, R>(result: Result<T>, respond: impl FnOnce(Option<Status>,
     Ok(Response::new(respond(Some(status(&result)), result.unwrap_or_default())))
 }
 
-fn frames<T: Send + 'static>(frames: impl Iterator<Item = T> + Send + 'static) -> Answer<Frames<T>> {
-    Ok(Response::new(stream::iter(frames.map(Ok)).boxed()))
+/// A status, the messages, and then `last`.
+fn frames<T: Send + 'static>(
+    first: T,
+    messages: Result<Messages>,
+    frame: fn(Message) -> T,
+    last: Option<T>,
+) -> Answer<Frames<T>> {
+    let messages = stream::iter(messages.ok()).flatten().map_ok(frame);
+    Ok(Response::new(stream::iter([Ok(first)]).chain(messages).chain(stream::iter(last.map(Ok))).boxed()))
 }
 
 #[tonic::async_trait]
@@ -97,15 +104,16 @@ impl MessagingService for Service {
     async fn receive_message(&self, request: Request<ReceiveMessageRequest>) -> Answer<Self::ReceiveMessageStream> {
         use receive_message_response::Content;
         let received = self.call(request, receive::receive).await;
-        if received.is_err() {
+        let is_error = received.as_ref().is_err_and(|failure| failure.code != Code::MessageNotFound);
+        if is_error {
             tokio::time::sleep(RECEIVE_ERROR_PAUSE).await;
         }
-        let received = received.and_then(unless_empty);
-        let first = Content::Status(status(&received));
+        fn frame(content: Content) -> ReceiveMessageResponse {
+            ReceiveMessageResponse { content: Some(content) }
+        }
         // Python drops a batch that lacks it.
-        let last = Content::DeliveryTimestamp(fields::write_time(self.0.broker.now()));
-        let contents = [first].into_iter().chain(received.into_iter().flatten().map(Content::Message)).chain([last]);
-        frames(contents.map(|content| ReceiveMessageResponse { content: Some(content) }))
+        let last = frame(Content::DeliveryTimestamp(fields::write_time(self.0.broker.now())));
+        frames(frame(Content::Status(status(&received))), received, |it| frame(Content::Message(it)), Some(last))
     }
 
     async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
@@ -148,13 +156,14 @@ impl MessagingService for Service {
 
     async fn pull_message(&self, request: Request<PullMessageRequest>) -> Answer<Self::PullMessageStream> {
         use pull_message_response::Content;
-        let (pulled, next) = match self.call(request, pull::pull).await {
-            Ok((pulled, next)) => (pulled.and_then(unless_empty), Some(Content::NextOffset(next.0 as i64))),
+        fn frame(content: Content) -> PullMessageResponse {
+            PullMessageResponse { content: Some(content) }
+        }
+        let (pulled, last) = match self.call(request, pull::pull).await {
+            Ok((pulled, next)) => (pulled, Some(frame(Content::NextOffset(next.0 as i64)))),
             Err(failure) => (Err(failure), None),
         };
-        let first = Content::Status(status(&pulled));
-        let contents = [first].into_iter().chain(pulled.into_iter().flatten().map(Content::Message)).chain(next);
-        frames(contents.map(|content| PullMessageResponse { content: Some(content) }))
+        frames(frame(Content::Status(status(&pulled))), pulled, |it| frame(Content::Message(it)), last)
     }
 
     async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> Answer<UpdateOffsetResponse> {
@@ -168,8 +177,4 @@ impl MessagingService for Service {
     async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> Answer<QueryOffsetResponse> {
         answer(self.call(request, pull::find_offset).await, |status, offset| QueryOffsetResponse { status, offset })
     }
-}
-
-fn unless_empty(messages: Vec<Message>) -> Result<Vec<Message>> {
-    if messages.is_empty() { Err(Failure::new(Code::MessageNotFound, "no message has come")) } else { Ok(messages) }
 }

@@ -150,10 +150,11 @@ impl State {
         }))
     }
 
-    /// The first message of the queue that the group has not taken for a lease.
+    /// The first message of the queue that the group has not taken for a lease. An offset past the end counts as none,
+    /// since it would pass over each message as that arrives.
     pub fn cursor(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
         let (record, bounds) = (self.offset_record(consumer_group, queue)?, self.bounds(queue)?);
-        Ok(record.map(|record| QueueOffset(record.offset).clamp(bounds.start, bounds.end)))
+        Ok(record.map(|record| QueueOffset(record.offset).max(bounds.start)).filter(|&offset| offset <= bounds.end))
     }
 
     fn offset_record(&self, consumer_group: &str, queue: Queue) -> Result<Option<pb::OffsetRecord>, Error> {

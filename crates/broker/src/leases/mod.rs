@@ -15,7 +15,7 @@ use ferrymq_model::names;
 use ferrymq_state::{Done, Topic, pb};
 
 pub(crate) use self::desk::Desks;
-pub use self::receive::{Leased, Receive};
+pub use self::receive::{Leased, Receive, Unsent};
 use crate::{Broker, Error};
 
 const INVISIBLE_MAX: Duration = Duration::from_hours(12);

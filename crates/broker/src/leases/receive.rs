@@ -58,11 +58,31 @@ pub struct Leased {
     pub invisible: Duration,
 }
 
-type Answer = oneshot::Sender<Result<Vec<Leased>, Error>>;
+/// Gives the leases back when it is dropped, unless the edge has passed them on.
+pub struct Unsent {
+    broker: Arc<Broker>,
+    of: pb::GroupTopic,
+    receipts: Vec<pb::Receipt>,
+}
+
+impl Unsent {
+    pub fn sent(mut self) {
+        self.receipts.clear();
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.broker.give_back(&self.of, std::mem::take(&mut self.receipts));
+    }
+}
+
+type Answer = oneshot::Sender<Result<(Vec<Leased>, Unsent), Error>>;
 
 /// One receive in progress.
 struct Receiver {
     broker: Arc<Broker>,
+    session: Arc<Session>,
     request: Arc<Receive>,
     of: pb::GroupTopic,
     filter: Arc<Filter>,
@@ -73,7 +93,11 @@ struct Receiver {
 
 impl Broker {
     /// Returns nothing if nothing came in time.
-    pub async fn receive(self: &Arc<Self>, session: &Session, request: Receive) -> Result<Vec<Leased>, Error> {
+    pub async fn receive(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        request: Receive,
+    ) -> Result<(Vec<Leased>, Unsent), Error> {
         request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
         let filter = self.filters.get(request.filter.0, &request.filter.1)?;
         let (of, _) = self.group_topic(&request.consumer_group, &request.topic).await?;
@@ -83,6 +107,7 @@ impl Broker {
             holder: request.invisible.is_none().then(|| session.renew_in(&of)),
             attempt: request.attempt_id.as_deref().map(digest::long),
             request: Arc::new(request),
+            session,
             of,
             filter,
         };
@@ -90,9 +115,7 @@ impl Broker {
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
             let leased = receiver.run(&mut answer).await;
-            if let Err(Ok(unheard)) = answer.send(leased) {
-                receiver.broker.give_back(&receiver.of, unheard.iter().map(|leased| leased.receipt).collect());
-            }
+            _ = answer.send(leased.map(|leased| receiver.hand_out(leased)));
         });
         answered.await.unwrap_or_else(|_| Err(Error::Storage("the node is stopping".to_owned())))
     }
@@ -115,13 +138,17 @@ impl Receiver {
                 () = sleep_until(last_try) => return Ok(Vec::new()),
                 () = answer.closed() => return Ok(Vec::new()),
             };
-            let Some(Found { due, runs, taken, .. }) = self.wait(&desk, deadline, answer).await? else {
+            let Some(Found { due, runs, taken, is_repeat, .. }) = self.wait(&desk, deadline, answer).await? else {
                 return Ok(Vec::new());
             };
-            let command = self.command(due, runs);
+            if is_repeat {
+                continue;
+            }
+            let (command, proposed) = (self.command(due, runs), broker.now());
             let (claim, proposal) = (desk.claim(command.clone()), broker.propose(Kind::Lease(command)));
             drop(turn);
-            let Done::Leased(grants) = proposal.await? else { unreachable!("a lease ends in grants") };
+            let outcome = proposal.await.inspect_err(|_| self.session.disown(proposed..broker.now()));
+            let Done::Leased(grants) = outcome? else { unreachable!("a lease ends in grants") };
             drop(claim);
             if !grants.is_empty() {
                 return Ok(self.pair(&grants, taken));
@@ -139,13 +166,13 @@ impl Receiver {
     async fn wait(&self, desk: &Desk, deadline: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
         let broker = &self.broker;
         let watch = broker.signals.polls.watch_leases(&self.of);
-        while !answer.is_closed() {
+        while !answer.is_closed() && self.has_client() {
             let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
             let mut found = self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await?;
             let burials = found.spent.iter().map(|&receipt| broker.bury(&self.of, receipt, true));
             // One that cannot be read stays, and must not hold up the rest.
             let buried = join_all(burials).await;
-            if !found.due.is_empty() || !found.runs.is_empty() {
+            if found.is_repeat || !found.due.is_empty() || !found.runs.is_empty() {
                 return Ok(Some(found));
             }
             if let Some(failure) = found.failure.take().or(buried.into_iter().find_map(Result::err)) {
@@ -164,6 +191,20 @@ impl Receiver {
             }
         }
         Ok(None)
+    }
+
+    fn has_client(&self) -> bool {
+        self.broker.signals.sessions.get(self.session.id).is_some()
+    }
+
+    /// A client that has said goodbye may have left a receive behind.
+    fn hand_out(&self, mut leased: Vec<Leased>) -> (Vec<Leased>, Unsent) {
+        let mut receipts = leased.iter().map(|leased| leased.receipt).collect();
+        if !self.has_client() {
+            self.broker.give_back(&self.of, std::mem::take(&mut receipts));
+            leased.clear();
+        }
+        (leased, Unsent { broker: self.broker.clone(), of: self.of.clone(), receipts })
     }
 
     /// The topic and the group may change while it waits.

@@ -20,6 +20,9 @@ use crate::{Broker, Error, Session};
 
 /// A listener that hangs keeps its message for no longer than this.
 const HELD_MAX: Duration = Duration::from_hours(3);
+const DISOWNED_MAX: usize = 256;
+/// Between this node's time and the leader's.
+const SKEW_MILLIS: u64 = 1000;
 
 impl Session {
     pub(super) fn renew_in(&self, of: &pb::GroupTopic) -> pb::ConnectionId {
@@ -28,6 +31,13 @@ impl Session {
             renewed.insert(of.clone());
         }
         self.id
+    }
+
+    /// A lease from that time may have been granted without the client being told, and so must be left to expire.
+    pub(super) fn disown(&self, time: Range<Timestamp>) {
+        let mut disowned = self.disowned.lock();
+        disowned.truncate(DISOWNED_MAX - 1);
+        disowned.push_front(Timestamp(time.start.0.saturating_sub(SKEW_MILLIS))..time.end.plus_millis(SKEW_MILLIS));
     }
 }
 
@@ -41,11 +51,14 @@ impl Broker {
             for of in renewed {
                 let now = self.now();
                 let ending = Timestamp(now.0.saturating_sub(millis(lease)))..now + lease * 2 / 3;
-                for (holder, receipts) in self.holdings(&of, ending).await.unwrap_or_default() {
-                    if sessions.get(holder).is_some() {
-                        for receipts in receipts.chunks(RECEIPTS_MAX) {
-                            drop(self.propose_extend(&of, receipts.to_vec(), lease, Reason::Renew, Some(holder)));
-                        }
+                for (holder, held) in self.holdings(&of, ending).await.unwrap_or_default() {
+                    let Some(session) = sessions.get(holder) else { continue };
+                    let disowned = session.disowned.lock().clone();
+                    let is_owned =
+                        |since| now.since(since) < HELD_MAX && !disowned.iter().any(|it| it.contains(&since));
+                    let receipts = Vec::from_iter(held.into_iter().filter(|it| is_owned(it.1)).map(|it| it.0));
+                    for receipts in receipts.chunks(RECEIPTS_MAX) {
+                        drop(self.propose_extend(&of, receipts.to_vec(), lease, Reason::Renew, Some(holder)));
                     }
                 }
             }
@@ -57,22 +70,23 @@ impl Broker {
         let renewed = std::mem::take(&mut *session.renewed.lock());
         for of in renewed {
             let mut holdings = self.holdings(&of, Timestamp(0)..Timestamp::MAX).await?;
-            for receipts in holdings.remove(&session.id).unwrap_or_default().chunks(RECEIPTS_MAX) {
-                self.give_back(&of, receipts.to_vec());
+            for held in holdings.remove(&session.id).unwrap_or_default().chunks(RECEIPTS_MAX) {
+                self.give_back(&of, held.iter().map(|it| it.0).collect());
             }
         }
         Ok(())
     }
 
     async fn holdings(&self, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
-        let (of, now) = (of.clone(), self.now());
-        self.reader.run(Lane::Cold, move |reader| holdings(reader, &of, ending, now)).await
+        let of = of.clone();
+        self.reader.run(Lane::Cold, move |reader| holdings(reader, &of, ending)).await
     }
 }
 
-type Holdings = BTreeMap<pb::ConnectionId, Vec<pb::Receipt>>;
+/// Each with when it was leased.
+type Holdings = BTreeMap<pb::ConnectionId, Vec<(pb::Receipt, Timestamp)>>;
 
-fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>, now: Timestamp) -> Result<Holdings, Error> {
+fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
     let mut holdings = Holdings::new();
     for expiry in reader.state.expiries(of, ending.start) {
         let expiry = expiry?;
@@ -82,9 +96,9 @@ fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>, now:
         let (queue, offset) = (expiry.queue, expiry.offset.0);
         if let Some(record) = reader.state.lease(of, queue, offset)?
             && let Some(holder) = record.holder
-            && now.since(Timestamp(record.leased_millis)) < HELD_MAX
         {
-            holdings.entry(holder).or_default().push(pb::Receipt { queue, offset, token: record.token });
+            let receipt = pb::Receipt { queue, offset, token: record.token };
+            holdings.entry(holder).or_default().push((receipt, Timestamp(record.leased_millis)));
         }
     }
     Ok(holdings)

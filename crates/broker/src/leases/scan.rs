@@ -44,6 +44,8 @@ pub(super) struct Found {
     /// Their last attempt has expired.
     pub spent: Vec<pb::Receipt>,
     pub next_due: Option<Timestamp>,
+    /// An earlier try of this receive has leased something, so nothing else was looked for.
+    pub is_repeat: bool,
     /// It stopped at a message that it would have to read from the disk.
     pub would_block: bool,
     /// Of a message that could not be read, and that holds up no other queue.
@@ -63,6 +65,11 @@ impl Scan {
 
     pub fn run(&self, reader: &Reader) -> Result<Found, Error> {
         let (mut found, is_lite) = (Found::default(), self.subscriber().is_some());
+        if let Some(id) = &self.request.attempt_id
+            && reader.state.attempt(&self.of, digest::long(id))?.is_some()
+        {
+            return Ok(Found { is_repeat: true, ..found });
+        }
         let mut queues: Vec<QueueId> = match self.subscriber() {
             Some(client_id) => {
                 reader.state.subscriber(&self.of, client_id)?.unwrap_or_default().queues.into_values().collect()
@@ -78,8 +85,9 @@ impl Scan {
             self.find_due(reader, &mut found)?;
         }
         for queue in queues.into_iter().map(|id| self.topic.queue(id)) {
-            // A lite topic has one unsettled message at most, so that needs no search among those of other clients.
-            match is_lite.then(|| reader.state.last_of_key(&self.of, queue.id, WHOLE_QUEUE)).transpose()?.flatten() {
+            // Only the first unsettled message of a lite topic can be leased, so it needs no search among all that are due.
+            let is_busy = is_lite && reader.state.last_of_key(&self.of, queue.id, WHOLE_QUEUE)?.is_some();
+            match is_busy.then(|| reader.state.first_unsettled(&self.of.consumer_group, queue)).transpose()?.flatten() {
                 Some(offset) => self.consider(reader, queue.id, offset, &mut found)?,
                 None => self.find_fresh(reader, queue, &mut found)?,
             }

@@ -8,18 +8,23 @@ pub mod settle;
 pub mod telemetry;
 
 use ferrymq_broker::Delivery;
+use futures::stream::BoxStream;
 
 use crate::api::{Code, Message};
-use crate::failure::{Failure, Result};
+use crate::failure::Failure;
 use crate::message::Audience;
 
-async fn encode_all(audience: Audience, deliveries: Vec<Delivery>) -> Result<Vec<Message>> {
-    let is_heavy = deliveries.iter().any(Audience::is_heavy);
-    let encode = move || deliveries.iter().map(|delivery| audience.encode(delivery)).collect();
-    match is_heavy {
-        true => {
-            tokio::task::spawn_blocking(encode).await.map_err(|cause| Failure::new(Code::InternalServerError, cause))
-        }
-        false => Ok(encode()),
+/// Encoded one by one as the client takes them, since each may inflate to many times its stored size.
+pub type Messages = BoxStream<'static, tonic::Result<Message>>;
+
+async fn encode(audience: Audience, delivery: Delivery) -> tonic::Result<Message> {
+    if !Audience::is_heavy(&delivery) {
+        return Ok(audience.encode(&delivery));
     }
+    let encoded = tokio::task::spawn_blocking(move || audience.encode(&delivery));
+    encoded.await.map_err(|cause| tonic::Status::internal(cause.to_string()))
+}
+
+fn nothing_found() -> Failure {
+    Failure::new(Code::MessageNotFound, "no message has come")
 }

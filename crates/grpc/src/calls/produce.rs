@@ -1,6 +1,6 @@
 //! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
 
-use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest};
+use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest, pb};
 use ferrymq_model::{Excerpt, Position, limits, names, property};
 use futures::future::{OptionFuture, join_all};
 
@@ -15,6 +15,8 @@ use crate::fields;
 use crate::message::{Incoming, accepted_types};
 
 const BATCH_MAX: usize = 1024;
+/// Once inflated.
+const BATCH_LEN_MAX: usize = 16 << 20;
 
 /// Checks every message before it stores any.
 pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> Result<Vec<SendResultEntry>> {
@@ -26,7 +28,9 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         .first()
         .ok_or_else(|| Failure::in_field(Code::MessageCorrupted, "messages", "there are none"))?;
     let name = fields::topic(&first.topic)?.to_owned();
-    let mut messages = Vec::with_capacity(count);
+    // Nothing is created for a send that is refused. A lone message to a known topic is checked as it is stored.
+    let is_new = edge.broker.catalog().find_topic(&name).is_none();
+    let (mut messages, mut len) = (Vec::with_capacity(count), 0);
     for message in request.messages {
         if fields::topic(&message.topic)? != name {
             return Err(Failure::in_field(
@@ -36,7 +40,10 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
             ));
         }
         let incoming = Incoming::decode(message, caller.client.address())?;
-        if count > 1 {
+        len += incoming.message.body.bytes().len();
+        limits::check("the length of their bodies in bytes", len, BATCH_LEN_MAX)
+            .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
+        if count > 1 || is_new {
             edge.broker.check_message(&incoming.message, &name).map_err(|cause| refusal(incoming.kind, cause))?;
         }
         messages.push(incoming);
@@ -44,12 +51,12 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
     if names::is_reserved(&name) {
         return Err(Error::Reserved(name).into());
     }
-    let accepted = accepted_types(edge.broker.ensure_topic(&name).await?.config.message_type());
-    if let Some(Incoming { kind, .. }) = messages.iter().find(|incoming| !accepted.contains(&incoming.kind)) {
-        let accepted = Vec::from_iter(accepted.iter().map(MessageType::as_str_name)).join(", ");
-        let cause = format!("the message is {}, and topic {name} takes {accepted}", kind.as_str_name());
-        return Err(Failure::in_field(Code::MessagePropertyConflictWithType, "message_type", cause));
+    if is_new {
+        edge.broker.catch_up().await?;
+        let found = edge.broker.catalog().find_topic(&name);
+        check_types(&name, found.map(|topic| topic.config.message_type()).unwrap_or_default(), &messages)?;
     }
+    check_types(&name, edge.broker.ensure_topic(&name).await?.config.message_type(), &messages)?;
 
     let sends = messages.into_iter().map(|Incoming { kind, message }| {
         if kind == MessageType::Transaction {
@@ -73,6 +80,14 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         }
     });
     Ok(join_all(sends).await)
+}
+
+fn check_types(name: &str, topic: pb::MessageType, messages: &[Incoming]) -> Result<()> {
+    let accepted = accepted_types(topic);
+    let Some(Incoming { kind, .. }) = messages.iter().find(|it| !accepted.contains(&it.kind)) else { return Ok(()) };
+    let accepted = Vec::from_iter(accepted.iter().map(MessageType::as_str_name)).join(", ");
+    let cause = format!("the message is {}, and topic {name} takes {accepted}", kind.as_str_name());
+    Err(Failure::in_field(Code::MessagePropertyConflictWithType, "message_type", cause))
 }
 
 /// Only the broker knows how far ahead a time may be.
@@ -107,7 +122,8 @@ pub async fn end_transaction(edge: &Edge, _: Caller, request: EndTransactionRequ
         Failure::in_field(Code::InvalidTransactionId, "transaction_id", format_args!("{id} {cause}"))
     };
     let half = Position(request.transaction_id.parse().map_err(|_| invalid("is not from a send"))?);
-    let commit = match request.resolution() {
+    let resolution = TransactionResolution::try_from(request.resolution);
+    let commit = match resolution.map_err(|cause| Failure::in_field(Code::BadRequest, "resolution", cause))? {
         TransactionResolution::Unspecified => None,
         resolution => Some(resolution == TransactionResolution::Commit),
     };

@@ -2,10 +2,11 @@
 
 use ferrymq_broker::{Boundary, Pull, PullStatus, Wanted};
 use ferrymq_model::QueueOffset;
+use futures::{StreamExt, stream};
 
-use super::encode_all;
+use super::{Messages, encode, nothing_found};
 use crate::api::{
-    Code, GetOffsetRequest, Message, PullMessageRequest, QueryOffsetPolicy, QueryOffsetRequest, UpdateOffsetRequest,
+    Code, GetOffsetRequest, PullMessageRequest, QueryOffsetPolicy, QueryOffsetRequest, UpdateOffsetRequest,
 };
 use crate::caller::Caller;
 use crate::edge::Edge;
@@ -13,11 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::fields;
 
 /// Returns where to pull next even if that is because the offset is wrong.
-pub async fn pull(
-    edge: &Edge,
-    caller: Caller,
-    request: PullMessageRequest,
-) -> Result<(Result<Vec<Message>>, QueueOffset)> {
+pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> Result<(Result<Messages>, QueueOffset)> {
     let (kind, expression) = fields::filter(request.filter_expression)?;
     let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
     let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
@@ -31,12 +28,14 @@ pub async fn pull(
         commit: None,
     };
     let pulled = edge.broker.pull(caller.client.session.clone(), pull)?.await?;
+    let audience = caller.client.telemetry.audience;
     let messages = match pulled.status {
         PullStatus::Moved => {
             let cause = format!("{offset} is outside the queue, or has been reset; go on from {}", pulled.next);
             Err(Failure::in_field(Code::IllegalOffset, "offset", cause))
         }
-        _ => encode_all(caller.client.telemetry.audience, pulled.messages).await,
+        PullStatus::AtEnd | PullStatus::Skipped => Err(nothing_found()),
+        PullStatus::Found => Ok(stream::iter(pulled.messages).then(move |delivery| encode(audience, delivery)).boxed()),
     };
     Ok((messages, pulled.next))
 }
@@ -44,6 +43,10 @@ pub async fn pull(
 pub async fn commit(edge: &Edge, _: Caller, request: UpdateOffsetRequest) -> Result<()> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
     let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
+    let end = edge.broker.bounds(&queue.topic, queue.queue).await?.end;
+    if offset > end {
+        return Err(Failure::in_field(Code::IllegalOffset, "offset", format_args!("{offset} is past the end, {end}")));
+    }
     Ok(edge.broker.commit(queue, offset)?.await?)
 }
 

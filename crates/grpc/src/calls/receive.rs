@@ -1,12 +1,13 @@
 //! Receives, and the lite topics that they are for.
 
 use ferrymq_broker::pb::subscribe::{Action, Start};
-use ferrymq_broker::{Receive, pb};
+use ferrymq_broker::{Leased, Receive, pb};
 use ferrymq_model::names;
+use futures::{StreamExt, stream};
 
-use super::encode_all;
+use super::{Messages, encode, nothing_found};
 use crate::api::offset_option::{OffsetType, Policy};
-use crate::api::{Code, LiteSubscriptionAction, Message, ReceiveMessageRequest, SyncLiteSubscriptionRequest};
+use crate::api::{Code, LiteSubscriptionAction, ReceiveMessageRequest, SyncLiteSubscriptionRequest};
 use crate::caller::Caller;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
@@ -18,26 +19,18 @@ pub(super) fn is_in_order(is_group_ordered: bool, topic: pb::MessageType) -> boo
 }
 
 /// It takes from all of the topic's queues, whichever one is named: Node always names the first.
-pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Vec<Message>> {
+pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Messages> {
     let (group, topic) =
         (fields::group(&request.group)?, fields::topic(&fields::queue(&request.message_queue)?.topic)?);
-    let invisible = match request.auto_renew {
-        true => None,
-        false => Some(
-            fields::duration(Code::IllegalInvisibleTime, "invisible_duration", request.invisible_duration)?
-                .unwrap_or_default(),
-        ),
-    };
+    let invisible = (!request.auto_renew).then(|| fields::invisible(request.invisible_duration)).transpose()?;
     let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
     let mut messages_max = fields::batch_size(request.batch_size)?;
     // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
     if request.auto_renew {
         let catalog = edge.broker.catalog();
         let is_group_ordered = catalog.consumer_group(group).is_some_and(|config| config.ordered);
-        if is_in_order(
-            is_group_ordered,
-            catalog.find_topic(topic).map(|it| it.config.message_type()).unwrap_or_default(),
-        ) {
+        let kind = catalog.find_topic(topic).map(|topic| topic.config.message_type()).unwrap_or_default();
+        if is_in_order(is_group_ordered, kind) {
             messages_max = 1;
         }
     }
@@ -54,17 +47,22 @@ pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest
         attempt_id: request.attempt_id.filter(|id| !id.is_empty()),
         wait: caller.wait(wait),
     };
-    let leased = edge.broker.receive(&caller.client.session, receive).await?;
-    let (deliveries, terms): (Vec<_>, Vec<_>) =
-        leased.into_iter().map(|it| (it.delivery, (it.receipt, it.attempt, it.invisible))).unzip();
-    let mut messages = encode_all(caller.client.telemetry.audience, deliveries).await?;
-    for (message, (receipt, attempt, invisible)) in messages.iter_mut().zip(terms) {
+    let (leased, unsent) = edge.broker.receive(caller.client.session.clone(), receive).await?;
+    if leased.is_empty() {
+        return Err(nothing_found());
+    }
+    let audience = caller.client.telemetry.audience;
+    let messages = stream::iter(leased).then(move |Leased { delivery, receipt, attempt, invisible }| async move {
+        let mut message = encode(audience, delivery).await?;
         let system = message.system_properties.get_or_insert_default();
         system.receipt_handle = Some(fields::write_receipt(receipt));
         system.delivery_attempt = Some(attempt.try_into().unwrap_or(i32::MAX));
         system.invisible_duration = Some(fields::write_duration(invisible));
-    }
-    Ok(messages)
+        Ok(message)
+    });
+    // The SDKs hand on nothing of a stream that is cut short.
+    let end = stream::once(async move { unsent.sent() }).flat_map(|()| stream::empty());
+    Ok(messages.chain(end).boxed())
 }
 
 pub async fn subscribe(edge: &Edge, caller: Caller, request: SyncLiteSubscriptionRequest) -> Result<()> {

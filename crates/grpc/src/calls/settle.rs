@@ -11,10 +11,13 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result, status};
 use crate::fields;
 
+const ENTRIES_MAX: usize = 4096;
+
 pub async fn ack(edge: &Edge, _: Caller, request: &AckMessageRequest) -> Result<Vec<AckMessageResultEntry>> {
     let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
-    if request.entries.is_empty() {
-        return Err(Failure::in_field(Code::BadRequest, "entries", "there are none"));
+    if !(1..=ENTRIES_MAX).contains(&request.entries.len()) {
+        let cause = format!("there are {}; give from 1 to {ENTRIES_MAX}", request.entries.len());
+        return Err(Failure::in_field(Code::BadRequest, "entries", cause));
     }
     let receipts = Vec::from_iter(request.entries.iter().map(|entry| fields::receipt(&entry.receipt_handle)));
     let mut honoured = edge.broker.ack(group, topic, receipts.iter().flatten().copied().collect()).await?.into_iter();
@@ -29,19 +32,20 @@ pub fn ack_entries(
     request: &AckMessageRequest,
     outcomes: impl Iterator<Item = Result<()>>,
 ) -> Vec<AckMessageResultEntry> {
-    let entries = request.entries.iter().zip(outcomes).map(|(entry, outcome)| AckMessageResultEntry {
-        message_id: entry.message_id.clone(),
-        receipt_handle: entry.receipt_handle.clone(),
-        status: Some(status(&outcome)),
-    });
+    let entries =
+        request.entries.iter().zip(outcomes).take(ENTRIES_MAX).map(|(entry, outcome)| AckMessageResultEntry {
+            message_id: entry.message_id.clone(),
+            receipt_handle: entry.receipt_handle.clone(),
+            status: Some(status(&outcome)),
+        });
     entries.collect()
 }
 
 pub async fn change_invisible(edge: &Edge, _: Caller, request: &ChangeInvisibleDurationRequest) -> Result<()> {
     let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
     let receipt = fields::receipt(&request.receipt_handle)?;
-    let invisible = fields::duration(Code::IllegalInvisibleTime, "invisible_duration", request.invisible_duration)?;
-    Ok(edge.broker.change_invisible(group, topic, receipt, invisible.unwrap_or_default(), request.suspend()).await?)
+    let invisible = fields::invisible(request.invisible_duration)?;
+    Ok(edge.broker.change_invisible(group, topic, receipt, invisible, request.suspend()).await?)
 }
 
 pub async fn dead_letter(edge: &Edge, _: Caller, request: ForwardMessageToDeadLetterQueueRequest) -> Result<()> {

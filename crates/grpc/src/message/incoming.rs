@@ -39,8 +39,11 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
-    pub fn decode(given: api::Message, born_host: SocketAddr) -> Result<Self> {
-        let system = given.system_properties.unwrap_or_default();
+    pub fn decode(mut given: api::Message, born_host: SocketAddr) -> Result<Self> {
+        let mut system = given.system_properties.unwrap_or_default();
+        // Consumers see it among the user properties too, and may pass those on.
+        let passed_on = given.user_properties.remove(property::MESSAGE_GROUP);
+        system.message_group = system.message_group.filter(|group| !group.is_empty()).or(passed_on);
         let (kind, body) = (kind_of(&system)?, body(given.body, system.body_encoding)?);
         check_system(&system)?;
         let (keys, user) = (system.keys.join(" "), &given.user_properties);

@@ -15,7 +15,7 @@ use crate::fields::write_time;
 
 /// The bit of `sys_flag` that a remoting producer sets on a body that it has compressed.
 const COMPRESSED: i32 = 0x1;
-const INFLATED_LEN_MAX: usize = 64 << 20;
+const INFLATED_LEN_MAX: usize = 16 << 20;
 /// Node takes no frame over 4 MiB. The rest is room for the receipt.
 const NODE_LEN_MAX: usize = (4 << 20) - 1024;
 

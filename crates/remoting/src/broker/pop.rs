@@ -44,7 +44,7 @@ pub(super) fn pop(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> 
     let (edge, session, connection) = (edge.clone(), edge.session(connection), connection.clone());
     let long_topics = LongTopics::of(&request);
     Ok(async move {
-        let mut leased = edge.broker.receive(&session, receive).await?;
+        let (mut leased, unsent) = edge.broker.receive(session, receive).await?;
         let code = if leased.is_empty() { response::POLLING_TIMEOUT } else { response::SUCCESS };
         let token = leased.first().map_or(0, |leased| leased.receipt.token);
         // A batch of acks counts from the first offset that the client saw in each queue.
@@ -54,6 +54,7 @@ pub(super) fn pop(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> 
             delivery
         });
         let records = edge.records.encode(&connection, long_topics, &Vec::from_iter(deliveries), &[])?;
+        unsent.sent();
         Ok(with_lease(Frame::response(code), &edge, token, invisible).with("restNum", 0).with_body(records))
     })
 }

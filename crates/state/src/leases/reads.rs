@@ -56,7 +56,7 @@ impl State {
         Ok(self.store.get::<pb::AttemptRecord>(&attempt_key(of, attempt))?.map(|record| record.receipts))
     }
 
-    pub(crate) fn first_unsettled(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
+    pub fn first_unsettled(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
         let of = pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: queue.topic.0 };
         let prefix = prefix(Table::Leases, &of).u32(queue.id);
         let first = self.store.scan(prefix.clone(), prefix.prefix_end()).next().transpose()?;

@@ -90,6 +90,13 @@ fn bad_requests_are_refused_by_name_and_store_nothing() {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert_eq!(stubs.named("").call("ReceiveMessage", receive("orders"))["status"]["code"], "CLIENT_ID_REQUIRED");
 
+    let urgent = merged(message("new", "t"), json!({"system_properties": {"priority": 1}}));
+    let half = merged(message("%RETRY%orders", "t"), json!({"system_properties": {"message_type": "TRANSACTION"}}));
+    for (message, code) in [(urgent, "MESSAGE_PROPERTY_CONFLICT_WITH_TYPE"), (half, "BAD_REQUEST")] {
+        assert_eq!(stubs.call("SendMessage", json!({"messages": [message]}))["status"]["code"], code);
+    }
+    assert_eq!(stubs.call("ReceiveMessage", receive("new"))["status"]["code"], "TOPIC_NOT_FOUND");
+
     for topic in ["orders", "typed"] {
         stubs.ok("SendMessage", json!({"messages": [message(topic, "good")]}));
         assert_eq!(cluster.assert_replicas_agree(topic).0.len(), 1, "in {topic}");

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use ferrymq_tests::grpc::{Message, Sdk, SimpleConsumer};
-use ferrymq_tests::{Cluster, Filter, wait};
+use ferrymq_tests::{Cluster, Filter, Raw, wait};
+use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -156,4 +157,50 @@ fn a_push_lease_lasts_as_long_as_its_client() {
     assert_eq!(tags(&received(&other, &receive("jobs"))), ["clock"]);
     drop(holder);
     assert_eq!(tags(&received(&other, &receive("jobs"))), ["held"]);
+}
+
+#[test]
+fn a_client_that_ends_gives_back_its_messages_and_takes_no_more() {
+    let cluster = Cluster::serve().without_group_address().set("lease.push_duration", "1h").start();
+    cluster.create_topic("jobs", 1);
+    let stubs = cluster.stubs();
+    let (holder, other) = (stubs.named("holder"), stubs.at(cluster.endpoint(2)));
+    let push = merged(receive("jobs"), json!({"auto_renew": true, "attempt_id": "x", "long_polling_timeout": "20s"}));
+
+    // The first try is still waiting when its repeat comes.
+    let tries = thread::scope(|scope| {
+        let tries = [(); 2].map(|()| scope.spawn(|| received(&holder, &push)));
+        assert_eq!(other.call("ReceiveMessage", receive("jobs"))["status"]["code"], "MESSAGE_NOT_FOUND");
+        // "job" in gzip.
+        let packed =
+            json!({"body": "H4sIAAAAAAACA8vKTwIA+ODY+wMAAAA=", "system_properties": {"body_encoding": "GZIP"}});
+        other.ok("SendMessage", json!({"messages": [merged(message("jobs", "held"), packed)]}));
+        tries.map(|each| each.join().unwrap())
+    });
+    assert!(tries.iter().all(|messages| tags(messages) == ["held"] && messages[0]["body"] == "am9i"), "{tries:?}");
+
+    holder.ok("NotifyClientTermination", json!({}));
+    assert_eq!(tags(&received(&other, &receive("jobs"))), ["held"]);
+}
+
+#[test]
+fn pops_are_acked_in_a_batch() {
+    let cluster = Cluster::serve().without_group_address().start();
+    cluster.create_topic("jobs", 1);
+    let raw = cluster.raw();
+    (0..4).for_each(|_| drop(raw.ask(Raw::send_request("jobs", 0, "job"))));
+    let pop = || {
+        let pop = Frame::request(request::POP_MESSAGE).with("consumerGroup", "jobs").with("topic", "jobs");
+        let response = raw.ask(pop.with("maxMsgNums", 32).with("invisibleTime", 10).with("pollTime", 5000));
+        let records = Record::decode_all(response.body.clone()).unwrap();
+        (response, Vec::from_iter(records.iter().map(|record| (record.queue_offset, record.reconsume_times))))
+    };
+    let (response, popped) = pop();
+    assert_eq!(popped, [(0, 0), (1, 0), (2, 0), (3, 0)]);
+
+    // The bits of offsets 0 and 2.
+    let token: u32 = response.fields.require("reviveQid").unwrap();
+    let acks = json!({"acks": [{"c": "jobs", "t": "jobs", "q": 0, "rq": token, "so": 0, "b": "BQ=="}]});
+    cluster.raw_to(2).ask(Frame::request(request::BATCH_ACK_MESSAGE).with_body(acks.to_string()));
+    assert_eq!(pop().1, [(1, 1), (3, 1)]);
 }

@@ -7,6 +7,7 @@ mod failover;
 mod features;
 mod leases;
 mod ledger;
+mod lite;
 mod message_types;
 mod remoting;
 mod requests;

@@ -74,6 +74,10 @@ fn a_queue_can_be_pulled_and_its_offset_kept() {
     assert_eq!(pull(4, 32, "*"), "[], next 4");
 
     assert_eq!(third.call("GetOffset", reader.clone())["status"]["code"], "OFFSET_NOT_FOUND");
+    assert_eq!(
+        second.call("UpdateOffset", merged(reader.clone(), json!({"offset": 5})))["status"]["code"],
+        "ILLEGAL_OFFSET"
+    );
     second.ok("UpdateOffset", merged(reader.clone(), json!({"offset": 3})));
     assert_eq!(offset(&third.ok("GetOffset", reader)), "3");
     assert_eq!(cluster.raw().committed("reader", "log", 0), Some(3));
