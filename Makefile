@@ -1,7 +1,6 @@
 FERRYMQ_BIN := $(CURDIR)/target/release/ferrymq
 # Black-box tests spend most of their time waiting, so more of them fit than there are cores.
 TEST_THREADS ?= 4
-SUBMAKE = $(MAKE) --no-print-directory --assume-old=setup
 
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
@@ -34,12 +33,9 @@ lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources
 	scripts/go-client lint
 	scripts/grpc-sdks lint
 
-# The release build fills the time in which the others download. No test runs beside it.
-test: setup ## Run the lints, the unit tests, and the tests of real clusters with stock clients
-	$(SUBMAKE) build & $(SUBMAKE) lint drivers && cargo test --workspace --tests --locked --no-run; \
-		status=$$?; wait $$! && exit $$status
+test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
 	cargo test --workspace --tests --locked
-	$(SUBMAKE) black-box
+	$(MAKE) --no-print-directory black-box
 
 black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
