@@ -54,6 +54,11 @@ impl Broker {
         self.propose(Kind::DeleteTopic(pb::DeleteTopic { name: name.to_owned() })).await.map(drop)
     }
 
+    /// As far as this node has applied. A topic that does not exist has the type of one that creates itself.
+    pub fn message_type(&self, topic: &str) -> pb::MessageType {
+        self.catalog().find_topic(topic).map(|topic| topic.config.message_type()).unwrap_or_default()
+    }
+
     pub async fn topic(&self, name: &str) -> Result<Topic, Error> {
         names::check_topic(name)?;
         self.barrier().await?;

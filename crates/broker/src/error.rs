@@ -44,15 +44,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the same request could succeed later, or on another node.
-    pub fn is_transient(&self) -> bool {
-        match self {
-            Self::Propose(cause) => *cause != ProposeError::TooLarge,
-            Self::NoMajority(_) | Self::Storage(_) => true,
-            _ => false,
-        }
-    }
-
     pub(crate) fn illegal_message(cause: impl ToString) -> Self {
         Self::IllegalMessage(cause.to_string())
     }

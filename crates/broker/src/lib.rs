@@ -42,6 +42,6 @@ pub use options::Options;
 pub use pull::{Pull, PullStatus, Pulled};
 pub use reader::Delivery;
 pub use retries::{RETRIES_MAX_DEFAULT, RetrySchedule, SendBack};
-pub use send::{Receipt, SendRequest, Template};
+pub use send::{Receipt, SendRequest, Template, keys_of};
 pub use session::{Link, Push, Session};
 pub use timers::Recall;

@@ -13,7 +13,7 @@ use futures::FutureExt;
 use futures::future::Either;
 use smallvec::SmallVec;
 
-use crate::{Broker, Error, Session, delay};
+use crate::{Broker, Error, Recall, Session, delay};
 
 pub struct SendRequest {
     pub topic: ByteString,
@@ -39,6 +39,14 @@ pub struct Receipt {
     pub sent: Sent,
     /// Of the first message.
     pub id: ByteString,
+}
+
+impl Receipt {
+    /// Only a lone timer has one.
+    pub fn recall_handle(&self, group: &str, topic: &str) -> Option<String> {
+        let (due, &[position]) = (self.sent.due?, &self.sent.positions[..]) else { return None };
+        Some(Recall { topic: topic.to_owned(), due, position, id: self.id.to_string() }.handle(group))
+    }
 }
 
 impl Broker {
@@ -193,7 +201,8 @@ fn summary(message: &Message, [id, tag, keys, lite_topic]: [Option<&str>; 4]) ->
     }
 }
 
-pub(crate) fn keys_of(keys: Option<&str>) -> impl Iterator<Item = &str> {
+/// The keys in the value of a message's `KEYS` property.
+pub fn keys_of(keys: Option<&str>) -> impl Iterator<Item = &str> {
     keys.unwrap_or_default().split(' ').filter(|key| !key.is_empty())
 }
 

@@ -53,8 +53,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
     }
     if is_new {
         edge.broker.catch_up().await?;
-        let found = edge.broker.catalog().find_topic(&name);
-        check_types(&name, found.map(|topic| topic.config.message_type()).unwrap_or_default(), &messages)?;
+        check_types(&name, edge.broker.message_type(&name), &messages)?;
     }
     check_types(&name, edge.broker.ensure_topic(&name).await?.config.message_type(), &messages)?;
 
@@ -103,13 +102,12 @@ fn refusal(kind: MessageType, cause: Error) -> Failure {
     }
 }
 
-fn entry(edge: &Edge, topic: &str, kind: MessageType, Receipt { sent, id }: &Receipt) -> SendResultEntry {
-    let position = sent.positions[0];
-    let recall = sent.due.map(|due| Recall { topic: topic.to_owned(), due, position, id: id.to_string() });
+fn entry(edge: &Edge, topic: &str, kind: MessageType, receipt: &Receipt) -> SendResultEntry {
+    let (position, offset) = (receipt.sent.positions[0], receipt.sent.offset);
     SendResultEntry {
         transaction_id: if kind == MessageType::Transaction { position.to_string() } else { String::new() },
-        offset: sent.offset.unwrap_or_default().0 as i64,
-        recall_handle: recall.map(|recall| recall.handle(edge.broker.name())).unwrap_or_default(),
+        offset: offset.unwrap_or_default().0 as i64,
+        recall_handle: receipt.recall_handle(edge.broker.name(), topic).unwrap_or_default(),
         ..SendResultEntry::default()
     }
 }

@@ -27,10 +27,8 @@ pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest
     let mut messages_max = fields::batch_size(request.batch_size)?;
     // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
     if request.auto_renew {
-        let catalog = edge.broker.catalog();
-        let is_group_ordered = catalog.consumer_group(group).is_some_and(|config| config.ordered);
-        let kind = catalog.find_topic(topic).map(|topic| topic.config.message_type()).unwrap_or_default();
-        if is_in_order(is_group_ordered, kind) {
+        let is_group_ordered = edge.broker.catalog().consumer_group(group).is_some_and(|config| config.ordered);
+        if is_in_order(is_group_ordered, edge.broker.message_type(topic)) {
             messages_max = 1;
         }
     }

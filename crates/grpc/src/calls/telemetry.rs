@@ -101,9 +101,8 @@ async fn complete(edge: &Edge, client: &Client, mut settings: Settings) -> Resul
         Some(PubSub::Subscription(subscription)) => {
             let (group, consumer) = (fields::group(&subscription.group)?.to_owned(), consumer(subscription)?);
             let schedule = edge.broker.retry_schedule(&group).await?;
-            let kind =
-                |topic| edge.broker.catalog().find_topic(topic).map(|it| it.config.message_type()).unwrap_or_default();
-            let fifo = schedule.ordered || consumer.subscriptions.keys().any(|topic| is_in_order(false, kind(topic)));
+            let mut kinds = consumer.subscriptions.keys().map(|topic| edge.broker.message_type(topic));
+            let fifo = schedule.ordered || kinds.any(|kind| is_in_order(false, kind));
             client.describe(|it| (it.language, it.consumers) = (language, [(group, consumer)].into())).await?;
             subscription.fifo = Some(fifo);
             subscription.receive_batch_size = Some(RECEIVE_BATCH);

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use ferrymq_broker::Delivery;
+use ferrymq_broker::{Delivery, keys_of};
 use ferrymq_model::{Message, Timestamp, names, property};
 use md5::{Digest as _, Md5};
 use prost::Message as _;
@@ -73,7 +73,7 @@ impl Audience {
             message_id: id.unwrap_or_default().to_owned(),
             message_type: kind_of(message).into(),
             tag: tag.map(str::to_owned),
-            keys: keys.unwrap_or_default().split(' ').filter(|key| !key.is_empty()).map(str::to_owned).collect(),
+            keys: keys_of(keys).map(str::to_owned).collect(),
             message_group: message_group.map(str::to_owned),
             lite_topic: lite_topic.map(str::to_owned),
             priority: priority.and_then(|priority| priority.parse().ok()),

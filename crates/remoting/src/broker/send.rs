@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytestring::ByteString;
-use ferrymq_broker::{Recall, Receipt, SendRequest, Template};
+use ferrymq_broker::{Receipt, SendRequest, Template};
 use ferrymq_model::limits::{self, BODY_LEN_MAX};
 use ferrymq_model::{Body, Message, Properties};
 use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
@@ -143,12 +143,11 @@ fn respond(edge: &Edge, topic: &str, id: OffsetMessageId, receipt: &Receipt) -> 
         .with("queueId", sent.queue)
         .with("queueOffset", sent.offset.unwrap_or_default());
     TRACING.into_iter().for_each(|(key, value)| response.fields.set(key, value));
-    if let [position] = sent.positions[..] {
+    if sent.positions.len() == 1 {
         response.fields.set("transactionId", &receipt.id);
-        if let Some(due) = sent.due {
-            let recall = Recall { topic: topic.to_owned(), due, position, id: receipt.id.to_string() };
-            response.fields.set("recallHandle", recall.handle(edge.broker.name()));
-        }
+    }
+    if let Some(handle) = receipt.recall_handle(edge.broker.name(), topic) {
+        response.fields.set("recallHandle", handle);
     }
     response
 }
