@@ -84,6 +84,10 @@ mod tests {
             checks_max: 1,
             half_age_max: second,
             push_lease: second,
+            retention_age: second,
+            retention_len: None,
+            retention_interval: second,
+            parked_len_max: 0,
         };
         let resolve = |[level, seconds, millis, due]: [&'static str; 4]| {
             let given = |text: &'static str| Some(text).filter(|text| !text.is_empty());

@@ -19,6 +19,11 @@ pub struct Options {
     pub half_age_max: Duration,
     /// How long a lease that its node renews lasts each time.
     pub push_lease: Duration,
+    pub retention_age: Duration,
+    pub retention_len: Option<u64>,
+    pub retention_interval: Duration,
+    /// For the bodies of all timers and halves.
+    pub parked_len_max: u64,
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

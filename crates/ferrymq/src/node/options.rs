@@ -28,6 +28,10 @@ pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
         checks_max: settings.transaction.max_checks,
         half_age_max: settings.transaction.max_age,
         push_lease: settings.push_lease,
+        retention_age: settings.retention.age,
+        retention_len: settings.retention.size.map(|size| size as u64),
+        retention_interval: settings.retention.interval,
+        parked_len_max: settings.retention.parked_size as u64,
     }
 }
 

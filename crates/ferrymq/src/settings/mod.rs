@@ -44,6 +44,7 @@ pub struct Settings {
     pub topic_auto_create: bool,
     pub consumer_group_auto_create: bool,
     pub segment_size: usize,
+    pub retention: Retention,
     pub flush_interval: Duration,
     pub heartbeat: Duration,
     pub election_timeout: Duration,
@@ -84,6 +85,14 @@ impl Ports {
             ("ports.http", http),
         ]
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub age: Duration,
+    pub size: Option<usize>,
+    pub parked_size: usize,
+    pub interval: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::address::{Address, Host, Ip, Peers, host_port};
 use super::kinds::{Bool, Choice, Count, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
-use super::{Log, LogFormat, Ports, Settings, Timer, Transaction};
+use super::{Log, LogFormat, Ports, Retention, Settings, Timer, Transaction};
 
 const PORT: Count<u16> = Count(1, u16::MAX);
 
@@ -70,6 +70,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "Create a consumer group on its first use.",
         )?,
         segment_size: reader.get("segment_size", Size("64KiB", "1GiB"), "64MiB", "The size of each log file.")?,
+        retention: retention(reader)?,
         flush_interval: reader.get(
             "flush_interval",
             Time("10ms", "1h"),
@@ -148,6 +149,28 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         node_id,
         peers,
         ports,
+    })
+}
+
+fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
+    const SIZE: Size = Size("16KiB", "1024TiB");
+    let age = reader.get(
+        "retention.age",
+        Time("100ms", "100y"),
+        "3d",
+        "A message expires this long after it became visible, consumed or not.",
+    )?;
+    let size = reader.optional("retention.size", SIZE, "The oldest messages also expire once the log is larger.")?;
+    Ok(Retention {
+        age,
+        size,
+        parked_size: reader.derive(
+            "retention.parked_size",
+            Size("1KiB", "1024TiB"),
+            ("a quarter of `retention.size`, or 16GiB", size.map_or(16 << 30, |size| size / 4)),
+            "How much may wait in timers and open transactions, which never expire. Beyond it they are refused.",
+        )?,
+        interval: reader.get("retention.interval", Time("10ms", "1h"), "5s", "How often the leader looks.")?,
     })
 }
 

@@ -1,0 +1,1 @@
+//! Listeners, host names, IPv6 and the PROXY protocol.
