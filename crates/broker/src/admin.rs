@@ -1,4 +1,4 @@
-//! Topics, consumer groups and the key-value config.
+//! Topics and consumer groups.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -130,8 +130,9 @@ impl Broker {
         self.config_of(name)
     }
 
-    pub async fn edit_document(&self, command: pb::EditDocument) -> Result<(), Error> {
-        self.propose(Kind::EditDocument(command)).await.map(drop)
+    /// A read-only group refuses new sends. All that consumers, timers and open transactions need goes on.
+    pub async fn set_read_only(&self, read_only: bool) -> Result<(), Error> {
+        self.propose(Kind::SetReadOnly(pb::SetReadOnly { read_only })).await.map(drop)
     }
 
     /// The topics that every group has, with their queues and permissions.

@@ -110,6 +110,11 @@ impl Broker {
         self.signals.topics.subscribe()
     }
 
+    /// For a planned stop: from now on no pull or receive waits for more than a moment. All else goes on.
+    pub fn drain(&self) {
+        self.signals.polls.drain();
+    }
+
     /// Whether it is in touch with a majority, up to date, and has its built-in topics.
     pub fn readiness(&self) -> watch::Receiver<bool> {
         self.ready.subscribe()

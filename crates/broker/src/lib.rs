@@ -9,6 +9,7 @@
 mod admin;
 mod broker;
 mod delay;
+mod document;
 mod duty;
 mod error;
 mod filters;
@@ -34,7 +35,7 @@ pub use admin::{attributes, set_attribute};
 pub use broker::Broker;
 pub use error::Error;
 pub use ferrymq_raft::ProposeError;
-pub use ferrymq_state::{Catalog, Placement, Refusal, Sent, Topic, pb};
+pub use ferrymq_state::{Catalog, Placement, Refusal, Sent, Topic, pb, supersedes};
 pub use filters::Wanted;
 pub use leases::{Leased, Receive, Unsent};
 pub use lookup::{Boundary, Search};

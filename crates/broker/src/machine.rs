@@ -47,7 +47,7 @@ impl Durable for Machine {
 
     fn restore(&mut self, dir: &Path) -> io::Result<()> {
         self.inner.restore(dir)?;
-        self.signals.topics.send_replace(());
+        self.signals.restored();
         Ok(())
     }
 }

@@ -3,12 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use ferrymq_model::{QueueId, digest};
 use ferrymq_state::{Effect, Queue, TopicId, pb};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::time::Instant;
+
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(60);
+/// Not zero, since a client asks again as soon as it is answered.
+const DRAINING_WAIT_MAX: Duration = Duration::from_millis(150);
 
 /// What is watched within a topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,11 +31,28 @@ fn leases(of: &pb::GroupTopic) -> Subject {
     (TopicId(of.topic), Part::Leases(digest::short(&of.consumer_group)))
 }
 
-/// Holds only what is being watched.
 #[derive(Default)]
-pub(crate) struct Polls(Mutex<BTreeMap<Subject, (Arc<Notify>, usize)>>);
+pub(crate) struct Polls {
+    /// Holds only what is being watched.
+    watched: Mutex<BTreeMap<Subject, (Arc<Notify>, usize)>>,
+    is_draining: AtomicBool,
+}
 
 impl Polls {
+    /// A drain moves it, so it is asked for anew after each [`Watch::changed`].
+    pub fn deadline(&self, start: Instant, wait: Duration) -> Instant {
+        start + wait.min(if self.is_draining.load(Ordering::SeqCst) { DRAINING_WAIT_MAX } else { WAIT_MAX })
+    }
+
+    pub fn drain(&self) {
+        self.is_draining.store(true, Ordering::SeqCst);
+        self.wake_all();
+    }
+
+    pub fn wake_all(&self) {
+        self.watched.lock().values().for_each(|(notify, _)| notify.notify_waiters());
+    }
+
     pub fn watch(&self, queue: Queue) -> Watch<'_> {
         self.add((queue.topic, Part::Queue(queue.id)))
     }
@@ -38,14 +62,14 @@ impl Polls {
     }
 
     fn add(&self, subject: Subject) -> Watch<'_> {
-        let mut watched = self.0.lock();
+        let mut watched = self.watched.lock();
         let (notify, watches) = watched.entry(subject).or_default();
         *watches += 1;
         Watch { polls: self, subject, notify: notify.clone() }
     }
 
     pub fn wake(&self, effects: &[Effect]) {
-        let watched = self.0.lock();
+        let watched = self.watched.lock();
         if watched.is_empty() {
             return;
         }
@@ -82,7 +106,7 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut watched = self.polls.0.lock();
+        let mut watched = self.polls.watched.lock();
         if let Some((_, watches)) = watched.get_mut(&self.subject) {
             *watches -= 1;
             if *watches == 0 {

@@ -15,7 +15,6 @@ use crate::{Broker, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
-const WAIT_MAX: Duration = Duration::from_secs(60);
 /// How much one pull passes over, in slots and in bytes read, before it tells the consumer how far it got.
 const SKIPPED_MAX: u64 = 65_536;
 const SKIPPED_LEN_MAX: usize = 4 << 20;
@@ -77,7 +76,7 @@ impl Broker {
     }
 
     async fn poll(&self, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
-        let deadline = Instant::now() + pull.wait.min(WAIT_MAX);
+        let start = Instant::now();
         let (mut offset, mut has_waited, mut is_current) = (pull.offset, false, false);
         loop {
             let (topic, queue) = self.confirmed(|| async { self.readable(&pull.from) }).await?;
@@ -99,7 +98,7 @@ impl Broker {
                 Err(cause) => return Err(cause),
             };
 
-            let has_skipped = pulled.next != pull.offset;
+            let (has_skipped, deadline) = (pulled.next != pull.offset, self.signals.polls.deadline(start, pull.wait));
             match pulled.status {
                 PullStatus::Found => return Ok(pulled),
                 // A pull that is waiting need not hear of each message that it does not want.

@@ -117,7 +117,8 @@ impl Broker {
             false => (names::retry_topic(group), self.catalog().retry_queues(group).max(1), delay),
         };
         let create = Some(pb::append::Create { template: None, queues });
-        let append = pb::Append { topic, messages: vec![describe(&message)], create, delay, ..Default::default() };
+        let messages = vec![describe(&message)];
+        let append = pb::Append { topic, messages, create, delay, is_failure: true, ..Default::default() };
         self.append(append, &[message]).await
     }
 }

@@ -18,6 +18,7 @@ pub(crate) struct Signals {
     pub polls: Polls,
     pub sessions: Sessions,
     pub topics: watch::Sender<()>,
+    pub document: watch::Sender<()>,
     pub timers: Alarm,
     pub checks: Alarm,
     pub questions: Errands<Position>,
@@ -27,9 +28,9 @@ pub(crate) struct Signals {
 impl Signals {
     /// `node` has the replica and the boot of this node's connections.
     pub fn new(node: pb::ConnectionId) -> Self {
-        let (polls, topics, timers, checks) = Default::default();
+        let (polls, topics, document, timers, checks) = Default::default();
         let (questions, replies) = (Errands::new(), Errands::new());
-        Self { polls, sessions: Sessions::new(node), topics, timers, checks, questions, replies }
+        Self { polls, sessions: Sessions::new(node), topics, document, timers, checks, questions, replies }
     }
 
     pub fn perform(&self, state: &State, effects: Vec<Effect>) {
@@ -37,7 +38,8 @@ impl Signals {
         for effect in effects {
             match effect {
                 Effect::QueueChanged(_) | Effect::LeasesChanged(_) => {}
-                Effect::TopicChanged(_) => self.topics.send_replace(()),
+                Effect::TopicChanged(_) | Effect::ReadOnlyChanged => self.topics.send_replace(()),
+                Effect::DocumentChanged => self.document.send_replace(()),
                 Effect::TimerSet(due) => self.timers.set(due),
                 Effect::CheckSet(due) => self.checks.set(due),
                 Effect::MembersChanged(consumer_group) => {
@@ -59,6 +61,13 @@ impl Signals {
                 Effect::Reply { connection, message } => self.replies.add(self.sessions.get(connection), *message),
             }
         }
+    }
+
+    /// The state was replaced, so anything may have changed without an effect.
+    pub fn restored(&self) {
+        self.topics.send_replace(());
+        self.document.send_replace(());
+        self.polls.wake_all();
     }
 
     /// Tells the members that are connected to this node.

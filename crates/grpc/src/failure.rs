@@ -72,12 +72,12 @@ impl From<Error> for Failure {
             Error::Refused(refusal) => match refusal {
                 Refusal::NoSuchTopic(_) => Code::TopicNotFound,
                 Refusal::NoSuchConsumerGroup(_) => Code::ConsumerGroupNotFound,
-                Refusal::NotWritable(_) => Code::Forbidden,
+                Refusal::NotWritable(_) | Refusal::ReadOnly => Code::Forbidden,
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
                 Refusal::OutsideQueue { .. } | Refusal::Fenced(_) => Code::IllegalOffset,
                 Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,
                 Refusal::TooManyLiteTopics { .. } => Code::LiteSubscriptionQuotaExceeded,
-                Refusal::AlreadyDue { .. } => Code::PreconditionFailed,
+                Refusal::AlreadyDue { .. } | Refusal::NotHome(_) => Code::PreconditionFailed,
                 Refusal::NoSuchTimer | Refusal::NotConnected(_) | Refusal::DocumentTooLarge { .. } => Code::BadRequest,
             },
         };

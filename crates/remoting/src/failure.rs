@@ -84,6 +84,7 @@ impl From<Error> for Failure {
                 Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
+                Refusal::ReadOnly | Refusal::NotHome(_) => return Self::Passing(error.to_string()),
                 Refusal::NoSuchQueue { .. }
                 | Refusal::OutsideQueue { .. }
                 | Refusal::DocumentTooLarge { .. }
@@ -116,6 +117,7 @@ mod tests {
         assert_eq!(codes(Refusal::NoSuchTopic("t".into()).into()), [Some(17), Some(17), None]);
         assert_eq!(codes(ProposeError::NotSent.into()), [Some(14), None, None]);
         assert_eq!(codes(Error::Storage("disk".into())), [Some(14), None, None]);
+        assert_eq!(codes(Refusal::ReadOnly.into()), [Some(14), None, None]);
         assert_eq!(codes(ProposeError::Unknown.into()), [None, None, None]);
     }
 }

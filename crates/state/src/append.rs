@@ -15,6 +15,11 @@ impl Apply<'_> {
         }
         let first = messages.first().ok_or(Error::UnknownCommand(self.index))?.position;
         let requester = command.reply_to.as_ref().map(|id| self.requester(id)).transpose()?.unwrap_or_default();
+        if let Some(refusal) = self.turn_away(command)
+            && !self.is_resend(command)?
+        {
+            return Err(refusal.into());
+        }
         let (topic, queue) = self.destination(command, first)?;
 
         let mut sent = None;
@@ -42,6 +47,23 @@ impl Apply<'_> {
             sent.positions.push(Position(record.position));
         }
         Ok(sent.map_or(Done::Nothing, Done::Sent))
+    }
+
+    /// Failures and replies come from consuming what was accepted before, which has to go on.
+    fn turn_away(&self, command: &pb::Append) -> Option<Refusal> {
+        let is_new = !command.is_failure && command.reply_to.is_none();
+        (is_new && self.state.catalog().is_read_only()).then_some(Refusal::ReadOnly)
+    }
+
+    /// If it were turned away, its producer would store it a second time elsewhere.
+    fn is_resend(&self, command: &pb::Append) -> Result<bool, Error> {
+        let Some(topic) = self.state.catalog().find_topic(&command.topic) else { return Ok(false) };
+        for message in &command.messages {
+            if self.earlier_send(&topic, message)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Creates the topic only if the send is otherwise good.

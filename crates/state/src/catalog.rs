@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use ferrymq_model::{Permissions, QueueId, names};
-use prost::Message;
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
@@ -13,7 +12,6 @@ use crate::outcome::Applied;
 use crate::store::Store;
 use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
-const DOCUMENT_LEN_MAX: usize = 1 << 20;
 const RETRY_QUEUES_DEFAULT: u32 = 1;
 
 /// Never used twice, so nothing of a deleted topic can reach a new one of its name.
@@ -51,7 +49,7 @@ pub struct Catalog {
     topics: HashMap<Arc<str>, Topic>,
     names: BTreeMap<TopicId, Arc<str>>,
     consumer_groups: BTreeMap<String, pb::ConsumerGroupConfig>,
-    document: pb::Document,
+    pub(crate) document: pb::Document,
     record: pb::CatalogRecord,
 }
 
@@ -91,7 +89,12 @@ impl Catalog {
         self.names.values().map(|name| (name, self.topics[name]))
     }
 
-    /// The log index of the last change to the topics.
+    /// Whether the broker group takes no new sends.
+    pub fn is_read_only(&self) -> bool {
+        self.record.read_only
+    }
+
+    /// The log index of the last change to the topics, or to whether they take sends.
     pub fn topics_index(&self) -> u64 {
         self.record.topics_index
     }
@@ -180,6 +183,16 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    pub fn set_read_only(&mut self, read_only: bool) -> Applied {
+        let mut catalog = self.state.catalog.write();
+        if catalog.record.read_only != read_only {
+            (catalog.record.read_only, catalog.record.topics_index) = (read_only, self.index);
+            self.store.put(Table::Catalog.key(), &catalog.record);
+            self.effects.push(Effect::ReadOnlyChanged);
+        }
+        Ok(Done::Nothing)
+    }
+
     fn topic_changed(&mut self, catalog: &mut Catalog, id: TopicId) {
         catalog.record.topics_index = self.index;
         self.store.put(Table::Catalog.key(), &catalog.record);
@@ -235,24 +248,6 @@ impl Apply<'_> {
             self.drop_offsets_of(&command.name)?;
         }
         self.drop_expired_locks_of(&command.name)?;
-        Ok(Done::Nothing)
-    }
-
-    pub fn edit_document(&mut self, command: pb::EditDocument) -> Applied {
-        let mut document = self.state.catalog().document.clone();
-        let values = &mut document.namespaces.entry(command.namespace).or_default().values;
-        match command.value {
-            Some(value) => values.insert(command.key, value),
-            None => values.remove(&command.key),
-        };
-        document.namespaces.retain(|_, namespace| !namespace.values.is_empty());
-        document.version += 1;
-        let len = document.encoded_len();
-        if len > DOCUMENT_LEN_MAX {
-            return Err(Refusal::DocumentTooLarge { len, limit: DOCUMENT_LEN_MAX }.into());
-        }
-        self.store.put(Table::Document.key(), &document);
-        self.state.catalog.write().document = document;
         Ok(Done::Nothing)
     }
 }

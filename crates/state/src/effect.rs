@@ -8,6 +8,8 @@ pub enum Effect {
     /// Polls of the queue should look again.
     QueueChanged(Queue),
     TopicChanged(TopicId),
+    ReadOnlyChanged,
+    DocumentChanged,
     /// The receives of a consumer group should look again.
     LeasesChanged(pb::GroupTopic),
     TimerSet(Timestamp),

@@ -40,6 +40,8 @@ pub enum Refusal {
     NoSuchQueue { topic: String, queue: QueueId, queues: u32 },
     #[error("the permissions of topic {0} do not allow sends")]
     NotWritable(String),
+    #[error("this broker group is read-only, and takes no new messages; send to another group")]
+    ReadOnly,
     #[error("consumer group {0} does not exist")]
     NoSuchConsumerGroup(String),
     #[error("client {0} is not connected")]
@@ -60,6 +62,8 @@ pub enum Refusal {
     TooManyLiteTopics { count: usize, limit: u32 },
     #[error("the key-value config would take {len} bytes, and the limit is {limit}")]
     DocumentTooLarge { len: usize, limit: usize },
+    #[error("the cluster-wide settings are changed in broker group {0}")]
+    NotHome(String),
 }
 
 /// Why an apply returns early.

@@ -16,11 +16,11 @@ use super::check_invisible;
 use super::desk::Desk;
 use super::scan::{Found, Scan};
 use crate::options::millis;
+use crate::polls::WAIT_MAX;
 use crate::reader::Lane;
 use crate::{Broker, Delivery, Error, Session};
 
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
-const WAIT_MAX: Duration = Duration::from_secs(60);
 /// Even a receive that is not to wait for messages waits this long for those before it to choose theirs.
 const TURN_WAIT_MIN: Duration = Duration::from_millis(100);
 /// After another node has taken everything that this one chose.
@@ -124,8 +124,7 @@ impl Broker {
 impl Receiver {
     async fn run(&self, answer: &mut Answer) -> Result<Vec<Leased>, Error> {
         let (broker, start) = (&self.broker, Instant::now());
-        let deadline = start + self.request.wait.min(WAIT_MAX);
-        let last_try = deadline.max(start + TURN_WAIT_MIN);
+        let last_try = || self.deadline(start).max(start + TURN_WAIT_MIN);
         loop {
             let scan = self.prepare().await?;
             if let Some(leased) = self.repeat().await? {
@@ -135,10 +134,10 @@ impl Receiver {
             let turn = tokio::select! {
                 biased;
                 turn = desk.turn.lock() => turn,
-                () = sleep_until(last_try) => return Ok(Vec::new()),
+                () = sleep_until(last_try()) => return Ok(Vec::new()),
                 () = answer.closed() => return Ok(Vec::new()),
             };
-            let Some(Found { due, runs, taken, is_repeat, .. }) = self.wait(&desk, deadline, answer).await? else {
+            let Some(Found { due, runs, taken, is_repeat, .. }) = self.wait(&desk, start, answer).await? else {
                 return Ok(Vec::new());
             };
             if is_repeat {
@@ -153,7 +152,7 @@ impl Receiver {
             if !grants.is_empty() {
                 return Ok(self.pair(&grants, taken));
             }
-            if Instant::now() >= last_try {
+            if Instant::now() >= last_try() {
                 return Ok(Vec::new());
             }
             if !taken.is_empty() {
@@ -163,7 +162,7 @@ impl Receiver {
     }
 
     /// Returns once there is something to propose, or with `None` when it is time to answer.
-    async fn wait(&self, desk: &Desk, deadline: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
+    async fn wait(&self, desk: &Desk, start: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
         let broker = &self.broker;
         let watch = broker.signals.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
@@ -183,7 +182,7 @@ impl Receiver {
             let due_in = next_due.map_or(WAIT_MAX, |time| time.since(broker.now()).clamp(CONFLICT_PAUSE, WAIT_MAX));
             tokio::select! {
                 biased;
-                () = sleep_until(deadline) => break,
+                () = sleep_until(self.deadline(start)) => break,
                 () = answer.closed() => break,
                 () = changed => {}
                 () = claim_ended => {}
@@ -191,6 +190,10 @@ impl Receiver {
             }
         }
         Ok(None)
+    }
+
+    fn deadline(&self, start: Instant) -> Instant {
+        self.broker.signals.polls.deadline(start, self.request.wait)
     }
 
     fn has_client(&self) -> bool {

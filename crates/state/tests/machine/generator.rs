@@ -1,6 +1,7 @@
 //! Random commands of every kind. Names come from small sets and duties from the state, so that most hit something.
 
 use ferrymq_model::{Timestamp, digest};
+use ferrymq_state::pb::change_document::Change;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::reset::Target;
 use ferrymq_state::{Due, Timer, pb};
@@ -9,7 +10,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 27;
+pub const KINDS: usize = 28;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -140,6 +141,7 @@ impl Generator {
             reply_to: self.maybe(5, |it| it.pick(&CLIENTS)),
             key: self.maybe(30, |it| it.rng.random()),
             priority: self.maybe(30, Self::queue),
+            is_failure: self.chance(10),
             delay,
             half,
         };
@@ -242,11 +244,19 @@ impl Generator {
                     pb::ConsumerGroupConfig { retry_queues: self.maybe(50, Self::queue), ..Default::default() };
                 Kind::PutConsumerGroup(pb::PutConsumerGroup { name: self.pick(&GROUPS), config: Some(config) })
             }
-            9..13 => Kind::EditDocument(pb::EditDocument {
-                namespace: self.pick(&GROUPS),
-                key: self.pick(&TOPICS),
-                value: self.maybe(60, Self::text),
-            }),
+            9..13 => {
+                let change = match self.below(4) {
+                    0 => Change::Home(self.pick(&CLIENTS)),
+                    1 => Change::Copy(pb::Document { version: self.below(20).into(), ..Default::default() }),
+                    _ => Change::Edit(pb::EditDocument {
+                        namespace: self.pick(&GROUPS),
+                        key: self.pick(&TOPICS),
+                        value: self.maybe(60, Self::text),
+                    }),
+                };
+                Kind::ChangeDocument(pb::ChangeDocument { broker_group: self.pick(&CLIENTS), change: Some(change) })
+            }
+            13..16 => Kind::SetReadOnly(pb::SetReadOnly { read_only: self.chance(10) }),
             _ => {
                 let config = pb::TopicConfig {
                     read_queues: 1 + self.below(3),

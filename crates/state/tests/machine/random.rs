@@ -96,7 +96,7 @@ fn in_memory(state: &State) -> String {
     let topics: Vec<_> = catalog.topics().collect();
     let connections: Vec<_> = roster.connections().map(|(id, expires)| (id, expires, roster.attached(id))).collect();
     let members = GROUPS.map(|group| roster.members(group).collect::<Vec<_>>());
-    let settings = (catalog.topics_index(), catalog.consumer_groups(), catalog.document());
+    let settings = (catalog.topics_index(), catalog.is_read_only(), catalog.consumer_groups(), catalog.document());
     format!("{:?}", (topics, settings, connections, members))
 }
 

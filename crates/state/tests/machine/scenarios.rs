@@ -41,6 +41,7 @@ scenarios!(
     message_groups,
     offsets,
     queues,
+    read_only,
     recall,
     replies,
     resets,

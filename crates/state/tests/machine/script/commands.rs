@@ -2,6 +2,7 @@
 
 use ferrymq_model::{Permissions, digest};
 use ferrymq_state::pb;
+use ferrymq_state::pb::change_document::Change;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::reset::Target;
 
@@ -32,12 +33,8 @@ impl Script {
                 name: args.word(),
                 with_offsets: args.flag("with-offsets"),
             }),
-            // set NAMESPACE KEY [VALUE] [repeat=N]
-            "set" => Kind::EditDocument(pb::EditDocument {
-                namespace: args.word(),
-                key: args.word(),
-                value: args.rest().pop().map(|value| value.repeat(args.get("repeat").unwrap_or(1))),
-            }),
+            "set" | "home" | "adopt" => Kind::ChangeDocument(change_document(verb, args)),
+            "read-only" => Kind::SetReadOnly(pb::SetReadOnly { read_only: args.word().parse().unwrap() }),
 
             "commit" => Kind::Commit(commit(args)),
             "reset" => Kind::Reset(reset(args)),
@@ -101,6 +98,7 @@ impl Script {
 
 /// send TOPIC[/QUEUE] TEXT... A text is the message's body, and its id unless one is given.
 fn send(args: &mut Args<'_>) -> Command {
+    let is_failure = args.flag("failure");
     let ((topic, queue), mut texts) = (topic_and_queue(&args.word()), args.rest());
     if let Some(count) = args.get::<u32>("count") {
         texts = (0..count).map(|number| format!("{}{number}", texts[0])).collect();
@@ -136,8 +134,29 @@ fn send(args: &mut Args<'_>) -> Command {
         reply_to: args.get("reply-to"),
         key: args.get::<String>("key").map(|key| digest::long(&key)),
         priority: args.get("priority"),
+        is_failure,
     };
     Command { kind: Kind::Append(append), texts }
+}
+
+/// The log is that of group `a`, unless `in=GROUP` says otherwise.
+fn change_document(verb: &str, args: &mut Args<'_>) -> pb::ChangeDocument {
+    let change = match verb {
+        // set NAMESPACE KEY [VALUE] [repeat=N]
+        "set" => Change::Edit(pb::EditDocument {
+            namespace: args.word(),
+            key: args.word(),
+            value: args.rest().pop().map(|value| value.repeat(args.get("repeat").unwrap_or(1))),
+        }),
+        "home" => Change::Home(args.word()),
+        // adopt VERSION HOME NAMESPACE KEY VALUE
+        _ => Change::Copy(pb::Document {
+            version: args.word().parse().unwrap(),
+            home: args.word(),
+            namespaces: [(args.word(), pb::document::Namespace { values: [(args.word(), args.word())].into() })].into(),
+        }),
+    };
+    pb::ChangeDocument { broker_group: args.get("in").unwrap_or("a".to_owned()), change: Some(change) }
 }
 
 fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {

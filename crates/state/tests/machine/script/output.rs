@@ -35,6 +35,8 @@ impl Script {
         match effect {
             Effect::QueueChanged(queue) => format!("wake {}", self.queue_name(*queue)),
             Effect::TopicChanged(topic) => format!("route {}", self.topic_name(*topic)),
+            Effect::ReadOnlyChanged => "route all".to_owned(),
+            Effect::DocumentChanged => "document".to_owned(),
             Effect::LeasesChanged(of) => {
                 format!("wake {} on {}", of.consumer_group, self.topic_name(TopicId(of.topic)))
             }

@@ -49,6 +49,7 @@ impl Script {
                 });
                 [format!("version={}", document.version)].into_iter().chain(namespaces).collect()
             }
+            "whose" => vec![format!("home={}", catalog.document().home)],
             "offset" => {
                 let committed = state.committed(&args.word(), self.queue(&args.word())).unwrap();
                 Vec::from_iter(

@@ -1,0 +1,37 @@
+//! The document of cluster-wide settings.
+
+use ferrymq_state::pb;
+use ferrymq_state::pb::change_document::Change;
+use ferrymq_state::pb::command::Kind;
+use tokio::sync::watch;
+
+use crate::{Broker, Error};
+
+impl Broker {
+    /// Refused unless this group is the document's home, or the document has none yet.
+    pub async fn edit_document(&self, edit: pb::EditDocument) -> Result<(), Error> {
+        self.change_document(Change::Edit(edit)).await
+    }
+
+    /// Any group may name a new home. That makes a new version.
+    pub async fn set_home(&self, broker_group: &str) -> Result<(), Error> {
+        self.change_document(Change::Home(broker_group.to_owned())).await
+    }
+
+    /// Takes another group's document, if it [`supersedes`](crate::supersedes) this group's.
+    pub async fn adopt_document(&self, document: pb::Document) -> Result<(), Error> {
+        if !crate::supersedes(&document, self.catalog().document()) {
+            return Ok(());
+        }
+        self.change_document(Change::Copy(document)).await
+    }
+
+    pub fn document_changes(&self) -> watch::Receiver<()> {
+        self.signals.document.subscribe()
+    }
+
+    async fn change_document(&self, change: Change) -> Result<(), Error> {
+        let command = pb::ChangeDocument { broker_group: self.name().to_owned(), change: Some(change) };
+        self.propose(Kind::ChangeDocument(command)).await.map(drop)
+    }
+}

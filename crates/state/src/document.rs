@@ -1,0 +1,51 @@
+//! The document of cluster-wide settings. One broker group edits it, and the others copy the newest version.
+
+use prost::Message;
+
+use crate::apply::Apply;
+use crate::keys::Table;
+use crate::outcome::Applied;
+use crate::pb::change_document::Change;
+use crate::{Done, Effect, Error, Refusal, pb};
+
+const DOCUMENT_LEN_MAX: usize = 1 << 20;
+
+/// A total order, so that groups which each had a document before they met all settle on the same one.
+pub fn supersedes(new: &pb::Document, old: &pb::Document) -> bool {
+    let order = (new.version, &new.home).cmp(&(old.version, &old.home));
+    order.then_with(|| new.encode_to_vec().cmp(&old.encode_to_vec())).is_gt()
+}
+
+impl Apply<'_> {
+    pub fn change_document(&mut self, command: pb::ChangeDocument) -> Applied {
+        let old = self.state.catalog().document.clone();
+        let version = old.version.saturating_add(1);
+        let document = match command.change.ok_or(Error::UnknownCommand(self.index))? {
+            Change::Edit(_) if !old.home.is_empty() && old.home != command.broker_group => {
+                return Err(Refusal::NotHome(old.home).into());
+            }
+            Change::Edit(edit) => edited(pb::Document { version, home: command.broker_group, ..old }, edit),
+            Change::Home(home) if home != old.home => pb::Document { version, home, ..old },
+            Change::Copy(copy) if supersedes(&copy, &old) => copy,
+            Change::Home(_) | Change::Copy(_) => return Ok(Done::Nothing),
+        };
+        let len = document.encoded_len();
+        if len > DOCUMENT_LEN_MAX {
+            return Err(Refusal::DocumentTooLarge { len, limit: DOCUMENT_LEN_MAX }.into());
+        }
+        self.store.put(Table::Document.key(), &document);
+        self.state.catalog.write().document = document;
+        self.effects.push(Effect::DocumentChanged);
+        Ok(Done::Nothing)
+    }
+}
+
+fn edited(mut document: pb::Document, edit: pb::EditDocument) -> pb::Document {
+    let values = &mut document.namespaces.entry(edit.namespace).or_default().values;
+    match edit.value {
+        Some(value) => values.insert(edit.key, value),
+        None => values.remove(&edit.key),
+    };
+    document.namespaces.retain(|_, namespace| !namespace.values.is_empty());
+    document
+}
