@@ -27,6 +27,9 @@ Examples:
     ferrymq serve --data-dir ./data-2 --listen 127.0.0.2 --group broker-a --node-id 2 \\
         --peers 1=127.0.0.1:10912,2=127.0.0.2:10912,3=127.0.0.3:10912
 
+  A name server that belongs to no group; the groups list it in --control:
+    ferrymq serve --role name --listen 127.0.0.9
+
   Every setting, its value and where that came from:
     ferrymq serve --set ports.http=8181 --check";
 
@@ -65,6 +68,9 @@ pub enum Command {
 // Values stay text here, so that the settings table checks them as it does those of every other source.
 #[derive(Args)]
 pub struct Serve {
+    /// `name` runs only the control plane and the name port, and keeps no data [default: broker]
+    #[arg(long, value_name = "ROLE")]
+    role: Option<String>,
     /// Where the node keeps its data [default: ferrymq-data/node]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
@@ -109,6 +115,7 @@ pub struct Serve {
 impl Serve {
     pub fn sources(&self) -> Sources {
         let flags = [
+            ("role", &self.role),
             ("data_dir", &self.data_dir),
             ("listen", &self.listen),
             ("advertise", &self.advertise),
@@ -167,7 +174,7 @@ mod tests {
     #[test]
     fn every_flag_reaches_its_setting() {
         let flags = "--data-dir d --listen 127.0.0.2 --advertise a --group-address b --cluster c --group g \
-                     --node-id 2 --peers 2=p:10912 --control q:1";
+                     --node-id 2 --peers 2=p:10912 --control q:1 --role broker";
         let command = Cli::parse_from(format!("ferrymq serve {flags}").split(' ')).command;
         let Command::Serve(serve) = command else { panic!("not serve") };
         let (_, report) = Settings::load(&Sources { flags: serve.sources().flags, ..Sources::default() }).unwrap();

@@ -35,8 +35,8 @@ impl Plan {
         let count = nodes as u32;
         let defaults = vec![("data_dir", format!("ferrymq-data/dev-{count}"))];
         let chosen_by_dev: &[&str] = match nodes {
-            Nodes::One => &["peers"],
-            Nodes::Three => &["node_id", "peers", "control", "advertise", "group_address"],
+            Nodes::One => &["role", "peers"],
+            Nodes::Three => &["role", "node_id", "peers", "control", "advertise", "group_address"],
         };
         if nodes == Nodes::Three {
             // Checked here first, or `--listen 0.0.0.0` would ask for an `advertise` that is then refused.

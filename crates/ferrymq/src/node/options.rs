@@ -1,9 +1,6 @@
-//! Each part's share of the settings.
+//! The share of the settings that the replica and the broker get.
 
-use anyhow::Context;
-use ferrymq_grpc::Tls;
-
-use crate::settings::{Settings, host_port};
+use crate::settings::Settings;
 
 pub(super) fn raft(settings: &Settings) -> ferrymq_raft::Options {
     ferrymq_raft::Options {
@@ -32,24 +29,5 @@ pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
         retention_len: settings.retention.size.map(|size| size as u64),
         retention_interval: settings.retention.interval,
         parked_len_max: settings.retention.parked_size as u64,
-    }
-}
-
-pub(super) fn remoting(settings: &Settings) -> ferrymq_remoting::Options {
-    let host = settings.group_address.as_ref().unwrap_or(&settings.advertise);
-    ferrymq_remoting::Options {
-        store_address: host_port(host, settings.ports.broker),
-        idle_timeout: settings.idle_timeout,
-        stock_broker_timeout: settings.stock_broker_timeout,
-    }
-}
-
-pub(super) fn tls(settings: &Settings) -> anyhow::Result<Tls> {
-    match (&settings.tls_certificate, &settings.tls_key) {
-        (Some(certificate), Some(key)) => Tls::load(certificate, key).context("cannot use tls.certificate and tls.key"),
-        _ => {
-            let hosts = [&settings.advertise].into_iter().chain(&settings.group_address).cloned().collect();
-            Tls::self_signed(hosts).context("cannot make a certificate")
-        }
     }
 }

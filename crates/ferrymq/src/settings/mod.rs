@@ -27,6 +27,7 @@ pub use self::sources::{CONFIG_VARIABLE, Origin, Sources};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    pub role: Role,
     pub data_dir: PathBuf,
     pub listen: IpAddr,
     /// A host without a port or brackets; see [`host_port`].
@@ -45,6 +46,7 @@ pub struct Settings {
     pub consumer_group_auto_create: bool,
     pub segment_size: usize,
     pub retention: Retention,
+    pub storage: Storage,
     pub flush_interval: Duration,
     pub heartbeat: Duration,
     pub election_timeout: Duration,
@@ -59,6 +61,12 @@ pub struct Settings {
     pub tls_certificate: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub log: Log,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Broker,
+    Name,
 }
 
 /// No two are equal, and none is 0.
@@ -93,6 +101,15 @@ pub struct Retention {
     pub size: Option<usize>,
     pub parked_size: usize,
     pub interval: Duration,
+}
+
+/// Rates are in bytes per second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Storage {
+    pub snapshot_rate: usize,
+    pub scrub_interval: Duration,
+    pub scrub_rate: usize,
+    pub disk_reserve: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

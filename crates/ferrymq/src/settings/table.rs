@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::address::{Address, Host, Ip, Peers, host_port};
 use super::kinds::{Bool, Choice, Count, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
-use super::{Log, LogFormat, Ports, Retention, Settings, Timer, Transaction};
+use super::{Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction};
 
 const PORT: Count<u16> = Count(1, u16::MAX);
 
@@ -26,6 +26,12 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
     )?;
 
     Ok(Settings {
+        role: reader.get(
+            "role",
+            Choice(&[("broker", Role::Broker), ("name", Role::Name)]),
+            "broker",
+            "A `name` node runs only the control plane, the name port and the health routes, and keeps no data.",
+        )?,
         data_dir: reader.get(
             "data_dir",
             Path,
@@ -71,6 +77,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         )?,
         segment_size: reader.get("segment_size", Size("64KiB", "1GiB"), "64MiB", "The size of each log file.")?,
         retention: retention(reader)?,
+        storage: storage(reader)?,
         flush_interval: reader.get(
             "flush_interval",
             Time("10ms", "1h"),
@@ -171,6 +178,26 @@ fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
             "How much may wait in timers and open transactions, which never expire. Beyond it they are refused.",
         )?,
         interval: reader.get("retention.interval", Time("10ms", "1h"), "5s", "How often the leader looks.")?,
+    })
+}
+
+fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
+    const RATE: Size = Size("1KiB", "1TiB");
+    Ok(Storage {
+        snapshot_rate: reader.get("snapshot.rate", RATE, "64MiB", "How fast a node fetches a snapshot, per second.")?,
+        scrub_interval: reader.get(
+            "scrub.interval",
+            Time("100ms", "1y"),
+            "1d",
+            "How often a node reads all of its data to find damage.",
+        )?,
+        scrub_rate: reader.get("scrub.rate", RATE, "8MiB", "How fast it reads for that, per second.")?,
+        disk_reserve: reader.optional(
+            "disk.reserve",
+            Size("1MiB", "1024TiB"),
+            "Room that is held back so that acks and trimming go on when the disk is full. The default is four \
+             segments, at least 16MiB, and at most an eighth of the volume.",
+        )?,
     })
 }
 
