@@ -12,7 +12,7 @@ mod raw;
 mod sandbox;
 mod stock_broker;
 
-pub use cluster::{Cluster, ClusterBuilder, Health, NodeId};
+pub use cluster::{Cluster, ClusterBuilder, Health, Launch, NodeId};
 pub use driver::*;
 pub use process::Process;
 pub use raw::{Raw, Replica, property};
@@ -29,7 +29,8 @@ pub const VIP_PORT: u16 = 10909;
 pub const GRPC_PORT: u16 = 8081;
 /// The port of the health routes.
 pub const HTTP_PORT: u16 = 8180;
-const PEER_PORT: u16 = 10912;
+/// The port of Raft and the control plane.
+pub const PEER_PORT: u16 = 10912;
 
 /// Makes a test for each kind of client out of `fn name(client: Client)`.
 ///

@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use super::balancer::Balancer;
 use super::dev::Dev;
 use super::serve::Serve;
-use super::{Cluster, Supervisor};
+use super::{Cluster, Launch, NodeId, Supervisor};
 use crate::sandbox::Sandbox;
+
+type Change = Box<dyn Fn(NodeId, &mut Launch)>;
 
 #[must_use]
 pub struct ClusterBuilder {
@@ -17,7 +19,10 @@ pub struct ClusterBuilder {
     nodes: u32,
     has_group_address: bool,
     has_own_clocks: bool,
+    group: String,
     arguments: Vec<String>,
+    changes: Vec<Change>,
+    sandbox: Option<Arc<Sandbox>>,
 }
 
 impl Cluster {
@@ -34,7 +39,10 @@ impl Cluster {
             nodes: 3,
             has_group_address: true,
             has_own_clocks: false,
+            group: Self::GROUP.to_owned(),
             arguments: Vec::new(),
+            changes: Vec::new(),
+            sandbox: None,
         }
         .set("segment_size", "8MiB")
     }
@@ -64,33 +72,69 @@ impl ClusterBuilder {
         Self { has_own_clocks: true, ..self }
     }
 
+    /// Changes how each node is started, from its first start on. [`Cluster::configure`] does so later.
+    pub fn configure(mut self, change: impl Fn(NodeId, &mut Launch) + 'static) -> Self {
+        assert!(!self.is_dev, "`ferrymq dev` starts its nodes itself");
+        self.changes.push(Box::new(change));
+        self
+    }
+
+    /// Gives the group another name than [`Cluster::GROUP`].
+    pub fn group(self, name: &str) -> Self {
+        Self { group: name.to_owned(), ..self }.set("group", name)
+    }
+
+    /// Shares the directory and the block of addresses of `other`. To join it too, set `control` to its
+    /// [`Cluster::control_addresses`].
+    pub fn beside(self, other: &Cluster) -> Self {
+        self.within(other.sandbox())
+    }
+
+    /// For a test that needs addresses or files before the nodes start.
+    pub fn within(self, sandbox: &Arc<Sandbox>) -> Self {
+        Self { sandbox: Some(sandbox.clone()), ..self }
+    }
+
     /// Returns once every node is ready and one leads.
     #[track_caller]
-    pub fn start(mut self) -> Cluster {
-        let sandbox = Arc::new(Sandbox::new());
+    pub fn start(self) -> Cluster {
+        let cluster = self.spawn();
+        cluster.wait_ready();
+        cluster
+    }
+
+    /// Starts the processes, and waits for nothing.
+    #[track_caller]
+    pub fn spawn(mut self) -> Cluster {
+        let sandbox = self.sandbox.unwrap_or_else(|| Arc::new(Sandbox::new()));
         let folder = sandbox.folder("cluster");
         let mut ips = sandbox.addresses(1 + self.nodes);
         let front = ips.remove(0);
+        let mut launches = Vec::from_iter(ips.iter().map(|&ip| Launch::new(ip, &ips)));
+        for (node, launch) in (1..).zip(&mut launches) {
+            self.changes.iter().for_each(|change| change(node, launch));
+        }
 
         let mut balancer = None;
         let supervisor: Box<dyn Supervisor> = if self.is_dev {
             Box::new(Dev::start(&folder, front, &self.arguments))
         } else {
             if self.has_group_address {
-                self.arguments.push(format!("--group-address={front}"));
-                balancer = Some(Balancer::start(front, &ips));
+                self.arguments.push(format!("--set=group_address={front}"));
+                balancer = Some(Balancer::start(front, &Vec::from_iter(launches.iter().map(|launch| launch.ip))));
             }
-            Box::new(Serve::start(&folder, &ips, &self.arguments, self.has_own_clocks))
+            Box::new(Serve::new(&folder, self.arguments, self.has_own_clocks))
         };
         let cluster = Cluster {
             supervisor: Mutex::new(supervisor),
             balancer,
+            group: self.group,
             group_address: self.has_group_address.then_some(front),
-            ips,
+            launches: Mutex::new(launches),
             folder,
             sandbox,
         };
-        cluster.wait_ready();
+        cluster.restart(&cluster.nodes());
         cluster
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-use super::{NodeId, Supervisor};
+use super::{Launch, NodeId, Supervisor};
 use crate::process::{self, Process};
 use crate::{programs, wait};
 
@@ -40,7 +40,7 @@ impl Supervisor for Dev {
         lines().all(|line| !line.starts_with(&ended)).then_some(pid)
     }
 
-    fn start(&mut self, node: NodeId) {
+    fn start(&mut self, node: NodeId, _: &Launch) {
         wait::for_some(&format!("`ferrymq dev` to restart node {node}"), || self.pid(node));
     }
 }

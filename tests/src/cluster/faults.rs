@@ -28,7 +28,7 @@ impl Cluster {
 
     /// Starts ended nodes on their old data, or waits until `ferrymq dev` has. They may not be ready yet.
     pub fn restart(&self, nodes: &[NodeId]) {
-        nodes.iter().for_each(|&node| self.supervisor.lock().start(node));
+        nodes.iter().for_each(|&node| self.supervisor.lock().start(node, &self.launch(node)));
     }
 
     /// Freezes nodes with SIGSTOP. Their sockets stay open and go silent.

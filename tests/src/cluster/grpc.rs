@@ -16,8 +16,7 @@ impl Cluster {
 
     /// What an SDK is given: the group address, or without one all the nodes.
     pub fn endpoints(&self, sdk: Sdk) -> String {
-        let ips = if self.group_address.is_some() { self.group_address.as_slice() } else { &self.ips };
-        sdk.endpoint_list(ips.iter().map(|&ip| (ip, GRPC_PORT).into()))
+        sdk.endpoint_list(self.front_ips().into_iter().map(|ip| (ip, GRPC_PORT).into()))
     }
 
     /// Starts a process that holds clients of one SDK.
@@ -41,7 +40,7 @@ impl Cluster {
             .with("attributes", format!("+message.type={message_type}"));
         self.raw().ask(request);
         for node in self.running() {
-            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, &self.group);
         }
     }
 

@@ -19,9 +19,12 @@ use parking_lot::Mutex;
 use self::balancer::Balancer;
 pub use self::builder::ClusterBuilder;
 pub use self::health::Health;
+pub use self::serve::Launch;
 use crate::driver::Site;
 use crate::sandbox::Sandbox;
-use crate::{BROKER_PORT, Client, Driver, NAME_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait};
+use crate::{
+    BROKER_PORT, Client, Driver, NAME_PORT, PEER_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait,
+};
 
 /// A node's `--node-id`, counted from 1.
 pub type NodeId = usize;
@@ -30,15 +33,17 @@ pub type NodeId = usize;
 trait Supervisor: Send {
     /// `None` while the node has no process.
     fn pid(&mut self, node: NodeId) -> Option<u32>;
-    fn start(&mut self, node: NodeId);
+    fn start(&mut self, node: NodeId, launch: &Launch);
 }
 
 /// Made by [`Cluster::dev`] or [`Cluster::serve`]. Its processes end on drop.
 pub struct Cluster {
     supervisor: Mutex<Box<dyn Supervisor>>,
     balancer: Option<Balancer>,
+    group: String,
     group_address: Option<Ipv4Addr>,
-    ips: Vec<Ipv4Addr>,
+    /// Of nodes 1 and up.
+    launches: Mutex<Vec<Launch>>,
     folder: PathBuf,
     sandbox: Arc<Sandbox>,
 }
@@ -47,8 +52,16 @@ impl Cluster {
     /// The default name of the group: RocketMQ's broker name.
     pub const GROUP: &str = "broker-a";
 
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
+    pub fn sandbox(&self) -> &Arc<Sandbox> {
+        &self.sandbox
+    }
+
     pub fn nodes(&self) -> Vec<NodeId> {
-        (1..=self.ips.len()).collect()
+        (1..=self.ips().len()).collect()
     }
 
     /// Every node but one.
@@ -57,7 +70,49 @@ impl Cluster {
     }
 
     pub fn ip(&self, node: NodeId) -> Ipv4Addr {
-        self.ips[node - 1]
+        self.ips()[node - 1]
+    }
+
+    fn ips(&self) -> Vec<Ipv4Addr> {
+        self.launches.lock().iter().map(|launch| launch.ip).collect()
+    }
+
+    /// The group address, or without one those of all the nodes.
+    fn front_ips(&self) -> Vec<Ipv4Addr> {
+        self.group_address.map_or_else(|| self.ips(), |ip| vec![ip])
+    }
+
+    /// How the node is started next.
+    pub fn launch(&self, node: NodeId) -> Launch {
+        self.launches.lock()[node - 1].clone()
+    }
+
+    /// Changes how a node is started from now on. A new `ip` is looked for at once, so end the node first. Not for
+    /// `ferrymq dev`.
+    pub fn configure(&self, node: NodeId, change: impl FnOnce(&mut Launch)) {
+        let (mut launch, old_ip) = (self.launch(node), self.ip(node));
+        change(&mut launch);
+        self.launches.lock()[node - 1] = launch;
+        if self.ip(node) != old_ip {
+            self.steer_to_all();
+        }
+    }
+
+    /// Starts a further node, by default on a new address and with every node in its `--peers`. It may not be ready.
+    pub fn add_node(&self, change: impl FnOnce(&mut Launch)) -> NodeId {
+        let ip = self.sandbox.addresses(1)[0];
+        let mut launch = Launch::new(ip, &[self.ips(), vec![ip]].concat());
+        change(&mut launch);
+        self.launches.lock().push(launch);
+        self.steer_to_all();
+        let node = self.nodes().len();
+        self.restart(&[node]);
+        node
+    }
+
+    /// The peer ports of all the nodes, as `--control` takes them.
+    pub fn control_addresses(&self) -> String {
+        Vec::from_iter(self.ips().iter().map(|ip| format!("{ip}:{PEER_PORT}"))).join(",")
     }
 
     /// `None` while the node is down.
@@ -86,10 +141,13 @@ impl Cluster {
         self.balancer.as_ref().expect("the test runs no balancer").steer(vec![self.ip(node)]);
     }
 
+    fn steer_to_all(&self) {
+        self.balancer.iter().for_each(|balancer| balancer.steer(self.ips()));
+    }
+
     /// What clients are given: the group address, or without one a list of all the nodes.
     pub fn name_server(&self) -> String {
-        let ips = if self.group_address.is_some() { self.group_address.as_slice() } else { &self.ips };
-        Vec::from_iter(ips.iter().map(|ip| format!("{ip}:{NAME_PORT}"))).join(";")
+        Vec::from_iter(self.front_ips().iter().map(|ip| format!("{ip}:{NAME_PORT}"))).join(";")
     }
 
     /// The status code and body of a GET on a node's HTTP port.
@@ -106,7 +164,7 @@ impl Cluster {
     #[track_caller]
     pub fn leader(&self) -> NodeId {
         wait::for_ok("a leader", || {
-            let answers = Vec::from_iter(self.ips.iter().map(|&ip| health::probe(ip, "leader")));
+            let answers = Vec::from_iter(self.ips().iter().map(|&ip| health::probe(ip, "leader")));
             let claims = answers.iter().zip(1..).filter_map(|(answer, node)| Some((answer.as_ref().ok()?.term, node)));
             claims.max().map(|(_, node)| node).ok_or(answers)
         })
@@ -145,9 +203,9 @@ impl Cluster {
     pub fn create_topic(&self, topic: &str, queues: u32) -> Vec<Queue> {
         self.raw().create_topic(topic, queues);
         for node in self.running() {
-            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, &self.group);
         }
-        Queue::all(topic, Self::GROUP, queues)
+        Queue::all(topic, &self.group, queues)
     }
 
     /// Reads a topic from each running node, asserts that all hold the same messages at the same offsets and
@@ -155,7 +213,7 @@ impl Cluster {
     #[track_caller]
     pub fn assert_replicas_agree(&self, topic: &str) -> Replica {
         self.wait_ready();
-        let route = Raw::connect((self.address(), NAME_PORT)).wait_for_route(topic, Self::GROUP);
+        let route = Raw::connect((self.address(), NAME_PORT)).wait_for_route(topic, &self.group);
         let nodes = self.running();
         let raws = Vec::from_iter(nodes.iter().map(|&node| self.raw_to(node)));
         // A send that its client has given up on can still be stored.

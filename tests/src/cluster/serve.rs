@@ -1,34 +1,52 @@
 //! Nodes that are `ferrymq serve` processes of the test itself.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{NodeId, Supervisor, clock};
 use crate::process::Process;
 use crate::{PEER_PORT, programs};
 
+/// How one node is started.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// Its `--listen`.
+    pub ip: Ipv4Addr,
+    /// Its `--peers`.
+    pub peers: String,
+    /// They follow the cluster's arguments, so a `--set` here overrides one there.
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    /// A command that gets the node's command line as further arguments. It must `exec` that, or signals go astray.
+    pub wrapper: Vec<String>,
+}
+
+impl Launch {
+    /// `members` are nodes 1 and up.
+    pub(super) fn new(ip: Ipv4Addr, members: &[Ipv4Addr]) -> Self {
+        let peers = Vec::from_iter(members.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
+        Self { ip, peers: peers.join(","), arguments: Vec::new(), environment: Vec::new(), wrapper: Vec::new() }
+    }
+
+    /// Adds `--set KEY=VALUE`.
+    pub fn set(&mut self, key: &str, value: impl Display) {
+        self.arguments.push(format!("--set={key}={value}"));
+    }
+}
+
 pub struct Serve {
     folder: PathBuf,
-    ips: Vec<Ipv4Addr>,
     arguments: Vec<String>,
     has_own_clocks: bool,
     processes: BTreeMap<NodeId, Process>,
 }
 
 impl Serve {
-    pub fn start(folder: &Path, ips: &[Ipv4Addr], arguments: &[String], has_own_clocks: bool) -> Self {
-        let peers = Vec::from_iter(ips.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
-        let arguments = [arguments, &[format!("--peers={}", peers.join(","))]].concat();
-        let mut serve = Self {
-            folder: folder.to_owned(),
-            ips: ips.to_vec(),
-            arguments,
-            has_own_clocks,
-            processes: BTreeMap::new(),
-        };
-        (1..=ips.len()).for_each(|node| Supervisor::start(&mut serve, node));
-        serve
+    pub fn new(folder: &Path, arguments: Vec<String>, has_own_clocks: bool) -> Self {
+        Self { folder: folder.to_owned(), arguments, has_own_clocks, processes: BTreeMap::new() }
     }
 }
 
@@ -38,17 +56,28 @@ impl Supervisor for Serve {
         (!process.has_ended()).then(|| process.id())
     }
 
-    fn start(&mut self, node: NodeId) {
+    fn start(&mut self, node: NodeId, launch: &Launch) {
         assert!(self.pid(node).is_none(), "node {node} is still running");
-        let mut command = programs::ferrymq(&self.folder);
-        command.args(["serve", "--stop-with-stdin"]).args(&self.arguments).args([
+        let mut command = wrapped(programs::ferrymq(&self.folder), &launch.wrapper);
+        command.args(["serve", "--stop-with-stdin"]).args(&self.arguments).args(&launch.arguments).args([
             format!("--data-dir=node-{node}"),
-            format!("--listen={}", self.ips[node - 1]),
+            format!("--listen={}", launch.ip),
             format!("--node-id={node}"),
+            format!("--peers={}", launch.peers),
         ]);
         if self.has_own_clocks {
             clock::install(&mut command, &self.folder, node);
         }
+        command.envs(launch.environment.iter().cloned());
         self.processes.insert(node, Process::spawn(&mut command, &self.folder.join(format!("node-{node}.log"))));
     }
+}
+
+fn wrapped(inner: Command, wrapper: &[String]) -> Command {
+    let Some((program, arguments)) = wrapper.split_first() else { return inner };
+    let mut command = Command::new(program);
+    command.args(arguments).arg(inner.get_program()).current_dir(inner.get_current_dir().expect("it has a folder"));
+    command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+    command
 }
