@@ -12,7 +12,7 @@ use ferrymq_state::pb::command::Kind;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::reader::{Lane, Reader};
+use crate::reader::{Lane, Reader, again};
 use crate::{Broker, Error};
 
 /// The wall clock can be stepped, so a long wait looks at it again this often.
@@ -89,7 +89,7 @@ impl Broker {
             // Whatever is added from here on comes after this.
             let horizon = Due { time: self.state.time(), ..Due::default() };
             let round = async {
-                let round = self.reader.run(Lane::Duty, move |reader| look(reader, start, now)).await?;
+                let round = self.reader.run(Lane::Duty, move |reader| again(|| look(reader, start, now))).await?;
                 if let Some(command) = round.command {
                     self.propose_with(command, &round.attached).await?;
                 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ferrymq_model::names::InvalidName;
 use ferrymq_model::{InvalidFilter, Position};
-use ferrymq_raft::{NoMajority, ProposeError};
+use ferrymq_raft::{NoMajority, NodeId, ProposeError};
 use ferrymq_state::Refusal;
 
 /// Why a request failed. Only after [`ProposeError::Unknown`] may it have taken effect.
@@ -32,6 +32,13 @@ pub enum Error {
     InvisibleTime { time: Duration, least: Duration, most: Duration },
     #[error("the receipt is void: its message has been delivered again or settled, or the group's offset was reset")]
     StaleReceipt,
+    #[error(
+        "the disk of node {0} is full, so this broker group takes no new messages; \
+         sends resume by themselves once it has room"
+    )]
+    DiskFull(NodeId),
+    #[error("this request needs command level {needed}, and the group is at level {level}; upgrade every member first")]
+    Level { needed: u32, level: u32 },
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -41,6 +48,11 @@ pub enum Error {
     /// Another node may not have this fault.
     #[error("this node cannot read its data: {0}")]
     Storage(String),
+    /// The index has to be rebuilt.
+    #[error("this node cannot read its data: {0}")]
+    DamagedIndex(String),
+    #[error("what was being read has just expired or been deleted; ask again")]
+    Overtaken,
 }
 
 impl Error {
@@ -55,6 +67,10 @@ impl Error {
 
 impl From<ferrymq_state::Error> for Error {
     fn from(error: ferrymq_state::Error) -> Self {
-        Self::Storage(error.to_string())
+        match error {
+            ferrymq_state::Error::Overtaken => Self::Overtaken,
+            _ if error.is_damage() => Self::DamagedIndex(error.to_string()),
+            _ => Self::Storage(error.to_string()),
+        }
     }
 }

@@ -7,6 +7,7 @@
 //! calls, and take effect even if the future is dropped.
 
 mod admin;
+mod backlog;
 mod broker;
 mod delay;
 mod document;
@@ -32,10 +33,11 @@ mod timers;
 mod transactions;
 
 pub use admin::{attributes, set_attribute};
+pub use backlog::Backlog;
 pub use broker::Broker;
 pub use error::Error;
 pub use ferrymq_raft::ProposeError;
-pub use ferrymq_state::{Catalog, Placement, Refusal, Sent, Topic, pb, supersedes};
+pub use ferrymq_state::{Catalog, LEVEL, Lag, Placement, Refusal, Sent, Summary, Topic, pb, supersedes};
 pub use filters::Wanted;
 pub use leases::{Leased, Receive, Unsent};
 pub use lookup::{Boundary, Search};

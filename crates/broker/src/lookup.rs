@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, names, property};
 use ferrymq_state::{Queue, Refusal, State, TopicId};
 
-use crate::reader::{Lane, Reader};
+use crate::reader::{Lane, Reader, again};
 use crate::send::keys_of;
 use crate::{Broker, Delivery, Error};
 
@@ -77,7 +77,7 @@ impl Broker {
         name: &str,
         queue: QueueId,
         lane: Lane,
-        read: impl FnOnce(&State, Queue) -> Result<T, ferrymq_state::Error> + Send + 'static,
+        read: impl Fn(&State, Queue) -> Result<T, ferrymq_state::Error> + Send + 'static,
     ) -> Result<T, Error> {
         names::check_topic(name)?;
         self.barrier().await?;
@@ -85,7 +85,7 @@ impl Broker {
         if queue >= topic.queues() {
             return Err(Refusal::NoSuchQueue { topic: name.to_owned(), queue, queues: topic.queues() }.into());
         }
-        self.reader.run(lane, move |reader| Ok(read(&reader.state, topic.queue(queue))?)).await
+        self.reader.run(lane, move |reader| again(|| Ok(read(&reader.state, topic.queue(queue))?))).await
     }
 }
 
@@ -99,7 +99,7 @@ impl Search {
                         len += delivery.placement.location.len as usize;
                         found.push(delivery);
                     }
-                    Ok(None) => {}
+                    Ok(None) | Err(Error::Overtaken | Error::NoSuchMessage(_)) => {}
                     Err(cause) => return ControlFlow::Break(Err(cause)),
                 }
             }

@@ -94,7 +94,8 @@ impl Broker {
         self.reader
             .run(Lane::Hot, move |reader| {
                 let bounds = reader.state.bounds(queue)?;
-                let committed = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
+                // A slow consumer may have committed an offset that had expired by then.
+                let committed = reader.state.committed(&group, queue)?.map(|it| it.offset.max(bounds.start));
                 Ok(committed.or((is_young(&bounds) && start_young && !wants_a_time).then_some(bounds.start)))
             })
             .await

@@ -94,6 +94,7 @@ impl Broker {
                         Err(cause) => return Err(cause),
                     }
                 }
+                Err(Error::Overtaken) => continue,
                 Err(_) if self.catalog().topic_by_id(queue.topic).is_none() => continue,
                 Err(cause) => return Err(cause),
             };
@@ -206,7 +207,7 @@ impl Scan {
                         break 'pages;
                     }
                     read_len += slot_len;
-                    let message = match reader.load(placement.location) {
+                    let message = match reader.message(placement.location) {
                         Ok(message) => message,
                         Err(cause) if next == self.offset => return Err(cause),
                         Err(_) => break 'pages,

@@ -13,6 +13,7 @@ use crate::Error;
 
 const HOT_READS_MAX: usize = 8;
 const COLD_READS_MAX: usize = 8;
+const TRIES_MAX: usize = 8;
 
 /// A stored message, with all that a consumer is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,15 +75,30 @@ impl Reader {
         })
     }
 
+    /// No lock keeps the floor from passing a message between finding its location and reading it.
+    pub fn message(&self, location: pb::Location) -> Result<Message, Error> {
+        let is_trimmed = || location.index < self.state.floor();
+        if is_trimmed() {
+            return Err(Error::Overtaken);
+        }
+        self.load(location).map_err(|cause| if is_trimmed() { Error::Overtaken } else { cause })
+    }
+
     pub fn delivery(&self, placement: Placement) -> Result<Delivery, Error> {
         let topic = self.state.catalog().topic_by_id(placement.queue.topic).map(|(name, _)| name.clone());
         let topic = topic.ok_or(Error::NoSuchMessage(placement.position))?;
-        Ok(Delivery { topic, placement, message: self.load(placement.location)? })
+        Ok(Delivery { topic, placement, message: self.message(placement.location)? })
     }
 
     pub fn delivery_at(&self, position: Position) -> Result<Delivery, Error> {
-        self.delivery(self.state.placement(position)?.ok_or(Error::NoSuchMessage(position))?)
+        again(|| self.delivery(self.state.placement(position)?.ok_or(Error::NoSuchMessage(position))?))
     }
+}
+
+/// Repeats a read that a trim or a deletion has overtaken. It must look up anew all that it needs.
+pub(crate) fn again<T>(mut read: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let mut tries = (0..TRIES_MAX).map(|_| read());
+    tries.find(|result| !matches!(result, Err(Error::Overtaken))).unwrap_or(Err(Error::Overtaken))
 }
 
 fn range(location: pb::Location) -> Range<usize> {

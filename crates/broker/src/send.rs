@@ -87,6 +87,8 @@ impl Broker {
             Either::Right(Box::pin(async move { broker.send_retry(&group, request, append.delay).await }))
         } else {
             self.address(session, &request, &mut append)?;
+            append.parked_len_max =
+                (append.delay.is_some() || append.half.is_some()).then_some(self.options.parked_len_max);
             Either::Left(self.append(append, &request.messages))
         };
         Ok(sent.map(|sent| Ok(Receipt { sent: sent?, id })))

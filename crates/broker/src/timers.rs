@@ -65,9 +65,13 @@ fn gather(reader: &Reader, start: Due, now: Timestamp) -> Result<Round, Error> {
             break;
         }
         // A message that cannot be read stays pending, and holds up no other.
-        let Ok(copy) = copy(reader, &timer) else {
-            round.has_skipped = true;
-            continue;
+        let copy = match copy(reader, &timer) {
+            Ok(copy) => copy,
+            Err(Error::Overtaken) => return Err(Error::Overtaken),
+            Err(_) => {
+                round.has_skipped = true;
+                continue;
+            }
         };
         round.head.get_or_insert(timer.due);
         let message = copy.as_ref().map(describe);
@@ -87,7 +91,7 @@ fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
     if reader.state.destination(timer.cause, &timer.message).is_none() {
         return Ok(None);
     }
-    let mut message = reader.load(timer.message.location.unwrap_or_default())?;
+    let mut message = reader.message(timer.message.location.unwrap_or_default())?;
     transactions::mark_decided(&mut message, timer, &reader.state.catalog());
     Ok(Some(message))
 }

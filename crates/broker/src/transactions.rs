@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrymq_model::{Message, Position, Timestamp, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::timer_record::Cause;
-use ferrymq_state::{Catalog, Due, Timer, TopicId, pb};
+use ferrymq_state::{Catalog, Timer, TopicId, pb};
 use futures::TryFutureExt;
 
 use crate::duty::Round;
@@ -41,17 +41,7 @@ impl Broker {
         if placement.offset.is_some() || message.properties.get(property::HALF).is_none() {
             return Err(Error::NoSuchMessage(half));
         }
-        let now = self.state.time();
-        let is_pending = self.reader.run(Lane::Cold, move |reader| {
-            for timer in reader.state.timers(Due { time: placement.stored, position: Position(0) }) {
-                match timer? {
-                    timer if timer.due.time > now => break,
-                    timer if timer.due.position == half => return Ok(timer.cause == Cause::Committed),
-                    _ => {}
-                }
-            }
-            Ok(false)
-        });
+        let is_pending = self.reader.run(Lane::Cold, move |reader| Ok(reader.state.is_committing(half)?));
         // In this order, since a release moves it from the timers to the index.
         if is_pending.await? {
             return Ok(true);

@@ -56,7 +56,10 @@ impl From<Error> for Failure {
             Error::NoMajority(_) | Error::Propose(ProposeError::NotSent) => Code::HaNotAvailable,
             Error::Propose(ProposeError::Busy) => Code::TooManyRequests,
             Error::Propose(ProposeError::TooLarge) => Code::PayloadTooLarge,
-            Error::Storage(_) => Code::InternalServerError,
+            Error::Storage(_) | Error::DamagedIndex(_) | Error::Overtaken | Error::DiskFull(_) => {
+                Code::InternalServerError
+            }
+            Error::Level { .. } => Code::VersionUnsupported,
             Error::InvalidName(_) | Error::InvalidArgument(_) | Error::IllegalMessage(_) => Code::BadRequest,
             Error::InvalidFilter(_) => {
                 return Self::in_field(Code::IllegalFilterExpression, "filter_expression", error);
@@ -72,7 +75,8 @@ impl From<Error> for Failure {
             Error::Refused(refusal) => match refusal {
                 Refusal::NoSuchTopic(_) => Code::TopicNotFound,
                 Refusal::NoSuchConsumerGroup(_) => Code::ConsumerGroupNotFound,
-                Refusal::NotWritable(_) | Refusal::ReadOnly => Code::Forbidden,
+                // Not TooManyRequests, after which Python does not try another group.
+                Refusal::NotWritable(_) | Refusal::ReadOnly | Refusal::ParkedFull { .. } => Code::Forbidden,
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
                 Refusal::OutsideQueue { .. } | Refusal::Fenced(_) => Code::IllegalOffset,
                 Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,

@@ -69,7 +69,11 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match &error {
             Error::NoMajority(_) | Error::Propose(ProposeError::Unknown) => return Self::Unknown,
-            Error::Storage(_) | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
+            Error::Storage(_)
+            | Error::DamagedIndex(_)
+            | Error::Overtaken
+            | Error::DiskFull(_)
+            | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
                 return Self::Passing(error.to_string());
             }
             Error::InvalidName(_) | Error::InvalidArgument(_) | Error::InvisibleTime { .. } => INVALID_PARAMETER,
@@ -79,12 +83,14 @@ impl From<Error> for Failure {
             Error::NoSubscription { .. } => SUBSCRIPTION_NOT_EXIST,
             Error::StaleSubscription { .. } => SUBSCRIPTION_NOT_LATEST,
             Error::StaleReceipt => NO_MESSAGE,
-            Error::NoSuchMessage(_) => SYSTEM_ERROR,
+            Error::NoSuchMessage(_) | Error::Level { .. } => SYSTEM_ERROR,
             Error::Refused(refusal) => match refusal {
                 Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
-                Refusal::ReadOnly | Refusal::NotHome(_) => return Self::Passing(error.to_string()),
+                Refusal::ReadOnly | Refusal::ParkedFull { .. } | Refusal::NotHome(_) => {
+                    return Self::Passing(error.to_string());
+                }
                 Refusal::NoSuchQueue { .. }
                 | Refusal::OutsideQueue { .. }
                 | Refusal::DocumentTooLarge { .. }
@@ -118,6 +124,7 @@ mod tests {
         assert_eq!(codes(ProposeError::NotSent.into()), [Some(14), None, None]);
         assert_eq!(codes(Error::Storage("disk".into())), [Some(14), None, None]);
         assert_eq!(codes(Refusal::ReadOnly.into()), [Some(14), None, None]);
+        assert_eq!(codes(Error::DiskFull(2)), [Some(14), None, None]);
         assert_eq!(codes(ProposeError::Unknown.into()), [None, None, None]);
     }
 }

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use crate::apply::{Apply, Located};
 use crate::outcome::Applied;
+use crate::placements::Role;
 use crate::{Done, Effect, Error, Placement, Queue, Refusal, Sent, Topic, pb};
 
 impl Apply<'_> {
@@ -51,8 +52,16 @@ impl Apply<'_> {
 
     /// Failures and replies come from consuming what was accepted before, which has to go on.
     fn turn_away(&self, command: &pb::Append) -> Option<Refusal> {
-        let is_new = !command.is_failure && command.reply_to.is_none();
-        (is_new && self.state.catalog().is_read_only()).then_some(Refusal::ReadOnly)
+        if command.is_failure || command.reply_to.is_some() {
+            return None;
+        }
+        if self.state.catalog().is_read_only() {
+            return Some(Refusal::ReadOnly);
+        }
+        let is_parked = command.half.is_some() || self.due_time(command.delay) > self.now;
+        let limit = command.parked_len_max.filter(|_| is_parked)?;
+        let len = self.state.parked().len + command.messages.iter().map(|it| u64::from(it.len)).sum::<u64>();
+        (len > limit).then_some(Refusal::ParkedFull { len, limit })
     }
 
     /// If it were turned away, its producer would store it a second time elsewhere.
@@ -115,7 +124,7 @@ impl Apply<'_> {
             fingerprint: topic.config.dedup_window_millis.and(message.attached.fingerprint),
         };
         if let Some(half) = &command.half {
-            self.place(queue, None, message);
+            self.place(queue, Role::Parked { due: None }, message);
             self.open_half(position, parked(), half, command.delay);
             return Ok(sent);
         }
@@ -123,7 +132,7 @@ impl Apply<'_> {
         if due <= self.now {
             return Ok(pb::SentRecord { offset: Some(self.publish(queue, message)?.0), ..sent });
         }
-        self.place(queue, None, message);
+        self.place(queue, Role::Parked { due: Some(due) }, message);
         self.set_timer(due, position, &pb::TimerRecord { message: Some(parked()), ..Default::default() });
         Ok(pb::SentRecord { due_millis: Some(due.0), ..sent })
     }
@@ -131,7 +140,7 @@ impl Apply<'_> {
     /// Makes a message visible to consumers and to lookups.
     pub fn publish(&mut self, queue: Queue, message: &Located<'_>) -> Result<QueueOffset, Error> {
         let offset = self.enqueue(queue, message)?;
-        self.place(queue, Some(offset), message);
+        self.place(queue, Role::Queued(offset), message);
         self.post_keys(queue.topic, message);
         self.enqueue_lite(queue.topic, message)?;
         Ok(offset)

@@ -11,7 +11,7 @@ use crate::key_index::Posting;
 use crate::outcome::{Applied, Stop};
 use crate::pb::command::Kind;
 use crate::store::Store;
-use crate::{Effect, Error, Outcome, State, command, pb};
+use crate::{Effect, Error, Outcome, State, TopicId, command, pb};
 
 /// The one writer of a [`State`].
 pub struct Machine(Arc<State>);
@@ -36,9 +36,10 @@ impl Machine {
     ) -> Result<(Vec<Outcome>, Vec<Effect>), Error> {
         let state = &*self.0;
         state.time_millis.store(now.0, Ordering::Release);
-        let (store, (effects, changed_groups, placements, postings)) = (&state.store, Default::default());
+        let (store, (place, start)) = (&state.store, (0, 0));
+        let (effects, changed_groups, tallied, placements, postings) = Default::default();
         let mut apply =
-            Apply { state, store, index, now, place: 0, start: 0, effects, changed_groups, placements, postings };
+            Apply { state, store, index, now, place, start, effects, changed_groups, tallied, placements, postings };
         let mut outcomes = Vec::new();
         for (start, bytes) in commands {
             let (kind, header_len) = command::parse(bytes).ok_or(Error::UnknownCommand(index))?;
@@ -50,6 +51,7 @@ impl Machine {
             });
         }
         apply.store_placements();
+        apply.store_tallies();
         apply.store_postings()?;
         apply.effects.extend(apply.changed_groups.into_iter().map(Effect::MembersChanged));
         Ok((outcomes, apply.effects))
@@ -77,8 +79,7 @@ impl Machine {
     }
 
     pub fn restore(&mut self, checkpoint: &Path) -> Result<(), Error> {
-        self.0.store.restore(checkpoint)?;
-        self.0.load()
+        self.0.store.restore(checkpoint, || self.0.load())
     }
 }
 
@@ -94,6 +95,8 @@ pub(crate) struct Apply<'a> {
     pub effects: Vec<Effect>,
     /// Each is told once, however many of its members the entry moves: a notice makes all of them rebalance.
     pub changed_groups: BTreeSet<String>,
+    /// The topics whose parked messages have changed.
+    pub tallied: BTreeSet<TopicId>,
     pub placements: Vec<u8>,
     pub postings: Vec<Posting>,
 }
@@ -145,6 +148,9 @@ impl Apply<'_> {
             Kind::Bury(command) => self.bury(&command),
             Kind::Subscribe(command) => self.subscribe(command),
             Kind::SetConsumeMode(command) => self.set_consume_mode(command),
+            Kind::Trim(command) => self.trim(command),
+            Kind::Carry(command) => self.carry(&command),
+            Kind::Sweep(command) => self.sweep(&command),
         }
     }
 }

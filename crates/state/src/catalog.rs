@@ -13,6 +13,9 @@ use crate::store::Store;
 use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
 const RETRY_QUEUES_DEFAULT: u32 = 1;
+/// The bounds go before the pages, since readers trust them.
+const TOPIC_TABLES: [Table; 7] =
+    [Table::Queues, Table::Pages, Table::Offsets, Table::Missed, Table::Dedup, Table::LiteTopics, Table::Subscribers];
 
 /// Never used twice, so nothing of a deleted topic can reach a new one of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,7 +58,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub(crate) fn load(store: &Store) -> Result<Self, Error> {
-        let name = |key: &Key| key.only_name().map(str::to_owned).ok_or(Error::Damaged("a name is not text"));
+        let name = |key: &Key| key.name_at(0).map(str::to_owned).ok_or(Error::Damaged("a name is not text"));
         let mut catalog = Self {
             document: store.get(&Table::Document.key())?.unwrap_or_default(),
             record: store.get(&Table::Catalog.key())?.unwrap_or_default(),
@@ -173,10 +176,8 @@ impl Apply<'_> {
         self.topic_changed(&mut catalog, topic.id);
         drop(catalog);
         self.store.delete(Table::Topics.key().name(name));
-        for table in [Table::Queues, Table::Pages, Table::Offsets, Table::Dedup, Table::LiteTopics, Table::Subscribers]
-            .into_iter()
-            .chain(leases::TABLES)
-        {
+        self.drop_tally(topic.id);
+        for table in TOPIC_TABLES.into_iter().chain(leases::TABLES) {
             self.store.clear(table.key().u64(topic.id.0));
         }
         self.drop_locks_on(topic.id)?;

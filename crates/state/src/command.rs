@@ -6,12 +6,20 @@ use prost::Message;
 use crate::pb;
 use crate::pb::command::Kind;
 
+/// The highest level among the commands that this release applies.
+pub const LEVEL: u32 = 1;
+
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
 
 impl Framed {
     pub fn new(kind: Kind) -> Self {
         Self(pb::Command { kind: Some(kind) })
+    }
+
+    /// It may be proposed once every member of the group has announced this level.
+    pub fn level(&self) -> u32 {
+        self.0.kind.as_ref().map_or(LEVEL, level)
     }
 
     /// Of the whole command, attached messages included.
@@ -32,12 +40,27 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<(Kind, usize)> {
     (attached_len(&kind) == rest.len()).then_some((kind, bytes.len() - rest.len()))
 }
 
+/// A new command, or a new meaning of an old one, gets a level above those that have been released.
+fn level(kind: &Kind) -> u32 {
+    use Kind::*;
+    match kind {
+        Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 1,
+        PutTopic(_) | DeleteTopic(_) | PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetConsumeMode(_) => 1,
+        ChangeDocument(_) | SetReadOnly(_) => 1,
+        Commit(_) | Reset(_) | Resume(_) | Lock(_) | Unlock(_) => 1,
+        Join(_) | Leave(_) | Unregister(_) | Detach(_) | ExpireClients(_) => 1,
+        Lease(_) | Ack(_) | Extend(_) | Bury(_) | Subscribe(_) => 1,
+        Trim(_) | Carry(_) | Sweep(_) => 1,
+    }
+}
+
 fn attached_len(kind: &Kind) -> usize {
     let len = |message: &pb::Attached| message.len as usize;
     match kind {
         Kind::Append(append) => append.messages.iter().map(len).sum(),
         Kind::Release(release) => release.timers.iter().filter_map(|timer| timer.message.as_ref()).map(len).sum(),
         Kind::Bury(bury) => bury.message.as_ref().map_or(0, len),
+        Kind::Carry(carry) => carry.bodies.iter().map(|body| body.len as usize).sum(),
         _ => 0,
     }
 }

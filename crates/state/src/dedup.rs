@@ -9,7 +9,7 @@ use ferrymq_model::{Position, Timestamp};
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
-use crate::{Error, Topic, TopicId, pb};
+use crate::{Error, State, Topic, TopicId, pb};
 
 fn topic_key(topic: TopicId) -> Key {
     Table::Dedup.key().u64(topic.0)
@@ -64,6 +64,13 @@ impl Apply<'_> {
         self.store.clear(topic_key(topic));
     }
 
+    pub fn forget_stale_sends(&self, topic: TopicId) -> Result<(), Error> {
+        if self.state.has_only_stale_sends(topic, self.now)? {
+            self.forget_sends(topic);
+        }
+        Ok(())
+    }
+
     /// Newest first.
     fn send_keys(&self, topic: TopicId, fingerprint: pb::Fingerprint) -> Result<impl Iterator<Item = Key>, Error> {
         let newest = self.generation(topic)?.generation;
@@ -76,5 +83,14 @@ impl Apply<'_> {
 
     fn is_within(&self, since_millis: u64, window_millis: u64) -> bool {
         self.now.since(Timestamp(since_millis)) < Duration::from_millis(window_millis)
+    }
+}
+
+impl State {
+    /// A generation takes sends for one window, and the last of those counts for another.
+    pub(crate) fn has_only_stale_sends(&self, topic: TopicId, now: Timestamp) -> Result<bool, Error> {
+        let window = self.catalog().topic_by_id(topic).and_then(|(_, topic)| topic.config.dedup_window_millis);
+        let newest = self.store.get::<pb::DedupRecord>(&topic_key(topic))?.zip(window);
+        Ok(newest.is_some_and(|(it, window)| Timestamp(it.started_millis).plus_millis(window.saturating_mul(2)) <= now))
     }
 }

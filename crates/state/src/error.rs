@@ -1,4 +1,7 @@
 use std::io;
+use std::path::PathBuf;
+
+use rocksdb::ErrorKind;
 
 use crate::store::FORMAT_VERSION;
 
@@ -9,10 +12,37 @@ pub enum Error {
     Store(#[from] rocksdb::Error),
     #[error("the index is damaged: {0}")]
     Damaged(&'static str),
+    /// Only a reader beside apply meets it, and another look gives an answer.
+    #[error("what was being read has just expired or been deleted")]
+    Overtaken,
+    #[error("an earlier flush of the index has failed")]
+    Unflushed,
+    #[error("there is no index in {}", .0.display())]
+    Absent(PathBuf),
     #[error("the index has format {0}, and this release reads format {FORMAT_VERSION}; use a later release")]
     Format(u32),
     #[error("entry {0} of the log holds a command that this release does not know; use a later release")]
     UnknownCommand(u64),
+}
+
+impl Error {
+    /// Whether the index's files are wrong or missing, so that it has to be rebuilt.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged(_) => true,
+            Self::Store(cause) => cause.kind() == ErrorKind::Corruption || self.has_io_cause("No such file"),
+            _ => false,
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.has_io_cause("No space left") || self.has_io_cause("quota exceeded")
+    }
+
+    /// RocksDB's C interface passes on only the text of a status.
+    fn has_io_cause(&self, text: &str) -> bool {
+        matches!(self, Self::Store(cause) if cause.kind() == ErrorKind::IOError && cause.as_ref().contains(text))
+    }
 }
 
 impl From<prost::DecodeError> for Error {
@@ -23,6 +53,6 @@ impl From<prost::DecodeError> for Error {
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        Self::other(error)
+        Self::new(if error.is_disk_full() { io::ErrorKind::StorageFull } else { io::ErrorKind::Other }, error)
     }
 }

@@ -3,7 +3,7 @@
 //! Random keys would make RocksDB compact far more than all else does. So postings are appended to the pages of an
 //! open run, and a full run is rewritten once, into buckets by digest. A lookup reads one bucket of each run.
 
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 
 use bytes::{Buf, BufMut};
 use ferrymq_model::{Position, Timestamp};
@@ -26,6 +26,10 @@ fn mix(topic: TopicId, digest: u32) -> u32 {
 
 fn postings(bytes: &[u8]) -> impl DoubleEndedIterator<Item = (u32, &[u8])> {
     bytes.chunks_exact(POSTING_LEN).map(|posting| ({ posting }.get_u32_le(), posting))
+}
+
+fn run_key(run: u64) -> Key {
+    Table::Runs.key().u64(run)
 }
 
 fn page_key(run: u64, page: u32) -> Key {
@@ -61,13 +65,34 @@ impl Apply<'_> {
             if run.len == 0 {
                 run.first_millis = self.now.0;
             }
-            run.last_millis = self.now.0;
+            (run.last_millis, run.last_index) = (self.now.0, self.index);
             run.len += added.len() as u32;
             match run.len == RUN_PAGES * PAGE_POSTINGS {
                 true => self.seal(run)?,
                 false => self.store.put(Table::OpenRun.key(), &run),
             }
         }
+        Ok(())
+    }
+
+    /// The oldest run that has a posting at `floor` or above, or that has none yet.
+    pub fn first_run_from(&self, floor: u64) -> Result<u64, Error> {
+        let (open, mut number) = (self.state.open_run()?, self.state.first_run());
+        while number < open.number && self.state.sealed_run(number)?.last_index < floor {
+            number += 1;
+        }
+        Ok(number + u64::from(number == open.number && open.len > 0 && open.last_index < floor))
+    }
+
+    pub fn drop_runs(&self, runs: Range<u64>) -> Result<(), Error> {
+        let open = self.state.open_run()?.number;
+        if runs.contains(&open) {
+            self.store.put(Table::OpenRun.key(), &pb::RunRecord { number: open + 1, ..Default::default() });
+            self.store.clear(Table::RunPages.key().u64(open));
+        }
+        let sealed_end = runs.end.min(open);
+        self.store.clear_range(bucket_key(runs.start, 0)..bucket_key(sealed_end, 0));
+        self.store.clear_range(run_key(runs.start)..run_key(sealed_end));
         Ok(())
     }
 
@@ -83,7 +108,7 @@ impl Apply<'_> {
             self.store.insert_bytes(bucket_key(run.number, bucket), postings);
         }
         // The pages go last, so that a reader who misses one finds the buckets.
-        self.store.insert(Table::Runs.key().u64(run.number), &run);
+        self.store.insert(run_key(run.number), &run);
         self.store.put(Table::OpenRun.key(), &pb::RunRecord { number: run.number + 1, ..Default::default() });
         self.store.clear(Table::RunPages.key().u64(run.number));
         Ok(())
@@ -100,21 +125,29 @@ impl State {
         times: &RangeInclusive<Timestamp>,
         mut visit: impl FnMut(Position) -> ControlFlow<B>,
     ) -> Result<Option<B>, Error> {
-        let (open, digest) = (self.open_run()?, mix(topic, digest));
-        for number in (0..=open.number).rev() {
-            let run =
-                if number == open.number { Some(open) } else { self.store.get(&Table::Runs.key().u64(number))? };
-            let run = run.ok_or(Error::Damaged("a run is missing"))?;
-            if run.len > 0 && run.last_millis < times.start().0 {
-                break;
+        self.store.unless_restored(|| {
+            let (open, digest) = (self.open_run()?, mix(topic, digest));
+            for number in (self.first_run()..=open.number).rev() {
+                let run = if number == open.number { Ok(open) } else { self.sealed_run(number) };
+                let found = run.and_then(|run| match run {
+                    _ if run.len > 0 && run.last_millis < times.start().0 => Ok(None),
+                    _ if run.first_millis > times.end().0 => Ok(Some(Vec::new())),
+                    _ => self.find_in_run(run, digest).map(Some),
+                });
+                let mut positions = match found {
+                    Ok(Some(positions)) => positions,
+                    Ok(None) => break,
+                    Err(Error::Damaged(_)) if number < self.first_run() => break,
+                    Err(cause) => return Err(cause),
+                };
+                let floor = self.floor();
+                positions.retain(|position| position.index() >= floor);
+                if let ControlFlow::Break(result) = positions.into_iter().try_for_each(&mut visit) {
+                    return Ok(Some(result));
+                }
             }
-            if run.first_millis <= times.end().0
-                && let ControlFlow::Break(result) = self.find_in_run(run, digest)?.into_iter().try_for_each(&mut visit)
-            {
-                return Ok(Some(result));
-            }
-        }
-        Ok(None)
+            Ok(None)
+        })
     }
 
     fn find_in_run(&self, run: pb::RunRecord, digest: u32) -> Result<Vec<Position>, Error> {
@@ -131,6 +164,14 @@ impl State {
             found.extend(positions);
         }
         Ok(found)
+    }
+
+    fn first_run(&self) -> u64 {
+        self.retention.read().first_run
+    }
+
+    fn sealed_run(&self, number: u64) -> Result<pb::RunRecord, Error> {
+        self.store.get(&run_key(number))?.ok_or(Error::Damaged("a run is missing"))
     }
 
     fn open_run(&self) -> Result<pb::RunRecord, Error> {

@@ -15,6 +15,10 @@ pub enum Table {
     Document = b'D',
     /// Nothing more: the `RunRecord` of the open run.
     OpenRun = b'R',
+    /// Nothing more: the `RetentionRecord`.
+    Retention = b'X',
+    /// Topic id: the `Tally` of its parked messages.
+    Tallies = b'P',
     /// Name: a `TopicRecord`.
     Topics = b'T',
     /// Name: a `ConsumerGroupConfig`.
@@ -29,6 +33,8 @@ pub enum Table {
     Placements = b'e',
     /// Topic id, consumer group, queue: an `OffsetRecord`.
     Offsets = b'o',
+    /// Topic id, consumer group: how many messages have expired before it consumed them.
+    Missed = b'u',
     /// Consumer group, topic id, queue: a `LockRecord`.
     Locks = b'l',
     /// Topic id, consumer group, queue, offset: a `LeaseRecord`.
@@ -39,7 +45,7 @@ pub enum Table {
     Keys = b'y',
     /// Topic id, consumer group, attempt: an `AttemptRecord`.
     Attempts = b'm',
-    /// Topic id: how many lite topics it has. Then also a lite topic's name: its queue.
+    /// Topic id: the queue of its newest lite topic. Then also a lite topic's name: a `LiteRecord`.
     LiteTopics = b'i',
     /// Topic id, consumer group, client id: a `SubscriberRecord`.
     Subscribers = b's',
@@ -47,6 +53,10 @@ pub enum Table {
     Timers = b't',
     /// Position: a `HalfRecord`.
     Halves = b'h',
+    /// Position of a half that has become a timer: its due time.
+    Decided = b'v',
+    /// First position: a `CarriedRecord`.
+    Carried = b'w',
     /// Time of the next check, position: no value.
     Checks = b'c',
     /// Topic id: a `DedupRecord`. Then also generation and fingerprint: a `SentRecord`.
@@ -110,9 +120,9 @@ impl Key {
         self.0.last_chunk()
     }
 
-    /// The name of a key that has only that part.
-    pub fn only_name(&self) -> Option<&str> {
-        str::from_utf8(self.0.get(1..)?.strip_suffix(&[0])?).ok()
+    /// The name that comes after so many 64-bit parts.
+    pub fn name_at(&self, place: usize) -> Option<&str> {
+        std::ffi::CStr::from_bytes_until_nul(self.0.get(1 + 8 * place..)?).ok()?.to_str().ok()
     }
 }
 

@@ -1,6 +1,9 @@
 //! Lite topics: channels within one topic, which clients subscribe to one by one.
 //!
-//! Each is a further queue of its topic, with an id above those of the ordinary ones. A message is in both.
+//! Each is a further queue of its topic, with an id above those of the ordinary ones. A message is in both. A lite
+//! topic lasts while it has a message or a subscriber.
+
+use std::collections::BTreeMap;
 
 use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, digest};
@@ -8,12 +11,23 @@ use ferrymq_model::{QueueId, QueueOffset, Timestamp, digest};
 use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
 use crate::leases::prefix;
+use crate::offsets::{Consumer, offset_key};
 use crate::outcome::Applied;
 use crate::pb::subscribe::{Action, Start};
+use crate::placements::Role;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
-fn subscriber_key(of: &pb::GroupTopic, client_id: &str) -> Key {
-    prefix(Table::Subscribers, of).u64(digest::long(client_id))
+fn subscriber_key(of: &pb::GroupTopic, client: u64) -> Key {
+    prefix(Table::Subscribers, of).u64(client)
+}
+
+fn lite_key(topic: TopicId, name: &str) -> Key {
+    Table::LiteTopics.key().u64(topic.0).name(name)
+}
+
+/// A client that crashes never unsubscribes.
+pub(crate) fn is_idle(subscriber: &pb::SubscriberRecord, idle_max_millis: u64, now: Timestamp) -> bool {
+    Timestamp(subscriber.subscribed_millis).plus_millis(idle_max_millis) < now
 }
 
 impl Apply<'_> {
@@ -21,17 +35,19 @@ impl Apply<'_> {
         let Some(name) = &message.attached.lite_topic else { return Ok(()) };
         let kind = self.state.catalog().topic_by_id(topic).map(|(_, topic)| topic.config.message_type());
         if kind == Some(pb::MessageType::Lite) {
-            self.enqueue(Queue { topic, id: self.lite_queue(topic, name)? }, message)?;
+            let queue = Queue { topic, id: self.lite_topic(topic, name)?.queue };
+            let offset = self.enqueue(queue, message)?;
+            self.place(queue, Role::Queued(offset), message);
         }
         Ok(())
     }
 
     pub fn subscribe(&mut self, command: pb::Subscribe) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Nothing) };
-        let (topic, key) = (TopicId(of.topic), subscriber_key(of, &command.client_id));
+        let (topic, key) = (TopicId(of.topic), subscriber_key(of, digest::long(&command.client_id)));
         let old = self.state.subscriber(of, &command.client_id)?;
-        let is_new = old.is_none();
-        let mut queues = old.filter(|_| command.action() != Action::Replace).unwrap_or_default().queues;
+        let (is_new, old) = (old.is_none(), old.unwrap_or_default().queues);
+        let mut queues = if command.action() == Action::Replace { BTreeMap::new() } else { old.clone() };
         let added = if command.action() == Action::Remove { &[][..] } else { &command.lite_topics };
         for name in &command.lite_topics {
             queues.remove(name);
@@ -41,14 +57,23 @@ impl Apply<'_> {
             return Err(Refusal::TooManyLiteTopics { count, limit }.into());
         }
         for name in added {
-            let queue = Queue { topic, id: self.lite_queue(topic, name)? };
+            let known = old.get(name).or(queues.get(name)).copied();
+            let queue = Queue { topic, id: known.map_or_else(|| self.count_subscriber(topic, name, 1), Ok)? };
             queues.insert(name.clone(), queue.id);
-            if let Some(start) = command.start {
+            // With an offset, what expires before the group gets to it is counted.
+            let lacks_offset = known.is_none() && self.state.offset_record(&of.consumer_group, queue)?.is_none();
+            if let Some(start) = command.start.or(lacks_offset.then_some(Start::Offset(0))) {
                 self.move_offset(&of.consumer_group, queue, self.start_in(queue, start)?, false)?;
             }
         }
+        for name in old.keys().filter(|name| !queues.contains_key(*name)) {
+            self.count_subscriber(topic, name, -1)?;
+        }
         if is_new {
-            self.forget_idle_subscribers(of, command.idle_max_millis)?;
+            for item in self.store.records(prefix(Table::Subscribers, of)) {
+                let (key, record) = item?;
+                self.forget_if_idle(topic, key, &record, command.idle_max_millis)?;
+            }
         }
         match queues.is_empty() {
             true => self.store.delete(key),
@@ -58,18 +83,52 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// Creates it if there is none.
-    fn lite_queue(&self, topic: TopicId, name: &str) -> Result<QueueId, Error> {
-        let count_key = Table::LiteTopics.key().u64(topic.0);
-        let key = count_key.clone().name(name);
-        if let Some(id) = self.store.get(&key)? {
-            return Ok(id);
+    pub fn forget_idle_subscriber(&self, of: &pb::GroupTopic, client: u64, idle_max_millis: u64) -> Result<(), Error> {
+        let key = subscriber_key(of, client);
+        let Some(record) = self.store.get(&key)? else { return Ok(()) };
+        self.forget_if_idle(TopicId(of.topic), key, &record, idle_max_millis)
+    }
+
+    /// `consumers` are those of the topic. None has a lease in an empty queue.
+    pub fn drop_unused_lite_topic(&self, topic: TopicId, name: &str, consumers: &[Consumer]) -> Result<(), Error> {
+        let key = lite_key(topic, name);
+        if let Some(record) = self.store.get(&key)?
+            && self.state.is_unused(topic, &record)?
+        {
+            let queue = Queue { topic, id: record.queue };
+            consumers.iter().for_each(|consumer| self.store.delete(offset_key(&consumer.group, queue)));
+            self.store.delete(queue.key(Table::Queues));
+            self.store.delete(key);
         }
-        let count: u32 = self.store.get(&count_key)?.unwrap_or(0);
-        let id = QUEUES_MAX.checked_add(count).ok_or(Error::Damaged("a topic has run out of queue ids"))?;
-        self.store.put(count_key, &(count + 1));
-        self.store.insert(key, &id);
-        Ok(id)
+        Ok(())
+    }
+
+    /// Creates it if there is none.
+    fn lite_topic(&self, topic: TopicId, name: &str) -> Result<pb::LiteRecord, Error> {
+        let (key, newest_key) = (lite_key(topic, name), Table::LiteTopics.key().u64(topic.0));
+        if let Some(record) = self.store.get(&key)? {
+            return Ok(record);
+        }
+        // Over the years the ids wrap around, and a queue's record shows that its id is taken.
+        let mut queue = Queue { topic, id: self.store.get(&newest_key)?.unwrap_or(0) };
+        loop {
+            queue.id = queue.id.wrapping_add(1).max(QUEUES_MAX);
+            if self.store.read(&queue.key(Table::Queues), |_| ())?.is_none() {
+                break;
+            }
+        }
+        let record = pb::LiteRecord { queue: queue.id, subscribers: 0 };
+        self.store.put(newest_key, &queue.id);
+        self.store.insert(queue.key(Table::Queues), &pb::QueueRecord::default());
+        self.store.insert(key, &record);
+        Ok(record)
+    }
+
+    fn count_subscriber(&self, topic: TopicId, name: &str, change: i32) -> Result<QueueId, Error> {
+        let mut record = self.lite_topic(topic, name)?;
+        record.subscribers = record.subscribers.saturating_add_signed(change);
+        self.store.put(lite_key(topic, name), &record);
+        Ok(record.queue)
     }
 
     fn start_in(&self, queue: Queue, start: Start) -> Result<QueueOffset, Error> {
@@ -82,12 +141,17 @@ impl Apply<'_> {
         Ok(offset.clamp(bounds.start, bounds.end))
     }
 
-    /// A client that crashes never unsubscribes.
-    fn forget_idle_subscribers(&self, of: &pb::GroupTopic, idle_max_millis: u64) -> Result<(), Error> {
-        for item in self.store.records::<pb::SubscriberRecord>(prefix(Table::Subscribers, of)) {
-            let (key, record) = item?;
-            if Timestamp(record.subscribed_millis).plus_millis(idle_max_millis) < self.now {
-                self.store.delete(key);
+    fn forget_if_idle(
+        &self,
+        topic: TopicId,
+        key: Key,
+        subscriber: &pb::SubscriberRecord,
+        idle_max_millis: u64,
+    ) -> Result<(), Error> {
+        if is_idle(subscriber, idle_max_millis, self.now) {
+            self.store.delete(key);
+            for name in subscriber.queues.keys() {
+                self.count_subscriber(topic, name, -1)?;
             }
         }
         Ok(())
@@ -96,6 +160,10 @@ impl Apply<'_> {
 
 impl State {
     pub fn subscriber(&self, of: &pb::GroupTopic, client_id: &str) -> Result<Option<pb::SubscriberRecord>, Error> {
-        self.store.get(&subscriber_key(of, client_id))
+        self.store.get(&subscriber_key(of, digest::long(client_id)))
+    }
+
+    pub(crate) fn is_unused(&self, topic: TopicId, lite: &pb::LiteRecord) -> Result<bool, Error> {
+        Ok(lite.subscribers == 0 && self.bounds(Queue { topic, id: lite.queue })?.is_empty())
     }
 }

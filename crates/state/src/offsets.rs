@@ -3,6 +3,9 @@
 //! A consumer that is running knows nothing of a reset, and goes on committing its old offsets. So a reset fences
 //! the offset: commits are ignored until a consumer resumes from it, or the group has no member that commits.
 
+use std::ops::Range;
+
+use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
 use crate::apply::Apply;
@@ -18,11 +21,34 @@ pub struct Committed {
     pub fenced: bool,
 }
 
-fn group_key(consumer_group: &str, topic: TopicId) -> Key {
+/// A consumer group that has an offset in a topic.
+pub(crate) struct Consumer {
+    pub group: String,
+    /// Otherwise it reads only the lite topics in which it has an offset.
+    pub reads_whole: bool,
+}
+
+impl Consumer {
+    /// How many of `offsets` it has yet to take. A message of a lite topic is in two queues, and counts in one.
+    pub fn untaken(&self, queue: QueueId, record: Option<pb::OffsetRecord>, offsets: &Range<QueueOffset>) -> u64 {
+        let next = record.map(|record| record.offset).or(self.reads_whole.then_some(0)).filter(|_| self.reads(queue));
+        next.map_or(0, |next| offsets.end.0.saturating_sub(next.max(offsets.start.0)))
+    }
+
+    fn reads(&self, queue: QueueId) -> bool {
+        self.reads_whole == (queue < QUEUES_MAX)
+    }
+}
+
+fn missed_key(consumer_group: &str, topic: TopicId) -> Key {
+    Table::Missed.key().u64(topic.0).name(consumer_group)
+}
+
+pub(crate) fn group_key(consumer_group: &str, topic: TopicId) -> Key {
     Table::Offsets.key().u64(topic.0).name(consumer_group)
 }
 
-fn offset_key(consumer_group: &str, queue: Queue) -> Key {
+pub(crate) fn offset_key(consumer_group: &str, queue: Queue) -> Key {
     group_key(consumer_group, queue.topic).u32(queue.id)
 }
 
@@ -122,6 +148,24 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    /// Moves the group past `offsets`, which expire, and returns how many of them it had not consumed.
+    pub fn pass_over(&mut self, consumer: &Consumer, queue: Queue, offsets: Range<QueueOffset>) -> Result<u64, Error> {
+        let record = self.state.offset_record(&consumer.group, queue)?;
+        let untaken = consumer.untaken(queue.id, record, &offsets);
+        let Some(record) = record else { return Ok(untaken) };
+        if record.offset < offsets.end.0 {
+            self.store.put(offset_key(&consumer.group, queue), &pb::OffsetRecord { offset: offsets.end.0, ..record });
+        }
+        let of = pb::GroupTopic { consumer_group: consumer.group.clone(), topic: queue.topic.0 };
+        let unsettled = if record.leased { self.expire_leases(&of, queue.id, offsets)? } else { 0 };
+        Ok(untaken + if consumer.reads(queue.id) { unsettled } else { 0 })
+    }
+
+    pub fn count_missed(&self, consumer_group: &str, topic: TopicId, count: u64) -> Result<(), Error> {
+        self.store.put(missed_key(consumer_group, topic), &(self.state.missed(consumer_group, topic)? + count));
+        Ok(())
+    }
+
     pub fn drop_offsets_of(&self, consumer_group: &str) -> Result<(), Error> {
         let topics: Vec<_> = self.state.catalog().topics().map(|(_, topic)| topic.id).collect();
         for topic in topics {
@@ -130,6 +174,9 @@ impl Apply<'_> {
                 let (key, record) = item?;
                 is_leased |= record.leased;
                 self.store.delete(key);
+            }
+            if self.state.missed(consumer_group, topic)? > 0 {
+                self.store.delete(missed_key(consumer_group, topic));
             }
             if is_leased {
                 self.drop_all_leases(&pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: topic.0 });
@@ -157,7 +204,25 @@ impl State {
         Ok(record.map(|record| QueueOffset(record.offset).max(bounds.start)).filter(|&offset| offset <= bounds.end))
     }
 
-    fn offset_record(&self, consumer_group: &str, queue: Queue) -> Result<Option<pb::OffsetRecord>, Error> {
+    /// How many of the topic's messages have expired before the group consumed them.
+    pub(crate) fn missed(&self, consumer_group: &str, topic: TopicId) -> Result<u64, Error> {
+        Ok(self.store.get(&missed_key(consumer_group, topic))?.unwrap_or(0))
+    }
+
+    /// Reads one key of each, however many queues there are.
+    pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
+        let (mut start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
+        let end = start.prefix_end();
+        while let Some((key, _)) = self.store.scan(start, end.clone()).next().transpose()? {
+            let (group, queue) =
+                key.name_at(1).zip(key.tail()).ok_or(Error::Damaged("an offset's key is cut short"))?;
+            consumers.push(Consumer { group: group.to_owned(), reads_whole: u32::from_be_bytes(*queue) < QUEUES_MAX });
+            start = group_key(group, topic).prefix_end();
+        }
+        Ok(consumers)
+    }
+
+    pub(crate) fn offset_record(&self, consumer_group: &str, queue: Queue) -> Result<Option<pb::OffsetRecord>, Error> {
         self.store.get(&offset_key(consumer_group, queue))
     }
 

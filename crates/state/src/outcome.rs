@@ -18,6 +18,15 @@ pub enum Done {
     Leased(Vec<Grant>),
     /// Whether each receipt was good.
     Honoured(Vec<bool>),
+    Trimmed(Vec<Missed>),
+}
+
+/// Messages that have expired before a consumer group consumed them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missed {
+    pub consumer_group: String,
+    pub topic: String,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +51,11 @@ pub enum Refusal {
     NotWritable(String),
     #[error("this broker group is read-only, and takes no new messages; send to another group")]
     ReadOnly,
+    #[error(
+        "timers and open transactions would take {len} bytes, and the limit, retention.parked_size, is {limit}; \
+         there is room again as they fall due or end"
+    )]
+    ParkedFull { len: u64, limit: u64 },
     #[error("consumer group {0} does not exist")]
     NoSuchConsumerGroup(String),
     #[error("client {0} is not connected")]

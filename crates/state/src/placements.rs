@@ -1,11 +1,14 @@
-//! From a position to its message. One record for each entry lists the messages that were stored from it.
+//! From a position to its message. One record for each entry has a row for each use of a message in it. A trim reads
+//! these rows, so its work depends on what expires and not on how many queues or timers there are.
 
+use std::ops::Range;
+
+use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Position, QueueOffset, Timestamp};
-use prost::DecodeError;
 use prost::encoding::{decode_varint, encode_varint};
 
 use crate::apply::{Apply, Located};
-use crate::keys::Table;
+use crate::keys::{Key, Table};
 use crate::{Error, Queue, State, TopicId, pb};
 
 /// All that the index knows of a message.
@@ -19,50 +22,122 @@ pub struct Placement {
     pub stored: Timestamp,
 }
 
+/// `due` is absent for a half.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    /// A message of a lite topic has a second row of this kind, after that of its ordinary queue.
+    Queued(QueueOffset),
+    Parked {
+        due: Option<Timestamp>,
+    },
+    /// A copy of the message that was parked at `first`. Its own position means nothing.
+    Carried {
+        first: Position,
+        due: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub position: Position,
+    pub queue: Queue,
+    pub role: Role,
+    pub location: pb::Location,
+}
+
+impl Row {
+    pub fn is_in_an_ordinary_queue(&self) -> bool {
+        matches!(self.role, Role::Queued(_)) && self.queue.id < QUEUES_MAX
+    }
+}
+
+const PARKED: u64 = 0;
+const CARRIED: u64 = 1;
+/// And above, by the offset.
+const QUEUED: u64 = 2;
+
+fn entry_key(index: u64) -> Key {
+    Table::Placements.key().u64(index)
+}
+
 impl Apply<'_> {
-    pub fn place(&mut self, queue: Queue, offset: Option<QueueOffset>, message: &Located<'_>) {
+    pub fn place(&mut self, queue: Queue, role: Role, message: &Located<'_>) {
         if self.placements.is_empty() {
             encode_varint(self.now.0, &mut self.placements);
         }
-        let (place, offset) = (message.position.place(), offset.map_or(0, |offset| offset.0 + 1));
-        let pb::Location { start, len, .. } = message.location;
-        for field in [place.into(), queue.topic.0, queue.id.into(), offset, start.into(), len.into()] {
-            encode_varint(field, &mut self.placements);
+        let (place, pb::Location { start, len, .. }) = (message.position.place(), message.location);
+        let mut put = |fields: &[u64]| fields.iter().for_each(|&field| encode_varint(field, &mut self.placements));
+        put(&[place.into(), queue.topic.0, queue.id.into(), start.into(), len.into()]);
+        // A timer is set for after the time of its entry, so never for 0.
+        match role {
+            Role::Queued(offset) => put(&[QUEUED + offset.0]),
+            Role::Parked { due } => put(&[PARKED, due.unwrap_or_default().0]),
+            Role::Carried { first, due } => put(&[CARRIED, first.0, due.unwrap_or_default().0]),
         }
     }
 
     pub fn store_placements(&mut self) {
         if !self.placements.is_empty() {
-            self.store.insert_bytes(Table::Placements.key().u64(self.index), std::mem::take(&mut self.placements));
+            self.store.insert_bytes(entry_key(self.index), std::mem::take(&mut self.placements));
         }
+    }
+
+    pub fn drop_placements(&self, entries: Range<u64>) {
+        self.store.clear_range(entry_key(entries.start)..entry_key(entries.end));
     }
 }
 
 impl State {
-    /// `None` if no message was stored there. Its topic may have been deleted since.
+    /// `None` if no message was stored there, or it has expired. Its topic may have been deleted since.
     pub fn placement(&self, position: Position) -> Result<Option<Placement>, Error> {
-        let found = self.store.read(&Table::Placements.key().u64(position.index()), |record| find(record, position))?;
-        Ok(found.transpose()?.flatten())
+        let index = position.index();
+        match self.store.read(&entry_key(index), |record| find(index, record, position))? {
+            Some(found) => found,
+            None => self.carried(position),
+        }
+    }
+
+    /// The rows of each of these entries that has any.
+    pub(crate) fn rows(&self, entries: Range<u64>) -> impl Iterator<Item = Result<(u64, Vec<Row>), Error>> {
+        self.store.scan(entry_key(entries.start), entry_key(entries.end)).map(|item| {
+            let (key, record) = item?;
+            let index = key.u64_at(0).ok_or(Error::Damaged("an entry's index is cut short"))?;
+            let (mut rest, mut rows) = (&record[..], Vec::new());
+            decode_varint(&mut rest)?;
+            while !rest.is_empty() {
+                rows.push(decode_row(index, &mut rest)?);
+            }
+            Ok((index, rows))
+        })
     }
 }
 
-fn find(mut record: &[u8], position: Position) -> Result<Option<Placement>, DecodeError> {
+fn find(index: u64, mut record: &[u8], position: Position) -> Result<Option<Placement>, Error> {
     let stored = Timestamp(decode_varint(&mut record)?);
     while !record.is_empty() {
-        let mut fields = [0; 6];
-        for field in &mut fields {
-            *field = decode_varint(&mut record)?;
-        }
-        let [place, topic, queue, offset, start, len] = fields;
-        if place == u64::from(position.place()) {
-            return Ok(Some(Placement {
-                position,
-                queue: Queue { topic: TopicId(topic), id: queue as u32 },
-                offset: offset.checked_sub(1).map(QueueOffset),
-                location: pb::Location { index: position.index(), start: start as u32, len: len as u32 },
-                stored,
-            }));
+        let row = decode_row(index, &mut record)?;
+        if row.position == position {
+            let offset = match row.role {
+                Role::Queued(offset) => Some(offset),
+                Role::Parked { .. } => None,
+                Role::Carried { .. } => break,
+            };
+            return Ok(Some(Placement { position, queue: row.queue, offset, location: row.location, stored }));
         }
     }
     Ok(None)
+}
+
+fn decode_row(index: u64, record: &mut &[u8]) -> Result<Row, Error> {
+    let mut next = || decode_varint(record);
+    let position = Position::new(index, next()? as u32).ok_or(Error::Damaged("a position is out of range"))?;
+    let queue = Queue { topic: TopicId(next()?), id: next()? as u32 };
+    let location = pb::Location { index, start: next()? as u32, len: next()? as u32 };
+    let due = |millis| (millis > 0).then_some(Timestamp(millis));
+    let role = match next()? {
+        PARKED => Role::Parked { due: due(next()?) },
+        CARRIED => Role::Carried { first: Position(next()?), due: due(next()?) },
+        queued => Role::Queued(QueueOffset(queued - QUEUED)),
+    };
+    Ok(Row { position, queue, role, location })
 }

@@ -20,7 +20,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn key(self, table: Table) -> Key {
+    pub(crate) fn key(self, table: Table) -> Key {
         table.key().u64(self.topic.0).u32(self.id)
     }
 
@@ -57,11 +57,27 @@ impl Apply<'_> {
         // The slot first, since readers trust the bounds.
         match end.0 % PAGE_SLOTS {
             0 => self.store.insert_bytes(queue.page_key(end.0), slot.to_vec()),
+            // An empty queue has no page.
+            expired if start == end => {
+                let page = [&vec![0; expired as usize * SLOT_LEN][..], &slot].concat();
+                self.store.insert_bytes(queue.page_key(end.0), page);
+            }
             _ => self.store.append(queue.page_key(end.0), &slot)?,
         }
         self.store.put(queue.key(Table::Queues), &pb::QueueRecord { start: start.0, end: end.next().0 });
         self.effects.push(Effect::QueueChanged(queue));
         Ok(end)
+    }
+
+    /// Drops the messages before `start`, which is above the old start.
+    pub fn cut_queue(&self, queue: Queue, start: QueueOffset) -> Result<(), Error> {
+        let old = self.state.bounds(queue)?;
+        // The bounds first, so that a reader who misses a page can tell why.
+        self.store.put(queue.key(Table::Queues), &pb::QueueRecord { start: start.0, end: old.end.0 });
+        // One by one: no scan has to step over these tombstones, and a range for each queue would slow every read.
+        let kept = if start == old.end { start.0.div_ceil(PAGE_SLOTS) } else { start.0 / PAGE_SLOTS };
+        (old.start.0 / PAGE_SLOTS..kept).for_each(|page| self.store.delete(queue.page_key(page * PAGE_SLOTS)));
+        Ok(())
     }
 }
 
@@ -71,14 +87,20 @@ impl State {
         Ok(QueueOffset(record.start)..QueueOffset(record.end))
     }
 
-    /// The start of `offsets`, which is within the bounds and not empty: one slot at least, and a page at most.
+    /// The start of `offsets`, which was within the bounds and is not empty: one slot at least, and a page at most.
     pub fn slots(&self, queue: Queue, offsets: Range<QueueOffset>) -> Result<Vec<Slot>, Error> {
         let decode = |page: &[u8]| {
             let slots = page.chunks_exact(SLOT_LEN).skip((offsets.start.0 % PAGE_SLOTS) as usize);
             (offsets.start.0..offsets.end.0).zip(slots).map(|(offset, slot)| decode_slot(queue, offset, slot)).collect()
         };
-        let slots: Option<Vec<_>> = self.store.read(&queue.page_key(offsets.start.0), decode)?;
-        slots.filter(|slots| !slots.is_empty()).ok_or(Error::Damaged("a queue lacks a page"))
+        self.store.unless_restored(|| {
+            let slots: Vec<Slot> = self.store.read(&queue.page_key(offsets.start.0), decode)?.unwrap_or_default();
+            match slots.first() {
+                Some(first) if first.placement.location.index >= self.floor() => Ok(slots),
+                None if self.bounds(queue)?.contains(&offsets.start) => Err(Error::Damaged("a queue lacks a page")),
+                _ => Err(Error::Overtaken),
+            }
+        })
     }
 
     pub fn store_time(&self, queue: Queue, offset: QueueOffset) -> Result<Timestamp, Error> {

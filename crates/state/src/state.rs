@@ -6,27 +6,42 @@ use ferrymq_model::Timestamp;
 use parking_lot::RwLock;
 
 use crate::keys::{Key, Table};
+use crate::parked::Tallies;
 use crate::store::Store;
-use crate::{Catalog, Error, Roster};
+use crate::{Catalog, Error, Roster, pb};
 
 /// What has been applied so far. A method that returns [`Error`] may block on the disk, and the others do not.
 pub struct State {
     pub(crate) store: Store,
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) roster: RwLock<Roster>,
+    pub(crate) tallies: RwLock<Tallies>,
+    pub(crate) retention: RwLock<pb::RetentionRecord>,
     pub(crate) time_millis: AtomicU64,
 }
 
 impl State {
     pub(crate) fn open(dir: &Path) -> Result<Self, Error> {
-        let (catalog, roster, time_millis) = Default::default();
-        let state = Self { store: Store::open(dir)?, catalog, roster, time_millis };
+        Self::new(Store::open(dir)?)
+    }
+
+    /// As it was at the last flush. Nothing is written to `dir`.
+    pub fn open_read_only(dir: &Path) -> Result<Self, Error> {
+        Self::new(Store::open_read_only(dir)?)
+    }
+
+    fn new(store: Store) -> Result<Self, Error> {
+        let (catalog, roster, tallies, retention, time_millis) = Default::default();
+        let state = Self { store, catalog, roster, tallies, retention, time_millis };
         state.load()?;
         Ok(state)
     }
 
     pub(crate) fn load(&self) -> Result<(), Error> {
         let (catalog, roster) = (Catalog::load(&self.store)?, Roster::load(&self.store)?);
+        let (tallies, retention) = (Tallies::load(&self.store)?, self.store.get(&Table::Retention.key())?);
+        *self.tallies.write() = tallies;
+        *self.retention.write() = retention.unwrap_or_default();
         *self.catalog.write() = catalog;
         *self.roster.write() = roster;
         Ok(())
@@ -45,6 +60,12 @@ impl State {
     /// No timer or check will be set for an earlier time than this.
     pub fn time(&self) -> Timestamp {
         Timestamp(self.time_millis.load(Ordering::Acquire))
+    }
+
+    /// Checks about `len_max` bytes against their checksums, without filling the cache. A walk starts with an empty
+    /// `start`, and goes on from each result until that is `None`.
+    pub fn verify(&self, start: &[u8], len_max: usize) -> Result<Option<Vec<u8>>, Error> {
+        self.store.verify(start, len_max)
     }
 
     /// Every stored key and value, to compare replicas. The mark is left out, since each flushes when it likes.

@@ -8,6 +8,7 @@ use prost::Message;
 use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
+use crate::parked::Waiting;
 use crate::pb::timer_record::Cause;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
@@ -41,6 +42,7 @@ impl Apply<'_> {
     /// `time` is not in the past, and the message has no other timer.
     pub fn set_timer(&mut self, time: Timestamp, position: Position, timer: &pb::TimerRecord) {
         self.store.insert(Due { time, position }.key(Table::Timers), timer);
+        self.count_in(Waiting::Timer, &timer.message.unwrap_or_default());
         self.effects.push(Effect::TimerSet(time));
     }
 
@@ -54,6 +56,9 @@ impl Apply<'_> {
             if let Some(record) = pending.get(&key).filter(|_| due.time <= self.now)
                 && self.fire(record, copy.as_ref())?
             {
+                if let Cause::Committed | Cause::Abandoned = record.cause() {
+                    self.forget_decision(due.position);
+                }
                 pending.remove(&key);
                 self.store.delete(key);
             }
@@ -73,13 +78,15 @@ impl Apply<'_> {
 
     /// Returns whether the timer is used up.
     fn fire(&mut self, timer: &pb::TimerRecord, copy: Option<&Located<'_>>) -> Result<bool, Error> {
-        if let Some(queue) = self.state.destination(timer.cause(), &timer.message.unwrap_or_default()) {
+        let message = timer.message.unwrap_or_default();
+        if let Some(queue) = self.state.destination(timer.cause(), &message) {
             let Some(copy) = copy else { return Ok(false) };
             let queue = match timer.cause() {
                 Cause::Abandoned => self.ensure_topic(names::ABANDONED_TOPIC, 1).queue(0),
                 _ => queue,
             };
             self.publish(queue, copy)?;
+            self.count_out(Waiting::Timer, &message);
         }
         Ok(true)
     }
@@ -91,11 +98,14 @@ impl Apply<'_> {
         if due.time <= self.now {
             return Err(Refusal::AlreadyDue { due: due.time, now: self.now }.into());
         }
-        let mut timer: pb::TimerRecord = self.store.get(&due.key(Table::Timers))?.ok_or(Refusal::NoSuchTimer)?;
+        let mut timer = self.state.timer(due)?.ok_or(Refusal::NoSuchTimer)?;
         let message = timer.message.filter(|message| (message.topic, message.id) == (topic.id.0, command.id));
         let message = message.ok_or(Refusal::NoSuchTimer)?;
         match timer.cause() {
-            Cause::Delayed => self.forget_send(due.position, &message)?,
+            Cause::Delayed => {
+                self.forget_send(due.position, &message)?;
+                self.count_out(Waiting::Timer, &message);
+            }
             Cause::Recalled => {}
             Cause::Committed | Cause::Abandoned => return Err(Refusal::NoSuchTimer.into()),
         }
@@ -113,6 +123,10 @@ impl State {
             let record = pb::TimerRecord::decode(&value[..])?;
             Ok(Timer { due, cause: record.cause(), message: record.message.unwrap_or_default(), checks: record.checks })
         })
+    }
+
+    pub(crate) fn timer(&self, due: Due) -> Result<Option<pb::TimerRecord>, Error> {
+        self.store.get(&due.key(Table::Timers))
     }
 
     /// The queue that a parked message was sent to. `None` if it is not to be delivered after all.

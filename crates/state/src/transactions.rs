@@ -5,11 +5,16 @@ use ferrymq_model::{Position, Timestamp};
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
+use crate::parked::Waiting;
 use crate::pb::timer_record::Cause;
 use crate::{Done, Due, Effect, Error, Refusal, State, TopicId, pb};
 
-fn half_key(position: Position) -> Key {
+pub(crate) fn half_key(position: Position) -> Key {
     Table::Halves.key().u64(position.0)
+}
+
+fn decided_key(position: Position) -> Key {
+    Table::Decided.key().u64(position.0)
 }
 
 fn check_key(position: Position, half: &pb::HalfRecord) -> Key {
@@ -33,6 +38,7 @@ impl Apply<'_> {
             ..Default::default()
         };
         self.store.insert(half_key(position), &half);
+        self.count_in(Waiting::Half, &message);
         self.schedule_check(position, &half);
     }
 
@@ -94,16 +100,25 @@ impl Apply<'_> {
 
     /// With a cause, the message gets a timer. Without, it is gone.
     fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
-        self.store.delete(half_key(position));
-        self.store.delete(check_key(position, half));
         if let Some(cause) = cause {
             let timer = pb::TimerRecord { message: half.message, cause: cause.into(), checks: half.checks };
-            self.set_timer(self.due_time(half.delay.filter(|_| cause == Cause::Committed)), position, &timer);
+            let due = self.due_time(half.delay.filter(|_| cause == Cause::Committed));
+            self.set_timer(due, position, &timer);
+            self.store.insert(decided_key(position), &due.0);
         }
+        // After the timer is set, so that a reader finds the one or the other.
+        self.store.delete(half_key(position));
+        self.store.delete(check_key(position, half));
+        self.count_out(Waiting::Half, &half.message.unwrap_or_default());
         if cause != Some(Cause::Committed) {
             self.forget_send(position, &half.message.unwrap_or_default())?;
         }
         Ok(())
+    }
+
+    /// Once the timer of a decided half has fired.
+    pub fn forget_decision(&self, position: Position) {
+        self.store.delete(decided_key(position));
     }
 }
 
@@ -111,6 +126,17 @@ impl State {
     /// `None` once it is decided.
     pub fn half(&self, position: Position) -> Result<Option<pb::HalfRecord>, Error> {
         self.store.get(&half_key(position))
+    }
+
+    /// Whether the half is committed, and its message not yet released.
+    pub fn is_committing(&self, half: Position) -> Result<bool, Error> {
+        let timer = self.decided(half)?.map(|due| self.timer(due)).transpose()?.flatten();
+        Ok(timer.is_some_and(|timer| timer.cause() == Cause::Committed))
+    }
+
+    /// The timer of a half that was committed or abandoned, until it fires.
+    pub(crate) fn decided(&self, position: Position) -> Result<Option<Due>, Error> {
+        Ok(self.store.get(&decided_key(position))?.map(|millis| Due { time: Timestamp(millis), position }))
     }
 
     /// The next check of each open half, in order. As with [`timers`](Self::timers), `start` should be recent.

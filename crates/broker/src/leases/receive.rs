@@ -167,7 +167,10 @@ impl Receiver {
         let watch = broker.signals.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
             let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
-            let mut found = self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await?;
+            let mut found = match self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await {
+                Err(Error::Overtaken) | Ok(Found { failure: Some(Error::Overtaken), .. }) => continue,
+                found => found?,
+            };
             let burials = found.spent.iter().map(|&receipt| broker.bury(&self.of, receipt, true));
             // One that cannot be read stays, and must not hold up the rest.
             let buried = join_all(burials).await;

@@ -202,7 +202,7 @@ impl Scan {
             return None;
         }
         found.read_len += len;
-        reader.load(placement.location).map_err(|cause| found.failure = Some(cause)).ok()
+        reader.message(placement.location).map_err(|cause| found.failure = Some(cause)).ok()
     }
 
     fn take(&self, placement: Placement, message: Message, found: &mut Found) {

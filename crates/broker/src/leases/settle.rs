@@ -10,7 +10,7 @@ use futures::TryFutureExt;
 
 use super::{check_invisible, honoured};
 use crate::options::millis;
-use crate::reader::Lane;
+use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
 use crate::send::describe;
 use crate::{Broker, Delivery, Error};
@@ -84,12 +84,12 @@ impl Broker {
         receipt: pb::Receipt,
     ) -> Result<Option<(Delivery, pb::LeaseRecord)>, Error> {
         let (of, offset) = (of.clone(), QueueOffset(receipt.offset));
-        let read = self.reader.run(Lane::Cold, move |reader| {
+        let read = move |reader: &Reader| {
             let Some(record) = reader.state.held(&of, &receipt)? else { return Ok(None) };
             let queue = Queue { topic: TopicId(of.topic), id: receipt.queue };
             Ok(Some((reader.delivery(reader.state.slots(queue, offset..offset.next())?[0].placement)?, record)))
-        });
-        read.await
+        };
+        self.reader.run(Lane::Cold, move |reader| again(|| read(reader))).await
     }
 
     /// For messages that their consumer will never get to.

@@ -82,8 +82,9 @@ impl Apply<'_> {
         grants: &mut Vec<Grant>,
     ) -> Result<(), Error> {
         let queue = Queue { topic: TopicId(of.topic), id: run.queue };
-        let mut next = self.state.cursor(&of.consumer_group, queue)?.map_or(run.start, |cursor| cursor.0);
-        if !(run.start..=run.end).contains(&next) || run.end > self.state.bounds(queue)?.end.0 {
+        let (cursor, bounds) = (self.state.cursor(&of.consumer_group, queue)?, self.state.bounds(queue)?);
+        let mut next = cursor.unwrap_or(QueueOffset(run.start).max(bounds.start)).0;
+        if !(run.start..=run.end).contains(&next) || run.end > bounds.end.0 {
             return Ok(());
         }
         for fresh in &run.wanted {

@@ -1,5 +1,7 @@
 //! What a node needs to know to choose the next messages to lease.
 
+use std::ops::Range;
+
 use bytes::Buf;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
@@ -58,9 +60,17 @@ impl State {
 
     pub fn first_unsettled(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
         let of = pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: queue.topic.0 };
-        let prefix = prefix(Table::Leases, &of).u32(queue.id);
-        let first = self.store.scan(prefix.clone(), prefix.prefix_end()).next().transpose()?;
-        first.map(|(key, _)| Ok(QueueOffset(u64::from_be_bytes(*key.tail().ok_or(CUT_SHORT)?)))).transpose()
+        self.unsettled(&of, queue.id, QueueOffset(0)..QueueOffset(u64::MAX)).next().transpose()
+    }
+
+    pub(crate) fn unsettled(
+        &self,
+        of: &pb::GroupTopic,
+        queue: QueueId,
+        offsets: Range<QueueOffset>,
+    ) -> impl Iterator<Item = Result<QueueOffset, Error>> + use<'_> {
+        let leases = self.store.scan(lease_key(of, queue, offsets.start.0), lease_key(of, queue, offsets.end.0));
+        leases.map(|item| Ok(QueueOffset(u64::from_be_bytes(*item?.0.tail().ok_or(CUT_SHORT)?))))
     }
 
     /// For apply, which sees every record that another one points to.

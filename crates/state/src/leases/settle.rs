@@ -2,7 +2,9 @@
 //!
 //! A receipt is good until its message is leased again, even past its time: the work is done, and a repeat helps nobody.
 
-use ferrymq_model::{QueueOffset, names};
+use std::ops::Range;
+
+use ferrymq_model::{QueueId, QueueOffset, names};
 
 use super::{lease_key, tail_key};
 use crate::apply::Apply;
@@ -60,6 +62,23 @@ impl Apply<'_> {
             self.publish(dead_letters.queue(0), &copy)?;
         }
         Ok(Done::Honoured(vec![record.is_some()]))
+    }
+
+    /// Settles the messages that expire, and returns how many there were.
+    pub fn expire_leases(
+        &mut self,
+        of: &pb::GroupTopic,
+        queue: QueueId,
+        offsets: Range<QueueOffset>,
+    ) -> Result<u64, Error> {
+        let (state, mut count) = (self.state, 0);
+        for offset in state.unsettled(of, queue, offsets) {
+            // Read only now, since settling one gives the next of its key a time.
+            let at = pb::Receipt { queue, offset: offset?.0, token: 0 };
+            self.settle(of, &at, state.listed_lease(of, queue, at.offset)?)?;
+            count += 1;
+        }
+        Ok(count)
     }
 
     fn settle(&mut self, of: &pb::GroupTopic, at: &pb::Receipt, mut record: pb::LeaseRecord) -> Result<(), Error> {

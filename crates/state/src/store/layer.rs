@@ -1,7 +1,8 @@
 //! The changes since a flush.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rocksdb::WriteBatch;
 
@@ -29,8 +30,8 @@ impl Change {
 #[derive(Default)]
 pub struct Layer {
     changes: BTreeMap<Key, Change>,
-    /// Prefixes that were cleared before any of the changes under them. None is the prefix of another.
-    cleared: BTreeSet<Key>,
+    /// Ranges that were cleared before any of the changes in them, from start to end. None touches another.
+    cleared: BTreeMap<Key, Key>,
     /// About how much memory it holds.
     pub len: usize,
 }
@@ -84,19 +85,23 @@ impl Layer {
         }
     }
 
-    pub fn clear(&mut self, prefix: Key) {
-        let range = prefix.clone()..prefix.prefix_end();
-        self.changes.extract_if(range.clone(), |_, _| true).for_each(drop);
-        if !self.is_cleared(&prefix) {
-            self.cleared.extract_if(range, |_| true).for_each(drop);
-            self.cleared.insert(prefix);
-            self.len += KEY_COST;
+    /// `keys` is not empty.
+    pub fn clear(&mut self, keys: Range<Key>) {
+        self.changes.extract_if(keys.clone(), |_, _| true).for_each(drop);
+        let Range { mut start, mut end } = keys;
+        if let Some((earlier, _)) = self.cleared.range(..=&start).next_back().filter(|(_, end)| **end >= start) {
+            start = earlier.clone();
         }
+        for (_, later) in self.cleared.extract_if(start.clone()..=end.clone(), |_, _| true) {
+            end = end.max(later);
+        }
+        self.cleared.insert(start, end);
+        self.len += KEY_COST;
     }
 
     pub fn write_to(&self, batch: &mut WriteBatch) {
-        for prefix in &self.cleared {
-            batch.delete_range(&prefix[..], &prefix.prefix_end()[..]);
+        for (start, end) in &self.cleared {
+            batch.delete_range(&start[..], &end[..]);
         }
         for (key, change) in &self.changes {
             match change.value() {
@@ -107,6 +112,6 @@ impl Layer {
     }
 
     fn is_cleared(&self, key: &Key) -> bool {
-        self.cleared.range(..=key).next_back().is_some_and(|prefix| key.starts_with(prefix))
+        self.cleared.range(..=key).next_back().is_some_and(|(_, end)| key < end)
     }
 }

@@ -9,26 +9,32 @@ mod scan;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 use prost::Message;
 use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, LogLevel, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, LogLevel, ReadOptions, WriteBatch, WriteOptions,
+};
 
 use self::layer::Layer;
 use self::scan::Scan;
 use crate::Error;
 use crate::keys::{Key, Table};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
 const RESTORE_BATCH_LEN: usize = 4 << 20;
 
 pub struct Store {
     db: DB,
     layers: RwLock<Layers>,
+    /// Goes up as a restore starts and as it ends.
+    epoch: AtomicU64,
 }
 
 #[derive(Default)]
@@ -67,16 +73,39 @@ fn options() -> rocksdb::Options {
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Self, Error> {
-        let store = Self { db: DB::open(&options(), dir)?, layers: RwLock::default() };
-        match store.get::<u32>(&Table::Format.key())? {
-            Some(FORMAT_VERSION) | None => {}
-            Some(other) => return Err(Error::Format(other)),
-        }
+        let store = Self::new(DB::open(&options(), dir)?)?;
         // Without a mark it is new, or a restore was cut short.
         if store.mark()?.is_none() {
             store.wipe()?;
         }
         Ok(store)
+    }
+
+    pub fn open_read_only(dir: &Path) -> Result<Self, Error> {
+        // RocksDB would create the directory.
+        if !dir.join("CURRENT").exists() {
+            return Err(Error::Absent(dir.to_owned()));
+        }
+        Self::new(DB::open_for_read_only(&options(), dir, false)?)
+    }
+
+    fn new(db: DB) -> Result<Self, Error> {
+        let store = Self { db, layers: RwLock::default(), epoch: AtomicU64::new(0) };
+        match store.get::<u32>(&Table::Format.key())? {
+            Some(FORMAT_VERSION) | None => Ok(store),
+            Some(other) => Err(Error::Format(other)),
+        }
+    }
+
+    /// For reads that take a missing key for damage. Beside a restore, any key may be missing.
+    pub fn unless_restored<T>(&self, read: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        let epoch = self.epoch.load(Ordering::SeqCst);
+        match read() {
+            Err(Error::Damaged(_)) if epoch % 2 == 1 || epoch != self.epoch.load(Ordering::SeqCst) => {
+                Err(Error::Overtaken)
+            }
+            result => result,
+        }
     }
 
     /// `look` may run under a lock.
@@ -129,7 +158,31 @@ impl Store {
 
     /// Deletes every key with the prefix.
     pub fn clear(&self, prefix: Key) {
-        self.layers.write().dirty.clear(prefix);
+        let end = prefix.prefix_end();
+        self.clear_range(prefix..end);
+    }
+
+    pub fn clear_range(&self, keys: Range<Key>) {
+        if !keys.is_empty() {
+            self.layers.write().dirty.clear(keys);
+        }
+    }
+
+    /// Reads about `len_max` bytes of what is flushed, and returns the key at which to go on.
+    pub fn verify(&self, start: &[u8], len_max: usize) -> Result<Option<Vec<u8>>, Error> {
+        let mut options = ReadOptions::default();
+        options.set_verify_checksums(true);
+        options.fill_cache(false);
+        let (mut stored, mut len) = (self.db.raw_iterator_opt(options), 0);
+        stored.seek(start);
+        while let Some((key, value)) = stored.item() {
+            if len > 0 && len >= len_max {
+                return Ok(Some(key.to_vec()));
+            }
+            len += key.len() + value.len();
+            stored.next();
+        }
+        Ok(stored.status().map(|()| None)?)
     }
 
     pub fn dirty_len(&self) -> usize {
@@ -145,7 +198,7 @@ impl Store {
         let mut layers = self.layers.write();
         // A layer that is still there failed to be written, and a later mark would vouch for it.
         if layers.frozen.is_some() {
-            return Err(Error::Damaged("an earlier flush has failed"));
+            return Err(Error::Unflushed);
         }
         layers.frozen = Some(Arc::new(std::mem::take(&mut layers.dirty)));
         Ok(())
@@ -168,8 +221,16 @@ impl Store {
         Ok(Checkpoint::new(&self.db)?.create_checkpoint(dir)?)
     }
 
-    pub fn restore(&self, dir: &Path) -> Result<(), Error> {
-        let source = DB::open_for_read_only(&options(), dir, false)?;
+    /// `reload` brings what is kept in memory into line.
+    pub fn restore(&self, dir: &Path, reload: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        let source = Self::open_read_only(dir)?;
+        self.epoch.fetch_add(1, Ordering::SeqCst);
+        let restored = self.replace_with(&source.db).and_then(|()| reload());
+        self.epoch.fetch_add(1, Ordering::SeqCst);
+        restored
+    }
+
+    fn replace_with(&self, source: &DB) -> Result<(), Error> {
         self.wipe()?;
         let (mut batch, mark) = (WriteBatch::default(), Table::Mark.key());
         for item in source.iterator(IteratorMode::Start) {

@@ -17,8 +17,9 @@ fn it_behaves_as_a_map_whatever_is_flushed() {
         let (mut model, mut durable, mut frozen) = (BTreeMap::<Key, Vec<u8>>::new(), BTreeMap::new(), None);
         for step in 0..2000_u32 {
             let parts = [0, 1, u32::MAX];
-            let key =
-                (0..rng.random_range(1..4)).fold(Table::Pages.key(), |key, _| key.u32(parts[rng.random_range(0..3)]));
+            let [key, end] = [(); 2].map(|()| {
+                (0..rng.random_range(1..4)).fold(Table::Pages.key(), |key, _| key.u32(parts[rng.random_range(0..3)]))
+            });
             match rng.random_range(0..100) {
                 0..30 => {
                     store.put(key.clone(), &step);
@@ -31,9 +32,13 @@ fn it_behaves_as_a_map_whatever_is_flushed() {
                     }
                     model.entry(key.clone()).or_default().push(b'+');
                 }
-                60..88 => {
+                60..83 => {
                     store.delete(key.clone());
                     model.remove(&key);
+                }
+                83..88 => {
+                    store.clear_range(key.clone()..end.clone());
+                    model.retain(|other, _| !(&key..&end).contains(&other));
                 }
                 88..95 => {
                     store.clear(key.clone());

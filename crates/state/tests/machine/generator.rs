@@ -4,13 +4,13 @@ use ferrymq_model::{Timestamp, digest};
 use ferrymq_state::pb::change_document::Change;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::reset::Target;
-use ferrymq_state::{Due, Timer, pb};
+use ferrymq_state::{Due, Sweeper, Timer, pb};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 28;
+pub const KINDS: usize = 31;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -33,7 +33,8 @@ impl Generator {
         if !self.recent.is_empty() && self.chance(10) {
             return self.repeat();
         }
-        let command = match self.below(130) {
+        let command = match self.below(136) {
+            130.. => self.retention(replica, now),
             100.. => self.leasing(replica),
             0..35 => self.send(now),
             35..41 => self.release(replica, now),
@@ -142,6 +143,7 @@ impl Generator {
             key: self.maybe(30, |it| it.rng.random()),
             priority: self.maybe(30, Self::queue),
             is_failure: self.chance(10),
+            parked_len_max: self.maybe(20, |it| it.below(200).into()),
             delay,
             half,
         };
@@ -153,6 +155,24 @@ impl Generator {
         let mut timers = replica.timers();
         timers.retain(|timer| self.chance(if timer.due.time <= now { 80 } else { 20 }));
         replica.release(&timers, |timer| self.chance(if replica.is_deliverable(timer) { 90 } else { 50 }))
+    }
+
+    /// Most trims stay far enough behind to leave the other commands something to work on.
+    fn retention(&mut self, replica: &Replica, now: Timestamp) -> Command {
+        let behind = if self.chance(10) { self.below(20) } else { 50 + self.below(200) };
+        let floor = (replica.end() + 2).saturating_sub(behind.into());
+        match self.below(5) {
+            0 | 1 => Kind::Trim(pb::Trim { floor, steps_max: self.below(3000) }).into(),
+            2 | 3 => {
+                let mut bodies = replica.parked_bodies(floor);
+                bodies.retain(|_| self.chance(90));
+                replica.carry(&bodies)
+            }
+            _ => {
+                let sweep = Sweeper::default().look(replica.state(), now, 10 * self.millis()).unwrap();
+                Kind::Sweep(sweep.unwrap_or_default()).into()
+            }
+        }
     }
 
     fn decision(&mut self, replica: &Replica) -> Kind {

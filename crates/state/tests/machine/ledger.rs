@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ferrymq_model::{Position, Timestamp, digest, names};
+use ferrymq_model::{Position, QueueOffset, Timestamp, digest, names};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Outcome, pb};
+use ferrymq_state::{Done, Outcome, Queue, TopicId, pb};
 
 use crate::replica::{Command, Replica};
 
@@ -38,6 +38,10 @@ pub struct Ledger {
     sent: BTreeMap<Position, Promise>,
     /// The texts of dead letters, with their topics.
     buried: Vec<(String, String)>,
+    /// Each message that has been in a queue: its text, its topic and its store time.
+    seen: BTreeMap<Position, (String, TopicId, Timestamp)>,
+    /// For each queue, the offset after the last message that was seen.
+    ends: BTreeMap<Queue, QueueOffset>,
 }
 
 impl Ledger {
@@ -77,16 +81,37 @@ impl Ledger {
         }
     }
 
-    /// Once nothing is parked, each message must be where its fate says, once, and nothing else anywhere.
-    pub fn audit(&self, replica: &Replica) {
-        let mut found = BTreeMap::new();
-        for (name, topic) in replica.state().catalog().topics() {
-            // Also the queues that the topic has lost.
-            for slot in (0..4).flat_map(|id| replica.slots(topic.queue(id))) {
+    /// Notes what is in the queues. It is called before each trim, so that no message expires unseen.
+    pub fn observe(&mut self, replica: &Replica) {
+        // Also the queues that a topic has lost.
+        for queue in replica.state().catalog().topics().flat_map(|(_, topic)| (0..4).map(move |id| topic.queue(id))) {
+            let bounds = replica.state().bounds(queue).unwrap();
+            assert!(bounds.start <= self.ends.insert(queue, bounds.end).unwrap_or_default(), "{queue:?} lost some");
+            for slot in replica.slots(queue) {
                 let (placement, text) = (slot.placement, replica.text(slot.placement.location));
                 assert_eq!(slot.tag, digest::short(text));
                 assert_eq!(replica.state().placement(placement.position).unwrap(), Some(placement));
-                assert!(found.insert(text, (name.to_string(), placement.stored)).is_none(), "{text} is there twice");
+                self.seen.insert(placement.position, (text.to_owned(), queue.topic, placement.stored));
+            }
+        }
+    }
+
+    /// The text of a message that was sent.
+    pub fn text(&self, position: Position) -> &str {
+        &self.sent[&position].text
+    }
+
+    /// Once nothing is parked, each message must have been where its fate says, once, and nothing else anywhere.
+    pub fn audit(&mut self, replica: &Replica) {
+        self.observe(replica);
+        let (mut found, catalog) = (BTreeMap::new(), replica.state().catalog());
+        for (position, (text, topic, stored)) in &self.seen {
+            let Some((name, topic)) = catalog.topic_by_id(*topic) else { continue };
+            assert!(found.insert(&**text, (name.to_string(), *stored)).is_none(), "{text} is there twice");
+            let placement = replica.state().placement(*position).unwrap();
+            assert_eq!(placement.is_none(), position.index() < replica.state().floor(), "{text} in {topic:?}");
+            if let Some(placement) = placement {
+                assert!(replica.state().bounds(placement.queue).unwrap().contains(&placement.offset.unwrap()));
             }
         }
         for promise in self.sent.values() {

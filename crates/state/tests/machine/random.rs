@@ -1,11 +1,11 @@
 //! Two stores apply the same random log. One never touches its disk, and the other flushes and restarts at random.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::discriminant;
 
 use ferrymq_model::Timestamp;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Error, State, pb};
+use ferrymq_state::{Done, Error, State, Sweeper, TopicId, pb};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -27,10 +27,62 @@ struct Pair {
 
 impl Pair {
     fn apply(&mut self, now: Timestamp, commands: &[Command]) -> &Applied {
+        let trims = commands.iter().any(|command| matches!(command.kind, Kind::Trim(_)));
+        if trims {
+            self.ledger.observe(&self.steady);
+        }
         let applied = self.steady.apply(now, commands);
         assert_eq!(self.shaken.apply(now, commands), applied, "entry {}: {commands:?}", self.history.len() + 1);
         commands.iter().zip(&applied.0).for_each(|(command, outcome)| self.ledger.record(now, command, outcome));
+        if trims {
+            self.check_parked();
+            self.check_leases();
+        }
         self.history.push_mut(applied)
+    }
+
+    /// Each message that may still be delivered has its own body above the floor, and is counted.
+    fn check_parked(&self) {
+        let (replica, state) = (&self.steady, self.steady.state());
+        let timers = replica.timers().into_iter().filter(|timer| replica.is_deliverable(timer));
+        let timers = Vec::from_iter(timers.map(|timer| (timer.due.position, timer.message)));
+        let halves = replica.checks().into_iter().map(|due| due.position);
+        let halves = halves.map(|position| (position, state.half(position).unwrap().unwrap().message.unwrap()));
+        let halves = Vec::from_iter(halves.filter(|(_, it)| state.catalog().topic_by_id(TopicId(it.topic)).is_some()));
+        let mut bodies = BTreeMap::new();
+        for &(position, message) in timers.iter().chain(&halves) {
+            let (location, found) = (message.location.unwrap(), state.placement(position).unwrap().unwrap());
+            assert_eq!([location, found.location].map(|it| replica.text(it)), [self.ledger.text(position); 2]);
+            bodies.insert(position, location);
+        }
+        let len = bodies.values().map(|location| u64::from(location.len)).sum();
+        assert_eq!(state.parked(), pb::Tally { timers: timers.len() as u64, halves: halves.len() as u64, len });
+        let listed = replica.parked_bodies(replica.end()).into_iter().map(|body| (body.position, body.location));
+        assert_eq!(BTreeMap::from_iter(listed), bodies);
+    }
+
+    fn check_leases(&self) {
+        let state = self.steady.state();
+        for queue in state.catalog().topics().flat_map(|(_, topic)| (0..4).map(move |id| topic.queue(id))) {
+            let (start, firsts) =
+                (state.bounds(queue).unwrap().start, GROUPS.map(|it| state.first_unsettled(it, queue)));
+            assert!(firsts.into_iter().flat_map(Result::unwrap).all(|first| first >= start), "in {queue:?}");
+        }
+    }
+
+    /// Once all has expired, nothing is left that grows with the messages.
+    fn expire_all(&mut self) {
+        self.apply(Timestamp::MAX, &[Command::trim(u64::MAX)]);
+        while let Some(sweep) = Sweeper::default().look(self.steady.state(), Timestamp::MAX, 0).unwrap() {
+            self.apply(Timestamp::MAX, &[Kind::Sweep(sweep).into()]);
+        }
+        let mut tables = self.steady.tables();
+        // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts and lite ids.
+        tables.retain(|table, _| !"FCDRXTGNqoui".contains(*table));
+        assert_eq!(tables, BTreeMap::new());
+        let summary = self.steady.state().summary().unwrap();
+        assert_eq!((summary.retained, summary.parked), (0, pb::Tally::default()));
+        assert!(self.steady.tables().get(&'i').is_none_or(|&keys| keys <= summary.topics));
     }
 
     fn step_flush(&mut self) {
@@ -97,7 +149,7 @@ fn in_memory(state: &State) -> String {
     let connections: Vec<_> = roster.connections().map(|(id, expires)| (id, expires, roster.attached(id))).collect();
     let members = GROUPS.map(|group| roster.members(group).collect::<Vec<_>>());
     let settings = (catalog.topics_index(), catalog.is_read_only(), catalog.consumer_groups(), catalog.document());
-    format!("{:?}", (topics, settings, connections, members))
+    format!("{:?}", (topics, settings, connections, members, state.floor(), state.parked()))
 }
 
 /// `FERRYMQ_TEST_SEED` picks the first seed.
@@ -124,10 +176,13 @@ fn a_store_that_restarts_at_random_equals_one_that_never_does() {
             }
         }
         pair.restart(false);
+        assert!(pair.steady.state().floor() > ENTRIES as u64 / 2, "the trims have not kept up");
         pair.drain();
         pair.settle();
         pair.compare();
         pair.ledger.audit(&pair.shaken);
+        pair.expire_all();
+        pair.restart(false);
         fates.extend(pair.ledger.fates());
     }
     assert_eq!(kinds.len(), KINDS, "some kind of command never succeeded");

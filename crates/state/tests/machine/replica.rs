@@ -1,11 +1,12 @@
 //! A machine beside the log that it applies. A message is only its text, since apply never reads one.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{
-    Due, Effect, Error, Expiry, Framed, Machine, Outcome, Queue, Slot, State, Timer, Topic, TopicId, pb,
+    Due, Effect, Error, Expiry, Framed, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic, TopicId, pb,
 };
 use tempfile::TempDir;
 
@@ -28,6 +29,10 @@ impl Command {
     pub fn put_topic(name: &str, queues: u32) -> Self {
         let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
         Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config, only_if_absent: false }).into()
+    }
+
+    pub fn trim(floor: u64) -> Self {
+        Kind::Trim(pb::Trim { floor, steps_max: u32::MAX }).into()
     }
 
     /// To the first queue.
@@ -108,14 +113,16 @@ impl Replica {
     }
 
     pub fn text(&self, location: pb::Location) -> &str {
+        assert!(location.index >= self.state().floor(), "{location:?} is below the floor");
         let data = &self.log[location.index as usize - 1].data;
         str::from_utf8(&data[location.start as usize..][..location.len as usize]).unwrap()
     }
 
     pub fn slots(&self, queue: Queue) -> Vec<Slot> {
-        let (end, mut slots) = (self.state().bounds(queue).unwrap().end, Vec::new());
-        while (slots.len() as u64) < end.0 {
-            slots.extend(self.state().slots(queue, QueueOffset(slots.len() as u64)..end).unwrap());
+        let (bounds, mut slots) = (self.state().bounds(queue).unwrap(), Vec::new());
+        while bounds.start.0 + (slots.len() as u64) < bounds.end.0 {
+            let next = QueueOffset(bounds.start.0 + slots.len() as u64);
+            slots.extend(self.state().slots(queue, next..bounds.end).unwrap());
         }
         slots
     }
@@ -138,12 +145,28 @@ impl Replica {
     pub fn release(&self, timers: &[Timer], mut has_copy: impl FnMut(&Timer) -> bool) -> Command {
         let mut texts = Vec::new();
         let timers = timers.iter().map(|timer| {
-            let text = has_copy(timer).then(|| self.text(timer.message.location.unwrap()));
+            let location = timer.message.location.filter(|it| it.index >= self.state().floor());
+            let text = has_copy(timer).then(|| location.map(|location| self.text(location))).flatten();
             texts.extend(text.map(str::to_owned));
             let Due { time, position } = timer.due;
             pb::release::Timer { due_millis: time.0, position: position.0, message: text.map(describe) }
         });
         Command { kind: Kind::Release(pb::Release { timers: timers.collect() }), texts }
+    }
+
+    /// The index of the next entry.
+    pub fn end(&self) -> u64 {
+        self.log.len() as u64 + 1
+    }
+
+    pub fn parked_bodies(&self, floor: u64) -> Vec<ParkedBody> {
+        self.state().parked_bodies(self.state().floor()..floor, u32::MAX).unwrap().0
+    }
+
+    pub fn carry(&self, bodies: &[ParkedBody]) -> Command {
+        let texts = bodies.iter().map(|body| self.text(body.location).to_owned()).collect();
+        let bodies = bodies.iter().map(|body| body.carry(body.location.len)).collect();
+        Command { kind: Kind::Carry(pb::Carry { bodies }), texts }
     }
 
     /// What a careless node proposes: every waiting message, due or not, and the next `fresh_max` of each queue.
@@ -156,8 +179,9 @@ impl Replica {
         let topic = state.catalog().topic_by_id(TopicId(of.topic)).map(|(_, topic)| topic);
         let runs =
             topic.into_iter().flat_map(|topic| (0..topic.queues()).map(move |id| topic.queue(id))).map(|queue| {
-                let start = state.cursor(&of.consumer_group, queue).unwrap().unwrap_or_default().0;
-                let end = state.bounds(queue).unwrap().end.0.min(start.saturating_add(fresh_max));
+                let bounds = state.bounds(queue).unwrap();
+                let start = state.cursor(&of.consumer_group, queue).unwrap().unwrap_or(bounds.start).0;
+                let end = bounds.end.0.min(start.saturating_add(fresh_max));
                 let wanted = (start..end).filter_map(|offset| {
                     let slot = state.slots(queue, QueueOffset(offset)..QueueOffset(offset + 1)).unwrap()[0];
                     let text =
@@ -180,6 +204,13 @@ impl Replica {
 
     pub fn dump(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
         self.state().dump().collect::<Result<_, _>>().unwrap()
+    }
+
+    /// How many keys each table has, by its letter.
+    pub fn tables(&self) -> BTreeMap<char, usize> {
+        let mut tables = BTreeMap::new();
+        self.dump().iter().for_each(|(key, _)| *tables.entry(key[0].into()).or_default() += 1);
+        tables
     }
 
     fn replay(&mut self) -> Vec<Applied> {

@@ -49,7 +49,7 @@ fn no_flush_vouches_for_an_earlier_one_that_never_ended() {
     replica.flush();
     let tail = send(&mut replica, &["a"]);
     drop(replica.start_flush());
-    assert!(matches!(replica.start_flush()(), Err(Error::Damaged(_))));
+    assert!(matches!(replica.start_flush()(), Err(Error::Unflushed)));
     assert_eq!(replica.restart(), tail);
 }
 

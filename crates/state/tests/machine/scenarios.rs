@@ -28,11 +28,13 @@ macro_rules! scenarios {
 }
 
 scenarios!(
+    carry,
     checks,
     clients,
     config,
     consumer_groups,
     deduplication,
+    expiry,
     grace,
     key_index,
     leases,
@@ -41,15 +43,18 @@ scenarios!(
     message_groups,
     offsets,
     queues,
+    quota,
     read_only,
     recall,
     replies,
     resets,
     restart,
     retries,
+    sweep,
     timers,
     topics,
-    transactions
+    transactions,
+    trim
 );
 
 /// Twice, since a restart between any two blocks must change nothing.

@@ -90,7 +90,7 @@ impl Script {
                 grace_millis: GRACE_MILLIS,
             }),
             "expire" => Kind::ExpireClients(pb::ExpireClients {}),
-            _ => return self.lease_command(verb, args),
+            _ => return self.lease_command(verb, args).or_else(|| self.retention_command(verb, args)),
         };
         Some(kind.into())
     }
@@ -135,6 +135,7 @@ fn send(args: &mut Args<'_>) -> Command {
         key: args.get::<String>("key").map(|key| digest::long(&key)),
         priority: args.get("priority"),
         is_failure,
+        parked_len_max: args.get("quota"),
     };
     Command { kind: Kind::Append(append), texts }
 }

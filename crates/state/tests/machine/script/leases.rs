@@ -91,8 +91,8 @@ impl Script {
         let lines =
             state.subscriber(&of, &args.word()).unwrap().unwrap_or_default().queues.into_iter().map(|(name, id)| {
                 let queue = Queue { topic: TopicId(of.topic), id };
-                let taken = state.cursor(&of.consumer_group, queue).unwrap().unwrap_or_default().0 as usize;
-                let left = self.replica.slots(queue).split_off(taken);
+                let (next, mut left) = (state.cursor(&of.consumer_group, queue).unwrap(), self.replica.slots(queue));
+                left.retain(|slot| slot.placement.offset >= next);
                 format!("{name}: {}", joined(left.iter().map(|slot| self.replica.text(slot.placement.location))))
             });
         lines.collect()

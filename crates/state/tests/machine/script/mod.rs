@@ -1,4 +1,4 @@
-//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`] and [`queries`].
+//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`], [`retention`] and [`queries`].
 //!
 //! Positions are called `m1`, `m2` and so on, in the order in which sends return them.
 
@@ -7,6 +7,7 @@ mod commands;
 mod leases;
 mod output;
 mod queries;
+mod retention;
 
 use ferrymq_model::{Position, Timestamp};
 use ferrymq_state::pb::command::Kind;

@@ -23,6 +23,12 @@ impl Script {
             Ok(Done::Locked(queues)) => {
                 format!("locked {}", joined(queues.iter().map(|it| format!("{}/{}", it.topic, it.queue))))
             }
+            Ok(Done::Trimmed(missed)) if missed.is_empty() => return None,
+            Ok(Done::Trimmed(missed)) => {
+                let missed =
+                    missed.iter().map(|it| format!("{} missed {} of {}", it.consumer_group, it.count, it.topic));
+                Vec::from_iter(missed).join(", ")
+            }
             Ok(Done::Reset(moved)) => format!("reset {}", offsets(moved)),
             Err(refusal @ (Refusal::NoSuchHalf(position) | Refusal::OtherProducerGroup(position))) => {
                 format!("refused: {refusal}").replace(&position.to_string(), &self.label(*position))

@@ -21,11 +21,10 @@ impl Script {
             "unsettled" => self.unsettled(args),
             "lite" => self.lite_topics(args),
             "find" => vec![self.find(args)],
-            "view" => {
-                let found = state.placement(self.labelled(&args.word()).0).unwrap().unwrap();
+            "view" => Vec::from_iter(state.placement(self.labelled(&args.word()).0).unwrap().map(|found| {
                 let (text, queue) = (self.replica.text(found.location), self.queue_name(found.queue));
-                vec![format!("{text} in {queue}{} stored={}", optional("offset", found.offset), time(found.stored))]
-            }
+                format!("{text} in {queue}{} stored={}", optional("offset", found.offset), time(found.stored))
+            })),
             "topics" => {
                 let lines = catalog.topics().map(|(name, topic)| {
                     let (id, config) = (topic.id.0, topic.config);
@@ -78,7 +77,7 @@ impl Script {
                 let until = |end: Option<u64>| optional("detached until", end.map(Timestamp).map(time));
                 roster.connections().map(|(id, end)| format!("{}{}", connection(id), until(end))).collect()
             }
-            _ => panic!("{verb} is not a verb"),
+            _ => self.retention_query(verb, args),
         };
         if lines.is_empty() { vec!["none".to_owned()] } else { lines }
     }

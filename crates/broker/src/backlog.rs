@@ -1,0 +1,28 @@
+//! What the broker group still holds: for metrics, and to tell when a read-only group is drained.
+
+use ferrymq_state::{Lag, Summary};
+
+use crate::reader::Lane;
+use crate::{Broker, Error};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backlog {
+    pub summary: Summary,
+    pub lags: Vec<Lag>,
+}
+
+impl Broker {
+    /// Includes all that was committed before the call.
+    pub async fn backlog(&self) -> Result<Backlog, Error> {
+        self.barrier().await?;
+        self.local_backlog().await
+    }
+
+    /// As far as this node has applied, so it needs no majority.
+    pub async fn local_backlog(&self) -> Result<Backlog, Error> {
+        let read = self
+            .reader
+            .run(Lane::Cold, |reader| Ok(Backlog { summary: reader.state.summary()?, lags: reader.state.lags()? }));
+        read.await
+    }
+}

@@ -1,0 +1,149 @@
+//! Parked messages never expire, so their bodies are copied forward before the log is trimmed.
+//!
+//! Timers and halves keep no index by entry. An entry's rows name the messages that were parked from it, and each is
+//! looked up when the entry is about to go.
+
+use std::ops::Range;
+
+use ferrymq_model::{Position, Timestamp};
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::parked::Waiting;
+use crate::placements::{Role, Row};
+use crate::transactions::half_key;
+use crate::trim::LOOKUP_STEPS;
+use crate::{Done, Due, Error, Placement, Queue, State, TopicId, pb};
+
+/// The body of a message that may still be delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParkedBody {
+    /// The message's first.
+    pub position: Position,
+    /// Absent for a half, decided or not.
+    pub due: Option<Timestamp>,
+    pub location: pb::Location,
+}
+
+impl ParkedBody {
+    /// For an attached copy of `len` bytes.
+    pub fn carry(&self, len: u32) -> pb::carry::Body {
+        let due_millis = self.due.map(|due| due.0);
+        pb::carry::Body { position: self.position.0, due_millis, from: self.location.index, len }
+    }
+}
+
+/// The record that points to a parked message's body.
+enum Holder {
+    Timer(Due, pb::TimerRecord),
+    Half(pb::HalfRecord),
+}
+
+impl Holder {
+    fn message(&self) -> pb::Parked {
+        let (Self::Timer(_, pb::TimerRecord { message, .. }) | Self::Half(pb::HalfRecord { message, .. })) = self;
+        message.unwrap_or_default()
+    }
+}
+
+fn carried_key(first: Position) -> Key {
+    Table::Carried.key().u64(first.0)
+}
+
+impl Apply<'_> {
+    pub fn carry(&mut self, command: &pb::Carry) -> Applied {
+        for body in &command.bodies {
+            let attached = pb::Attached { len: body.len, ..Default::default() };
+            let (copy, first, due) = (self.locate(&attached)?, Position(body.position), body.due_millis.map(Timestamp));
+            let Some(holder) = self.state.holder(first, due)? else { continue };
+            let old = holder.message();
+            if old.location.is_none_or(|location| location.index != body.from) {
+                continue;
+            }
+            let Some(Placement { queue, stored, .. }) = self.state.placement(first)? else { continue };
+            let (location, topic) = (Some(copy.location), queue.topic.0);
+            let new = pb::Parked { location, ..old };
+            let waiting = match holder {
+                Holder::Timer(due, timer) => {
+                    self.store.put(due.key(Table::Timers), &pb::TimerRecord { message: Some(new), ..timer });
+                    Waiting::Timer
+                }
+                Holder::Half(half) => {
+                    self.store.put(half_key(first), &pb::HalfRecord { message: Some(new), ..half });
+                    Waiting::Half
+                }
+            };
+            self.count_in(waiting, &new);
+            self.count_out(waiting, &old);
+            let record = pb::CarriedRecord { location, topic, queue: queue.id, stored_millis: stored.0 };
+            self.store.put(carried_key(first), &record);
+            self.place(queue, Role::Carried { first, due }, &copy);
+        }
+        Ok(Done::Nothing)
+    }
+
+    /// A message is found by its first position until its last copy is trimmed.
+    pub fn drop_copy(&self, first: Position, location: pb::Location) -> Result<(), Error> {
+        if self.state.carried(first)?.is_some_and(|latest| latest.location == location) {
+            self.store.delete(carried_key(first));
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// The bodies that keep the first of `entries` from being trimmed, and the entry at which it stopped looking.
+    pub fn parked_bodies(&self, entries: Range<u64>, steps_max: u32) -> Result<(Vec<ParkedBody>, u64), Error> {
+        let (mut bodies, mut steps) = (Vec::new(), 0);
+        for entry in self.rows(entries.clone()) {
+            let (index, rows) = entry?;
+            for row in &rows {
+                steps += if let Role::Queued(_) = row.role { 1 } else { LOOKUP_STEPS };
+                bodies.extend(self.parked_body(row)?);
+            }
+            if steps >= steps_max as usize {
+                return Ok((bodies, index + 1));
+            }
+        }
+        Ok((bodies, entries.end))
+    }
+
+    /// `None` unless a parked message still needs the bytes of this row.
+    pub(crate) fn parked_body(&self, row: &Row) -> Result<Option<ParkedBody>, Error> {
+        let (position, due) = match row.role {
+            Role::Queued(_) => return Ok(None),
+            Role::Parked { due } => (row.position, due),
+            Role::Carried { first, due } => (first, due),
+        };
+        let holder = self.holder(position, due)?.filter(|holder| holder.message().location == Some(row.location));
+        Ok(holder.map(|_| ParkedBody { position, due, location: row.location }))
+    }
+
+    pub(crate) fn carried(&self, position: Position) -> Result<Option<Placement>, Error> {
+        Ok(self.store.get(&carried_key(position))?.map(|record: pb::CarriedRecord| Placement {
+            position,
+            queue: Queue { topic: TopicId(record.topic), id: record.queue },
+            offset: None,
+            location: record.location.unwrap_or_default(),
+            stored: Timestamp(record.stored_millis),
+        }))
+    }
+
+    /// `None` if the message will never be delivered, or has been.
+    fn holder(&self, position: Position, due: Option<Timestamp>) -> Result<Option<Holder>, Error> {
+        let due = match due {
+            Some(time) => Some(Due { time, position }),
+            None => match self.half(position)? {
+                Some(half) => {
+                    let topic = TopicId(half.message.unwrap_or_default().topic);
+                    return Ok(self.catalog().topic_by_id(topic).map(|_| Holder::Half(half)));
+                }
+                None => self.decided(position)?,
+            },
+        };
+        let Some(due) = due else { return Ok(None) };
+        let is_wanted = |it: &pb::TimerRecord| self.destination(it.cause(), &it.message.unwrap_or_default()).is_some();
+        Ok(self.timer(due)?.filter(is_wanted).map(|timer| Holder::Timer(due, timer)))
+    }
+}
