@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,9 +23,8 @@ use crate::codec::{
 };
 use crate::log_store::blocking;
 use crate::proposals::Proposals;
-use crate::snapshot::Snapshots;
 use crate::types::{Entry, LogId, StoredMembership, Types};
-use crate::{CommittedBatch, Disk, Durable, StateMachine};
+use crate::{CommittedBatch, Disk, Durable, StateMachine, Stored};
 
 /// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
 const UNFLUSHED_LEN: usize = 64 << 20;
@@ -54,9 +54,10 @@ impl<M: StateMachine> Machine for (M, Arc<Proposals<M::Outcome>>) {
 #[derive(Clone, Default)]
 pub(crate) struct Applied {
     pub last: Option<LogId>,
-    membership: StoredMembership,
+    pub membership: StoredMembership,
     expected: Expected,
-    time_millis: u64,
+    pub time_millis: u64,
+    floor: u64,
 }
 
 impl Applied {
@@ -67,6 +68,7 @@ impl Applied {
             membership: Some(encode_membership(self.membership.membership())),
             origins: self.expected.iter().map(encode_origin).collect(),
             time_millis: self.time_millis,
+            floor: self.floor,
         }
     }
 
@@ -77,15 +79,12 @@ impl Applied {
             membership: StoredMembership::new(applied.membership_id.map(decode_log_id), membership),
             expected: applied.origins.into_iter().map(decode_origin).collect(),
             time_millis: applied.time_millis,
+            floor: applied.floor,
         })
     }
 
-    pub fn snapshot_meta(&self) -> SnapshotMetaOf<Types> {
-        SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.membership.clone() }
-    }
-
-    fn of(machine: &dyn Durable) -> io::Result<Self> {
-        machine.mark()?.map_or_else(|| Ok(Self::default()), |mark| Self::decode(pb::Applied::decode(mark)?))
+    pub fn of_mark(mark: Option<Bytes>) -> io::Result<Self> {
+        mark.map_or_else(|| Ok(Self::default()), |mark| Self::decode(pb::Applied::decode(mark)?))
     }
 }
 
@@ -93,23 +92,15 @@ struct Core {
     machine: Box<dyn Machine>,
     applied: Applied,
     unflushed_len: usize,
-    /// Set once an apply or a flush has failed. The state no longer matches `applied`, so a flush would make the
-    /// next start skip entries.
-    failure: Option<String>,
 }
 
 impl Core {
-    fn check(&self) -> io::Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |cause| Err(io::Error::other(cause.clone())))
-    }
-
     /// How many flushes' worth has gathered.
     fn pressure(&mut self) -> usize {
         (self.unflushed_len / UNFLUSHED_LEN).max(self.machine.durable().dirty_len() / DIRTY_LEN)
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<()> {
-        self.check()?;
         self.unflushed_len += cost(&entry);
         self.applied.last = Some(entry.log_id);
         match entry.payload {
@@ -123,8 +114,7 @@ impl Core {
                     self.applied.time_millis = time_millis;
                     let committed = CommittedBatch { index: entry.log_id.index, time_millis, data: &batch.data };
                     let apply = AssertUnwindSafe(|| self.machine.apply(batch.origin, committed));
-                    let result = catch_unwind(apply).unwrap_or_else(|_| Err(io::Error::other("apply has panicked")));
-                    result.inspect_err(|error| self.failure = Some(error.to_string()))?;
+                    catch_unwind(apply).unwrap_or_else(|_| Err(io::Error::other("apply has panicked")))?;
                 }
             }
         }
@@ -147,49 +137,103 @@ struct Shared {
     flush_wanted: Notify,
     /// Every entry below this index is applied.
     applied_end: watch::Sender<u64>,
-    snapshots: Snapshots,
+    floor: AtomicU64,
+    /// Set once an apply or a flush has failed. The state no longer matches `applied`, so a flush would make the
+    /// next start skip entries.
+    failure: Mutex<Option<(io::ErrorKind, String)>>,
+    stored: Arc<dyn Stored>,
+    disk: Arc<Disk>,
 }
 
 impl Shared {
+    fn check(&self) -> io::Result<()> {
+        self.failure.lock().clone().map_or(Ok(()), |(kind, cause)| Err(io::Error::new(kind, cause)))
+    }
+
+    fn noting<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| _ = self.failure.lock().get_or_insert_with(|| (error.kind(), error.to_string())))
+    }
+
+    fn publish(&self, core: &mut Core) {
+        core.applied.floor = core.machine.durable().floor();
+        self.floor.store(core.applied.floor, Ordering::Relaxed);
+        self.disk.committed_end.store(core.applied.last.next_index(), Ordering::Release);
+        self.applied_end.send_replace(core.applied.last.next_index());
+    }
+
     /// Runs `then` on the state that it made durable, before any other flush.
     fn flush<T>(&self, then: impl FnOnce(Applied) -> io::Result<T>) -> io::Result<T> {
         let _flushing = self.flushing.lock();
         let mut core = self.core.lock();
-        core.check()?;
+        self.check()?;
         let applied = core.applied.clone();
         let changed = std::mem::take(&mut core.unflushed_len) > 0;
         let flush = changed.then(|| core.machine.durable().flush(Bytes::from(applied.encode().encode_to_vec())));
         drop(core);
-        flush
-            .map_or(Ok(()), |flush| flush())
-            .inspect_err(|error| self.core.lock().failure = Some(error.to_string()))?;
-        then(applied)
+        // The state machine writes past the file system that would make room when it is needed.
+        _ = self.disk.volume.adjust();
+        self.noting(flush.map_or(Ok(()), |flush| flush()).and_then(|()| then(applied)))
     }
 
-    fn take_snapshot(&self) -> io::Result<SnapshotOf<Types, PathBuf>> {
-        self.flush(|applied| self.snapshots.save(&applied, |dir| self.core.lock().machine.durable().checkpoint(dir)))
+    fn take_snapshot(&self) -> io::Result<pb::Snapshot> {
+        let Disk { snapshots, .. } = &*self.disk;
+        self.flush(|applied| {
+            snapshots.save(self.disk.replica_id(), applied.encode(), |dir| self.stored.checkpoint(dir))
+        })
+    }
+
+    fn for_raft(&self, snapshot: pb::Snapshot) -> io::Result<SnapshotOf<Types, PathBuf>> {
+        let applied = Applied::decode(required(snapshot.applied, "applied state")?)?;
+        let meta = SnapshotMetaOf::<Types> { last_log_id: applied.last, last_membership: applied.membership };
+        Ok(openraft::Snapshot { meta, snapshot: self.disk.snapshots.dir_of(snapshot.id) })
     }
 }
 
 impl Applier {
     pub(crate) fn new<M: StateMachine>(
-        disk: &Disk,
+        disk: &Arc<Disk>,
         machine: M,
         proposals: Arc<Proposals<M::Outcome>>,
     ) -> io::Result<Self> {
-        let applied = Applied::of(&machine)?;
-        Ok(Self(Arc::new(Shared {
-            applied_end: watch::Sender::new(applied.last.next_index()),
-            core: Mutex::new(Core {
-                machine: Box::new((machine, proposals)),
-                applied,
-                unflushed_len: 0,
-                failure: None,
-            }),
-            flushing: Mutex::new(()),
-            flush_wanted: Notify::new(),
-            snapshots: Snapshots::new(disk),
-        })))
+        let (applied, stored) = (Applied::of_mark(machine.mark()?)?, machine.stored());
+        let core = Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0 });
+        let (flushing, flush_wanted, applied_end, floor, failure) = Default::default();
+        let shared = Shared { core, flushing, flush_wanted, applied_end, floor, failure, stored, disk: disk.clone() };
+        shared.publish(&mut shared.core.lock());
+        Ok(Self(Arc::new(shared)))
+    }
+
+    pub(crate) fn floor(&self) -> u64 {
+        self.0.floor.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn failure(&self) -> Option<io::Error> {
+        self.0.check().err()
+    }
+
+    pub(crate) async fn last(&self) -> Option<LogId> {
+        self.run(|shared| shared.core.lock().applied.last).await
+    }
+
+    pub(crate) async fn take_snapshot(&self) -> io::Result<()> {
+        self.run(|shared| shared.take_snapshot().map(drop)).await
+    }
+
+    pub(crate) async fn verify(&self, from: Vec<u8>, len: usize) -> io::Result<Option<Vec<u8>>> {
+        self.run(move |shared| shared.stored.verify(&from, len)).await
+    }
+
+    pub(crate) async fn restore(&self, dir: PathBuf) -> io::Result<()> {
+        self.run(move |shared| {
+            let flushing = shared.flushing.lock();
+            let mut core = shared.core.lock();
+            core.machine.durable().restore(&dir)?;
+            core.applied = Applied::of_mark(core.machine.durable().mark()?)?;
+            shared.publish(&mut core);
+            drop((core, flushing));
+            shared.take_snapshot().map(drop)
+        })
+        .await
     }
 
     pub(crate) fn applied_end(&self) -> watch::Receiver<u64> {
@@ -242,12 +286,13 @@ impl RaftStateMachine<Types> for Applier {
             }
             self.run(move |shared| {
                 let mut core = shared.core.lock();
+                shared.check()?;
                 let before = core.pressure();
                 for (entry, responder) in step {
-                    core.apply(entry)?;
+                    shared.noting(core.apply(entry))?;
                     responder.into_iter().for_each(|responder| responder.send(()));
                 }
-                shared.applied_end.send_replace(core.applied.last.next_index());
+                shared.publish(&mut core);
                 let after = core.pressure();
                 drop(core);
                 if before == 0 && after > 0 {
@@ -265,20 +310,11 @@ impl RaftStateMachine<Types> for Applier {
     }
 
     async fn install_snapshot(&mut self, _meta: &SnapshotMetaOf<Types>, dir: PathBuf) -> io::Result<()> {
-        self.run(move |shared| {
-            let flushing = shared.flushing.lock();
-            let mut core = shared.core.lock();
-            core.machine.durable().restore(&dir)?;
-            core.applied = Applied::of(core.machine.durable())?;
-            shared.applied_end.send_replace(core.applied.last.next_index());
-            drop((core, flushing));
-            shared.take_snapshot().map(drop)
-        })
-        .await
+        self.restore(dir).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, PathBuf>>> {
-        self.run(|shared| shared.snapshots.current()).await
+        self.0.disk.snapshots.current().map(|snapshot| self.0.for_raft(snapshot)).transpose()
     }
 }
 
@@ -286,6 +322,6 @@ impl RaftSnapshotBuilder<Types> for Applier {
     type SnapshotData = PathBuf;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, PathBuf>> {
-        self.run(Shared::take_snapshot).await
+        self.run(|shared| shared.for_raft(shared.take_snapshot()?)).await
     }
 }

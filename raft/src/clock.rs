@@ -1,7 +1,7 @@
 //! The time that a leader stamps on entries. Applied time never goes back, so one stamp from next year would be
 //! there for good: a leader stamps only a time that a majority's clocks have reached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -24,15 +24,23 @@ pub(crate) fn system_clock() -> WallClock {
 
 pub(crate) struct Clocks {
     own: WallClock,
-    /// Of the voters.
-    majority: usize,
+    /// The clocks of other members do not count.
+    voters: Mutex<BTreeSet<ReplicaId>>,
     /// Each peer's last reading, with when it came.
     readings: Mutex<BTreeMap<ReplicaId, (u64, Instant)>>,
 }
 
 impl Clocks {
-    pub fn new(own: WallClock, voters: usize) -> Self {
-        Self { own, majority: voters / 2 + 1, readings: Mutex::default() }
+    pub fn new(own: WallClock) -> Self {
+        Self { own, voters: Mutex::default(), readings: Mutex::default() }
+    }
+
+    pub fn set_voters(&self, voters: BTreeSet<ReplicaId>) {
+        *self.voters.lock() = voters;
+    }
+
+    fn majority(&self) -> usize {
+        self.voters.lock().len() / 2 + 1
     }
 
     pub fn own_millis(&self) -> u64 {
@@ -54,7 +62,7 @@ impl Clocks {
         clocks.push(own);
         clocks.sort_unstable_by(|a, b| b.cmp(a));
         // The votes that made this node leader came with readings, so there is a majority of them.
-        let reached = clocks[self.majority.min(clocks.len()) - 1];
+        let reached = clocks[self.majority().min(clocks.len()) - 1];
         if reached.abs_diff(own) <= TOLERANCE_MILLIS { own } else { reached }
     }
 
@@ -63,7 +71,7 @@ impl Clocks {
         let (own, peers) = (self.own_millis(), self.peers_now());
         let ahead = peers.iter().filter(|peer| peer.saturating_sub(own) > SKEW_MAX_MILLIS).count();
         let behind = peers.iter().filter(|&&peer| own.saturating_sub(peer) > SKEW_MAX_MILLIS).count();
-        ahead.max(behind) >= self.majority
+        ahead.max(behind) >= self.majority()
     }
 
     /// Whether any peer is far from this node.
@@ -73,8 +81,12 @@ impl Clocks {
     }
 
     fn peers_now(&self) -> Vec<u64> {
-        let readings = self.readings.lock();
-        readings.values().map(|(millis, at)| millis.saturating_add(at.elapsed().as_millis() as u64)).collect()
+        let (voters, readings) = (self.voters.lock(), self.readings.lock());
+        voters
+            .iter()
+            .filter_map(|voter| readings.get(voter))
+            .map(|(millis, at)| millis.saturating_add(at.elapsed().as_millis() as u64))
+            .collect()
     }
 }
 
@@ -97,7 +109,9 @@ mod tests {
             (NOW + YEAR, &[NOW], NOW, false),
             (NOW, &[NOW + YEAR], NOW, false),
         ] {
-            let clocks = Clocks::new(Arc::new(move || own), 3);
+            let clocks = Clocks::new(Arc::new(move || own));
+            clocks.set_voters((0..3).map(ReplicaId).collect());
+            clocks.record(ReplicaId(9), NOW + YEAR);
             (1..).zip(peers).for_each(|(peer, &millis)| clocks.record(ReplicaId(peer), millis));
             assert_eq!((clocks.stamp_millis(), clocks.is_outlier()), (stamp, outlier), "{own} beside {peers:?}");
         }

@@ -21,7 +21,7 @@ pub(crate) struct Malformed(&'static str);
 
 impl From<Malformed> for io::Error {
     fn from(error: Malformed) -> Self {
-        Self::new(io::ErrorKind::InvalidData, error)
+        Self::new(io::ErrorKind::Unsupported, error)
     }
 }
 
@@ -60,17 +60,20 @@ pub(crate) fn decode_origin(origin: pb::Origin) -> Origin {
 }
 
 pub(crate) fn decode_member(member: pb::Member) -> (ReplicaId, Member) {
-    (ReplicaId(member.replica), Member { node_id: member.node_id, address: member.address })
+    let pb::Member { replica, node_id, address, non_voter, moved, level } = member;
+    (ReplicaId(replica), Member { node_id, address, non_voter, moved, level })
+}
+
+pub(crate) fn encode_member((replica, member): (&ReplicaId, &Member)) -> pb::Member {
+    let Member { node_id, address, non_voter, moved, level } = member.clone();
+    pb::Member { replica: replica.0, node_id, address, non_voter, moved, level }
 }
 
 pub(crate) fn encode_membership(membership: &Membership) -> pb::Membership {
     let configs = membership.get_joint_config().iter();
     pb::Membership {
         configs: configs.map(|ids| pb::membership::Voters { replicas: ids.iter().map(|id| id.0).collect() }).collect(),
-        members: membership
-            .nodes()
-            .map(|(id, member)| pb::Member { replica: id.0, node_id: member.node_id, address: member.address.clone() })
-            .collect(),
+        members: membership.nodes().map(encode_member).collect(),
     }
 }
 

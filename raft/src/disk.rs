@@ -4,35 +4,69 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
-use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, Register};
+use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem};
 use ferrymq_proto::raft as pb;
-use parking_lot::Mutex;
-use prost::Message;
+use ferrymq_proto::raft::identity::Need;
 
+use crate::record_file::{self, RecordFile, unless_damaged};
+use crate::snapshot::Snapshots;
+use crate::volume::Volume;
 use crate::{Error, Options, ReplicaId};
 
+pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const VOTE: &str = "vote";
+pub(crate) const LOG: &str = "log";
+pub(crate) const INDEX: &str = "index";
+pub(crate) const BACKUP: &str = "backup";
 const CACHE_LEN: usize = 32 << 20;
 
 pub struct Disk {
     pub(crate) dir: PathBuf,
     pub(crate) fs: Arc<dyn FileSystem>,
-    pub(crate) log: CommitLog,
-    pub(crate) vote_file: Register,
-    identity_file: Register,
-    identity: Mutex<pb::Identity>,
+    pub(crate) volume: Arc<Volume>,
+    pub(crate) log: Arc<CommitLog>,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) identity: RecordFile<pb::Identity>,
+    pub(crate) hard_state: RecordFile<pb::HardState>,
+    /// The entries before this one are known to be committed.
+    pub(crate) committed_end: AtomicU64,
+    /// The first damaged entry that opening has met.
+    pub(crate) hole: Option<u64>,
     /// Last, so that it is released after the log has closed.
     _lock: DirLock,
 }
 
 impl Disk {
-    /// Locks the directory, formats it if it is new, recovers the log and counts a boot. Blocks on the disk.
+    /// Locks the directory, formats it if it is new, recovers the log and counts a boot. A replica that may have
+    /// lost something gets a new identity. Blocks on the disk.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, options: &Options) -> Result<Arc<Self>, Error> {
-        let lock = DirLock::acquire(dir)?;
-        let identity_file = Register::new(fs.clone(), dir, "identity");
-        let vote_file = Register::new(fs.clone(), dir, "vote");
-        let log_dir = dir.join("log");
+        options.config()?;
+        let has_peers = options.peers.len() > 1;
+        let opened = Self::open_with(fs, DirLock::acquire(dir)?, dir, options, has_peers);
+        opened.map(Arc::new).map_err(|error| match error {
+            Error::Disk(damage) if damage.is_damage() => Error::Unrepairable(damage.to_string()),
+            error => error,
+        })
+    }
+
+    /// Unless it `may_repair`, damage is an error and changes nothing.
+    pub(crate) fn open_with(
+        fs: Arc<dyn FileSystem>,
+        lock: DirLock,
+        dir: &Path,
+        options: &Options,
+        may_repair: bool,
+    ) -> Result<Self, Error> {
+        if fs.open(&dir.join(BACKUP)).is_ok() {
+            let cause = format!("{} holds a backup; copy it to a data directory with `ferrymq restore`", dir.display());
+            return Err(Error::Refused(cause));
+        }
+        let volume = Volume::new(dir, options);
+        volume.adjust().map_err(commitlog::Error::io("hold room in", dir))?;
+        let (fs, log_dir) = (volume.watch(fs), dir.join(LOG));
         let log_options = commitlog::Options { segment_len: options.segment_len, cache_len: CACHE_LEN };
         let wanted = pb::Identity {
             replica: rand::random(),
@@ -40,45 +74,68 @@ impl Disk {
             cluster: options.cluster.clone(),
             group: options.group.clone(),
             founders: options.peers.keys().copied().collect(),
-            boot: 0,
-            charter: None,
+            address: options.peers.get(&options.node_id).cloned().unwrap_or_default(),
+            ..Default::default()
         };
 
-        let mut identity = match read::<pb::Identity>(&identity_file)? {
-            Some(found) => check(dir, found, wanted)?,
-            None => {
-                // The identity is written last, so only an unused vote file can be there without it.
-                let unused = match read::<pb::HardState>(&vote_file)? {
-                    Some(state) => state == pb::HardState::default(),
-                    None => !fs.list(&log_dir).is_ok_and(|names| !names.is_empty()),
-                };
-                if !unused {
-                    return Err(missing(&identity_file));
-                }
-                vote_file.write(&pb::HardState::default().encode_to_vec())?;
-                CommitLog::create(fs.clone(), &log_dir, log_options)?;
-                wanted
-            }
+        let stored_identity = record_file::read::<pb::Identity>(&fs, dir, IDENTITY);
+        let stored_vote = record_file::read::<pb::HardState>(&fs, dir, VOTE);
+        let (found, vote) = (unless_damaged(stored_identity.clone())?, unless_damaged(stored_vote.clone())?);
+        // The identity is written last, so only an unused vote file can be there without it.
+        let is_new = matches!(stored_identity, Ok(None))
+            && match vote {
+                Some(state) => state == pb::HardState::default() && fs.open(&dir.join("snapshot")).is_err(),
+                None => stored_vote.is_ok() && !fs.list(&log_dir).is_ok_and(|names| !names.is_empty()),
+            };
+        let loss = match (is_new, &found, vote) {
+            (true, ..) | (false, Some(_), Some(_)) => None,
+            (false, None, _) => Some(stored_identity.err().unwrap_or_else(|| missing(dir, IDENTITY))),
+            (false, _, None) => Some(stored_vote.err().unwrap_or_else(|| missing(dir, VOTE))),
         };
-        let log = CommitLog::open(fs.clone(), &log_dir, log_options)?;
-        identity.boot += 1;
-        identity_file.write(&identity.encode_to_vec())?;
-        let identity = Mutex::new(identity);
-        Ok(Arc::new(Self { dir: dir.to_owned(), fs, log, vote_file, identity_file, identity, _lock: lock }))
+        let identity = found.map_or(Ok(wanted.clone()), |found| check(dir, found, wanted))?;
+        let identity = RecordFile::new(&fs, dir, IDENTITY, identity);
+        let hard_state = RecordFile::new(&fs, dir, VOTE, vote.unwrap_or_default());
+        if is_new {
+            hard_state.change(|_| {})?;
+            CommitLog::create(fs.clone(), &log_dir, log_options)?;
+        } else if let Some(loss) = loss {
+            if !may_repair {
+                return Err(loss.into());
+            }
+            renew(&identity, &loss.to_string())?;
+            hard_state.change(|_| {})?;
+        }
+        let (log, hole) = match may_repair {
+            true => CommitLog::salvage(fs.clone(), &log_dir, log_options, |loss| renew(&identity, &loss.to_string()))?,
+            false => (CommitLog::open(fs.clone(), &log_dir, log_options)?, None),
+        };
+        identity.change(|identity| identity.boot += 1)?;
+        Ok(Self {
+            dir: dir.to_owned(),
+            snapshots: Arc::new(Snapshots::open(&fs, dir)?),
+            fs,
+            volume,
+            log: Arc::new(log),
+            identity,
+            hard_state,
+            committed_end: AtomicU64::new(0),
+            hole,
+            _lock: lock,
+        })
     }
 
     pub fn replica_id(&self) -> ReplicaId {
-        ReplicaId(self.identity.lock().replica)
+        ReplicaId(self.identity.look(|identity| identity.replica))
     }
 
     /// How many times this disk has been opened.
     pub fn boot(&self) -> u64 {
-        self.identity.lock().boot
+        self.identity.look(|identity| identity.boot)
     }
 
     /// Tells this group from any other of its name. `None` until it has formed.
     pub fn incarnation(&self) -> Option<u64> {
-        self.identity.lock().charter.as_ref().map(|charter| charter.incarnation)
+        self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.incarnation))
     }
 
     /// A part of an applied entry's data, if it is in memory.
@@ -92,29 +149,39 @@ impl Disk {
         Ok(self.log.read_data(index, range)?.ok_or_else(lost)?)
     }
 
-    pub(crate) fn identity(&self) -> pb::Identity {
-        self.identity.lock().clone()
+    /// Raft has given up the entries before this one.
+    pub(crate) fn purged_end(&self) -> u64 {
+        self.hard_state.get().purged.map_or(0, |purged| purged.index + 1)
     }
 
-    pub(crate) fn hard_state(&self) -> Result<pb::HardState, Error> {
-        read(&self.vote_file)?.ok_or_else(|| missing(&self.vote_file))
+    pub(crate) fn need(&self) -> Need {
+        self.identity.look(pb::Identity::need)
     }
 
-    pub(crate) fn adopt(&self, charter: pb::Charter) -> Result<(), Error> {
-        let identity = pb::Identity { charter: Some(charter), ..self.identity() };
-        self.identity_file.write(&identity.encode_to_vec())?;
-        *self.identity.lock() = identity;
-        Ok(())
+    /// Keeps Raft from starting until the need is met.
+    pub(crate) fn require(&self, need: Need) -> Result<(), commitlog::Error> {
+        if self.need() >= need {
+            return Ok(());
+        }
+        self.identity.change(|identity| identity.set_need(need.max(identity.need())))
+    }
+
+    /// From now on this is another replica, which has promised nothing.
+    pub(crate) fn renew(&self, cause: &str) -> Result<(), commitlog::Error> {
+        renew(&self.identity, cause)
     }
 }
 
-pub(crate) fn read<M: Message + Default>(file: &Register) -> Result<Option<M>, commitlog::Error> {
-    let decoded = file.read()?.map(M::decode).transpose();
-    decoded.map_err(|error| commitlog::Error::damaged(file.path(), error.to_string()))
+fn renew(identity: &RecordFile<pb::Identity>, cause: &str) -> Result<(), commitlog::Error> {
+    tracing::error!(cause, "this replica must not vote again, so the node will rejoin under a new identity");
+    identity.change(|identity| {
+        identity.replica = rand::random();
+        identity.set_need(Need::Admission);
+    })
 }
 
-fn missing(file: &Register) -> Error {
-    commitlog::Error::damaged(file.path(), "it is missing from a directory that has been in use").into()
+fn missing(dir: &Path, name: &str) -> commitlog::Error {
+    commitlog::Error::damaged(&dir.join(name), "it is missing from a directory that has been in use")
 }
 
 /// Returns the identity to go on with.
@@ -128,11 +195,9 @@ fn check(dir: &Path, found: pb::Identity, wanted: pb::Identity) -> Result<pb::Id
 
     same(dir, "--node-id", &found.node_id, &wanted.node_id)?;
     // Until the group has formed, a mistake in these can still be put right.
-    if found.charter.is_none() {
-        return Ok(pb::Identity { replica: found.replica, boot: found.boot, ..wanted });
+    if found.charter.is_some() {
+        same(dir, "--group", &found.group, &wanted.group)?;
+        same(dir, "cluster", &found.cluster, &wanted.cluster)?;
     }
-    same(dir, "--group", &found.group, &wanted.group)?;
-    same(dir, "cluster", &found.cluster, &wanted.cluster)?;
-    same(dir, "--peers of the ids", &found.founders, &wanted.founders)?;
-    Ok(found)
+    Ok(pb::Identity { replica: found.replica, boot: found.boot, charter: found.charter, need: found.need, ..wanted })
 }

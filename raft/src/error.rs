@@ -1,24 +1,32 @@
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::NodeId;
+use ferrymq_commitlog as commitlog;
 
 /// Why a replica cannot start, or has stopped.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Disk(#[from] ferrymq_commitlog::Error),
+    Disk(#[from] commitlog::Error),
+    /// Opening the disk again does the repair.
+    #[error("{0}")]
+    Restart(String),
+    /// The disk may be opened again once it works.
+    #[error("the disk has failed: {0}")]
+    DiskFailed(String),
     #[error("cannot start with {setting} {given}: {} was formatted with {found}; \
              use that value, or another data directory", dir.display())]
     WrongDisk { dir: PathBuf, setting: &'static str, given: String, found: String },
-    #[error("node {node_id} says that group {group} has formed without the data in {}; a replica that lost its \
-             data must not vote, and adding a new one is not supported. Start with the node's own data directory",
-            dir.display())]
-    NotAMember { dir: PathBuf, group: String, node_id: NodeId },
-    #[error("the index in {} is at entry {applied}, which the log does not hold; \
-             the log has lost synced entries, so this replica must not vote", dir.display())]
-    IndexAheadOfLog { dir: PathBuf, applied: u64 },
+    #[error("{0}; no peer is there to repair it from, so run `ferrymq recover`, or restore a backup")]
+    Unrepairable(String),
+    #[error("group {group} has been recovered without the data in {}; move that directory aside and start again, \
+             and this node will rejoin", dir.display())]
+    Superseded { dir: PathBuf, group: String },
     #[error("cannot start with these settings: {0}")]
     Settings(String),
+    /// Of a command that works on a directory.
+    #[error("{0}")]
+    Refused(String),
     #[error("replication has stopped: {0}")]
     Fatal(String),
 }
@@ -26,5 +34,24 @@ pub enum Error {
 impl Error {
     pub(crate) fn fatal(cause: impl ToString) -> Self {
         Self::Fatal(cause.to_string())
+    }
+
+    pub fn is_disk_access(&self) -> bool {
+        matches!(self, Self::Disk(commitlog::Error::Io { .. } | commitlog::Error::Locked { .. }))
+    }
+
+    /// Whether it may pass by itself, unlike a wrong path or wrong permissions.
+    pub fn is_disk_failure(&self) -> bool {
+        use ErrorKind::{
+            AlreadyExists, InvalidFilename, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem,
+        };
+        match self {
+            Self::DiskFailed(_) => true,
+            Self::Disk(commitlog::Error::Io { cause, .. }) => !matches!(
+                cause.kind(),
+                AlreadyExists | InvalidFilename | NotADirectory | NotFound | PermissionDenied | ReadOnlyFilesystem
+            ),
+            _ => false,
+        }
     }
 }

@@ -24,6 +24,7 @@ const PATIENCE_MAX: Duration = Duration::from_secs(2);
 /// After these, the ordinary election timeout has come into play.
 const CAMPAIGNS_MAX: usize = 15;
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const FITNESS_INTERVAL: Duration = Duration::from_millis(250);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A follower that has answered within this time can take over.
 const HEARD_WITHIN: Duration = Duration::from_millis(500);
@@ -34,7 +35,8 @@ pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
     loop {
         core.leader_suspected.notified().await;
         let Some(leadership) = Leadership::current(&core.raft) else { continue };
-        let probe = timeout(PROBE_TIMEOUT, TcpStream::connect(core.peers.address(&leadership.member))).await;
+        let address = core.peers.address(leadership.id.node_id, &leadership.member);
+        let probe = timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await;
         if matches!(probe, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused) {
             tokio::select! {
                 _ = Leadership::wait(&core.raft, |current| current.filter(|next| *next != leadership)) => {}
@@ -86,20 +88,45 @@ pub(crate) async fn hand_over_on_skew(core: &Core) -> Infallible {
     }
 }
 
-/// Passes leadership to the follower with the longest log. Returns whether another node leads afterwards.
-pub(crate) async fn hand_over(core: &Core) -> bool {
-    if core.raft.is_leader() {
-        let Some(successor) = successor(core) else { return false };
-        if core.raft.trigger().transfer_leader(successor).await.is_err() {
-            return false;
+pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
+    let mut was_unfit = false;
+    loop {
+        sleep(FITNESS_INTERVAL).await;
+        let is_unfit = core.station.is_unfit();
+        if std::mem::replace(&mut was_unfit, is_unfit) != is_unfit {
+            core.peers.greet_soon();
+        }
+        if is_unfit && core.raft.is_leader() && successor(core).is_some() {
+            tracing::warn!("this node is stopping, or its disk hangs; handing over leadership");
+            hand_over(core).await;
         }
     }
+}
+
+/// Passes leadership to the follower with the longest log. Returns whether another node leads afterwards.
+pub(crate) async fn hand_over(core: &Core) -> bool {
+    if !core.raft.is_leader() {
+        return is_succeeded(core).await;
+    }
+    let Some(successor) = successor(core) else { return false };
+    hand_over_to(core, successor).await
+}
+
+pub(crate) async fn hand_over_to(core: &Core, successor: ReplicaId) -> bool {
+    core.raft.trigger().transfer_leader(successor).await.is_ok() && is_succeeded(core).await
+}
+
+async fn is_succeeded(core: &Core) -> bool {
     let other = Leadership::wait(&core.raft, |current| current.filter(|leadership| !core.is_self(leadership)));
     timeout(HAND_OVER_TIMEOUT, other).await.is_ok()
 }
 
+pub(crate) fn can_take_over(core: &Core, voter: ReplicaId) -> bool {
+    core.peers.clocks.heard_within(voter, HEARD_WITHIN)
+        && !core.peers.heard.borrow().last(voter).is_some_and(|peer| peer.report.unfit)
+}
+
 fn successor(core: &Core) -> Option<ReplicaId> {
     let matched = core.raft.data_metrics().borrow_watched().replication.clone()?;
-    let candidates = core.raft.voter_ids().filter(|&id| core.peers.clocks.heard_within(id, HEARD_WITHIN));
-    candidates.max_by_key(|id| matched.get(id).copied())
+    core.raft.voter_ids().filter(|&id| can_take_over(core, id)).max_by_key(|id| matched.get(id).copied())
 }

@@ -1,7 +1,7 @@
 //! A replicated log of opaque commands, on openraft.
 //!
 //! A [`Replica`] takes commands on any member of its group, orders them, and applies each exactly once to the
-//! [`StateMachine`] of every member.
+//! [`StateMachine`] of every member. Its [`Station`] is there first, and repairs the disk before Raft starts.
 
 mod applier;
 mod barrier;
@@ -12,26 +12,40 @@ mod disk;
 mod error;
 mod failover;
 mod formation;
+mod greetings;
 mod intake;
 mod log_store;
 mod machine;
+mod members;
 mod network;
+pub mod offline;
+mod options;
 mod peers;
 mod proposals;
+mod record_file;
 mod relay;
+mod repair;
 mod replica;
 mod service;
 mod snapshot;
+mod station;
 pub mod testing;
+mod transfer;
+mod trim;
 mod types;
 mod unanswered;
+mod volume;
 
 pub use barrier::NoMajority;
 pub use batch::{Command, CommittedBatch};
 pub use disk::Disk;
 pub use error::Error;
-pub use machine::{Durable, Flush, StateMachine};
+pub use machine::{Durable, Flush, StateMachine, Stored};
+pub use members::{Change, ChangeError, MemberStatus, Role, Seat, Seats};
+pub use options::Options;
 pub use peers::{peer_endpoint, peer_server};
 pub use proposals::{Proposal, ProposeError};
-pub use replica::{Options, Replica, Status};
+pub use replica::{Replica, Status};
+pub use station::{Figures, Station};
+pub use transfer::Progress;
 pub use types::{NodeId, ReplicaId};

@@ -10,13 +10,11 @@ use ferrymq_proto::raft as pb;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
-use parking_lot::Mutex;
-use prost::Message;
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::codec::{decode_log_id, decode_record, decode_vote, encode_log_id, encode_record, encode_vote};
 use crate::types::{Entry, LogId, Types, Vote};
-use crate::{Disk, Error};
+use crate::{Disk, Station, repair};
 
 /// Bounds one replication request, and one step of apply. A single entry may be larger.
 const READ_LEN: usize = 2 << 20;
@@ -28,7 +26,7 @@ pub struct LogStore(Arc<Shared>);
 
 struct Shared {
     disk: Arc<Disk>,
-    hard_state: Mutex<pb::HardState>,
+    station: Arc<Station>,
     /// Every entry below this index is durable.
     synced_end: watch::Sender<u64>,
     unsynced_room: Arc<Semaphore>,
@@ -45,14 +43,20 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     }
 }
 
+/// Waits for a request to the log's thread, and with it for all earlier ones.
+pub(crate) async fn settled(
+    request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>),
+) -> Result<(), commitlog::Error> {
+    let (done, result) = oneshot::channel();
+    request(Box::new(move |outcome| drop(done.send(outcome))));
+    result.await.unwrap_or(Err(commitlog::Error::Stopped))
+}
+
 impl LogStore {
-    pub(crate) fn open(disk: Arc<Disk>) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Shared {
-            hard_state: Mutex::new(disk.hard_state()?),
-            synced_end: watch::Sender::new(disk.log.range().end),
-            unsynced_room: Arc::new(Semaphore::new(UNSYNCED_MAX)),
-            disk,
-        })))
+    pub(crate) fn new(station: Arc<Station>) -> Self {
+        let disk = station.disk().clone();
+        let synced_end = watch::Sender::new(disk.log.range().end);
+        Self(Arc::new(Shared { disk, station, synced_end, unsynced_room: Arc::new(Semaphore::new(UNSYNCED_MAX)) }))
     }
 
     /// Whether the log holds, or has purged, the entry.
@@ -62,7 +66,7 @@ impl LogStore {
     }
 
     fn purged(&self) -> Option<LogId> {
-        self.0.hard_state.lock().purged.map(decode_log_id)
+        self.0.disk.hard_state.get().purged.map(decode_log_id)
     }
 
     fn clamp(&self, wanted: impl RangeBounds<u64>) -> Range<u64> {
@@ -80,14 +84,21 @@ impl LogStore {
         start.max(held.start).max(self.purged().next_index())..end.min(held.end)
     }
 
-    /// The start of `range`, up to about `READ_LEN` bytes.
-    async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
-        let cached = gather(range.clone(), |index| Ok(self.0.disk.log.cached(index)))?;
-        if !cached.is_empty() || range.is_empty() {
-            return Ok(cached);
+    /// The start of `range`, up to about `READ_LEN` bytes. It waits for a damaged entry to be repaired.
+    pub(crate) async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+        let mut records = gather(range.clone(), READ_LEN, |index| Ok(self.0.disk.log.cached(index)))?;
+        while records.is_empty() && !range.is_empty() {
+            let (disk, wanted) = (self.0.disk.clone(), range.clone());
+            match blocking(move || gather(wanted, READ_LEN, |index| disk.log.read(index))).await {
+                Ok(found) if found.is_empty() => break,
+                Ok(found) => records = found,
+                Err(damage) if damage.is_damage() => {
+                    repair::insist(&self.0.station, range.start, &damage).await.map_err(io::Error::other)?;
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
-        let disk = self.0.disk.clone();
-        blocking(move || gather(range, |index| disk.log.read(index))).await
+        Ok(records.into_iter().map(decode_record).collect::<Result<_, _>>()?)
     }
 
     fn chunks(&self, range: Range<u64>) -> impl Stream<Item = io::Result<Vec<Entry>>> + Send + use<> {
@@ -105,41 +116,41 @@ impl LogStore {
         })
     }
 
-    /// Waits for a request to the log's thread, and with it for all earlier ones.
     async fn settle(
         &self,
         request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>),
     ) -> io::Result<()> {
-        let (done, result) = oneshot::channel();
-        request(Box::new(move |outcome| drop(done.send(outcome))));
-        result.await.unwrap_or(Err(commitlog::Error::Stopped))?;
+        settled(request).await?;
         self.0.synced_end.send_replace(self.0.disk.log.range().end);
         Ok(())
     }
 
-    async fn save(&self, change: impl FnOnce(&mut pb::HardState)) -> io::Result<()> {
+    async fn save(&self, change: impl FnOnce(&mut pb::HardState) + Send + 'static) -> io::Result<()> {
         // A vote must not overtake an append.
         self.settle(|done| self.0.disk.log.append(Vec::new(), done)).await?;
-        let mut state = *self.0.hard_state.lock();
-        change(&mut state);
         let disk = self.0.disk.clone();
-        blocking(move || disk.vote_file.write(&state.encode_to_vec())).await?;
-        *self.0.hard_state.lock() = state;
-        Ok(())
+        Ok(blocking(move || disk.hard_state.change(change)).await?)
     }
 }
 
-fn gather(range: Range<u64>, read: impl Fn(u64) -> Result<Option<Record>, commitlog::Error>) -> io::Result<Vec<Entry>> {
-    let (mut entries, mut len) = (Vec::new(), 0);
+/// The start of `range`, up to about `len_max` bytes. It fails only if the first record cannot be read.
+pub(crate) fn gather(
+    range: Range<u64>,
+    len_max: usize,
+    read: impl Fn(u64) -> Result<Option<Record>, commitlog::Error>,
+) -> Result<Vec<Record>, commitlog::Error> {
+    let (mut records, mut len) = (Vec::new(), 0);
     for index in range {
-        let Some(record) = read(index)? else { break };
-        len += record.stored_len();
-        entries.push(decode_record(record)?);
-        if len >= READ_LEN {
+        match read(index) {
+            Ok(Some(record)) => len += records.push_mut(record).stored_len(),
+            Err(error) if records.is_empty() => return Err(error),
+            Ok(None) | Err(_) => break,
+        }
+        if len >= len_max {
             break;
         }
     }
-    Ok(entries)
+    Ok(records)
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -167,7 +178,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.hard_state.lock().vote.map(decode_vote))
+        Ok(self.0.disk.hard_state.get().vote.map(decode_vote))
     }
 }
 
@@ -186,7 +197,8 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.save(|state| state.vote = Some(encode_vote(*vote))).await
+        let vote = encode_vote(*vote);
+        self.save(move |state| state.vote = Some(vote)).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -222,8 +234,8 @@ impl RaftLogStorage<Types> for LogStore {
         self.settle(|done| self.0.disk.log.truncate(last.next_index(), done)).await
     }
 
-    /// Only moves a floor. The entries below it still hold the bodies of messages.
+    /// Only moves a floor. The entries below it may still hold the bodies of messages.
     async fn purge(&mut self, id: LogId) -> io::Result<()> {
-        self.save(|state| state.purged = Some(encode_log_id(id))).await
+        self.save(move |state| state.purged = Some(encode_log_id(id))).await
     }
 }

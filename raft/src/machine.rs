@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -10,7 +11,8 @@ use crate::CommittedBatch;
 /// The slow part of a flush. It runs beside later applies, and never beside another flush.
 pub type Flush = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
-/// Every method may block. An error from any of them stops the replica.
+/// Every method may block. An error from any of them stops the replica, and its kind says what follows:
+/// `InvalidData` has the state rebuilt, `Unsupported` asks for a later release, and any other blames the disk.
 pub trait StateMachine: Durable {
     type Outcome: Send + 'static;
 
@@ -29,9 +31,21 @@ pub trait Durable: Send + 'static {
     /// Starts to make the present state durable, atomically with `mark`.
     fn flush(&mut self, mark: Bytes) -> Flush;
 
-    /// Copies the state of the last flush to the new directory `dir`.
-    fn checkpoint(&self, dir: &Path) -> io::Result<()>;
+    /// The present state refers to no entry before this one.
+    fn floor(&self) -> u64;
 
     /// Replaces the state with a checkpoint.
     fn restore(&mut self, dir: &Path) -> io::Result<()>;
+
+    fn stored(&self) -> Arc<dyn Stored>;
+}
+
+/// What has been flushed. It is used beside applies.
+pub trait Stored: Send + Sync {
+    /// Copies it to files in the new directory `dir`. No flush runs meanwhile.
+    fn checkpoint(&self, dir: &Path) -> io::Result<()>;
+
+    /// Checks about `len` bytes, from a place that an earlier call has returned or from the empty start. Returns
+    /// `None` at the end.
+    fn verify(&self, from: &[u8], len: usize) -> io::Result<Option<Vec<u8>>>;
 }

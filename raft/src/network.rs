@@ -3,29 +3,30 @@
 use std::future::ready;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use openraft::LogIdOptionExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::ReplicaId;
 use crate::codec::{decode_appended, decode_log_id, decode_vote, encode_append, encode_log_id, encode_vote, required};
 use crate::peers::{Client, Lane, Peers};
 use crate::types::{Member, Types, Vote};
 use crate::unanswered::Unanswered;
+use crate::{ReplicaId, transfer};
 
 /// Constant, so that a peer which comes back is served at once, however long it was away.
 const BACKOFF: Duration = Duration::from_millis(100);
@@ -38,7 +39,8 @@ impl openraft::RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, target: ReplicaId, member: &Member) -> Link {
-        Link { peers: self.0.clone(), target, member: member.clone(), heartbeats: false, failing: false.into() }
+        let (peers, (heartbeats, failing, accepted_end)) = (self.0.clone(), Default::default());
+        Link { peers, target, member: member.clone(), heartbeats, failing, accepted_end }
     }
 
     async fn new_heartbeat_client(&mut self, target: ReplicaId, member: &Member) -> Link {
@@ -52,6 +54,8 @@ pub(crate) struct Link {
     member: Member,
     heartbeats: bool,
     failing: AtomicBool,
+    /// How much of the log the follower has acknowledged on this link.
+    accepted_end: AtomicU64,
 }
 
 fn unreachable(status: Status) -> RPCError<Types> {
@@ -96,7 +100,7 @@ impl Link {
     fn appended(&self, response: Result<pb::AppendResponse, Status>) -> Result<StreamAppendResult<Types>, Status> {
         let failing = response.is_err();
         if self.heartbeats && self.failing.swap(failing, Ordering::Relaxed) != failing {
-            let (node, address) = (self.member.node_id, self.peers.address(&self.member));
+            let (node, address) = (self.member.node_id, self.peers.address(self.target, &self.member));
             match &response {
                 Ok(_) => tracing::info!(node, address, "a follower is back"),
                 Err(status) => tracing::warn!(node, address, cause = status.message(), "a follower is out of reach"),
@@ -104,7 +108,16 @@ impl Link {
         }
         let response = response?;
         self.peers.clocks.record(self.target, response.clock_millis);
-        Ok(decode_appended(response)?)
+        let result = decode_appended(response)?;
+        match &result {
+            Ok(last) => _ = self.accepted_end.fetch_max(last.next_index(), Ordering::Relaxed),
+            // The next heartbeat shows the follower what it has lost, and it gives up its identity.
+            Err(StreamAppendError::Conflict(id)) if id.index < self.accepted_end.load(Ordering::Relaxed) => {
+                return Err(Status::data_loss("it has lost entries that it had acknowledged"));
+            }
+            Err(_) => {}
+        }
+        Ok(result)
     }
 
     async fn request_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
@@ -174,15 +187,20 @@ impl NetTransferLeader<Types> for Link {
 impl NetSnapshot<Types> for Link {
     type SnapshotData = PathBuf;
 
-    /// openraft asks for this only when a follower needs purged entries, and nothing purges.
+    /// Nothing is pushed: a follower that needs a snapshot fetches one.
     async fn full_snapshot(
         &mut self,
-        _vote: Vote,
-        _snapshot: SnapshotOf<Types, PathBuf>,
-        _cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, PathBuf>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(Unreachable::from_string("sending a snapshot is not supported").into())
+        let end = snapshot.meta.last_log_id.next_index();
+        let offer = async { transfer::offer(self.client(Lane::Bulk)?, &self.peers.disk.log, vote, end).await };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            vote = offer => Ok(SnapshotResponse::new(vote.map_err(|status| Unreachable::from_string(status.message()))?)),
+        }
     }
 }
 

@@ -1,13 +1,16 @@
 //! Connections to the other members, and the envelope that keeps strangers out.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::peer_client::PeerClient;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::sync::{Notify, watch};
 use tonic::metadata::{BinaryMetadataValue, MetadataMap};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -15,7 +18,8 @@ use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Request, Status};
 
 use crate::clock::Clocks;
-use crate::types::Member;
+use crate::greetings::Heard;
+use crate::types::{Member, Membership};
 use crate::{Disk, NodeId, Options, ReplicaId};
 
 const VERSION: u32 = 1;
@@ -70,36 +74,84 @@ impl Interceptor for Envelope {
     }
 }
 
+pub(crate) fn connect(address: &str) -> Result<Channel, Status> {
+    Ok(peer_endpoint(address).map_err(|error| Status::invalid_argument(error.to_string()))?.connect_lazy())
+}
+
+pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -> Client {
+    let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0 };
+    PeerClient::with_interceptor(channel, Envelope(BinaryMetadataValue::from_bytes(&envelope.encode_to_vec())))
+        .max_decoding_message_size(MESSAGE_LEN_MAX)
+}
+
 pub(crate) struct Peers {
     pub disk: Arc<Disk>,
     pub clocks: Clocks,
+    /// From the settings.
     pub addresses: BTreeMap<NodeId, String>,
-    channels: Mutex<BTreeMap<(NodeId, Lane), Channel>>,
+    pub heard: watch::Sender<Heard>,
+    /// This replica's own latest, or a peer's until Raft runs.
+    pub membership: Mutex<Membership>,
+    pub greeting_due: Notify,
+    pub level: AtomicU32,
+    /// A node id, or zero.
+    pub full_disk: AtomicU32,
+    channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
 
 impl Peers {
     pub fn new(disk: Arc<Disk>, options: &Options) -> Self {
-        let clocks = Clocks::new(options.clock.clone(), options.peers.len());
-        Self { disk, clocks, addresses: options.peers.clone(), channels: Mutex::default() }
+        let (clocks, addresses) = (Clocks::new(options.clock.clone()), options.peers.clone());
+        let (heard, membership, greeting_due, full_disk, channels) = Default::default();
+        Self { disk, clocks, addresses, heard, membership, greeting_due, level: 1.into(), full_disk, channels }
     }
 
-    /// The settings win over the membership, so that a member can move.
-    pub fn address<'a>(&'a self, member: &'a Member) -> &'a str {
-        self.addresses.get(&member.node_id).unwrap_or(&member.address)
+    pub fn level(&self) -> u32 {
+        self.level.load(Ordering::Relaxed)
+    }
+
+    pub fn full_disk(&self) -> Option<NodeId> {
+        Some(self.full_disk.load(Ordering::Relaxed)).filter(|&node| node != 0)
+    }
+
+    /// This node has news.
+    pub fn greet_soon(&self) {
+        self.greeting_due.notify_one();
+    }
+
+    /// The settings win, since a proxy may stand between the members, unless the member itself has moved.
+    pub fn address(&self, replica: ReplicaId, member: &Member) -> String {
+        let announced = self.heard.borrow().last(replica).map(|peer| peer.identity.address.clone());
+        let configured = self.addresses.get(&member.node_id).filter(|_| !member.moved);
+        announced.filter(|address| *address != member.address).or(configured.cloned()).unwrap_or(member.address.clone())
+    }
+
+    /// Every address at which another member may be.
+    pub fn all_addresses(&self) -> BTreeSet<String> {
+        let own = self.disk.identity.look(|identity| identity.node_id);
+        let membership = self.membership.lock().clone();
+        let members = membership.nodes().filter(|(_, member)| member.node_id != own);
+        let configured = self.addresses.iter().filter(|(node, _)| **node != own).map(|(_, address)| address.clone());
+        members.map(|(&replica, member)| self.address(replica, member)).chain(configured).collect()
     }
 
     pub fn client(&self, recipient: ReplicaId, member: &Member, lane: Lane) -> Result<Client, Status> {
-        let channel = match self.channels.lock().entry((member.node_id, lane)) {
-            std::collections::btree_map::Entry::Occupied(known) => known.get().clone(),
-            std::collections::btree_map::Entry::Vacant(place) => {
-                let endpoint = peer_endpoint(self.address(member));
-                let endpoint = endpoint.map_err(|error| Status::invalid_argument(error.to_string()))?;
-                place.insert(endpoint.connect_lazy()).clone()
+        self.client_at(self.address(recipient, member), recipient, lane)
+    }
+
+    pub fn client_at(&self, address: String, recipient: ReplicaId, lane: Lane) -> Result<Client, Status> {
+        let channel = match self.channels.lock().entry((address, lane)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let channel = connect(&place.key().0)?;
+                place.insert(channel).clone()
             }
         };
-        let incarnation = self.disk.incarnation().unwrap_or_default();
-        let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0 };
-        Ok(PeerClient::with_interceptor(channel, Envelope(BinaryMetadataValue::from_bytes(&envelope.encode_to_vec()))))
+        Ok(client(channel, self.disk.incarnation().unwrap_or_default(), recipient))
+    }
+
+    pub fn keep_channels(&self, addresses: &BTreeSet<String>) {
+        self.channels.lock().retain(|(address, _), _| addresses.contains(address));
     }
 
     /// Refuses a call that was meant for another group, or for a disk that this node no longer has.

@@ -16,27 +16,28 @@ use crate::codec::{
 };
 use crate::replica::Core;
 use crate::types::{Leadership, Types};
-use crate::{ReplicaId, barrier, intake, peers};
+use crate::{ReplicaId, Station, barrier, intake, members, peers, transfer};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) struct Service(pub Arc<Core>);
+pub(crate) struct Service(pub Arc<Station>);
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
 
-impl Service {
-    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
-        self.0.peers.admit(request.metadata())?;
-        Ok(request.into_inner())
-    }
+fn append(core: &Core, requests: BoxStream<'static, AppendEntriesRequest<Types>>) -> Answers<pb::AppendResponse> {
+    let peers = core.peers.clone();
+    let results = core.raft.stream_append(requests);
+    results.map(move |result| Ok(encode_appended(result.map_err(stopped)?, peers.clocks.own_millis()))).boxed()
+}
 
-    fn append(&self, requests: BoxStream<'static, AppendEntriesRequest<Types>>) -> Answers<pb::AppendResponse> {
-        let peers = self.0.peers.clone();
-        let results = self.0.raft.stream_append(requests);
-        results.map(move |result| Ok(encode_appended(result.map_err(stopped)?, peers.clocks.own_millis()))).boxed()
+impl Service {
+    fn admit<T>(&self, request: Request<T>) -> Result<(Arc<Core>, T), Status> {
+        self.0.peers.admit(request.metadata())?;
+        let core = self.0.core().ok_or_else(|| stopped(self.0.trouble().unwrap_or_default()))?;
+        Ok((core, request.into_inner()))
     }
 }
 
@@ -45,30 +46,38 @@ impl Peer for Service {
     type ReplicateStream = Answers<pb::AppendResponse>;
     type ForwardStream = Answers<pb::Empty>;
 
-    async fn greet(&self, request: Request<pb::Empty>) -> Answer<pb::Identity> {
+    async fn greet(&self, request: Request<pb::Report>) -> Answer<pb::Report> {
         peers::open_envelope(request.metadata())?;
-        Ok(Response::new(self.0.peers.disk.identity()))
+        self.0.hear(request.into_inner(), None);
+        Ok(Response::new(self.0.report()))
     }
 
     async fn replicate(&self, request: Request<Streaming<pb::AppendRequest>>) -> Answer<Self::ReplicateStream> {
-        let requests = self.admit(request)?.scan((), |(), request| {
+        let (core, requests) = self.admit(request)?;
+        let requests = requests.scan((), |(), request| {
             let decoded = request.ok().map(decode_append);
             ready(decoded.and_then(|request| request.inspect_err(|error| tracing::error!(%error)).ok()))
         });
-        Ok(Response::new(self.append(requests.boxed())))
+        Ok(Response::new(append(&core, requests.boxed())))
     }
 
     async fn heartbeat(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendResponse> {
-        let request = decode_append(self.admit(request)?)?;
-        let answer = self.append(stream::iter([request]).boxed()).next().await;
-        answer.unwrap_or_else(|| Err(stopped("replication has stopped"))).map(Response::new)
+        let (core, request) = self.admit(request)?;
+        let answer = append(&core, stream::iter([decode_append(request)?]).boxed()).next().await;
+        let answer = answer.unwrap_or_else(|| Err(stopped("replication has stopped")))?;
+        // A heartbeat continues from an entry that this replica has acknowledged.
+        if let Some(pb::append_response::Result::Conflict(lost)) = answer.result {
+            let cause = format!("the log has lost entry {}, which it had acknowledged", lost.index);
+            return Err(stopped(self.0.renounce(cause).await));
+        }
+        Ok(Response::new(answer))
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteResponse> {
-        let pb::VoteRequest { vote, last, pre_vote, leadership_transfer } = self.admit(request)?;
+        let (core, pb::VoteRequest { vote, last, pre_vote, leadership_transfer }) = self.admit(request)?;
         let vote = decode_vote(required(vote, "vote")?);
         let request = VoteRequest { vote, last_log_id: last.map(decode_log_id), leadership_transfer };
-        let raft = &self.0.raft;
+        let raft = &core.raft;
         let response = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
         let response = response.map_err(stopped)?;
         Ok(Response::new(pb::VoteResponse {
@@ -80,16 +89,16 @@ impl Peer for Service {
     }
 
     async fn transfer_leadership(&self, request: Request<pb::TransferRequest>) -> Answer<pb::Empty> {
-        let pb::TransferRequest { from, to, last } = self.admit(request)?;
+        let (core, pb::TransferRequest { from, to, last }) = self.admit(request)?;
         let from = decode_vote(required(from, "vote")?);
         let request = TransferLeaderRequest::new(from, ReplicaId(to), last.map(decode_log_id));
-        let result = self.0.raft.handle_transfer_leader(request).await.map_err(stopped)?;
+        let result = core.raft.handle_transfer_leader(request).await.map_err(stopped)?;
         result.map_err(|error| Status::aborted(error.to_string()))?;
         Ok(Response::new(pb::Empty {}))
     }
 
     async fn forward(&self, request: Request<Streaming<pb::ForwardedBatch>>) -> Answer<Self::ForwardStream> {
-        let (batches, core) = (self.admit(request)?, self.0.clone());
+        let (core, batches) = self.admit(request)?;
         let leadership = Leadership::current(&core.raft).filter(|leadership| core.is_self(leadership));
         let leadership = leadership.ok_or_else(|| Status::unavailable("this node does not lead"))?;
         let start = Instant::now();
@@ -105,8 +114,33 @@ impl Peer for Service {
     }
 
     async fn read_index(&self, request: Request<pb::Empty>) -> Answer<pb::ReadIndexResponse> {
-        self.admit(request)?;
-        let index = barrier::read_index(&self.0.raft).await?;
+        let index = barrier::read_index(&self.admit(request)?.0.raft).await?;
         Ok(Response::new(pb::ReadIndexResponse { index, clock_millis: self.0.peers.clocks.own_millis() }))
+    }
+
+    async fn manage(&self, request: Request<pb::Change>) -> Answer<pb::Empty> {
+        let (core, change) = self.admit(request)?;
+        members::perform(&core, change.try_into()?).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn offer(&self, request: Request<pb::OfferRequest>) -> Answer<pb::OfferResponse> {
+        let (core, offer) = self.admit(request)?;
+        transfer::answer_offer(&core, offer).await.map(Response::new)
+    }
+
+    async fn read_log(&self, request: Request<pb::ReadLogRequest>) -> Answer<pb::ReadLogResponse> {
+        self.0.peers.admit(request.metadata())?;
+        transfer::read_log(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn open_snapshot(&self, request: Request<pb::OpenSnapshotRequest>) -> Answer<pb::Snapshot> {
+        let (core, request) = self.admit(request)?;
+        transfer::open_snapshot(&core, request).await.map(Response::new)
+    }
+
+    async fn read_snapshot(&self, request: Request<pb::ReadSnapshotRequest>) -> Answer<pb::Chunk> {
+        let (core, request) = self.admit(request)?;
+        transfer::read_snapshot(&core, request).await.map(Response::new)
     }
 }

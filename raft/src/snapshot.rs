@@ -1,66 +1,131 @@
-//! The current snapshot: a checkpoint of the state machine, and a register that names it.
+//! Checkpoints of the state machine: the current one, which a file names, and those that peers are still reading.
+//!
+//! A snapshot is a checkpoint together with the entries from its floor on, which stay in the log.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
+use std::time::{Duration, Instant};
 
-use ferrymq_commitlog::{FileSystem, Register};
-use openraft::LogIdOptionExt;
-use openraft::type_config::alias::SnapshotOf;
-use prost::Message;
+use ferrymq_commitlog::{Error, FileSystem};
+use ferrymq_proto::raft as pb;
+use parking_lot::Mutex;
 
-use crate::Disk;
-use crate::applier::Applied;
-use crate::types::Types;
+use crate::ReplicaId;
+use crate::record_file::{self, RecordFile, unless_damaged};
+
+const SNAPSHOT: &str = "snapshot";
+const CHECKPOINTS: &str = "checkpoints";
+/// A reader that is silent for this long must start over.
+const PIN_LIFETIME: Duration = Duration::from_secs(60);
+const PINS_MAX: usize = 8;
 
 pub(crate) struct Snapshots {
-    fs: Arc<dyn FileSystem>,
+    pub fs: Arc<dyn FileSystem>,
+    /// Empty if there is none, like `incoming`.
+    pub current: RecordFile<pb::Snapshot>,
+    /// The one that is being fetched.
+    pub incoming: RecordFile<pb::Snapshot>,
     dir: PathBuf,
-    register: Register,
+    /// Held while a checkpoint is there that nothing names yet.
+    making: Mutex<()>,
+    pins: Mutex<BTreeMap<u64, (pb::Snapshot, Instant)>>,
+}
+
+pub(crate) fn floor_of(snapshot: &pb::Snapshot) -> u64 {
+    snapshot.applied.as_ref().map_or(0, |applied| applied.floor)
+}
+
+/// The index after its last entry.
+pub(crate) fn end_of(snapshot: &pb::Snapshot) -> u64 {
+    last_of(snapshot).map_or(0, |last| last.index + 1)
+}
+
+pub(crate) fn last_of(snapshot: &pb::Snapshot) -> Option<pb::LogId> {
+    snapshot.applied.as_ref()?.last
 }
 
 impl Snapshots {
-    pub fn new(disk: &Disk) -> Self {
-        let register = Register::new(disk.fs.clone(), &disk.dir, "snapshot");
-        Self { fs: disk.fs.clone(), dir: disk.dir.join("checkpoints"), register }
+    /// Writes nothing. A lost snapshot is made again, or fetched.
+    pub fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<Self, Error> {
+        let open = |name| {
+            let stored = unless_damaged(record_file::read(fs, dir, name))?;
+            Ok::<_, Error>(RecordFile::new(fs, dir, name, stored.unwrap_or_default()))
+        };
+        let (current, incoming, (making, pins)) = (open(SNAPSHOT)?, open("incoming")?, Default::default());
+        Ok(Self { fs: fs.clone(), current, incoming, dir: dir.join(CHECKPOINTS), making, pins })
     }
 
-    pub fn current(&self) -> io::Result<Option<SnapshotOf<Types, PathBuf>>> {
-        let applied = crate::disk::read(&self.register)?.map(Applied::decode).transpose()?;
-        Ok(applied.map(|applied| self.snapshot(&applied)))
+    pub fn dir_of(&self, id: u64) -> PathBuf {
+        self.dir.join(format!("{id:016x}"))
+    }
+
+    pub fn current(&self) -> Option<pb::Snapshot> {
+        Some(self.current.get()).filter(|snapshot| snapshot.applied.is_some())
     }
 
     pub fn save(
         &self,
-        applied: &Applied,
+        source: ReplicaId,
+        applied: pb::Applied,
         checkpoint: impl FnOnce(&Path) -> io::Result<()>,
-    ) -> io::Result<SnapshotOf<Types, PathBuf>> {
-        let new = self.snapshot(applied);
-        let old = self.current()?;
-        if old.as_ref().is_some_and(|old| old.snapshot == new.snapshot) {
-            return Ok(new);
-        }
-        fs::create_dir_all(&self.dir)?;
-        self.keep_only(old.as_ref().map(|old| &*old.snapshot))?;
-        checkpoint(&new.snapshot)?;
+    ) -> io::Result<pb::Snapshot> {
+        let making = self.making.lock();
+        let id = rand::random();
+        let dir = self.dir_of(id);
+        self.fs.create_dir(&self.dir)?;
+        checkpoint(&dir)?;
         self.fs.sync_dir(&self.dir)?;
-        self.register.write(&applied.encode().encode_to_vec())?;
-        self.keep_only(Some(&new.snapshot))?;
-        Ok(new)
+        let describe = |name: String| Ok(pb::snapshot::File { len: self.fs.open(&dir.join(&name))?.size()?, name });
+        let files = self.fs.list(&dir)?.into_iter().map(describe).collect::<io::Result<_>>()?;
+        let snapshot = pb::Snapshot { id, applied: Some(applied), files, source: source.0 };
+        self.current.change(|current| current.clone_from(&snapshot))?;
+        drop(making);
+        self.sweep()?;
+        Ok(snapshot)
     }
 
-    fn snapshot(&self, applied: &Applied) -> SnapshotOf<Types, PathBuf> {
-        let snapshot = self.dir.join(applied.last.next_index().to_string());
-        openraft::Snapshot { meta: applied.snapshot_meta(), snapshot }
+    /// Makes a fetched checkpoint the current one. With the default, there is none.
+    pub fn adopt(&self, snapshot: pb::Snapshot) -> Result<(), Error> {
+        self.current.change(|current| *current = snapshot)?;
+        self.incoming.change(|incoming| *incoming = pb::Snapshot::default())?;
+        self.sweep()
     }
 
-    fn keep_only(&self, kept: Option<&Path>) -> io::Result<()> {
-        for entry in fs::read_dir(&self.dir)? {
-            let path = entry?.path();
-            if Some(&*path) != kept {
-                fs::remove_dir_all(path)?;
-            }
-        }
-        Ok(())
+    /// Keeps the current snapshot, with its entries, for a reader. `None` if there are too many readers.
+    pub fn pin_current(&self) -> Option<pb::Snapshot> {
+        let mut pins = self.pins.lock();
+        let snapshot = self.current().filter(|_| pins.len() < PINS_MAX)?;
+        pins.insert(snapshot.id, (snapshot.clone(), Instant::now()));
+        Some(snapshot)
+    }
+
+    /// Renews a pin. `None` if it has expired.
+    pub fn pinned(&self, id: u64) -> Option<pb::Snapshot> {
+        let mut pins = self.pins.lock();
+        let (snapshot, used) = pins.get_mut(&id)?;
+        *used = Instant::now();
+        Some(snapshot.clone())
+    }
+
+    /// The first entry that a reader needs.
+    pub fn pinned_floor(&self) -> u64 {
+        self.pins.lock().values().map(|(snapshot, _)| floor_of(snapshot)).min().unwrap_or(u64::MAX)
+    }
+
+    /// Returns whether any has expired.
+    pub fn expire_pins(&self) -> bool {
+        self.pins.lock().extract_if(.., |_, (_, used)| used.elapsed() >= PIN_LIFETIME).count() > 0
+    }
+
+    /// Deletes the checkpoints that are neither current, incoming nor pinned.
+    pub fn sweep(&self) -> Result<(), Error> {
+        let _making = self.making.lock();
+        let mut kept = vec![self.current.look(|it| it.id), self.incoming.look(|it| it.id)];
+        kept.extend(self.pins.lock().keys());
+        let dirs = self.fs.list(&self.dir).unwrap_or_default().into_iter().map(|name| self.dir.join(name));
+        let mut unused = dirs.filter(|dir| !kept.iter().any(|&id| self.dir_of(id) == *dir));
+        unused.try_for_each(|dir| self.fs.remove_dir(&dir).map_err(Error::io("remove", &dir)))
     }
 }

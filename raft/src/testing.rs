@@ -14,7 +14,7 @@ use crate::applier::Applier;
 use crate::log_store::LogStore;
 use crate::proposals::Proposals;
 use crate::types::Types;
-use crate::{Disk, Options, StateMachine};
+use crate::{Disk, Options, StateMachine, Station};
 
 /// Runs openraft's storage test suite on the real log and on machines from `open`, each in a new directory under
 /// `root`. Panics, or returns an error, if a case fails.
@@ -36,11 +36,12 @@ impl<M: StateMachine, F: Fn(&Path) -> io::Result<M>> Builder<F> {
     fn stores(&self) -> io::Result<((), LogStore, Applier)> {
         let dir = self.root.join(self.built.fetch_add(1, Ordering::Relaxed).to_string());
         // Small segments, so that the cases cross them.
-        let options = Options { segment_len: 512, ..Options::new("suite", "suite", 1, BTreeMap::new()) };
+        let alone = Options::new("suite", "suite", 1, BTreeMap::from([(1, String::new())]));
+        let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
         let disk = Disk::open(Arc::new(OsFs), &dir, &options).map_err(io::Error::other)?;
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), options.hold));
         let applier = Applier::new(&disk, (self.open)(&dir)?, proposals)?;
-        Ok(((), LogStore::open(disk).map_err(io::Error::other)?, applier))
+        Ok(((), LogStore::new(Station::new(disk, options)), applier))
     }
 }
 

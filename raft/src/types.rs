@@ -24,11 +24,14 @@ impl fmt::Display for ReplicaId {
     }
 }
 
+/// The fields are described in `raft.proto`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub node_id: NodeId,
-    /// Of its peer port, when it joined.
     pub address: String,
+    pub non_voter: bool,
+    pub moved: bool,
+    pub level: u32,
 }
 
 openraft::declare_raft_types!(pub Types: D = Batch, R = (), NodeId = ReplicaId, Node = Member);

@@ -1,12 +1,10 @@
 //! A node's broker: its parts, its background work, and the two ways to the log.
 
-use std::io;
 use std::ops::Deref;
-use std::path::Path;
 use std::sync::Arc;
 
 use ferrymq_model::{Message, Timestamp};
-use ferrymq_raft::{Disk, Replica};
+use ferrymq_raft::{Replica, Station};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Catalog, Done, Framed, Outcome, State, pb};
 use futures::FutureExt;
@@ -37,21 +35,16 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Opens the index in `index_dir`. Nothing happens until [`run`](Self::run) is polled.
-    pub async fn start(
-        disk: Arc<Disk>,
-        index_dir: &Path,
-        raft_options: ferrymq_raft::Options,
-        options: Options,
-    ) -> io::Result<Arc<Self>> {
-        let index_dir = index_dir.to_owned();
-        let inner = tokio::task::spawn_blocking(move || ferrymq_state::Machine::open(&index_dir)).await??;
+    /// Waits for whatever the disk needs from the peers. Nothing else happens until [`run`](Self::run) is polled.
+    pub async fn start(station: Arc<Station>, options: Options) -> Result<Arc<Self>, ferrymq_raft::Error> {
+        let inner = station.open_state(|dir| Ok(ferrymq_state::Machine::open(dir)?)).await?;
+        let (disk, raft_options) = (station.disk(), station.options().clone());
         let state = inner.state().clone();
         let signals =
             Arc::new(Signals::new(pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 }));
         let machine = Machine { inner, signals: signals.clone() };
-        let replica = Replica::start(disk.clone(), raft_options.clone(), machine).await.map_err(io::Error::other)?;
-        let reader = Arc::new(Reader::new(state.clone(), disk));
+        let replica = Replica::start(station.clone(), machine).await?;
+        let reader = Arc::new(Reader::new(state.clone(), station));
         let (commits, filters, desks, message_ids, ready) = Default::default();
         Ok(Arc::new(Self {
             options,

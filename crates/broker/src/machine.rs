@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_model::Timestamp;
-use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine};
-use ferrymq_state::Outcome;
+use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine, Stored};
+use ferrymq_state::{Outcome, State};
 
 use crate::signals::Signals;
 
@@ -41,14 +41,30 @@ impl Durable for Machine {
         Box::new(|| Ok(flush()?))
     }
 
-    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
-        Ok(self.inner.checkpoint(dir)?)
+    fn floor(&self) -> u64 {
+        self.inner.state().floor()
     }
 
     fn restore(&mut self, dir: &Path) -> io::Result<()> {
         self.inner.restore(dir)?;
         self.signals.restored();
         Ok(())
+    }
+
+    fn stored(&self) -> Arc<dyn Stored> {
+        Arc::new(Index(self.inner.state().clone()))
+    }
+}
+
+struct Index(Arc<State>);
+
+impl Stored for Index {
+    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
+        Ok(self.0.checkpoint(dir)?)
+    }
+
+    fn verify(&self, from: &[u8], len: usize) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.0.verify(from, len)?)
     }
 }
 

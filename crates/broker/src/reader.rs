@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferrymq_model::{Message, Position};
-use ferrymq_raft::Disk;
+use ferrymq_raft::Station;
 use ferrymq_state::{Placement, State, pb};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, spawn_blocking};
@@ -35,15 +35,15 @@ pub(crate) enum Lane {
 
 pub(crate) struct Reader {
     pub state: Arc<State>,
-    disk: Arc<Disk>,
+    station: Arc<Station>,
     lanes: [Arc<Semaphore>; 3],
 }
 
 impl Reader {
-    pub fn new(state: Arc<State>, disk: Arc<Disk>) -> Self {
+    pub fn new(state: Arc<State>, station: Arc<Station>) -> Self {
         let lanes =
             [HOT_READS_MAX, COLD_READS_MAX, Semaphore::MAX_PERMITS].map(|reads| Arc::new(Semaphore::new(reads)));
-        Self { state, disk, lanes }
+        Self { state, station, lanes }
     }
 
     /// The caller may be left unpolled for long, so it never holds a turn or queues for one itself.
@@ -54,7 +54,7 @@ impl Reader {
     ) -> Result<T, Error> {
         let (reader, turns) = (self.clone(), self.lanes[lane as usize].clone());
         let free_turn = turns.clone().try_acquire_owned();
-        let start = move |turn| spawn_blocking(move || (read(&reader), drop(turn)).0);
+        let start = move |turn| spawn_blocking(move || (reader.noting(read(&reader)), drop(turn)).0);
         let ended: Result<_, JoinError> = match free_turn {
             Ok(turn) => start(Some(turn)).await,
             Err(_) => tokio::spawn(async move { start(turns.acquire_owned().await.ok()).await }).await.flatten(),
@@ -63,25 +63,34 @@ impl Reader {
     }
 
     pub fn is_cached(&self, location: pb::Location) -> bool {
-        self.disk.cached_data(location.index, range(location)).is_some()
+        self.station.disk().cached_data(location.index, range(location)).is_some()
     }
 
-    /// A damaged message is never returned.
-    pub fn load(&self, location: pb::Location) -> Result<Message, Error> {
-        let stored = self.disk.read_data(location.index, range(location)).map_err(|cause| cause.to_string());
-        stored.and_then(|stored| Message::load(stored).map_err(|cause| cause.to_string())).map_err(|cause| {
-            tracing::error!(entry = location.index, byte = location.start, cause, "cannot read a message");
-            Error::Storage(format!("entry {}: {cause}", location.index))
-        })
+    fn noting<T>(&self, read: Result<T, Error>) -> Result<T, Error> {
+        if let Err(damage @ Error::DamagedIndex(_)) = &read {
+            self.station.state_is_damaged(&damage.to_string());
+        }
+        read
     }
 
-    /// No lock keeps the floor from passing a message between finding its location and reading it.
+    fn load(&self, location: pb::Location) -> Result<Message, String> {
+        let stored = self.station.disk().read_data(location.index, range(location));
+        Message::load(stored.map_err(|cause| cause.to_string())?).map_err(|cause| cause.to_string())
+    }
+
+    /// A damaged message is never returned: a peer's copy is, if one can be had at once.
     pub fn message(&self, location: pb::Location) -> Result<Message, Error> {
+        // No lock keeps the floor from passing a message between finding its location and reading it.
         let is_trimmed = || location.index < self.state.floor();
         if is_trimmed() {
             return Err(Error::Overtaken);
         }
-        self.load(location).map_err(|cause| if is_trimmed() { Error::Overtaken } else { cause })
+        let mended =
+            |cause| if !is_trimmed() && self.station.mend(location.index) { self.load(location) } else { Err(cause) };
+        self.load(location).or_else(mended).map_err(|cause| match is_trimmed() {
+            true => Error::Overtaken,
+            false => Error::Storage(format!("entry {}: {cause}", location.index)),
+        })
     }
 
     pub fn delivery(&self, placement: Placement) -> Result<Delivery, Error> {

@@ -7,21 +7,21 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::writer::Writer;
+use crate::writer::{Cut, Writer};
 use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, recovery};
 
-const SEGMENT_LEN: usize = 4096;
+pub(crate) const SEGMENT_LEN: usize = 4096;
 
-fn dir() -> &'static Path {
+pub(crate) fn dir() -> &'static Path {
     Path::new("/log")
 }
 
-fn record(label: usize, len: usize) -> Record {
+pub(crate) fn record(label: usize, len: usize) -> Record {
     let data: Vec<u8> = (0..len).map(|place| (place * 31 + label) as u8).collect();
     Record { meta: Bytes::from(label.to_string()), data: data.into() }
 }
 
-fn formatted() -> MemoryFs {
+pub(crate) fn formatted() -> MemoryFs {
     let fs = MemoryFs::default();
     recovery::create(Arc::new(fs.clone()), dir(), SEGMENT_LEN).unwrap();
     fs
@@ -42,6 +42,7 @@ enum Step {
     SyncAndMark,
     FillSpare,
     Truncate(prop::sample::Index),
+    Discard(prop::sample::Index),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -52,15 +53,17 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         2 => Just(Step::SyncAndMark),
         1 => Just(Step::FillSpare),
         1 => any::<prop::sample::Index>().prop_map(Step::Truncate),
+        1 => any::<prop::sample::Index>().prop_map(Step::Discard),
     ];
     prop::collection::vec(step, 1..30)
 }
 
-/// A recovered log must be a prefix of `written` that includes the first `promised` records.
+/// A recovered log must be a run of `written` that includes the records from `discarded` to `promised`.
 #[derive(Default)]
 struct Model {
     written: Vec<Record>,
     promised: usize,
+    discarded: usize,
     labels: usize,
 }
 
@@ -84,11 +87,15 @@ impl Model {
                 }
                 Step::FillSpare => writer.spare.fill()?,
                 Step::Truncate(end) => {
-                    let end = end.index(self.written.len() + 1);
+                    let end = end.index(self.written.len() + 1).max(self.discarded);
                     self.promised = self.promised.min(end);
-                    writer.begin_segment(0..end as u64)?;
+                    writer.cut(Cut::Truncate(end as u64))?;
                     self.written.truncate(end);
                     self.promised = end;
+                }
+                Step::Discard(start) => {
+                    self.discarded = self.discarded.max(start.index(self.promised + 1));
+                    writer.catalog.discard_before(self.discarded as u64)?;
                 }
             }
         }
@@ -96,7 +103,9 @@ impl Model {
     }
 
     fn check(&mut self, writer: &Writer) {
-        let found = contents(writer).unwrap();
+        let start = writer.range().start as usize;
+        assert!(start <= self.discarded, "the log starts at {start}, and only {} were discarded", self.discarded);
+        let found = [&self.written[..start], &contents(writer).unwrap()].concat();
         assert!(found.len() >= self.promised, "{} records were synced, {} are left", self.promised, found.len());
         assert!(self.written.starts_with(&found), "the log holds a record that does not belong there");
         // What an opened log shows is durable.
@@ -105,7 +114,7 @@ impl Model {
     }
 }
 
-fn seeded(cases: u32) -> Config {
+pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0xFE77), failure_persistence: None, ..Config::default() }
 }
 
@@ -150,8 +159,8 @@ proptest! {
             file.write_at(&[bytes[bit / 8] ^ (1 << (bit % 8))], bit as u64 / 8).unwrap();
 
             match open(&fs).and_then(|writer| contents(&writer)) {
-                Ok(found) => prop_assert_eq!(found, model.written),
-                Err(error) => prop_assert!(matches!(error, Error::Damaged { .. } | Error::Version { .. }), "{error}"),
+                Ok(found) => prop_assert_eq!(&found, &model.written[model.discarded..]),
+                Err(error) => prop_assert!(error.is_damage(), "{error}"),
             }
         }
     }
@@ -195,12 +204,14 @@ fn a_missing_or_shortened_segment_is_damage() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let (fs, segments) = three_segments();
-    fs.open(&segments[2]).unwrap().write_at(&7u32.to_le_bytes(), 8).unwrap();
+    let file = fs.open(&segments[2]).unwrap();
+    file.write_at(&7u32.to_le_bytes(), 8).unwrap();
+    file.write_at(&crc32fast::hash(&file.read_all().unwrap()[..44]).to_le_bytes(), 44).unwrap();
     let message = open(&fs).err().unwrap().to_string();
     assert!(message.contains("format version 7") && message.contains(segments[2].to_str().unwrap()), "{message}");
 }
 
-fn wait(start: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>)) -> Result<(), Error> {
+pub(crate) fn wait(start: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>)) -> Result<(), Error> {
     let (done, result) = mpsc::channel();
     start(Box::new(move |outcome| done.send(outcome).unwrap()));
     result.recv().unwrap()

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use crate::FORMAT_VERSION;
 
+const EIO: i32 = 5;
+
 /// Cloneable, because one failed sync is the answer to every append that waited for it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -30,8 +32,27 @@ impl Error {
         move |cause| Self::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
     }
 
-    pub(crate) fn check_version(path: &Path, found: u32) -> Result<(), Self> {
-        if found == FORMAT_VERSION { Ok(()) } else { Err(Self::Version { path: path.to_owned(), found }) }
+    /// Like [`io`](Self::io), for a file that should be there. Losing it, or a sector of it, is damage.
+    pub(crate) fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
+        move |cause| match cause.kind() {
+            io::ErrorKind::NotFound => Self::damaged(path, "it is missing"),
+            io::ErrorKind::UnexpectedEof => Self::damaged(path, "it has been cut short"),
+            _ if cause.raw_os_error() == Some(EIO) => Self::damaged(path, cause.to_string()),
+            _ => Self::io("read", path)(cause),
+        }
+    }
+
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    /// `is_ours` says that the file's checksum is right for our version, and so only the version has rotted.
+    pub(crate) fn check_version(path: &Path, found: u32, is_ours: bool) -> Result<(), Self> {
+        match found {
+            FORMAT_VERSION => Ok(()),
+            _ if is_ours => Err(Self::damaged(path, "its format version does not match its checksum")),
+            _ => Err(Self::Version { path: path.to_owned(), found }),
+        }
     }
 }
 

@@ -24,6 +24,13 @@ impl Record {
     pub fn stored_len(&self) -> usize {
         stored_len(self.meta.len() + self.data.len())
     }
+
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.data);
+        hasher.update(&self.meta);
+        hasher.finalize()
+    }
 }
 
 fn stored_len(payload_len: usize) -> usize {
@@ -98,6 +105,11 @@ impl Header {
         (header.payload_len() <= Record::MAX_LEN && header.synced_end <= header.index).then_some(header)
     }
 
+    pub fn describes(&self, index: u64, record: &Record) -> bool {
+        let own = (self.index, self.meta_len as usize, self.data_len as usize, self.payload_crc);
+        own == (index, record.meta.len(), record.data.len(), record.checksum())
+    }
+
     /// The record at `index`, if that is what this header and the bytes after it hold.
     pub fn record(&self, index: u64, following: &Bytes) -> Option<Record> {
         let payload = following.get(..self.payload_len())?;
@@ -110,13 +122,10 @@ impl Header {
 }
 
 pub(crate) fn encode(record: &Record, index: u64, synced_end: u64, salt: Salt, out: &mut Vec<u8>) {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&record.data);
-    hasher.update(&record.meta);
     let header = Header {
         meta_len: record.meta.len() as u32,
         data_len: record.data.len() as u32,
-        payload_crc: hasher.finalize(),
+        payload_crc: record.checksum(),
         index,
         synced_end,
     };

@@ -16,7 +16,17 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Atomic, and replaces the target.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a directory with all that is in it. It need not be there.
+    fn remove_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    fn remove_if_there(&self, path: &Path) -> io::Result<()> {
+        self.remove(path).or_else(unless_missing)
+    }
+}
+
+fn unless_missing(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
 /// After a power loss, any subset of the sectors written since the last `sync` may be there.
@@ -54,7 +64,11 @@ impl FileSystem for OsFs {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(OpenOptions::new().read(true).write(true).open(path)?))
+        match OpenOptions::new().read(true).write(true).open(path) {
+            // A backup, or a failed disk, may be mounted read-only.
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => Ok(Box::new(fs::File::open(path)?)),
+            file => Ok(Box::new(file?)),
+        }
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -67,6 +81,10 @@ impl FileSystem for OsFs {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::remove_dir_all(dir).or_else(unless_missing)
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {

@@ -1,24 +1,30 @@
 //! An append-only log of numbered records in checksummed, pre-written segment files.
 //!
 //! [`CommitLog`] is the entry point. Everything reaches the disk through [`FileSystem`], so tests can fail any
-//! write and cut the power at any moment. The layout is described in `docs/architecture.md`.
+//! write and cut the power at any moment. The layout is described in `docs/storage.md`.
 
 mod catalog;
 mod error;
 mod frame;
 mod fs;
+mod layout;
 mod lock;
 mod log;
 mod memory_fs;
+mod patch;
 mod recovery;
 mod register;
+mod scan;
 mod segment;
 mod spare;
+mod survey;
 mod tail;
 mod writer;
 
 #[cfg(test)]
 mod crash_tests;
+#[cfg(test)]
+mod repair_tests;
 
 pub use error::Error;
 pub use frame::Record;
@@ -26,7 +32,9 @@ pub use fs::{File, FileSystem, OsFs};
 pub use lock::DirLock;
 pub use log::{CommitLog, Options};
 pub use memory_fs::MemoryFs;
+pub use patch::Patch;
 pub use register::Register;
+pub use survey::Survey;
 
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u32 = 1;

@@ -12,8 +12,8 @@ use parking_lot::RwLock;
 use crate::catalog::Catalog;
 use crate::spare::Spare;
 use crate::tail::Tail;
-use crate::writer::Writer;
-use crate::{Error, FileSystem, Record, recovery};
+use crate::writer::{Cut, Writer};
+use crate::{Error, FileSystem, Patch, Record, recovery};
 
 /// One sync covers at most this many requests, so that the first of them is not held up without end.
 const GROUP_MAX: usize = 1024;
@@ -30,7 +30,7 @@ type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
 enum Request {
     Append(Vec<Record>, Done),
-    Keep(Range<u64>, Done),
+    Cut(Cut, Done),
 }
 
 /// One task at a time may change the log; any number may read it.
@@ -40,6 +40,7 @@ pub struct CommitLog {
     tail: Arc<RwLock<Tail>>,
     catalog: Arc<Catalog>,
     spare: Arc<Spare>,
+    segment_len: usize,
     /// `None` only while dropping.
     requests: Option<Sender<Request>>,
     threads: Vec<JoinHandle<()>>,
@@ -53,13 +54,29 @@ impl CommitLog {
 
     /// Every record of the opened log is durable.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, options: Options) -> Result<Self, Error> {
+        Self::start(recovery::open(fs, dir, options.segment_len)?, options)
+    }
+
+    /// Opens a log even if it is damaged, with holes where records cannot be read, and returns the first hole in its
+    /// newest segment. If its last records may be gone, `on_loss` runs before the evidence is.
+    pub fn salvage(
+        fs: Arc<dyn FileSystem>,
+        dir: &Path,
+        options: Options,
+        on_loss: impl FnMut(&Error) -> Result<(), Error>,
+    ) -> Result<(Self, Option<u64>), Error> {
+        let (writer, hole) = recovery::salvage(fs, dir, options.segment_len, on_loss)?;
+        Ok((Self::start(writer, options)?, hole))
+    }
+
+    fn start(writer: Writer, options: Options) -> Result<Self, Error> {
         assert!(options.segment_len <= 1 << 30, "frames are addressed by 32 bits");
-        let writer = recovery::open(fs, dir, options.segment_len)?;
         let (requests, queue) = mpsc::channel();
         let mut log = Self {
-            tail: Arc::new(RwLock::new(Tail::empty(writer.range()))),
+            tail: Arc::new(RwLock::new(Tail::empty(writer.range().end))),
             catalog: writer.catalog.clone(),
             spare: writer.spare.clone(),
+            segment_len: options.segment_len,
             requests: Some(requests),
             threads: Vec::new(),
         };
@@ -71,7 +88,8 @@ impl CommitLog {
 
     /// The indexes that it holds, synced or not.
     pub fn range(&self) -> Range<u64> {
-        self.tail.read().range()
+        let start = self.catalog.start();
+        start..self.tail.read().end.max(start)
     }
 
     /// Adds records at the end, without blocking. `synced` runs on the log's thread, in the order of the appends,
@@ -88,13 +106,64 @@ impl CommitLog {
 
     /// Removes the records from `end` on, atomically. Nothing may be appended until `done` has run.
     pub fn truncate(&self, end: u64, done: impl FnOnce(Result<(), Error>) + Send + 'static) {
-        let range = self.range();
-        self.send(Request::Keep(range.start..end.clamp(range.start, range.end), Box::new(done)));
+        self.send(Request::Cut(Cut::Truncate(end), Box::new(done)));
     }
 
     /// Removes every record, and numbers the next one `start`. Nothing may be appended until `done` has run.
     pub fn restart_at(&self, start: u64, done: impl FnOnce(Result<(), Error>) + Send + 'static) {
-        self.send(Request::Keep(start..start, Box::new(done)));
+        self.send(Request::Cut(Cut::Restart(start), Box::new(done)));
+    }
+
+    /// Gives up the records before `start`, which are synced, and deletes the files that hold no others. Blocks on
+    /// the disk.
+    pub fn discard_before(&self, start: u64) -> Result<(), Error> {
+        self.catalog.discard_before(start.min(self.range().end))
+    }
+
+    /// Whether [`discard_before`](Self::discard_before) would delete a file.
+    pub fn frees_a_segment(&self, start: u64) -> bool {
+        self.catalog.frees_a_segment(start)
+    }
+
+    /// The first of the newest records that fit in `len_max` bytes. Blocks on the disk.
+    pub fn first_within(&self, len_max: u64) -> Result<u64, Error> {
+        Ok(self.catalog.newest_within(len_max)?.0)
+    }
+
+    /// About how many bytes its segments hold. Blocks on the disk.
+    pub fn stored_len(&self) -> u64 {
+        self.catalog.newest_within(u64::MAX).map_or(0, |(_, len)| len)
+    }
+
+    /// Reads a synced record from its file, even if it is in memory too. Blocks on the disk.
+    pub fn read_stored(&self, index: u64) -> Result<Option<Record>, Error> {
+        self.catalog.segment_of(index)?.map(|segment| segment.read(index)).transpose()
+    }
+
+    /// Starts to replace a damaged record. `None` if the log no longer holds it. One patch at a time may be under
+    /// way. Blocks on the disk.
+    pub fn patch(&self, index: u64) -> Result<Option<Patch>, Error> {
+        if self.range().contains(&index) && self.catalog.span(index).is_none() {
+            let (done, sealed) = mpsc::channel();
+            self.send(Request::Cut(Cut::Seal, Box::new(move |result| drop(done.send(result)))));
+            sealed.recv().unwrap_or(Err(Error::Stopped))?;
+        }
+        Ok(Patch::new(self.catalog.clone(), index, self.segment_len))
+    }
+
+    /// Deletes the segments that [`salvage`](Self::salvage) could make nothing of. Blocks on the disk.
+    pub fn remove_unreadable(&self) -> Result<(), Error> {
+        let Catalog { fs, dir, .. } = &*self.catalog;
+        let names = fs.list(dir).map_err(Error::io("list", dir))?;
+        let mut paths = names.iter().filter(|name| name.ends_with(recovery::SET_ASIDE)).map(|name| dir.join(name));
+        paths.try_for_each(|path| fs.remove(&path).map_err(Error::io("remove", &path)))
+    }
+
+    /// Closes a log that is only to be read from now on, and deletes the room that it kept ready. Blocks on the disk.
+    pub fn close_for_good(self) -> Result<(), Error> {
+        let spare = self.spare.clone();
+        drop(self);
+        spare.remove()
     }
 
     /// The record, if it is in memory. Never blocks on the disk.
@@ -106,7 +175,7 @@ impl CommitLog {
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
         match self.cached(index) {
             Some(record) => Ok(Some(record)),
-            None => self.catalog.segment_of(index)?.map(|segment| segment.read(index)).transpose(),
+            None => self.read_stored(index),
         }
     }
 
@@ -126,7 +195,7 @@ impl CommitLog {
     }
 
     fn send(&self, request: Request) {
-        if let Some(Err(mpsc::SendError(Request::Append(_, done) | Request::Keep(_, done)))) =
+        if let Some(Err(mpsc::SendError(Request::Append(_, done) | Request::Cut(_, done)))) =
             self.requests.as_ref().map(|requests| requests.send(request))
         {
             done(Err(Error::Stopped));
@@ -162,10 +231,12 @@ fn serve(mut writer: Writer, queue: &Receiver<Request>, tail: &RwLock<Tail>, cac
                     health = health.and_then(|()| records.iter().try_for_each(|record| writer.append(record)));
                     waiting.push(done);
                 }
-                Request::Keep(range, done) => {
-                    if range != writer.range() {
-                        health = health.and_then(|()| writer.begin_segment(range.clone()));
-                        *tail.write() = Tail::empty(range);
+                Request::Cut(Cut::Truncate(end), done) if end >= writer.range().end => waiting.push(done),
+                Request::Cut(cut, done) => {
+                    health = health.and_then(|()| writer.cut(cut));
+                    // A seal may have appends queued behind it, which are in the tail already.
+                    if !matches!(cut, Cut::Seal) {
+                        *tail.write() = Tail::empty(writer.range().end);
                     }
                     waiting.push(done);
                 }

@@ -16,7 +16,7 @@ const SECTOR_LEN: usize = 512;
 #[derive(Clone, Default)]
 pub struct MemoryFs(Arc<Mutex<Disk>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Disk {
     inodes: Vec<Inode>,
     names: BTreeMap<PathBuf, usize>,
@@ -27,7 +27,7 @@ struct Disk {
     fail_from: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
@@ -71,6 +71,11 @@ fn bind(names: &mut BTreeMap<PathBuf, usize>, bindings: &[(PathBuf, Option<usize
 }
 
 impl MemoryFs {
+    /// Another disk, with the same contents.
+    pub fn fork(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().clone())))
+    }
+
     /// How many writes, syncs and directory changes have been asked for.
     pub fn changes(&self) -> u64 {
         self.0.lock().changes
@@ -135,8 +140,8 @@ impl FileSystem for MemoryFs {
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let disk = self.0.lock();
-        let paths = disk.names.keys().filter(|path| path.parent() == Some(dir));
-        Ok(paths.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+        let names = disk.names.keys().filter_map(|path| path.strip_prefix(dir).ok()?.iter().next()?.to_str());
+        Ok(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -153,9 +158,17 @@ impl FileSystem for MemoryFs {
         Ok(())
     }
 
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        let paths = Vec::from_iter(self.0.lock().names.keys().filter(|path| path.starts_with(dir)).cloned());
+        paths.iter().try_for_each(|path| self.remove(path))
+    }
+
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let disk = &mut *self.changing()?;
-        for bindings in disk.unsynced_renames.extract_if(.., |bindings| bindings[0].0.parent() == Some(dir)) {
+        // A directory exists through its files, so the removal of one is synced with its parent.
+        let is_gone = |inner: &Path| inner.starts_with(dir) && !disk.names.keys().any(|path| path.starts_with(inner));
+        let is_synced = |path: &Path| path.parent().is_some_and(|parent| parent == dir || is_gone(parent));
+        for bindings in disk.unsynced_renames.extract_if(.., |bindings| is_synced(&bindings[0].0)) {
             bind(&mut disk.durable_names, &bindings);
         }
         Ok(())

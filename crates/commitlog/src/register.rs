@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
+use crate::frame::Salt;
 use crate::{Error, FORMAT_VERSION, FileSystem};
 
 const MAGIC: &[u8; 8] = b"FERRYREG";
@@ -30,13 +31,14 @@ impl Register {
     pub fn read(&self) -> Result<Option<Bytes>, Error> {
         let mut bytes = match self.fs.open(&self.path).and_then(|file| file.read_all()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            result => Bytes::from(result.map_err(Error::io("read", &self.path))?),
+            result => Bytes::from(result.map_err(Error::reading(&self.path))?),
         };
         if bytes.len() < HEADER_LEN || bytes.split_to(MAGIC.len()) != MAGIC[..] {
             return Err(Error::damaged(&self.path, "its header is missing"));
         }
-        Error::check_version(&self.path, bytes.get_u32_le())?;
-        if bytes.get_u32_le() != crc32fast::hash(&bytes) {
+        let (version, is_whole) = (bytes.get_u32_le(), bytes.get_u32_le() == checksum(&bytes));
+        Error::check_version(&self.path, version, is_whole)?;
+        if !is_whole {
             return Err(Error::damaged(&self.path, "its checksum does not match"));
         }
         Ok(Some(bytes))
@@ -46,7 +48,7 @@ impl Register {
     pub fn write(&self, value: &[u8]) -> Result<(), Error> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
-        bytes.put_u32_le(crc32fast::hash(value));
+        bytes.put_u32_le(checksum(value));
         bytes.put_slice(value);
 
         let draft = self.path.with_extension("new");
@@ -56,4 +58,14 @@ impl Register {
         self.fs.rename(&draft, &self.path).map_err(Error::io("replace", &self.path))?;
         self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
+
+    /// Durable on return.
+    pub fn remove(&self) -> Result<(), Error> {
+        self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))?;
+        self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
+    }
+}
+
+fn checksum(value: &[u8]) -> u32 {
+    Salt(FORMAT_VERSION).checksum(value)
 }

@@ -7,14 +7,17 @@ use bytes::{Buf, BufMut, Bytes};
 use parking_lot::RwLock;
 
 use crate::frame::{self, Header, Salt};
+use crate::scan::Scan;
 use crate::{Error, FORMAT_VERSION, File, FileSystem, Record};
 
 const MAGIC: &[u8; 8] = b"FERRYLOG";
 const TABLE_MAGIC: &[u8; 8] = b"FERRYIDX";
 pub(crate) const HEADER_LEN: usize = 48;
+/// In a table, for a frame whose header is lost.
+pub(crate) const HOLE: u32 = 0;
 
-/// A segment overrides all records from `first` on in the segments of a lower `serial`. So cutting the log is one
-/// atomic step: the creation of a segment.
+/// A segment overrides all records from `first` on in the segments that sort before it. So cutting the log, or
+/// patching it, is one atomic step: the creation of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId {
     pub serial: u64,
@@ -33,6 +36,11 @@ impl SegmentId {
 
     pub fn table_path(self, dir: &Path) -> PathBuf {
         self.path(dir).with_extension("idx")
+    }
+
+    pub fn remove(self, fs: &dyn FileSystem, dir: &Path) -> Result<(), Error> {
+        let paths = [self.table_path(dir), self.path(dir)];
+        paths.iter().try_for_each(|path| fs.remove_if_there(path).map_err(Error::io("remove", path)))
     }
 }
 
@@ -65,13 +73,14 @@ impl SegmentHeader {
         let Some(mut fields) = bytes.strip_prefix(MAGIC) else {
             return Err(Error::damaged(path, "it does not begin like a segment"));
         };
-        Error::check_version(path, fields.get_u32_le())?;
+        let version = fields.get_u32_le();
         let header = Self {
             salt: Salt(fields.get_u32_le()),
             id: SegmentId { serial: fields.get_u64_le(), first: fields.get_u64_le() },
             log_start: fields.get_u64_le(),
             initial_len: fields.get_u32_le(),
         };
+        Error::check_version(path, version, header.encode().last_chunk::<4>() == bytes.last_chunk())?;
         if header.encode() != bytes || header.id != id {
             return Err(Error::damaged(path, "its header does not match its checksum or its name"));
         }
@@ -87,21 +96,11 @@ pub(crate) struct Segment {
     pub table: RwLock<Vec<u32>>,
 }
 
-/// The unbroken run of records at the start of a segment.
-pub(crate) struct Scan {
-    pub contents: Bytes,
-    pub table: Vec<u32>,
-    /// Where the run ends in `contents`.
-    pub end: usize,
-    /// The highest claim among its frames.
-    pub synced_end: u64,
-}
-
 impl Segment {
     /// The table is left empty.
     pub fn open(fs: &dyn FileSystem, dir: &Path, id: SegmentId) -> Result<Self, Error> {
         let path = id.path(dir);
-        let file = fs.open(&path).map_err(Error::io("open", &path))?;
+        let file = fs.open(&path).map_err(Error::reading(&path))?;
         let header = SegmentHeader::read(&*file, &path, id)?;
         Ok(Self { header, path, file, table: RwLock::default() })
     }
@@ -112,36 +111,26 @@ impl Segment {
         let saved = fs.open(&id.table_path(dir)).and_then(|file| file.read_all()).ok();
         let table = match saved.and_then(|bytes| segment.decode_table(&bytes)) {
             Some(table) if table.len() as u64 >= count => table,
-            _ => segment.scan()?.table,
+            _ => Scan::of(&segment)?.table,
         };
         *segment.table.write() = table;
         Ok(segment)
     }
 
-    pub fn scan(&self) -> Result<Scan, Error> {
-        let contents = Bytes::from(self.file.read_all().map_err(Error::io("read", &self.path))?);
-        let first = self.header.id.first;
-        let mut scan = Scan { contents, table: Vec::new(), end: HEADER_LEN, synced_end: first };
-        while let Some(header) = scan.contents.get(scan.end..).and_then(|rest| Header::decode(rest, self.header.salt)) {
-            let following = scan.contents.slice(scan.end + frame::HEADER_LEN..);
-            if header.record(first + scan.table.len() as u64, &following).is_none() {
-                break;
-            }
-            scan.table.push(scan.end as u32);
-            scan.end += header.stored_len();
-            scan.synced_end = header.synced_end;
-        }
-        Ok(scan)
+    pub fn read(&self, index: u64) -> Result<Record, Error> {
+        let header = self.frame_header(index)?;
+        let payload = self.read_data(index, 0..header.payload_len())?;
+        header.record(index, &payload).ok_or_else(|| self.damage_at(index))
     }
 
-    pub fn read(&self, index: u64) -> Result<Record, Error> {
-        let damaged = || Error::damaged(&self.path, format!("record {index} does not match its checksum"));
-        let start = self.frame_start(index)?;
+    pub fn frame_header(&self, index: u64) -> Result<Header, Error> {
         let mut header = [0; frame::HEADER_LEN];
-        read_at(&*self.file, &self.path, &mut header, start)?;
-        let header = Header::decode(&header, self.header.salt).ok_or_else(damaged)?;
-        let payload = self.read_data(index, 0..header.payload_len())?;
-        header.record(index, &payload).ok_or_else(damaged)
+        read_at(&*self.file, &self.path, &mut header, self.frame_start(index)?)?;
+        Header::decode(&header, self.header.salt).ok_or_else(|| self.damage_at(index))
+    }
+
+    fn damage_at(&self, index: u64) -> Error {
+        Error::damaged(&self.path, format!("record {index} does not match its checksum"))
     }
 
     pub fn read_data(&self, index: u64, range: Range<usize>) -> Result<Bytes, Error> {
@@ -178,15 +167,17 @@ impl Segment {
 
     fn frame_start(&self, index: u64) -> Result<u64, Error> {
         let start = self.table.read().get((index - self.header.id.first) as usize).copied();
-        start.map(u64::from).ok_or_else(|| {
-            Error::damaged(&self.path, format!("record {index} is not in it, or the segment after it is missing"))
-        })
+        match start {
+            Some(HOLE) => Err(self.damage_at(index)),
+            Some(start) => Ok(start.into()),
+            None => Err(Error::damaged(
+                &self.path,
+                format!("record {index} is not in it, or the segment after it is missing"),
+            )),
+        }
     }
 }
 
 fn read_at(file: &dyn File, path: &Path, buffer: &mut [u8], offset: u64) -> Result<(), Error> {
-    file.read_at(buffer, offset).map_err(|error| match error.kind() {
-        std::io::ErrorKind::UnexpectedEof => Error::damaged(path, "it has been cut short"),
-        _ => Error::io("read", path)(error),
-    })
+    file.read_at(buffer, offset).map_err(Error::reading(path))
 }

@@ -64,6 +64,10 @@ impl Spare {
         self.taken.notify_one();
     }
 
+    pub fn remove(&self) -> Result<(), Error> {
+        self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))
+    }
+
     /// Turns the spare into a durable segment. It never waits for the filling: an unfinished file just grows.
     pub fn take(&self, id: SegmentId, log_start: u64) -> Result<Segment, Error> {
         let mut state = self.state.lock();

@@ -1,14 +1,12 @@
 //! The newest records, in memory: all that are not yet synced, and as many more as the budget allows.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use crate::Record;
 
 pub(crate) struct Tail {
     /// Of the whole log.
-    range: Range<u64>,
-    /// The last records of `range`.
+    pub end: u64,
     records: VecDeque<Record>,
     cost: usize,
 }
@@ -19,12 +17,8 @@ fn cost(record: &Record) -> usize {
 }
 
 impl Tail {
-    pub fn empty(range: Range<u64>) -> Self {
-        Self { range, records: VecDeque::new(), cost: 0 }
-    }
-
-    pub fn range(&self) -> Range<u64> {
-        self.range.clone()
+    pub fn empty(end: u64) -> Self {
+        Self { end, records: VecDeque::new(), cost: 0 }
     }
 
     pub fn get(&self, index: u64) -> Option<&Record> {
@@ -34,7 +28,7 @@ impl Tail {
     pub fn push(&mut self, record: Record) {
         self.cost += cost(&record);
         self.records.push_back(record);
-        self.range.end += 1;
+        self.end += 1;
     }
 
     pub fn evict(&mut self, synced_end: u64, budget: usize) {
@@ -45,6 +39,6 @@ impl Tail {
     }
 
     fn first_cached(&self) -> u64 {
-        self.range.end - self.records.len() as u64
+        self.end - self.records.len() as u64
     }
 }

@@ -12,6 +12,17 @@ use crate::{Error, Record};
 /// Frames are written out in pieces of about this size.
 const BUFFER_LEN: usize = 1 << 20;
 
+/// Where a new segment begins, and so which records the log keeps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cut {
+    /// At the end.
+    Seal,
+    /// At an earlier index.
+    Truncate(u64),
+    /// At any index, with nothing before it.
+    Restart(u64),
+}
+
 pub(crate) struct Writer {
     pub catalog: Arc<Catalog>,
     pub spare: Arc<Spare>,
@@ -33,13 +44,13 @@ impl Writer {
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.active.header.log_start..self.end
+        self.catalog.start()..self.end
     }
 
     pub fn append(&mut self, record: &Record) -> Result<(), Error> {
         let start = self.written + self.buffer.len();
         if start > segment::HEADER_LEN && start + record.stored_len() > self.segment_len {
-            self.begin_segment(self.range())?;
+            self.cut(Cut::Seal)?;
         }
         self.active.table.write().push((self.written + self.buffer.len()) as u32);
         frame::encode(record, self.end, self.synced_end, self.active.header.salt, &mut self.buffer);
@@ -63,9 +74,16 @@ impl Writer {
         self.active.write_at(&Header::mark(self.end).encode(self.active.header.salt), self.written)
     }
 
-    /// Starts a segment at `range.end`, which atomically leaves the log with just the records of `range`.
-    pub fn begin_segment(&mut self, range: Range<u64>) -> Result<(), Error> {
+    /// Atomic.
+    pub fn cut(&mut self, cut: Cut) -> Result<(), Error> {
         self.sync()?;
+        let catalog = self.catalog.clone();
+        let _reshaping = catalog.reshaping.lock();
+        let range = match cut {
+            Cut::Seal => self.range(),
+            Cut::Truncate(end) => catalog.start()..end.clamp(catalog.start(), self.end),
+            Cut::Restart(start) => start..start,
+        };
         let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
         let next = Arc::new(self.spare.take(id, range.start)?);
         let previous = std::mem::replace(&mut self.active, next.clone());
@@ -75,15 +93,7 @@ impl Writer {
         let Catalog { fs, dir, .. } = &*self.catalog;
         previous.save_table(&**fs, dir)?;
         previous.file.shrink(previous_len as u64).map_err(Error::io("shrink", &previous.path))?;
-        for overridden in self.catalog.activate(next) {
-            for path in [overridden.table_path(dir), overridden.path(dir)] {
-                match fs.remove(&path) {
-                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                    result => result.map_err(Error::io("remove", &path))?,
-                }
-            }
-        }
-        Ok(())
+        self.catalog.activate(next).into_iter().try_for_each(|overridden| overridden.remove(&**fs, dir))
     }
 
     fn write_out(&mut self) -> Result<(), Error> {

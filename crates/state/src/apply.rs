@@ -73,11 +73,6 @@ impl Machine {
         move || frozen.and_then(|()| state.store.flush(&mark))
     }
 
-    /// Copies the state of the last flush to the new directory `dir`.
-    pub fn checkpoint(&self, dir: &Path) -> Result<(), Error> {
-        self.0.store.checkpoint(dir)
-    }
-
     pub fn restore(&mut self, checkpoint: &Path) -> Result<(), Error> {
         self.0.store.restore(checkpoint, || self.0.load())
     }

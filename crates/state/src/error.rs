@@ -53,6 +53,12 @@ impl From<prost::DecodeError> for Error {
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        Self::new(if error.is_disk_full() { io::ErrorKind::StorageFull } else { io::ErrorKind::Other }, error)
+        let kind = match error {
+            Error::Format(_) | Error::UnknownCommand(_) => io::ErrorKind::Unsupported,
+            _ if error.is_damage() => io::ErrorKind::InvalidData,
+            _ if error.is_disk_full() => io::ErrorKind::StorageFull,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }

@@ -68,6 +68,11 @@ impl State {
         self.store.verify(start, len_max)
     }
 
+    /// Copies the state of the last flush to the new directory `dir`. No flush may run meanwhile.
+    pub fn checkpoint(&self, dir: &Path) -> Result<(), Error> {
+        self.store.checkpoint(dir)
+    }
+
     /// Every stored key and value, to compare replicas. The mark is left out, since each flushes when it likes.
     pub fn dump(&self) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), Error>> {
         let all = self.store.scan(Key::from(&[][..]), Key::from(&[u8::MAX][..]));

@@ -1,6 +1,6 @@
 //! How a group comes to be, and which disks it lets in.
 
-use ferrymq_raft::{Error, Options, ProposeError};
+use ferrymq_raft::{Error, Options};
 
 use crate::harness::{BRISK, Group, LinkState, wait_for};
 
@@ -87,13 +87,10 @@ fn a_formed_disk_refuses_other_settings() {
     let mut group = Group::formed(|_| {});
     group[2].kill();
     let right = group[2].options.clone();
-    let mut fewer = right.peers.clone();
-    fewer.remove(&3);
     for (name, wrong) in [
         ("--node-id", Options { node_id: 3, ..right.clone() }),
         ("--group", Options { group: "other".to_owned(), ..right.clone() }),
         ("cluster", Options { cluster: "other".to_owned(), ..right.clone() }),
-        ("--peers", Options { peers: fewer, ..right.clone() }),
     ] {
         group[2].options = wrong;
         let error = group[2].try_start().unwrap_err();
@@ -105,14 +102,14 @@ fn a_formed_disk_refuses_other_settings() {
 }
 
 #[test]
-fn a_wiped_disk_is_refused_and_never_votes() {
+fn a_wiped_disk_never_votes_as_its_old_self() {
     let mut group = Group::formed(|_| {});
     // Only nodes 1 and 2 have this, so a vote from a wiped node 1 would let node 3 lose it.
     group[3].kill();
     group[1].write(10);
     group[2].kill();
     group[1].kill();
-    let own_drive = group[1].swap_drive();
+    group[1].swap_drive();
 
     // First it hears nothing of the group, and then it is told.
     group.link(1, 3).set(LinkState::Refusing);
@@ -126,14 +123,12 @@ fn a_wiped_disk_is_refused_and_never_votes() {
     };
     asked(&group);
     group.heal();
-    assert!(matches!(group[1].cause_of_stop(), Error::NotAMember { node_id: 3, .. }));
+    group[1].wait_for_trouble("waiting for a leader to let this node in");
     asked(&group);
-    assert_eq!(group[1].disk().incarnation(), None);
-    assert_eq!(group[1].try_write(11), Err(ProposeError::NotSent));
 
-    group[1].kill();
-    group[1].drive = own_drive;
-    group[1].options.election_timeout = BRISK;
-    group.start_all();
+    group[2].options.election_timeout = BRISK;
+    group[2].start();
+    group[1].settle();
+    assert!(group[1].status().is_voter);
     assert_eq!(group.agreed_commands(), [10]);
 }

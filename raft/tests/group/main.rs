@@ -6,5 +6,8 @@ mod elections;
 mod faults;
 mod formation;
 mod harness;
+mod members;
 mod ordering;
+mod repairs;
 mod restarts;
+mod snapshots;

@@ -116,7 +116,7 @@ fn an_index_ahead_of_the_log_is_refused() {
     group[1].drive.restore(&log_dir, backup);
 
     let error = group[1].try_start().unwrap_err();
-    assert!(matches!(error, Error::IndexAheadOfLog { applied, .. } if applied == index), "{error}");
+    assert!(matches!(&error, Error::Unrepairable(cause) if cause.contains(&format!("lost entry {index}"))), "{error}");
 }
 
 #[tokio::test]

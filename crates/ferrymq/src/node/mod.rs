@@ -1,76 +1,86 @@
-//! One node: its parts wired together, from start to stop.
+//! One node, from start to stop. A repair, a snapshot or a failed disk ends one life of it and begins the next.
 
 mod front;
-mod options;
-mod reports;
+mod life;
+pub mod options;
+mod parts;
 
+use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use ferrymq_broker::Broker;
-use ferrymq_commitlog::OsFs;
-use ferrymq_control::Control;
-use ferrymq_raft::{Disk, peer_server};
-use tokio::net::TcpListener;
-use tokio::task::{JoinSet, spawn_blocking};
+use ferrymq_raft::Error;
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::TcpIncoming;
 
-use self::front::{ClientPorts, Front, name_role};
-use self::reports::Reports;
+use self::front::{ClientPorts, name_role};
+use self::life::Life;
 use crate::settings::{Role, Settings};
 
-/// How long a stopping node waits for the log to take in that its clients are gone.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+/// A thread that is stuck on a broken disk must not keep the node from reporting that.
+const END_TIMEOUT: Duration = Duration::from_secs(5);
+const PAUSE_MIN: Duration = Duration::from_millis(250);
+const PAUSE_MAX: Duration = Duration::from_secs(10);
+/// A life that has lasted this long was no part of a loop.
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
 
-/// Returns when `stop` is cancelled and the node has stopped, or after a fault.
+/// Returns when `stop` is cancelled and the node has stopped, or after a fault that it cannot get over.
 pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl FnOnce() + Send) -> anyhow::Result<()> {
     if settings.role == Role::Name {
         return name_role::run(settings, stop).await;
     }
-    // First, so that a port in use leaves the data directory untouched.
-    let client_ports = ClientPorts::bind(settings)?;
-    let (peer, http) = (settings.bind(settings.ports.peer)?, settings.bind(settings.ports.http)?);
+    // First, so that a port in use leaves the data directory untouched. Clients are refused until there is a broker.
+    drop(ClientPorts::bind(settings)?);
+    let http = settings.bind(settings.ports.http)?.into_std()?;
+    drop(settings.bind(settings.ports.peer)?);
 
-    let (raft_options, dir) = (options::raft(settings), settings.data_dir.clone());
-    let opening = raft_options.clone();
-    let disk = spawn_blocking(move || Disk::open(Arc::new(OsFs), &dir, &opening)).await??;
-    let index_dir = settings.data_dir.join("index");
-    let broker = Broker::start(disk.clone(), &index_dir, raft_options, options::broker(settings))
-        .await
-        .with_context(|| format!("cannot start from {}", settings.data_dir.display()))?;
-    let reports = Reports::new(settings, disk.clone(), broker.clone(), stop.clone());
-    let front = Front::new(settings, disk, broker.clone(), stop.clone());
-
-    // These go on until the very end, since a hand-over needs them.
-    let mut tasks = JoinSet::<anyhow::Result<()>>::new();
-    tasks.spawn(serve_peers(peer, broker.clone(), front.control().clone()));
-    let health = ferrymq_admin::serve(http, move || reports.health(), CancellationToken::new());
-    tasks.spawn(async move { health.await.context("the HTTP port has failed") });
-    let running = broker.clone();
-    tasks.spawn(async move { Err(running.run().await.into()) });
-
+    let ready = Arc::new(Notify::new());
+    let lives = live(settings, &http, &stop, &ready);
     let announce = async {
-        let mut readiness = broker.readiness();
-        if stop.run_until_cancelled(async { readiness.wait_for(|&ready| ready).await.map(drop) }).await.is_some() {
-            tracing::info!(group = settings.group, node = settings.node_id, listen = %settings.listen, "ready");
-            on_ready();
-        }
-        Ok(())
+        ready.notified().await;
+        on_ready();
+        std::future::pending().await
     };
     tokio::select! {
-        Some(ended) = tasks.join_next() => return ended?.and(Err(anyhow::anyhow!("a listener has closed"))),
-        served = futures::future::try_join(front.run(client_ports), announce) => served?,
-    };
-    _ = tokio::time::timeout(FAREWELL_TIMEOUT, broker.settle()).await;
-    broker.replica().shut_down().await?;
-    tracing::info!("stopped");
-    Ok(())
+        ended = lives => ended,
+        never = announce => never,
+    }
 }
 
-async fn serve_peers(listener: TcpListener, broker: Arc<Broker>, control: Arc<Control>) -> anyhow::Result<()> {
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let router = peer_server().add_routes(control.serve(broker.replica().routes()));
-    router.serve_with_incoming(incoming).await.context("the peer port has failed")
+async fn live(
+    settings: &Settings,
+    http: &TcpListener,
+    stop: &CancellationToken,
+    ready: &Arc<Notify>,
+) -> anyhow::Result<()> {
+    let (mut after, mut pause, mut has_run) = (None, Duration::ZERO, false);
+    loop {
+        let (settings, http, born) = (settings.clone(), http.try_clone()?, Instant::now());
+        let life = Life { settings, stop: stop.clone(), ready: ready.clone(), after: after.take(), pause };
+        // On a runtime of its own, so that its end drops every task, and with them the locks on its files.
+        let ended = spawn_blocking(move || {
+            let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
+            let ended = runtime.block_on(life.run(http));
+            runtime.shutdown_timeout(END_TIMEOUT);
+            ended
+        });
+        let Err(error) = ended.await? else { return Ok(()) };
+        let is_settled = born.elapsed() > SETTLED_AFTER || !has_run;
+        match error.downcast_ref::<Error>() {
+            _ if stop.is_cancelled() && !matches!(error.downcast_ref(), Some(Error::Restart(_))) => return Err(error),
+            Some(Error::Restart(cause)) => {
+                tracing::warn!(cause, "starting again");
+                pause = if is_settled { Duration::ZERO } else { (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX) };
+            }
+            // After a first life, even a disk that has turned read-only or is still locked may come back.
+            Some(cause) if cause.is_disk_failure() || (has_run && cause.is_disk_access()) => {
+                tracing::error!(%cause, "the node is unready until its disk works again");
+                pause = if is_settled { 4 * PAUSE_MIN } else { (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX) };
+            }
+            _ => return Err(error),
+        }
+        (after, has_run) = (Some(error.to_string()), true);
+    }
 }

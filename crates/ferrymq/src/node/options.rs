@@ -2,12 +2,17 @@
 
 use crate::settings::Settings;
 
-pub(super) fn raft(settings: &Settings) -> ferrymq_raft::Options {
+pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
     ferrymq_raft::Options {
         segment_len: settings.segment_size,
         flush_interval: settings.flush_interval,
         heartbeat: settings.heartbeat,
         election_timeout: settings.election_timeout,
+        level: ferrymq_broker::LEVEL,
+        snapshot_rate: settings.storage.snapshot_rate as u64,
+        scrub_interval: settings.storage.scrub_interval,
+        scrub_rate: settings.storage.scrub_rate as u64,
+        reserve_len: settings.storage.disk_reserve.map(|len| len as u64),
         ..ferrymq_raft::Options::new(&settings.cluster, &settings.group, settings.node_id, settings.peers.clone())
     }
 }

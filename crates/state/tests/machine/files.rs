@@ -15,7 +15,7 @@ fn write_index(dir: &Path) {
     replica.apply(Timestamp(0), &[Command::put_topic("orders", 2), Command::send("orders", &["expired"])]);
     replica.apply(Timestamp(0), &[Command::trim(2), Command::send("orders", &Vec::from_iter(0..5000))]);
     replica.flush();
-    replica.machine().checkpoint(dir).unwrap();
+    replica.machine().state().checkpoint(dir).unwrap();
 }
 
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {

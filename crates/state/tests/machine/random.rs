@@ -96,7 +96,7 @@ impl Pair {
         self.flush = None;
         let replayed = if from_checkpoint {
             let dir = tempfile::tempdir().unwrap();
-            self.shaken.machine().checkpoint(&dir.path().join("copy")).unwrap();
+            self.shaken.machine().state().checkpoint(&dir.path().join("copy")).unwrap();
             self.shaken.restore(&dir.path().join("copy"))
         } else {
             self.shaken.restart()

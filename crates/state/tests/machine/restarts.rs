@@ -59,7 +59,7 @@ fn a_restore_replaces_everything_and_is_durable() {
     send(&mut source, &["a"]);
     source.flush();
     send(&mut source, &["b"]);
-    source.machine().checkpoint(&dir.path().join("copy")).unwrap();
+    source.machine().state().checkpoint(&dir.path().join("copy")).unwrap();
 
     // It is ahead of the checkpoint, both on disk and in memory.
     send(&mut target, &["a"]);

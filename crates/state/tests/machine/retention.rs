@@ -60,7 +60,7 @@ fn a_reader_beside_trims_deletions_and_restores_never_finds_damage() {
             if round % 50 == 0 {
                 let copy = dir.path().join(round.to_string());
                 replica.flush();
-                replica.machine().checkpoint(&copy).unwrap();
+                replica.machine().state().checkpoint(&copy).unwrap();
                 replica.restore(&copy);
             }
         }

@@ -64,6 +64,15 @@ impl Drive {
         backup.iter().for_each(|(name, bytes)| self.create(&dir.join(name)).unwrap().write_at(bytes, 0).unwrap());
     }
 
+    /// Flips a bit in the first `bytes` that are in a file of `dir`, and returns whether there were any.
+    pub fn rot(&self, dir: &Path, bytes: &[u8]) -> bool {
+        self.back_up(dir).iter().any(|(name, contents)| {
+            let Some(at) = contents.windows(bytes.len()).position(|window| window == bytes) else { return false };
+            let file = self.open(&dir.join(name)).unwrap();
+            file.write_at(&[contents[at] ^ 1], at as u64).and_then(|()| file.sync()).is_ok()
+        })
+    }
+
     fn set(&self, syncs: Syncs) {
         *self.syncs.0.lock() = syncs;
         self.syncs.1.notify_all();
@@ -97,6 +106,10 @@ impl FileSystem for Drive {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.memory.remove(path)
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        self.memory.remove_dir(dir)
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {

@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ferrymq_proto::raft::Envelope;
+use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{mpsc, watch};
@@ -47,7 +49,7 @@ impl Link {
         self.state.send_replace(state);
     }
 
-    /// How many calls have arrived. Between two followers, each is a request for a vote or a pre-vote.
+    /// How many calls have arrived, greetings apart. Between two followers, each is a request for a vote or a pre-vote.
     pub fn calls(&self) -> usize {
         self.calls.load(Ordering::Relaxed)
     }
@@ -55,8 +57,9 @@ impl Link {
     pub async fn serve(self: Arc<Self>, routes: Routes) {
         let (connections, incoming) = mpsc::unbounded_channel();
         let link = self.clone();
-        let count = InterceptorLayer::new(move |request| {
-            link.calls.fetch_add(1, Ordering::Relaxed);
+        let count = InterceptorLayer::new(move |request: tonic::Request<()>| {
+            let envelope = request.metadata().get_bin("ferrymq-envelope-bin").unwrap().to_bytes().unwrap();
+            link.calls.fetch_add((Envelope::decode(envelope).unwrap().recipient != 0).into(), Ordering::Relaxed);
             Ok(request)
         });
         let server = ferrymq_raft::peer_server().layer(count).add_routes(routes);

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use ferrymq_commitlog::{FileSystem, Register};
-use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine};
+use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine, Stored};
 use parking_lot::Mutex;
 
 const FILE: &str = "list";
+/// Added to an index, it makes the command that raises the floor to there.
+pub const TRIM: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -41,13 +43,14 @@ pub struct ListMachine {
 
 impl ListMachine {
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path) -> io::Result<Self> {
+        fs.create_dir(dir)?;
         let mut machine = Self { list: Arc::default(), file: Register::new(fs.clone(), dir, FILE), fs, mark: None };
         machine.load()?;
         Ok(machine)
     }
 
     fn load(&mut self) -> io::Result<()> {
-        let mut bytes = self.file.read()?.unwrap_or_default();
+        let mut bytes = read(&self.file)?;
         let item = |bytes: &mut Bytes| {
             let [command, index, start, time_millis] = [(); 4].map(|()| bytes.get_u64());
             Item { command, index, start: start as usize, time_millis }
@@ -69,7 +72,7 @@ impl StateMachine for ListMachine {
         for mut found in batch.commands() {
             let command = found.bytes.get_u64();
             if list.unknown_command == Some(command) {
-                return Err(io::Error::other(format!("command {command} is unknown")));
+                return Err(io::Error::new(io::ErrorKind::Unsupported, format!("command {command} is unknown")));
             }
             list.items.push(Item { command, index: batch.index, start: found.start, time_millis: batch.time_millis });
             list.applied += 1;
@@ -105,14 +108,37 @@ impl Durable for ListMachine {
         })
     }
 
-    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
-        self.fs.create_dir(dir)?;
-        Ok(Register::new(self.fs.clone(), dir, FILE).write(&self.file.read()?.unwrap_or_default())?)
+    fn floor(&self) -> u64 {
+        self.list.lock().items.iter().rev().find_map(|item| item.command.checked_sub(TRIM)).unwrap_or(0)
     }
 
     fn restore(&mut self, dir: &Path) -> io::Result<()> {
-        let checkpoint = Register::new(self.fs.clone(), dir, FILE).read()?.ok_or(io::ErrorKind::NotFound)?;
-        self.file.write(&checkpoint)?;
+        self.file.write(&read(&Register::new(self.fs.clone(), dir, FILE))?)?;
         self.load()
     }
+
+    fn stored(&self) -> Arc<dyn Stored> {
+        Arc::new(StoredList { fs: self.fs.clone(), file: self.file.clone() })
+    }
+}
+
+struct StoredList {
+    fs: Arc<dyn FileSystem>,
+    file: Register,
+}
+
+impl Stored for StoredList {
+    fn checkpoint(&self, dir: &Path) -> io::Result<()> {
+        self.fs.create_dir(dir)?;
+        Ok(Register::new(self.fs.clone(), dir, FILE).write(&read(&self.file)?)?)
+    }
+
+    fn verify(&self, _from: &[u8], _len: usize) -> io::Result<Option<Vec<u8>>> {
+        read(&self.file).map(|_| None)
+    }
+}
+
+fn read(file: &Register) -> io::Result<Bytes> {
+    let kind = |is_damage| if is_damage { io::ErrorKind::InvalidData } else { io::ErrorKind::Other };
+    file.read().map(Option::unwrap_or_default).map_err(|error| io::Error::new(kind(error.is_damage()), error))
 }

@@ -43,6 +43,7 @@ impl Group {
                 flush_interval: NEVER,
                 election_timeout: NEVER,
                 hold: NEVER,
+                reserve_len: Some(0),
                 ..Options::new("cluster", "orders", id, peers)
             };
             adjust(&mut options);
@@ -58,10 +59,24 @@ impl Group {
         group
     }
 
+    /// Nodes 1 to `size`, of which only the first `founders` have formed the group.
+    pub fn founded_by(founders: NodeId, size: NodeId, adjust: impl Fn(&mut Options)) -> Self {
+        let mut group = Self::new(size, adjust);
+        (1..=founders).for_each(|id| group[id].options.peers.retain(|&peer, _| peer <= founders));
+        (1..=founders).for_each(|id| group[id].start());
+        (1..=founders).for_each(|id| group[id].settle());
+        group
+    }
+
     /// Starts the nodes that are down, and waits until all are in touch.
     pub fn start_all(&mut self) {
         self.nodes.values_mut().filter(|node| !node.is_up()).for_each(Node::start);
         self.wait_until("all are in touch", || self.up().all(|node| node.status().in_touch));
+    }
+
+    /// For a test that drives the node from a thread of its own.
+    pub fn take(&mut self, id: NodeId) -> Node {
+        self.nodes.remove(&id).expect("a node of the group")
     }
 
     /// The connections that `from` opens to `to`, with the answers on them.

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use bytes::BufMut;
-use ferrymq_raft::{Disk, Error, NoMajority, NodeId, Options, Proposal, ProposeError, Replica, Status};
+use ferrymq_raft::{
+    Change, ChangeError, Disk, Error, NoMajority, NodeId, Options, Proposal, ProposeError, Replica, Station, Status,
+};
 use parking_lot::{Mutex, MutexGuard};
 use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
@@ -12,8 +14,14 @@ use tokio::task::JoinHandle;
 
 use super::drive::Drive;
 use super::journal::Journal;
-use super::machine::List;
+use super::machine::{List, TRIM};
 use super::{Item, Link, ListMachine, PATIENCE, wait_for};
+
+const BODY_LEN: usize = 8 << 10;
+
+fn body(command: u64) -> Vec<u8> {
+    [command.to_be_bytes(), (!command).to_be_bytes()].concat().repeat(BODY_LEN / 16)
+}
 
 pub struct Node {
     pub options: Options,
@@ -26,9 +34,9 @@ pub struct Node {
 
 struct Process {
     runtime: Runtime,
-    replica: Arc<Replica<usize>>,
-    disk: Arc<Disk>,
-    list: Arc<Mutex<List>>,
+    station: Arc<Station>,
+    /// Set once Raft runs.
+    running: Arc<OnceLock<(Arc<Replica<usize>>, Arc<Mutex<List>>)>>,
     journal: Arc<Journal>,
     end: Arc<OnceLock<Error>>,
 }
@@ -36,6 +44,15 @@ struct Process {
 impl Node {
     pub fn new(options: Options, links: Vec<Arc<Link>>) -> Self {
         Self { options, drive: Drive::default(), links, process: None, dir: TempDir::new().unwrap() }
+    }
+
+    pub fn into_links(mut self) -> Vec<Arc<Link>> {
+        std::mem::take(&mut self.links)
+    }
+
+    /// From its next start on.
+    pub fn serve_on(&mut self, links: Vec<Arc<Link>>) {
+        self.links = links;
     }
 
     pub fn id(&self) -> NodeId {
@@ -54,7 +71,42 @@ impl Node {
         self.try_start().unwrap();
     }
 
+    /// Returns once Raft runs, after any repairs.
     pub fn try_start(&mut self) -> Result<(), Error> {
+        self.launch()?;
+        self.until(|node| node.is_running()).inspect_err(|_| self.kill())
+    }
+
+    /// Starts it again whenever it asks for that, as a real node does, until `condition` holds or it stops for good.
+    #[track_caller]
+    pub fn until(&mut self, mut condition: impl FnMut(&Self) -> bool) -> Result<(), Error> {
+        wait_for("the node has got there", || match self.process().end.get().cloned() {
+            Some(Error::Restart(_)) => {
+                self.kill();
+                self.launch().err().map(Err)
+            }
+            Some(error) => Some(Err(error)),
+            None => condition(self).then_some(Ok(())),
+        })
+    }
+
+    /// Starts it if it is down, and sees it through to being in touch.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        if !self.is_up() {
+            self.launch().unwrap();
+        }
+        self.until(|node| node.status().in_touch).unwrap();
+    }
+
+    /// Sees it through to waiting, for a reason that has these words.
+    #[track_caller]
+    pub fn wait_for_trouble(&mut self, words: &str) {
+        self.until(|node| node.station().trouble().is_some_and(|trouble| trouble.contains(words))).unwrap();
+    }
+
+    /// Returns at once.
+    pub fn launch(&mut self) -> Result<(), Error> {
         assert!(!self.is_up());
         let journal = Journal::new();
         let attached = journal.clone();
@@ -66,17 +118,40 @@ impl Node {
             .build()
             .unwrap();
         let disk = Disk::open(Arc::new(self.drive.clone()), self.dir.path(), &self.options)?;
-        let machine = ListMachine::open(Arc::new(self.drive.clone()), self.dir.path()).unwrap();
-        let list = machine.list.clone();
-        let replica = Arc::new(runtime.block_on(Replica::start(disk.clone(), self.options.clone(), machine))?);
+        let station = Station::new(disk, self.options.clone());
         for link in &self.links {
-            runtime.spawn(link.clone().serve(replica.routes()));
+            runtime.spawn(link.clone().serve(station.routes()));
         }
-        let end = Arc::new(OnceLock::new());
-        let (running, ended) = (replica.clone(), end.clone());
-        runtime.spawn(async move { ended.set(running.run().await) });
-        self.process = Some(Process { runtime, replica, disk, list, journal, end });
+        let (running, end) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
+        let (own, drive, started, ended) = (station.clone(), self.drive.clone(), running.clone(), end.clone());
+        runtime.spawn(async move {
+            let start = async {
+                let machine = own.open_state(|dir| ListMachine::open(Arc::new(drive), dir)).await?;
+                let list = machine.list.clone();
+                Ok((Arc::new(Replica::start(own.clone(), machine).await?), list))
+            };
+            let works = own.clone();
+            let mut works = tokio::spawn(async move { works.run().await });
+            let cause = match tokio::select! { parts = start => parts, cause = &mut works => Err(cause.unwrap()) } {
+                Ok(parts) => started.get_or_init(|| parts).0.run().await,
+                Err(cause) => cause,
+            };
+            _ = ended.set(cause);
+        });
+        self.process = Some(Process { runtime, station, running, journal, end });
         Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process().running.get().is_some()
+    }
+
+    pub fn station(&self) -> &Arc<Station> {
+        &self.process().station
+    }
+
+    pub fn change(&self, change: Change) -> Result<(), ChangeError> {
+        self.block_on(self.replica().change(change))
     }
 
     /// Ends the process without warning. What it has written stays in the disk's cache.
@@ -121,19 +196,19 @@ impl Node {
     }
 
     pub fn replica(&self) -> &Arc<Replica<usize>> {
-        &self.process().replica
+        &self.process().running.get().expect("Raft runs").0
     }
 
     pub fn disk(&self) -> &Disk {
-        &self.process().disk
+        self.station().disk()
     }
 
     pub fn status(&self) -> Status {
-        *self.replica().status().borrow()
+        self.process().running.get().map(|(replica, _)| *replica.status().borrow()).unwrap_or_default()
     }
 
     pub fn list(&self) -> MutexGuard<'_, List> {
-        self.process().list.lock()
+        self.process().running.get().expect("Raft runs").1.lock()
     }
 
     pub fn items(&self) -> Vec<Item> {
@@ -146,6 +221,36 @@ impl Node {
 
     pub fn propose(&self, command: u64) -> Proposal<usize> {
         self.replica().propose(size_of::<u64>(), |out| out.put_u64(command))
+    }
+
+    /// Writes commands that are long enough to fill segments.
+    pub fn fill(&self, commands: std::ops::Range<u64>) {
+        for command in commands {
+            self.block_on(self.replica().propose(BODY_LEN, |out| out.put_slice(&body(command)))).unwrap();
+        }
+    }
+
+    /// Raises the floor to the entry of an earlier command.
+    pub fn trim_before(&self, command: u64) {
+        self.write(TRIM + self.items().iter().find(|item| item.command == command).unwrap().index);
+    }
+
+    pub fn log_start(&self) -> u64 {
+        self.block_on(self.station().figures()).log_start
+    }
+
+    /// Whether it can read what `fill` has written.
+    pub fn holds(&self, commands: std::ops::Range<u64>) -> bool {
+        let items = self.items();
+        commands.into_iter().all(|command| {
+            let Some(item) = items.iter().find(|item| item.command == command) else { return false };
+            self.disk().read_data(item.index, item.start..item.start + BODY_LEN).is_ok_and(|data| data == body(command))
+        })
+    }
+
+    /// Damages the stored body of a command that `fill` has written.
+    pub fn rot(&self, command: u64) {
+        assert!(self.drive.rot(&self.dir().join("log"), &body(command)[8..24]));
     }
 
     pub fn try_write(&self, command: u64) -> Result<usize, ProposeError> {

@@ -1,0 +1,76 @@
+//! Finds the frames in a segment, those behind a hole included.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::frame::{self, Header};
+use crate::segment::{self, HOLE, Segment};
+
+const BLOCK_LEN: usize = 4096;
+
+pub(crate) struct Scan {
+    pub contents: Bytes,
+    /// Ends before the first record that is neither whole nor known to have been synced.
+    pub table: Vec<u32>,
+    /// Where the last frame of `table` ends in `contents`.
+    pub end: usize,
+    /// The frames that no later one says were synced.
+    pub unvouched: Range<usize>,
+    /// The first record that was synced, and is no longer whole.
+    pub hole: Option<u64>,
+    /// There is more behind `end` than a mark and zeros.
+    pub is_torn: bool,
+}
+
+impl Scan {
+    pub fn of(segment: &Segment) -> Result<Self, Error> {
+        let contents = Bytes::from(segment.file.read_all().map_err(Error::reading(&segment.path))?);
+        let (first, salt) = (segment.header.id.first, segment.header.salt);
+        // This bound on an index rules out a chance match of a checksum.
+        let indexes = first..=first + (contents.len() / frame::HEADER_LEN) as u64;
+        let used =
+            contents.chunks(BLOCK_LEN).rposition(|block| !is_zero(block)).map_or(0, |last| (last + 1) * BLOCK_LEN);
+
+        // For each index, the frame's bytes and whether they are whole.
+        let mut frames: Vec<(Range<usize>, bool)> = Vec::new();
+        let (mut at, mut synced_end) = (segment::HEADER_LEN, first);
+        while at < used.min(contents.len()) {
+            let next = first + frames.len() as u64;
+            let header = Header::decode(&contents[at..], salt);
+            let Some(header) = header.filter(|header| header.index >= next && indexes.contains(&header.index)) else {
+                at += frame::ALIGNMENT;
+                continue;
+            };
+            synced_end = synced_end.max(header.synced_end);
+            if !header.is_mark() {
+                let is_whole = header.record(header.index, &contents.slice(at + frame::HEADER_LEN..)).is_some();
+                frames.resize((header.index - first) as usize, (HOLE as usize..0, false));
+                frames.push((at..at + header.stored_len(), is_whole));
+            }
+            at += header.stored_len();
+        }
+
+        let synced = (synced_end - first) as usize;
+        frames.resize(frames.len().max(synced), (HOLE as usize..0, false));
+        frames.truncate(synced + frames[synced..].iter().take_while(|(_, is_whole)| *is_whole).count());
+        let end = frames.iter().map(|(bytes, _)| bytes.end).max().unwrap_or(0).max(segment::HEADER_LEN);
+        let mut rest = contents.get(end..used.min(contents.len())).unwrap_or_default();
+        if Header::decode(rest, salt).is_some_and(|header| header.is_mark()) {
+            rest = &rest[frame::HEADER_LEN..];
+        }
+        Ok(Self {
+            table: frames.iter().map(|(bytes, _)| bytes.start as u32).collect(),
+            end,
+            unvouched: frames.get(synced).map_or(0..0, |(bytes, _)| bytes.start..end.min(contents.len())),
+            hole: frames.iter().position(|(_, is_whole)| !is_whole).map(|place| first + place as u64),
+            is_torn: !is_zero(rest),
+            contents,
+        })
+    }
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    bytes.iter().fold(0, |bits, byte| bits | byte) == 0
+}

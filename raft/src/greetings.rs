@@ -1,0 +1,185 @@
+//! Members tell each other how they are, every second and whenever that changes. It works without Raft, so it is
+//! also how a new replica asks to be let in, and how one that has moved is found.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::identity::Need;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use openraft::LogIdOptionExt;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::codec::{decode_membership, encode_membership};
+use crate::peers::Lane;
+use crate::{Error, ReplicaId, Station};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// While this node waits for the others to let it start.
+const EAGER_INTERVAL: Duration = Duration::from_millis(200);
+const PAUSE_MIN: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// A replica that has been silent for this long is taken to be down.
+pub(crate) const FRESH: Duration = Duration::from_millis(2500);
+const REMEMBERED_MAX: usize = 64;
+
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub identity: pb::Identity,
+    pub report: pb::Report,
+    pub at: Instant,
+    /// Where it last answered a greeting.
+    pub reached_at: Option<String>,
+}
+
+impl Peer {
+    pub fn replica(&self) -> ReplicaId {
+        ReplicaId(self.identity.replica)
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.at.elapsed() < FRESH
+    }
+}
+
+/// The last report of each replica of this group.
+#[derive(Clone, Default)]
+pub(crate) struct Heard(pub BTreeMap<ReplicaId, Peer>);
+
+impl Heard {
+    pub fn last(&self, replica: ReplicaId) -> Option<&Peer> {
+        self.0.get(&replica)
+    }
+
+    pub fn fresh(&self) -> impl Iterator<Item = &Peer> {
+        self.0.values().filter(|peer| peer.is_fresh())
+    }
+
+    /// Another node that leads, and has a majority.
+    pub fn leader(&self) -> Option<&Peer> {
+        self.fresh().filter(|peer| peer.report.leads && peer.report.caught_up).max_by_key(|peer| peer.report.log_end)
+    }
+}
+
+impl Station {
+    pub(crate) fn report(&self) -> pb::Report {
+        let (disk, entries) = (self.disk(), self.disk().log.range());
+        let mut report = pb::Report {
+            identity: Some(disk.identity.get()),
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            level: self.options.level,
+            unfit: self.is_unfit(),
+            disk_full: disk.volume.is_full(),
+            log_start: entries.start,
+            log_end: entries.end,
+            progress: self.progress(),
+            trouble: self.trouble().unwrap_or_default(),
+            ..Default::default()
+        };
+        let Some(core) = self.core() else { return report };
+        let status = *core.status.borrow();
+        (report.caught_up, report.ready) = (status.caught_up, status.in_touch && !self.is_retiring());
+        report.leads = status.leader.is_some() && core.raft.is_leader();
+        report.applied_end = Some(*core.applier.applied_end().borrow());
+        let committed = core.raft.server_metrics().borrow_watched().committed_membership_config.clone();
+        report.membership = Some(encode_membership(committed.membership()));
+        report.membership_index = committed.log_id().map_or(0, |id| id.index);
+        let metrics = core.raft.data_metrics().borrow_watched().clone();
+        let lag = |matched: Option<_>| metrics.last_log.next_index().saturating_sub(matched.next_index());
+        report.lags = metrics.replication.iter().flatten().map(|(id, &matched)| (id.0, lag(matched))).collect();
+        report
+    }
+
+    /// This node, as the others hear it.
+    pub(crate) fn own_peer(&self) -> Peer {
+        let mut report = self.report();
+        Peer { identity: report.identity.take().unwrap_or_default(), report, at: Instant::now(), reached_at: None }
+    }
+
+    /// Takes in a greeting, or the answer to one that went to `reached_at`.
+    pub(crate) fn hear(&self, mut report: pb::Report, reached_at: Option<String>) {
+        let (own, Some(identity)) = (self.disk().identity.get(), report.identity.take()) else { return };
+        let (Some(ours), Some(theirs)) = (&own.charter, &identity.charter) else { return };
+        if theirs.superseded.contains(&ours.incarnation) {
+            return self.stop(self.superseded());
+        }
+        if theirs.incarnation != ours.incarnation || identity.replica == own.replica {
+            return;
+        }
+        self.peers.heard.send_modify(|Heard(peers)| {
+            let replica = ReplicaId(identity.replica);
+            let reached_at = reached_at.or_else(|| peers.get(&replica)?.reached_at.clone());
+            peers.insert(replica, Peer { identity, report, at: Instant::now(), reached_at });
+            if peers.len() > REMEMBERED_MAX {
+                let oldest = peers.values().map(|peer| peer.at).min();
+                peers.retain(|_, peer| Some(peer.at) != oldest);
+            }
+        });
+        self.take_stock();
+    }
+
+    /// A directory that holds nothing yet can join the recovered group as it is.
+    fn superseded(&self) -> Error {
+        let disk = self.disk();
+        if disk.need() == Need::Admission && disk.log.range().end == 0 {
+            return self.restart("the group has been recovered", disk.identity.change(|own| own.charter = None));
+        }
+        Error::Superseded { dir: disk.dir.clone(), group: self.options.group.clone() }
+    }
+
+    /// Draws the conclusions from what has been heard.
+    pub(crate) fn take_stock(&self) {
+        let (peers, heard) = (&self.peers, self.peers.heard.borrow());
+        let mut membership = peers.membership.lock();
+        let newest = heard.fresh().max_by_key(|peer| peer.report.membership_index);
+        if self.core().is_none()
+            && let Some(Ok(theirs)) = newest.and_then(|peer| peer.report.membership.clone()).map(decode_membership)
+        {
+            *membership = theirs;
+        }
+        let own = self.disk().volume.is_full().then(|| (self.disk().replica_id(), self.options.node_id));
+        let others = heard.fresh().filter(|peer| peer.report.disk_full).map(|it| (it.replica(), it.identity.node_id));
+        let full = own.into_iter().chain(others).find(|(replica, _)| membership.voter_ids().any(|id| id == *replica));
+        peers.full_disk.store(full.map_or(0, |(_, node)| node), Ordering::Relaxed);
+    }
+
+    pub(crate) async fn greet(&self, address: String) -> Result<pb::Report, String> {
+        let call = async {
+            let mut client = self.peers.client_at(address.clone(), ReplicaId::default(), Lane::Prompt)?;
+            client.greet(self.report()).await
+        };
+        let answer = timeout(TIMEOUT, call).await.map_err(|_| "no answer".to_owned())?;
+        let report = answer.map_err(|status| status.message().to_owned())?.into_inner();
+        self.hear(report.clone(), Some(address));
+        Ok(report)
+    }
+
+    /// Each greeting is on its own, so that a silent peer delays no news to the others.
+    pub(crate) async fn keep_greeting(self: &Arc<Self>) -> Infallible {
+        let mut greetings = FuturesUnordered::new();
+        loop {
+            let addresses = self.peers.all_addresses();
+            self.peers.keep_channels(&addresses);
+            self.take_stock();
+            greetings.extend(addresses.into_iter().map(|address| self.greet(address)));
+            let interval = if self.core().is_some() { INTERVAL } else { EAGER_INTERVAL };
+            let next = async {
+                sleep(PAUSE_MIN).await;
+                _ = timeout(interval, self.peers.greeting_due.notified()).await;
+            };
+            let answers = async {
+                while greetings.next().await.is_some() {}
+                std::future::pending::<()>().await;
+            };
+            tokio::select! {
+                () = next => {}
+                () = answers => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What an operator can ask of the leader. Asking again for what is already so succeeds.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::change::Kind;
+use openraft::ChangeMembers;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{Code, Status};
+
+use super::plan::{Step, replicas_of};
+use super::{commit, is_voter, memberships};
+use crate::codec::required;
+use crate::greetings::FRESH;
+use crate::peers::Lane;
+use crate::replica::Core;
+use crate::types::{Leadership, Member, Membership};
+use crate::{NodeId, ReplicaId, failover, peer_endpoint};
+
+const NODES_MAX: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Add {
+        node: NodeId,
+        address: String,
+        non_voter: bool,
+    },
+    Promote(NodeId),
+    Remove(NodeId),
+    /// Passes leadership to that node, or to any other.
+    Lead(Option<NodeId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    #[error("{0}")]
+    Refused(String),
+    /// It may or may not take effect.
+    #[error("the group cannot make the change now: {0}")]
+    Unavailable(String),
+}
+
+impl From<ChangeError> for Status {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Refused(cause) => Self::invalid_argument(cause),
+            ChangeError::Unavailable(cause) => Self::unavailable(cause),
+        }
+    }
+}
+
+impl From<Status> for ChangeError {
+    fn from(status: Status) -> Self {
+        let cause = status.message().to_owned();
+        if status.code() == Code::InvalidArgument { Self::Refused(cause) } else { Self::Unavailable(cause) }
+    }
+}
+
+impl From<Change> for pb::Change {
+    fn from(change: Change) -> Self {
+        let (node_id, kind) = match change {
+            Change::Add { node, address, non_voter } => (node, Kind::Add(pb::change::Add { address, non_voter })),
+            Change::Promote(node) => (node, Kind::Promote(pb::Empty {})),
+            Change::Remove(node) => (node, Kind::Remove(pb::Empty {})),
+            Change::Lead(node) => (node.unwrap_or(0), Kind::Lead(pb::Empty {})),
+        };
+        Self { node_id, kind: Some(kind) }
+    }
+}
+
+impl TryFrom<pb::Change> for Change {
+    type Error = Status;
+
+    fn try_from(pb::Change { node_id: node, kind }: pb::Change) -> Result<Self, Status> {
+        Ok(match required(kind, "kind of change")? {
+            Kind::Add(pb::change::Add { address, non_voter }) => Self::Add { node, address, non_voter },
+            Kind::Promote(_) => Self::Promote(node),
+            Kind::Remove(_) => Self::Remove(node),
+            Kind::Lead(_) => Self::Lead((node != 0).then_some(node)),
+        })
+    }
+}
+
+fn refused<T>(cause: String) -> Result<T, ChangeError> {
+    Err(ChangeError::Refused(cause))
+}
+
+/// Takes the change to whoever leads, and tries again through elections and other changes.
+pub(crate) async fn request(core: &Core, change: Change) -> Result<(), ChangeError> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut obstacle = ChangeError::Unavailable("it has no leader".to_owned());
+    loop {
+        let attempt = async {
+            let leadership = Leadership::next(&core.raft).await;
+            if core.is_self(&leadership) {
+                return perform(core, change.clone()).await;
+            }
+            let mut leader = core.peers.client(leadership.id.node_id, &leadership.member, Lane::Prompt)?;
+            Ok(leader.manage(pb::Change::from(change.clone())).await.map(drop)?)
+        };
+        match timeout_at(deadline, attempt).await {
+            Ok(Err(cause @ ChangeError::Unavailable(_))) => obstacle = cause,
+            Ok(result) => return result,
+            Err(_) => return Err(obstacle),
+        }
+        sleep(RETRY_PAUSE).await;
+        if Instant::now() >= deadline {
+            return Err(obstacle);
+        }
+    }
+}
+
+pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeError> {
+    let unavailable = |cause: &str| Err(ChangeError::Unavailable(cause.to_owned()));
+    if !core.raft.is_leader() || core.barrier.pass(core.station.options.hold).await.is_err() {
+        return unavailable("it has no leader with a majority");
+    }
+    let (latest, committed) = memberships(core);
+    let membership = latest.membership();
+    if latest.log_id() != committed.log_id() || membership.get_joint_config().len() > 1 {
+        return unavailable("another change is under way");
+    }
+    let step = match change {
+        Change::Add { node, address, non_voter } => add(membership, node, address, non_voter)?,
+        Change::Promote(node) => promote(membership, node)?,
+        Change::Remove(node) => {
+            let step = remove(core, membership, node)?;
+            if node == core.station.options.node_id {
+                failover::hand_over(core).await;
+                return unavailable("the leader must hand over before it is removed");
+            }
+            step
+        }
+        Change::Lead(node) => return lead(core, membership, node).await,
+    };
+    match step {
+        Some(step) => commit(core, &latest, step).await,
+        None => Ok(()),
+    }
+}
+
+fn add(membership: &Membership, node: NodeId, address: String, non_voter: bool) -> Result<Option<Step>, ChangeError> {
+    if node == 0 || !peer_endpoint(&address).is_ok_and(|endpoint| endpoint.uri().port().is_some()) {
+        return refused(format!("a member needs a node id of 1 or more and a HOST:PORT, not {node} and {address:?}"));
+    }
+    match membership
+        .nodes()
+        .map(|(_, member)| member)
+        .find(|member| member.node_id == node || member.address == address)
+    {
+        Some(known) if (known.node_id, &known.address, known.non_voter) == (node, &address, non_voter) => Ok(None),
+        Some(Member { node_id, address, non_voter, .. }) => {
+            let role = if *non_voter { "a non-voter" } else { "a member" };
+            refused(format!("node {node_id} is already {role}, at {address}"))
+        }
+        None if membership.nodes().count() >= NODES_MAX => refused(format!("a group has at most {NODES_MAX} members")),
+        None => {
+            let news = format!("node {node} at {address} has been added");
+            let member = Member { node_id: node, address, non_voter, moved: false, level: 0 };
+            Ok(Some(Step { change: ChangeMembers::AddNodes([(ReplicaId(rand::random()), member)].into()), news }))
+        }
+    }
+}
+
+fn known(membership: &Membership, node: NodeId) -> Result<BTreeSet<ReplicaId>, ChangeError> {
+    let replicas = replicas_of(membership, node);
+    if replicas.is_empty() { refused(format!("node {node} is not a member of the group")) } else { Ok(replicas) }
+}
+
+fn promote(membership: &Membership, node: NodeId) -> Result<Option<Step>, ChangeError> {
+    known(membership, node)?;
+    let mut replicas = membership.nodes().filter(|(_, member)| member.node_id == node && member.non_voter);
+    Ok(replicas.next().map(|(&replica, member)| Step {
+        change: ChangeMembers::SetNodes([(replica, Member { non_voter: false, ..member.clone() })].into()),
+        news: format!("node {node} is to be a voter"),
+    }))
+}
+
+fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Option<Step>, ChangeError> {
+    let (voters, learners): (BTreeSet<_>, _) =
+        replicas_of(membership, node).into_iter().partition(|&replica| is_voter(membership, replica));
+    if voters.is_empty() && learners.is_empty() {
+        return Ok(None);
+    }
+    let left = Vec::from_iter(membership.voter_ids().filter(|voter| !voters.contains(voter)));
+    let is_up = |voter: &&ReplicaId| *voter == core.raft.node_id() || core.peers.clocks.heard_within(**voter, FRESH);
+    let (up, count) = (left.iter().filter(is_up).count(), left.len());
+    if count == 0 {
+        return refused(format!("node {node} is the only voter"));
+    }
+    if up <= count / 2 {
+        return refused(format!("without node {node}, only {up} of {count} voters would be up, which is no majority"));
+    }
+    let change = ChangeMembers::Batch(vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::RemoveVoters(voters)]);
+    Ok(Some(Step { change, news: format!("node {node} has been removed") }))
+}
+
+async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Result<(), ChangeError> {
+    let Some(node) = node else {
+        let is_done = failover::hand_over(core).await;
+        return if is_done { Ok(()) } else { refused("no other voter is in reach and fit to lead".to_owned()) };
+    };
+    let Some(voter) = known(membership, node)?.into_iter().find(|&replica| is_voter(membership, replica)) else {
+        return refused(format!("node {node} is not a voter"));
+    };
+    if voter == *core.raft.node_id() {
+        return Ok(());
+    }
+    if !failover::can_take_over(core, voter) {
+        return Err(ChangeError::Unavailable(format!(
+            "node {node} is out of reach, is stopping or has a disk that hangs"
+        )));
+    }
+    failover::hand_over_to(core, voter).await;
+    match Leadership::current(&core.raft) {
+        Some(leadership) if leadership.id.node_id == voter => Ok(()),
+        _ => Err(ChangeError::Unavailable(format!("node {node} has not taken over"))),
+    }
+}

@@ -1,0 +1,142 @@
+//! Who belongs to the group. An operator says which node ids should; the leader matches replicas to them.
+//!
+//! A node that is added first stands in the membership as a learner with a made-up replica id. So a new node and
+//! one that has lost its disk come in by the same door: as another replica of a known node id.
+
+mod change;
+mod plan;
+mod status;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+pub use change::{Change, ChangeError};
+pub(crate) use change::{perform, request};
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::Precondition;
+pub(crate) use status::seats;
+pub use status::{MemberStatus, Role, Seat, Seats};
+use tokio::time::timeout;
+
+use self::plan::Step;
+use crate::greetings::FRESH;
+use crate::replica::Core;
+use crate::types::{Membership, StoredMembership};
+use crate::{ReplicaId, Station};
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The latest, which Raft goes by, and the latest that is committed.
+fn memberships(core: &Core) -> (Arc<StoredMembership>, Arc<StoredMembership>) {
+    let metrics = core.raft.server_metrics();
+    let metrics = metrics.borrow_watched();
+    (metrics.membership_config.clone(), metrics.committed_membership_config.clone())
+}
+
+fn is_voter(membership: &Membership, replica: ReplicaId) -> bool {
+    membership.voter_ids().any(|id| id == replica)
+}
+
+fn level(membership: &Membership) -> u32 {
+    membership.nodes().map(|(_, member)| member.level).filter(|&level| level > 0).min().unwrap_or(1)
+}
+
+/// Whether this replica has the role that it is meant to have.
+pub(crate) fn is_seated(core: &Core) -> bool {
+    let (own, (_, committed)) = (*core.raft.node_id(), memberships(core));
+    committed.get_node(&own).is_some_and(|member| member.non_voter)
+        || committed.membership().get_joint_config().iter().all(|voters| voters.contains(&own))
+}
+
+/// Passes on each change of membership to what depends on it.
+pub(crate) async fn follow(core: &Core) -> Infallible {
+    let (mut metrics, mut known) = (core.raft.server_metrics(), BTreeSet::new());
+    loop {
+        let ((latest, committed), peers) = (memberships(core), &core.peers);
+        peers.membership.lock().clone_from(latest.membership());
+        peers.clocks.set_voters(latest.voter_ids().collect());
+        peers.level.store(level(committed.membership()), Ordering::Relaxed);
+        let is_voter = is_voter(committed.membership(), *core.raft.node_id());
+        core.status.send_if_modified(|status| std::mem::replace(&mut status.is_voter, is_voter) != is_voter);
+        peers.greet_soon();
+
+        let nodes = BTreeSet::from_iter(latest.nodes().map(|(_, member)| member.node_id));
+        if nodes != known && !nodes.is_empty() && !nodes.iter().eq(peers.addresses.keys()) {
+            tracing::warn!(members = ?nodes, "--peers lists other nodes than the group has; bring it up to date");
+        }
+        known = nodes;
+        if metrics.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+/// As leader, brings the membership in line with what the replicas report. Otherwise, notices being left out.
+pub(crate) async fn keep_reconciling(core: &Core) -> Infallible {
+    let mut heard = core.peers.heard.subscribe();
+    loop {
+        _ = timeout(CHECK_INTERVAL, heard.changed()).await;
+        let (latest, committed) = memberships(core);
+        if is_left_out(core, &latest) {
+            core.station.renounce("the group has removed or replaced this replica".to_owned()).await;
+        } else if core.raft.is_leader() && latest.log_id() == committed.log_id() {
+            let (mut heard, own) = (core.peers.heard.borrow().clone(), core.station.own_peer());
+            let lags = own.report.lags.clone();
+            heard.0.insert(own.replica(), own);
+            let is_settled = core.station.started.elapsed() > FRESH;
+            if let Some(step) = plan::next(latest.membership(), &heard, &lags, is_settled) {
+                _ = commit(core, &latest, step).await;
+            }
+        }
+    }
+}
+
+fn is_left_out(core: &Core, own: &StoredMembership) -> bool {
+    let (heard, replica) = (core.peers.heard.borrow(), core.raft.node_id().0);
+    heard.leader().is_some_and(|leader| {
+        let members = leader.report.membership.iter().flat_map(|membership| &membership.members);
+        leader.report.membership_index >= own.log_id().map_or(0, |id| id.index)
+            && leader.report.membership_index > core.station.admitted_at()
+            && members.clone().count() > 0
+            && !members.into_iter().any(|member| member.replica == replica)
+    })
+}
+
+async fn commit(core: &Core, basis: &StoredMembership, step: Step) -> Result<(), ChangeError> {
+    let unchanged = Precondition::LastMembershipLogId { last_membership_log_id: *basis.log_id() };
+    match timeout(COMMIT_TIMEOUT, core.raft.change_membership_if(step.change, false, [unchanged])).await {
+        Ok(Ok(_)) => {
+            tracing::info!("{}", step.news);
+            Ok(())
+        }
+        Ok(Err(cause)) => Err(ChangeError::Unavailable(cause.to_string())),
+        Err(_) => Err(ChangeError::Unavailable("no majority has confirmed the change yet".to_owned())),
+    }
+}
+
+/// Why this replica is not yet a member, as far as it can tell.
+pub(crate) fn obstacle_to_admission(station: &Station) -> Option<String> {
+    let (own, heard) = (station.disk().identity.get(), station.peers.heard.borrow());
+    let Some(leader) = heard.leader() else {
+        return Some(
+            "waiting for a leader to let this node in; if a majority is lost for good, see `ferrymq recover`"
+                .to_owned(),
+        );
+    };
+    let members = leader.report.membership.iter().flat_map(|membership| &membership.members);
+    let (node, address) = (own.node_id, &own.address);
+    if members.clone().any(|member| member.replica == own.replica) {
+        station.note_admission(leader.report.membership_index);
+        None
+    } else if !members.clone().any(|member| member.node_id == node) {
+        Some(format!("node {node} is not a member of the group; to add it, run `ferrymq cluster add {node}={address}`"))
+    } else if members.map(|member| member.level).filter(|&level| level > 0).min() > Some(station.options.level) {
+        Some("the group uses commands that this release does not know; use a later release".to_owned())
+    } else {
+        Some(format!("waiting to be let in as node {node}, which happens once no other node has that id"))
+    }
+}

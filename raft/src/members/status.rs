@@ -1,0 +1,114 @@
+//! The members, as an operator sees them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::{is_voter, memberships};
+use crate::replica::Core;
+use crate::{NodeId, Progress, Station};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Leader,
+    Voter,
+    /// It will vote once it has caught up.
+    Joining,
+    NonVoter,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberStatus {
+    pub node_id: NodeId,
+    pub address: String,
+    pub role: Role,
+    /// `None` if it has never been heard from. The rest is then empty too.
+    pub silence: Option<Duration>,
+    pub is_ready: bool,
+    /// Why it is not ready.
+    pub trouble: Option<String>,
+    pub is_disk_full: bool,
+    /// How many entries it lacks, if a leader has said.
+    pub lag: Option<u64>,
+    pub progress: Option<Progress>,
+    pub release: String,
+    pub level: u32,
+}
+
+/// The committed membership, by node id.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Seats {
+    /// Of its entry in the log.
+    pub index: u64,
+    pub nodes: BTreeMap<NodeId, Seat>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seat {
+    /// Where this node reaches its peer port.
+    pub address: String,
+    pub is_voter: bool,
+}
+
+pub(crate) fn seats(core: &Core) -> Seats {
+    let (committed, mut nodes) = (memberships(core).1, BTreeMap::new());
+    for (&replica, member) in committed.nodes() {
+        let seat =
+            Seat { address: core.peers.address(replica, member), is_voter: is_voter(committed.membership(), replica) };
+        if seat.is_voter || !nodes.contains_key(&member.node_id) {
+            nodes.insert(member.node_id, seat);
+        }
+    }
+    Seats { index: committed.log_id().map_or(0, |id| id.index), nodes }
+}
+
+impl Station {
+    /// Asks the members how they are, and waits a short while for their answers.
+    pub async fn greet_all(&self) {
+        join_all(self.peers.all_addresses().into_iter().map(|address| self.greet(address))).await;
+    }
+
+    /// By node id, as of each one's last greeting.
+    pub fn members(&self) -> Vec<MemberStatus> {
+        let (mut heard, own) = (self.peers.heard.borrow().clone(), self.own_peer());
+        heard.0.insert(own.replica(), own);
+        let (membership, leader) = (self.peers.membership.lock().clone(), heard.leader());
+        let mut replicas = Vec::from_iter(membership.nodes());
+        // A learner stands for its node, rather than the voter that it replaces.
+        replicas.sort_by_key(|(replica, _)| !is_voter(&membership, **replica));
+        let by_node =
+            BTreeMap::from_iter(replicas.into_iter().map(|(&replica, member)| (member.node_id, (replica, member))));
+        let describe = by_node.into_iter().map(|(node_id, (replica, member))| {
+            let role = match (is_voter(&membership, replica), member.non_voter) {
+                (true, _) if leader.is_some_and(|leader| leader.replica() == replica) => Role::Leader,
+                (true, _) => Role::Voter,
+                (false, false) => Role::Joining,
+                (false, true) => Role::NonVoter,
+            };
+            let peer = heard.last(replica);
+            let report = peer.map(|peer| peer.report.clone()).unwrap_or_default();
+            let trouble = match peer {
+                None if member.level == 0 => Some("it has not called in yet".to_owned()),
+                Some(peer) if peer.is_fresh() && report.ready => None,
+                Some(peer) if peer.is_fresh() && report.trouble.is_empty() => Some("the node is stopping".to_owned()),
+                Some(peer) if peer.is_fresh() => Some(report.trouble),
+                _ => Some("it does not answer".to_owned()),
+            };
+            MemberStatus {
+                node_id,
+                address: member.address.clone(),
+                role,
+                silence: peer.map(|peer| peer.at.elapsed()),
+                is_ready: trouble.is_none(),
+                trouble,
+                is_disk_full: report.disk_full,
+                lag: leader.and_then(|leader| leader.report.lags.get(&replica.0).copied()),
+                progress: report.progress,
+                release: report.release,
+                level: member.level,
+            }
+        });
+        describe.collect()
+    }
+}

@@ -1,0 +1,141 @@
+//! A backup is a snapshot in a directory of its own: a log, a checkpoint, and a file that says that it is complete.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, OsFs, Survey};
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::identity::Need;
+use tokio::time::timeout;
+
+use super::inspect::{Inspection, Mark};
+use super::recover::{found_anew, wait};
+use crate::disk::{BACKUP, LOG};
+use crate::log_store::{blocking, gather, settled};
+use crate::record_file::{self, RecordFile};
+use crate::snapshot::{Snapshots, end_of};
+use crate::transfer::{Failure, Fetch, Pace, Target};
+use crate::types::Member;
+use crate::{Disk, Error, Options, Progress, ReplicaId, peers};
+
+const LOG_OPTIONS: commitlog::Options = commitlog::Options { segment_len: 64 << 20, cache_len: 0 };
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const COPY_LEN: usize = 4 << 20;
+
+/// Fetches everything that the group had committed before the call from the member whose peer port is at `address`.
+/// An incomplete backup in `dir` is continued.
+pub async fn back_up(address: &str, dir: &Path, rate: u64, show: &(dyn Fn(Progress) + Sync)) -> Result<(), Error> {
+    let failed = |cause: &str| Error::Refused(format!("cannot back up from {address}: {cause}"));
+    let channel = peers::connect(address).map_err(|status| failed(status.message()))?;
+    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default());
+    let answer =
+        timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await.map_err(|_| failed("no answer"))?;
+    let report = answer.map_err(|status| failed(status.message()))?.into_inner();
+    let source = report.identity.unwrap_or_default();
+    let incarnation = source.charter.filter(|_| report.caught_up).ok_or_else(|| failed(&report.trouble))?.incarnation;
+
+    let wanted = pb::Backup { cluster: source.cluster, group: source.group, incarnation, ..Default::default() };
+    let dir = dir.to_owned();
+    let (_lock, manifest, target) = blocking(move || begin(&dir, wanted)).await?;
+    let source = peers::client(channel, incarnation, ReplicaId(source.replica));
+    let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
+        Ok(snapshot) => snapshot,
+        Err(Failure::Source(cause)) => return Err(failed(&format!("{cause}; run the same command to go on"))),
+        Err(Failure::Disk(error)) => return Err(error.into()),
+    };
+    settled(|done| target.log.truncate(end_of(&snapshot), done)).await?;
+    blocking(move || {
+        let dir = target.snapshots.dir_of(snapshot.id);
+        let sums = snapshot.files.iter().map(|file| Ok((file.name.clone(), checksum(&dir.join(&file.name))?)));
+        let checksums = sums.collect::<io::Result<_>>().map_err(commitlog::Error::io("read", &dir))?;
+        target.snapshots.adopt(snapshot)?;
+        Arc::into_inner(target.log).map(CommitLog::close_for_good).transpose()?;
+        Ok(manifest.change(|manifest| manifest.checksums = checksums)?)
+    })
+    .await
+}
+
+fn begin(dir: &Path, wanted: pb::Backup) -> Result<(DirLock, RecordFile<pb::Backup>, Target), Error> {
+    let fs: Arc<dyn FileSystem> = Arc::new(OsFs);
+    let refused = |cause| Err(Error::Refused(format!("{} {cause}; choose an empty directory", dir.display())));
+    match record_file::read::<pb::Backup>(&fs, dir, BACKUP)? {
+        Some(found) if found == wanted => {}
+        Some(found) if found.checksums.is_empty() => return refused("holds a part of a backup of another group"),
+        Some(_) => return refused("holds a backup already"),
+        None if !is_empty(dir) => return refused("is not empty"),
+        None => {}
+    }
+    let (lock, log_dir) = (DirLock::acquire(dir)?, dir.join(LOG));
+    let manifest = RecordFile::new(&fs, dir, BACKUP, wanted);
+    manifest.change(|_| {})?;
+    let log = Arc::new(CommitLog::salvage(fs.clone(), &log_dir, LOG_OPTIONS, |_| Ok(()))?.0);
+    let snapshots = Arc::new(Snapshots::open(&fs, dir)?);
+    Ok((lock, manifest, Target { log, snapshots, is_new: true, before_cut: Arc::new(|| Ok(())) }))
+}
+
+/// A new file system has a `lost+found`.
+fn is_empty(dir: &Path) -> bool {
+    OsFs.list(dir).unwrap_or_default().iter().all(|name| name == "lock" || name == "lost+found")
+}
+
+pub(super) fn checksum(path: &Path) -> io::Result<u32> {
+    let (mut file, mut hasher, mut buffer) = (std::fs::File::open(path)?, crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hasher.finalize()),
+            len => hasher.update(&buffer[..len]),
+        }
+    }
+}
+
+/// Makes `dir` the only voter of a new group that holds what the backup does. `options` gets what was found there,
+/// and its peers are the seats for the other members.
+pub fn restore(
+    backup: &Path,
+    dir: &Path,
+    options: impl FnOnce(&Inspection) -> Options,
+    mark: Mark<'_>,
+    show: &dyn Fn(Progress),
+) -> Result<Inspection, Error> {
+    if !is_empty(dir) {
+        return Err(Error::Refused(format!("{} is not empty; restore into an empty directory", dir.display())));
+    }
+    if !backup.join(BACKUP).exists() {
+        return Err(Error::Refused(format!("{} holds no backup", backup.display())));
+    }
+    let found = Inspection::of(backup, mark, show)?;
+    if let Some(damage) = found.damage.first() {
+        return Err(Error::Refused(format!("the backup cannot be used: {damage}")));
+    }
+
+    let (fs, options): (Arc<dyn FileSystem>, _) = (Arc::new(OsFs), options(&found));
+    options.config()?;
+    let disk = Disk::open_with(fs.clone(), DirLock::acquire(dir)?, dir, &options, false)?;
+    // So that a restore which is interrupted leaves no directory that would start with a part of the data.
+    disk.require(Need::Admission)?;
+    let (survey, entries) = (Survey::new(fs.clone(), &backup.join(LOG))?, found.entries.clone());
+    wait(|done| disk.log.restart_at(entries.start, done))?;
+    while disk.log.range().end < entries.end {
+        let records = gather(disk.log.range().end..entries.end, COPY_LEN, |index| survey.read(index))?;
+        wait(|done| disk.log.append(records, done))?;
+        let (done, total) = (disk.log.range().end - entries.start, entries.end - entries.start);
+        show(Progress { step: "entries copied".to_owned(), done, total });
+    }
+
+    let stored = Snapshots::open(&fs, backup)?;
+    let snapshot = stored.current.get();
+    let (from, to) = (stored.dir_of(snapshot.id), disk.snapshots.dir_of(snapshot.id));
+    let copy = |name: &str| std::fs::copy(from.join(name), to.join(name)).and_then(|_| fs.open(&to.join(name))?.sync());
+    let copied = fs.create_dir(&to).and_then(|()| snapshot.files.iter().try_for_each(|file| copy(&file.name)));
+    copied.and_then(|()| fs.sync_dir(&to)).map_err(commitlog::Error::io("write", &to))?;
+    disk.snapshots.adopt(snapshot)?;
+
+    let seat = |(&node_id, address): (_, &String)| {
+        (node_id, Member { node_id, address: address.clone(), ..Member::default() })
+    };
+    // The group that was backed up may still be running, so this one does not supersede it.
+    found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), Vec::new(), None)?;
+    Ok(found)
+}

@@ -1,0 +1,133 @@
+//! Forces a group from one directory. The other members become seats that empty disks can take.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+
+use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, OsFs};
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::identity::Need;
+use openraft::EntryPayload;
+
+use super::inspect::{self, Inspection, Mark};
+use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
+use crate::disk::INDEX;
+use crate::snapshot::last_of;
+use crate::types::{Entry, LeaderId, LogId, Member, Membership, Vote};
+use crate::{Disk, Error, NodeId, Options, Progress, ReplicaId};
+
+/// What recovering a directory would do. It holds the directory's lock.
+pub struct Recovery {
+    pub found: Inspection,
+    /// The entries from here on are dropped, since one before them cannot be read.
+    pub cut: Option<u64>,
+    /// Entries that were applied and cannot be read. Their messages stay in the queues, unreadable.
+    pub blanked: Vec<Range<u64>>,
+    /// The index is made again from the snapshot and the log.
+    pub rebuilds_index: bool,
+    lock: DirLock,
+}
+
+impl Recovery {
+    /// Changes nothing.
+    pub fn plan(dir: &Path, mark: Mark<'_>, show: &dyn Fn(Progress)) -> Result<Self, Error> {
+        let refused = |cause: &str| Error::Refused(format!("{} {cause}", dir.display()));
+        let lock = inspect::lock(dir)?.ok_or_else(|| refused("holds a backup; use `ferrymq restore`"))?;
+        let found = Inspection::of_locked(dir, mark, show)?;
+        let Range { start, end } = found.entries;
+        let fits = |covered_end: &u64| (start..=end).contains(covered_end) && (start == 0 || *covered_end > start);
+        let is_damaged = found.identity.as_ref().is_some_and(|identity| identity.need() == Need::State);
+        let indexed_end = found.applied_end.filter(fits).filter(|&end| !is_damaged && Some(end) >= found.snapshot_end);
+        let Some(base) = indexed_end.or(found.snapshot_end.filter(fits)).or(Some(0).filter(fits)).filter(|_| end > 0)
+        else {
+            return Err(refused("has no state that fits its log; recover another member, or restore a backup"));
+        };
+        let cut = found.holes.iter().find(|hole| hole.end > base).map(|hole| hole.start.max(base));
+        let blanked = found.holes.iter().filter(|hole| hole.start < base).map(|hole| hole.start..hole.end.min(base));
+        Ok(Self { cut, blanked: blanked.collect(), rebuilds_index: indexed_end.is_none(), found, lock })
+    }
+
+    /// `options` name this node, and with the directory's own members the group that it is to grow back into.
+    pub fn execute(self, options: &Options) -> Result<(), Error> {
+        let Self { found, cut, blanked, rebuilds_index, lock } = self;
+        let disk = Disk::open_with(Arc::new(OsFs), lock, &found.dir, options, true)?;
+        // First, so that an interrupted recovery never leaves the old replica with a changed log.
+        disk.identity.change(|identity| {
+            identity.replica = rand::random();
+            identity.set_need(Need::Admission);
+        })?;
+        if let Some(end) = cut {
+            wait(|done| disk.log.truncate(end, done))?;
+        }
+        blanked.into_iter().flatten().try_for_each(|index| blank(&disk.log, index))?;
+        if found.snapshot_end > Some(disk.log.range().end) {
+            disk.snapshots.adopt(pb::Snapshot::default())?;
+        }
+        if rebuilds_index {
+            let index = found.dir.join(INDEX);
+            disk.fs.remove_dir(&index).map_err(commitlog::Error::io("remove", &index))?;
+        }
+
+        let seat = |(_, member): (_, &Member)| (member.node_id, member.clone());
+        let mut seats = BTreeMap::from_iter(found.membership.nodes().map(seat));
+        for (&node_id, address) in &options.peers {
+            seats.entry(node_id).or_insert(Member { node_id, ..Member::default() }).address.clone_from(address);
+        }
+        let old = found.identity.and_then(|identity| identity.charter);
+        let superseded = old.map(|old| [old.superseded, vec![old.incarnation]].concat()).unwrap_or_default();
+        let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
+        found_anew(&disk, options, found.term, seats, superseded, trimmed)
+    }
+}
+
+pub(super) fn wait(request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>)) -> Result<(), Error> {
+    let (done, result) = mpsc::channel();
+    request(Box::new(move |outcome| drop(done.send(outcome))));
+    Ok(result.recv().unwrap_or(Err(commitlog::Error::Stopped))?)
+}
+
+/// Puts blank entries in place of the lost ones in a segment, so that the log can be copied to new members.
+fn blank(log: &CommitLog, index: u64) -> Result<(), Error> {
+    if log.read_stored(index).is_ok() {
+        return Ok(());
+    }
+    let Some(mut patch) = log.patch(index)? else { return Ok(()) };
+    while let Some(lost) = patch.wanted()? {
+        let before = (log.range().start..lost).rev().find_map(|index| decode_record(log.read(index).ok()??).ok());
+        let leader = before.map_or(LeaderId { term: 0, node_id: ReplicaId(0) }, |entry| entry.log_id.leader_id);
+        patch.push(&encode_record(Entry { log_id: LogId::new(leader, lost), payload: EntryPayload::Blank }));
+    }
+    Ok(patch.apply()?)
+}
+
+/// Ends the log with a membership in which this replica alone votes, under a new incarnation. Without a snapshot,
+/// Raft is to look no further back than `purged`.
+pub(super) fn found_anew(
+    disk: &Disk,
+    options: &Options,
+    term: u64,
+    seats: BTreeMap<NodeId, Member>,
+    superseded: Vec<u64>,
+    purged: Option<pb::LogId>,
+) -> Result<(), Error> {
+    let own = disk.replica_id();
+    let members = BTreeMap::from_iter(seats.into_values().map(|seat| match seat.node_id == options.node_id {
+        true => (own, Member { non_voter: false, level: options.level, ..seat }),
+        false => (ReplicaId(rand::random()), Member { level: 0, ..seat }),
+    }));
+    let founders = members.get_key_value(&own).map(encode_member).into_iter().collect();
+    let membership = Membership::new(vec![[own].into()], members).map_err(Error::fatal)?;
+    let leader_id = LeaderId { term: term + 1, node_id: own };
+    let log_id = LogId::new(leader_id, disk.log.range().end);
+    let entry = encode_record(Entry { log_id, payload: EntryPayload::Membership(membership) });
+    let purged = disk.snapshots.current.look(last_of).or(purged);
+    disk.hard_state.change(|state| {
+        *state = pb::HardState { vote: Some(encode_vote(Vote { leader_id, committed: false })), purged }
+    })?;
+    wait(|done| disk.log.append(vec![entry], done))?;
+    Ok(disk.identity.change(|identity| {
+        identity.charter = Some(pb::Charter { incarnation: rand::random(), members: founders, superseded });
+        identity.set_need(Need::Nothing);
+    })?)
+}

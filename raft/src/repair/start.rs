@@ -1,0 +1,196 @@
+//! What happens before Raft starts. The identity says what the disk needs, and one write to it says that the need
+//! has been met. Until then the replica neither votes nor acknowledges, so any step may be interrupted.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ferrymq_commitlog as commitlog;
+use ferrymq_proto::raft as pb;
+use ferrymq_proto::raft::identity::Need;
+use tokio::time::{Instant, sleep};
+
+use crate::applier::Applier;
+use crate::codec::{decode_log_id, decode_vote, encode_vote};
+use crate::disk::INDEX;
+use crate::greetings::{FRESH, Peer};
+use crate::log_store::{LogStore, blocking, settled};
+use crate::peers::Lane;
+use crate::snapshot::{end_of, last_of};
+use crate::transfer::{Failure, Fetch, Pace, Target};
+use crate::types::Vote;
+use crate::{Disk, Error, Progress, Station, formation, members};
+
+const POLL_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Meets the disk's need.
+pub(crate) async fn prepare(station: &Arc<Station>) -> Result<(), Error> {
+    let disk = station.disk();
+    if disk.need() == Need::Nothing {
+        return Ok(());
+    }
+    let is_alone = station.peers.all_addresses().is_empty();
+    if is_alone && (disk.need() > Need::State || !can_rebuild(disk)) {
+        let cause = format!("{} cannot be rebuilt from the log", disk.dir.join(INDEX).display());
+        return Err(Error::Unrepairable(cause));
+    }
+    if disk.incarnation().is_none() && disk.need() == Need::Admission {
+        station.wait_for("waiting for a peer that knows the group".to_owned(), None);
+        formation::join(station).await?;
+    }
+    // Not always the same source first, since its copy may be what is damaged.
+    let mut turn = disk.boot() as usize;
+    loop {
+        if disk.need() == Need::Admission {
+            wait_for_admission(station).await;
+        }
+        let Some(source) = source(station, turn) else {
+            if disk.need() == Need::State && can_rebuild(disk) && (is_alone || station.started.elapsed() > FRESH) {
+                station.wait_for("rebuilding the index from the log".to_owned(), None);
+                return install(disk, None).await;
+            }
+            station.wait_for("waiting for a peer to fetch a snapshot from".to_owned(), None);
+            sleep(POLL_PAUSE).await;
+            continue;
+        };
+        match fetch(station, &source).await {
+            Ok(snapshot) => return install(disk, Some(snapshot)).await,
+            Err(Failure::Disk(damage)) if damage.is_damage() => return Err(station.renounce(damage.to_string()).await),
+            Err(Failure::Disk(error)) => return Err(error.into()),
+            Err(Failure::Source(cause)) => {
+                tracing::warn!(node = source.identity.node_id, cause, "the snapshot was interrupted, and will go on");
+                turn += 1;
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+fn can_rebuild(disk: &Disk) -> bool {
+    disk.snapshots.current().is_some() || (disk.log.range().start == 0 && disk.purged_end() == 0)
+}
+
+async fn wait_for_admission(station: &Station) {
+    while let Some(obstacle) = members::obstacle_to_admission(station) {
+        station.wait_for(obstacle, None);
+        sleep(POLL_PAUSE).await;
+    }
+}
+
+fn source(station: &Station, turn: usize) -> Option<Peer> {
+    let heard = station.peers.heard.borrow();
+    let can_serve = |peer: &&Peer| peer.report.applied_end.is_some_and(|end| end > 0) && peer.reached_at.is_some();
+    let mut peers = Vec::from_iter(heard.fresh().filter(can_serve));
+    // The one that had it last may still have it pinned.
+    let begun =
+        station.disk().snapshots.incoming.look(|incoming| incoming.applied.is_some().then_some(incoming.source));
+    if let Some(peer) = peers.iter().find(|peer| Some(peer.identity.replica) == begun)
+        && turn == station.disk().boot() as usize
+    {
+        return Some((*peer).clone());
+    }
+    peers.sort_by_key(|peer| Reverse(peer.report.caught_up));
+    let current = peers.iter().filter(|peer| peer.report.caught_up).count();
+    let choices = if current > 0 { current } else { peers.len() };
+    peers.get(turn.checked_rem(choices)?).map(|&peer| peer.clone())
+}
+
+async fn fetch(station: &Arc<Station>, source: &Peer) -> Result<pb::Snapshot, Failure> {
+    let (disk, node) = (station.disk().clone(), source.identity.node_id);
+    let target = Target {
+        log: disk.log.clone(),
+        snapshots: disk.snapshots.clone(),
+        is_new: disk.need() == Need::Admission,
+        before_cut: Arc::new(move || disk.require(Need::Snapshot)),
+    };
+    let (what, logged) = (format!("fetching a snapshot from node {node}"), parking_lot::Mutex::new(Instant::now()));
+    let show = |progress: Progress| {
+        if logged.lock().elapsed() >= LOG_INTERVAL {
+            *logged.lock() = Instant::now();
+            tracing::info!("{what}: {} of {} {}", progress.done, progress.total, progress.step);
+        }
+        station.wait_for(what.clone(), Some(progress));
+    };
+    station.wait_for(what.clone(), None);
+    let client =
+        station.peers.client_at(source.reached_at.clone().unwrap_or_default(), source.replica(), Lane::Bulk)?;
+    let fetch = Fetch { source: client, target: &target, pace: Pace::new(station.options.snapshot_rate), show: &show };
+    let snapshot = fetch.run(false).await?;
+    if !target.is_new && end_of(&snapshot) < station.disk().purged_end() {
+        return Err(Failure::Source("it is further behind than this node".to_owned()));
+    }
+    Ok(snapshot)
+}
+
+/// Leaves an empty index, which [`reconcile`] fills from the current snapshot.
+async fn install(disk: &Arc<Disk>, fetched: Option<pb::Snapshot>) -> Result<(), Error> {
+    let is_new = disk.need() == Need::Admission;
+    if let Some(snapshot) = fetched.as_ref().filter(|_| is_new) {
+        // What it held beyond may have holes, and the leader sends that again.
+        settled(|done| disk.log.truncate(end_of(snapshot), done)).await?;
+    }
+    let disk = disk.clone();
+    blocking(move || {
+        if let Some((last, snapshot)) = fetched.and_then(|snapshot| Some((last_of(&snapshot)?, snapshot))) {
+            disk.require(Need::Snapshot)?;
+            disk.snapshots.adopt(snapshot)?;
+            // As if the entries had come from the leader that wrote them.
+            let implied = Vote { leader_id: decode_log_id(last).leader_id, committed: true };
+            disk.hard_state.change(|state| {
+                let own = state.vote.map(decode_vote).filter(|own| !is_new && own.leader_id >= implied.leader_id);
+                *state = pb::HardState { vote: Some(encode_vote(own.unwrap_or(implied))), purged: Some(last) };
+            })?;
+        }
+        let index = disk.dir.join(INDEX);
+        let removed = disk.fs.remove_dir(&index).and_then(|()| disk.fs.sync_dir(&disk.dir));
+        removed.map_err(commitlog::Error::io("remove", &index))?;
+        disk.identity.change(|identity| identity.set_need(Need::Nothing))?;
+        Ok(disk.log.remove_unreadable()?)
+    })
+    .await
+}
+
+/// Sees to it that the state and the log fit together, and that all the entries still to be applied can be read.
+pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &Applier) -> Result<(), Error> {
+    let disk = station.disk();
+    let applied_end = || *applier.applied_end().borrow();
+    if let Some(snapshot) = disk.snapshots.current().filter(|snapshot| end_of(snapshot) > applied_end()) {
+        station.wait_for("installing a snapshot".to_owned(), None);
+        let mut restored = applier.restore(disk.snapshots.dir_of(snapshot.id)).await;
+        if restored.is_ok() && applied_end() != end_of(&snapshot) {
+            restored = Err(std::io::Error::new(std::io::ErrorKind::InvalidData, "a checkpoint is incomplete"));
+        }
+        if let Err(cause) = restored {
+            let error = station.state_failed(&cause);
+            if let Error::Restart(_) = error {
+                let snapshots = disk.snapshots.clone();
+                blocking(move || snapshots.adopt(pb::Snapshot::default())).await?;
+            }
+            return Err(error);
+        }
+    }
+    if applied_end() < disk.purged_end().max(disk.log.range().start) {
+        let cause = std::io::Error::new(std::io::ErrorKind::InvalidData, "it lacks entries that the log has given up");
+        return Err(station.state_failed(&cause));
+    }
+
+    let failed = |cause: std::io::Error| station.explain(applier, Error::fatal(cause));
+    // Until the log is shown to hold the state's last entry, the entries before it may be others.
+    disk.committed_end.store(0, Ordering::Release);
+    if let Some(last) = applier.last().await
+        && (last.index >= disk.log.range().end || !log.covers(last).await.map_err(failed)?)
+    {
+        let cause = format!("the log in {} has lost entry {}, which was applied", disk.dir.display(), last.index);
+        let is_alone = station.peers.all_addresses().is_empty();
+        return Err(if is_alone { Error::Unrepairable(cause) } else { station.renounce(cause).await });
+    }
+    disk.committed_end.store(applied_end(), Ordering::Release);
+    let mut next = applied_end();
+    while next < disk.log.range().end {
+        next += log.read(next..disk.log.range().end).await.map_err(failed)?.len().max(1) as u64;
+    }
+    Ok(())
+}

@@ -1,0 +1,271 @@
+//! A node's place in its group. It is there before Raft starts, since a disk may need its peers to be repaired.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use ferrymq_commitlog as commitlog;
+use ferrymq_proto::raft::identity::Need;
+use ferrymq_proto::raft::peer_server::PeerServer;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tonic::service::Routes;
+
+use crate::applier::Applier;
+use crate::disk::INDEX;
+use crate::log_store::blocking;
+use crate::peers::{MESSAGE_LEN_MAX, Peers};
+use crate::repair::Mender;
+use crate::replica::Core;
+use crate::service::Service;
+use crate::{Disk, Error, Options, Progress, repair};
+
+const SPACE_INTERVAL: Duration = Duration::from_millis(100);
+/// An idle node would otherwise not notice that its disk has failed.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+/// A leader whose disk takes longer than this hands over.
+const STALL_MAX: Duration = Duration::from_secs(1);
+
+pub struct Station {
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) options: Options,
+    pub(crate) mender: Mender,
+    pub(crate) started: Instant,
+    /// Counted in this run of the station.
+    pub(crate) scrubs: AtomicU64,
+    core: OnceLock<Weak<Core>>,
+    fault: watch::Sender<Option<Error>>,
+    is_retiring: AtomicBool,
+    /// The index of the membership that has let this replica in, if that was in this run.
+    admitted_at: AtomicU64,
+    /// What keeps Raft from starting.
+    waiting: Mutex<(String, Option<Progress>)>,
+}
+
+/// What an operator watches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Figures {
+    pub log_start: u64,
+    pub log_end: u64,
+    pub log_len: u64,
+    pub free_len: u64,
+    pub is_full: bool,
+    pub stall: Duration,
+    /// Entries that are damaged now.
+    pub damaged: u64,
+    /// These two count from the node's last start.
+    pub repairs: u64,
+    pub scrubs: u64,
+}
+
+impl Station {
+    /// Nothing happens unless [`run`](Self::run) is being polled and [`routes`](Self::routes) are served.
+    pub fn new(disk: Arc<Disk>, options: Options) -> Arc<Self> {
+        let (peers, started) = (Arc::new(Peers::new(disk, &options)), Instant::now());
+        let (mender, scrubs, core, fault, is_retiring, admitted_at) = Default::default();
+        let waiting = Mutex::new(("the node is starting".to_owned(), None));
+        Arc::new(Self { peers, options, mender, started, scrubs, core, fault, is_retiring, admitted_at, waiting })
+    }
+
+    pub fn disk(&self) -> &Arc<Disk> {
+        &self.peers.disk
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// What to serve on the peer port.
+    pub fn routes(self: &Arc<Self>) -> Routes {
+        Routes::new(PeerServer::new(Service(self.clone())).max_decoding_message_size(MESSAGE_LEN_MAX))
+    }
+
+    /// Works until a fault after which the node must not go on.
+    pub async fn run(self: &Arc<Self>) -> Error {
+        tokio::select! {
+            error = self.fault() => error,
+            error = self.keep_probing() => error,
+            never = self.keep_room() => match never {},
+            never = self.keep_greeting() => match never {},
+            never = repair::keep_mending(self) => match never {},
+        }
+    }
+
+    /// Waits until the disk is fit for Raft, which may take the peers and a snapshot, and then opens the state
+    /// machine in the directory that `open` is given.
+    pub async fn open_state<M: Send + 'static>(
+        self: &Arc<Self>,
+        open: impl FnOnce(&Path) -> io::Result<M> + Send + 'static,
+    ) -> Result<M, Error> {
+        Box::pin(repair::prepare(self)).await?;
+        let dir = self.disk().dir.join(INDEX);
+        blocking(move || open(&dir)).await.map_err(|cause| self.state_failed(&cause))
+    }
+
+    /// Why the node cannot serve.
+    pub fn trouble(&self) -> Option<String> {
+        let stall = self.disk().volume.stall();
+        let status = self.core().map(|core| *core.status.borrow());
+        Some(match status {
+            Some(status) if status.in_touch => return None,
+            _ if stall >= STALL_MAX => format!("the disk has not finished a write for {} s", stall.as_secs()),
+            None => self.waiting.lock().0.clone(),
+            _ if self.disk().incarnation().is_none() => {
+                "the group has not formed: its first start needs every node in --peers".to_owned()
+            }
+            Some(status) if status.caught_up => "the node has caught up, and is waiting to be made a voter".to_owned(),
+            Some(_) => "the node is catching up, or is out of touch with a majority of its group".to_owned(),
+        })
+    }
+
+    /// Of the snapshot that this node is fetching.
+    pub fn progress(&self) -> Option<Progress> {
+        self.waiting.lock().1.clone()
+    }
+
+    pub async fn figures(self: &Arc<Self>) -> Figures {
+        let (disk, log) = (self.disk(), self.disk().log.clone());
+        let (entries, (damaged, repairs)) = (log.range(), self.mender.counts());
+        Figures {
+            log_start: entries.start,
+            log_end: entries.end,
+            log_len: blocking(move || log.stored_len()).await,
+            free_len: disk.volume.free_len(),
+            is_full: disk.volume.is_full(),
+            stall: disk.volume.stall(),
+            damaged,
+            repairs,
+            scrubs: self.scrubs.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Stops the node, which rebuilds its state when it starts again. Blocks on the disk.
+    pub fn state_is_damaged(&self, cause: &str) {
+        self.stop(self.state_failed(&io::Error::new(io::ErrorKind::InvalidData, cause)));
+    }
+
+    pub(crate) fn state_failed(&self, cause: &io::Error) -> Error {
+        let dir = self.disk().dir.join(INDEX);
+        match cause.kind() {
+            io::ErrorKind::InvalidData => {
+                self.restart(format!("{} is rebuilt: {cause}", dir.display()), self.disk().require(Need::State))
+            }
+            io::ErrorKind::Unsupported => Error::fatal(cause),
+            _ => Error::DiskFailed(format!("{}: {cause}", dir.display())),
+        }
+    }
+
+    /// Raft reports every fault as text, so the cause is looked for where it arose.
+    pub(crate) fn explain(&self, applier: &Applier, error: Error) -> Error {
+        let fault = self.fault.borrow().clone();
+        match (fault, applier.failure(), error) {
+            (Some(fault), ..) => fault,
+            (None, Some(failure), _) => self.state_failed(&failure),
+            (None, None, Error::Fatal(cause)) if self.disk().volume.failure().is_some() => Error::DiskFailed(cause),
+            (None, None, error) => error,
+        }
+    }
+
+    /// `recorded` is the write that tells the next start what to do.
+    pub(crate) fn restart(&self, cause: impl ToString, recorded: Result<(), commitlog::Error>) -> Error {
+        recorded.map_or_else(Error::from, |()| Error::Restart(cause.to_string()))
+    }
+
+    /// Gives up this replica's identity, so that the node rejoins as a new one.
+    pub(crate) async fn renounce(self: &Arc<Self>, cause: String) -> Error {
+        let station = self.clone();
+        let error = blocking(move || station.restart(&cause, station.disk().renew(&cause))).await;
+        self.stop(error.clone());
+        error
+    }
+
+    pub(crate) fn stop(&self, error: Error) {
+        self.fault.send_if_modified(|fault| fault.is_none() && fault.replace(error).is_none());
+    }
+
+    pub(crate) async fn fault(&self) -> Error {
+        let fault = self.fault.subscribe().wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone());
+        fault.expect("the sender is in the station")
+    }
+
+    pub(crate) fn attach(&self, core: &Arc<Core>) {
+        self.core.set(Arc::downgrade(core)).expect("a station has one replica");
+        self.waiting.lock().1 = None;
+    }
+
+    /// `None` until Raft runs.
+    pub(crate) fn core(&self) -> Option<Arc<Core>> {
+        self.core.get()?.upgrade()
+    }
+
+    /// Logs it, if it is news.
+    pub(crate) fn wait_for(&self, what: String, progress: Option<Progress>) {
+        let mut waiting = self.waiting.lock();
+        if waiting.0 != what {
+            tracing::warn!("{what}");
+        }
+        *waiting = (what, progress);
+    }
+
+    pub(crate) fn note_admission(&self, index: u64) {
+        self.admitted_at.store(index, Ordering::Relaxed);
+    }
+
+    pub(crate) fn admitted_at(&self) -> u64 {
+        self.admitted_at.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn retire(&self) {
+        self.is_retiring.store(true, Ordering::Relaxed);
+        self.peers.greet_soon();
+    }
+
+    pub(crate) fn is_retiring(&self) -> bool {
+        self.is_retiring.load(Ordering::Relaxed)
+    }
+
+    /// To lead.
+    pub(crate) fn is_unfit(&self) -> bool {
+        self.is_retiring() || self.disk().volume.stall() >= STALL_MAX
+    }
+
+    async fn keep_room(&self) -> std::convert::Infallible {
+        let mut was_full = false;
+        loop {
+            let volume = self.disk().volume.clone();
+            // A volume that cannot even be measured fails the probe too.
+            let is_full = blocking(move || (volume.adjust(), volume.is_full()).1).await;
+            if std::mem::replace(&mut was_full, is_full) != is_full {
+                let (dir, free) = (self.disk().dir.display(), self.disk().volume.free_len());
+                match is_full {
+                    true => {
+                        tracing::error!(%dir, free, "the disk is full, so the group refuses sends until there is room")
+                    }
+                    false => tracing::info!(%dir, free, "the disk has room again"),
+                }
+                self.take_stock();
+                self.peers.greet_soon();
+            }
+            sleep(SPACE_INTERVAL).await;
+        }
+    }
+
+    async fn keep_probing(&self) -> Error {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            let (fs, path) = (self.disk().fs.clone(), self.disk().dir.join("probe"));
+            let probe = blocking(move || {
+                let file = fs.open(&path).or_else(|_| fs.create(&path));
+                let synced = file.and_then(|file| file.write_at(b"probe", 0).and_then(|()| file.sync()));
+                synced.map_err(commitlog::Error::io("write", &path))
+            });
+            if let Err(error) = probe.await {
+                self.stop(Error::DiskFailed(error.to_string()));
+                return self.fault().await;
+            }
+        }
+    }
+}

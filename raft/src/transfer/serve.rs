@@ -1,0 +1,68 @@
+//! The sending end of a snapshot.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ferrymq_proto::raft as pb;
+use tonic::Status;
+
+use super::PIECE_LEN_MAX;
+use crate::Station;
+use crate::log_store::{blocking, gather};
+use crate::replica::Core;
+
+fn expired() -> Status {
+    Status::not_found("the snapshot has expired")
+}
+
+pub(crate) async fn read_log(
+    station: &Arc<Station>,
+    request: pb::ReadLogRequest,
+) -> Result<pb::ReadLogResponse, Status> {
+    let disk = station.disk().clone();
+    request.snapshot.map(|id| disk.snapshots.pinned(id).ok_or_else(expired)).transpose()?;
+    // Before the read, since an entry may be replaced until it is committed.
+    let committed_end = disk.committed_end.load(Ordering::Acquire);
+    let (range, len_max) = (request.start.max(disk.log.range().start)..request.end, request.len_max as usize);
+    let range = if range.start == request.start { range } else { 0..0 };
+    let records = blocking(move || gather(range, len_max.min(PIECE_LEN_MAX), |index| disk.log.read(index))).await;
+    let records = records.map_err(|cause| {
+        if cause.is_damage() {
+            station.mender.suspect(request.start);
+        }
+        Status::data_loss(cause.to_string())
+    })?;
+    let records = records.into_iter().map(|record| pb::read_log_response::Record {
+        checksum: record.checksum(),
+        meta: record.meta,
+        data: record.data,
+    });
+    Ok(pb::ReadLogResponse { records: records.collect(), log_start: station.disk().log.range().start, committed_end })
+}
+
+pub(crate) async fn open_snapshot(core: &Core, request: pb::OpenSnapshotRequest) -> Result<pb::Snapshot, Status> {
+    let snapshots = &core.peers.disk.snapshots;
+    if let Some(snapshot) = request.id.and_then(|id| snapshots.pinned(id)) {
+        return Ok(snapshot);
+    }
+    if request.current {
+        core.barrier.pass(core.station.options.hold).await.map_err(|cause| Status::unavailable(cause.to_string()))?;
+    }
+    core.applier.take_snapshot().await.map_err(|cause| Status::unavailable(cause.to_string()))?;
+    snapshots.pin_current().ok_or_else(|| Status::resource_exhausted("too many snapshots are being read; try later"))
+}
+
+pub(crate) async fn read_snapshot(core: &Core, request: pb::ReadSnapshotRequest) -> Result<pb::Chunk, Status> {
+    let snapshots = core.peers.disk.snapshots.clone();
+    let files = snapshots.pinned(request.id).ok_or_else(expired)?.files;
+    let file = files.into_iter().find(|file| file.name == request.file);
+    let file = file.ok_or_else(|| Status::invalid_argument("the snapshot has no such file"))?;
+    let len = file.len.saturating_sub(request.offset).min(request.len.into()).min(PIECE_LEN_MAX as u64);
+    let data = blocking(move || {
+        let mut data = vec![0; len as usize];
+        let file = snapshots.fs.open(&snapshots.dir_of(request.id).join(file.name))?;
+        file.read_at(&mut data, request.offset).map(|()| data)
+    });
+    let data = data.await.map_err(|cause| Status::data_loss(cause.to_string()))?;
+    Ok(pb::Chunk { checksum: crc32fast::hash(&data), data: data.into() })
+}

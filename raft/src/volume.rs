@@ -1,0 +1,195 @@
+//! The file system under a data directory: how long it takes, whether it has failed, and the room held back on it.
+//!
+//! The reserve is a real file, so that another program that fills the volume cannot take it. It is given out in
+//! steps while the volume is full, and taken back once there is room.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ferrymq_commitlog::{File, FileSystem};
+use parking_lot::Mutex;
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
+use crate::Options;
+
+const RESERVE_SEGMENTS: u64 = 4;
+const RESERVE_LEN_MIN: u64 = 16 << 20;
+
+pub(crate) struct Volume {
+    dir: PathBuf,
+    reserve_len: u64,
+    /// Held while the reserve changes.
+    reserve: Mutex<()>,
+    is_full: AtomicBool,
+    free_len: AtomicU64,
+    /// When each change that is under way began, by its number.
+    changes: Mutex<(u64, BTreeMap<u64, Instant>)>,
+    failure: Mutex<Option<String>>,
+}
+
+impl Volume {
+    pub fn new(dir: &Path, options: &Options) -> Arc<Self> {
+        let total_len = statvfs(dir).map_or(u64::MAX, |volume| volume.f_blocks.saturating_mul(volume.f_frsize));
+        let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN).min(total_len / 8);
+        let (reserve, is_full, free_len, changes, failure) = Default::default();
+        let reserve_len = options.reserve_len.unwrap_or(usual_len);
+        Arc::new(Self { dir: dir.to_owned(), reserve_len, reserve, is_full, free_len, changes, failure })
+    }
+
+    pub fn watch(self: &Arc<Self>, fs: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
+        Arc::new(Watched { inner: fs, volume: self.clone() })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    pub fn free_len(&self) -> u64 {
+        self.free_len.load(Ordering::Relaxed)
+    }
+
+    /// The age of the oldest write or sync that has not returned.
+    pub fn stall(&self) -> Duration {
+        self.changes.lock().1.values().next().map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
+    /// Looks at the free space, and gives or takes from the reserve. Blocks on the disk.
+    pub fn adjust(&self) -> io::Result<()> {
+        let _reserve = self.reserve.lock();
+        let volume = statvfs(&self.dir)?;
+        let (free_len, step) = (volume.f_bavail.saturating_mul(volume.f_frsize), self.reserve_len / 4);
+        self.free_len.store(free_len, Ordering::Relaxed);
+        let held_len = self.held_len();
+        let spare_len = (free_len + held_len).saturating_sub(self.reserve_len);
+        if free_len < step {
+            self.hold(held_len.saturating_sub(step))?;
+        } else if held_len != self.reserve_len && spare_len >= 2 * step {
+            self.hold(self.reserve_len)?;
+        }
+        // The gap between the two keeps sends from stuttering.
+        self.is_full.store(spare_len < if self.is_full() { 3 * step } else { 2 * step }, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Returns whether there was anything left to give.
+    fn give(&self) -> bool {
+        let _reserve = self.reserve.lock();
+        self.is_full.store(true, Ordering::Relaxed);
+        let held_len = self.held_len();
+        held_len > 0 && self.hold(held_len.saturating_sub(self.reserve_len.div_ceil(4).max(1 << 20))).is_ok()
+    }
+
+    fn held_len(&self) -> u64 {
+        std::fs::metadata(self.dir.join("reserve")).map_or(0, |file| file.len())
+    }
+
+    fn hold(&self, len: u64) -> io::Result<()> {
+        let held_len = self.held_len();
+        if len == held_len {
+            return Ok(());
+        }
+        let file = std::fs::File::options().write(true).create(true).truncate(false).open(self.dir.join("reserve"))?;
+        if len < held_len {
+            return file.set_len(len);
+        }
+        // Some file systems cannot hold room, and the reserve is then only a threshold.
+        _ = fallocate(&file, FallocateFlags::empty(), 0, len);
+        Ok(())
+    }
+
+    /// A change that finds no room is tried again with some of the reserve, unless it is a sync.
+    fn change<T>(&self, is_sync: bool, change: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        let number = {
+            let (count, running) = &mut *self.changes.lock();
+            *count += 1;
+            running.insert(*count, Instant::now());
+            *count
+        };
+        let mut result = change();
+        while !is_sync && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull) && self.give() {
+            result = change();
+        }
+        self.changes.lock().1.remove(&number);
+        result.inspect_err(|error| {
+            if error.kind() != ErrorKind::NotFound {
+                *self.failure.lock() = Some(error.to_string());
+            }
+        })
+    }
+}
+
+struct Watched<T> {
+    inner: T,
+    volume: Arc<Volume>,
+}
+
+impl Watched<Arc<dyn FileSystem>> {
+    fn file(&self, inner: Box<dyn File>) -> Box<dyn File> {
+        Box::new(Watched { inner, volume: self.volume.clone() })
+    }
+}
+
+impl FileSystem for Watched<Arc<dyn FileSystem>> {
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        self.volume.change(false, || self.inner.create_dir(dir))
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(self.file(self.volume.change(false, || self.inner.create(path))?))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(self.file(self.inner.open(path)?))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        self.inner.list(dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.volume.change(false, || self.inner.rename(from, to))
+    }
+
+    // Freeing many blocks can be slow on a healthy disk, so removals are not timed.
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.inner.remove(path)
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        self.inner.remove_dir(dir)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.volume.change(true, || self.inner.sync_dir(dir))
+    }
+}
+
+impl File for Watched<Box<dyn File>> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.inner.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.volume.change(false, || self.inner.write_at(bytes, offset))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.volume.change(true, || self.inner.sync())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.inner.size()
+    }
+
+    fn shrink(&self, size: u64) -> io::Result<()> {
+        self.volume.change(false, || self.inner.shrink(size))
+    }
+}
