@@ -7,7 +7,7 @@ use ferrymq_model::{Message, Timestamp};
 use ferrymq_raft::{Replica, Station};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Catalog, Done, Framed, Outcome, State, pb};
-use futures::FutureExt;
+use futures::{FutureExt, future};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -152,11 +152,15 @@ impl Broker {
         attached: &[Message],
     ) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
         let command = Framed::new(kind);
+        let (needed, level) = (command.level(), self.replica.level());
+        if needed > level {
+            return future::ready(Err(Error::Level { needed, level })).left_future();
+        }
         let proposal = self.replica.propose(command.stored_len(), |out| {
             command.store_header(out);
             attached.iter().for_each(|message| message.store(out));
         });
-        proposal.map(|outcome| Ok(outcome??))
+        proposal.map(|outcome| Ok(outcome??)).right_future()
     }
 
     async fn follow_readiness(self: Arc<Self>) -> std::convert::Infallible {

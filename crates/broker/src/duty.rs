@@ -67,6 +67,7 @@ impl Broker {
                 _ = status.wait_for(|status| status.leader != node || status.term != term) => {}
                 never = self.release_timers() => match never {},
                 never = self.check_halves() => match never {},
+                never = self.keep_retention() => match never {},
                 never = self.watch_clients() => match never {},
             }
         }

@@ -25,6 +25,7 @@ mod presence;
 mod pull;
 mod reader;
 mod replies;
+mod retention;
 mod retries;
 mod send;
 mod session;

@@ -19,7 +19,7 @@ pub enum Error {
     Unflushed,
     #[error("there is no index in {}", .0.display())]
     Absent(PathBuf),
-    #[error("the index has format {0}, and this release reads format {FORMAT_VERSION}; use a later release")]
+    #[error("the index has format {0}, and this release reads format {FORMAT_VERSION}; use the one that wrote it")]
     Format(u32),
     #[error("entry {0} of the log holds a command that this release does not know; use a later release")]
     UnknownCommand(u64),

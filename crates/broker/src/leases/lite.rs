@@ -15,7 +15,7 @@ use crate::{Broker, Error};
 
 /// Clients repeat their whole subscription every half minute. It is written again only once it is this old.
 const REFRESH_AFTER: Duration = Duration::from_hours(1);
-const IDLE_MAX: Duration = Duration::from_hours(24);
+pub(crate) const IDLE_MAX: Duration = Duration::from_hours(24);
 
 impl Broker {
     pub async fn subscribe(

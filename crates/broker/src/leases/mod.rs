@@ -15,6 +15,7 @@ use ferrymq_model::names;
 use ferrymq_state::{Done, Topic, pb};
 
 pub(crate) use self::desk::Desks;
+pub(crate) use self::lite::IDLE_MAX as SUBSCRIBER_IDLE_MAX;
 pub use self::receive::{Leased, Receive, Unsent};
 use crate::{Broker, Error};
 

@@ -23,7 +23,7 @@ use crate::{Broker, Delivery, Error, Session};
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
 /// Even a receive that is not to wait for messages waits this long for those before it to choose theirs.
 const TURN_WAIT_MIN: Duration = Duration::from_millis(100);
-/// After another node has taken everything that this one chose.
+/// After another node, or a trim, has taken what this one chose.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug)]
@@ -168,7 +168,10 @@ impl Receiver {
         while !answer.is_closed() && self.has_client() {
             let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
             let mut found = match self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await {
-                Err(Error::Overtaken) | Ok(Found { failure: Some(Error::Overtaken), .. }) => continue,
+                Err(Error::Overtaken) | Ok(Found { failure: Some(Error::Overtaken), .. }) => {
+                    sleep(CONFLICT_PAUSE).await;
+                    continue;
+                }
                 found => found?,
             };
             let burials = found.spent.iter().map(|&receipt| broker.bury(&self.of, receipt, true));
