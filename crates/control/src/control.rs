@@ -1,23 +1,48 @@
 //! One node's part in the control plane.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
+use tonic::transport::{self, Endpoint};
 
 use crate::sources::Sources;
-use crate::{DataVersion, Group, Master, Refused, Registration, Routes};
+use crate::table::Edition;
+use crate::{Change, ChangeError, DataVersion, Document, Group, Groups, Master, Refused, Registration, Routes};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 
-type Describe = dyn Fn(Option<&Group>) -> Option<Group> + Send + Sync;
+/// The group that a node belongs to.
+pub trait OwnGroup: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Gets its previous answer. `None` until the group has formed.
+    fn describe(&self, previous: Option<&Group>) -> Option<Group>;
+
+    /// The document in the group's log, unless that has the given version.
+    fn document(&self, unless_version: u64) -> Option<Document>;
+
+    /// Returns once this node has applied it. A change to the document builds on `document`, if that is newer.
+    fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>>;
+}
+
+/// The rules that other parts own.
+#[derive(Clone, Copy)]
+pub struct Wiring {
+    /// How to reach a peer port. It is up to the endpoint to break a connection that falls silent.
+    pub dial: fn(&str) -> Result<Endpoint, transport::Error>,
+    /// Whether the first document replaces the second.
+    pub supersedes: fn(&Document, &Document) -> bool,
+}
 
 pub struct Control {
-    name: String,
-    describe: Box<Describe>,
+    pub(crate) own: Option<Arc<dyn OwnGroup>>,
+    pub(crate) wiring: Wiring,
     known: Mutex<Known>,
     pub(crate) changed: watch::Sender<()>,
 }
@@ -25,36 +50,71 @@ pub struct Control {
 #[derive(Default)]
 struct Known {
     sources: Sources,
-    /// Computed when first asked for after a change.
-    routes: Option<Arc<Routes>>,
+    /// Of the document in the own group's log, when that was last looked at.
+    own_version: u64,
+    /// By listener. Computed when first asked for after a change.
+    routes: BTreeMap<String, Arc<Routes>>,
 }
 
 impl Control {
-    /// `describe` gets its previous answer, and says what this node knows of its own group, the one called `name`.
-    pub fn new(name: &str, describe: impl Fn(Option<&Group>) -> Option<Group> + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(own: Option<Arc<dyn OwnGroup>>, wiring: Wiring) -> Arc<Self> {
         let (known, changed) = Default::default();
-        Arc::new(Self { name: name.to_owned(), describe: Box::new(describe), known, changed })
+        Arc::new(Self { own, wiring, known, changed })
     }
 
     /// Has the node's own group described again.
     pub fn refresh(&self) {
-        self.change_if(|sources| {
-            let old = sources.own.get(&self.name);
-            let new = (self.describe)(old).filter(|new| old != Some(new));
-            new.map(|new| sources.own.insert(self.name.clone(), new)).is_some()
-        });
+        let Some(own) = &self.own else { return };
+        let mut known = self.known.lock();
+        let old = known.sources.own.get(own.name());
+        if let Some(new) = own.describe(old).filter(|new| old != Some(new)) {
+            known.sources.own.insert(own.name().to_owned(), new);
+            self.invalidate(&mut known);
+        }
+        if let Some(document) = own.document(known.own_version) {
+            known.own_version = document.version;
+            drop(known);
+            self.offer_document(Arc::new(document));
+        }
     }
 
-    pub fn routes(&self) -> Arc<Routes> {
-        let Known { sources, routes } = &mut *self.known.lock();
-        routes.get_or_insert_with(|| Arc::new(sources.routes())).clone()
+    /// What the clients of one listener are told.
+    pub fn routes(&self, listener: &str) -> Arc<Routes> {
+        let Known { sources, routes, .. } = &mut *self.known.lock();
+        let compute = || Arc::new(Routes::new(sources.groups(), &sources.guests, listener));
+        routes.entry(listener.to_owned()).or_insert_with(compute).clone()
+    }
+
+    /// Every FerryMQ group that this node knows of.
+    pub fn groups(&self) -> Groups {
+        self.read(Sources::groups)
+    }
+
+    /// The cluster-wide settings: the newest version that this node has heard of.
+    pub fn document(&self) -> Arc<Document> {
+        self.read(|sources| sources.document.clone()).map(|edition| edition.0).unwrap_or_default()
+    }
+
+    /// Fires when the groups, the routes or the document may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub(crate) fn offer_document(&self, document: Arc<Document>) {
+        self.update_if(|sources| {
+            let is_newer = sources.document.as_ref().is_none_or(|known| (self.wiring.supersedes)(&document, &known.0));
+            if is_newer {
+                sources.document = Some(Edition(document));
+            }
+            is_newer
+        });
     }
 
     /// Adds a stock broker, or renews it. Returns the master, to a slave that has one.
     pub fn register(&self, registration: Registration) -> Result<Option<Master>, Refused> {
-        self.change(|sources| {
+        self.update(|sources| {
             let id = registration.id.clone();
-            if id.name == self.name || sources.groups().contains_key(&id.name) {
+            if self.own.as_ref().is_some_and(|own| own.name() == id.name) || sources.groups().contains_key(&id.name) {
                 return Err(Refused::NameTaken(id.name));
             }
             let is_new = !sources.guests.registered().any(|guest| guest.id == id);
@@ -67,23 +127,29 @@ impl Control {
     }
 
     pub fn unregister(&self, name: &str, address: &str) {
-        self.change(|sources| sources.guests.unregister(name, address));
+        self.update(|sources| sources.guests.unregister(name, address));
     }
 
     /// Notes a stock broker's sign of life. Returns the version of its topics, if it is registered.
     pub fn renew(&self, address: &str) -> Option<DataVersion> {
-        self.change(|sources| sources.guests.renew(address, Instant::now()))
+        self.update(|sources| sources.guests.renew(address, Instant::now()))
     }
 
     /// Takes a topic from the stock brokers of one cluster, or of all.
     pub fn forget_topic(&self, topic: &str, cluster: Option<&str>) {
-        self.change(|sources| sources.guests.forget_topic(topic, cluster));
+        self.update(|sources| sources.guests.forget_topic(topic, cluster));
+    }
+
+    /// Lets producers use the stock brokers of one name, or keeps them off. Returns how many topics those have, or
+    /// `None` if there is no such broker.
+    pub fn set_guest_writable(&self, name: &str, is_writable: bool) -> Option<usize> {
+        self.update(|sources| sources.guests.set_writable(name, is_writable))
     }
 
     pub(crate) async fn keep_expiring(&self) -> Infallible {
         loop {
             sleep(EXPIRY_INTERVAL).await;
-            self.change_if(|sources| sources.guests.expire(Instant::now()));
+            self.update_if(|sources| sources.guests.expire(Instant::now()));
         }
     }
 
@@ -91,13 +157,13 @@ impl Control {
         read(&self.known.lock().sources)
     }
 
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Sources) -> T) -> T {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Sources) -> T) -> T {
         let mut known = self.known.lock();
         self.invalidate(&mut known);
         change(&mut known.sources)
     }
 
-    fn change_if(&self, change: impl FnOnce(&mut Sources) -> bool) {
+    fn update_if(&self, change: impl FnOnce(&mut Sources) -> bool) {
         let mut known = self.known.lock();
         if change(&mut known.sources) {
             self.invalidate(&mut known);
@@ -105,7 +171,7 @@ impl Control {
     }
 
     fn invalidate(&self, known: &mut Known) {
-        known.routes = None;
+        known.routes.clear();
         self.changed.send_replace(());
     }
 }

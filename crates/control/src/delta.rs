@@ -8,10 +8,10 @@ use ferrymq_proto::control as pb;
 use tokio::time::Instant;
 
 use crate::guests::TIMEOUT_MAX;
-use crate::table::{Guest, Table};
+use crate::table::{Edition, Guest, Table};
 use crate::{Group, GuestId, Topics};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 impl Table {
     /// The update that turns this table into `new`.
@@ -22,8 +22,10 @@ impl Table {
             incarnation: new.incarnation,
             term: new.term,
             leader: new.leader,
-            group_address: new.group_address.clone(),
-            grpc_group_address: new.grpc_group_address.clone(),
+            members_index: new.members_index,
+            members: new.members.clone(),
+            control_addresses: new.control_addresses.clone(),
+            read_only: new.read_only,
             nodes: new.nodes.clone(),
             topics_index: new.topics_index,
             topics: topics_difference(old.map(|old| &old.topics), &new.topics),
@@ -47,10 +49,14 @@ impl Table {
             removed_groups: removed(&self.groups, &new.groups).cloned().collect(),
             guests: guests.collect(),
             removed_guests: removed(&self.guests, &new.guests).cloned().collect(),
+            document: new.document.as_ref().filter(|_| new.document != self.document).map(|it| (*it.0).clone()),
         }
     }
 
     pub fn apply(&mut self, update: pb::TableUpdate, now: Instant) {
+        if let Some(document) = update.document {
+            self.document = Some(Edition(Arc::new(document)));
+        }
         for name in &update.removed_groups {
             self.groups.remove(name);
         }
@@ -63,8 +69,10 @@ impl Table {
                 incarnation: new.incarnation,
                 term: new.term,
                 leader: new.leader,
-                group_address: new.group_address,
-                grpc_group_address: new.grpc_group_address,
+                members_index: new.members_index,
+                members: new.members,
+                control_addresses: new.control_addresses,
+                read_only: new.read_only,
                 nodes: new.nodes,
                 topics_index: new.topics_index,
                 topics: updated(self.groups.remove(&new.name).map(|old| old.topics), new.topics),
@@ -90,7 +98,7 @@ impl Table {
     }
 }
 
-fn changed<'a, K: Ord, V: Eq>(
+fn changed<'a, K: Ord, V: PartialEq>(
     old: &'a BTreeMap<K, V>,
     new: &'a BTreeMap<K, V>,
 ) -> impl Iterator<Item = (&'a K, Option<&'a V>, &'a V)> {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_model::Permissions;
 use ferrymq_model::limits::{self, OverLimit};
 use tokio::time::Instant;
 
@@ -77,8 +78,11 @@ impl Guests {
         let old = self.0.get(&id.address);
         let kept = old.filter(|old| !old.unregistered && old.id.name == id.name);
         let mut topics = kept.map(|old| old.topics.clone()).unwrap_or_default();
+        // Permissions that were changed here last until the broker's own topics change.
+        let is_repeated = kept.is_some_and(|old| old.data_version == data_version);
         for (name, topic) in listed {
-            if topics.get(name.as_str()) != Some(&topic) {
+            let known = topics.get(name.as_str());
+            if known.is_none_or(|known| *known != topic && !is_repeated) {
                 Arc::make_mut(&mut topics).insert(name.into(), topic);
             }
         }
@@ -120,6 +124,20 @@ impl Guests {
                 }
             },
         );
+    }
+
+    /// Gives all topics of the brokers of one name the permission to write, or takes it. Returns their number.
+    pub fn set_writable(&mut self, name: &str, is_writable: bool) -> Option<usize> {
+        self.change(
+            |id| id.name == name,
+            |guest| {
+                for topic in Arc::make_mut(&mut guest.topics).values_mut() {
+                    let others = Permissions(topic.permissions).without(Permissions::WRITE).0;
+                    topic.permissions = if is_writable { others | Permissions::WRITE.0 } else { others };
+                }
+            },
+        );
+        self.registered().filter(|guest| guest.id.name == name).map(|guest| guest.topics.len()).max()
     }
 
     /// Takes what another node knows, if that is newer.

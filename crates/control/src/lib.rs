@@ -3,16 +3,21 @@
 //! A node describes its own group to each control address over one stream, and gets back what that address has been
 //! told. All of it is soft state. Nothing waits for it, and a restart rebuilds it from the streams.
 
+mod changes;
 mod control;
 mod delta;
 mod guests;
+mod links;
 mod routes;
 mod sources;
 mod streams;
 mod table;
 
-pub use control::Control;
-pub use ferrymq_proto::control::{DataVersion, Node, Topic};
+pub use changes::ChangeError;
+pub use control::{Control, OwnGroup, Wiring};
+pub use ferrymq_proto::control::change_request::Change;
+pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node, Topic};
+pub use ferrymq_proto::state::{Document, EditDocument};
 pub use guests::{GuestId, Master, Refused, Registration};
-pub use routes::{BrokerGroup, GrpcAddresses, Routes};
-pub use table::{Group, Topics};
+pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
+pub use table::{Group, Groups, Topics};

@@ -1,13 +1,14 @@
 //! The table as clients are told it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_model::Permissions;
 
 use crate::guests::Guests;
-use crate::table::Groups;
-use crate::{Group, Topic, Topics};
+use crate::{Addresses, Group, Groups, Topic, Topics};
 
+/// The listener that every node has.
+pub const DEFAULT_LISTENER: &str = "default";
 /// The broker id that clients send to.
 const MASTER: u64 = 0;
 
@@ -28,34 +29,60 @@ pub struct BrokerGroup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GrpcAddresses {
     pub group_address: Option<String>,
-    /// Of the nodes that are heard from, ready or not.
+    /// Of the voters that are heard from, ready or not.
     pub nodes: BTreeMap<u32, String>,
+    /// All of them, heard from or not.
+    pub voters: BTreeSet<u32>,
+    /// For a client that takes one address: the lowest node that is ready, or else the lowest.
+    pub first: u32,
 }
 
 impl BrokerGroup {
-    /// While the group can take no sends, its topics are read-only, so that producers use other groups.
+    /// While the group takes no sends, its topics are read-only, so that producers use other groups.
     pub fn topic(&self, name: &str) -> Option<Topic> {
         let topic = *self.topics.get(name)?;
         let withheld = if self.takes_sends { Permissions(0) } else { Permissions::WRITE };
         Some(Topic { permissions: Permissions(topic.permissions).without(withheld).0, ..topic })
     }
 
-    fn of(group: Group) -> Option<Self> {
-        let ready = || group.nodes.iter().filter(|(_, node)| node.ready);
+    /// Leaves out the nodes that lack the listener. If all do, the group is given by its default listeners.
+    fn of(group: Group, listener: &str) -> Option<Self> {
+        let has_it = group.voters().any(|(_, node)| node.listeners.contains_key(listener));
+        let listener = if has_it { listener } else { DEFAULT_LISTENER };
+        let nodes = group.voters().filter_map(|(id, node)| {
+            let listener = node.listeners.get(listener)?;
+            Some(Entrance { id, ready: node.ready, node: listener.node.as_ref()?, group: listener.group.as_ref() })
+        });
+        let nodes = Vec::from_iter(nodes);
+        let ready = || nodes.iter().filter(|it| it.ready);
+        let lowest = ready().next().or(nodes.first())?;
         // Every node serves every request, so any will do until there is a leader.
-        let first = ready().find(|(id, _)| Some(**id) == group.leader).or(ready().next());
-        let (&first_id, first_node) = first.or(group.nodes.iter().next())?;
-        let master = (MASTER, group.group_address.as_ref().unwrap_or(&first_node.address).clone());
-        let others = ready().filter(|(id, _)| group.group_address.is_some() || **id != first_id);
-        let others = others.map(|(&id, node)| (id.into(), node.address.clone()));
+        let first = ready().find(|it| Some(it.id) == group.leader).unwrap_or(lowest);
+        let front = nodes.iter().find_map(|it| it.group);
+
+        let master = (MASTER, front.unwrap_or(first.node).broker.clone());
+        let others = ready().filter(|it| front.is_some() || it.id != first.id);
+        let others = others.map(|it| (it.id.into(), it.node.broker.clone()));
         let all_addresses: BTreeMap<_, _> = others.chain([master.clone()]).collect();
         // Consumers send heartbeats to every address in turn, so a dead one would hold them up.
-        let addresses = if group.group_address.is_some() { [master].into() } else { all_addresses.clone() };
-        let takes_sends = first.is_some();
-        let nodes = group.nodes.iter().map(|(&id, node)| (id, node.grpc_address.clone())).collect();
-        let grpc = Some(GrpcAddresses { group_address: group.grpc_group_address, nodes });
+        let addresses = if front.is_some() { [master].into() } else { all_addresses.clone() };
+        let grpc = Some(GrpcAddresses {
+            group_address: front.map(|front| front.grpc.clone()),
+            nodes: nodes.iter().map(|it| (it.id, it.node.grpc.clone())).collect(),
+            voters: group.members.iter().filter(|(_, member)| member.is_voter).map(|(&id, _)| id).collect(),
+            first: lowest.id,
+        });
+        let takes_sends = first.ready && !group.read_only;
         Some(Self { cluster: group.cluster, addresses, all_addresses, grpc, topics: group.topics, takes_sends })
     }
+}
+
+/// A node, as the clients of one listener see it.
+struct Entrance<'a> {
+    id: u32,
+    ready: bool,
+    node: &'a Addresses,
+    group: Option<&'a Addresses>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,11 +92,11 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn new(groups: Groups, guests: &Guests) -> Self {
+    pub(crate) fn new(groups: Groups, guests: &Guests, listener: &str) -> Self {
         let mut guests: Vec<_> = guests.registered().filter(|guest| !groups.contains_key(&guest.id.name)).collect();
         guests.sort_by_key(|guest| guest.id.number);
         let mut groups: BTreeMap<_, _> =
-            groups.into_iter().filter_map(|(name, group)| Some((name, BrokerGroup::of(group)?))).collect();
+            groups.into_iter().filter_map(|(name, group)| Some((name, BrokerGroup::of(group, listener)?))).collect();
         for guest in guests {
             let group = groups.entry(guest.id.name.clone()).or_insert_with(|| BrokerGroup {
                 cluster: guest.id.cluster.clone(),

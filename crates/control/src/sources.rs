@@ -1,18 +1,19 @@
 //! What a node has been told, by whom, and how that adds up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Routes;
 use crate::guests::Guests;
-use crate::table::{Groups, Table};
+use crate::table::{Edition, Groups, Table};
 
-/// One stream.
+/// One stream, by a number of its own. The more direct kinds come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
-    /// From a node that has this one as a control address.
+    /// From another node.
     Inbound(u64),
-    /// To this node's control address of that number.
-    Outbound(usize),
+    /// To a member of this node's group that is no control address.
+    Member(u64),
+    /// To a control address.
+    Control(u64),
 }
 
 #[derive(Default)]
@@ -20,35 +21,44 @@ pub(crate) struct Sources {
     /// This node's group, once that has formed.
     pub own: Groups,
     pub guests: Guests,
+    /// The newest that anyone has told of.
+    pub document: Option<Edition>,
     live: BTreeMap<Source, Groups>,
-    /// What control addresses said before they were lost. Clients keep their routes while those are unreachable.
+    /// The control addresses that every running group has had the time to reach.
+    settled: BTreeSet<Source>,
+    /// What control addresses said before they were lost. Clients keep their routes until one has settled again.
     remembered: Groups,
 }
 
 impl Sources {
     pub fn set(&mut self, source: Source, groups: Groups) {
-        if let Source::Outbound(_) = source {
-            self.remembered.clear();
-        }
+        self.remembered.retain(|name, _| !groups.contains_key(name));
         self.live.insert(source, groups);
     }
 
-    pub fn end(&mut self, source: Source) {
-        let groups = self.live.remove(&source);
-        if !self.live.keys().any(|source| matches!(source, Source::Outbound(_)))
-            && let (Source::Outbound(_), Some(groups)) = (source, groups)
-        {
-            self.remembered = groups;
+    /// From now on, a group that this control address does not tell of is gone.
+    pub fn settle(&mut self, source: Source) {
+        if matches!(source, Source::Control(_)) && self.live.contains_key(&source) {
+            self.settled.insert(source);
+            self.remembered.clear();
         }
     }
 
-    /// What to say on a stream. Nothing that came from a control address is passed on, so no group outlives its nodes.
+    pub fn end(&mut self, source: Source) {
+        let groups = self.live.remove(&source).unwrap_or_default();
+        self.settled.remove(&source);
+        if matches!(source, Source::Control(_)) && self.settled.is_empty() {
+            self.remembered.extend(groups);
+        }
+    }
+
+    /// What to say on a stream. No group that came from a control address is passed on, so none outlives its nodes.
     pub fn table_for(&self, source: Source) -> Table {
         let groups = match source {
             Source::Inbound(_) => self.merged(|source| matches!(source, Source::Inbound(_))),
-            Source::Outbound(_) => self.own.clone(),
+            Source::Member(_) | Source::Control(_) => self.own.clone(),
         };
-        Table { groups, guests: self.guests.all().clone() }
+        Table { groups, guests: self.guests.all().clone(), document: self.document.clone() }
     }
 
     pub fn groups(&self) -> Groups {
@@ -59,10 +69,6 @@ impl Sources {
         groups
     }
 
-    pub fn routes(&self) -> Routes {
-        Routes::new(self.groups(), &self.guests)
-    }
-
     /// Where they disagree about a node or an incarnation, the most direct source is believed.
     fn merged(&self, is_wanted: impl Fn(&Source) -> bool) -> Groups {
         let mut merged = self.own.clone();
@@ -70,5 +76,29 @@ impl Sources {
             merged.entry(name.clone()).and_modify(|known| known.merge(group)).or_insert_with(|| group.clone());
         }
         merged
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_remembered_until_a_control_address_has_settled_without_it() {
+        let groups = |names: &[&str]| Groups::from_iter(names.iter().map(|&name| (name.into(), Default::default())));
+        let (old, restarted, member) = (Source::Control(0), Source::Control(1), Source::Member(2));
+        let mut sources = Sources::default();
+        for (source, told) in [(member, groups(&[])), (old, groups(&["a", "b"]))] {
+            sources.set(source, told);
+            sources.settle(source);
+        }
+        sources.end(old);
+        for told in [groups(&[]), groups(&["a"])] {
+            sources.set(restarted, told);
+            sources.settle(member);
+            assert_eq!(sources.groups(), groups(&["a", "b"]));
+        }
+        sources.settle(restarted);
+        assert_eq!(sources.groups(), groups(&["a"]));
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ferrymq_proto::control::TableUpdate;
 use ferrymq_proto::control::control_plane_client::ControlPlaneClient;
 use ferrymq_proto::control::control_plane_server::{ControlPlane, ControlPlaneServer};
+use ferrymq_proto::control::{ChangeRequest, ChangeResponse, TableUpdate};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, future};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use tonic::transport::Endpoint;
+use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Control;
@@ -22,6 +23,8 @@ use crate::table::Table;
 /// Changes that come closer together than this share an update.
 const PACE: Duration = Duration::from_millis(20);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// A control address that has just started, or was cut off, hears from every running group within this time.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
 const UPDATE_LEN_MAX: usize = 256 << 20;
 
 impl Control {
@@ -31,30 +34,36 @@ impl Control {
         routes.add_service(ControlPlaneServer::new(service).max_decoding_message_size(UPDATE_LEN_MAX))
     }
 
-    /// Holds a stream to each control address. It is up to the endpoints to break a connection that falls silent.
-    pub async fn run(self: &Arc<Self>, addresses: Vec<Endpoint>) -> Infallible {
-        let streams = addresses.iter().enumerate().map(|(number, to)| self.keep_stream(Source::Outbound(number), to));
-        future::join(self.keep_expiring(), future::join_all(streams)).await.0
+    /// Looks the host up anew each time.
+    pub(crate) async fn connect(&self, address: &str) -> Result<ControlPlaneClient<Channel>, Status> {
+        let connected = async { (self.wiring.dial)(address)?.connect().await }.await;
+        let channel = connected.map_err(|cause| Status::from_error(cause.into()))?;
+        Ok(ControlPlaneClient::new(channel).max_decoding_message_size(UPDATE_LEN_MAX))
     }
 
-    async fn keep_stream(self: &Arc<Self>, source: Source, to: &Endpoint) -> Infallible {
-        let address = to.uri().authority().map_or("", |authority| authority.as_str());
+    pub(crate) async fn keep_stream(self: Arc<Self>, source: Source, address: String) -> Infallible {
         let mut is_reported = false;
         loop {
-            let opened = async {
-                let channel = to.connect().await.map_err(|cause| Status::from_error(cause.into()))?;
-                let mut client = ControlPlaneClient::new(channel).max_decoding_message_size(UPDATE_LEN_MAX);
-                client.exchange(self.say(source)).await
-            };
+            // The connection polls what is said on a task of its own, which must not outlive this one.
+            let (_speaking, silenced) = oneshot::channel::<()>();
+            let opened = async { self.connect(&address).await?.exchange(self.say(source).take_until(silenced)).await };
             let cause = match opened.await {
                 Ok(updates) => {
                     is_reported = false;
-                    self.listen(source, updates.into_inner()).await
+                    let settle = async {
+                        sleep(SETTLE_TIME).await;
+                        self.update(|sources| sources.settle(source));
+                        future::pending().await
+                    };
+                    tokio::select! {
+                        cause = self.listen(source, updates.into_inner()) => cause,
+                        never = settle => never,
+                    }
                 }
                 Err(cause) => cause,
             };
             if !std::mem::replace(&mut is_reported, true) {
-                tracing::info!(address, cause = cause.message(), "no stream to a control address; trying again");
+                tracing::info!(address, cause = cause.message(), "no control stream to this address; trying again");
             }
             sleep(RECONNECT_PAUSE).await;
         }
@@ -94,7 +103,10 @@ impl Control {
             };
             let now = Instant::now();
             table.apply(update, now);
-            self.change(|sources| {
+            if let Some(edition) = table.document.take() {
+                self.offer_document(edition.0);
+            }
+            self.update(|sources| {
                 let namesake = sources.own.iter().find(|(name, own)| {
                     table.groups.get(*name).is_some_and(|other| other.incarnation != own.incarnation)
                 });
@@ -116,7 +128,7 @@ struct Forget<'a>(&'a Control, Source);
 
 impl Drop for Forget<'_> {
     fn drop(&mut self) {
-        self.0.change(|sources| sources.end(self.1));
+        self.0.update(|sources| sources.end(self.1));
     }
 }
 
@@ -137,5 +149,9 @@ impl ControlPlane for Service {
         let said = control.say(source).map(Ok);
         let ended = stream::once(async move { Err(control.listen(source, request.into_inner()).await) });
         Ok(Response::new(stream::select(said, ended).boxed()))
+    }
+
+    async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<ChangeResponse>, Status> {
+        self.control.answer(request.into_inner()).await.map(Response::new)
     }
 }

@@ -6,33 +6,47 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{DataVersion, GuestId, Node, Topic};
+use crate::{DataVersion, Document, GuestId, Member, Node, Topic};
 
 /// Shared, since a table is copied far more often than its topics change.
 pub type Topics = Arc<BTreeMap<Arc<str>, Topic>>;
 /// By name.
-pub(crate) type Groups = BTreeMap<String, Group>;
+pub type Groups = BTreeMap<String, Group>;
 
 /// A FerryMQ group, as one or more of its nodes describe it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub cluster: String,
     /// Tells two groups of one name apart.
     pub incarnation: u64,
     pub term: u64,
     pub leader: Option<u32>,
-    /// `host:port` of the broker port behind the group address.
-    pub group_address: Option<String>,
-    /// The same for the gRPC port.
-    pub grpc_group_address: Option<String>,
+    /// The log index of the membership.
+    pub members_index: u64,
+    /// Running or not.
+    pub members: BTreeMap<u32, Member>,
+    /// The control addresses that its nodes were given, if any.
+    pub control_addresses: Vec<String>,
     /// A node describes only itself, so these are the ones that are heard from.
     pub nodes: BTreeMap<u32, Node>,
-    /// The log index of the last change to the topics.
+    /// The log index of the last change to the topics or to `read_only`.
     pub topics_index: u64,
     pub topics: Topics,
+    pub read_only: bool,
 }
 
 impl Group {
+    /// The running nodes that clients may be sent to. A removed node may not know that it is.
+    pub fn voters(&self) -> impl Iterator<Item = (u32, &Node)> + Clone {
+        let is_voter = |id| self.members.get(id).is_some_and(|member| member.is_voter);
+        self.nodes.iter().filter(move |(id, node)| node.is_voter && is_voter(*id)).map(|(&id, node)| (id, node))
+    }
+
+    /// Those of the voters that are ready.
+    pub fn ready(&self) -> impl Iterator<Item = (u32, &Node)> + Clone {
+        self.voters().filter(|(_, node)| node.ready)
+    }
+
     /// Takes from `other` what is newer, so that a deposed leader or a lagging follower changes nothing.
     pub(crate) fn merge(&mut self, other: &Self) {
         if other.incarnation != self.incarnation {
@@ -43,10 +57,13 @@ impl Group {
         }
         if other.topics_index > self.topics_index {
             (self.topics_index, self.topics) = (other.topics_index, other.topics.clone());
+            self.read_only = other.read_only;
         }
-        if self.group_address.is_none() {
-            self.group_address.clone_from(&other.group_address);
-            self.grpc_group_address.clone_from(&other.grpc_group_address);
+        if other.members_index > self.members_index {
+            (self.members_index, self.members) = (other.members_index, other.members.clone());
+        }
+        if self.control_addresses.is_empty() {
+            self.control_addresses.clone_from(&other.control_addresses);
         }
         for (&id, node) in &other.nodes {
             self.nodes.entry(id).or_insert_with(|| node.clone());
@@ -69,9 +86,20 @@ pub(crate) struct Guest {
     pub topics: Topics,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Compared by identity, since a document is large and is only ever replaced by a newer one.
+#[derive(Clone, Debug)]
+pub(crate) struct Edition(pub Arc<Document>);
+
+impl PartialEq for Edition {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Table {
     pub groups: Groups,
     /// By address.
     pub guests: BTreeMap<String, Guest>,
+    pub document: Option<Edition>,
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_broker::{Broker, Link, Push, Session, pb};
+use ferrymq_listener::{Ends, Listener};
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -18,15 +19,15 @@ const CLIENTS_MAX: usize = 4096;
 
 pub(crate) struct Peer {
     broker: Arc<Broker>,
-    address: SocketAddr,
-    local_address: SocketAddr,
+    pub listener: Arc<Listener>,
+    ends: Ends,
     /// By id. `None` once the connection has closed.
     clients: Mutex<Option<HashMap<String, Arc<Client>>>>,
 }
 
 impl Peer {
-    pub fn new(broker: Arc<Broker>, address: SocketAddr, local_address: SocketAddr) -> Self {
-        Self { broker, address, local_address, clients: Mutex::new(Some(HashMap::new())) }
+    pub fn new(broker: Arc<Broker>, listener: Arc<Listener>, ends: Ends) -> Self {
+        Self { broker, listener, ends, clients: Mutex::new(Some(HashMap::new())) }
     }
 
     pub fn client(self: &Arc<Self>, id: &str, is_node: impl FnOnce() -> bool) -> Result<Arc<Client>> {
@@ -40,9 +41,10 @@ impl Peer {
             let cause = format!("one connection carries at most {CLIENTS_MAX} clients");
             return Err(Failure::new(Code::TooManyRequests, cause));
         }
-        let audience = Audience { is_node: is_node(), store_host: self.local_address };
+        let audience =
+            Audience { is_node: is_node(), store_host: self.listener.store_host.for_client(self.ends.local) };
         let telemetry = Telemetry { audience, stream: Arc::default() };
-        let session = self.broker.open_session(self.address.to_string(), telemetry.clone());
+        let session = self.broker.open_session(self.ends.peer.to_string(), telemetry.clone());
         let client =
             Arc::new(Client { id: id.to_owned(), peer: self.clone(), session, telemetry, presence: Mutex::default() });
         clients.insert(id.to_owned(), client.clone());
@@ -76,7 +78,7 @@ enum Presence {
 
 impl Client {
     pub fn address(&self) -> SocketAddr {
-        self.peer.address
+        self.peer.ends.peer
     }
 
     /// Changes what the roster says of it.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
+use ferrymq_listener::Listener;
 use ferrymq_model::limits::BODY_LEN_MAX;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 use tonic::transport::Server;
 
 use crate::api::DESCRIPTORS;
@@ -29,19 +29,20 @@ const PING_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct Edge {
     pub broker: Arc<Broker>,
     pub control: Arc<Control>,
+    pub listener: Arc<Listener>,
     pub members: Members,
 }
 
-/// Serves until `stop` is cancelled and every connection has closed.
+/// Serves until the listener's farewell, which begins with HTTP/2's GOAWAY, has ended every connection.
 pub async fn serve(
     broker: Arc<Broker>,
     control: Arc<Control>,
-    listener: TcpListener,
+    listener: Arc<Listener>,
+    port: TcpListener,
     tls: Tls,
-    stop: CancellationToken,
 ) -> io::Result<()> {
-    let connections = transport::accept(listener, tls, broker.clone(), stop.clone());
-    let edge = Arc::new(Edge { broker, control, members: Members::default() });
+    let connections = transport::accept(port, tls, broker.clone(), listener.clone());
+    let edge = Arc::new(Edge { broker, control, listener, members: Members::default() });
     // An unready node takes no connections, so whoever can ask is told that it serves.
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<MessagingServiceServer<Service>>().await;
@@ -62,9 +63,9 @@ pub async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
-        .serve_with_incoming_shutdown(connections, stop.cancelled());
+        .serve_with_incoming_shutdown(connections, edge.listener.farewell.leave.cancelled());
     tokio::select! {
         served = server => served.map_err(io::Error::other),
-        never = edge.members.keep_noting(&edge.control) => match never {},
+        never = edge.members.keep_noting(&edge.control, &edge.listener.name) => match never {},
     }
 }

@@ -14,7 +14,7 @@ use crate::api::{Address, AddressScheme, Endpoints};
 const NODE_LIST_PREFIX: &str = "ipv4:";
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The addresses that each group advertises. A dead node stays, because SDKs key their streams on the whole list.
+/// The addresses that each group advertises. A dead voter stays, because SDKs key their streams on the whole list.
 #[derive(Default)]
 pub(crate) struct Members(Mutex<BTreeMap<String, Advertised>>);
 
@@ -22,6 +22,7 @@ pub(crate) struct Members(Mutex<BTreeMap<String, Advertised>>);
 struct Advertised {
     group_address: Option<Address>,
     nodes: BTreeMap<u32, Address>,
+    first: u32,
 }
 
 /// What a client has said about itself.
@@ -34,9 +35,9 @@ pub(crate) struct Standpoint<'a> {
 }
 
 impl Members {
-    pub async fn keep_noting(&self, control: &Control) -> Infallible {
+    pub async fn keep_noting(&self, control: &Control, listener: &str) -> Infallible {
         loop {
-            self.note(&control.routes());
+            self.note(&control.routes(listener));
             tokio::time::sleep(NOTE_INTERVAL).await;
         }
     }
@@ -48,6 +49,8 @@ impl Members {
             let known = groups.entry(name.clone()).or_default();
             known.group_address = grpc.group_address.as_deref().and_then(parse);
             known.nodes.extend(grpc.nodes.iter().filter_map(|(&id, address)| Some((id, parse(address)?))));
+            known.nodes.retain(|id, _| grpc.voters.contains(id));
+            known.first = grpc.first;
         }
     }
 
@@ -69,7 +72,7 @@ impl Members {
             Some(address) => vec![address.clone()],
             None => advertised.nodes.values().cloned().collect(),
         };
-        let first = list(vec![addresses.first()?.clone()], from.is_node);
+        let first = advertised.nodes.get(&advertised.first).and_then(|first| list(vec![first.clone()], from.is_node));
         list(addresses, from.is_node).or(own.cloned()).or(first)
     }
 }
@@ -107,8 +110,11 @@ mod tests {
 
     fn route(group_address: Option<&str>, nodes: &[&str], access_point: &[&str], is_node: bool) -> String {
         let addresses = |texts: &[&str]| Vec::from_iter(texts.iter().map(|text| parse(text).unwrap()));
-        let advertised =
-            Advertised { group_address: group_address.and_then(parse), nodes: (1..).zip(addresses(nodes)).collect() };
+        let advertised = Advertised {
+            group_address: group_address.and_then(parse),
+            nodes: (1..).zip(addresses(nodes)).collect(),
+            first: 1,
+        };
         let members = Members(Mutex::new([("a".to_owned(), advertised)].into()));
         let access_point = Endpoints { scheme: 1, addresses: addresses(access_point) };
         let found = members.endpoints("a", Standpoint { access_point: Some(&access_point), is_node, group: "a" });

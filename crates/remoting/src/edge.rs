@@ -1,4 +1,4 @@
-//! The three listeners, and what their handlers share.
+//! The three ports of one listener, and what their handlers share.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -7,69 +7,77 @@ use std::time::Duration;
 
 use ferrymq_broker::{Broker, Session};
 use ferrymq_control::Control;
+use ferrymq_listener::Listener;
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Observer, Router, Server, ServerOptions};
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::farewell;
+use crate::name::Names;
 use crate::push::Client;
 use crate::records::Records;
-use crate::store_host::StoreHost;
 
 const TURN_AWAY_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Listeners {
+pub struct Ports {
     pub name: TcpListener,
     pub broker: TcpListener,
     pub vip: TcpListener,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Options {
-    /// The `host:port` that message ids point to.
-    pub store_address: String,
+    pub listener: Arc<Listener>,
     pub idle_timeout: Duration,
     /// For a stock broker that names no timeout of its own.
     pub stock_broker_timeout: Duration,
 }
 
+impl Options {
+    fn serve(&self, port: TcpListener, router: Arc<Router>, observer: Option<Arc<dyn Observer>>) -> Server {
+        let connection = ConnectionOptions { idle_timeout: self.idle_timeout, ..ConnectionOptions::default() };
+        let proxy_protocol = self.listener.proxy_protocol;
+        let options = ServerOptions { connection, proxy_protocol, observer, ..ServerOptions::default() };
+        Server::serve(port, router, options, self.listener.farewell.close.clone())
+    }
+}
+
+/// What the handlers of the broker ports share.
 pub(crate) struct Edge {
     pub broker: Arc<Broker>,
     pub control: Arc<Control>,
+    pub listener: Arc<Listener>,
     pub records: Arc<Records>,
-    pub options: Options,
-    /// Of the broker ports, by connection id.
-    sessions: RwLock<HashMap<u64, (Arc<Session>, Client)>>,
+    /// By connection id.
+    sessions: RwLock<HashMap<u64, (Arc<Session>, Client, TaskTrackerToken)>>,
 }
 
-/// Serves until `stop` is cancelled and every connection has closed.
-pub async fn serve(
-    broker: Arc<Broker>,
-    control: Arc<Control>,
-    listeners: Listeners,
-    options: Options,
-    stop: CancellationToken,
-) {
-    let store_host = StoreHost::new(&options.store_address);
-    let records =
-        Arc::new(Records { cluster: broker.cluster().to_owned(), group: broker.name().to_owned(), store_host });
-    let edge = Arc::new(Edge { broker, control, records, options, sessions: RwLock::default() });
-    let connection = ConnectionOptions { idle_timeout: edge.options.idle_timeout, ..ConnectionOptions::default() };
-    let listen = |listener, router: &Arc<Router>, observer| {
-        let options = ServerOptions { connection, observer, ..ServerOptions::default() };
-        Server::serve(listener, router.clone(), options, stop.clone())
-    };
-    let (name_router, broker_router) = (crate::name::router(&edge).into(), crate::broker::router(&edge).into());
+/// Serves until the listener is closed and every connection has ended.
+pub async fn serve(broker: Arc<Broker>, control: Arc<Control>, ports: Ports, options: Options) {
+    let names = Arc::new(Names { broker: Some(broker.clone()), control: control.clone(), options: options.clone() });
+    let (cluster, group, listener) = (broker.cluster().to_owned(), broker.name().to_owned(), options.listener.clone());
+    let records = Arc::new(Records { cluster, group, listener: listener.clone() });
+    let edge = Arc::new(Edge { broker, control, listener, records, sessions: RwLock::default() });
+    let router = Arc::new(crate::broker::router(&edge));
     let servers = [
-        listen(listeners.name, &name_router, None),
-        listen(listeners.broker, &broker_router, Some(edge.clone())),
-        listen(listeners.vip, &broker_router, Some(edge.clone())),
+        options.serve(ports.name, crate::name::router(&names).into(), None),
+        options.serve(ports.broker, router.clone(), Some(edge.clone())),
+        options.serve(ports.vip, router, Some(edge.clone())),
     ];
+    // The name port serves to the end, since that is where clients learn of another node.
+    let [_, broker_ports @ ..] = &servers;
     tokio::select! {
         _ = futures::future::join_all(servers.iter().map(Server::stopped)) => {}
         never = turn_away_while_unready(&edge.broker, &servers) => match never {},
-        never = edge.records.store_host.keep_resolving() => match never {},
+        never = farewell::move_clients_off(&edge.listener, broker_ports) => match never {},
     }
+}
+
+/// As [`serve`], for a node that has no group.
+pub async fn serve_names(control: Arc<Control>, port: TcpListener, options: Options) {
+    let names = Arc::new(Names { broker: None, control, options: options.clone() });
+    options.serve(port, crate::name::router(&names).into(), None).stopped().await;
 }
 
 /// Stock clients try another address only when a connection closes.
@@ -97,7 +105,7 @@ impl Observer for Edge {
         tracing::debug!(peer = %connection.peer_addr(), "a client has connected");
         let client = Client::new(connection.clone(), self.records.clone());
         let session = self.broker.open_session(connection.peer_addr().to_string(), client.clone());
-        self.sessions.write().insert(connection.id(), (session, client));
+        self.sessions.write().insert(connection.id(), (session, client, self.listener.remoting_clients.token()));
     }
 
     fn closed(&self, connection: &Connection, reason: &CloseReason) {
@@ -107,8 +115,8 @@ impl Observer for Edge {
             _ => tracing::debug!(%peer, %reason, "a client's connection has closed"),
         }
         let removed = self.sessions.write().remove(&connection.id());
-        if let Some((session, _)) = removed {
-            self.broker.close_session(&session, *reason != CloseReason::ClosedByUs);
+        if let Some((session, _, _counted)) = removed {
+            self.broker.close_session(&session, !matches!(reason, CloseReason::ClosedByUs | CloseReason::Retired));
         }
     }
 }

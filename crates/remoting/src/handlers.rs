@@ -6,7 +6,6 @@ use std::time::Duration;
 use ferrymq_wire::{Answer, Connection, Frame, Hook, Language, Reply, Router, request, response};
 use futures::FutureExt;
 
-use crate::edge::Edge;
 use crate::failure::{Failure, Reader, Result};
 
 /// What a handler has left to do.
@@ -14,13 +13,14 @@ pub(crate) trait Pending: Future<Output = Result<Frame>> + Send + 'static {}
 
 impl<F: Future<Output = Result<Frame>> + Send + 'static> Pending for F {}
 
-pub(crate) struct Handlers {
-    edge: Arc<Edge>,
+/// `E` is what the handlers of one port share.
+pub(crate) struct Handlers<E> {
+    edge: Arc<E>,
     pub router: Router,
 }
 
-impl Handlers {
-    pub fn new(edge: &Arc<Edge>) -> Self {
+impl<E: Send + Sync + 'static> Handlers<E> {
+    pub fn new(edge: &Arc<E>) -> Self {
         let mut router = Router::new();
         router.hook(Log);
         Self { edge: edge.clone(), router }
@@ -28,18 +28,18 @@ impl Handlers {
 
     /// For a request that must take effect in its order of arrival, even if the connection closes next. The handler
     /// starts the work, and returns the wait for its end.
-    pub fn ordered<F: Pending>(&mut self, code: i32, handler: fn(&Arc<Edge>, &Connection, Frame) -> Result<F>) {
+    pub fn ordered<F: Pending>(&mut self, code: i32, handler: fn(&Arc<E>, &Connection, Frame) -> Result<F>) {
         self.add(code, handler);
     }
 
-    pub fn plain<F: Pending>(&mut self, code: i32, handler: fn(Arc<Edge>, Connection, Frame) -> F) {
+    pub fn plain<F: Pending>(&mut self, code: i32, handler: fn(Arc<E>, Connection, Frame) -> F) {
         self.add(code, move |edge, connection, request| Ok(handler(edge.clone(), connection.clone(), request)));
     }
 
     fn add<F: Pending>(
         &mut self,
         code: i32,
-        handler: impl Fn(&Arc<Edge>, &Connection, Frame) -> Result<F> + Send + Sync + 'static,
+        handler: impl Fn(&Arc<E>, &Connection, Frame) -> Result<F> + Send + Sync + 'static,
     ) {
         let edge = self.edge.clone();
         let route = self.router.handle(code, move |connection, request| {

@@ -6,10 +6,10 @@
 mod broker;
 mod edge;
 mod failure;
+mod farewell;
 mod handlers;
 mod name;
 mod push;
 mod records;
-mod store_host;
 
-pub use edge::{Listeners, Options, serve};
+pub use edge::{Options, Ports, serve, serve_names};

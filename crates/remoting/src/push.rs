@@ -76,7 +76,7 @@ impl Client {
             .with("bornTimestamp", message.born_millis)
             .with("bornHost", message.born_host)
             .with("storeTimestamp", placement.stored)
-            .with("storeHost", self.records.store_host.for_client(&self.connection))
+            .with("storeHost", self.records.store_host(&self.connection))
             .with_body(message.body.bytes().clone())
     }
 

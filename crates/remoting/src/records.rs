@@ -1,8 +1,12 @@
 //! Stored messages in the form that clients decode.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use bytestring::ByteString;
 use ferrymq_broker::Delivery;
+use ferrymq_listener::Listener;
 use ferrymq_model::limits::TOPIC_LEN_MAX;
 use ferrymq_model::{Position, property};
 use ferrymq_wire::record::{OffsetMessageId, Record};
@@ -10,7 +14,6 @@ use ferrymq_wire::{Connection, Frame, Language, response};
 use smallvec::SmallVec;
 
 use crate::failure::{Failure, Result};
-use crate::store_host::StoreHost;
 
 /// Clients trace a message only if these are in its send's response, and in its record.
 pub(crate) const TRACING: [(&str, &str); 2] = [(property::REGION, "DefaultRegion"), (property::TRACE_ON, "true")];
@@ -32,12 +35,16 @@ impl LongTopics {
 pub(crate) struct Records {
     pub cluster: String,
     pub group: String,
-    pub store_host: StoreHost,
+    pub listener: Arc<Listener>,
 }
 
 impl Records {
+    pub fn store_host(&self, connection: &Connection) -> SocketAddr {
+        self.listener.store_host.for_client(connection.local_addr())
+    }
+
     pub fn id(&self, connection: &Connection, position: Position) -> OffsetMessageId {
-        OffsetMessageId { store_host: self.store_host.for_client(connection), position: position.0 as i64 }
+        OffsetMessageId { store_host: self.store_host(connection), position: position.0 as i64 }
     }
 
     pub fn encode(
@@ -49,7 +56,7 @@ impl Records {
     ) -> Result<Bytes> {
         let len = |it: &Delivery| it.message.stored_len() + it.topic.len() + self.cluster.len() + OVERHEAD_LEN;
         let mut out = BytesMut::with_capacity(deliveries.iter().map(len).sum());
-        let (store_host, mut topic) = (self.store_host.for_client(connection), ByteString::new());
+        let (store_host, mut topic) = (self.store_host(connection), ByteString::new());
         for delivery @ Delivery { placement, message, .. } in deliveries {
             let label = label(delivery, long_topics);
             if topic != label {

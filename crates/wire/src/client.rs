@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_listener::Ends;
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::connection::Driver;
@@ -24,7 +25,8 @@ pub async fn connect_with(
     let stream = tokio::time::timeout(timeout, TcpStream::connect(address))
         .await
         .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {timeout:?}")))??;
-    let driver = Driver::new(stream, router.into(), options)?;
+    let ends = Ends::of(&stream)?;
+    let driver = Driver::new(stream, ends, router.into(), options)?;
     let connection = driver.connection().owning();
     tokio::spawn(driver.run(|_, _| {}));
     Ok(connection)

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_listener::Ends;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -31,12 +33,19 @@ pub struct ServerOptions {
     pub connection: ConnectionOptions,
     /// Further connections are accepted and closed at once, so that their clients try another node.
     pub connections_max: usize,
+    /// Requires a PROXY header on each connection, and takes the addresses from that.
+    pub proxy_protocol: bool,
     pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl Default for ServerOptions {
     fn default() -> Self {
-        Self { connection: ConnectionOptions::default(), connections_max: 50_000, observer: None }
+        Self {
+            connection: ConnectionOptions::default(),
+            connections_max: 50_000,
+            proxy_protocol: false,
+            observer: None,
+        }
     }
 }
 
@@ -56,7 +65,15 @@ impl Server {
         shutdown: CancellationToken,
     ) -> Self {
         let server = Self { connections: Arc::default(), tasks: TaskTracker::new() };
-        let mut acceptor = Acceptor { server: server.clone(), router: router.into(), options, warned_at: None };
+        let slots = Arc::new(Semaphore::new(options.connections_max.min(Semaphore::MAX_PERMITS)));
+        let mut acceptor = Acceptor {
+            server: server.clone(),
+            router: router.into(),
+            options,
+            slots,
+            shutdown: shutdown.clone(),
+            warned_at: None,
+        };
         server.tasks.spawn(async move {
             shutdown.run_until_cancelled(acceptor.run(listener)).await;
             acceptor.server.close_connections();
@@ -74,6 +91,12 @@ impl Server {
         self.connections.lock().values().for_each(Connection::close);
     }
 
+    /// Has the connections that were open at `opened_by` [retire](Connection::retire), and goes on listening.
+    pub fn retire_connections(&self, opened_by: Instant, patience: Duration) {
+        let connections = self.connections.lock();
+        connections.values().filter(|it| it.opened_at() <= opened_by).for_each(|it| it.retire(patience));
+    }
+
     /// Waits until shutdown has closed the listener and every connection.
     pub async fn stopped(&self) {
         self.tasks.wait().await;
@@ -84,6 +107,8 @@ struct Acceptor {
     server: Server,
     router: Arc<Router>,
     options: ServerOptions,
+    slots: Arc<Semaphore>,
+    shutdown: CancellationToken,
     warned_at: Option<Instant>,
 }
 
@@ -91,9 +116,10 @@ impl Acceptor {
     async fn run(&mut self, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) if self.server.connection_count() < self.options.connections_max => self.admit(stream),
-                Ok((_, peer)) => {
-                    if self.may_warn() {
+                Ok((stream, peer)) => {
+                    if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+                        self.admit(stream, slot);
+                    } else if self.may_warn() {
                         let limit = self.options.connections_max;
                         tracing::warn!(%peer, limit, "refusing connections: the limit is reached");
                     }
@@ -108,14 +134,21 @@ impl Acceptor {
         }
     }
 
-    fn admit(&self, stream: TcpStream) {
-        let driver = match Driver::new(stream, self.router.clone(), self.options.connection) {
-            Ok(driver) => driver,
-            Err(error) => return tracing::debug!(%error, "a connection was lost as it was accepted"),
-        };
-        let registration = Registration::new(&self.server, driver.connection());
-        let observer = self.options.observer.clone();
+    fn admit(&self, mut stream: TcpStream, slot: OwnedSemaphorePermit) {
+        let (server, router, shutdown) = (self.server.clone(), self.router.clone(), self.shutdown.clone());
+        let ServerOptions { connection: options, proxy_protocol, observer, .. } = self.options.clone();
         self.server.tasks.spawn(async move {
+            let accepted = shutdown.run_until_cancelled(Ends::accept(&mut stream, proxy_protocol)).await;
+            let Some(ends) = accepted.flatten() else { return };
+            let driver = match Driver::new(stream, ends, router, options) {
+                Ok(driver) => driver,
+                Err(error) => return tracing::debug!(%error, "a connection was lost as it was accepted"),
+            };
+            let registration = Registration::new(server, driver.connection(), slot);
+            // The shutdown may have closed the others before this one was among them.
+            if shutdown.is_cancelled() {
+                driver.connection().close();
+            }
             if let Some(observer) = &observer {
                 observer.connected(driver.connection());
             }
@@ -142,12 +175,13 @@ impl Acceptor {
 struct Registration {
     server: Server,
     id: u64,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl Registration {
-    fn new(server: &Server, connection: &Connection) -> Self {
+    fn new(server: Server, connection: &Connection, slot: OwnedSemaphorePermit) -> Self {
         server.connections.lock().insert(connection.id(), connection.clone());
-        Self { server: server.clone(), id: connection.id() }
+        Self { server, id: connection.id(), _slot: slot }
     }
 }
 

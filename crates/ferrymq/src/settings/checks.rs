@@ -1,11 +1,16 @@
 //! Rules that span several settings.
 
+use std::net::IpAddr;
+
 use anyhow::{bail, ensure};
 
-use super::{Origin, Report, Settings};
+use super::{Listener, Origin, Report, Role, Settings};
 
 pub(super) fn run(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
-    addresses(settings, report)?;
+    for listener in &settings.listeners {
+        addresses(settings, listener, report)?;
+        vip_port(listener, report)?;
+    }
     ports(settings, report)?;
     members(settings, report)?;
     ensure!(
@@ -24,34 +29,50 @@ pub(super) fn run(settings: &Settings, report: &mut Report) -> anyhow::Result<()
     Ok(())
 }
 
-fn addresses(settings: &Settings, report: &Report) -> anyhow::Result<()> {
+fn addresses(settings: &Settings, listener: &Listener, report: &Report) -> anyhow::Result<()> {
+    let (listen, advertise) = (listener.key("listen"), listener.key("advertise"));
     ensure!(
-        !settings.listen.is_unspecified() || *report.origin("advertise") != Origin::Default,
-        "{}: listen is {}, which clients cannot connect to; also set advertise to the host at which they reach this node",
-        report.origin("listen"),
-        settings.listen,
+        !listener.listen.is_unspecified()
+            || *report.origin(&advertise) != Origin::Default
+            || settings.role == Role::Name,
+        "{}: {listen} is {}, which clients cannot connect to; also set {advertise} to the host at which they reach \
+         this node",
+        report.origin(&listen),
+        listener.listen,
     );
     Ok(())
 }
 
-fn ports(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
-    let (broker, vip) = (settings.ports.broker, settings.ports.vip);
+fn vip_port(listener: &Listener, report: &mut Report) -> anyhow::Result<()> {
+    let (broker, vip) = (listener.ports.broker, listener.ports.vip);
+    let (broker_key, vip_key) = (listener.key("ports.broker"), listener.key("ports.vip"));
     ensure!(
         vip != 0,
-        "{}: ports.broker is {broker}, which leaves no port 2 below it; raise it or set ports.vip",
-        report.origin("ports.broker"),
+        "{}: {broker_key} is {broker}, which leaves no port 2 below it; raise it or set {vip_key}",
+        report.origin(&broker_key),
     );
-    let all = settings.ports.all();
-    for (index, (key, port)) in all.iter().enumerate() {
-        if let Some((other, _)) = all[..index].iter().find(|(_, taken)| taken == port) {
+    if broker.checked_sub(2) != Some(vip) {
+        report.warnings.push(format!(
+            "{vip_key} is {vip}, but clients that use the VIP channel connect 2 below {broker_key}, which is {broker}"
+        ));
+    }
+    Ok(())
+}
+
+fn ports(settings: &Settings, report: &Report) -> anyhow::Result<()> {
+    let mut all = Vec::from_iter(settings.ports.all().map(|(key, port)| (key.to_owned(), settings.listen, port)));
+    for listener in &settings.listeners[1..] {
+        all.extend(listener.all_ports().map(|(key, port)| (key, listener.listen, port)));
+    }
+    let covers = |ip: IpAddr, other: IpAddr| ip == other || ip.is_unspecified() && (ip.is_ipv6() || other.is_ipv4());
+    for (index, (key, ip, port)) in all.iter().enumerate() {
+        let mut earlier = all[..index].iter();
+        if let Some((other, ..)) =
+            earlier.find(|(_, at, taken)| taken == port && (covers(*at, *ip) || covers(*ip, *at)))
+        {
             let (first, second) = (report.origin(other), report.origin(key));
             bail!("{other} ({first}) and {key} ({second}) are both {port}; give each a port of its own");
         }
-    }
-    if broker.checked_sub(2) != Some(vip) {
-        report.warnings.push(format!(
-            "ports.vip is {vip}, but clients that use the VIP channel connect 2 below ports.broker, which is {broker}"
-        ));
     }
     Ok(())
 }

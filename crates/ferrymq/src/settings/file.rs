@@ -11,7 +11,7 @@ use super::sources::{Given, Origin, Raw, known_key};
 
 const LEN_MAX: usize = 1 << 20;
 
-pub(super) fn read(path: &Path, keys: &[&'static str]) -> anyhow::Result<Vec<Given>> {
+pub(super) fn read(path: &Path, keys: &[String]) -> anyhow::Result<Vec<Given>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LEN_MAX as u64 + 1).read_to_end(&mut bytes))
@@ -50,7 +50,7 @@ fn origin(path: &Path, bytes: &[u8], offset: usize) -> Origin {
 struct Document<'a> {
     path: &'a Path,
     text: &'a str,
-    keys: &'a [&'static str],
+    keys: &'a [String],
 }
 
 impl Document<'_> {
@@ -74,7 +74,7 @@ impl Document<'_> {
             let origin = self.origin(name.span().start);
             let name = format!("{prefix}{}", name.get_ref());
             if let DeValue::Table(table) = value.get_ref()
-                && !self.keys.contains(&name.as_str())
+                && !self.keys.contains(&name)
             {
                 self.flatten(&format!("{name}."), table, given)?;
                 continue;

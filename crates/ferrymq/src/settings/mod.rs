@@ -1,10 +1,11 @@
 //! What a node can be told, and how it is read and checked. `table.rs` lists every setting.
 
 mod address;
+mod bind;
 mod checks;
 mod file;
 mod kinds;
-mod listener;
+mod listeners;
 mod reader;
 #[cfg(test)]
 mod reference;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use tracing_subscriber::filter::Targets;
 
 pub use self::address::host_port;
+pub use self::listeners::{Listener, RoutedPorts};
 use self::reader::Reader;
 pub use self::reader::Report;
 pub use self::sources::{CONFIG_VARIABLE, Origin, Sources};
@@ -42,6 +44,9 @@ pub struct Settings {
     /// At least one `HOST:PORT`.
     pub control: Vec<String>,
     pub ports: Ports,
+    /// The default listener, which has the addresses and ports above, and then the others by name.
+    pub listeners: Vec<Listener>,
+    pub drain_timeout: Duration,
     pub topic_auto_create: bool,
     pub consumer_group_auto_create: bool,
     pub segment_size: usize,
@@ -142,9 +147,7 @@ pub enum LogFormat {
 impl Settings {
     /// Reads and checks every source. The report says where each value came from.
     pub fn load(sources: &Sources) -> anyhow::Result<(Self, Report)> {
-        let mut defaults = Reader::default();
-        table::read(&mut defaults)?;
-        let keys: Vec<_> = defaults.report.entries.iter().map(|entry| entry.key).collect();
+        let keys: Vec<_> = Self::describe()?.entries.into_iter().map(|entry| entry.key).collect();
 
         let mut report = Report::default();
         let given = sources.collect(&keys, &mut report.warnings)?;
@@ -152,5 +155,13 @@ impl Settings {
         let settings = table::read(&mut reader)?;
         checks::run(&settings, &mut reader.report)?;
         Ok((settings, reader.report))
+    }
+
+    /// Every setting at its default, with one further listener that stands for any.
+    fn describe() -> anyhow::Result<Report> {
+        let mut reader = Reader::default();
+        let settings = table::read(&mut reader)?;
+        listeners::read_named(&mut reader, listeners::ANY_NAME, &settings.listeners[0])?;
+        Ok(reader.report)
     }
 }

@@ -16,13 +16,7 @@ pub(super) struct Reader {
 
 impl Reader {
     /// A setting whose default is spelled as a user would.
-    pub fn get<K: Kind>(
-        &mut self,
-        key: &'static str,
-        kind: K,
-        default: &str,
-        help: &'static str,
-    ) -> anyhow::Result<K::Value> {
+    pub fn get<K: Kind>(&mut self, key: &str, kind: K, default: &str, help: &'static str) -> anyhow::Result<K::Value> {
         let value = kind.parse(default).map_err(|problem| anyhow!("bad default for {key}: {problem}"))?;
         self.derive(key, kind, (&format!("`{default}`"), value), help)
     }
@@ -30,27 +24,29 @@ impl Reader {
     /// A setting whose default follows from other settings: the rule in words, and the value that it gives.
     pub fn derive<K: Kind>(
         &mut self,
-        key: &'static str,
+        key: &str,
         kind: K,
         (rule, default): (&str, K::Value),
         help: &'static str,
     ) -> anyhow::Result<K::Value> {
         let (value, origin) = self.find(key, &kind)?.unwrap_or((default, Origin::Default));
         let (default, accepts) = (rule.to_owned(), kind.accepts());
-        self.report.entries.push(Entry { key, value: Some(kind.show(&value)), origin, default, accepts, help });
+        self.report.entries.push(Entry {
+            key: key.to_owned(),
+            value: Some(kind.show(&value)),
+            origin,
+            default,
+            accepts,
+            help,
+        });
         Ok(value)
     }
 
     /// A setting without a default.
-    pub fn optional<K: Kind>(
-        &mut self,
-        key: &'static str,
-        kind: K,
-        help: &'static str,
-    ) -> anyhow::Result<Option<K::Value>> {
+    pub fn optional<K: Kind>(&mut self, key: &str, kind: K, help: &'static str) -> anyhow::Result<Option<K::Value>> {
         let (value, origin) = self.find(key, &kind)?.unzip();
         self.report.entries.push(Entry {
-            key,
+            key: key.to_owned(),
             value: value.as_ref().map(|value| kind.show(value)),
             origin: origin.unwrap_or(Origin::Default),
             default: "none".to_owned(),
@@ -79,7 +75,7 @@ impl Reader {
 #[derive(Debug)]
 #[cfg_attr(not(test), expect(dead_code, reason = "a test writes docs/settings.md from the descriptions"))]
 pub(super) struct Entry {
-    pub key: &'static str,
+    pub key: String,
     /// As TOML.
     pub value: Option<String>,
     pub origin: Origin,

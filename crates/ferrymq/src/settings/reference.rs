@@ -2,22 +2,22 @@
 
 use std::{env, fs};
 
+use super::Settings;
 use super::reader::Entry;
 use super::sources::variable;
-use super::{Settings, Sources};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p ferrymq settings::reference";
 pub(super) const INTRODUCTION: &str = include_str!("reference.md");
 
 fn page() -> String {
-    let (_, report) = Settings::load(&Sources::default()).unwrap();
+    let report = Settings::describe().unwrap();
     let mut page = format!(
         "<!-- Generated from table.rs and reference.md in crates/ferrymq/src/settings by: {REGENERATE} -->\n\n\
          {INTRODUCTION}\n| Key and variable | Default | Accepts | Meaning |\n|---|---|---|---|\n"
     );
     for Entry { key, default, accepts, help, .. } in report.entries {
-        let cells = [format!("`{key}`<br>`{}`", variable(key)), default, accepts, help.to_owned()];
+        let cells = [format!("`{key}`<br>`{}`", variable(&key)), default, accepts, help.to_owned()];
         page += &format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
     }
     page

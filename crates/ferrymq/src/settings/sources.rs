@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::file;
+use super::{file, listeners};
 
 const PREFIX: &str = "FERRYMQ_";
 /// From 0 to 1. A key that is less like a misspelling than this is not suggested.
@@ -50,7 +50,7 @@ impl fmt::Display for Origin {
 
 /// A value for a known key, not yet parsed.
 pub(super) struct Given {
-    pub key: &'static str,
+    pub key: String,
     pub raw: Raw,
     pub origin: Origin,
 }
@@ -62,14 +62,14 @@ pub(super) enum Raw {
 }
 
 impl Given {
-    fn text(key: &'static str, text: &str, origin: Origin) -> Self {
-        Self { key, raw: Raw::Text(text.to_owned()), origin }
+    fn text(key: &str, text: &str, origin: Origin) -> Self {
+        Self { key: key.to_owned(), raw: Raw::Text(text.to_owned()), origin }
     }
 }
 
 impl Sources {
     /// Everything that was given, in rising precedence.
-    pub(super) fn collect(&self, keys: &[&'static str], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
+    pub(super) fn collect(&self, keys: &[String], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
         let mut given = Vec::from_iter(self.defaults.iter().map(|(key, text)| Given::text(key, text, Origin::Default)));
         if let Some(path) = &self.file {
             given.extend(file::read(path, keys)?);
@@ -79,13 +79,13 @@ impl Sources {
             let Some((key, text)) = set.split_once('=') else {
                 bail!("--set: {set:?} has no value; write KEY=VALUE, as in --set ports.http=8181");
             };
-            given.push(Given::text(known_key(key.trim(), keys).context(Origin::Set)?, text, Origin::Set));
+            given.push(Given::text(&known_key(key.trim(), keys).context(Origin::Set)?, text, Origin::Set));
         }
         given.extend(self.flags.iter().map(|(key, text)| Given::text(key, text, Origin::Flag(key))));
         Ok(given)
     }
 
-    fn variables(&self, keys: &[&'static str], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
+    fn variables(&self, keys: &[String], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
         let mut given = Vec::new();
         for (name, value) in &self.environment {
             let name = name.to_string_lossy();
@@ -94,6 +94,8 @@ impl Sources {
             else {
                 continue;
             };
+            let listener = listeners::name_in(&suffix.to_ascii_lowercase(), '_').map(str::to_owned);
+            let keys = &listeners::keys_for(listener.as_deref(), keys).with_context(|| name.to_string())?;
             if let Some(key) = keys.iter().find(|key| variable(key) == name) {
                 let text = value.to_str().with_context(|| format!("{name}: {key}: the value is not UTF-8"))?;
                 given.push(Given::text(key, text, Origin::Variable(name.into_owned())));
@@ -111,12 +113,13 @@ pub(super) fn variable(key: &str) -> String {
     format!("{PREFIX}{}", key.replace('.', "_").to_ascii_uppercase())
 }
 
-pub(super) fn known_key(name: &str, keys: &[&'static str]) -> anyhow::Result<&'static str> {
-    let known = keys.iter().copied().find(|key| *key == name);
-    known.ok_or_else(|| anyhow!("unknown key {name:?}; {}", hint(name, keys, str::to_owned)))
+pub(super) fn known_key(name: &str, keys: &[String]) -> anyhow::Result<String> {
+    let keys = listeners::keys_for(listeners::name_in(name, '.'), keys)?;
+    let known = keys.iter().find(|key| *key == name).cloned();
+    known.ok_or_else(|| anyhow!("unknown key {name:?}; {}", hint(name, &keys, str::to_owned)))
 }
 
-fn hint(name: &str, keys: &[&'static str], spell: fn(&str) -> String) -> String {
+fn hint(name: &str, keys: &[String], spell: fn(&str) -> String) -> String {
     match Vec::from_iter(nearest(name, keys).into_iter().map(spell)).join(" or ") {
         names if names.is_empty() => "`ferrymq serve --check` lists the settings".to_owned(),
         names => format!("did you mean {names}?"),
@@ -124,7 +127,7 @@ fn hint(name: &str, keys: &[&'static str], spell: fn(&str) -> String) -> String 
 }
 
 /// The keys that are most like `name`: all of a table's if it is most like the table's name.
-fn nearest(name: &str, keys: &[&'static str]) -> Vec<&'static str> {
+fn nearest<'a>(name: &str, keys: &'a [String]) -> Vec<&'a str> {
     let letters = |name: &str| name.replace(['.', '_', '-'], "").to_lowercase();
     let resemblance = |other: &str| {
         let (name, other) = (letters(name), letters(other));
@@ -137,6 +140,6 @@ fn nearest(name: &str, keys: &[&'static str]) -> Vec<&'static str> {
         }
         resemblance(key).max(key.split_once('.').map_or(0.0, |(table, _)| resemblance(table)))
     };
-    let best = keys.iter().copied().map(likeness).fold(LIKENESS_MIN, f64::max);
-    keys.iter().copied().filter(|key| likeness(key) >= best).collect()
+    let best = keys.iter().map(String::as_str).map(likeness).fold(LIKENESS_MIN, f64::max);
+    keys.iter().map(String::as_str).filter(|key| likeness(key) >= best).collect()
 }

@@ -2,20 +2,28 @@
 //!
 //! An entry here gives a field of [`Settings`] its TOML key, its variable, its `--set`, its line in
 //! `serve --check` and its row in `docs/settings.md`. Entries must be read unconditionally, as a run without input
-//! is how the keys are listed.
+//! is how the keys are listed. Those of listeners are in `listeners.rs`.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use super::address::{Address, Host, Ip, Peers, host_port};
 use super::kinds::{Bool, Choice, Count, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
-use super::{Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction};
+use super::{Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction, listeners};
 
-const PORT: Count<u16> = Count(1, u16::MAX);
+pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
+/// What moving the clients off may take, once the delays are over.
+const MOVE_TIME: Duration = Duration::from_secs(6);
 
 pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
     // These come first because other defaults follow from them.
-    let listen = reader.get("listen", Ip, "127.0.0.1", "The address that every port binds.")?;
+    let listen = reader.get(
+        "listen",
+        Ip,
+        "127.0.0.1",
+        "The address that every port binds, except those of further listeners.",
+    )?;
     let node_id = reader.get("node_id", Count(1, u32::MAX), "1", "This node's number in `peers`.")?;
     let ports = ports(reader)?;
     let peers = reader.derive(
@@ -24,8 +32,28 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         ("this node alone", [(node_id, host_port(&own_address(listen).to_string(), ports.peer))].into()),
         "The peer port of every member of the group, this node included. The same on every member.",
     )?;
+    let advertise = reader.derive(
+        "advertise",
+        Host,
+        ("`listen`", listen.to_string()),
+        "The host at which clients reach this node. Required when `listen` is `0.0.0.0` or `::`.",
+    )?;
+    let group_address = reader.optional(
+        "group_address",
+        Host,
+        "A load balancer or floating IP in front of the group. Routes name it instead \
+         of the leader, so that clients get through a failover by reconnecting.",
+    )?;
+    let listeners = listeners::read(reader, (listen, advertise.clone(), group_address.clone()), ports)?;
+    let drain_delay = listeners.iter().map(|listener| listener.drain_delay).max().unwrap_or_default();
 
     Ok(Settings {
+        drain_timeout: reader.derive(
+            "drain_timeout",
+            Time("0s", "2h"),
+            ("the longest `drain_delay` + `6s`", drain_delay + MOVE_TIME),
+            "The longest that a stopping node goes on serving. It stops sooner once no client is left.",
+        )?,
         role: reader.get(
             "role",
             Choice(&[("broker", Role::Broker), ("name", Role::Name)]),
@@ -38,18 +66,6 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "ferrymq-data/node",
             "Where the node keeps its log and its state. A relative path starts at the working directory.",
         )?,
-        advertise: reader.derive(
-            "advertise",
-            Host,
-            ("`listen`", listen.to_string()),
-            "The host at which clients reach this node. Required when `listen` is `0.0.0.0` or `::`.",
-        )?,
-        group_address: reader.optional(
-            "group_address",
-            Host,
-            "A load balancer or floating IP in front of the group, with the same ports as a node. Routes name it \
-             instead of the leader, so that clients get through a failover by reconnecting.",
-        )?,
         cluster: reader.get("cluster", Name, "DefaultCluster", "The cluster's name. It also resolves as a topic.")?,
         group: reader.get(
             "group",
@@ -61,7 +77,8 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "control",
             List(Address),
             ("the addresses in `peers`", peers.values().cloned().collect()),
-            "The peer ports of the nodes that keep the cluster's route table.",
+            "The peer ports of the nodes that keep the cluster's route table: the same on every node of the cluster. \
+             The default follows the group's members as they change.",
         )?,
         topic_auto_create: reader.get(
             "topic.auto_create",
@@ -153,6 +170,9 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             )?,
         },
         listen,
+        advertise,
+        group_address,
+        listeners,
         node_id,
         peers,
         ports,

@@ -108,10 +108,10 @@ fn the_documented_file_is_valid() {
 
 #[test]
 fn no_two_settings_share_a_variable() {
-    let (_, report) = load(Sources::default()).unwrap();
+    let report = Settings::describe().unwrap();
     let mut names = std::collections::BTreeSet::from([CONFIG_VARIABLE.to_owned()]);
     for entry in report.entries {
-        assert!(names.insert(variable(entry.key)), "{}", entry.key);
+        assert!(names.insert(variable(&entry.key)), "{}", entry.key);
     }
 }
 
@@ -197,6 +197,33 @@ fn combinations_are_checked() {
     }
     for (set, part) in [("peers=1=a:7000", "ports.peer is 10912"), ("ports.vip=7000", "VIP channel")] {
         assert_mentions(&load(sets(&[set])).unwrap().1.warnings.concat(), &[part]);
+    }
+}
+
+#[test]
+fn any_source_can_add_a_listener() {
+    let file =
+        "group_address = 'front'\n[listeners.outside]\nadvertise = 'mq'\nports = { name = 1, broker = 4, grpc = 5 }";
+    let sources = Sources {
+        sets: vec!["listeners.six.listen=::1".into()],
+        ..variables(&[("FERRYMQ_LISTENERS_OUTSIDE_ADVERTISED_PORTS_BROKER", "30911")])
+    };
+    let (settings, report) = load_file(file, sources).unwrap();
+    let [default, outside, six] = &settings.listeners[..] else { panic!("{:?}", settings.listeners) };
+    assert_eq!((&*outside.name, outside.listen, outside.ports.vip), ("outside", default.listen, 2));
+    assert_eq!((&outside.group_address, outside.advertised_ports), (&None, RoutedPorts { broker: 30911, grpc: 5 }));
+    assert_eq!((&*six.advertise, six.ports), ("::1", default.ports));
+    assert_eq!([default.drain_delay, six.drain_delay, settings.drain_timeout], [2, 32, 38].map(Duration::from_secs));
+    assert_eq!(load_file(report.to_string(), Sources::default()).unwrap().0, settings);
+
+    for (set, part) in [
+        ("listeners.out.advertize=mq", "did you mean listeners.out.advertise?"),
+        ("listeners.Out_side.listen=::1", "cannot name a listener"),
+        ("listeners.default.listen=::1", "at the top level"),
+        ("listeners.out.advertise=mq", "ports.name (default) and listeners.out.ports.name (default) are both 9876"),
+        ("listeners.out.listen=0.0.0.0", "also set listeners.out.advertise"),
+    ] {
+        assert_mentions(&load(sets(&[set])).unwrap_err(), &[part]);
     }
 }
 

@@ -1,10 +1,12 @@
 //! Routes and assignments.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_broker::pb;
-use ferrymq_control::{Routes, Topic};
-use ferrymq_model::Permissions;
+use ferrymq_control::{Change, Routes, Topic};
+use ferrymq_model::{Permissions, names};
+use futures::future::join_all;
 
 use super::receive::is_in_order;
 use crate::api::{
@@ -18,6 +20,8 @@ use crate::fields;
 use crate::message::accepted_types;
 
 const ANY_QUEUE: i32 = -1;
+/// How long a route waits for other groups to create a topic. It leaves most of the SDKs' 3 s.
+const SPREAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn route(edge: &Edge, caller: Caller, request: QueryRouteRequest) -> Result<Vec<MessageQueue>> {
     let holders = holders(edge, &caller, &request.topic, &request.endpoints).await?;
@@ -47,7 +51,7 @@ pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRe
     Ok(queues.into_iter().map(|queue| Assignment { message_queue: Some(queue) }).collect())
 }
 
-/// The groups that have the topic. If none has, this one creates it.
+/// The groups that have the topic. If none has, it is created.
 async fn holders(
     edge: &Edge,
     caller: &Caller,
@@ -58,7 +62,7 @@ async fn holders(
     edge.broker.catch_up().await?;
     let mut routes = current(edge);
     if routes.groups.values().all(|group| group.topic(name).is_none()) {
-        edge.broker.ensure_topic(name).await?;
+        create(edge, &routes, name).await?;
         routes = current(edge);
     }
     edge.members.note(&routes);
@@ -69,13 +73,38 @@ async fn holders(
         Some((Broker { name: group_name.clone(), id: 0, endpoints: Some(endpoints) }, topic))
     });
     let only_elsewhere =
-        || Failure::new(Code::TopicNotFound, format_args!("topic {name} exists only on stock brokers"));
+        || Failure::new(Code::TopicNotFound, format_args!("no group that serves gRPC has topic {name}"));
     Some(Vec::from_iter(holders)).filter(|holders| !holders.is_empty()).ok_or_else(only_elsewhere)
+}
+
+/// In every group that takes sends and lets topics create themselves. An SDK sends only where its route points, so
+/// the topic would never spread otherwise.
+async fn create(edge: &Edge, routes: &Routes, name: &str) -> Result<()> {
+    let others = routes.groups.iter().filter(|(other, group)| {
+        let template = group.topic(names::TEMPLATE_TOPIC).map(|topic| Permissions(topic.permissions));
+        *other != edge.broker.name() && group.grpc.is_some() && template.is_some_and(|it| it.allow(Permissions::WRITE))
+    });
+    let others = Vec::from_iter(others.map(|(other, _)| other));
+    let is_read_only = edge.broker.catalog().is_read_only();
+    if others.is_empty() || !is_read_only {
+        edge.broker.ensure_topic(name).await?;
+    }
+    let spread = others.into_iter().map(|other| async move {
+        let mut changes = edge.control.changes();
+        if let Err(cause) = edge.control.change(other, Change::EnsureTopic(name.to_owned())).await {
+            return tracing::debug!(topic = name, group = other, %cause, "cannot create a topic in another group");
+        }
+        // A Node producer keeps its first route for good.
+        let has_it = || current(edge).groups.get(other).is_some_and(|group| group.topics.contains_key(name));
+        while !has_it() && changes.changed().await.is_ok() {}
+    });
+    _ = tokio::time::timeout(SPREAD_TIMEOUT, join_all(spread)).await;
+    Ok(())
 }
 
 fn current(edge: &Edge) -> Arc<Routes> {
     edge.control.refresh();
-    edge.control.routes()
+    edge.control.routes(&edge.listener.name)
 }
 
 fn kind_of(topic: &Topic) -> pb::MessageType {

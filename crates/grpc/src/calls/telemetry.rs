@@ -45,6 +45,8 @@ pub fn open(
         let ended = tokio::select! {
             ended = async { converse(&edge, &caller?.client, input, &output).await } => ended,
             () = output.closed() => Ok(()),
+            // The stream would keep the connection open after GOAWAY.
+            () = edge.listener.farewell.leave.cancelled() => Err(Failure::new(Code::HaNotAvailable, "this node is stopping")),
         };
         // Some SDKs heed only the status, and others only the end of the stream.
         if let Err(failure) = ended {

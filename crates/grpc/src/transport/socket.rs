@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::transport::server::Connected;
 
 use super::authority::Rewriter;
@@ -30,13 +31,15 @@ pub(crate) struct Socket {
     turned_away: CancellationToken,
     wake: Pin<Box<WaitForCancellationFutureOwned>>,
     _slot: OwnedSemaphorePermit,
+    _counted: TaskTrackerToken,
 }
 
 impl Socket {
     pub(super) fn new(io: Io, peer: Arc<Peer>, turned_away: CancellationToken, slot: OwnedSemaphorePermit) -> Self {
         let (rewriter, pending, wake) =
             (Rewriter::new(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
-        Self { io, rewriter, pending, peer, turned_away, wake, _slot: slot }
+        let _counted = peer.listener.sdk_clients.token();
+        Self { io, rewriter, pending, peer, turned_away, wake, _slot: slot, _counted }
     }
 
     /// An operation that would wait fails instead once the client is turned away.
@@ -50,7 +53,8 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.peer.close(!self.turned_away.is_cancelled());
+        let is_sent_away = self.turned_away.is_cancelled() || self.peer.listener.farewell.leave.is_cancelled();
+        self.peer.close(!is_sent_away);
     }
 }
 

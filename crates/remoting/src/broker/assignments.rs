@@ -29,7 +29,7 @@ pub(super) async fn query(edge: Arc<Edge>, _: Connection, request: Frame) -> Res
 
     edge.control.refresh();
     let mut queues = Vec::new();
-    for (name, group) in &edge.control.routes().groups {
+    for (name, group) in &edge.control.routes(&edge.listener.name).groups {
         let Some(topic) = group.topic(&query.topic).filter(|it| Permissions(it.permissions).allow(Permissions::READ))
         else {
             continue;

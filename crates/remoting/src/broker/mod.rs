@@ -19,10 +19,12 @@ use ferrymq_wire::{Frame, Router};
 
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
+use crate::farewell::SendAway;
 use crate::handlers::Handlers;
 
 pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     let mut handlers = Handlers::new(edge);
+    handlers.router.hook(SendAway { has_group_address: edge.listener.has_group_address });
     for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
         handlers.ordered(code, send::send);
     }

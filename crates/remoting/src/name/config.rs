@@ -1,55 +1,69 @@
-//! The key-value config.
+//! The key-value config: one document for the whole cluster.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_broker::pb;
+use ferrymq_control::EditDocument;
 use ferrymq_model::Excerpt;
 use ferrymq_wire::body::{JsonBody, KeyValues};
 use ferrymq_wire::{Connection, Frame, request, response};
 
-use crate::edge::Edge;
+use super::Names;
 use crate::failure::{Failure, Result};
 
 /// By topic: `group:queues;...`, which fixes the list of queues that an ordered producer picks from.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
+/// Its keys are not stored. They let stock tools see the document's home, and move it.
+const OWN_NAMESPACE: &str = "FERRYMQ";
+const HOME: &str = "home";
+const FORCED_HOME: &str = "forced_home";
 
-pub(super) fn namespace(edge: &Edge, name: &str) -> Option<BTreeMap<String, String>> {
-    Some(edge.broker.catalog().document().namespaces.get(name)?.values.clone())
+pub(super) fn namespace(names: &Names, name: &str) -> Option<BTreeMap<String, String>> {
+    let document = names.control.document();
+    match name {
+        OWN_NAMESPACE => (!document.home.is_empty()).then(|| [(HOME.to_owned(), document.home.clone())].into()),
+        _ => Some(document.namespaces.get(name)?.values.clone()),
+    }
 }
 
-pub(super) fn queue_order(edge: &Edge, topic: &str) -> Option<String> {
-    value(edge, ORDER_NAMESPACE, topic)
+pub(super) fn queue_order(names: &Names, topic: &str) -> Option<String> {
+    names.control.document().namespaces.get(ORDER_NAMESPACE)?.values.get(topic).cloned()
 }
 
-fn value(edge: &Edge, namespace: &str, key: &str) -> Option<String> {
-    edge.broker.catalog().document().namespaces.get(namespace)?.values.get(key).cloned()
-}
-
-pub(super) async fn edit(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
-    let command = pb::EditDocument {
+pub(super) async fn edit(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+    let edit = EditDocument {
         namespace: request.fields.require("namespace")?,
         key: request.fields.require("key")?,
         value: (request.code == request::PUT_KV_CONFIG).then(|| request.fields.require("value")).transpose()?,
     };
-    edge.broker.edit_document(command).await?;
+    match (&*edit.namespace, &*edit.key, &edit.value) {
+        (OWN_NAMESPACE, key @ (HOME | FORCED_HOME), Some(to)) => {
+            names.control.move_home(to, key == FORCED_HOME).await?
+        }
+        (OWN_NAMESPACE, ..) => {
+            return Err(Failure::invalid(format_args!(
+                "namespace {OWN_NAMESPACE} is reserved: only {HOME} and {FORCED_HOME} can be set, to a group's name"
+            )));
+        }
+        _ => names.control.edit_document(edit).await?,
+    }
     Ok(Frame::success())
 }
 
-pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn get(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
     let (name, key): (String, String) = (request.fields.require("namespace")?, request.fields.require("key")?);
-    edge.broker.catch_up().await?;
-    let value = value(&edge, &name, &key).ok_or_else(|| {
+    names.catch_up().await?;
+    let value = namespace(&names, &name).and_then(|mut values| values.remove(&key)).ok_or_else(|| {
         let remark = format!("namespace {} has no key {}", Excerpt::from(&*name), Excerpt::from(&*key));
         Failure::refused(response::QUERY_NOT_FOUND, remark)
     })?;
     Ok(Frame::success().with("value", value))
 }
 
-pub(super) async fn list(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn list(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("namespace")?;
-    edge.broker.catch_up().await?;
-    let table = namespace(&edge, &name).ok_or_else(|| {
+    names.catch_up().await?;
+    let table = namespace(&names, &name).ok_or_else(|| {
         Failure::refused(response::QUERY_NOT_FOUND, format_args!("namespace {} has no keys", Excerpt::from(&*name)))
     })?;
     Ok(Frame::success().with_body(KeyValues { table }.encode()))

@@ -1,19 +1,58 @@
 //! The requests of the name port: what RocketMQ's name server answers.
 
 mod config;
+mod permissions;
 mod routes;
 mod stock_brokers;
 
 use std::sync::Arc;
 
+use ferrymq_broker::Broker;
+use ferrymq_control::{ChangeError, Control, Routes};
 use ferrymq_wire::Router;
 use ferrymq_wire::request::*;
 
-use crate::edge::Edge;
+use crate::Options;
+use crate::failure::{Failure, Result};
 use crate::handlers::Handlers;
 
-pub(crate) fn router(edge: &Arc<Edge>) -> Router {
-    let mut handlers = Handlers::new(edge);
+/// What the handlers of the name port share.
+pub(crate) struct Names {
+    /// `None` on a node that has no group.
+    pub broker: Option<Arc<Broker>>,
+    pub control: Arc<Control>,
+    pub options: Options,
+}
+
+impl Names {
+    /// Makes the table show what was done just before in this node's group, through any of its nodes.
+    async fn catch_up(&self) -> Result<()> {
+        if let Some(broker) = &self.broker {
+            broker.catch_up().await?;
+            self.control.refresh();
+        }
+        Ok(())
+    }
+
+    /// A client keeps a route for half a minute, so it must not be a stale one.
+    async fn routes(&self) -> Result<Arc<Routes>> {
+        self.catch_up().await?;
+        Ok(self.control.routes(&self.options.listener.name))
+    }
+}
+
+impl From<ChangeError> for Failure {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Refused(cause) => Self::invalid(cause),
+            ChangeError::Unavailable(cause) => Self::Passing(cause),
+            ChangeError::Unknown(_) => Self::Unknown,
+        }
+    }
+}
+
+pub(crate) fn router(names: &Arc<Names>) -> Router {
+    let mut handlers = Handlers::new(names);
     handlers.plain(GET_ROUTEINFO_BY_TOPIC, routes::route);
     handlers.plain(GET_BROKER_CLUSTER_INFO, routes::cluster_info);
     handlers.plain(GET_SYSTEM_TOPIC_LIST_FROM_NS, routes::system_topics);
@@ -31,6 +70,9 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     handlers.plain(DELETE_KV_CONFIG, config::edit);
     handlers.plain(GET_KV_CONFIG, config::get);
     handlers.plain(GET_KVLIST_BY_NAMESPACE, config::list);
+
+    handlers.plain(WIPE_WRITE_PERM_OF_BROKER, permissions::set);
+    handlers.plain(ADD_WRITE_PERM_OF_BROKER, permissions::set);
 
     handlers.ordered(REGISTER_BROKER, stock_brokers::register);
     handlers.ordered(UNREGISTER_BROKER, stock_brokers::unregister);

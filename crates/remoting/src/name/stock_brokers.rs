@@ -8,17 +8,17 @@ use ferrymq_control::{DataVersion, GuestId, Registration, Topic};
 use ferrymq_wire::body::{self, BrokerTopics, JsonBody, KeyValues, TopicConfig};
 use ferrymq_wire::{Connection, Frame, response};
 
+use super::Names;
 use super::config::{self, ORDER_NAMESPACE};
-use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::handlers::Pending;
 
 /// No JSON text begins with it.
 const ZLIB_START: u8 = 0x78;
 
-pub(super) fn register(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
-    let registration = decode(edge, &request)?;
-    let master = edge.control.register(registration).map_err(|cause| {
+pub(super) fn register(names: &Arc<Names>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let registration = decode(names, &request)?;
+    let master = names.control.register(registration).map_err(|cause| {
         tracing::warn!(peer = %connection.peer_addr(), %cause, "a stock broker's registration is refused");
         Failure::refused(response::SYSTEM_ERROR, cause)
     })?;
@@ -26,13 +26,13 @@ pub(super) fn register(edge: &Arc<Edge>, connection: &Connection, request: Frame
     if let Some(master) = master {
         response = response.with("masterAddr", master.address).with("haServerAddr", master.replication_address);
     }
-    if let Some(table) = config::namespace(edge, ORDER_NAMESPACE) {
+    if let Some(table) = config::namespace(names, ORDER_NAMESPACE) {
         response = response.with_body(KeyValues { table }.encode());
     }
     Ok(ready(Ok(response)))
 }
 
-fn decode(edge: &Edge, request: &Frame) -> Result<Registration> {
+fn decode(names: &Names, request: &Frame) -> Result<Registration> {
     let fields = &request.fields;
     let found = crc32fast::hash(&request.body) & 0x7FFF_FFFF;
     if let Some(given) = fields.optional::<u32>("bodyCrc32")?.filter(|&given| given != 0 && given != found) {
@@ -58,7 +58,7 @@ fn decode(edge: &Edge, request: &Frame) -> Result<Registration> {
             address: fields.require("brokerAddr")?,
         },
         replication_address: fields.optional("haServerAddr")?.unwrap_or_default(),
-        timeout: timeout.unwrap_or(edge.options.stock_broker_timeout),
+        timeout: timeout.unwrap_or(names.options.stock_broker_timeout),
         data_version: data_version(listed.data_version),
         topics: listed.topic_config_table.into_iter().map(|(name, config)| (name, topic(config))).collect(),
     })
@@ -68,23 +68,23 @@ fn data_version(body::DataVersion { timestamp, counter, state_version }: body::D
     DataVersion { timestamp, counter, state_version }
 }
 
-pub(super) fn unregister(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn unregister(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let (name, address): (String, String) =
         (request.fields.require("brokerName")?, request.fields.require("brokerAddr")?);
-    edge.control.unregister(&name, &address);
+    names.control.unregister(&name, &address);
     Ok(ready(Ok(Frame::success())))
 }
 
-pub(super) fn heartbeat(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
-    let renewed = edge.control.renew(&request.fields.require::<String>("brokerAddr")?);
+pub(super) fn heartbeat(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+    let renewed = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     renewed.ok_or_else(|| Failure::refused(response::SYSTEM_ERROR, "no broker is registered at that address"))?;
     Ok(ready(Ok(Frame::success())))
 }
 
 /// The broker registers again only if it is told that its version has changed.
-pub(super) fn query_data_version(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn query_data_version(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let given = data_version(body::DataVersion::decode(&request.body)?);
-    let known = edge.control.renew(&request.fields.require::<String>("brokerAddr")?);
+    let known = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     let mut response = Frame::success().with("changed", known != Some(given));
     if let Some(DataVersion { timestamp, counter, state_version }) = known {
         response = response.with_body(body::DataVersion { timestamp, counter, state_version }.encode());
@@ -93,8 +93,8 @@ pub(super) fn query_data_version(edge: &Arc<Edge>, _: &Connection, request: Fram
 }
 
 /// A FerryMQ group's topic leaves the routes when the group deletes it, so this concerns only stock brokers.
-pub(super) fn forget_topic(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn forget_topic(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
     let cluster: Option<String> = request.fields.optional("clusterName")?;
-    edge.control.forget_topic(&request.fields.require::<String>("topic")?, cluster.as_deref());
+    names.control.forget_topic(&request.fields.require::<String>("topic")?, cluster.as_deref());
     Ok(ready(Ok(Frame::success())))
 }

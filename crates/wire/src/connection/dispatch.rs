@@ -93,6 +93,11 @@ impl Dispatcher {
         true
     }
 
+    /// Whether every request has been answered, and the responses have been taken.
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty() && self.responses.len() == 0
+    }
+
     /// Drops the replies that are still pending.
     pub fn abandon(&mut self) {
         self.in_flight.clear();

@@ -4,9 +4,11 @@ use std::future::poll_fn;
 use std::io::{self, Read};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use ferrymq_listener::Ends;
 use tokio::net::TcpStream;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
@@ -24,6 +26,10 @@ const ANSWERS_PER_TURN: usize = 1024;
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
 /// How long a closing connection waits for the peer to take what was already queued.
 const LINGER: Duration = Duration::from_secs(1);
+/// A retiring connection that is silent for this long is taken to be unused.
+const QUIET: Duration = Duration::from_millis(250);
+/// This much leaves in one packet, so a reset right behind it does not cut it short.
+const SHORT_BYTES_MAX: usize = 1200;
 /// More than a kernel's receive buffer holds, but a peer that keeps sending cannot put off the close.
 const LAST_READ_BYTES_MAX: u64 = 32 << 20;
 
@@ -62,9 +68,9 @@ impl Drop for State {
 }
 
 impl Driver {
-    pub fn new(stream: TcpStream, router: Arc<Router>, options: ConnectionOptions) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, ends: Ends, router: Arc<Router>, options: ConnectionOptions) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        let connection = Connection::new(&stream, options)?;
+        let connection = Connection::new(ends, options);
         let now = Instant::now();
         let state = State {
             dispatcher: Dispatcher::new(connection.clone(), router),
@@ -104,11 +110,12 @@ impl Driver {
             reason => tracing::debug!(id, %peer, %reason, "connection closed"),
         }
 
-        let stream = state.read_last(stream);
-        state.dispatch_last();
+        let is_retired = reason == CloseReason::Retired;
+        let stream = state.read_last(stream).ok().filter(|stream| !(is_retired && stream.set_zero_linger().is_ok()));
+        state.dispatch_last(is_retired);
         state.connection.close();
         on_close(&state.connection, &reason);
-        if let Ok(mut stream) = stream {
+        if let Some(mut stream) = stream {
             _ = timeout(LINGER, poll_fn(|context| state.poll_flush(context, &mut stream))).await;
         }
     }
@@ -136,7 +143,7 @@ impl State {
         let received = self.receive(context, stream, now)?;
         let answered = self.answer(context, ANSWERS_PER_TURN);
         let written = self.write(context, stream, now)?;
-        let timer_fired = self.keep_time(context, now)?;
+        let timer_fired = self.keep_time(context, now, written)?;
         Ok(received || answered || written || timer_fired)
     }
 
@@ -149,7 +156,8 @@ impl State {
     fn receive(&mut self, context: &mut Context<'_>, stream: &mut TcpStream, now: Instant) -> Step {
         let dispatched = self.dispatch_buffered(now)?;
         let is_over_budget = self.inbox.charged_bytes() >= self.options.request_bytes_max.max(1);
-        if self.waiting.is_some() || self.is_backed_up() || is_over_budget {
+        let is_overdue = self.connection.shared.retires_by.get().is_some_and(|&at| at <= now);
+        if self.waiting.is_some() || self.is_backed_up() || is_over_budget || is_overdue {
             return Ok(dispatched);
         }
         match self.inbox.poll_read(context, stream, now) {
@@ -232,12 +240,17 @@ impl State {
         self.is_shrunk = false;
     }
 
-    fn keep_time(&mut self, context: &mut Context<'_>, now: Instant) -> Step {
+    fn keep_time(&mut self, context: &mut Context<'_>, now: Instant, has_written: bool) -> Step {
         // A peer that sends but never reads must not stay for ever.
         let quiet_since = if self.batch.len() > 0 { self.written_at } else { self.traffic_at };
         let mut wake_at = after(quiet_since, self.options.idle_timeout);
         if wake_at <= now {
             return Err(CloseReason::Idle);
+        }
+        match self.retirement(has_written) {
+            Some(at) if at <= now => return Err(CloseReason::Retired),
+            Some(at) => wake_at = wake_at.min(at),
+            None => {}
         }
         if !self.is_shrunk {
             match self.traffic_at + SHRINK_AFTER {
@@ -253,6 +266,18 @@ impl State {
             self.timer.as_mut().reset(wake_at);
         }
         Ok(self.timer.as_mut().poll(context).is_ready())
+    }
+
+    /// When a retiring connection is reset, unless something happens before.
+    fn retirement(&self, has_written: bool) -> Option<Instant> {
+        let shared = &self.connection.shared;
+        let latest = *shared.retires_by.get()?;
+        if !self.dispatcher.is_idle() || self.batch.len() > 0 || self.waiting.is_some() {
+            return None;
+        }
+        let has_answered = has_written && (1..=SHORT_BYTES_MAX).contains(&self.batch_response_bytes);
+        let quiet = if has_answered && !shared.is_spared.load(Ordering::Relaxed) { Duration::ZERO } else { QUIET };
+        Some(if self.inbox.is_empty() { latest.min(self.traffic_at + quiet) } else { latest })
     }
 
     fn shrink(&mut self) {
@@ -277,13 +302,17 @@ impl State {
     }
 
     /// Hands the remaining requests to their handlers. Replies that are ready are answered, and the others dropped.
-    fn dispatch_last(&mut self) {
+    /// After a retirement only one-way requests are wanted, since the peer repeats the others elsewhere.
+    fn dispatch_last(&mut self, is_retired: bool) {
         let mut context = Context::from_waker(Waker::noop());
         let now = Instant::now();
         loop {
             self.answer(&mut context, usize::MAX);
             self.dispatcher.abandon();
             let Ok(Some(mut request)) = self.next_request() else { return };
+            if is_retired && !request.flags.is_oneway() {
+                continue;
+            }
             if self.is_backed_up() {
                 // There is no room for its response.
                 request.flags = Flags::ONEWAY;

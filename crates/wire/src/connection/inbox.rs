@@ -67,6 +67,10 @@ impl Inbox {
         self.charged_bytes.load(Ordering::Relaxed)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
     pub fn next_frame(&mut self) -> Result<Option<Frame>, DecodeError> {
         Frame::decode(&mut self.buffer)
     }

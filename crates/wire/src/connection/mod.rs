@@ -9,19 +9,19 @@ mod driver;
 mod inbox;
 mod outbox;
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, io};
 
+use ferrymq_listener::Ends;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -69,6 +69,8 @@ pub enum CloseReason {
     BadFrame(#[from] DecodeError),
     #[error("this side closed the connection")]
     ClosedByUs,
+    #[error("this side retired the connection")]
+    Retired,
 }
 
 /// After `Timeout` and `Closed` the peer may have acted on the request. After the others it was never sent.
@@ -94,8 +96,11 @@ pub struct Connection {
 
 struct Shared {
     id: u64,
-    peer_addr: SocketAddr,
-    local_addr: SocketAddr,
+    ends: Ends,
+    opened_at: Instant,
+    /// Once it retires: when it stops taking requests.
+    retires_by: OnceLock<Instant>,
+    is_spared: AtomicBool,
     options: ConnectionOptions,
     peer_uses_binary: AtomicBool,
     outgoing: Mutex<Outgoing>,
@@ -120,19 +125,21 @@ impl Drop for CloseOnDrop {
 }
 
 impl Connection {
-    fn new(stream: &TcpStream, options: ConnectionOptions) -> io::Result<Self> {
+    fn new(ends: Ends, options: ConnectionOptions) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            peer_addr: stream.peer_addr()?,
-            local_addr: stream.local_addr()?,
+            ends,
+            opened_at: Instant::now(),
+            retires_by: OnceLock::new(),
+            is_spared: AtomicBool::new(false),
             options,
             peer_uses_binary: AtomicBool::new(false),
             outgoing: Mutex::default(),
             driver: AtomicWaker::new(),
             finished: CancellationToken::new(),
         };
-        Ok(Self { shared: Arc::new(shared), owner: None })
+        Self { shared: Arc::new(shared), owner: None }
     }
 
     /// A handle that closes the connection once it, its clones and their calls are all gone.
@@ -146,11 +153,15 @@ impl Connection {
     }
 
     pub fn peer_addr(&self) -> SocketAddr {
-        self.shared.peer_addr
+        self.shared.ends.peer
     }
 
     pub fn local_addr(&self) -> SocketAddr {
-        self.shared.local_addr
+        self.shared.ends.local
+    }
+
+    pub fn opened_at(&self) -> Instant {
+        self.shared.opened_at
     }
 
     /// Sends a request and waits for its response.
@@ -188,6 +199,26 @@ impl Connection {
         outgoing.calls = Calls::default();
         drop(outgoing);
         self.shared.driver.wake();
+    }
+
+    /// Resets the connection when that is least likely to hit a request: once it has been quiet for a while, or right
+    /// behind a short response that leaves it idle, so that the peer learns of both together. If neither happens
+    /// within `patience`, it takes no further request that wants a response, and is reset once the others are answered.
+    ///
+    /// After an orderly close, older Java clients would wait for the timeout of a request that has crossed it.
+    pub fn retire(&self, patience: Duration) {
+        if self.shared.retires_by.set(after(Instant::now(), patience)).is_ok() {
+            self.shared.driver.wake();
+        }
+    }
+
+    /// For a peer that can be made to fall quiet: its retirement does not take the chance behind a response.
+    pub fn spare(&self) {
+        self.shared.is_spared.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        self.shared.retires_by.get().is_some()
     }
 
     /// Whether the connection has closed or begun to.

@@ -110,3 +110,28 @@ async fn a_server_can_drop_its_connections_and_go_on_or_stop() {
     assert_eq!((fixture.server.connection_count(), fixture.closed.len()), (0, 2));
     assert_eq!(client.call(echo(""), PATIENCE).await, Err(CallError::Closed));
 }
+
+#[tokio::test]
+async fn a_retiring_connection_answers_what_it_has_taken_and_leaves_the_rest() {
+    let (router, mut held) = router(2);
+    let mut fixture = Fixture::start(router).await;
+    let mut client = fixture.raw_client().await;
+    client.send(&[Frame::request(HOLD).with_body("first")]).await;
+    let first = next(&mut held).await;
+    next(&mut fixture.accepted).await.retire(Duration::ZERO);
+    client.send(&[Frame::request(HOLD).with_body("second")]).await;
+    first.release();
+    assert_eq!(client.receive().await.unwrap().body, "first");
+    assert_eq!((client.receive().await, next(&mut fixture.closed).await), (None, CloseReason::Retired));
+    assert!(held.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn a_quiet_connection_retires_without_waiting_out_its_patience() {
+    let mut fixture = Fixture::start(router(1).0).await;
+    let client = fixture.client().await;
+    client.call(echo(""), PATIENCE).await.unwrap();
+    fixture.server.retire_connections(tokio::time::Instant::now(), Duration::from_hours(1));
+    assert_eq!(next(&mut fixture.closed).await, CloseReason::Retired);
+    soon(client.closed()).await;
+}

@@ -1,6 +1,8 @@
 //! The side of a node that clients see: its listeners, its routes, and how it takes leave.
 
+mod drain;
 pub mod name_role;
+mod options;
 mod own_group;
 mod ports;
 
@@ -9,27 +11,34 @@ use std::sync::Arc;
 use anyhow::Context;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_raft::{Disk, peer_endpoint};
+use ferrymq_listener::{Farewell, Listener};
+use ferrymq_raft::Disk;
+use futures::FutureExt;
+use futures::future::{try_join, try_join_all};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::own_group::OwnGroup;
 pub use self::ports::ClientPorts;
-use crate::settings::{Settings, host_port};
+use crate::settings::Settings;
 
 pub struct Front {
     settings: Settings,
     broker: Arc<Broker>,
     own: Arc<OwnGroup>,
     control: Arc<Control>,
+    /// In the order of the settings.
+    listeners: Vec<Arc<Listener>>,
+    farewell: Farewell,
     stop: CancellationToken,
 }
 
 impl Front {
     pub fn new(settings: &Settings, disk: Arc<Disk>, broker: Arc<Broker>, stop: CancellationToken) -> Self {
         let own = Arc::new(OwnGroup::new(settings, disk, broker.clone(), stop.clone()));
-        let described = own.clone();
-        let control = Control::new(&settings.group, move |previous| described.group(previous));
-        Self { settings: settings.clone(), broker, own, control, stop }
+        let (control, farewell) = (Control::new(Some(own.clone()), options::WIRING), Farewell::default());
+        let listeners = settings.listeners.iter().map(|listener| options::listener(listener, &farewell)).collect();
+        Self { settings: settings.clone(), broker, own, control, listeners, farewell, stop }
     }
 
     /// The peer port has to serve it.
@@ -39,28 +48,30 @@ impl Front {
 
     /// Serves clients until `stop` is cancelled, and returns once the node has handed over and they are gone. The
     /// broker and the peer port have to run until then.
-    pub async fn run(&self, ports: ClientPorts) -> anyhow::Result<()> {
+    pub async fn run(&self, ClientPorts { bound, tls }: ClientPorts) -> anyhow::Result<()> {
         let Self { settings, broker, control, .. } = self;
-        let addresses = settings.control.iter().map(|address| peer_endpoint(address));
-        let addresses = addresses.collect::<Result<_, _>>().context("cannot use the control addresses")?;
-        let host = settings.group_address.as_ref().unwrap_or(&settings.advertise);
-        let options = ferrymq_remoting::Options {
-            store_address: host_port(host, settings.ports.broker),
-            idle_timeout: settings.idle_timeout,
-            stock_broker_timeout: settings.stock_broker_timeout,
-        };
-        let close = CancellationToken::new();
-        let sdks = ferrymq_grpc::serve(broker.clone(), control.clone(), ports.grpc, ports.tls, close.clone());
-        let clients = ferrymq_remoting::serve(broker.clone(), control.clone(), ports.remoting, options, close.clone());
+        let mut resolvers = JoinSet::new();
+        for listener in self.listeners.iter().cloned() {
+            resolvers.spawn(async move { listener.store_host.keep_resolving().await });
+        }
+        let edges = self.listeners.iter().zip(bound).map(|(listener, (remoting, grpc))| {
+            let options = options::remoting(settings, listener.clone());
+            try_join(
+                ferrymq_remoting::serve(broker.clone(), control.clone(), remoting, options).map(Ok),
+                ferrymq_grpc::serve(broker.clone(), control.clone(), listener.clone(), grpc, tls.clone()),
+            )
+        });
         let life = async {
             self.stop.cancelled().await;
-            broker.replica().hand_over().await;
-            close.cancel();
+            self.drain().await;
+            Ok(())
         };
+        let peers = Vec::from_iter(settings.peers.values().cloned());
         tokio::select! {
-            (served, ..) = futures::future::join3(sdks, clients, life) => served.context("the gRPC port has failed"),
-            never = control.run(addresses) => match never {},
-            never = self.own.follow(|| control.refresh()) => match never {},
+            served = try_join(try_join_all(edges), life) => served.map(drop).context("the gRPC port has failed"),
+            never = control.run(options::control_addresses(settings), &peers) => match never {},
+            never = self.own.keep_describing(control) => match never {},
+            never = self.own.keep_copying(control) => match never {},
         }
     }
 }

@@ -1,27 +1,53 @@
 //! A node that belongs to no group, and keeps no data.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use ferrymq_admin::Status;
 use ferrymq_control::Control;
-use ferrymq_raft::{peer_endpoint, peer_server};
+use ferrymq_listener::Farewell;
+use ferrymq_raft::peer_server;
+use futures::future::join_all;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 
+use super::options;
 use crate::settings::Settings;
+
+/// Within this time the running groups have connected. A route that lacks one would stall its queues for 30 s.
+const WARM_UP: Duration = Duration::from_millis(1500);
 
 /// Returns when `stop` is cancelled, or after a fault.
 pub async fn run(settings: &Settings, stop: CancellationToken) -> anyhow::Result<()> {
     let (peer, http) = (settings.bind(settings.ports.peer)?, settings.bind(settings.ports.http)?);
-    let control = Control::new("", |_| None);
-    let addresses = settings.control.iter().map(|address| peer_endpoint(address));
-    let addresses = addresses.collect::<Result<_, _>>().context("cannot use the control addresses")?;
+    let ports = settings.listeners.iter().map(|listener| Ok((listener, listener.bind(listener.ports.name)?)));
+    let ports = ports.collect::<anyhow::Result<Vec<_>>>()?;
+    let (control, warm_at) = (Control::new(None, options::WIRING), Instant::now() + WARM_UP);
+
     let peers = peer_server().add_routes(control.serve(Default::default()));
-    let health = || Status { ready: true, ..Status::default() };
-    tokio::select! {
-        served = peers.serve_with_incoming(TcpIncoming::from(peer).with_nodelay(Some(true))) => {
-            served.context("the peer port has failed")
+    let peers = peers.serve_with_incoming(TcpIncoming::from(peer).with_nodelay(Some(true)));
+    let health = move || {
+        let reason = (Instant::now() < warm_at).then(|| "the node is waiting for the groups to connect".to_owned());
+        Status { ready: reason.is_none(), reason, ..Status::default() }
+    };
+    let health = ferrymq_admin::serve(http, health, CancellationToken::new());
+    let farewell = Farewell { close: stop.clone(), ..Farewell::default() };
+    let names = async {
+        if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
+            tracing::info!(listen = %settings.listen, "ready");
+            let servers = ports.into_iter().map(|(listener, port)| {
+                let options = options::remoting(settings, options::listener(listener, &farewell));
+                ferrymq_remoting::serve_names(control.clone(), port, options)
+            });
+            join_all(servers).await;
         }
-        served = ferrymq_admin::serve(http, health, stop) => served.context("the HTTP port has failed"),
-        never = control.run(addresses) => match never {},
+        tracing::info!("stopped");
+    };
+    tokio::select! {
+        () = names => Ok(()),
+        served = peers => served.context("the peer port has failed"),
+        served = health => served.context("the HTTP port has failed"),
+        never = control.run(options::control_addresses(settings), &[]) => match never {},
     }
 }

@@ -1,43 +1,127 @@
-//! What a node tells the control plane of its group.
+//! A node's group, as the control plane sees it and changes it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Catalog};
-use ferrymq_control::{Group, Node, Topic, Topics};
+use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal, supersedes};
+use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic, Topics};
 use ferrymq_raft::Disk;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::settings::{Ports, Settings, host_port};
+use super::options;
+use crate::settings::{Settings, host_port};
 
 /// Describing the group copies its topics, so a burst of new ones shares a description.
 const PACE: Duration = Duration::from_millis(20);
+/// For what gives no signal: the membership, and a document that this group has yet to copy.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct OwnGroup {
     disk: Arc<Disk>,
     broker: Arc<Broker>,
     stop: CancellationToken,
-    node_id: u32,
-    advertise: String,
-    group_address: Option<String>,
-    ports: Ports,
+    settings: Settings,
+    /// But for its state.
+    node: Node,
+    /// When routes may last have had this node as id 0.
+    first_at: Mutex<Option<Instant>>,
 }
 
 impl OwnGroup {
     pub fn new(settings: &Settings, disk: Arc<Disk>, broker: Arc<Broker>, stop: CancellationToken) -> Self {
-        let Settings { node_id, advertise, group_address, ports, .. } = settings.clone();
-        Self { disk, broker, stop, node_id, advertise, group_address, ports }
+        let Settings { advertise, ports, peers, .. } = settings;
+        // A group of one has only a loopback address in its default peers.
+        let listed = peers.get(&settings.node_id).filter(|_| peers.len() > 1 || !settings.listen.is_unspecified());
+        let node = Node {
+            peer_address: listed.cloned().unwrap_or_else(|| host_port(advertise, ports.peer)),
+            http_address: host_port(advertise, ports.http),
+            listeners: settings.listeners.iter().map(|it| (it.name.clone(), options::advertised(it))).collect(),
+            ..Node::default()
+        };
+        Self { disk, broker, stop, settings: settings.clone(), node, first_at: Mutex::default() }
     }
 
-    /// `None` until the group has formed.
-    pub fn group(&self, previous: Option<&Group>) -> Option<Group> {
+    /// When routes may last have sent clients to this node, where there is no group address.
+    pub fn first_at(&self) -> Option<Instant> {
+        *self.first_at.lock()
+    }
+
+    /// Keeps the control plane informed.
+    pub async fn keep_describing(&self, control: &Control) -> Infallible {
+        let broker = &self.broker;
+        let (mut raft, mut readiness) = (broker.replica().status(), broker.readiness());
+        let (mut topics, mut document) = (broker.topic_changes(), broker.document_changes());
+        loop {
+            let is_stopping = self.stop.is_cancelled();
+            control.refresh();
+            sleep(PACE).await;
+            // The senders live in the broker, so no wait fails.
+            tokio::select! {
+                _ = raft.changed() => {}
+                _ = readiness.changed() => {}
+                _ = topics.changed() => {}
+                _ = document.changed() => {}
+                () = sleep(LOOK_INTERVAL) => {}
+                () = self.stop.cancelled(), if !is_stopping => {}
+            }
+        }
+    }
+
+    /// While this node leads, it copies each newer document into the group's log.
+    pub async fn keep_copying(&self, control: &Control) -> Infallible {
+        let mut checked = None;
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            let newest = control.document();
+            if !self.broker.replica().is_leader() || checked.as_ref().is_some_and(|it| Arc::ptr_eq(it, &newest)) {
+                continue;
+            }
+            if supersedes(&newest, self.broker.catalog().document()) {
+                if let Err(cause) = self.broker.adopt_document((*newest).clone()).await {
+                    tracing::debug!(%cause, "cannot copy the cluster's settings; trying again");
+                    continue;
+                }
+                tracing::info!(version = newest.version, home = newest.home, "copied the cluster's settings");
+            }
+            checked = Some(newest);
+        }
+    }
+
+    async fn make(&self, change: Change, document: Option<Document>) -> Result<(), Error> {
+        let broker = &self.broker;
+        if let Some(document) = document {
+            broker.adopt_document(document).await?;
+        }
+        match change {
+            Change::ReadOnly(read_only) => broker.set_read_only(read_only).await,
+            Change::EnsureTopic(name) => broker.ensure_topic(&name).await.map(drop),
+            Change::Edit(edit) => broker.edit_document(edit).await,
+            Change::Home(home) => broker.set_home(&home).await,
+        }
+    }
+}
+
+impl ferrymq_control::OwnGroup for OwnGroup {
+    fn name(&self) -> &str {
+        self.broker.name()
+    }
+
+    fn describe(&self, previous: Option<&Group>) -> Option<Group> {
         let (incarnation, raft) = (self.disk.incarnation()?, *self.broker.replica().status().borrow());
-        let node = Node {
-            address: host_port(&self.advertise, self.ports.broker),
-            grpc_address: host_port(&self.advertise, self.ports.grpc),
-            ready: *self.broker.readiness().borrow() && !self.stop.is_cancelled(),
-        };
+        let (node_id, ready) = (self.settings.node_id, *self.broker.readiness().borrow() && !self.stop.is_cancelled());
+        if ready && raft.leader.is_none_or(|leader| leader == node_id) {
+            *self.first_at.lock() = Some(Instant::now());
+        }
+        let members = self
+            .settings
+            .peers
+            .iter()
+            .map(|(&id, address)| (id, Member { peer_address: address.clone(), is_voter: true }));
         let catalog = self.broker.catalog();
         let unchanged = previous.filter(|previous| previous.topics_index == catalog.topics_index());
         Some(Group {
@@ -45,31 +129,30 @@ impl OwnGroup {
             incarnation,
             term: raft.term,
             leader: raft.leader,
-            group_address: self.group_address.as_ref().map(|host| host_port(host, self.ports.broker)),
-            grpc_group_address: self.group_address.as_ref().map(|host| host_port(host, self.ports.grpc)),
-            nodes: [(self.node_id, node)].into(),
+            members_index: 0,
+            members: members.collect(),
+            control_addresses: options::control_addresses(&self.settings).to_vec(),
+            nodes: [(node_id, Node { ready, is_voter: true, ..self.node.clone() })].into(),
             topics_index: catalog.topics_index(),
             topics: unchanged.map_or_else(|| topics(&catalog), |previous| previous.topics.clone()),
+            read_only: catalog.is_read_only(),
         })
     }
 
-    /// Calls `changed` whenever [`group`](Self::group) may have another answer.
-    pub async fn follow(&self, changed: impl Fn()) -> Infallible {
-        let broker = &self.broker;
-        let (mut raft, mut readiness, mut topics) =
-            (broker.replica().status(), broker.readiness(), broker.topic_changes());
-        loop {
-            let is_stopping = self.stop.is_cancelled();
-            changed();
-            tokio::time::sleep(PACE).await;
-            // The senders live in the broker, so no wait fails.
-            tokio::select! {
-                _ = raft.changed() => {}
-                _ = readiness.changed() => {}
-                _ = topics.changed() => {}
-                () = self.stop.cancelled(), if !is_stopping => {}
-            }
-        }
+    fn document(&self, unless_version: u64) -> Option<Document> {
+        Some(self.broker.catalog().document()).filter(|document| document.version != unless_version).cloned()
+    }
+
+    fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>> {
+        let failure = |error: Error| match error {
+            Error::Propose(ProposeError::Unknown) => ChangeError::Unknown(error.to_string()),
+            Error::NoMajority(_)
+            | Error::Storage(_)
+            | Error::Propose(ProposeError::Busy | ProposeError::NotSent)
+            | Error::Refused(Refusal::NotHome(_)) => ChangeError::Unavailable(error.to_string()),
+            _ => ChangeError::Refused(error.to_string()),
+        };
+        self.make(change, document).map(move |made| made.map_err(failure)).boxed()
     }
 }
 

@@ -4,12 +4,12 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ferrymq_wire::Connection;
 use parking_lot::RwLock;
 
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct StoreHost {
+pub struct StoreHost {
     address: String,
     resolved: RwLock<Option<SocketAddr>>,
 }
@@ -19,9 +19,9 @@ impl StoreHost {
         Self { address: address.to_owned(), resolved: RwLock::new(address.parse().ok()) }
     }
 
-    /// Until a host name has resolved, it is the address at which the client came in.
-    pub fn for_client(&self, connection: &Connection) -> SocketAddr {
-        self.resolved.read().unwrap_or(connection.local_addr())
+    /// Until a host name has resolved, it is `local`, the address at which the client came in.
+    pub fn for_client(&self, local: SocketAddr) -> SocketAddr {
+        self.resolved.read().unwrap_or(local)
     }
 
     /// A Kubernetes Service may appear after its pods, and may move.
@@ -32,7 +32,8 @@ impl StoreHost {
                 Ok(addresses) => *self.resolved.write() = addresses.min(),
                 Err(cause) => tracing::debug!(address = self.address, %cause, "cannot resolve the store host"),
             }
-            tokio::time::sleep(RESOLVE_INTERVAL).await;
+            let interval = if self.resolved.read().is_some() { RESOLVE_INTERVAL } else { RETRY_INTERVAL };
+            tokio::time::sleep(interval).await;
         }
         std::future::pending().await
     }

@@ -1,0 +1,140 @@
+//! Changes that belong in one group's log, asked for at any node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_model::Excerpt;
+use ferrymq_proto::control::change_response::Failure;
+use ferrymq_proto::control::{ChangeRequest, ChangeResponse};
+use tokio::time::timeout;
+use tonic::Status;
+
+use crate::delta::VERSION;
+use crate::{Change, Control, Document, EditDocument, Group};
+
+/// Longer than a group holds a proposal.
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Only after `Unknown` may the change have been made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    #[error("{0}")]
+    Refused(String),
+    /// The same change may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the outcome is unknown: {0}")]
+    Unknown(String),
+}
+
+impl Control {
+    /// Returns once the group has committed the change. The table follows a moment later.
+    pub async fn change(&self, group: &str, change: Change) -> Result<(), ChangeError> {
+        let concerns_document = matches!(change, Change::Edit(_) | Change::Home(_));
+        let document = concerns_document.then(|| (*self.document()).clone());
+        if self.own.as_ref().is_some_and(|own| own.name() == group) {
+            return self.change_own(change, document).await;
+        }
+        let known = self.ready_group(group)?;
+        let (group, incarnation) = (group.to_owned(), known.incarnation);
+        let request = ChangeRequest { version: VERSION, group, incarnation, document, change: Some(change) };
+        let response = self.forward(&known, request).await?;
+        if let Some(document) = response.document {
+            self.offer_document(Arc::new(document));
+        }
+        match response.failure {
+            None => Ok(()),
+            Some(Failure::Refused(cause)) => Err(ChangeError::Refused(cause)),
+            Some(Failure::Unavailable(cause)) => Err(ChangeError::Unavailable(cause)),
+        }
+    }
+
+    /// Edits the document in its home group. The first edit makes the ready group with the lowest name the home.
+    pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
+        self.change_at_home(Change::Edit(edit)).await
+    }
+
+    /// The old home makes the move, so that no edit is lost. With `force` the new one does, for a home that is gone.
+    pub async fn move_home(&self, to: &str, force: bool) -> Result<(), ChangeError> {
+        self.refresh();
+        self.ready_group(to)?;
+        let change = Change::Home(to.to_owned());
+        if force { self.change(to, change).await } else { self.change_at_home(change).await }
+    }
+
+    async fn change_at_home(&self, change: Change) -> Result<(), ChangeError> {
+        self.refresh();
+        let mut home = self.home()?;
+        let mut result = self.change(&home, change.clone()).await;
+        // The answer has told that the home has moved.
+        if matches!(result, Err(ChangeError::Unavailable(_))) && self.home()? != home {
+            home = self.home()?;
+            result = self.change(&home, change).await;
+        }
+        result.map_err(|error| match error {
+            ChangeError::Unavailable(cause) => ChangeError::Unavailable(format!(
+                "the cluster's settings are changed only in their home group, {home}, but {cause}"
+            )),
+            error => error,
+        })
+    }
+
+    fn home(&self) -> Result<String, ChangeError> {
+        let lowest = || self.groups().into_iter().find(|(_, group)| group.ready().next().is_some()).map(|it| it.0);
+        let own = || self.own.as_ref().map(|own| own.name().to_owned());
+        let home = Some(self.document().home.clone()).filter(|home| !home.is_empty()).or_else(lowest).or_else(own);
+        home.ok_or_else(|| ChangeError::Unavailable("no group is ready to keep the cluster's settings".to_owned()))
+    }
+
+    fn ready_group(&self, name: &str) -> Result<Group, ChangeError> {
+        let cause = match self.groups().remove(name) {
+            Some(group) if group.ready().next().is_some() => return Ok(group),
+            Some(_) => format!("no node of group {name} is ready"),
+            None => format!("no node of a group {} is heard from", Excerpt::from(name)),
+        };
+        Err(ChangeError::Unavailable(cause))
+    }
+
+    /// Asks the first node that takes a connection, and no second: the first may have made the change.
+    async fn forward(&self, group: &Group, request: ChangeRequest) -> Result<ChangeResponse, ChangeError> {
+        let mut nodes = Vec::from_iter(group.ready());
+        nodes.sort_by_key(|(id, _)| Some(*id) != group.leader);
+        for (_, node) in &nodes {
+            let Ok(mut client) = self.connect(&node.peer_address).await else { continue };
+            let unknown = |cause: &str| ChangeError::Unknown(format!("{}: {cause}", node.peer_address));
+            let response = timeout(CALL_TIMEOUT, client.change(request)).await.map_err(|_| unknown("no answer"))?;
+            return response.map(tonic::Response::into_inner).map_err(|status| unknown(status.message()));
+        }
+        let addresses = Vec::from_iter(nodes.iter().map(|(_, node)| &*node.peer_address)).join(", ");
+        Err(ChangeError::Unavailable(format!("group {} cannot be reached at {addresses}", request.group)))
+    }
+
+    pub(crate) async fn answer(&self, request: ChangeRequest) -> Result<ChangeResponse, Status> {
+        let ChangeRequest { version, group, incarnation, document, change } = request;
+        let concerns_document = document.is_some();
+        let is_meant = self.read(|sources| sources.own.get(&group).is_some_and(|own| own.incarnation == incarnation));
+        let result = match change.filter(|_| version == VERSION) {
+            Some(change) if is_meant => self.change_own(change, document).await,
+            Some(_) => Err(ChangeError::Unavailable(format!("a node of another group has the address of {group}"))),
+            None => Err(ChangeError::Refused(format!("group {group} runs a release that does not know this change"))),
+        };
+        let failure = match result {
+            Ok(()) => None,
+            Err(ChangeError::Refused(cause)) => Some(Failure::Refused(cause)),
+            Err(ChangeError::Unavailable(cause)) => Some(Failure::Unavailable(cause)),
+            Err(ChangeError::Unknown(cause)) => return Err(Status::unknown(cause)),
+        };
+        Ok(ChangeResponse { document: concerns_document.then(|| (*self.document()).clone()), failure })
+    }
+
+    async fn change_own(&self, change: Change, told: Option<Document>) -> Result<(), ChangeError> {
+        let own = self.own.as_ref().ok_or_else(|| ChangeError::Refused("this node has no group".to_owned()))?;
+        let newest = told.map(|told| {
+            self.offer_document(Arc::new(told));
+            (*self.document()).clone()
+        });
+        let result = own.change(change, newest).await;
+        self.refresh();
+        result
+    }
+}

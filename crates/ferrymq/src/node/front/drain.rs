@@ -1,0 +1,83 @@
+//! A planned stop, from the signal until the clients are gone. By then the node is unready, and so out of the routes.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use ferrymq_listener::Listener;
+use futures::future::{join, join_all, select};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Front;
+
+/// Is kept back from `drain_timeout` for moving the clients off, however long the delays are.
+const MOVE_TIME_MIN: Duration = Duration::from_secs(3);
+/// For the requests in flight, where clients have no other node to go to.
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
+
+impl Front {
+    pub(super) async fn drain(&self) {
+        let (start, limit, replica) = (Instant::now(), self.settings.drain_timeout, self.broker.replica());
+        self.control.refresh();
+        let hand_over = async {
+            if replica.is_leader() {
+                replica.hand_over().await;
+            }
+        };
+        let part = async {
+            let delays = self.listeners.iter().zip(&self.settings.listeners);
+            let delays = delays.map(|(listener, settings)| self.linger(listener, start, settings.drain_delay));
+            _ = timeout(limit.saturating_sub(MOVE_TIME_MIN), join_all(delays)).await;
+            self.move_clients_off().await;
+        };
+        _ = join(hand_over, timeout(limit, async { _ = select(pin!(self.left_alone()), pin!(part)).await })).await;
+        let last_answers = LAST_ANSWERS.min(limit.saturating_sub(start.elapsed()));
+        if timeout(last_answers, self.move_clients_off()).await.is_err() {
+            let connections: usize =
+                self.listeners.iter().map(|it| it.remoting_clients.len() + it.sdk_clients.len()).sum();
+            tracing::info!(connections, "closing the connections that are left");
+        }
+        self.farewell.close.cancel();
+        // Another node that stops at the same time may have passed the leadership here.
+        if replica.is_leader() && self.has_successor() {
+            replica.hand_over().await;
+        }
+    }
+
+    /// Waits while a client that lost its connection could dial this node again.
+    async fn linger(&self, listener: &Listener, start: Instant, delay: Duration) {
+        if listener.has_group_address {
+            _ = timeout_at(start + delay, emptied(listener)).await;
+        } else if let Some(first_at) = self.own.first_at() {
+            // The SDKs have the other nodes in their routes, and remoting clients send only to id 0.
+            _ = timeout_at(first_at + delay, listener.remoting_clients.wait()).await;
+        }
+    }
+
+    async fn move_clients_off(&self) {
+        self.broker.drain();
+        self.farewell.leave.cancel();
+        join_all(self.listeners.iter().map(|listener| emptied(listener))).await;
+    }
+
+    /// Whether this node can still serve, and another can take its clients.
+    fn has_successor(&self) -> bool {
+        let has_other = |group: &ferrymq_control::Group| group.ready().any(|(id, _)| id != self.settings.node_id);
+        let is_ready = *self.broker.readiness().borrow();
+        is_ready && self.control.groups().get(self.broker.name()).is_some_and(has_other)
+    }
+
+    async fn left_alone(&self) {
+        let (mut table, mut readiness) = (self.control.changes(), self.broker.readiness());
+        while self.has_successor() {
+            // The senders live as long as `self`, so no wait fails.
+            tokio::select! {
+                _ = table.changed() => {}
+                _ = readiness.changed() => {}
+            }
+        }
+    }
+}
+
+async fn emptied(listener: &Listener) {
+    join(listener.remoting_clients.wait(), listener.sdk_clients.wait()).await;
+}

@@ -1,0 +1,188 @@
+//! The sides from which clients reach a node. The default listener's keys are at the top level, and those of any
+//! other are under `listeners.NAME`.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::ensure;
+use ferrymq_control::DEFAULT_LISTENER;
+
+use super::Ports;
+use super::address::{Host, Ip};
+use super::kinds::{Bool, Time};
+use super::reader::Reader;
+use super::table::PORT;
+
+const TABLE: &str = "listeners";
+/// Stands for a listener's name in the list of keys.
+pub(super) const ANY_NAME: &str = "NAME";
+const NAME_LEN_MAX: usize = 32;
+const LISTENERS_MAX: usize = 16;
+/// Two probes of a load balancer that probes each second.
+const BALANCER_DELAY: Duration = Duration::from_secs(2);
+/// Stock clients ask for their routes every 30 s.
+const ROUTE_DELAY: Duration = Duration::from_secs(32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub name: String,
+    pub listen: IpAddr,
+    pub advertise: String,
+    pub group_address: Option<String>,
+    pub ports: BoundPorts,
+    pub advertised_ports: RoutedPorts,
+    pub group_ports: RoutedPorts,
+    pub proxy_protocol: bool,
+    pub drain_delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BoundPorts {
+    pub name: u16,
+    pub broker: u16,
+    pub vip: u16,
+    pub grpc: u16,
+}
+
+/// The ports that routes name. Clients are given the name port, and work out the VIP port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RoutedPorts {
+    pub broker: u16,
+    pub grpc: u16,
+}
+
+impl Listener {
+    /// The key of one of its settings.
+    pub fn key(&self, setting: &str) -> String {
+        key(&self.name, setting)
+    }
+
+    /// Each port that it binds, with the key that sets it.
+    pub fn all_ports(&self) -> [(String, u16); 4] {
+        let BoundPorts { name, broker, vip, grpc } = self.ports;
+        [("ports.name", name), ("ports.broker", broker), ("ports.vip", vip), ("ports.grpc", grpc)]
+            .map(|(setting, port)| (self.key(setting), port))
+    }
+}
+
+fn key(name: &str, setting: &str) -> String {
+    if name == DEFAULT_LISTENER { setting.to_owned() } else { format!("{TABLE}.{name}.{setting}") }
+}
+
+/// The listener that a key belongs to, where `separator` stands between the key's parts.
+pub(super) fn name_in(key: &str, separator: char) -> Option<&str> {
+    key.strip_prefix(TABLE)?.strip_prefix(separator)?.split(separator).next()
+}
+
+/// The keys of the listener called `name`, or without one the keys that belong to no named listener.
+pub(super) fn keys_for(name: Option<&str>, keys: &[String]) -> anyhow::Result<Vec<String>> {
+    let keys = keys.iter().filter(|key| name_in(key, '.').is_some() == name.is_some());
+    let Some(name) = name else { return Ok(keys.cloned().collect()) };
+    // Anything more could not be spelled in a variable's name.
+    let is_plain = name.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
+    ensure!(
+        is_plain && (1..=NAME_LEN_MAX).contains(&name.len()),
+        "{name:?} cannot name a listener; use 1 to {NAME_LEN_MAX} lower-case ASCII letters and digits"
+    );
+    ensure!(name != DEFAULT_LISTENER, "the default listener's keys are at the top level; leave out {TABLE}.{name}");
+    Ok(keys.map(|key| key.replace(ANY_NAME, name)).collect())
+}
+
+/// The default listener, whose first settings have been read, and those that any source names.
+pub(super) fn read(
+    reader: &mut Reader,
+    (listen, advertise, group_address): (IpAddr, String, Option<String>),
+    Ports { name, broker, vip, grpc, .. }: Ports,
+) -> anyhow::Result<Vec<Listener>> {
+    let ports = BoundPorts { name, broker, vip, grpc };
+    let default = complete(reader, DEFAULT_LISTENER, (listen, advertise, group_address), ports)?;
+    let names = BTreeSet::from_iter(reader.given.iter().filter_map(|it| name_in(&it.key, '.')).map(str::to_owned));
+    ensure!(names.len() < LISTENERS_MAX, "there are {} listeners; the most is {LISTENERS_MAX}", names.len() + 1);
+    let named = names.iter().map(|name| read_named(reader, name, &default));
+    [Ok(default.clone())].into_iter().chain(named).collect()
+}
+
+pub(super) fn read_named(reader: &mut Reader, name: &str, default: &Listener) -> anyhow::Result<Listener> {
+    let key = |setting| key(name, setting);
+    let listen = reader.derive(
+        &key("listen"),
+        Ip,
+        ("`listen`", default.listen),
+        "The address that a further listener binds. Any of these keys makes one; see [networking](networking.md).",
+    )?;
+    let advertise = reader.derive(
+        &key("advertise"),
+        Host,
+        ("its `listen`", listen.to_string()),
+        "The host at which its clients reach this node.",
+    )?;
+    let group_address =
+        reader.optional(&key("group_address"), Host, "The group address that its clients are given.")?;
+    let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
+    let name_port = port("ports.name", ("`ports.name`", default.ports.name), "Its name requests.")?;
+    let broker = port("ports.broker", ("`ports.broker`", default.ports.broker), "Its broker requests.")?;
+    let ports = BoundPorts {
+        name: name_port,
+        broker,
+        vip: port("ports.vip", ("its `ports.broker` - 2", broker.saturating_sub(2)), "Its VIP channel.")?,
+        grpc: port("ports.grpc", ("`ports.grpc`", default.ports.grpc), "Its gRPC SDKs.")?,
+    };
+    complete(reader, name, (listen, advertise, group_address), ports)
+}
+
+/// Reads the settings that are alike for every listener.
+fn complete(
+    reader: &mut Reader,
+    name: &str,
+    (listen, advertise, group_address): (IpAddr, String, Option<String>),
+    ports: BoundPorts,
+) -> anyhow::Result<Listener> {
+    let key = |setting| key(name, setting);
+    let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
+    let advertised_ports = RoutedPorts {
+        broker: port(
+            "advertised_ports.broker",
+            ("the listener's `ports.broker`", ports.broker),
+            "The broker port that routes name, where a port mapper changes it.",
+        )?,
+        grpc: port(
+            "advertised_ports.grpc",
+            ("the listener's `ports.grpc`", ports.grpc),
+            "The same for the gRPC port.",
+        )?,
+    };
+    let group_ports = RoutedPorts {
+        broker: port(
+            "group_ports.broker",
+            ("the advertised one", advertised_ports.broker),
+            "The broker port of the group address.",
+        )?,
+        grpc: port("group_ports.grpc", ("the advertised one", advertised_ports.grpc), "Its gRPC port.")?,
+    };
+    let proxy_protocol = reader.get(
+        &key("proxy_protocol"),
+        Bool,
+        "false",
+        "Require a PROXY header, version 1 or 2, on each of the listener's ports, and take the client's address from it.",
+    )?;
+    let drain_delay = reader.derive(
+        &key("drain_delay"),
+        Time("0s", "1h"),
+        ("`2s` with a group address, else `32s`", if group_address.is_some() { BALANCER_DELAY } else { ROUTE_DELAY }),
+        "How long a stopping node serves the listener's clients as usual, so that the load balancer or their next \
+         route can lead them elsewhere.",
+    )?;
+    let name = name.to_owned();
+    Ok(Listener {
+        name,
+        listen,
+        advertise,
+        group_address,
+        ports,
+        advertised_ports,
+        group_ports,
+        proxy_protocol,
+        drain_delay,
+    })
+}
