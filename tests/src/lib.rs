@@ -7,6 +7,7 @@ pub mod wait;
 
 mod cluster;
 mod driver;
+mod hosts;
 mod process;
 mod raw;
 mod sandbox;
@@ -14,6 +15,7 @@ mod stock_broker;
 
 pub use cluster::{Cluster, ClusterBuilder, Health, Launch, NodeId};
 pub use driver::*;
+pub use hosts::Hosts;
 pub use process::Process;
 pub use raw::{Raw, Replica, property};
 pub use sandbox::Sandbox;

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use crate::hosts;
+
 /// Small and quick to start, since several tests share a few cores.
 const JVM_FLAGS: &[&str] = &[
     "-Xmx512m",
@@ -39,9 +41,16 @@ pub fn java(program: &str, directory: &Path) -> Command {
     let jars = existing(target().join("java").join(program), "make drivers");
     let mut java = command(&existing(target().join("java/java"), "make drivers"), directory);
     // With a hosts file of its own, the JVM asks no DNS server, and can reach no outside host by name.
-    let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    fs::write(directory.join("hosts"), format!("127.0.0.1 localhost {host}")).expect("cannot write a hosts file");
-    java.args(JVM_FLAGS).args(["-Djdk.net.hosts.file=hosts", "-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
+    if directory.join(hosts::FROM_FOLDER).is_file() {
+        java.arg(format!("-Djdk.net.hosts.file={}", hosts::FROM_FOLDER));
+        // The JVM and its gRPC library would each keep an address for 30 s.
+        java.args(["-Dsun.net.inetaddr.ttl=0", "-Dsun.net.inetaddr.negative.ttl=0", "-Dnetworkaddress.cache.ttl=0"]);
+    } else {
+        let names = format!("127.0.0.1 localhost {}", hosts::own_name());
+        fs::write(directory.join("hosts"), names).expect("cannot write a hosts file");
+        java.arg("-Djdk.net.hosts.file=hosts");
+    }
+    java.args(JVM_FLAGS).args(["-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
     java
 }
 

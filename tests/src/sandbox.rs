@@ -43,6 +43,10 @@ impl Sandbox {
         (1..=count).map(|host| Ipv4Addr::from_bits(self.block + taken + host)).collect()
     }
 
+    pub(crate) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// A new folder. The ends of the `*.log` files in it are shown if the test fails.
     pub fn folder(&self, name: &str) -> PathBuf {
         let number = self.folders_made.fetch_add(1, Ordering::Relaxed);

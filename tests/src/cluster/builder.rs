@@ -45,6 +45,8 @@ impl Cluster {
             sandbox: None,
         }
         .set("segment_size", "8MiB")
+        // The balancer probes at each connection, so it needs no notice.
+        .set("drain_delay", "0s")
     }
 }
 
@@ -100,6 +102,14 @@ impl ClusterBuilder {
     pub fn start(self) -> Cluster {
         let cluster = self.spawn();
         cluster.wait_ready();
+        cluster
+    }
+
+    /// Starts nodes of the name role instead of a group, and returns once they are ready.
+    #[track_caller]
+    pub fn start_name_nodes(self) -> Cluster {
+        let cluster = self.set("role", "name").without_group_address().spawn();
+        cluster.wait_for_nodes();
         cluster
     }
 

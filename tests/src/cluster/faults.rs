@@ -26,6 +26,13 @@ impl Cluster {
         self.end(nodes, Signal::TERM);
     }
 
+    /// Sends SIGTERM, and returns once the node has turned unready or has ended.
+    #[track_caller]
+    pub fn begin_stop(&self, node: NodeId) {
+        self.signal(&[node], Signal::TERM);
+        wait::until(&format!("node {node} to turn unready"), || self.health(node).is_none_or(|health| !health.ready));
+    }
+
     /// Starts ended nodes on their old data, or waits until `ferrymq dev` has. They may not be ready yet.
     pub fn restart(&self, nodes: &[NodeId]) {
         nodes.iter().for_each(|&node| self.supervisor.lock().start(node, &self.launch(node)));

@@ -173,13 +173,19 @@ impl Cluster {
     /// Waits until every running node is ready and one leads.
     #[track_caller]
     pub fn wait_ready(&self) {
+        self.wait_for_nodes();
+        self.leader();
+    }
+
+    /// Waits until every running node is ready.
+    #[track_caller]
+    pub fn wait_for_nodes(&self) {
         for node in self.running() {
             wait::for_ok(&format!("node {node} to be ready"), || {
                 assert!(self.pid(node).is_some(), "node {node} has ended");
                 health::probe(self.ip(node), "ready")
             });
         }
-        self.leader();
     }
 
     fn running(&self) -> Vec<NodeId> {
@@ -196,6 +202,12 @@ impl Cluster {
     #[track_caller]
     pub fn raw_to(&self, node: NodeId) -> Raw {
         Raw::connect((self.ip(node), BROKER_PORT))
+    }
+
+    /// A connection to one node's name port.
+    #[track_caller]
+    pub fn name_port(&self, node: NodeId) -> Raw {
+        Raw::connect((self.ip(node), NAME_PORT))
     }
 
     /// Creates a topic, waits until every running node has its route, and returns its queues.

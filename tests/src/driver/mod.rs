@@ -85,6 +85,16 @@ impl Driver {
         Self { link: site.open(&mut command, &folder, tuning), broker: site.broker }
     }
 
+    /// For nodes that are no [`Cluster`](crate::Cluster). `broker` gets the requests of an [`Admin`].
+    #[track_caller]
+    pub fn at(sandbox: &Arc<Sandbox>, name_server: &str, broker: SocketAddr, client: Client) -> Self {
+        Self::start(
+            Site { sandbox: sandbox.clone(), name_server: name_server.into(), broker },
+            client,
+            Tuning::default(),
+        )
+    }
+
     /// With the stock settings, in a producer group of its own.
     #[track_caller]
     pub fn producer(&self) -> Producer {

@@ -1,1 +1,240 @@
-//! A cluster of several groups.
+//! Several groups in one cluster, and nodes of the name role.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use ferrymq_tests::grpc::{self, Sdk};
+use ferrymq_tests::{
+    Client, Cluster, ClusterBuilder, Consume, Filter, Load, Message, Outcome, Produce, Raw, TopicConfig, Tuning,
+    acknowledged, wait, wait_for_balance,
+};
+use ferrymq_wire::{Frame, request, response};
+
+const A: &str = "broker-a";
+const B: &str = "broker-b";
+const READ: u32 = 4;
+const READ_WRITE: u32 = 6;
+
+fn joining(control: &Cluster, group: &str, nodes: u32) -> ClusterBuilder {
+    Cluster::serve().beside(control).group(group).nodes(nodes).set("control", control.control_addresses())
+}
+
+fn name_ports(clusters: &[&Cluster]) -> Vec<Raw> {
+    clusters.iter().flat_map(|cluster| cluster.nodes().into_iter().map(|node| cluster.name_port(node))).collect()
+}
+
+/// Waits until each port has the topic in just these groups, with these permissions.
+#[track_caller]
+fn wait_for_route(ports: &[Raw], topic: &str, expected: &[(&str, u32)]) {
+    let expected = BTreeMap::from_iter(expected.iter().map(|&(group, permissions)| (group.to_owned(), permissions)));
+    for port in ports {
+        wait::for_value(&format!("the route of {topic}"), expected.clone(), || {
+            let queues = port.route(topic).into_iter().flat_map(|route| route.queue_datas);
+            queues.map(|queues| (queues.broker_name, queues.perm)).collect()
+        });
+    }
+}
+
+fn groups_of(outcomes: &[Outcome]) -> BTreeSet<&str> {
+    outcomes.iter().flat_map(|outcome| &outcome.sent).map(|sent| sent.broker.as_str()).collect()
+}
+
+fn set_writable(port: &Raw, group: &str, is_writable: bool) -> Frame {
+    let code = if is_writable { request::ADD_WRITE_PERM_OF_BROKER } else { request::WIPE_WRITE_PERM_OF_BROKER };
+    port.call(Frame::request(code).with("brokerName", group))
+}
+
+#[test]
+fn a_group_joins_fails_is_drained_and_leaves() {
+    let a = Cluster::serve().nodes(1).start();
+    let mut queues = a.create_topic("orders", 2);
+    let driver = a.driver_with(Client::Java5, Tuning::quick());
+    let (producer, consumer) = (driver.producer(), driver.push_consumer(Consume::group("billing").topic("orders")));
+    let mut sent = Vec::new();
+    // No send may fail on the way, whatever the producer's route still says.
+    let mut send_until_only = |groups: &[&str]| {
+        wait::until(&format!("sends to go to {groups:?}"), || {
+            let first = sent.len() as u64;
+            let outcomes = producer.send_all(Load::new(Message::template("orders"), first..first + 8));
+            sent.extend(acknowledged(&outcomes));
+            groups_of(&outcomes).iter().eq(groups)
+        });
+        sent.clone()
+    };
+    send_until_only(&[A]);
+
+    let b = joining(&a, B, 2).start();
+    let ports = name_ports(&[&a]);
+    wait_for_route(&ports, "TBW102", &[(A, 7), (B, 7)]);
+    // As `mqadmin updateTopic -c` does it.
+    let admin = driver.admin();
+    for group in admin.cluster_info().unwrap()["brokerAddrTable"].as_object().unwrap().values() {
+        let master: std::net::SocketAddr = group["brokerAddrs"]["0"].as_str().unwrap().parse().unwrap();
+        admin.at(master).create_topic(&TopicConfig::new("orders", 2)).unwrap();
+    }
+    queues.extend(ferrymq_tests::Queue::all("orders", B, 2));
+    wait_for_balance(&[&consumer], &queues);
+    consumer.wait_for_numbers(send_until_only(&[A, B]));
+
+    // A topic that creates itself spans the groups too, whichever kind of client comes first.
+    driver.producer().send_all(Load::new(Message::template("refunds"), 0..8));
+    wait_for_route(&ports, "refunds", &[(A, READ_WRITE), (B, READ_WRITE)]);
+    let sdk = a.sdk(Sdk::Go);
+    let sdk_producer = sdk.producer("events");
+    wait_for_route(&ports, "events", &[(A, READ_WRITE), (B, READ_WRITE)]);
+    let sdk_consumer = sdk.push_consumer("audit", "events", Filter::All);
+    let mut events = Vec::new();
+    wait::until("the SDK's consumer to have had messages of both groups", || {
+        events.push(events.len().to_string());
+        sdk_producer.send(grpc::Message::new("events", events.len() - 1));
+        sdk_consumer.wait_for(&Vec::from_iter(events.iter().map(String::as_str)));
+        [a.raw(), b.raw()].iter().all(|raw| (0..8).any(|queue| raw.max_offset("events", queue) > 0))
+    });
+
+    b.kill(&[2]);
+    wait_for_route(&ports, "orders", &[(A, READ_WRITE), (B, READ)]);
+    wait::until("the producer to have its new route", || {
+        let outcomes = producer.start_load(Load::new(Message::template("orders"), 1_000_000..1_000_008)).finish();
+        acknowledged(&outcomes).len() == 8 && groups_of(&outcomes) == [A].into()
+    });
+    b.restart(&[2]);
+    b.wait_ready();
+    send_until_only(&[A, B]);
+
+    let wiped = set_writable(&ports[0], B, false);
+    assert!(wiped.fields.require::<u32>("wipeTopicCount").unwrap() >= 3, "{wiped:?}");
+    wait_for_route(&name_ports(&[&a, &b]), "orders", &[(A, READ_WRITE), (B, READ)]);
+    assert_eq!(b.raw().call(Raw::send_request("orders", 0, "late")).code, response::SERVICE_NOT_AVAILABLE);
+    consumer.wait_for_numbers(send_until_only(&[A]));
+    let raw = b.raw();
+    for queue in 0..2 {
+        wait::for_value("the offset", Some(raw.max_offset("orders", queue)), || {
+            raw.committed("billing", "orders", queue)
+        });
+    }
+
+    b.stop(&b.nodes());
+    wait_for_route(&ports, "orders", &[(A, READ_WRITE)]);
+    consumer.wait_for_numbers(send_until_only(&[A]));
+    wait_for_balance(&[&consumer], &queues[..2]);
+    let refusal = set_writable(&ports[0], B, true);
+    assert!(refusal.remark.as_deref().is_some_and(|remark| remark.contains("heard from")), "{refusal:?}");
+
+    b.restart(&b.nodes());
+    b.wait_ready();
+    wait_for_route(&ports, "orders", &[(A, READ_WRITE), (B, READ)]);
+    wait::for_value("the answer", response::SUCCESS, || set_writable(&ports[0], B, true).code);
+    send_until_only(&[A, B]);
+}
+
+#[test]
+fn clients_go_on_while_every_control_address_is_unreachable() {
+    let names = Cluster::serve().nodes(2).start_name_nodes();
+    let (a, b) = (joining(&names, A, 1).start(), joining(&names, B, 2).without_group_address().start());
+    let queues = [a.create_topic("orders", 2), b.create_topic("orders", 2)].concat();
+    let both = [(A, READ_WRITE), (B, READ_WRITE)];
+    wait_for_route(&name_ports(&[&names, &a, &b]), "orders", &both);
+    assert!(!names.data_dir(1).exists());
+
+    // Some clients lose their name servers too. The others go on asking a group's own nodes.
+    let driver = a.driver_with(Client::Java4, Tuning::quick());
+    let clients = [("apart", names.name_server()), ("within", b.name_server())].map(|(group, name_server)| {
+        let consumer = driver.push_consumer(Consume::group(group).topic("orders").name_server(&name_server));
+        wait_for_balance(&[&consumer], &queues);
+        (driver.producer_with(Produce::group(group).name_server(name_server)), consumer)
+    });
+    let mut count = 0;
+    let mut send_and_consume = || {
+        for (producer, _) in &clients {
+            let outcomes = producer.send_all(Load::new(Message::template("orders"), count..count + 8));
+            assert_eq!(groups_of(&outcomes), [A, B].into());
+            count += 8;
+        }
+        clients.iter().for_each(|(_, consumer)| drop(consumer.wait_for_numbers(0..count)));
+    };
+    send_and_consume();
+
+    names.kill(&[1]);
+    names.pause(&[2]);
+    for (cluster, node) in [(&a, 1), (&b, 1), (&b, 2)] {
+        wait::until("both streams to have broken", || {
+            let log = cluster.log(node);
+            let broken =
+                |ip| log.lines().any(|line| line.contains("no control stream") && line.contains(&format!("{ip}:")));
+            broken(names.ip(1)) && broken(names.ip(2))
+        });
+    }
+    wait_for_route(&name_ports(&[&a, &b]), "orders", &both);
+    send_and_consume();
+    // A group's own routes need no control address.
+    b.create_topic("refunds", 1);
+    assert_eq!(b.name_port(1).route("refunds").unwrap().broker_datas[0].broker_addrs.len(), 2);
+
+    names.restart(&[1]);
+    wait_for_route(&[names.name_port(1), a.name_port(1)], "refunds", &[(B, READ_WRITE)]);
+    send_and_consume();
+}
+
+#[test]
+fn routes_and_the_config_reach_every_node() {
+    let names = Cluster::serve().nodes(1).start_name_nodes();
+    let (a, b) = (joining(&names, A, 2).start(), joining(&names, B, 2).start());
+    let ports = name_ports(&[&names, &a, &b]);
+    wait_for_route(&ports, "TBW102", &[(A, 7), (B, 7)]);
+
+    let (raw, mut delays) = (b.raw(), Vec::<Duration>::new());
+    for topic in (0..10).map(|number| format!("topic-{number}")) {
+        let start = Instant::now();
+        raw.create_topic(&topic, 1);
+        wait_for_route(&ports, &topic, &[(B, READ_WRITE)]);
+        delays.push(start.elapsed());
+    }
+    delays.sort();
+    println!("a new topic was in the routes of all five nodes after {:?}, and at most {:?}", delays[5], delays[9]);
+
+    let about = |code, namespace: &str, key: &str| Frame::request(code).with("namespace", namespace).with("key", key);
+    let put = |namespace, key, value: &str| about(request::PUT_KV_CONFIG, namespace, key).with("value", value);
+    let get = |port: &Raw, namespace, key| {
+        port.call(about(request::GET_KV_CONFIG, namespace, key)).fields.get("value").map(str::to_owned)
+    };
+    let wait_for = |ports: &[Raw], namespace, key, value: &str| {
+        ports.iter().for_each(|port| wait::for_value(key, Some(value.to_owned()), || get(port, namespace, key)));
+    };
+    // Each port edits, and reads its own edit at once.
+    for (number, port) in ports.iter().enumerate().rev() {
+        port.ask(put("limits", "orders", &number.to_string()));
+        assert_eq!(get(port, "limits", "orders"), Some(number.to_string()));
+    }
+    wait_for(&ports, "limits", "orders", "0");
+    wait_for(&ports, "FERRYMQ", "home", A);
+
+    ports[0].ask(put("FERRYMQ", "home", B));
+    ports[1].ask(put("limits", "refunds", "20"));
+    wait_for(&ports, "FERRYMQ", "home", B);
+    wait_for(&ports, "limits", "refunds", "20");
+    assert_eq!(ports[0].call(put("FERRYMQ", "home", "nowhere")).code, response::SERVICE_NOT_AVAILABLE);
+    assert_eq!(ports[0].call(put("FERRYMQ", "other", A)).code, response::INVALID_PARAMETER);
+
+    b.kill(&b.nodes());
+    wait_for_route(&ports[..3], "TBW102", &[(A, 7)]);
+    for port in &ports[..3] {
+        let refusal = port.call(put("limits", "orders", "lost"));
+        assert_eq!(refusal.code, response::SERVICE_NOT_AVAILABLE);
+        assert!(refusal.remark.as_deref().is_some_and(|remark| remark.contains("home group, broker-b")), "{refusal:?}");
+    }
+    ports[0].ask(put("FERRYMQ", "forced_home", A));
+    ports[0].ask(put("limits", "returns", "30"));
+
+    // The group that was away copies the document into its log, and then has it with nobody to ask.
+    b.restart(&b.nodes());
+    b.wait_ready();
+    let is_copy = |line: &str| line.contains("copied the cluster's settings") && line.contains("version=9");
+    wait::until("the copy of the ninth change", || b.nodes().into_iter().any(|node| b.log(node).lines().any(is_copy)));
+    names.kill(&[1]);
+    a.kill(&a.nodes());
+    b.kill(&b.nodes());
+    b.restart(&b.nodes());
+    for (key, value) in [("orders", "0"), ("refunds", "20"), ("returns", "30")] {
+        wait_for(&name_ports(&[&b]), "limits", key, value);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use tokio::io::copy;
+use tokio::io::{AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -10,20 +10,25 @@ use crate::raw::RUNTIME;
 
 /// Passes each connection to the first of its targets that accepts it. Stops on drop.
 pub struct Forwarder {
-    /// A free port of 127.0.0.1, so the name `localhost` reaches it too.
     pub address: SocketAddr,
     task: JoinHandle<()>,
 }
 
 impl Forwarder {
+    /// On a free port of 127.0.0.1, so the name `localhost` reaches it too.
     pub fn to(targets: impl IntoIterator<Item = SocketAddr>) -> Self {
-        let targets = Vec::from_iter(targets);
-        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("cannot bind a port");
+        Self::at((Ipv4Addr::LOCALHOST, 0).into(), targets, b"")
+    }
+
+    /// Begins each connection with `preamble`, such as a PROXY header.
+    pub fn at(address: SocketAddr, targets: impl IntoIterator<Item = SocketAddr>, preamble: &[u8]) -> Self {
+        let (targets, preamble) = (Vec::from_iter(targets), preamble.to_vec());
+        let listener = RUNTIME.block_on(TcpListener::bind(address)).expect("cannot bind a port");
         let address = listener.local_addr().expect("a bound socket has an address");
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, targets.clone()));
+                connections.spawn(forward(client, targets.clone(), preamble.clone()));
             }
         });
         Self { address, task }
@@ -36,8 +41,9 @@ impl Drop for Forwarder {
     }
 }
 
-async fn forward(mut client: TcpStream, targets: Vec<SocketAddr>) {
+async fn forward(mut client: TcpStream, targets: Vec<SocketAddr>, preamble: Vec<u8>) {
     let Ok(mut node) = TcpStream::connect(targets.as_slice()).await else { return };
+    let Ok(()) = node.write_all(&preamble).await else { return };
     let _ = (client.set_nodelay(true), node.set_nodelay(true));
     let ((mut from_client, mut to_client), (mut from_node, mut to_node)) = (client.split(), node.split());
     tokio::select! {

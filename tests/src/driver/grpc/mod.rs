@@ -60,7 +60,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
+    /// For nodes that are no [`Cluster`](crate::Cluster). Otherwise see [`Cluster::sdk`](crate::Cluster::sdk).
+    pub fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
         let folder = sandbox.folder(&format!("{sdk:?}-sdk").to_lowercase());
         let link = Link::open(&mut programs::sdks::driver(sdk, &folder), &folder, sandbox.clone());
         Self { sdk, link, endpoints, plaintext: false }

@@ -1,0 +1,49 @@
+//! Host names that only the processes of one sandbox know.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use crate::Sandbox;
+
+/// Where a JVM finds it, seen from its own folder.
+pub(crate) const FROM_FOLDER: &str = "../hosts";
+const LINE_LEN: usize = 96;
+const MOUNT: &str =
+    r#"mount --bind ../hosts /etc/hosts && mount --bind ../nsswitch.conf /etc/nsswitch.conf && exec "$@""#;
+
+/// A hosts file for the JVMs that start later, and for the nodes that have [`Hosts::wrapper`]. Neither asks DNS.
+pub struct Hosts {
+    path: PathBuf,
+    names: BTreeMap<String, Ipv4Addr>,
+}
+
+impl Hosts {
+    pub fn new(sandbox: &Sandbox) -> Self {
+        fs::write(sandbox.directory().join("nsswitch.conf"), "hosts: files\n").expect("cannot write nsswitch.conf");
+        let mut hosts = Self { path: sandbox.directory().join("hosts"), names: BTreeMap::new() };
+        hosts.set("localhost", Ipv4Addr::LOCALHOST);
+        hosts.set(own_name().trim(), Ipv4Addr::LOCALHOST);
+        hosts
+    }
+
+    /// Adds a name, or moves it.
+    pub fn set(&mut self, name: &str, ip: Ipv4Addr) {
+        self.names.insert(name.to_owned(), ip);
+        // In place and never shorter, since a mount keeps to the file, and it may be read at any moment.
+        let lines = self.names.iter().map(|(name, ip)| format!("{:LINE_LEN$}\n", format!("{ip} {name}")));
+        let file = File::options().create(true).write(true).truncate(false).open(&self.path);
+        file.and_then(|mut file| file.write_all(String::from_iter(lines).as_bytes())).expect("cannot write the hosts");
+    }
+
+    /// For a [`Launch`](crate::Launch): the node gets a mount namespace of its own, with this file as /etc/hosts.
+    pub fn wrapper() -> Vec<String> {
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"].map(String::from).into()
+    }
+}
+
+pub(crate) fn own_name() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default()
+}
