@@ -4,43 +4,39 @@ use std::pin::pin;
 use std::time::Duration;
 
 use ferrymq_listener::Listener;
-use futures::future::{join, join_all, select};
+use futures::future::{join, join_all, maybe_done};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Front;
 
 /// Is kept back from `drain_timeout` for moving the clients off, however long the delays are.
 const MOVE_TIME_MIN: Duration = Duration::from_secs(3);
-/// For the requests in flight, where clients have no other node to go to.
+/// For the hand-over and the requests in flight, where clients have no other node to go to.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
 
 impl Front {
     pub(super) async fn drain(&self) {
-        let (start, limit, replica) = (Instant::now(), self.settings.drain_timeout, self.broker.replica());
+        let (start, limit) = (Instant::now(), self.settings.drain_timeout);
+        let mut handed_over = pin!(maybe_done(self.broker.replica().retire()));
         self.control.refresh();
-        let hand_over = async {
-            if replica.is_leader() {
-                replica.hand_over().await;
-            }
-        };
         let part = async {
             let delays = self.listeners.iter().zip(&self.settings.listeners);
             let delays = delays.map(|(listener, settings)| self.linger(listener, start, settings.drain_delay));
             _ = timeout(limit.saturating_sub(MOVE_TIME_MIN), join_all(delays)).await;
             self.move_clients_off().await;
         };
-        _ = join(hand_over, timeout(limit, async { _ = select(pin!(self.left_alone()), pin!(part)).await })).await;
-        let last_answers = LAST_ANSWERS.min(limit.saturating_sub(start.elapsed()));
-        if timeout(last_answers, self.move_clients_off()).await.is_err() {
-            let connections: usize =
-                self.listeners.iter().map(|it| it.remoting_clients.len() + it.sdk_clients.len()).sum();
+        tokio::select! {
+            _ = join(&mut handed_over, timeout(limit, part)) => {}
+            () = self.left_alone() => {
+                _ = timeout(LAST_ANSWERS, join(&mut handed_over, self.move_clients_off())).await;
+            }
+        }
+        let connections: usize = self.listeners.iter().map(|it| it.remoting_clients.len() + it.sdk_clients.len()).sum();
+        if connections > 0 {
             tracing::info!(connections, "closing the connections that are left");
         }
+        self.farewell.leave.cancel();
         self.farewell.close.cancel();
-        // Another node that stops at the same time may have passed the leadership here.
-        if replica.is_leader() && self.has_successor() {
-            replica.hand_over().await;
-        }
     }
 
     /// Waits while a client that lost its connection could dial this node again.

@@ -117,11 +117,11 @@ impl ferrymq_control::OwnGroup for OwnGroup {
         if ready && raft.leader.is_none_or(|leader| leader == node_id) {
             *self.first_at.lock() = Some(Instant::now());
         }
-        let members = self
-            .settings
-            .peers
-            .iter()
-            .map(|(&id, address)| (id, Member { peer_address: address.clone(), is_voter: true }));
+        let seats = self.broker.replica().members();
+        let members = seats
+            .nodes
+            .into_iter()
+            .map(|(id, seat)| (id, Member { peer_address: seat.address, is_voter: seat.is_voter }));
         let catalog = self.broker.catalog();
         let unchanged = previous.filter(|previous| previous.topics_index == catalog.topics_index());
         Some(Group {
@@ -129,10 +129,10 @@ impl ferrymq_control::OwnGroup for OwnGroup {
             incarnation,
             term: raft.term,
             leader: raft.leader,
-            members_index: 0,
+            members_index: seats.index,
             members: members.collect(),
             control_addresses: options::control_addresses(&self.settings).to_vec(),
-            nodes: [(node_id, Node { ready, is_voter: true, ..self.node.clone() })].into(),
+            nodes: [(node_id, Node { ready, is_voter: raft.is_voter, ..self.node.clone() })].into(),
             topics_index: catalog.topics_index(),
             topics: unchanged.map_or_else(|| topics(&catalog), |previous| previous.topics.clone()),
             read_only: catalog.is_read_only(),
