@@ -106,13 +106,15 @@ fn assert_holds_events(cluster: &Cluster, results: &[Result<String, String>]) {
 
 #[test]
 fn a_rolling_restart_fails_no_send_of_a_producer_that_retries() {
-    let cluster = Cluster::serve().start();
+    let cluster = Cluster::serve().set("drain_timeout", "1m").start();
     cluster.create_topic("orders", 2);
     cluster.create_topic("events", 2);
     // Every stop is to hit the node that has all the clients.
     cluster.steer_to(1);
     let drivers = [Client::Java4, Client::Java5].map(|client| (client, cluster.driver(client)));
-    let consumer = cluster.driver(Client::Go).push_consumer(Consume::group("billing").topic("orders").brief());
+    let go = cluster.driver(Client::Go);
+    let consumers = [("go", &go), ("java", &drivers[1].1)]
+        .map(|(group, driver)| (group, driver.push_consumer(Consume::group(group).topic("orders"))));
     let sdk = cluster.sdk(Sdk::Java).producer("events");
     let senders = Vec::from_iter(drivers.iter().flat_map(|(client, driver)| {
         [Kind::Sync, Kind::Async, Kind::Ordered].map(|kind| Sender::start(driver, *client, kind))
@@ -135,7 +137,11 @@ fn a_rolling_restart_fails_no_send_of_a_producer_that_retries() {
     let failed = Vec::from_iter(events.iter().filter(|result| result.is_err()));
     assert!(failed.is_empty(), "{failed:?}");
     println!("Java SDK: 0 of {} sends failed", events.len());
-    consumer.wait_for_numbers(acknowledged(&outcomes));
+    for (group, consumer) in &consumers {
+        let deliveries = consumer.wait_for_numbers(acknowledged(&outcomes));
+        let longest = deliveries.iter().map(|it| it.received_ms.saturating_sub(it.store_ms)).max().unwrap();
+        println!("the {group} consumer: the longest delay of a message was {longest} ms");
+    }
 
     // A kill may fail sends, but loses none that was acknowledged.
     let leader = cluster.leader();
