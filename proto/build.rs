@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-const FILES: [&str; 3] = ["ferrymq/raft.proto", "ferrymq/state.proto", "ferrymq/control.proto"];
+const FILES: [&str; 4] = ["ferrymq/admin.proto", "ferrymq/raft.proto", "ferrymq/state.proto", "ferrymq/control.proto"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=ferrymq");
@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(".")
         // Ordered maps, because stored state must encode the same on every replica.
         .btree_map(".")
+        .type_attribute(".ferrymq.admin", "#[derive(serde::Serialize)]")
         .type_attribute(".ferrymq.state.ConnectionId", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".ferrymq.state.GroupQueue", "#[derive(PartialOrd, Ord)]")
         .compile_fds(protox::compile(FILES, ["."])?)?;

@@ -10,6 +10,11 @@ pub mod state {
     tonic::include_proto!("ferrymq.state");
 }
 
+/// What operators ask of a node.
+pub mod admin {
+    tonic::include_proto!("ferrymq.admin");
+}
+
 /// The control plane.
 pub mod control {
     tonic::include_proto!("ferrymq.control");

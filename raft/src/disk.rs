@@ -44,21 +44,20 @@ impl Disk {
     /// lost something gets a new identity. Blocks on the disk.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, options: &Options) -> Result<Arc<Self>, Error> {
         options.config()?;
-        let has_peers = options.peers.len() > 1;
-        let opened = Self::open_with(fs, DirLock::acquire(dir)?, dir, options, has_peers);
+        let opened = Self::open_with(fs, DirLock::acquire(dir)?, dir, options, false);
         opened.map(Arc::new).map_err(|error| match error {
             Error::Disk(damage) if damage.is_damage() => Error::Unrepairable(damage.to_string()),
             error => error,
         })
     }
 
-    /// Unless it `may_repair`, damage is an error and changes nothing.
+    /// Without peers to repair it from, damage is an error and changes nothing, unless the disk `is_recovered`.
     pub(crate) fn open_with(
         fs: Arc<dyn FileSystem>,
         lock: DirLock,
         dir: &Path,
         options: &Options,
-        may_repair: bool,
+        is_recovered: bool,
     ) -> Result<Self, Error> {
         if fs.open(&dir.join(BACKUP)).is_ok() {
             let cause = format!("{} holds a backup; copy it to a data directory with `ferrymq restore`", dir.display());
@@ -93,6 +92,7 @@ impl Disk {
             (false, _, None) => Some(stored_vote.err().unwrap_or_else(|| missing(dir, VOTE))),
         };
         let identity = found.map_or(Ok(wanted.clone()), |found| check(dir, found, wanted))?;
+        let may_repair = is_recovered || options.peers.len() > 1 || !identity.others.is_empty();
         let identity = RecordFile::new(&fs, dir, IDENTITY, identity);
         let hard_state = RecordFile::new(&fs, dir, VOTE, vote.unwrap_or_default());
         if is_new {
@@ -199,5 +199,6 @@ fn check(dir: &Path, found: pb::Identity, wanted: pb::Identity) -> Result<pb::Id
         same(dir, "--group", &found.group, &wanted.group)?;
         same(dir, "cluster", &found.cluster, &wanted.cluster)?;
     }
-    Ok(pb::Identity { replica: found.replica, boot: found.boot, charter: found.charter, need: found.need, ..wanted })
+    let pb::Identity { replica, boot, charter, need, others, .. } = found;
+    Ok(pb::Identity { replica, boot, charter, need, others, ..wanted })
 }

@@ -126,13 +126,21 @@ impl Peers {
         announced.filter(|address| *address != member.address).or(configured.cloned()).unwrap_or(member.address.clone())
     }
 
+    /// Of the other members, as far as the membership is known.
+    pub fn member_addresses(&self) -> Vec<String> {
+        let (own, membership) = (self.disk.identity.get(), self.membership.lock().clone());
+        if membership.nodes().next().is_none() {
+            return own.others;
+        }
+        let others = membership.nodes().filter(|(_, member)| member.node_id != own.node_id);
+        others.map(|(&replica, member)| self.address(replica, member)).collect()
+    }
+
     /// Every address at which another member may be.
     pub fn all_addresses(&self) -> BTreeSet<String> {
         let own = self.disk.identity.look(|identity| identity.node_id);
-        let membership = self.membership.lock().clone();
-        let members = membership.nodes().filter(|(_, member)| member.node_id != own);
         let configured = self.addresses.iter().filter(|(node, _)| **node != own).map(|(_, address)| address.clone());
-        members.map(|(&replica, member)| self.address(replica, member)).chain(configured).collect()
+        configured.chain(self.member_addresses()).collect()
     }
 
     pub fn client(&self, recipient: ReplicaId, member: &Member, lane: Lane) -> Result<Client, Status> {

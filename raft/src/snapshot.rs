@@ -30,6 +30,7 @@ pub(crate) struct Snapshots {
     dir: PathBuf,
     /// Held while a checkpoint is there that nothing names yet.
     making: Mutex<()>,
+    /// By reader, with when it was last used.
     pins: Mutex<BTreeMap<u64, (pb::Snapshot, Instant)>>,
 }
 
@@ -94,17 +95,18 @@ impl Snapshots {
     }
 
     /// Keeps the current snapshot, with its entries, for a reader. `None` if there are too many readers.
-    pub fn pin_current(&self) -> Option<pb::Snapshot> {
+    pub fn pin_current(&self, reader: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
+        pins.remove(&reader);
         let snapshot = self.current().filter(|_| pins.len() < PINS_MAX)?;
-        pins.insert(snapshot.id, (snapshot.clone(), Instant::now()));
+        pins.insert(reader, (snapshot.clone(), Instant::now()));
         Some(snapshot)
     }
 
     /// Renews a pin. `None` if it has expired.
     pub fn pinned(&self, id: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
-        let (snapshot, used) = pins.get_mut(&id)?;
+        let (snapshot, used) = pins.values_mut().find(|(snapshot, _)| snapshot.id == id)?;
         *used = Instant::now();
         Some(snapshot.clone())
     }
@@ -123,7 +125,7 @@ impl Snapshots {
     pub fn sweep(&self) -> Result<(), Error> {
         let _making = self.making.lock();
         let mut kept = vec![self.current.look(|it| it.id), self.incoming.look(|it| it.id)];
-        kept.extend(self.pins.lock().keys());
+        kept.extend(self.pins.lock().values().map(|(snapshot, _)| snapshot.id));
         let dirs = self.fs.list(&self.dir).unwrap_or_default().into_iter().map(|name| self.dir.join(name));
         let mut unused = dirs.filter(|dir| !kept.iter().any(|&id| self.dir_of(id) == *dir));
         unused.try_for_each(|dir| self.fs.remove_dir(&dir).map_err(Error::io("remove", &dir)))

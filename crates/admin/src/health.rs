@@ -7,6 +7,8 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
+use crate::Node;
+
 /// The body of every health answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -22,12 +24,11 @@ pub struct Status {
     pub reason: Option<String>,
 }
 
-pub(crate) fn routes(status: impl Fn() -> Status + Send + Sync + 'static) -> Router {
-    let status = Arc::new(status);
+pub(crate) fn routes(node: Arc<impl Node>) -> Router {
     let probe = |passes: fn(&Status) -> bool| {
-        let status = status.clone();
+        let node = node.clone();
         get(move || async move {
-            let status = status();
+            let status = node.status();
             let code = if passes(&status) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
             (code, Json(status))
         })
@@ -36,5 +37,4 @@ pub(crate) fn routes(status: impl Fn() -> Status + Send + Sync + 'static) -> Rou
         .route("/health/live", probe(|_| true))
         .route("/health/ready", probe(|status| status.ready))
         .route("/health/leader", probe(|status| status.ready && status.leader))
-        .fallback(async || (StatusCode::NOT_FOUND, "no such path; try /health/live, /health/ready or /health/leader\n"))
 }

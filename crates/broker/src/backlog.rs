@@ -25,4 +25,9 @@ impl Broker {
             .run(Lane::Cold, |reader| Ok(Backlog { summary: reader.state.summary()?, lags: reader.state.lags()? }));
         read.await
     }
+
+    /// Those whose messages no consumer group would miss, since none has an offset there. As far as this node has applied.
+    pub async fn unread_topics(&self) -> Result<Vec<String>, Error> {
+        self.reader.run(Lane::Cold, |reader| Ok(reader.state.unread_topics()?)).await
+    }
 }

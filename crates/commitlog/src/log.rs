@@ -168,7 +168,7 @@ impl CommitLog {
 
     /// The record, if it is in memory. Never blocks on the disk.
     pub fn cached(&self, index: u64) -> Option<Record> {
-        self.tail.read().get(index).cloned()
+        self.tail.read().get(index).filter(|_| index >= self.catalog.start()).cloned()
     }
 
     /// Blocks on the disk. `None` if the log has no such index.
@@ -182,7 +182,7 @@ impl CommitLog {
     /// A part of a record's data, if it is in memory. Never blocks on the disk.
     pub fn cached_data(&self, index: u64, range: Range<usize>) -> Option<Bytes> {
         let tail = self.tail.read();
-        let data = &tail.get(index)?.data;
+        let data = &tail.get(index).filter(|_| index >= self.catalog.start())?.data;
         data.get(range).map(|part| data.slice_ref(part))
     }
 

@@ -8,12 +8,17 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::bench::Bench;
 use crate::dev::Nodes;
+use crate::operate::backup::{self, Backup, Restore};
+use crate::operate::cluster::{self, Cluster};
+use crate::operate::inspect::Inspect;
+use crate::operate::recover::{self, Recover};
 use crate::settings::{CONFIG_VARIABLE, Sources};
 
 const EXAMPLES: &str = "\
 Examples:
   ferrymq dev --nodes 3     Start a cluster on this machine; its name server is 127.0.0.1:9876
   ferrymq serve --check     List the settings of a node
+  ferrymq cluster status    See who leads, who lags and what is wrong
   ferrymq bench produce --server 127.0.0.1 --size 1024 --in-flight 64 --seconds 5";
 
 const SERVE_EXAMPLES: &str = "\
@@ -60,14 +65,40 @@ pub enum Command {
     /// Run one node
     #[command(after_help = SERVE_EXAMPLES)]
     Serve(Serve),
+    /// See and change members, leaders and groups
+    #[command(after_help = cluster::EXAMPLES)]
+    Cluster(Cluster),
+    /// Copy a running group into a directory
+    #[command(after_help = backup::BACKUP_EXAMPLES)]
+    Backup(Backup),
+    /// Make a data directory from a backup
+    #[command(after_help = backup::RESTORE_EXAMPLES)]
+    Restore(Restore),
+    /// Describe a stopped node's data or a backup, and check all of it
+    Inspect(Inspect),
+    /// Force a group from one survivor, when a majority is lost for good
+    #[command(after_help = recover::EXAMPLES)]
+    Recover(Recover),
     /// Generate load, against FerryMQ or RocketMQ
     #[command(subcommand)]
     Bench(Bench),
 }
 
-// Values stay text here, so that the settings table checks them as it does those of every other source.
 #[derive(Args)]
 pub struct Serve {
+    #[command(flatten)]
+    pub node: NodeFlags,
+    /// Validate the settings and print them, without starting
+    #[arg(long)]
+    pub check: bool,
+    /// Stop when standard input closes
+    #[arg(long, hide = true)]
+    pub stop_with_stdin: bool,
+}
+
+// Values stay text here, so that the settings table checks them as it does those of every other source.
+#[derive(Args)]
+pub struct NodeFlags {
     /// `name` runs only the control plane and the name port, and keeps no data [default: broker]
     #[arg(long, value_name = "ROLE")]
     role: Option<String>,
@@ -104,15 +135,9 @@ pub struct Serve {
     /// Change any setting; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     sets: Vec<String>,
-    /// Validate the settings and print them, without starting
-    #[arg(long)]
-    pub check: bool,
-    /// Stop when standard input closes
-    #[arg(long, hide = true)]
-    pub stop_with_stdin: bool,
 }
 
-impl Serve {
+impl NodeFlags {
     pub fn sources(&self) -> Sources {
         let flags = [
             ("role", &self.role),
@@ -177,7 +202,7 @@ mod tests {
                      --node-id 2 --peers 2=p:10912 --control q:1 --role broker";
         let command = Cli::parse_from(format!("ferrymq serve {flags}").split(' ')).command;
         let Command::Serve(serve) = command else { panic!("not serve") };
-        let (_, report) = Settings::load(&Sources { flags: serve.sources().flags, ..Sources::default() }).unwrap();
+        let (_, report) = Settings::load(&Sources { flags: serve.node.sources().flags, ..Sources::default() }).unwrap();
         for flag in flags.split(' ').step_by(2) {
             assert_eq!(report.origin(&flag[2..].replace('-', "_")).to_string(), flag);
         }
@@ -185,7 +210,15 @@ mod tests {
 
     #[test]
     fn the_examples_parse() {
-        for help in [EXAMPLES, SERVE_EXAMPLES, DEV_EXAMPLES] {
+        for help in [
+            EXAMPLES,
+            SERVE_EXAMPLES,
+            DEV_EXAMPLES,
+            cluster::EXAMPLES,
+            backup::BACKUP_EXAMPLES,
+            backup::RESTORE_EXAMPLES,
+            recover::EXAMPLES,
+        ] {
             for line in help.replace("\\\n        ", "").lines().filter(|line| line.trim().starts_with("ferrymq ")) {
                 let example = line.trim().split("  ").next().unwrap();
                 assert!(Cli::try_parse_from(example.split(' ')).is_ok(), "{example}");

@@ -1,10 +1,12 @@
 //! The `ferrymq` binary: sets up the process, then runs one command.
 
+mod address;
 mod bench;
 mod cli;
 mod dev;
 mod logging;
 mod node;
+mod operate;
 mod settings;
 
 use std::io::{self, Write};
@@ -50,6 +52,11 @@ fn run(command: Command) -> anyhow::Result<()> {
                 dev::run(&plan, stop_on_signal()?).await
             }
             Command::Bench(bench) => bench::run(bench).await,
+            Command::Cluster(arguments) => operate::cluster::run(arguments).await,
+            Command::Backup(arguments) => operate::backup::back_up(arguments).await,
+            Command::Restore(arguments) => operate::backup::restore(&arguments),
+            Command::Inspect(arguments) => operate::inspect::run(arguments),
+            Command::Recover(arguments) => operate::recover::run(&arguments),
         }
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);
@@ -57,7 +64,7 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn serve(arguments: &Serve) -> anyhow::Result<()> {
-    let (settings, report) = Settings::load(&arguments.sources())?;
+    let (settings, report) = Settings::load(&arguments.node.sources())?;
     if arguments.check {
         for warning in &report.warnings {
             let _ = writeln!(io::stderr(), "warning: {warning}");

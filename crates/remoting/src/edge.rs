@@ -50,7 +50,13 @@ pub(crate) struct Edge {
     pub listener: Arc<Listener>,
     pub records: Arc<Records>,
     /// By connection id.
-    sessions: RwLock<HashMap<u64, (Arc<Session>, Client, TaskTrackerToken)>>,
+    sessions: RwLock<HashMap<u64, Connected>>,
+}
+
+struct Connected {
+    session: Arc<Session>,
+    client: Client,
+    _counted: TaskTrackerToken,
 }
 
 /// Serves until the listener is closed and every connection has ended.
@@ -92,11 +98,11 @@ async fn turn_away_while_unready(broker: &Broker, servers: &[Server]) -> Infalli
 
 impl Edge {
     pub fn session(&self, connection: &Connection) -> Arc<Session> {
-        self.sessions.read()[&connection.id()].0.clone()
+        self.sessions.read()[&connection.id()].session.clone()
     }
 
     pub fn client(&self, connection: &Connection) -> Client {
-        self.sessions.read()[&connection.id()].1.clone()
+        self.sessions.read()[&connection.id()].client.clone()
     }
 }
 
@@ -105,7 +111,8 @@ impl Observer for Edge {
         tracing::debug!(peer = %connection.peer_addr(), "a client has connected");
         let client = Client::new(connection.clone(), self.records.clone());
         let session = self.broker.open_session(connection.peer_addr().to_string(), client.clone());
-        self.sessions.write().insert(connection.id(), (session, client, self.listener.remoting_clients.token()));
+        let _counted = self.listener.remoting_clients.token();
+        self.sessions.write().insert(connection.id(), Connected { session, client, _counted });
     }
 
     fn closed(&self, connection: &Connection, reason: &CloseReason) {
@@ -115,8 +122,8 @@ impl Observer for Edge {
             _ => tracing::debug!(%peer, %reason, "a client's connection has closed"),
         }
         let removed = self.sessions.write().remove(&connection.id());
-        if let Some((session, _, _counted)) = removed {
-            self.broker.close_session(&session, !matches!(reason, CloseReason::ClosedByUs | CloseReason::Retired));
+        if let Some(Connected { session, .. }) = &removed {
+            self.broker.close_session(session, !matches!(reason, CloseReason::ClosedByUs | CloseReason::Retired));
         }
     }
 }

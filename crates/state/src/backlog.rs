@@ -46,11 +46,7 @@ impl State {
         let parked = self.parked();
         let (topics, mut retained) = (Vec::from_iter(self.catalog().topics().map(|(_, topic)| topic)), 0);
         for topic in &topics {
-            let (first, end) = (topic.queue(0).key(Table::Queues), topic.queue(QUEUES_MAX).key(Table::Queues));
-            for item in self.store.scan(first, end) {
-                let record = pb::QueueRecord::decode(&item?.1[..])?;
-                retained += record.end.saturating_sub(record.start);
-            }
+            retained += self.retained(topic)?;
         }
         let pb::RetentionRecord { floor, expired, .. } = *self.retention.read();
         let consumer_groups = self.catalog().consumer_groups().len();
@@ -81,6 +77,27 @@ impl State {
             }
         }
         Ok(lags)
+    }
+
+    /// The topics that hold messages, and in which no consumer group has an offset.
+    pub fn unread_topics(&self) -> Result<Vec<String>, Error> {
+        let topics = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (name.to_string(), topic)));
+        let mut unread = Vec::new();
+        for (name, topic) in topics {
+            let mut consumers = self.consumers(topic.id)?.into_iter();
+            if !consumers.any(|it| self.catalog().consumer_group(&it.group).is_some()) && self.retained(&topic)? > 0 {
+                unread.push(name);
+            }
+        }
+        Ok(unread)
+    }
+
+    fn retained(&self, topic: &Topic) -> Result<u64, Error> {
+        let (first, end) = (topic.queue(0).key(Table::Queues), topic.queue(QUEUES_MAX).key(Table::Queues));
+        self.store.scan(first, end).try_fold(0, |count, item| {
+            let record = pb::QueueRecord::decode(&item?.1[..])?;
+            Ok(count + record.end.saturating_sub(record.start))
+        })
     }
 
     /// Offsets are read before leases, so that a message which is leased meanwhile is never left out.

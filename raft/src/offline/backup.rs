@@ -72,7 +72,11 @@ fn begin(dir: &Path, wanted: pb::Backup) -> Result<(DirLock, RecordFile<pb::Back
     manifest.change(|_| {})?;
     let log = Arc::new(CommitLog::salvage(fs.clone(), &log_dir, LOG_OPTIONS, |_| Ok(()))?.0);
     let snapshots = Arc::new(Snapshots::open(&fs, dir)?);
-    Ok((lock, manifest, Target { log, snapshots, is_new: true, before_cut: Arc::new(|| Ok(())) }))
+    Ok((
+        lock,
+        manifest,
+        Target { log, snapshots, reader: rand::random(), is_new: true, before_cut: Arc::new(|| Ok(())) },
+    ))
 }
 
 /// A new file system has a `lost+found`.

@@ -128,6 +128,7 @@ pub(super) fn found_anew(
     wait(|done| disk.log.append(vec![entry], done))?;
     Ok(disk.identity.change(|identity| {
         identity.charter = Some(pb::Charter { incarnation: rand::random(), members: founders, superseded });
+        identity.others.clear();
         identity.set_need(Need::Nothing);
     })?)
 }

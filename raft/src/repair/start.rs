@@ -103,6 +103,7 @@ async fn fetch(station: &Arc<Station>, source: &Peer) -> Result<pb::Snapshot, Fa
     let target = Target {
         log: disk.log.clone(),
         snapshots: disk.snapshots.clone(),
+        reader: station.options.node_id.into(),
         is_new: disk.need() == Need::Admission,
         before_cut: Arc::new(move || disk.require(Need::Snapshot)),
     };

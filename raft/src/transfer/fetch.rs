@@ -39,6 +39,8 @@ impl From<Status> for Failure {
 pub(crate) struct Target {
     pub log: Arc<CommitLog>,
     pub snapshots: Arc<Snapshots>,
+    /// Tells it from a source's other readers.
+    pub reader: u64,
     /// It has promised nothing, so it may lose any entry. Otherwise only those go that are proven to be uncommitted,
     /// or that the snapshot covers.
     pub is_new: bool,
@@ -79,7 +81,9 @@ impl Fetch<'_> {
 
         let snapshots = self.target.snapshots.clone();
         let id = snapshots.incoming.look(|incoming| incoming.applied.is_some().then_some(incoming.id));
-        let snapshot = call(self.source.open_snapshot(pb::OpenSnapshotRequest { id, current })).await?;
+        let snapshot =
+            call(self.source.open_snapshot(pb::OpenSnapshotRequest { id, current, reader: self.target.reader }))
+                .await?;
         self.copy_entries(end_of(&snapshot), Some(snapshot.id)).await?;
         self.copy_files(&snapshot).await?;
         Ok(snapshot)

@@ -49,7 +49,9 @@ pub(crate) async fn open_snapshot(core: &Core, request: pb::OpenSnapshotRequest)
         core.barrier.pass(core.station.options.hold).await.map_err(|cause| Status::unavailable(cause.to_string()))?;
     }
     core.applier.take_snapshot().await.map_err(|cause| Status::unavailable(cause.to_string()))?;
-    snapshots.pin_current().ok_or_else(|| Status::resource_exhausted("too many snapshots are being read; try later"))
+    snapshots
+        .pin_current(request.reader)
+        .ok_or_else(|| Status::resource_exhausted("too many snapshots are being read; try later"))
 }
 
 pub(crate) async fn read_snapshot(core: &Core, request: pb::ReadSnapshotRequest) -> Result<pb::Chunk, Status> {

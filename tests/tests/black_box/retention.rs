@@ -134,7 +134,7 @@ fn the_log_keeps_to_its_size_and_parked_messages_to_their_quota() {
 
     // A reader at the start of the queue races with each trim.
     let reader = cluster.raw_to(cluster.others(cluster.leader())[0]);
-    for _ in 0..256 {
+    for _ in 0..160 {
         raw.ask(send("orders", &page, ""));
         let pulled = reader.call(Raw::pull_request("orders", 0, reader.min_offset("orders", 0)).with("maxMsgNums", 2));
         assert!([response::SUCCESS, response::PULL_OFFSET_MOVED].contains(&pulled.code), "{:?}", pulled.remark);

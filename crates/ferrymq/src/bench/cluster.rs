@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow, ensure};
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody};
 use ferrymq_wire::{Connection, ConnectionOptions, Frame, Router, request, response};
 
-use super::address::Address;
 use super::message::DEFAULT_TOPIC;
 use super::options::Produce;
+use crate::address::Address;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ pub async fn targets(options: &Produce) -> anyhow::Result<Vec<Target>> {
 
     if let Some(address) = &options.broker {
         let is_listed = |broker: &&BrokerData| {
-            broker.broker_addrs.values().any(|listed| Address::broker(listed).is_ok_and(|listed| listed == *address))
+            broker.broker_addrs.values().any(|listed| Address::with_port(listed).is_ok_and(|listed| listed == *address))
         };
         let name = cluster.broker_addr_table.values().find(is_listed).map(|broker| broker.broker_name.clone());
         return Ok(vec![Target { name, address: address.clone() }]);
@@ -44,7 +44,7 @@ pub async fn targets(options: &Produce) -> anyhow::Result<Vec<Target>> {
     let mut targets = Vec::new();
     for (name, broker) in &cluster.broker_addr_table {
         let Some(master) = broker.master() else { continue };
-        let address = Address::broker(master)
+        let address = Address::with_port(master)
             .map_err(|cause| anyhow!("{server} lists the broker {name} at the invalid address {master:?}: {cause}"))?;
         targets.push(Target { name: Some(name.clone()), address });
     }

@@ -1,6 +1,5 @@
 //! `ferrymq bench`: load generators. They use only the remoting protocol, so they measure any RocketMQ alike.
 
-mod address;
 mod cluster;
 mod message;
 mod options;

@@ -6,7 +6,7 @@ use clap::value_parser;
 use ferrymq_wire::HeaderFormat;
 use serde::{Serialize, Serializer};
 
-use super::address::Address;
+use crate::address::Address;
 
 /// RocketMQ's limit, which its clients also enforce.
 const BODY_BYTES_MAX: i64 = 4 << 20;
@@ -21,7 +21,7 @@ pub struct Produce {
     pub server: Address,
 
     /// Send to this node only, instead of to each master
-    #[arg(long, value_name = "HOST:PORT", value_parser = Address::broker)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
     pub broker: Option<Address>,
 
     /// The topic to create and send to; one that exists is set to --queues queues

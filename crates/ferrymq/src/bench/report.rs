@@ -7,9 +7,9 @@ use anyhow::bail;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::address::Address;
 use super::options::{Header, Produce};
 use super::tally::Tally;
+use crate::address::Address;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

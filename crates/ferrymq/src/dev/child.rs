@@ -156,17 +156,15 @@ mod tests {
     use std::fs;
 
     use tempfile::TempDir;
-    use tokio::net::TcpListener;
 
     use super::*;
+    use crate::dev::probe::tests::always_answer;
 
     /// A shell script stands in for the node, with its log as `$0`, behind a health port that always answers.
     async fn child(script: &str) -> (Child, TempDir) {
         let dir = tempfile::tempdir().unwrap();
         let log = dir.path().join("node-2.log");
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let health = listener.local_addr().unwrap();
-        tokio::spawn(ferrymq_admin::serve(listener, Default::default, CancellationToken::new()));
+        let health = always_answer(Default::default()).await;
         let arguments = vec!["-c".to_owned(), script.to_owned(), log.display().to_string()];
         let member = Member { id: 2, ip: health.ip(), arguments, log };
         (Child { program: "sh".into(), member, http_port: health.port(), roster: Default::default() }, dir)

@@ -108,7 +108,8 @@ mod tests {
         let member = plan(Nodes::Three, "127.0.5.1", "ports.peer=7000").unwrap().members.remove(1);
         let command = Cli::parse_from(["ferrymq".to_owned()].into_iter().chain(member.arguments)).command;
         let Command::Serve(serve) = command else { panic!("not serve") };
-        let (child, _) = Settings::load(&Sources { file: None, environment: Vec::new(), ..serve.sources() }).unwrap();
+        let (child, _) =
+            Settings::load(&Sources { file: None, environment: Vec::new(), ..serve.node.sources() }).unwrap();
 
         assert!(serve.stop_with_stdin);
         assert_eq!((child.node_id, child.advertise.as_str(), child.ports.peer), (2, "127.0.5.3", 7000));

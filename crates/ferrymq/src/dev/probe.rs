@@ -34,11 +34,32 @@ async fn status(address: SocketAddr) -> anyhow::Result<Status> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use std::sync::Arc;
+
+    use ferrymq_admin::{Metrics, Node};
     use tokio::net::TcpListener;
-    use tokio_util::sync::CancellationToken;
 
     use super::*;
+
+    struct Fixed(Status);
+
+    impl Node for Fixed {
+        fn status(&self) -> Status {
+            self.0.clone()
+        }
+
+        async fn metrics(&self) -> Metrics {
+            Metrics::default()
+        }
+    }
+
+    pub async fn always_answer(status: Status) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(ferrymq_admin::serve(listener, Arc::new(Fixed(status)), Default::default()));
+        address
+    }
 
     #[tokio::test]
     async fn the_role_follows_the_status() {
@@ -47,10 +68,7 @@ mod tests {
             [(true, true, Role::Leader { term: 4 }), (true, false, Role::Follower), (false, true, unready)]
         {
             let status = Status { ready, leader, term: 4, reason: Some("no majority".into()), ..Status::default() };
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let address = listener.local_addr().unwrap();
-            tokio::spawn(ferrymq_admin::serve(listener, move || status.clone(), CancellationToken::new()));
-            assert_eq!(role(address).await, expected);
+            assert_eq!(role(always_answer(status).await).await, expected);
         }
     }
 }

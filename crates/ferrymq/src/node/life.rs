@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::front::{ClientPorts, Front};
+use super::http::Parts;
 use super::options;
-use super::parts::Parts;
 use crate::settings::Settings;
 
 /// How long a stopping node waits for the log to take in that its clients are gone.
@@ -58,7 +58,8 @@ impl Life {
         };
 
         let front = Front::new(settings, station.disk().clone(), broker.clone(), stop.clone());
-        parts.serving.get_or_init(|| (broker.clone(), front.control().clone()));
+        parts.broker.get_or_init(|| broker.clone());
+        parts.control.get_or_init(|| front.control().clone());
         // These go on until the very end, since a hand-over needs them.
         tasks.spawn(serve_peers(peer, front.control().serve(station.routes())));
         let running = broker.clone();

@@ -1,9 +1,9 @@
 //! One node, from start to stop. A repair, a snapshot or a failed disk ends one life of it and begins the next.
 
 mod front;
+mod http;
 mod life;
 pub mod options;
-mod parts;
 
 use std::net::TcpListener;
 use std::sync::Arc;

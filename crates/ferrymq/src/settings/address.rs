@@ -89,6 +89,14 @@ impl Kind for Address {
     }
 }
 
+/// `ID=HOST:PORT`.
+pub fn parse_peer(text: &str) -> Parsed<(u32, String)> {
+    match text.split_once('=').map(|(id, address)| (id.trim().parse(), address)) {
+        Some((Ok(id @ 1..), address)) => Ok((id, Address.parse(address.trim())?)),
+        _ => Err(format!("{text:?} does not start with a node id of 1 or more")),
+    }
+}
+
 /// The members of a group by node id.
 pub(super) struct Peers;
 
@@ -106,10 +114,7 @@ impl Kind for Peers {
     fn parse_items(&self, items: &[String]) -> Parsed<Self::Value> {
         let mut peers = BTreeMap::new();
         for item in items {
-            let Some((Ok(id @ 1..), address)) = item.split_once('=').map(|(id, rest)| (id.trim().parse(), rest)) else {
-                return Err(format!("{item:?} does not start with a node id of 1 or more"));
-            };
-            let address = Address.parse(address.trim())?;
+            let (id, address) = parse_peer(item)?;
             if let Some((other, _)) = peers.iter().find(|(other, taken)| **other != id && **taken == address) {
                 return Err(format!("nodes {other} and {id} are both at {address}"));
             }

@@ -21,11 +21,12 @@ use std::time::Duration;
 
 use tracing_subscriber::filter::Targets;
 
-pub use self::address::host_port;
+pub use self::address::{host_port, parse_peer};
 pub use self::listeners::{Listener, RoutedPorts};
 use self::reader::Reader;
 pub use self::reader::Report;
-pub use self::sources::{CONFIG_VARIABLE, Origin, Sources};
+pub use self::sources::{CONFIG_VARIABLE, Origin, SERVER_VARIABLE, Sources};
+pub use self::table::parse_rate;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {

@@ -13,6 +13,8 @@ const PREFIX: &str = "FERRYMQ_";
 const LIKENESS_MIN: f64 = 0.55;
 /// Names the file, so it is not a setting itself.
 pub const CONFIG_VARIABLE: &str = "FERRYMQ_CONFIG";
+/// Names the node that a command asks.
+pub const SERVER_VARIABLE: &str = "FERRYMQ_SERVER";
 
 /// Each field overrides those before it.
 #[derive(Clone, Debug, Default)]
@@ -90,10 +92,8 @@ impl Sources {
         for (name, value) in &self.environment {
             let name = name.to_string_lossy();
             // Compose and Helm templates pass an empty string for what was left unset.
-            let Some(suffix) = name.strip_prefix(PREFIX).filter(|_| name != CONFIG_VARIABLE && !value.is_empty())
-            else {
-                continue;
-            };
+            let is_setting = ![CONFIG_VARIABLE, SERVER_VARIABLE].contains(&&*name) && !value.is_empty();
+            let Some(suffix) = name.strip_prefix(PREFIX).filter(|_| is_setting) else { continue };
             let listener = listeners::name_in(&suffix.to_ascii_lowercase(), '_').map(str::to_owned);
             let keys = &listeners::keys_for(listener.as_deref(), keys).with_context(|| name.to_string())?;
             if let Some(key) = keys.iter().find(|key| variable(key) == name) {

@@ -8,11 +8,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use super::address::{Address, Host, Ip, Peers, host_port};
-use super::kinds::{Bool, Choice, Count, List, LogFilter, Name, Path, Size, Time};
+use super::kinds::{Bool, Choice, Count, Kind, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
 use super::{Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction, listeners};
 
 pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
+const RATE: Size = Size("1KiB", "1TiB");
 /// What moving the clients off may take, once the delays are over.
 const MOVE_TIME: Duration = Duration::from_secs(6);
 
@@ -30,7 +31,8 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         "peers",
         Peers,
         ("this node alone", [(node_id, host_port(&own_address(listen).to_string(), ports.peer))].into()),
-        "The peer port of every member of the group, this node included. The same on every member.",
+        "The peer port of every member of the group, this node included. It forms a new group, and lets a node with \
+         an empty disk find its own. Members are changed with `ferrymq cluster`.",
     )?;
     let advertise = reader.derive(
         "advertise",
@@ -202,7 +204,6 @@ fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
 }
 
 fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
-    const RATE: Size = Size("1KiB", "1TiB");
     Ok(Storage {
         snapshot_rate: reader.get("snapshot.rate", RATE, "64MiB", "How fast a node fetches a snapshot, per second.")?,
         scrub_interval: reader.get(
@@ -219,6 +220,11 @@ fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
              segments, at least 16MiB, and at most an eighth of the volume.",
         )?,
     })
+}
+
+/// Bytes per second, as a setting spells them.
+pub fn parse_rate(text: &str) -> Result<usize, String> {
+    RATE.parse(text)
 }
 
 fn timer(reader: &mut Reader) -> anyhow::Result<Timer> {
@@ -276,7 +282,7 @@ fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
         )?,
         grpc: reader.get("ports.grpc", PORT, "8081", "The gRPC SDKs, with TLS or without.")?,
         peer: reader.get("ports.peer", PORT, "10912", "Raft and the control plane.")?,
-        http: reader.get("ports.http", PORT, "8180", "`/health/live`, `/health/ready` and `/health/leader`.")?,
+        http: reader.get("ports.http", PORT, "8180", "The admin API, `/metrics` and `/health/*`.")?,
     })
 }
 

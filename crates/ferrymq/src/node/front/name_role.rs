@@ -1,9 +1,9 @@
 //! A node that belongs to no group, and keeps no data.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use ferrymq_admin::Status;
 use ferrymq_control::Control;
 use ferrymq_listener::Farewell;
 use ferrymq_raft::peer_server;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 
 use super::options;
+use crate::node::http::Parts;
 use crate::settings::Settings;
 
 /// Within this time the running groups have connected. A route that lacks one would stall its queues for 30 s.
@@ -27,14 +28,12 @@ pub async fn run(settings: &Settings, stop: CancellationToken) -> anyhow::Result
 
     let peers = peer_server().add_routes(control.serve(Default::default()));
     let peers = peers.serve_with_incoming(TcpIncoming::from(peer).with_nodelay(Some(true)));
-    let health = move || {
-        let reason = (Instant::now() < warm_at).then(|| "the node is waiting for the groups to connect".to_owned());
-        Status { ready: reason.is_none(), reason, ..Status::default() }
-    };
-    let health = ferrymq_admin::serve(http, health, CancellationToken::new());
+    let waiting = "the node is waiting for the groups to connect".to_owned();
+    let parts = Arc::new(Parts::new(settings, stop.clone(), Some(waiting)));
     let farewell = Farewell { close: stop.clone(), ..Farewell::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
+            parts.control.get_or_init(|| control.clone());
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
                 let options = options::remoting(settings, options::listener(listener, &farewell));
@@ -47,7 +46,7 @@ pub async fn run(settings: &Settings, stop: CancellationToken) -> anyhow::Result
     tokio::select! {
         () = names => Ok(()),
         served = peers => served.context("the peer port has failed"),
-        served = health => served.context("the HTTP port has failed"),
+        served = parts.clone().serve(http) => served.context("the HTTP port has failed"),
         never = control.run(options::control_addresses(settings), &[]) => match never {},
     }
 }

@@ -1,4 +1,4 @@
-//! Where a name server or a broker listens.
+//! Where a server that a command talks to listens.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -15,17 +15,21 @@ pub struct Address {
 }
 
 impl Address {
-    /// Reads `HOST` or `HOST:PORT`. An IPv6 address needs brackets to take a port.
     pub fn name_server(text: &str) -> Result<Self, String> {
+        Self::with_default_port(text, NAME_SERVER_PORT)
+    }
+
+    /// Reads `HOST` or `HOST:PORT`. An IPv6 address needs brackets to take a port.
+    pub fn with_default_port(text: &str, port: u16) -> Result<Self, String> {
         if text.contains(':') && !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() {
-            Self::broker(text)
+            Self::with_port(text)
         } else {
-            Self::new(text, NAME_SERVER_PORT)
+            Self::new(text, port)
         }
     }
 
     /// Reads `HOST:PORT`. The last colon divides the two, since routes may hold IPv6 addresses without brackets.
-    pub fn broker(text: &str) -> Result<Self, String> {
+    pub fn with_port(text: &str) -> Result<Self, String> {
         let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT, such as 127.0.0.1:10911")?;
         let port = port.parse().ok().filter(|&port| port != 0).ok_or("the port must be a number from 1 to 65535")?;
         Self::new(host, port)
@@ -77,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_broker_needs_its_port() {
-        assert_eq!(Address::broker("0:0:0:0:0:0:0:1:10911").unwrap().port, 10911);
-        assert!(Address::broker("localhost").is_err());
+        assert_eq!(Address::with_port("0:0:0:0:0:0:0:1:10911").unwrap().port, 10911);
+        assert!(Address::with_port("localhost").is_err());
     }
 }

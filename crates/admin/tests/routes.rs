@@ -1,22 +1,34 @@
-//! The health routes, as a probe sees them.
+//! The HTTP routes, as a probe or a scraper sees them.
 
-use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
 
-use ferrymq_admin::{Status, serve};
+use ferrymq_admin::{Metrics, Node, Status, serve};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+struct Fixed(watch::Receiver<Status>);
+
+impl Node for Fixed {
+    fn status(&self) -> Status {
+        self.0.borrow().clone()
+    }
+
+    async fn metrics(&self) -> Metrics {
+        let mut metrics = Metrics::default();
+        metrics.gauge("lag", "Behind.", &[("topic", "a")], 3);
+        metrics.counter("repairs", "Mended.", &[], 2);
+        metrics.gauge("lag", "Behind.", &[("topic", "b")], 0);
+        metrics
+    }
+}
 
 struct Server {
     address: SocketAddr,
     status: watch::Sender<Status>,
-    stop: CancellationToken,
-    task: JoinHandle<io::Result<()>>,
 }
 
 impl Server {
@@ -24,9 +36,9 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (status, current) = watch::channel(Status::default());
-        let stop = CancellationToken::new();
-        let task = tokio::spawn(serve(listener, move || current.borrow().clone(), stop.clone()));
-        Self { address, status, stop, task }
+        let api = axum::Router::new().route("/api/Call", axum::routing::post(async || "called"));
+        tokio::spawn(serve(listener, Arc::new(Fixed(current)), Routes::from(api)));
+        Self { address, status }
     }
 
     async fn request(&self, method: &str, path: &str) -> (u16, String) {
@@ -87,14 +99,22 @@ async fn other_requests_are_refused() {
 }
 
 #[tokio::test]
-async fn an_unfinished_request_does_not_prevent_a_stop() {
-    let server = Server::start().await;
-    let mut stalled = TcpStream::connect(server.address).await.unwrap();
-    stalled.write_all(b"GET /health/live HTTP/1.1\r\n").await.unwrap();
-    // Connections are accepted in order, so after this answer the server holds the stalled one.
-    assert_eq!(server.request("GET", "/health/live").await.0, 200);
+async fn a_form_in_a_browser_cannot_call_the_api() {
+    let (code, body) = Server::start().await.request("POST", "/api/Call").await;
+    assert_eq!(code, 415, "{body}");
+}
 
-    server.stop.cancel();
-    tokio::time::timeout(Duration::from_secs(10), server.task).await.unwrap().unwrap().unwrap();
-    assert!(TcpStream::connect(server.address).await.is_err());
+#[tokio::test]
+async fn the_samples_of_one_metric_stand_together() {
+    let expected = "\
+# HELP ferrymq_lag Behind.
+# TYPE ferrymq_lag gauge
+ferrymq_lag{topic=\"a\"} 3
+ferrymq_lag{topic=\"b\"} 0
+# HELP ferrymq_repairs Mended.
+# TYPE ferrymq_repairs counter
+ferrymq_repairs_total 2
+# EOF
+";
+    assert_eq!(Server::start().await.request("GET", "/metrics").await, (200, expected.to_owned()));
 }

@@ -1,0 +1,255 @@
+//! `ferrymq cluster`: members, leaders and groups.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use clap::{Args, Subcommand};
+use ferrymq_proto::admin as pb;
+use ferrymq_proto::admin::admin_client::AdminClient;
+use tokio::time::{Instant, sleep};
+use tonic::transport::Channel;
+
+use super::server::{Server, answer};
+use super::status;
+use super::terminal::{Progress, confirm, print};
+use crate::settings::parse_peer;
+
+const POLL_PAUSE: Duration = Duration::from_millis(200);
+/// A wait outlasts an election, or a restart of the node that is asked.
+const SILENCE_MAX: Duration = Duration::from_secs(30);
+const NAMES_SHOWN_MAX: usize = 5;
+const PEERS_HINT: &str = "Bring --peers up to date on every member, for its next start.";
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ferrymq cluster status --server mq-1
+  ferrymq cluster add 4=mq-4:10912
+  ferrymq cluster add 9=far-away:10912 --non-voter
+  ferrymq cluster replace 2 5=mq-5:10912
+  ferrymq cluster transfer 3
+  ferrymq cluster drain --group broker-b";
+
+#[derive(Args)]
+pub struct Cluster {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// List every group's members, with their roles, lag and troubles
+    Status {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a member, and wait until it is ready. Start it before or after, on an empty disk
+    Add {
+        #[arg(value_name = "ID=HOST:PORT", value_parser = parse_peer)]
+        member: (u32, String),
+        /// It gets every entry, but no write waits for it and it never leads
+        #[arg(long)]
+        non_voter: bool,
+        /// Return once the group has recorded it
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Make a non-voter a voter
+    Promote {
+        #[arg(value_name = "ID")]
+        node: u32,
+    },
+    /// Remove a member, running or not
+    Remove {
+        #[arg(value_name = "ID")]
+        node: u32,
+        /// Do not ask
+        #[arg(long)]
+        force: bool,
+    },
+    /// Add a member, and remove another once the new one is ready
+    Replace {
+        #[arg(value_name = "OLD_ID")]
+        old: u32,
+        #[arg(value_name = "ID=HOST:PORT", value_parser = parse_peer)]
+        new: (u32, String),
+        /// Do not ask
+        #[arg(long)]
+        force: bool,
+    },
+    /// Pass leadership to a voter, or to the one that is furthest ahead
+    Transfer {
+        #[arg(value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
+        node: Option<u32>,
+    },
+    /// Have a group refuse sends, so that producers use the others
+    ReadOnly,
+    /// Have a group take sends again
+    Writable,
+    /// Make a group read-only, and wait until its consumers, timers and transactions have nothing left
+    Drain,
+    /// Make a group the one that keeps the cluster-wide settings
+    Home {
+        /// Without the old home, which must be gone for good
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+struct Session {
+    admin: AdminClient<Channel>,
+    server: Server,
+}
+
+pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
+    let mut session = Session { admin: server.connect().await?, server };
+    let group = session.server.group();
+    match verb {
+        Verb::Status { json } => session.status(json).await,
+        Verb::Add { member, non_voter, no_wait } => {
+            session.add(member, non_voter, !no_wait).await.and_then(|()| print(PEERS_HINT))
+        }
+        Verb::Promote { node } => {
+            answer(session.admin.promote_member(pb::MemberRequest { group, node_id: node }).await)?;
+            session.wait_for_member(node).await
+        }
+        Verb::Remove { node, force } => {
+            let (name, member) = session.member(node).await?;
+            confirm(&format!("Remove node {node} at {} from {name}?", member.address), force)?;
+            session.remove(node).await
+        }
+        Verb::Replace { old, new, force } => {
+            ensure!(
+                old != new.0,
+                "to replace a node under its own id, start it on an empty disk: it rejoins by itself"
+            );
+            let (name, member) = session.member(old).await?;
+            confirm(&format!("Replace node {old} at {} in {name}?", member.address), force)?;
+            session.add(new, member.role == "non-voter", true).await?;
+            session.remove(old).await
+        }
+        Verb::Transfer { node } => {
+            answer(session.admin.transfer_leadership(pb::MemberRequest { group, node_id: node.unwrap_or(0) }).await)?;
+            let has_led = |it: &&pb::Member| it.role == "leader";
+            let leader =
+                session.wait(|group| group.members.iter().find(has_led).map(|it| it.node_id).ok_or("no leader".into()));
+            print(format!("node {} leads", leader.await?))
+        }
+        Verb::ReadOnly => session.set_read_only(true).await,
+        Verb::Writable => session.set_read_only(false).await,
+        Verb::Drain => session.drain().await,
+        Verb::Home { force } => {
+            answer(session.admin.move_home(pb::MoveHomeRequest { group, force }).await)?;
+            print(format!("{} is the home group", session.server.describe(&mut session.admin).await?.name))
+        }
+    }
+}
+
+impl Session {
+    async fn status(&mut self, json: bool) -> anyhow::Result<()> {
+        let mut cluster = answer(self.admin.describe_cluster(pb::Empty {}).await)?;
+        if self.server.group.is_some() {
+            cluster.groups = vec![self.server.describe(&mut self.admin).await?];
+        }
+        print(if json { serde_json::to_string_pretty(&cluster)? } else { status::describe(&cluster) })
+    }
+
+    /// With its group's name.
+    async fn member(&mut self, node: u32) -> anyhow::Result<(String, pb::Member)> {
+        let pb::Group { name, members, .. } = self.server.describe(&mut self.admin).await?;
+        match members.into_iter().find(|member| member.node_id == node) {
+            Some(member) => Ok((name, member)),
+            None => bail!("node {node} is not a member of {name}"),
+        }
+    }
+
+    async fn add(&mut self, (node_id, address): (u32, String), non_voter: bool, wait: bool) -> anyhow::Result<()> {
+        answer(
+            self.admin
+                .add_member(pb::AddMemberRequest { group: self.server.group(), node_id, address, non_voter })
+                .await,
+        )?;
+        print(format!("node {node_id} has been added"))?;
+        if wait { self.wait_for_member(node_id).await } else { Ok(()) }
+    }
+
+    async fn remove(&mut self, node_id: u32) -> anyhow::Result<()> {
+        answer(self.admin.remove_member(pb::MemberRequest { group: self.server.group(), node_id }).await)?;
+        print(format!("node {node_id} has been removed, and can be stopped\n{PEERS_HINT}"))
+    }
+
+    async fn wait_for_member(&mut self, node: u32) -> anyhow::Result<()> {
+        let role = self.wait(|group| match group.members.iter().find(|member| member.node_id == node) {
+            Some(member) if member.ready && member.role != "joining" => Ok(member.role.clone()),
+            Some(member) => Err(format!("node {node}: {}", status::state(member))),
+            None => Err(format!("node {node} is not listed")),
+        });
+        print(format!("node {node} is ready, as {}", role.await?))
+    }
+
+    /// Shows what `check` is waiting for, until it has that.
+    async fn wait<T>(&mut self, check: impl Fn(&pb::Group) -> Result<T, String>) -> anyhow::Result<T> {
+        let (progress, mut heard) = (Progress::new(), Instant::now());
+        loop {
+            match self.server.describe(&mut self.admin).await.map(|group| check(&group)) {
+                Ok(Ok(found)) => return Ok(found),
+                Ok(Err(state)) => (progress.say(state), heard = Instant::now()).0,
+                Err(cause) if heard.elapsed() > SILENCE_MAX => return Err(cause),
+                Err(cause) => progress.say(cause.to_string()),
+            }
+            sleep(POLL_PAUSE).await;
+        }
+    }
+
+    async fn set_read_only(&mut self, read_only: bool) -> anyhow::Result<()> {
+        answer(self.admin.set_read_only(pb::SetReadOnlyRequest { group: self.server.group(), read_only }).await)?;
+        let name = self.server.describe(&mut self.admin).await?.name;
+        print(format!("{name} {} sends", if read_only { "refuses" } else { "takes" }))
+    }
+
+    async fn drain(&mut self) -> anyhow::Result<()> {
+        self.set_read_only(true).await?;
+        let (progress, mut heard) = (Progress::new(), Instant::now());
+        let unread = loop {
+            match answer(self.admin.describe_backlog(pb::GroupRequest { group: self.server.group() }).await) {
+                Ok(backlog) => match left(&backlog) {
+                    Some(left) => (progress.say(left), heard = Instant::now()).0,
+                    None => break backlog.unread_topics,
+                },
+                Err(cause) if heard.elapsed() > SILENCE_MAX => return Err(cause),
+                Err(cause) => progress.say(cause.to_string()),
+            }
+            sleep(5 * POLL_PAUSE).await;
+        };
+        drop(progress);
+        ensure!(
+            unread.is_empty(),
+            "no consumer group reads {}, so the messages there would go with the group; consume them, or delete the topics",
+            some_of(unread.iter().cloned())
+        );
+        let name = self.server.describe(&mut self.admin).await?.name;
+        let cluster = answer(self.admin.describe_cluster(pb::Empty {}).await)?;
+        ensure!(
+            cluster.home.as_ref() != Some(&name) || cluster.groups.len() == 1,
+            "{name} is drained, but keeps the cluster-wide settings; run `ferrymq cluster home --group OTHER` before it stops"
+        );
+        print(format!("{name} is drained, and its nodes can be stopped"))
+    }
+}
+
+fn left(backlog: &pb::Backlog) -> Option<String> {
+    let lags = backlog.lags.iter().filter(|lag| lag.unconsumed > 0);
+    let lags = lags.map(|lag| format!("{} for {} in {}", lag.unconsumed, lag.consumer_group, lag.topic));
+    let parked = [(backlog.timers, "timers"), (backlog.open_transactions, "open transactions")];
+    let parked = parked.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+    Some(some_of(parked.chain(lags))).filter(|left| !left.is_empty()).map(|left| format!("left: {left}"))
+}
+
+fn some_of(mut names: impl Iterator<Item = String>) -> String {
+    let shown = Vec::from_iter(names.by_ref().take(NAMES_SHOWN_MAX)).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,119 @@
+//! `ferrymq inspect`: what a data directory or a backup holds, and whether it is whole.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use bytes::Bytes;
+use clap::Args;
+use ferrymq_raft::offline::{Inspection, Mark};
+use ferrymq_state::{State, Summary};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::terminal::{Progress, or_dash, print, table, time};
+
+const VERIFY_LEN: usize = 64 << 20;
+
+#[derive(Args)]
+pub struct Inspect {
+    /// The data directory of a stopped node, or a backup
+    #[arg(value_name = "DIR", required_unless_present = "data_dir")]
+    dir: Option<PathBuf>,
+    /// The same
+    #[arg(long, value_name = "DIR", conflicts_with = "dir")]
+    data_dir: Option<PathBuf>,
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Inspect) -> anyhow::Result<()> {
+    let dir = arguments.dir.or(arguments.data_dir).unwrap_or_default();
+    let (found, summary) = with_index(|mark, show| Inspection::of(&dir, mark, show))?;
+    print(if arguments.json {
+        format!("{:#}", json(&found, summary.as_ref()))
+    } else {
+        describe(&found, summary.as_ref())
+    })?;
+    ensure!(found.damage.is_empty(), "{} is damaged; a node that has peers repairs that by itself", dir.display());
+    Ok(())
+}
+
+/// Gives `work` the means to check an index, and returns what that holds too.
+pub(super) fn with_index<T>(
+    work: impl FnOnce(Mark<'_>, &dyn Fn(ferrymq_raft::Progress)) -> Result<T, ferrymq_raft::Error>,
+) -> anyhow::Result<(T, Option<Summary>)> {
+    let (progress, mut found) = (Progress::new(), None);
+    let mut mark = |dir: &Path| {
+        progress.say("checking the index".to_owned());
+        let (state, mut place) = (State::open_read_only(dir)?, Some(Vec::new()));
+        while let Some(from) = place {
+            place = state.verify(&from, VERIFY_LEN)?;
+        }
+        Ok(found.insert(state.summary()?).mark.clone().map(Bytes::from))
+    };
+    let result = work(&mut mark, &|count| progress.count(count))?;
+    Ok((result, found))
+}
+
+pub(super) fn describe(found: &Inspection, summary: Option<&Summary>) -> String {
+    let members = found.members.iter().map(|member| {
+        format!("{}={}{}", member.node_id, member.address, if member.is_voter { "" } else { " (no vote)" })
+    });
+    let (count, first) = (found.entries.end - found.entries.start, found.entries.start);
+    let mut rows = vec![
+        ("kind", if found.is_backup { "backup" } else { "data directory" }.to_owned()),
+        ("cluster", or_dash(found.cluster.as_ref())),
+        ("group", or_dash(found.group.as_ref())),
+        ("node", or_dash(found.node_id.zip(found.replica).map(|(node, replica)| format!("{node}, replica {replica}")))),
+        ("members", Vec::from_iter(members).join(", ")),
+        ("term", found.term.to_string()),
+        ("log", format!("{count} entries from {first} on, {} in {} files", HumanBytes(found.log_len), found.segments)),
+        ("last write", or_dash(found.last_millis.map(time))),
+        ("index", or_dash(found.applied_end.map(|end| format!("covers the entries before {end}")))),
+    ];
+    rows.extend(summary.into_iter().flat_map(|summary| {
+        let Summary { topics, queues, consumer_groups, retained, expired, parked, .. } = summary;
+        [
+            ("topics", format!("{topics}, with {queues} queues and {consumer_groups} consumer groups")),
+            ("messages", format!("{retained} retained, {expired} expired")),
+            ("parked", format!("{} timers, {} open transactions", parked.timers, parked.halves)),
+        ]
+    }));
+    rows.extend(found.unfinished.map(|task| ("unfinished", format!("the node has yet to {task}"))));
+    rows.extend(found.damage.iter().map(|damage| ("damage", damage.clone())));
+    rows.extend(found.damage.is_empty().then(|| ("damage", "none".to_owned())));
+    table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
+fn json(found: &Inspection, summary: Option<&Summary>) -> serde_json::Value {
+    let members =
+        found.members.iter().map(|it| json!({"node_id": it.node_id, "address": it.address, "voter": it.is_voter}));
+    json!({
+        "backup": found.is_backup,
+        "cluster": found.cluster,
+        "group": found.group,
+        "node_id": found.node_id,
+        "replica": found.replica.map(|replica| replica.to_string()),
+        "members": Vec::from_iter(members),
+        "term": found.term,
+        "log": {
+            "first_index": found.entries.start,
+            "next_index": found.entries.end,
+            "bytes": found.log_len,
+            "files": found.segments,
+            "last_write": found.last_millis.map(time),
+        },
+        "index": summary.map(|summary| json!({
+            "next_index": found.applied_end,
+            "topics": summary.topics,
+            "queues": summary.queues,
+            "consumer_groups": summary.consumer_groups,
+            "retained": summary.retained,
+            "expired": summary.expired,
+            "timers": summary.parked.timers,
+            "open_transactions": summary.parked.halves,
+        })),
+        "unfinished": found.unfinished,
+        "damage": found.damage,
+    })
+}

@@ -1,0 +1,78 @@
+//! Results go to stdout. Questions and progress go to stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, bail, ensure};
+use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
+
+/// Between two lines of progress, where there is no terminal to redraw one.
+const LINE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A reader that has gone away is no failure.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print"),
+        _ => Ok(()),
+    }
+}
+
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub fn time(millis: u64) -> String {
+    const YEAR_9999: u64 = 253_402_300_799_000;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis.min(YEAR_9999))).to_string()
+}
+
+pub fn confirm(question: &str, force: bool) -> anyhow::Result<()> {
+    if force {
+        return Ok(());
+    }
+    ensure!(io::stdin().is_terminal(), "nothing was changed: there is no terminal to confirm on, so pass --force");
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was changed");
+    }
+    Ok(())
+}
+
+/// One line that says how far a long task has got. It is cleared on drop.
+pub struct Progress {
+    bar: ProgressBar,
+    said: Mutex<(String, Instant)>,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { bar, said: Mutex::new((String::new(), Instant::now())) }
+    }
+
+    pub fn say(&self, text: String) {
+        let mut said = self.said.lock();
+        if self.bar.is_hidden() && said.0 != text && said.1.elapsed() >= LINE_INTERVAL {
+            _ = writeln!(io::stderr(), "{text}");
+            *said = (text.clone(), Instant::now());
+        }
+        self.bar.set_message(text);
+    }
+
+    pub fn count(&self, progress: ferrymq_raft::Progress) {
+        self.say(format!("{} of {} {}", progress.done, progress.total, progress.step));
+    }
+}
