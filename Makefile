@@ -40,10 +40,14 @@ test: lint ## Run the lints, the unit tests, and the tests of real clusters with
 black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
-drivers: target/java/.built target/go/driver target/grpc/.built target/libfaketime.so ## Build the programs that drive the stock clients
+drivers: target/java/.built target/go/driver target/grpc/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients
 
 target/libfaketime.so:
 	scripts/faketime
+
+target/libdisk_faults.so: $(shell find tests/disk_faults)
+	cargo build --locked -p ferrymq-disk-faults
+	cp target/debug/libdisk_faults.so $@
 
 # Folders are listed too, so that deleting a source file counts as a change.
 target/java/.built: scripts/java-clients $(shell find tests/java)

@@ -91,7 +91,13 @@ impl Peer for Service {
     async fn transfer_leadership(&self, request: Request<pb::TransferRequest>) -> Answer<pb::Empty> {
         let (core, pb::TransferRequest { from, to, last }) = self.admit(request)?;
         let from = decode_vote(required(from, "vote")?);
-        let request = TransferLeaderRequest::new(from, ReplicaId(to), last.map(decode_log_id));
+        let last = last.map(decode_log_id);
+        if ReplicaId(to) == *core.raft.node_id() {
+            // Raft counts only the entries that the leader has asked about since this start, and it now asks no more.
+            let question = AppendEntriesRequest { vote: from, prev_log_id: last, entries: vec![], leader_commit: None };
+            core.raft.append_entries(question).await.map_err(stopped)?;
+        }
+        let request = TransferLeaderRequest::new(from, ReplicaId(to), last);
         let result = core.raft.handle_transfer_leader(request).await.map_err(stopped)?;
         result.map_err(|error| Status::aborted(error.to_string()))?;
         Ok(Response::new(pb::Empty {}))

@@ -21,7 +21,8 @@ pub(crate) async fn keep_trimming(core: &Core) -> Error {
     // The log may have forgotten where it starts, along with a damaged file.
     let disk = core.peers.disk.clone();
     let start = disk.snapshots.current.look(floor_of).min(disk.snapshots.pinned_floor()).min(disk.purged_end());
-    if let Err(error) = blocking(move || disk.log.discard_before(start)).await {
+    // A crash may have left a checkpoint that nothing names.
+    if let Err(error) = blocking(move || disk.log.discard_before(start).and_then(|()| disk.snapshots.sweep())).await {
         return error.into();
     }
     loop {

@@ -13,7 +13,7 @@ mod raw;
 mod sandbox;
 mod stock_broker;
 
-pub use cluster::{Cluster, ClusterBuilder, Health, Launch, NodeId};
+pub use cluster::{Cluster, ClusterBuilder, Disk, Health, Launch, NodeId};
 pub use driver::*;
 pub use hosts::Hosts;
 pub use process::Process;
@@ -29,7 +29,7 @@ pub const BROKER_PORT: u16 = 10911;
 pub const VIP_PORT: u16 = 10909;
 /// The port of the gRPC SDKs.
 pub const GRPC_PORT: u16 = 8081;
-/// The port of the health routes.
+/// The port of the health routes, the metrics and the admin API.
 pub const HTTP_PORT: u16 = 8180;
 /// The port of Raft and the control plane.
 pub const PEER_PORT: u16 = 10912;

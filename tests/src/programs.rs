@@ -32,6 +32,10 @@ pub fn ferrymq(directory: &Path) -> Command {
     command(&existing(repository().join(path), "make build"), directory)
 }
 
+pub fn library(name: &str) -> PathBuf {
+    existing(target().join(name), "make drivers")
+}
+
 pub fn go_driver(directory: &Path) -> Command {
     command(&existing(target().join("go/driver"), "make drivers"), directory)
 }

@@ -9,10 +9,9 @@ use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
-use super::plan::{Step, replicas_of};
+use super::plan::{LAG_MAX, Step, replicas_of};
 use super::{commit, is_voter, memberships};
 use crate::codec::required;
-use crate::greetings::FRESH;
 use crate::peers::Lane;
 use crate::replica::Core;
 use crate::types::{Leadership, Member, Membership};
@@ -128,7 +127,7 @@ pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeErr
         Change::Add { node, address, non_voter } => add(membership, node, address, non_voter)?,
         Change::Promote(node) => promote(membership, node)?,
         Change::Remove(node) => {
-            let step = remove(core, membership, node)?;
+            let step = remove(core, membership, node).await?;
             if node == core.station.options.node_id {
                 failover::hand_over(core).await;
                 return unavailable("the leader must hand over before it is removed");
@@ -180,15 +179,20 @@ fn promote(membership: &Membership, node: NodeId) -> Result<Option<Step>, Change
     }))
 }
 
-fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Option<Step>, ChangeError> {
+async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Option<Step>, ChangeError> {
     let (voters, learners): (BTreeSet<_>, _) =
         replicas_of(membership, node).into_iter().partition(|&replica| is_voter(membership, replica));
     if voters.is_empty() && learners.is_empty() {
         return Ok(None);
     }
     let left = Vec::from_iter(membership.voter_ids().filter(|voter| !voters.contains(voter)));
-    let is_up = |voter: &&ReplicaId| *voter == core.raft.node_id() || core.peers.clocks.heard_within(**voter, FRESH);
-    let (up, count) = (left.iter().filter(is_up).count(), left.len());
+    // A voter that was heard a moment ago may be dead by now, and the change could then never be undone.
+    let asked = Instant::now();
+    core.station.greet_all().await;
+    let heard = core.peers.heard.borrow().clone();
+    let has_answered = |voter| heard.last(voter).is_some_and(|peer| peer.at >= asked && peer.report.caught_up);
+    let up = left.iter().filter(|&&voter| voter == *core.raft.node_id() || has_answered(voter)).count();
+    let count = left.len();
     if count == 0 {
         return refused(format!("node {node} is the only voter"));
     }
@@ -214,6 +218,10 @@ async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Res
         return Err(ChangeError::Unavailable(format!(
             "node {node} is out of reach, is stopping or has a disk that hangs"
         )));
+    }
+    // No write is taken until it has caught up.
+    if core.station.report().lags.get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
+        return Err(ChangeError::Unavailable(format!("node {node} is still catching up")));
     }
     failover::hand_over_to(core, voter).await;
     match Leadership::current(&core.raft) {

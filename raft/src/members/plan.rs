@@ -10,8 +10,8 @@ use crate::greetings::{Heard, Peer};
 use crate::types::{Member, Membership};
 use crate::{NodeId, ReplicaId};
 
-/// A learner that lacks more entries than this would hold up commits as a voter.
-const LAG_MAX: u64 = 1000;
+/// A replica that lacks more entries than this would hold up commits, as a new voter or as the next leader.
+pub(super) const LAG_MAX: u64 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Step {

@@ -77,7 +77,6 @@ fn a_change_that_makes_no_sense_or_loses_the_majority_is_refused() {
     assert_refused(group[2].change(Change::Promote(4)), "node 4 is not a member");
 
     group[3].kill();
-    group.wait_until("node 3 is missed", || !group[1].station().members()[2].is_ready);
     assert_refused(group[1].change(Change::Remove(2)), "only 1 of 2 voters");
     for node in [3, 2] {
         group[1].change(Change::Remove(node)).unwrap();

@@ -85,7 +85,7 @@ fn a_power_loss_at_any_write_of_a_snapshot_leaves_a_node_that_starts() {
     group.heal();
     group[3].settle();
     assert_can_lead(&group, 3, 30..50);
-    assert_eq!(group[3].drive.list(&dir.join("checkpoints")).unwrap().len(), 1);
+    group.wait_until("one checkpoint is left", || group[3].drive.list(&dir.join("checkpoints")).unwrap().len() == 1);
     assert!(group[3].drive.list(&log_dir).unwrap().len() < 14);
 }
 

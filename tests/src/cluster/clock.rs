@@ -20,15 +20,16 @@ impl Cluster {
     }
 }
 
-pub(super) fn install(command: &mut Command, folder: &Path, node: NodeId) {
-    let (library, file) = (programs::target().join("libfaketime.so"), offset_file(folder, node));
-    assert!(library.exists(), "{} is missing; run `make drivers`", library.display());
+/// Returns the library to preload.
+pub(super) fn install(command: &mut Command, folder: &Path, node: NodeId) -> PathBuf {
+    let file = offset_file(folder, node);
     if !file.exists() {
         write(&file, 0);
     }
-    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_NO_CACHE", "1");
+    command.env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_NO_CACHE", "1");
     // The name depends on the library's version.
     command.env("DONT_FAKE_MONOTONIC", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    programs::library("libfaketime.so")
 }
 
 fn offset_file(folder: &Path, node: NodeId) -> PathBuf {

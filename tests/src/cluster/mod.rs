@@ -4,9 +4,11 @@ mod balancer;
 mod builder;
 mod clock;
 mod dev;
+mod disks;
 mod faults;
 mod grpc;
 mod health;
+mod operator;
 mod serve;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,6 +20,7 @@ use parking_lot::Mutex;
 
 use self::balancer::Balancer;
 pub use self::builder::ClusterBuilder;
+pub use self::disks::Disk;
 pub use self::health::Health;
 pub use self::serve::Launch;
 use crate::driver::Site;

@@ -1,6 +1,7 @@
 //! Nodes that are `ferrymq serve` processes of the test itself.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ pub struct Launch {
     /// They follow the cluster's arguments, so a `--set` here overrides one there.
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
+    /// Libraries for `LD_PRELOAD`.
+    pub preload: Vec<PathBuf>,
     /// A command that gets the node's command line as further arguments. It must `exec` that, or signals go astray.
     pub wrapper: Vec<String>,
 }
@@ -28,7 +31,8 @@ impl Launch {
     /// `members` are nodes 1 and up.
     pub(super) fn new(ip: Ipv4Addr, members: &[Ipv4Addr]) -> Self {
         let peers = Vec::from_iter(members.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
-        Self { ip, peers: peers.join(","), arguments: Vec::new(), environment: Vec::new(), wrapper: Vec::new() }
+        let (arguments, environment, preload, wrapper) = Default::default();
+        Self { ip, peers: peers.join(","), arguments, environment, preload, wrapper }
     }
 
     /// Adds `--set KEY=VALUE`.
@@ -65,9 +69,11 @@ impl Supervisor for Serve {
             format!("--node-id={node}"),
             format!("--peers={}", launch.peers),
         ]);
+        let mut preload = launch.preload.clone();
         if self.has_own_clocks {
-            clock::install(&mut command, &self.folder, node);
+            preload.push(clock::install(&mut command, &self.folder, node));
         }
+        command.env("LD_PRELOAD", env::join_paths(preload).expect("a library's path has no colon"));
         command.envs(launch.environment.iter().cloned());
         self.processes.insert(node, Process::spawn(&mut command, &self.folder.join(format!("node-{node}.log"))));
     }

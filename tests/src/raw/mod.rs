@@ -101,6 +101,11 @@ impl Raw {
             .with("expressionType", "TAG")
     }
 
+    pub fn offset_request(group: &str, topic: &str, queue: u32, offset: u64) -> Frame {
+        let request = Frame::request(request::UPDATE_CONSUMER_OFFSET).with("consumerGroup", group);
+        request.with("topic", topic).with("queueId", queue).with("commitOffset", offset)
+    }
+
     /// The next few messages, or none at the end of the queue.
     #[track_caller]
     pub fn pull(&self, topic: &str, queue: u32, offset: u64) -> Vec<Record> {

@@ -238,3 +238,36 @@ fn routes_and_the_config_reach_every_node() {
         wait_for(&name_ports(&[&b]), "limits", key, value);
     }
 }
+
+#[test]
+fn a_drain_waits_for_consumers_and_names_what_would_be_left() {
+    let a = Cluster::serve().nodes(1).start();
+    let b = joining(&a, B, 1).start();
+    let raw = b.raw();
+    for topic in ["orders", "unread"] {
+        raw.create_topic(topic, 1);
+        raw.ask(Raw::send_request(topic, 0, "hello"));
+        wait_for_route(&name_ports(&[&a]), topic, &[(B, READ_WRITE)]);
+    }
+    raw.ask(Raw::offset_request("billing", "orders", 0, 0));
+    assert_eq!(raw.committed("billing", "orders", 0), Some(0));
+    let status = a.run(1, "cluster status");
+    assert!(status.contains("group broker-a") && status.contains(&b.ip(1).to_string()), "{status}");
+    a.assert_refuses(1, "cluster drain --group nowhere", "broker-a, broker-b");
+
+    std::thread::scope(|scope| {
+        let drain =
+            scope.spawn(|| a.assert_refuses(1, "cluster drain --group broker-b", "no consumer group reads unread"));
+        wait_for_route(&name_ports(&[&a]), "orders", &[(B, READ)]);
+        assert_eq!(b.metric(1, "consumer_lag_messages{consumer_group=\"billing\",topic=\"orders\"}"), Some(1));
+        assert!(!drain.is_finished());
+        raw.ask(Raw::offset_request("billing", "orders", 0, 1));
+    });
+    raw.ask(Raw::offset_request("billing", "unread", 0, 1));
+    a.run(1, "cluster home --group broker-b");
+    a.assert_refuses(1, "cluster drain --group broker-b", "ferrymq cluster home");
+    a.run(1, "cluster home");
+    assert!(a.run(1, "cluster drain --group broker-b").contains("can be stopped"));
+    a.run(1, "cluster writable --group broker-b");
+    raw.ask(Raw::send_request("orders", 0, "again"));
+}

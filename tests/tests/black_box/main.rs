@@ -2,8 +2,12 @@
 
 mod addresses;
 mod bad_input;
+mod catching_up;
 mod consumption;
+mod damage;
 mod dedup;
+mod disaster;
+mod disks;
 mod durability;
 mod examples;
 mod failover;
@@ -11,7 +15,9 @@ mod filters;
 mod first_message;
 mod groups;
 mod grpc;
+mod holdings;
 mod lookup;
+mod members;
 mod name_server;
 mod namespaces;
 mod ordering;

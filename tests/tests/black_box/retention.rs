@@ -8,39 +8,20 @@ use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
 use serde_json::json;
 
+use crate::holdings::{HALF, IN_FIVE_HOURS, bodies, commit, position, send, trimming_often};
+
 const KIB: u64 = 1024;
-const COMMIT: i32 = 8;
-const HALF: &str = "TRAN_MSG\x01true\x02PGROUP\x01raw\x02";
-const IN_FIVE_HOURS: &str = "TIMER_DELAY_SEC\x0118000\x02";
 /// A position is its entry's index, shifted by this.
 const PLACE_BITS: u32 = 18;
-
-fn trimming_often() -> ClusterBuilder {
-    Cluster::serve().set("segment_size", "64KiB").set("flush_interval", "200ms").set("retention.interval", "20ms")
-}
 
 /// Nothing expires until the test steps the clocks.
 fn keeping_an_hour() -> ClusterBuilder {
     trimming_often().with_own_clocks().set("retention.age", "1h")
 }
 
-fn send(topic: &str, body: &str, properties: &str) -> Frame {
-    Raw::send_request(topic, 0, body.to_owned()).with("properties", properties)
-}
-
-/// The last 16 digits of the id in a send's response.
-fn position(sent: &Frame) -> u64 {
-    let id: String = sent.fields.require("msgId").unwrap();
-    u64::from_str_radix(&id[id.len() - 16..], 16).unwrap()
-}
-
 fn view(raw: &Raw, sent: &Frame) -> Option<String> {
     let answer = raw.call(Frame::request(request::VIEW_MESSAGE_BY_ID).with("offset", position(sent)));
     (answer.code == response::SUCCESS).then(|| bodies(Record::decode_all(answer.body).unwrap()).remove(0))
-}
-
-fn bodies(records: Vec<Record>) -> Vec<String> {
-    records.into_iter().map(|record| String::from_utf8(record.body.into()).unwrap()).collect()
 }
 
 /// A file may go while it is being counted.
@@ -85,8 +66,7 @@ fn old_messages_expire_and_parked_ones_outlive_them_and_the_leader() {
     let [timer, recalled] = ["timer", "recalled"].map(|body| raw.ask(send("later", body, IN_FIVE_HOURS)));
     let half = raw.ask(send("payments", "half", HALF));
     (0..128).for_each(|_| drop(raw.ask(send("orders", &page, ""))));
-    let commit = Frame::request(request::UPDATE_CONSUMER_OFFSET).with("consumerGroup", "billing");
-    raw.ask(commit.with("topic", "orders").with("queueId", 0).with("commitOffset", 100));
+    raw.ask(Raw::offset_request("billing", "orders", 0, 100));
     let end = raw.max_offset("orders", 0);
     assert_eq!(view(&raw, &first).as_deref(), Some("first"));
     assert!(log_len(&cluster, cluster.leader()) > 1024 * KIB);
@@ -94,6 +74,9 @@ fn old_messages_expire_and_parked_ones_outlive_them_and_the_leader() {
     expire(&cluster, &cluster.nodes(), 2, "orders");
     wait_for_logs_below(&cluster, 400 * KIB);
     wait::for_value("the count in the warnings", end - 100, || missed(&cluster, "billing", "orders"));
+    for node in cluster.nodes() {
+        assert_eq!(cluster.metric(node, "expired_unconsumed_total"), Some(end - 100));
+    }
     assert_eq!((view(&raw, &first), raw.committed("billing", "orders", 0)), (None, Some(end)));
     let moved = raw.call(Raw::pull_request("orders", 0, 0));
     assert_eq!((moved.code, moved.fields.require("nextBeginOffset")), (response::PULL_OFFSET_MOVED, Ok(end)));
@@ -108,8 +91,7 @@ fn old_messages_expire_and_parked_ones_outlive_them_and_the_leader() {
     }
     let handle: String = recalled.fields.require("recallHandle").unwrap();
     raw.ask(Frame::request(request::RECALL_MESSAGE).with("topic", "later").with("recallHandle", handle));
-    let end = Frame::request(request::END_TRANSACTION).with("producerGroup", "raw").with("commitOrRollback", COMMIT);
-    raw.call(end.with("commitLogOffset", position(&half)));
+    raw.call(commit(&half));
     wait::for_value("the commit", vec!["half".to_owned()], || bodies(raw.pull("payments", 0, 0)));
 
     cluster.set_clocks(&cluster.nodes(), 6);

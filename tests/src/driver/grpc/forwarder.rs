@@ -1,7 +1,9 @@
 //! A mapped port, as Docker or `kubectl port-forward` makes one.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
@@ -11,6 +13,7 @@ use crate::raw::RUNTIME;
 /// Passes each connection to the first of its targets that accepts it. Stops on drop.
 pub struct Forwarder {
     pub address: SocketAddr,
+    connections: Arc<Mutex<JoinSet<()>>>,
     task: JoinHandle<()>,
 }
 
@@ -25,13 +28,19 @@ impl Forwarder {
         let (targets, preamble) = (Vec::from_iter(targets), preamble.to_vec());
         let listener = RUNTIME.block_on(TcpListener::bind(address)).expect("cannot bind a port");
         let address = listener.local_addr().expect("a bound socket has an address");
+        let connections = Arc::new(Mutex::new(JoinSet::new()));
+        let open = connections.clone();
         let task = RUNTIME.spawn(async move {
-            let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(forward(client, targets.clone(), preamble.clone()));
+                open.lock().spawn(forward(client, targets.clone(), preamble.clone()));
             }
         });
-        Self { address, task }
+        Self { address, connections, task }
+    }
+
+    /// Breaks the connections that are open, whatever is on its way through them.
+    pub fn cut(&self) {
+        self.connections.lock().abort_all();
     }
 }
 

@@ -1,0 +1,71 @@
+//! Disks that fail, hang, fill up or are replaced.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+use super::{Cluster, ClusterBuilder, NodeId};
+use crate::programs;
+
+const MOUNT: &str = r#"mkdir -p "$1" && mount -t tmpfs -o "size=$2" volume "$1" && shift 2 && exec "$@""#;
+
+/// `tests/disk_faults` goes by these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    Sound,
+    FailingWrites,
+    FailingSyncs,
+    Hanging,
+}
+
+impl ClusterBuilder {
+    /// For [`Cluster::set_disk`].
+    pub fn with_disk_faults(self) -> Self {
+        self.configure(|node, launch| {
+            launch.preload.push(programs::library("libdisk_faults.so"));
+            launch.environment.push(("DISK_FAULTS".to_owned(), format!("node-{node}.disk")));
+        })
+    }
+
+    /// Puts each data directory on a volume of its own, which goes with the process. This needs user namespaces.
+    pub fn with_volumes(self, mebibytes: u32) -> Self {
+        self.configure(move |node, launch| {
+            let (dir, size) = (format!("node-{node}"), format!("{mebibytes}m"));
+            let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh", &dir, &size];
+            launch.wrapper = wrapper.map(String::from).into();
+        })
+    }
+}
+
+impl Cluster {
+    pub fn set_disk(&self, node: NodeId, disk: Disk) {
+        let (file, draft) = (self.data_dir(node).with_extension("disk"), self.data_dir(node).with_extension("draft"));
+        fs::write(&draft, format!("{disk:?}")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a disk");
+    }
+
+    /// Kills a node, and gives it an empty disk.
+    #[track_caller]
+    pub fn wipe(&self, node: NodeId) {
+        self.kill(&[node]);
+        fs::remove_dir_all(self.data_dir(node)).expect("cannot remove a data directory");
+    }
+
+    /// Takes every free byte, as another program would. Only for [`ClusterBuilder::with_volumes`].
+    #[track_caller]
+    pub fn fill_volume(&self, node: NodeId) {
+        assert!(self.launch(node).wrapper.iter().any(|word| word == MOUNT), "the node has no volume of its own");
+        let filled = File::create(self.filler(node)).and_then(|mut file| io::copy(&mut io::repeat(1), &mut file));
+        assert_eq!(filled.expect_err("the bytes never end").kind(), io::ErrorKind::StorageFull);
+    }
+
+    #[track_caller]
+    pub fn free_volume(&self, node: NodeId) {
+        fs::remove_file(self.filler(node)).expect("the volume has not been filled");
+    }
+
+    /// Through the node's own view of the mounts.
+    #[track_caller]
+    fn filler(&self, node: NodeId) -> PathBuf {
+        format!("/proc/{}/cwd/node-{node}/filler", self.pid(node).expect("the node is down")).into()
+    }
+}
