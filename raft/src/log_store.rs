@@ -173,8 +173,9 @@ impl RaftLogReader<Types> for LogStore {
         self.chunks(self.clamp(range)).try_concat().await
     }
 
+    /// Replication may still ask for entries that Raft has just purged. It must get those or none, never later ones.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(self.clamp(start..end)).await
+        self.read(start..end.min(self.0.disk.log.range().end)).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -237,5 +238,31 @@ impl RaftLogStorage<Types> for LogStore {
     /// Only moves a floor. The entries below it may still hold the bodies of messages.
     async fn purge(&mut self, id: LogId) -> io::Result<()> {
         self.save(move |state| state.purged = Some(encode_log_id(id))).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::EntryPayload;
+    use openraft::storage::RaftLogStorageExt;
+
+    use super::*;
+    use crate::types::LeaderId;
+    use crate::{Options, ReplicaId};
+
+    #[tokio::test]
+    async fn replication_never_gets_later_entries_than_it_has_asked_for() {
+        let (dir, alone) = (tempfile::tempdir().unwrap(), Options::new("c", "g", 1, [(1, String::new())].into()));
+        let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
+        let disk = Disk::open(Arc::new(commitlog::MemoryFs::default()), dir.path(), &options).unwrap();
+        let mut store = LogStore::new(Station::new(disk.clone(), options));
+        let id = |index| LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index);
+        for index in 0..50 {
+            store.blocking_append([Entry { log_id: id(index), payload: EntryPayload::Blank }]).await.unwrap();
+        }
+        store.purge(id(39)).await.unwrap();
+        disk.log.discard_before(20).unwrap();
+        assert_eq!(store.limited_get_log_entries(30, 50).await.unwrap()[0].log_id, id(30));
+        assert!(store.limited_get_log_entries(0, 50).await.unwrap().is_empty());
     }
 }

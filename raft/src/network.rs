@@ -150,7 +150,11 @@ impl NetStreamAppend<Types> for Link {
                 move |request| async move { Ok(link.client(Lane::Prompt)?.heartbeat(request).await?.into_inner()) };
             requests.then(beat).boxed()
         } else {
-            link.replicate(requests).boxed()
+            // Raft would go on for ever sending nothing in place of entries that are gone.
+            let log = &link.peers.disk.log;
+            let is_held =
+                |request: &pb::AppendRequest| request.previous.map_or(0, |id| id.index + 1) >= log.range().start;
+            link.replicate(requests.take_while(move |request| ready(is_held(request)))).boxed()
         };
         let results = responses.map(|response| link.appended(response).map_err(unreachable));
         ready(Ok(results.boxed())).boxed()

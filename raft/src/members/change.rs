@@ -99,7 +99,11 @@ pub(crate) async fn request(core: &Core, change: Change) -> Result<(), ChangeErr
                 return perform(core, change.clone()).await;
             }
             let mut leader = core.peers.client(leadership.id.node_id, &leadership.member, Lane::Prompt)?;
-            Ok(leader.manage(pb::Change::from(change.clone())).await.map(drop)?)
+            let answer = leader.manage(pb::Change::from(change.clone())).await.map(drop);
+            answer.map_err(|status| match status.code() {
+                Code::InvalidArgument | Code::Unavailable => status.into(),
+                _ => ChangeError::Unavailable(format!("it has no leader in reach: {}", status.message())),
+            })
         };
         match timeout_at(deadline, attempt).await {
             Ok(Err(cause @ ChangeError::Unavailable(_))) => obstacle = cause,

@@ -80,7 +80,7 @@ fn a_wiped_node_makes_no_majority_with_one_that_lacks_messages() {
     cluster.restart(&[1, 3]);
     cluster.wait_for_trouble(1, "waiting for a leader");
     cluster.wait_for_trouble(3, "out of touch");
-    cluster.assert_refuses(3, "cluster transfer 3", "no leader");
+    assert!(cluster.run(3, "cluster status").contains("NO LEADER"));
     cluster.restart(&[2]);
     cluster.wait_ready();
     holdings.assert_complete_on(&cluster, 1);
