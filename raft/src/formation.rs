@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::codec::decode_member;
 use crate::log_store::blocking;
 use crate::replica::Core;
-use crate::{Error, NodeId, Station};
+use crate::{Error, NodeId, Station, greetings};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
@@ -44,8 +44,9 @@ pub(crate) async fn join(station: &Station) -> Result<(), Error> {
     if is_founder {
         tracing::info!(group = own.group, members = charter.members.len(), "the group has formed");
     }
-    let disk = station.disk().clone();
+    let (disk, claim) = (station.disk().clone(), station.claim.lock().take());
     let adopt = move |identity: &mut pb::Identity| {
+        identity.others.extend(claim.into_iter().flat_map(|(_, others)| others));
         identity.charter = Some(charter);
         if !is_founder {
             identity.set_need(Need::Admission);
@@ -57,7 +58,7 @@ pub(crate) async fn join(station: &Station) -> Result<(), Error> {
 }
 
 async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
-    let (addresses, mut report_at) = (&station.peers.addresses, Instant::now() + Duration::from_secs(1));
+    let (addresses, mut report_at) = (&station.peers.addresses, Instant::now() + Duration::from_secs(2));
     loop {
         let answers = join_all(addresses.iter().map(|(&node_id, address)| greet(station, own, node_id, address)));
         let (mut members, mut charters, mut obstacles) = (Vec::new(), Vec::new(), Vec::new());
@@ -73,10 +74,13 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
                 Err(cause) => obstacles.push(format!("node {node_id} at {address}: {cause}")),
             }
         }
+        charters.extend(station.claim.lock().as_ref().map(|(charter, _)| charter.clone()));
         if let Some(charter) = charters.into_iter().max_by_key(|charter| charter.superseded.len()) {
             return charter;
         }
-        if obstacles.is_empty() && own.founders.first() == Some(&own.node_id) {
+        // A node that began alone may have gained members since, and then lost its disk. They call regularly.
+        let has_listened = addresses.len() > 1 || station.started.elapsed() > greetings::INTERVAL * 3 / 2;
+        if obstacles.is_empty() && has_listened && own.founders.first() == Some(&own.node_id) {
             return pb::Charter { incarnation: rand::random(), members, superseded: Vec::new() };
         }
         if Instant::now() >= report_at {

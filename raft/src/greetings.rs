@@ -19,7 +19,7 @@ use crate::codec::{decode_membership, encode_membership};
 use crate::peers::Lane;
 use crate::{Error, ReplicaId, Station};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// While this node waits for the others to let it start.
 const EAGER_INTERVAL: Duration = Duration::from_millis(200);
 const PAUSE_MIN: Duration = Duration::from_millis(20);
@@ -104,7 +104,8 @@ impl Station {
     /// Takes in a greeting, or the answer to one that went to `reached_at`.
     pub(crate) fn hear(&self, mut report: pb::Report, reached_at: Option<String>) {
         let (own, Some(identity)) = (self.disk().identity.get(), report.identity.take()) else { return };
-        let (Some(ours), Some(theirs)) = (&own.charter, &identity.charter) else { return };
+        let Some(theirs) = &identity.charter else { return };
+        let Some(ours) = &own.charter else { return self.note_claim(&own, identity, report) };
         if theirs.superseded.contains(&ours.incarnation) {
             return self.stop(self.superseded());
         }
@@ -121,6 +122,16 @@ impl Station {
             }
         });
         self.take_stock();
+    }
+
+    /// A group that has a seat for this empty disk need not be in its `--peers`.
+    fn note_claim(&self, own: &pb::Identity, caller: pb::Identity, report: pb::Report) {
+        let members = report.membership.unwrap_or_default().members;
+        let (seats, others): (Vec<_>, _) = members.into_iter().partition(|member| member.node_id == own.node_id);
+        if !seats.is_empty() && (&caller.cluster, &caller.group) == (&own.cluster, &own.group) {
+            let others = others.into_iter().map(|member| member.address).collect();
+            *self.claim.lock() = caller.charter.map(|charter| (charter, others));
+        }
     }
 
     /// A directory that holds nothing yet can join the recovered group as it is.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ferrymq_commitlog as commitlog;
+use ferrymq_proto::raft::Charter;
 use ferrymq_proto::raft::identity::Need;
 use ferrymq_proto::raft::peer_server::PeerServer;
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub struct Station {
     pub(crate) started: Instant,
     /// Counted in this run of the station.
     pub(crate) scrubs: AtomicU64,
+    /// Of a group that has called on this node before it had one, with the other members' addresses.
+    pub(crate) claim: Mutex<Option<(Charter, Vec<String>)>>,
     core: OnceLock<Weak<Core>>,
     fault: watch::Sender<Option<Error>>,
     is_retiring: AtomicBool,
@@ -65,9 +68,21 @@ impl Station {
     /// Nothing happens unless [`run`](Self::run) is being polled and [`routes`](Self::routes) are served.
     pub fn new(disk: Arc<Disk>, options: Options) -> Arc<Self> {
         let (peers, started) = (Arc::new(Peers::new(disk, &options)), Instant::now());
-        let (mender, scrubs, core, fault, is_retiring, admitted_at) = Default::default();
+        let (mender, scrubs, claim, core, fault, is_retiring, admitted_at) = Default::default();
         let waiting = Mutex::new(("the node is starting".to_owned(), None));
-        Arc::new(Self { peers, options, mender, started, scrubs, core, fault, is_retiring, admitted_at, waiting })
+        Arc::new(Self {
+            peers,
+            options,
+            mender,
+            started,
+            scrubs,
+            claim,
+            core,
+            fault,
+            is_retiring,
+            admitted_at,
+            waiting,
+        })
     }
 
     pub fn disk(&self) -> &Arc<Disk> {

@@ -54,8 +54,10 @@ fn one_node_becomes_three_and_five_and_three_again() {
     cluster.kill(&[1, 2]);
     holdings.add(&cluster.raw_to(4), 10);
     cluster.assert_refuses(4, "cluster remove 3 --force", "no majority");
+    std::fs::remove_dir_all(cluster.data_dir(1)).unwrap();
     cluster.restart(&[1]);
     cluster.make_leader(1);
+    holdings.assert_served_by(&cluster, 1);
     cluster.assert_refuses(4, "cluster remove 2", "--force");
     cluster.assert_refuses(4, "cluster remove 9 --force", "node 9 is not a member");
     holdings.under_load(&cluster.raw_to(4), || {

@@ -32,11 +32,13 @@ pub struct Node {
     dir: TempDir,
 }
 
+type Running = (Arc<Replica<usize>>, Arc<Mutex<List>>);
+
 struct Process {
     runtime: Runtime,
     station: Arc<Station>,
     /// Set once Raft runs.
-    running: Arc<OnceLock<(Arc<Replica<usize>>, Arc<Mutex<List>>)>>,
+    running: Arc<OnceLock<Running>>,
     journal: Arc<Journal>,
     end: Arc<OnceLock<Error>>,
 }
