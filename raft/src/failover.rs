@@ -7,12 +7,11 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::ReplicaId;
 use crate::replica::Core;
 use crate::types::{Leadership, Types, Vote};
+use crate::{ReplicaId, host};
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 /// Survivors campaign this far apart, so that the first usually wins alone.
@@ -36,7 +35,7 @@ pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
         core.leader_suspected.notified().await;
         let Some(leadership) = Leadership::current(&core.raft) else { continue };
         let address = core.peers.address(leadership.id.node_id, &leadership.member);
-        let probe = timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await;
+        let probe = timeout(PROBE_TIMEOUT, host::knock(address)).await;
         if matches!(probe, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused) {
             tokio::select! {
                 _ = Leadership::wait(&core.raft, |current| current.filter(|next| *next != leadership)) => {}

@@ -20,7 +20,7 @@ use tonic::{Request, Status};
 use crate::clock::Clocks;
 use crate::greetings::Heard;
 use crate::types::{Member, Membership};
-use crate::{Disk, NodeId, Options, ReplicaId};
+use crate::{Disk, NodeId, Options, ReplicaId, host};
 
 const VERSION: u32 = 1;
 const ENVELOPE: &str = "ferrymq-envelope-bin";
@@ -75,7 +75,7 @@ impl Interceptor for Envelope {
 }
 
 pub(crate) fn connect(address: &str) -> Result<Channel, Status> {
-    Ok(peer_endpoint(address).map_err(|error| Status::invalid_argument(error.to_string()))?.connect_lazy())
+    peer_endpoint(address).map(host::channel).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -> Client {

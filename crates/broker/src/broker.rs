@@ -81,6 +81,11 @@ impl Broker {
         &self.replica
     }
 
+    /// As far as this node has applied.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     pub fn cluster(&self) -> &str {
         &self.raft_options.cluster
     }

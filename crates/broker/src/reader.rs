@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferrymq_model::{Message, Position};
-use ferrymq_raft::Station;
+use ferrymq_raft::{Station, spawn_blocking};
 use ferrymq_state::{Placement, State, pb};
 use tokio::sync::Semaphore;
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::task::JoinError;
 
 use crate::Error;
 

@@ -17,7 +17,9 @@ mod register;
 mod scan;
 mod segment;
 mod spare;
+mod stepper;
 mod survey;
+mod syncer;
 mod tail;
 mod writer;
 
@@ -34,6 +36,7 @@ pub use log::{CommitLog, Options};
 pub use memory_fs::MemoryFs;
 pub use patch::Patch;
 pub use register::Register;
+pub use stepper::Stepper;
 pub use survey::Survey;
 
 /// The version of every file that this crate writes.

@@ -3,20 +3,18 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::Catalog;
 use crate::spare::Spare;
+use crate::syncer::{Request, Syncer};
 use crate::tail::Tail;
 use crate::writer::{Cut, Writer};
-use crate::{Error, FileSystem, Patch, Record, recovery};
-
-/// One sync covers at most this many requests, so that the first of them is not held up without end.
-const GROUP_MAX: usize = 1024;
+use crate::{Error, FileSystem, Patch, Record, Stepper, recovery, stepper};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -24,13 +22,6 @@ pub struct Options {
     pub segment_len: usize,
     /// Memory for synced records at the end of the log.
     pub cache_len: usize,
-}
-
-type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
-
-enum Request {
-    Append(Vec<Record>, Done),
-    Cut(Cut, Done),
 }
 
 /// One task at a time may change the log; any number may read it.
@@ -44,6 +35,8 @@ pub struct CommitLog {
     /// `None` only while dropping.
     requests: Option<Sender<Request>>,
     threads: Vec<JoinHandle<()>>,
+    /// In place of the threads, in a simulation.
+    stepped: Option<Arc<Mutex<Syncer>>>,
 }
 
 impl CommitLog {
@@ -79,9 +72,14 @@ impl CommitLog {
             segment_len: options.segment_len,
             requests: Some(requests),
             threads: Vec::new(),
+            stepped: None,
         };
-        let (tail, spare) = (log.tail.clone(), log.spare.clone());
-        log.spawn("log-sync", move || serve(writer, &queue, &tail, options.cache_len))?;
+        let (syncer, spare) = (Syncer::new(writer, queue, log.tail.clone(), options.cache_len), log.spare.clone());
+        if let Some(adopt) = stepper::adopter() {
+            adopt(Stepper(Arc::downgrade(log.stepped.insert(Arc::new(Mutex::new(syncer))))));
+            return Ok(log);
+        }
+        log.spawn("log-sync", move || syncer.run())?;
         log.spawn("log-spare", move || spare.keep_filled())?;
         Ok(log)
     }
@@ -146,6 +144,7 @@ impl CommitLog {
         if self.range().contains(&index) && self.catalog.span(index).is_none() {
             let (done, sealed) = mpsc::channel();
             self.send(Request::Cut(Cut::Seal, Box::new(move |result| drop(done.send(result)))));
+            self.step();
             sealed.recv().unwrap_or(Err(Error::Stopped))?;
         }
         Ok(Patch::new(self.catalog.clone(), index, self.segment_len))
@@ -202,6 +201,11 @@ impl CommitLog {
         }
     }
 
+    /// Without threads, whoever waits for a request has to serve it.
+    fn step(&self) {
+        self.stepped.iter().for_each(|syncer| syncer.lock().step());
+    }
+
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(work);
         self.threads.push(thread.map_err(Error::io("start a thread for", &self.catalog.dir))?);
@@ -212,45 +216,11 @@ impl CommitLog {
 impl Drop for CommitLog {
     fn drop(&mut self) {
         self.requests = None;
+        self.step();
         self.spare.close();
         for thread in self.threads.drain(..) {
             // A panic there has been reported already.
             let _ = thread.join();
-        }
-    }
-}
-
-fn serve(mut writer: Writer, queue: &Receiver<Request>, tail: &RwLock<Tail>, cache_len: usize) {
-    let mut health = Ok(());
-    let mut waiting = Vec::new();
-    let mut next = queue.recv().ok();
-    while let Some(first) = next {
-        for request in [first].into_iter().chain(queue.try_iter()).take(GROUP_MAX) {
-            match request {
-                Request::Append(records, done) => {
-                    health = health.and_then(|()| records.iter().try_for_each(|record| writer.append(record)));
-                    waiting.push(done);
-                }
-                Request::Cut(Cut::Truncate(end), done) if end >= writer.range().end => waiting.push(done),
-                Request::Cut(cut, done) => {
-                    health = health.and_then(|()| writer.cut(cut));
-                    // A seal may have appends queued behind it, which are in the tail already.
-                    if !matches!(cut, Cut::Seal) {
-                        *tail.write() = Tail::empty(writer.range().end);
-                    }
-                    waiting.push(done);
-                }
-            }
-        }
-        health = health.and_then(|()| writer.sync());
-        waiting.drain(..).for_each(|done| done(health.clone()));
-        if health.is_ok() {
-            tail.write().evict(writer.range().end, cache_len);
-        }
-        next = queue.try_recv().ok();
-        if next.is_none() {
-            health = health.and_then(|()| writer.mark());
-            next = queue.recv().ok();
         }
     }
 }

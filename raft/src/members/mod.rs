@@ -72,7 +72,7 @@ pub(crate) async fn follow(core: &Core) -> Infallible {
         let (disk, others) = (peers.disk.clone(), peers.member_addresses());
         if disk.identity.look(|identity| identity.others != others) {
             // Nothing waits for it, and a disk that fails is noticed elsewhere.
-            tokio::task::spawn_blocking(move || disk.identity.change(|identity| identity.others = others));
+            crate::spawn_blocking(move || disk.identity.change(|identity| identity.others = others));
         }
         if metrics.changed().await.is_err() {
             std::future::pending::<()>().await;

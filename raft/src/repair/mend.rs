@@ -81,7 +81,7 @@ impl Station {
     pub fn mend(&self, index: u64) -> bool {
         let (sender, mended) = mpsc::channel();
         self.mender.ask(index, Box::new(move |is_whole| _ = sender.send(is_whole)));
-        mended.recv_timeout(READER_PATIENCE).unwrap_or(false)
+        mended.recv_timeout(crate::host::thread_patience(READER_PATIENCE)).unwrap_or(false)
     }
 }
 

@@ -1,0 +1,59 @@
+//! Sockets and blocking threads. A replica gets them only here, so that a simulation can stand in for both.
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
+use tonic::transport::{Channel, Endpoint};
+
+/// It runs every replica of the process on one thread, and knows whose turn it is.
+pub trait Simulator: Sync {
+    /// It connects when it is first used.
+    fn channel(&self, endpoint: Endpoint) -> Channel;
+
+    /// Opens a connection and closes it.
+    fn knock(&self, address: String) -> BoxFuture<'static, io::Result<()>>;
+
+    /// Stands for the time that passes before a piece of blocking work, and again after it.
+    fn disk_wait(&self) -> BoxFuture<'static, ()>;
+}
+
+static SIMULATOR: OnceLock<&dyn Simulator> = OnceLock::new();
+
+/// For the rest of the process.
+pub fn simulate(simulator: &'static dyn Simulator) {
+    assert!(SIMULATOR.set(simulator).is_ok(), "a process has one simulation");
+}
+
+/// As tokio's.
+pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    let Some(simulator) = SIMULATOR.get() else { return tokio::task::spawn_blocking(work) };
+    tokio::spawn(async move {
+        simulator.disk_wait().await;
+        let result = work();
+        simulator.disk_wait().await;
+        result
+    })
+}
+
+/// How long blocking work may wait for a task. In a simulation no task runs meanwhile.
+pub(crate) fn thread_patience(wanted: Duration) -> Duration {
+    SIMULATOR.get().map_or(wanted, |_| Duration::ZERO)
+}
+
+pub(crate) fn channel(endpoint: Endpoint) -> Channel {
+    match SIMULATOR.get() {
+        Some(simulator) => simulator.channel(endpoint),
+        None => endpoint.connect_lazy(),
+    }
+}
+
+pub(crate) async fn knock(address: String) -> io::Result<()> {
+    match SIMULATOR.get() {
+        Some(simulator) => simulator.knock(address).await,
+        None => TcpStream::connect(address).await.map(drop),
+    }
+}
