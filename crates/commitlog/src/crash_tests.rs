@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::writer::{Cut, Writer};
-use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, recovery};
+use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, frame, recovery, segment};
 
 pub(crate) const SEGMENT_LEN: usize = 4096;
 
@@ -198,6 +198,38 @@ fn a_missing_or_shortened_segment_is_damage() {
             let result = open(&fs).and_then(|writer| contents(&writer));
             assert!(matches!(result, Err(Error::Damaged { .. })), "segment {place}, remove {remove}");
         }
+    }
+}
+
+#[test]
+fn damage_to_the_last_records_is_no_torn_write_even_if_the_mark_is_lost() {
+    let fs = formatted();
+    let mut writer = open(&fs).unwrap();
+    let records = [record(1, 700), record(2, 700)];
+    records.iter().for_each(|record| writer.append(record).unwrap());
+    writer.sync().unwrap();
+    let path = writer.catalog.segment_of(0).unwrap().unwrap().path.clone();
+
+    let mut start = segment::HEADER_LEN;
+    for record in records {
+        for place in start..start + frame::HEADER_LEN + record.data.len() + record.meta.len() {
+            let fs = fs.fork();
+            let file = fs.open(&path).unwrap();
+            file.write_at(&[file.read_all().unwrap()[place] ^ 4], place as u64).unwrap();
+            assert!(open(&fs).is_err_and(|error| error.is_damage()), "byte {place}");
+        }
+        start += record.stored_len();
+    }
+}
+
+#[test]
+fn cutting_the_newest_segment_short_is_damage_even_if_it_was_not_pre_written() {
+    for len in [3000, 2 * SEGMENT_LEN] {
+        let fs = formatted();
+        Model::default().run(&fs, &[Step::Append(3000), Step::Append(len), Step::SyncAndMark]).unwrap();
+        let newest = fs.list(dir()).unwrap().into_iter().rfind(|name| name.ends_with(".log")).unwrap();
+        fs.open(&dir().join(newest)).unwrap().shrink(len as u64 - 100).unwrap();
+        assert!(open(&fs).is_err_and(|error| error.is_damage()), "a record of {len} bytes");
     }
 }
 

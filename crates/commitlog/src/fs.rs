@@ -5,6 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+/// What a disk writes as a whole or not at all.
+pub(crate) const SECTOR_LEN: usize = 512;
+
 /// After a power loss, a change to a directory is certain to be there only if `sync_dir` followed it.
 pub trait FileSystem: Send + Sync + 'static {
     /// Creates the directory and its parents, durably.
@@ -33,7 +36,7 @@ fn unless_missing(error: io::Error) -> io::Result<()> {
 pub trait File: Send + Sync {
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    /// A failure may leave any part of `bytes` written.
+    /// A failure may leave any of the sectors written.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// A failure is final: the kernel may have dropped the pages, so a later success proves nothing.
     fn sync(&self) -> io::Result<()>;

@@ -66,6 +66,8 @@ impl Layout {
         // A table is saved only once the next segment is durable.
         let loss = if tables.iter().any(|table| *table >= newest) {
             Some(Error::damaged(dir, "its newest segment is missing"))
+        } else if scan.has_damaged_end {
+            Some(Error::damaged(&active.path, "the header of one of its last records is no longer whole"))
         } else {
             let is_short = scan.contents.len() < active.header.initial_len as usize;
             is_short.then(|| Error::damaged(&active.path, "it has been cut short"))
@@ -81,7 +83,7 @@ impl Layout {
         let hole = unread_floor
             .or(is_headless.then(|| Error::damaged(dir, format!("the segment with record {start} is missing"))))
             .or(scan.hole.map(|index| {
-                Error::damaged(&active.path, format!("record {index} was synced and is no longer whole"))
+                Error::damaged(&active.path, format!("record {index} was written and is no longer whole"))
             }));
         let stale = ids.into_iter().chain(tables).filter(|id| *id != newest && sealed.binary_search(id).is_err());
         Ok(Self { start, stale: stale.collect(), sealed, active, scan, hole, loss })

@@ -21,6 +21,7 @@ mod stepper;
 mod survey;
 mod syncer;
 mod tail;
+mod tear;
 mod writer;
 
 #[cfg(test)]

@@ -9,9 +9,8 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::fs::SECTOR_LEN;
 use crate::{File, FileSystem};
-
-const SECTOR_LEN: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct MemoryFs(Arc<Mutex<Disk>>);
@@ -191,7 +190,8 @@ impl File for MemoryFile {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut disk = self.fs.0.lock();
         let result = disk.change();
-        let bytes = if result.is_ok() { bytes } else { &bytes[..bytes.len() / 2] };
+        let halfway = (offset as usize + bytes.len() / 2) / SECTOR_LEN * SECTOR_LEN;
+        let bytes = if result.is_ok() { bytes } else { &bytes[..halfway.saturating_sub(offset as usize)] };
         let (start, end) = (offset as usize, offset as usize + bytes.len());
         let inode = &mut disk.inodes[self.inode];
         inode.cached.resize(end.max(inode.cached.len()), 0);

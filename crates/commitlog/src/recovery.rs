@@ -4,7 +4,8 @@
 //! |---|---|
 //! | Zeros, perhaps after a mark | A clean end: append there |
 //! | A frame that says a missing record had been synced | Damage: refuse to open, or leave a hole to be patched |
-//! | Anything else | A torn write, never acknowledged: continue in a new segment |
+//! | A frame with a sector that was never written | A torn write, never acknowledged: continue in a new segment |
+//! | Anything else | Damage, as above |
 
 use std::path::Path;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ pub(crate) fn create(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) ->
     layout::list(&*fs, dir, ".idx")?.into_iter().try_for_each(|id| id.remove(&*fs, dir))?;
     let spare = Spare::new(fs, dir, segment_len);
     spare.fill()?;
-    spare.take(SegmentId { serial: 0, first: 0 }, 0).map(drop)
+    spare.take(SegmentId { serial: 0, first: 0 }, 0, 0).map(drop)
 }
 
 pub(crate) fn open(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Result<Writer, Error> {
@@ -83,7 +84,7 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
 
     let active = Arc::new(active);
     let catalog = Catalog::new(fs.clone(), dir.to_owned(), start, sealed, active.clone());
-    let mut writer = Writer::new(catalog, Spare::new(fs, dir, segment_len), segment_len, active, scan.end);
+    let mut writer = Writer::new(catalog, Spare::new(fs, dir, segment_len), active, scan.end);
     let damage = loss.or(hole);
     match &damage {
         Some(cause) => tracing::error!(%cause, "the log is damaged"),

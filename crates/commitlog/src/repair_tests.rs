@@ -18,10 +18,6 @@ fn written(count: usize) -> (MemoryFs, Vec<Record>) {
     let (fs, records) = (formatted(), Vec::from_iter((0..count).map(|label| record(label, 100 + label * 131 % 900))));
     let log = open(&fs);
     for records in records.chunks(3) {
-        // A segment that was not pre-written may be cut short unnoticed.
-        while !fs.open(&dir().join("spare")).is_ok_and(|spare| spare.size().unwrap() == SEGMENT_LEN as u64) {
-            std::thread::yield_now();
-        }
         wait(|done| log.append(records.to_vec(), done)).unwrap();
     }
     (fs, records)

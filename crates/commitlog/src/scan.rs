@@ -7,21 +7,24 @@ use bytes::Bytes;
 use crate::Error;
 use crate::frame::{self, Header};
 use crate::segment::{self, HOLE, Segment};
+use crate::tear::{self, is_zero};
 
 const BLOCK_LEN: usize = 4096;
 
 pub(crate) struct Scan {
     pub contents: Bytes,
-    /// Ends before the first record that is neither whole nor known to have been synced.
+    /// Ends before the first record that is torn, or whose header is lost and not known to have been synced.
     pub table: Vec<u32>,
     /// Where the last frame of `table` ends in `contents`.
     pub end: usize,
     /// The frames that no later one says were synced.
     pub unvouched: Range<usize>,
-    /// The first record that was synced, and is no longer whole.
+    /// The first record in `table` that is no longer whole.
     pub hole: Option<u64>,
     /// There is more behind `end` than a mark and zeros.
     pub is_torn: bool,
+    /// And no torn write can have left it.
+    pub has_damaged_end: bool,
 }
 
 impl Scan {
@@ -54,9 +57,15 @@ impl Scan {
 
         let synced = (synced_end - first) as usize;
         frames.resize(frames.len().max(synced), (HOLE as usize..0, false));
-        frames.truncate(synced + frames[synced..].iter().take_while(|(_, is_whole)| *is_whole).count());
+        let is_kept = |(bytes, is_whole): &&(Range<usize>, bool)| {
+            *is_whole || !(bytes.is_empty() || tear::explains_payload(&contents, bytes.clone()))
+        };
+        frames.truncate(synced + frames[synced..].iter().take_while(is_kept).count());
         let end = frames.iter().map(|(bytes, _)| bytes.end).max().unwrap_or(0).max(segment::HEADER_LEN);
         let mut rest = contents.get(end..used.min(contents.len())).unwrap_or_default();
+        let has_damaged_end = frames.last().is_none_or(|(bytes, _)| !bytes.is_empty())
+            && Header::decode(rest, salt).is_none()
+            && !tear::explains_header(&contents, end, &Header::mark(first + frames.len() as u64).encode(salt));
         if Header::decode(rest, salt).is_some_and(|header| header.is_mark()) {
             rest = &rest[frame::HEADER_LEN..];
         }
@@ -66,11 +75,8 @@ impl Scan {
             unvouched: frames.get(synced).map_or(0..0, |(bytes, _)| bytes.start..end.min(contents.len())),
             hole: frames.iter().position(|(_, is_whole)| !is_whole).map(|place| first + place as u64),
             is_torn: !is_zero(rest),
+            has_damaged_end,
             contents,
         })
     }
-}
-
-fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().fold(0, |bits, byte| bits | byte) == 0
 }

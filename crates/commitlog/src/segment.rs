@@ -50,7 +50,7 @@ pub(crate) struct SegmentHeader {
     pub salt: Salt,
     /// The first index of the whole log when this segment began.
     pub log_start: u64,
-    /// How much was pre-written. The newest segment is never shorter.
+    /// Its length when it began, which its records stay within. The newest segment is never shorter.
     pub initial_len: u32,
 }
 

@@ -68,11 +68,18 @@ impl Spare {
         self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))
     }
 
-    /// Turns the spare into a durable segment. It never waits for the filling: an unfinished file just grows.
-    pub fn take(&self, id: SegmentId, log_start: u64) -> Result<Segment, Error> {
+    /// Turns the spare into a durable segment. It never waits for the filling, and leaves the rest sparse.
+    ///
+    /// The segment has its whole length at once, `len_min` or more. Were it to grow, losing its end would look like a
+    /// write that a power loss had cut short.
+    pub fn take(&self, id: SegmentId, log_start: u64, len_min: usize) -> Result<Segment, Error> {
         let mut state = self.state.lock();
         let (file, filled) = self.file(&mut state)?;
-        let header = SegmentHeader { id, salt: Salt(rand::random()), log_start, initial_len: filled as u32 };
+        let len = self.segment_len.max(len_min);
+        if filled < len {
+            file.write_at(&[0], len as u64 - 1).map_err(Error::io("write", &self.path))?;
+        }
+        let header = SegmentHeader { id, salt: Salt(rand::random()), log_start, initial_len: len as u32 };
         file.write_at(&header.encode(), 0).map_err(Error::io("write", &self.path))?;
         file.sync().map_err(Error::io("sync", &self.path))?;
         let path = id.path(&self.dir);

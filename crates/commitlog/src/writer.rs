@@ -26,7 +26,6 @@ pub(crate) enum Cut {
 pub(crate) struct Writer {
     pub catalog: Arc<Catalog>,
     pub spare: Arc<Spare>,
-    segment_len: usize,
     active: Arc<Segment>,
     /// Frames that belong at `written` in the active segment.
     buffer: Vec<u8>,
@@ -37,10 +36,10 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Continues `active`, which is durable up to byte `written`.
-    pub fn new(catalog: Catalog, spare: Spare, segment_len: usize, active: Arc<Segment>, written: usize) -> Self {
+    pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, written: usize) -> Self {
         let end = active.header.id.first + active.table.read().len() as u64;
         let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
-        Self { catalog, spare, segment_len, active, buffer: Vec::new(), written, end, synced_end: end }
+        Self { catalog, spare, active, buffer: Vec::new(), written, end, synced_end: end }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -49,8 +48,8 @@ impl Writer {
 
     pub fn append(&mut self, record: &Record) -> Result<(), Error> {
         let start = self.written + self.buffer.len();
-        if start > segment::HEADER_LEN && start + record.stored_len() > self.segment_len {
-            self.cut(Cut::Seal)?;
+        if start + record.stored_len() > self.active.header.initial_len as usize {
+            self.cut_with_room(Cut::Seal, record.stored_len())?;
         }
         self.active.table.write().push((self.written + self.buffer.len()) as u32);
         frame::encode(record, self.end, self.synced_end, self.active.header.salt, &mut self.buffer);
@@ -76,6 +75,10 @@ impl Writer {
 
     /// Atomic.
     pub fn cut(&mut self, cut: Cut) -> Result<(), Error> {
+        self.cut_with_room(cut, 0)
+    }
+
+    fn cut_with_room(&mut self, cut: Cut, room: usize) -> Result<(), Error> {
         self.sync()?;
         let catalog = self.catalog.clone();
         let _reshaping = catalog.reshaping.lock();
@@ -85,7 +88,7 @@ impl Writer {
             Cut::Restart(start) => start..start,
         };
         let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
-        let next = Arc::new(self.spare.take(id, range.start)?);
+        let next = Arc::new(self.spare.take(id, range.start, segment::HEADER_LEN + room)?);
         let previous = std::mem::replace(&mut self.active, next.clone());
         let previous_len = std::mem::replace(&mut self.written, segment::HEADER_LEN);
         (self.end, self.synced_end) = (range.end, range.end);
