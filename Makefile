@@ -5,7 +5,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build run hello lint test black-box drivers bench clean
+.PHONY: help setup build run hello lint test black-box drivers sim bench clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -61,6 +61,9 @@ target/go/driver: scripts/go-client $(shell find tests/go)
 target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	scripts/grpc-sdks build
 	@touch $@
+
+sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
+	cargo run --release --locked -p ferrymq-sim -- $(ARGS)
 
 bench: build ## Compare throughput with three-replica NATS JetStream
 	cargo build --release --locked -p ferrymq-tests --bins

@@ -1,0 +1,120 @@
+//! What the clients asked and were told.
+
+use std::collections::BTreeMap;
+
+use ferrymq_model::QueueId;
+
+/// The events of a run are numbered in the order in which they happen.
+pub type Moment = u64;
+/// A message's place in the list of sends. Its body starts with that.
+pub type MessageId = usize;
+/// A queue, and an offset in it.
+pub type Slot = (QueueId, u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Unknown,
+    Done(Moment),
+    Refused,
+}
+
+impl Outcome {
+    pub fn done_at(self) -> Option<Moment> {
+        if let Self::Done(at) = self { Some(at) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Plain,
+    /// `due` is a true time. A relative delay counts from the leader's stamp instead.
+    Timer {
+        due: u64,
+        is_relative: bool,
+    },
+    Half {
+        commit: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Send {
+    pub kind: Kind,
+    pub queue: QueueId,
+    /// Tells one life of a node from all others.
+    pub connection: u64,
+    pub began: Moment,
+    pub outcome: Outcome,
+    /// From the receipt, like `due`.
+    pub offset: Option<u64>,
+    pub due: Option<u64>,
+    /// Of a timer.
+    pub recall: Option<Outcome>,
+    /// When a producer first gave its decision on a half.
+    pub decided: Option<Moment>,
+    /// The other decision was accepted too.
+    pub is_overruled: bool,
+}
+
+/// A message as a consumer got it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sighting {
+    /// `None` if nobody has sent such a body.
+    pub id: Option<MessageId>,
+    pub slot: Slot,
+    pub position: u64,
+    pub stored: u64,
+    pub at: Moment,
+    /// The true time.
+    pub millis: u64,
+}
+
+/// An answer that the product gives after a barrier.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds {
+    pub queue: QueueId,
+    pub start: u64,
+    pub end: u64,
+    pub began: Moment,
+    pub ended: Moment,
+    /// The true time at its end.
+    pub millis: u64,
+}
+
+/// A commit or a query of the one consumer offset. Each commit has its own value, and none is zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OffsetCall {
+    pub is_commit: bool,
+    pub value: u64,
+    pub began: Moment,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub moment: Moment,
+    pub sends: Vec<Send>,
+    pub sightings: Vec<Sighting>,
+    pub bounds: Vec<Bounds>,
+    pub offset_calls: Vec<OffsetCall>,
+    /// With when the receive began.
+    pub leases: Vec<(Slot, Moment)>,
+    /// When each was first confirmed.
+    pub acks: BTreeMap<Slot, Moment>,
+    pub retention_millis: u64,
+    /// Whether any node's clock has been wrong.
+    pub has_skew: bool,
+}
+
+impl History {
+    pub fn next_moment(&mut self) -> Moment {
+        self.moment += 1;
+        self.moment
+    }
+
+    pub fn acknowledged(&self) -> usize {
+        self.sends.iter().filter(|send| send.outcome.done_at().is_some()).count()
+    }
+}

@@ -1,0 +1,111 @@
+//! What a seed decides before the run starts: the group, its settings, and how quick its machines are.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use ferrymq_raft::NodeId;
+use rand::seq::IndexedRandom;
+use rand::{Rng, RngExt};
+
+use crate::{net, os};
+
+const FOR_EVER: Duration = Duration::from_hours(1000);
+
+/// A breach of the rules, to show that the checks notice what follows from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Sabotage {
+    /// Every disk skips its syncs.
+    LyingDisks,
+    /// Every node is put back to an earlier copy of its disk.
+    Rollback,
+    /// Clients read the end of a queue without the barrier.
+    NoBarrier,
+    /// Clients send some messages twice.
+    Resend,
+    /// Every clock jumps ahead.
+    FastClocks,
+    /// One node stays cut off.
+    NoHeal,
+    /// Clients hardly send.
+    Idle,
+}
+
+#[derive(Debug)]
+pub struct Setup {
+    pub founders: NodeId,
+    pub tick_millis: u64,
+    pub net_millis: u64,
+    pub disk_millis: u64,
+    /// That the next segment gets pre-written after a sync.
+    pub spare_chance: f64,
+    pub retention_millis: u64,
+    pub sabotage: Option<Sabotage>,
+    heartbeat_millis: u64,
+    segment_len: usize,
+    flush_millis: u64,
+    scrub_millis: u64,
+    snapshot_rate: u64,
+}
+
+impl Setup {
+    pub fn draw(rng: &mut impl Rng, sabotage: Option<Sabotage>) -> Self {
+        let mut one_of = |choices: &[u64]| *choices.choose(rng).expect("there are choices");
+        Self {
+            founders: one_of(&[3, 3, 3, 3, 3, 5]) as NodeId,
+            tick_millis: one_of(&[2, 3, 5]),
+            net_millis: one_of(&[0, 4, 10]),
+            disk_millis: one_of(&[1, 5, 15]),
+            retention_millis: one_of(&[500, 1000, 2500, FOR_EVER.as_millis() as u64]),
+            heartbeat_millis: one_of(&[50, 100, 100]),
+            segment_len: one_of(&[2 << 10, 8 << 10, 16 << 10]) as usize,
+            flush_millis: one_of(&[1500, 5000, 5000]),
+            scrub_millis: one_of(&[3000, 60_000]),
+            snapshot_rate: one_of(&[64 << 10, 64 << 20]),
+            spare_chance: if rng.random_bool(0.2) { 0.01 } else { 1.0 },
+            sabotage,
+        }
+    }
+
+    pub fn has(&self, sabotage: Sabotage) -> bool {
+        self.sabotage == Some(sabotage)
+    }
+
+    pub fn raft(&self, node: NodeId, skew_millis: Arc<AtomicI64>) -> ferrymq_raft::Options {
+        let peers = (1..=self.founders).chain([node]).map(|node| (node, net::address(node))).collect();
+        ferrymq_raft::Options {
+            segment_len: self.segment_len,
+            flush_interval: Duration::from_millis(self.flush_millis),
+            heartbeat: Duration::from_millis(self.heartbeat_millis),
+            election_timeout: Duration::from_millis(3 * self.heartbeat_millis),
+            clock: Arc::new(move || os::now().saturating_add_signed(skew_millis.load(Ordering::Relaxed))),
+            level: ferrymq_broker::LEVEL,
+            snapshot_rate: self.snapshot_rate,
+            scrub_interval: Duration::from_millis(self.scrub_millis),
+            reserve_len: Some(0),
+            ..ferrymq_raft::Options::new("simulated", "broker-a", node, peers)
+        }
+    }
+
+    pub fn broker(&self) -> ferrymq_broker::Options {
+        let second = Duration::from_secs(1);
+        ferrymq_broker::Options {
+            create_topics: false,
+            create_consumer_groups: true,
+            client_grace: second,
+            heartbeat_timeout: FOR_EVER,
+            delay_levels: vec![second],
+            delay_max: FOR_EVER,
+            first_check: second / 2,
+            check_interval: second / 2,
+            checks_max: u32::MAX,
+            half_age_max: FOR_EVER,
+            push_lease: second,
+            retention_age: Duration::from_millis(self.retention_millis),
+            retention_len: None,
+            retention_interval: second,
+            parked_len_max: u64::MAX,
+        }
+    }
+}
