@@ -92,6 +92,9 @@ impl Disk {
             (false, _, None) => Some(stored_vote.err().unwrap_or_else(|| missing(dir, VOTE))),
         };
         let identity = found.map_or(Ok(wanted.clone()), |found| check(dir, found, wanted))?;
+        if identity.superseded && !is_recovered {
+            return Err(Error::Superseded { dir: dir.to_owned(), group: identity.group });
+        }
         let may_repair = is_recovered || options.peers.len() > 1 || !identity.others.is_empty();
         let identity = RecordFile::new(&fs, dir, IDENTITY, identity);
         let hard_state = RecordFile::new(&fs, dir, VOTE, vote.unwrap_or_default());
@@ -154,6 +157,10 @@ impl Disk {
         self.hard_state.get().purged.map_or(0, |purged| purged.index + 1)
     }
 
+    pub(crate) fn superseded(&self) -> Error {
+        Error::Superseded { dir: self.dir.clone(), group: self.identity.look(|identity| identity.group.clone()) }
+    }
+
     pub(crate) fn need(&self) -> Need {
         self.identity.look(pb::Identity::need)
     }
@@ -199,6 +206,6 @@ fn check(dir: &Path, found: pb::Identity, wanted: pb::Identity) -> Result<pb::Id
         same(dir, "--group", &found.group, &wanted.group)?;
         same(dir, "cluster", &found.cluster, &wanted.cluster)?;
     }
-    let pb::Identity { replica, boot, charter, need, others, .. } = found;
-    Ok(pb::Identity { replica, boot, charter, need, others, ..wanted })
+    let pb::Identity { replica, boot, charter, need, others, superseded, .. } = found;
+    Ok(pb::Identity { replica, boot, charter, need, others, superseded, ..wanted })
 }

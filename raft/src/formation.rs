@@ -75,13 +75,18 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
             }
         }
         charters.extend(station.claim.lock().as_ref().map(|(charter, _)| charter.clone()));
-        if let Some(charter) = charters.into_iter().max_by_key(|charter| charter.superseded.len()) {
-            return charter;
+        let superseded = Vec::from_iter(charters.iter().flat_map(|charter| charter.superseded.clone()));
+        charters.retain(|charter| !superseded.contains(&charter.incarnation));
+        charters.dedup_by_key(|charter| charter.incarnation);
+        match charters.len() {
+            0 => {}
+            1 => return charters.remove(0),
+            _ => obstacles.push("the other nodes belong to different groups of this name".to_owned()),
         }
         // A node that began alone may have gained members since, and then lost its disk. They call regularly.
         let has_listened = addresses.len() > 1 || station.started.elapsed() > greetings::INTERVAL * 3 / 2;
         if obstacles.is_empty() && has_listened && own.founders.first() == Some(&own.node_id) {
-            return pb::Charter { incarnation: rand::random(), members, superseded: Vec::new() };
+            return pb::Charter { incarnation: rand::random(), members, ..Default::default() };
         }
         if Instant::now() >= report_at {
             report_at += REPORT_INTERVAL;

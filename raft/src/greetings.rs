@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
-use ferrymq_proto::raft::identity::Need;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::LogIdOptionExt;
@@ -17,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::codec::{decode_membership, encode_membership};
 use crate::peers::Lane;
-use crate::{Error, ReplicaId, Station};
+use crate::{ReplicaId, Station};
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// While this node waits for the others to let it start.
@@ -33,6 +32,8 @@ pub(crate) struct Peer {
     pub identity: pb::Identity,
     pub report: pb::Report,
     pub at: Instant,
+    /// When it last answered a greeting, or else was first heard.
+    pub answered: Instant,
     /// Where it last answered a greeting.
     pub reached_at: Option<String>,
 }
@@ -75,6 +76,7 @@ impl Station {
             level: self.options.level,
             unfit: self.is_unfit(),
             disk_full: disk.volume.is_full(),
+            damaged: self.mender.counts().0,
             log_start: entries.start,
             log_end: entries.end,
             progress: self.progress(),
@@ -97,8 +99,8 @@ impl Station {
 
     /// This node, as the others hear it.
     pub(crate) fn own_peer(&self) -> Peer {
-        let mut report = self.report();
-        Peer { identity: report.identity.take().unwrap_or_default(), report, at: Instant::now(), reached_at: None }
+        let (mut report, at) = (self.report(), Instant::now());
+        Peer { identity: report.identity.take().unwrap_or_default(), report, at, answered: at, reached_at: None }
     }
 
     /// Takes in a greeting, or the answer to one that went to `reached_at`.
@@ -106,16 +108,18 @@ impl Station {
         let (own, Some(identity)) = (self.disk().identity.get(), report.identity.take()) else { return };
         let Some(theirs) = &identity.charter else { return };
         let Some(ours) = &own.charter else { return self.note_claim(&own, identity, report) };
-        if theirs.superseded.contains(&ours.incarnation) {
-            return self.stop(self.superseded());
+        if theirs.incarnation != ours.incarnation {
+            return self.meet_rival(ours, &identity, reached_at.is_some());
         }
-        if theirs.incarnation != ours.incarnation || identity.replica == own.replica {
+        if identity.replica == own.replica {
             return;
         }
         self.peers.heard.send_modify(|Heard(peers)| {
             let replica = ReplicaId(identity.replica);
-            let reached_at = reached_at.or_else(|| peers.get(&replica)?.reached_at.clone());
-            peers.insert(replica, Peer { identity, report, at: Instant::now(), reached_at });
+            let (last, at) = (peers.get(&replica), Instant::now());
+            let answered = last.filter(|_| reached_at.is_none()).map_or(at, |last| last.answered);
+            let reached_at = reached_at.or_else(|| last?.reached_at.clone());
+            peers.insert(replica, Peer { identity, report, at, answered, reached_at });
             if peers.len() > REMEMBERED_MAX {
                 let oldest = peers.values().map(|peer| peer.at).min();
                 peers.retain(|_, peer| Some(peer.at) != oldest);
@@ -132,15 +136,6 @@ impl Station {
             let others = others.into_iter().map(|member| member.address).collect();
             *self.claim.lock() = caller.charter.map(|charter| (charter, others));
         }
-    }
-
-    /// A directory that holds nothing yet can join the recovered group as it is.
-    fn superseded(&self) -> Error {
-        let disk = self.disk();
-        if disk.need() == Need::Admission && disk.log.range().end == 0 {
-            return self.restart("the group has been recovered", disk.identity.change(|own| own.charter = None));
-        }
-        Error::Superseded { dir: disk.dir.clone(), group: self.options.group.clone() }
     }
 
     /// Draws the conclusions from what has been heard.

@@ -27,6 +27,7 @@ mod record_file;
 mod relay;
 mod repair;
 mod replica;
+mod rivals;
 mod service;
 mod snapshot;
 mod station;

@@ -124,7 +124,8 @@ impl Core {
             let led = Leadership::current(&self.raft).filter(|leadership| self.is_self(leadership));
             let caught_up = self.barrier.pass(TOUCH_TIMEOUT).await.is_ok();
             is_seated |= caught_up && members::is_seated(self);
-            let in_touch = caught_up && is_seated && self.peers.disk.volume.stall() < TOUCH_TIMEOUT;
+            let is_fit = self.peers.disk.volume.stall() < TOUCH_TIMEOUT && self.station.rivalry().is_none();
+            let in_touch = caught_up && is_seated && is_fit;
             let old = *self.status.borrow();
             if (old.caught_up, old.in_touch) != (caught_up, in_touch) {
                 self.status.send_modify(|status| (status.caught_up, status.in_touch) = (caught_up, in_touch));

@@ -21,6 +21,7 @@ use crate::log_store::blocking;
 use crate::peers::{MESSAGE_LEN_MAX, Peers};
 use crate::repair::Mender;
 use crate::replica::Core;
+use crate::rivals::Rivals;
 use crate::service::Service;
 use crate::{Disk, Error, Options, Progress, repair};
 
@@ -39,6 +40,7 @@ pub struct Station {
     pub(crate) scrubs: AtomicU64,
     /// Of a group that has called on this node before it had one, with the other members' addresses.
     pub(crate) claim: Mutex<Option<(Charter, Vec<String>)>>,
+    pub(crate) rivals: Rivals,
     core: OnceLock<Weak<Core>>,
     fault: watch::Sender<Option<Error>>,
     is_retiring: AtomicBool,
@@ -68,7 +70,7 @@ impl Station {
     /// Nothing happens unless [`run`](Self::run) is being polled and [`routes`](Self::routes) are served.
     pub fn new(disk: Arc<Disk>, options: Options) -> Arc<Self> {
         let (peers, started) = (Arc::new(Peers::new(disk, &options)), Instant::now());
-        let (mender, scrubs, claim, core, fault, is_retiring, admitted_at) = Default::default();
+        let (mender, scrubs, claim, rivals, core, fault, is_retiring, admitted_at) = Default::default();
         let waiting = Mutex::new(("the node is starting".to_owned(), None));
         Arc::new(Self {
             peers,
@@ -77,6 +79,7 @@ impl Station {
             started,
             scrubs,
             claim,
+            rivals,
             core,
             fault,
             is_retiring,
@@ -127,6 +130,7 @@ impl Station {
         Some(match status {
             Some(status) if status.in_touch => return None,
             _ if stall >= STALL_MAX => format!("the disk has not finished a write for {} s", stall.as_secs()),
+            _ if let Some(rivalry) = self.rivalry() => rivalry,
             None => self.waiting.lock().0.clone(),
             _ if self.disk().incarnation().is_none() => {
                 "the group has not formed: its first start needs every node in --peers".to_owned()

@@ -113,7 +113,8 @@ impl Control {
                 if let Some((group, _)) = namesake.filter(|_| !std::mem::replace(&mut is_reported, true)) {
                     tracing::error!(
                         group,
-                        "another group has this one's name, and is ignored; give each its own --group"
+                        "another group has this one's name, and is ignored; give each its own --group, or if one \
+                         is a copy of the other, start its nodes on empty disks"
                     );
                 }
                 table.guests.values().for_each(|guest| sources.guests.adopt(guest, now));

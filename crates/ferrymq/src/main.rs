@@ -56,7 +56,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Backup(arguments) => operate::backup::back_up(arguments).await,
             Command::Restore(arguments) => operate::backup::restore(&arguments),
             Command::Inspect(arguments) => operate::inspect::run(arguments),
-            Command::Recover(arguments) => operate::recover::run(&arguments),
+            Command::Recover(arguments) => operate::recover::run(&arguments).await,
         }
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);

@@ -107,7 +107,7 @@ mod tests {
         let Member { node_id, address, level, .. } = member(replica as u32 % 10);
         let identity = pb::Identity { replica, node_id, address, need: Need::Admission.into(), ..Default::default() };
         let report = pb::Report { level, ..Default::default() };
-        let mut peer = Peer { identity, report, at: Instant::now(), reached_at: None };
+        let mut peer = Peer { identity, report, at: Instant::now(), answered: Instant::now(), reached_at: None };
         change(&mut peer);
         heard.0.insert(ReplicaId(replica), peer);
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::{is_voter, memberships};
+use crate::greetings::FRESH;
 use crate::replica::Core;
-use crate::{NodeId, Progress, Station};
+use crate::{NodeId, Progress, Station, rivals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -29,6 +30,7 @@ pub struct MemberStatus {
     /// Why it is not ready.
     pub trouble: Option<String>,
     pub is_disk_full: bool,
+    pub damaged_entries: u64,
     /// How many entries it lacks, if a leader has said.
     pub lag: Option<u64>,
     pub progress: Option<Progress>,
@@ -74,7 +76,7 @@ impl Station {
         let (mut heard, own) = (self.peers.heard.borrow().clone(), self.own_peer());
         heard.0.insert(own.replica(), own);
         let (membership, leader) = (self.peers.membership.lock().clone(), heard.leader());
-        let mut replicas = Vec::from_iter(membership.nodes());
+        let (mut replicas, rivals) = (Vec::from_iter(membership.nodes()), self.rivals.nodes());
         // A learner stands for its node, rather than the voter that it replaces.
         replicas.sort_by_key(|(replica, _)| !is_voter(&membership, **replica));
         let by_node =
@@ -89,6 +91,10 @@ impl Station {
             let peer = heard.last(replica);
             let report = peer.map(|peer| peer.report.clone()).unwrap_or_default();
             let trouble = match peer {
+                _ if rivals.contains(&node_id) => Some(rivals::describe(node_id)),
+                Some(peer) if peer.is_fresh() && peer.answered.elapsed() > 2 * FRESH => {
+                    Some("it calls, but cannot be reached at its address; check its own entry in --peers".to_owned())
+                }
                 None if member.level == 0 => Some("it has not called in yet".to_owned()),
                 Some(peer) if peer.is_fresh() && report.ready => None,
                 Some(peer) if peer.is_fresh() && report.trouble.is_empty() => Some("the node is stopping".to_owned()),
@@ -103,6 +109,7 @@ impl Station {
                 is_ready: trouble.is_none(),
                 trouble,
                 is_disk_full: report.disk_full,
+                damaged_entries: report.damaged,
                 lag: leader.and_then(|leader| leader.report.lags.get(&replica.0).copied()),
                 progress: report.progress,
                 release: report.release,

@@ -9,6 +9,8 @@ use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, OsFs,
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use tokio::time::timeout;
+use tonic::Status;
+use tonic::transport::Channel;
 
 use super::inspect::{Inspection, Mark};
 use super::recover::{found_anew, wait};
@@ -24,16 +26,28 @@ const LOG_OPTIONS: commitlog::Options = commitlog::Options { segment_len: 64 << 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const COPY_LEN: usize = 4 << 20;
 
+pub(super) async fn greet_as_stranger(address: &str) -> Result<(pb::Report, Channel), Status> {
+    let channel = peers::connect(address)?;
+    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default());
+    let answer = timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await;
+    Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
+}
+
 /// Fetches everything that the group had committed before the call from the member whose peer port is at `address`.
 /// An incomplete backup in `dir` is continued.
-pub async fn back_up(address: &str, dir: &Path, rate: u64, show: &(dyn Fn(Progress) + Sync)) -> Result<(), Error> {
+pub async fn back_up(
+    address: &str,
+    group: Option<&str>,
+    dir: &Path,
+    rate: u64,
+    show: &(dyn Fn(Progress) + Sync),
+) -> Result<(), Error> {
     let failed = |cause: &str| Error::Refused(format!("cannot back up from {address}: {cause}"));
-    let channel = peers::connect(address).map_err(|status| failed(status.message()))?;
-    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default());
-    let answer =
-        timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await.map_err(|_| failed("no answer"))?;
-    let report = answer.map_err(|status| failed(status.message()))?.into_inner();
+    let (report, channel) = greet_as_stranger(address).await.map_err(|status| failed(status.message()))?;
     let source = report.identity.unwrap_or_default();
+    if let Some(group) = group.filter(|group| *group != source.group) {
+        return Err(failed(&format!("it belongs to {}, not {group}", source.group)));
+    }
     let incarnation = source.charter.filter(|_| report.caught_up).ok_or_else(|| failed(&report.trouble))?.incarnation;
 
     let wanted = pb::Backup { cluster: source.cluster, group: source.group, incarnation, ..Default::default() };
@@ -42,7 +56,9 @@ pub async fn back_up(address: &str, dir: &Path, rate: u64, show: &(dyn Fn(Progre
     let source = peers::client(channel, incarnation, ReplicaId(source.replica));
     let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
         Ok(snapshot) => snapshot,
-        Err(Failure::Source(cause)) => return Err(failed(&format!("{cause}; run the same command to go on"))),
+        Err(Failure::Source(cause)) => {
+            return Err(failed(&format!("{cause}; run the command again to go on, if need be with another --peer")));
+        }
         Err(Failure::Disk(error)) => return Err(error.into()),
     };
     settled(|done| target.log.truncate(end_of(&snapshot), done)).await?;
@@ -137,7 +153,8 @@ pub fn restore(
     disk.snapshots.adopt(snapshot)?;
 
     let seat = |(&node_id, address): (_, &String)| {
-        (node_id, Member { node_id, address: address.clone(), ..Member::default() })
+        let non_voter = found.membership.nodes().any(|(_, member)| member.node_id == node_id && member.non_voter);
+        (node_id, Member { node_id, address: address.clone(), non_voter, ..Member::default() })
     };
     // The group that was backed up may still be running, so this one does not supersede it.
     found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), Vec::new(), None)?;

@@ -38,6 +38,7 @@ pub struct Inspection {
     pub group: Option<String>,
     pub node_id: Option<NodeId>,
     pub replica: Option<ReplicaId>,
+    /// Of the last entry. The vote may have a higher one, which says nothing about what the log holds.
     pub term: u64,
     /// What the node has yet to do before it can vote.
     pub unfinished: Option<&'static str>,
@@ -54,6 +55,7 @@ pub struct Inspection {
     pub holes: Vec<Range<u64>>,
     /// Each names a file.
     pub damage: Vec<String>,
+    pub(super) voted_term: u64,
     pub(super) dir: PathBuf,
     pub(super) identity: Option<pb::Identity>,
     pub(super) applied: Option<LogId>,
@@ -129,13 +131,15 @@ impl Inspection {
             (self.cluster, self.group) = (Some(identity.cluster.clone()), Some(identity.group.clone()));
             (self.node_id, self.replica) = (Some(identity.node_id), Some(ReplicaId(identity.replica)));
             self.unfinished = match identity.need() {
+                _ if identity.superseded => Some("be wiped, since its group was recovered without it"),
                 Need::Nothing => identity.charter.is_none().then_some("form or join its group"),
                 Need::State => Some("rebuild its index"),
                 Need::Snapshot => Some("fetch a snapshot"),
                 Need::Admission => Some("rejoin its group"),
             };
         }
-        self.term = self.required::<pb::HardState>(fs, VOTE)?.and_then(|state| state.vote).map_or(0, |vote| vote.term);
+        self.voted_term =
+            self.required::<pb::HardState>(fs, VOTE)?.and_then(|state| state.vote).map_or(0, |vote| vote.term);
         Ok(self.dir.join(INDEX))
     }
 

@@ -1,6 +1,6 @@
 //! Forces a group from one directory. The other members become seats that empty disks can take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -8,8 +8,10 @@ use std::sync::{Arc, mpsc};
 use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, OsFs};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
+use futures::future::join_all;
 use openraft::EntryPayload;
 
+use super::backup::greet_as_stranger;
 use super::inspect::{self, Inspection, Mark};
 use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
 use crate::disk::INDEX;
@@ -48,6 +50,24 @@ impl Recovery {
         Ok(Self { cut, blanked: blanked.collect(), rebuilds_index: indexed_end.is_none(), found, lock })
     }
 
+    /// Fails if a member still answers for the group, with a majority behind it.
+    pub async fn check_that_the_group_is_down(&self) -> Result<(), Error> {
+        let Some(pb::Identity { charter: Some(charter), others, .. }) = &self.found.identity else { return Ok(()) };
+        let addresses = BTreeSet::from_iter(self.found.members.iter().map(|member| &member.address).chain(others));
+        for peer in join_all(addresses.into_iter().map(|address| greet_as_stranger(address))).await {
+            let Ok((pb::Report { caught_up: true, identity: Some(peer), .. }, _)) = peer else { continue };
+            let is_heir = |theirs: &pb::Charter| theirs.superseded.contains(&charter.incarnation);
+            if peer.charter.is_some_and(|theirs| theirs.incarnation == charter.incarnation || is_heir(&theirs)) {
+                return Err(Error::Refused(format!(
+                    "the group is running: node {} at {} has a majority, and a recovery would compete with it; \
+                     start this node as usual, or take a `ferrymq backup` to make a copy",
+                    peer.node_id, peer.address
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// `options` name this node, and with the directory's own members the group that it is to grow back into.
     pub fn execute(self, options: &Options) -> Result<(), Error> {
         let Self { found, cut, blanked, rebuilds_index, lock } = self;
@@ -77,7 +97,7 @@ impl Recovery {
         let old = found.identity.and_then(|identity| identity.charter);
         let superseded = old.map(|old| [old.superseded, vec![old.incarnation]].concat()).unwrap_or_default();
         let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
-        found_anew(&disk, options, found.term, seats, superseded, trimmed)
+        found_anew(&disk, options, found.term.max(found.voted_term), seats, superseded, trimmed)
     }
 }
 
@@ -126,8 +146,11 @@ pub(super) fn found_anew(
         *state = pb::HardState { vote: Some(encode_vote(Vote { leader_id, committed: false })), purged }
     })?;
     wait(|done| disk.log.append(vec![entry], done))?;
+    let forced_index = Some(log_id.index);
     Ok(disk.identity.change(|identity| {
-        identity.charter = Some(pb::Charter { incarnation: rand::random(), members: founders, superseded });
+        identity.charter =
+            Some(pb::Charter { incarnation: rand::random(), members: founders, superseded, forced_index });
+        identity.superseded = false;
         identity.others.clear();
         identity.set_need(Need::Nothing);
     })?)

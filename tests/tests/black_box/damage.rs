@@ -10,7 +10,7 @@ use ferrymq_wire::response;
 use crate::holdings::{Holdings, MARKER, bodies, keeping_little, trimming_often};
 
 /// Each kind of file: its folder, a part of its name, and its place among those from the last one back.
-const KINDS: [(&str, &str, usize); 10] = [
+const KINDS: [(&str, &str, usize); 11] = [
     ("log", ".log", 0),
     ("log", ".log", 3),
     ("log", ".idx", 2),
@@ -18,13 +18,16 @@ const KINDS: [(&str, &str, usize); 10] = [
     ("", "vote", 0),
     ("", "identity", 0),
     ("", "snapshot", 0),
+    ("checkpoints", "MANIFEST", 0),
     ("index", "CURRENT", 0),
     ("index", "MANIFEST", 0),
     ("index", ".sst", 0),
 ];
 
 fn files(dir: &Path, part: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let list = |dir: &Path| Vec::from_iter(fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()));
+    let paths =
+        list(dir).into_iter().flat_map(|path| if dir.ends_with("checkpoints") { list(&path) } else { vec![path] });
     let is_kind = |name: &str| name.contains(part) && !name.ends_with(".new");
     let mut paths = Vec::from_iter(paths.filter(|path| is_kind(path.file_name().unwrap().to_str().unwrap())));
     paths.sort_by(|a, b| b.cmp(a));
@@ -108,6 +111,7 @@ fn a_read_gets_a_peers_copy_and_never_the_damage() {
     let refusal = pull(20);
     assert!(!refusal.as_ref().is_ok_and(|it| it.code == response::SUCCESS || !it.body.is_empty()), "{refusal:?}");
     wait::for_value("the damaged entries", Some(1), || cluster.metric(1, "damaged_entries"));
+    assert_eq!(cluster.members(2)[0]["damaged_entries"], 1);
 
     cluster.restart(&[3]);
     wait::for_value("the damaged entries", Some(0), || cluster.metric(1, "damaged_entries"));

@@ -51,7 +51,10 @@ fn one_survivor_is_made_a_group_after_a_statement_of_what_may_be_lost() {
     let holdings = Holdings::new(&cluster, 100);
     holdings.assert_served_by(&cluster, 3);
     cluster.assert_refuses(3, "recover --data-dir node-3 --force", "in use");
-    cluster.kill(&[2, 3]);
+    cluster.kill(&[3]);
+    cluster.wait_ready();
+    cluster.assert_refuses(3, "recover --data-dir node-3 --force", "the group is running");
+    cluster.kill(&[2]);
     cluster.wipe(1);
 
     let before = inspect(&cluster, "node-3");
@@ -68,8 +71,11 @@ fn one_survivor_is_made_a_group_after_a_statement_of_what_may_be_lost() {
     cluster.restart(&[1, 2]);
     wait::until("the old member to refuse", || cluster.pid(2).is_none());
     assert!(cluster.log(2).contains("has been recovered without the data in node-2"));
-    fs::remove_dir_all(cluster.data_dir(2)).unwrap();
+    cluster.kill(&[1, 3]);
     cluster.restart(&[2]);
+    wait::until("it to remember", || cluster.pid(2).is_none());
+    fs::remove_dir_all(cluster.data_dir(2)).unwrap();
+    cluster.restart(&[1, 2, 3]);
     cluster.wait_ready();
     cluster.kill(&[3]);
     holdings.assert_complete_on(&cluster, 2);
@@ -86,4 +92,44 @@ fn the_copy_in_another_site_takes_over() {
     cluster.run(copy, "recover --data-dir node-2 --force");
     cluster.restart(&[copy]);
     holdings.assert_complete_on(&cluster, copy);
+}
+
+#[test]
+fn restoring_on_two_nodes_makes_no_two_ready_groups() {
+    let cluster = keeping_little().nodes(2).without_group_address().start();
+    let copy = cluster.add_node(|_| {});
+    cluster.run(1, &format!("cluster add 3={}:{PEER_PORT} --non-voter", cluster.ip(copy)));
+    let holdings = Holdings::new(&cluster, 10);
+    cluster.run(1, "backup last");
+    for node in cluster.nodes() {
+        cluster.wipe(node);
+        cluster.configure(node, |launch| launch.peers = cluster.launch(copy).peers);
+    }
+    for node in [1, 2] {
+        cluster.run(1, &format!("restore last {}", flags(&cluster, node)));
+    }
+    cluster.restart(&[1, 2]);
+    for node in [1, 2] {
+        cluster.wait_for_trouble(node, "another group of this name");
+    }
+    cluster.wipe(2);
+    cluster.restart(&[2, 3]);
+    cluster.wait_ready();
+    assert_eq!(cluster.members(1)[2]["role"], "non-voter");
+    holdings.assert_complete_on(&cluster, 2);
+}
+
+#[test]
+fn a_survivors_term_is_that_of_its_log_however_it_has_voted() {
+    let cluster = keeping_little().start();
+    cluster.make_leader(1);
+    let holdings = Holdings::new(&cluster, 10);
+    holdings.assert_served_by(&cluster, 3);
+    cluster.kill(&[3]);
+    let before = inspect(&cluster, "node-3");
+    cluster.make_leader(2);
+    cluster.stop(&[1, 2]);
+    fs::copy(cluster.data_dir(2).join("vote"), cluster.data_dir(3).join("vote")).unwrap();
+    assert_eq!(inspect(&cluster, "node-3")["term"], before["term"]);
+    assert!(inspect(&cluster, "node-2")["term"].as_u64() > before["term"].as_u64());
 }

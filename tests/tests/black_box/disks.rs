@@ -1,6 +1,7 @@
 //! Disks that fail, hang or fill up.
 
 use ferrymq_tests::{Cluster, Disk, NodeId, Raw, wait};
+use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
 
 use crate::holdings::{Holdings, keeping_little, send, trimming_often};
@@ -74,13 +75,27 @@ fn assert_only_sends_are_refused(cluster: &Cluster, holdings: &Holdings, full: N
         let pop = Frame::request(request::POP_MESSAGE).with("consumerGroup", &group).with("topic", "orders");
         let pop = pop.with("queueId", 0).with("maxMsgNums", 1).with("invisibleTime", 60_000).with("pollTime", 0);
         let popped = raw.ask(pop.with("bornTime", ferrymq_tests::now_ms()).with("initMode", 0));
-        assert!(!popped.body.is_empty());
+        let offset = Record::decode_all(popped.body).unwrap()[0].queue_offset;
+        let receipt = format!("{offset} 0 0 {} 0 broker-a 0 {offset}", popped.fields.get("reviveQid").unwrap());
+        let ack = Frame::request(request::ACK_MESSAGE).with("consumerGroup", &group).with("topic", "orders");
+        raw.ask(ack.with("queueId", 0).with("offset", offset).with("extraInfo", receipt));
+
+        // A retry is a timer too.
+        let failed = raw.pull("orders", 0, 0)[0].position;
+        let send_back = Frame::request(request::CONSUMER_SEND_MSG_BACK).with("group", &group).with("delayLevel", 1);
+        raw.ask(send_back.with("offset", failed));
+        wait::until("the retry", || raw.max_offset(&format!("%RETRY%{group}"), 0) == 1);
     }
 }
 
 #[test]
 fn a_full_disk_refuses_only_sends_and_recovers_unaided() {
-    let cluster = trimming_often().with_own_clocks().with_volumes(16).set("retention.age", "1h").start();
+    let cluster = trimming_often()
+        .with_own_clocks()
+        .with_volumes(16)
+        .set("retention.age", "1h")
+        .set("timer.levels", "10ms")
+        .start();
     let holdings = Holdings::new(&cluster, 50);
     let (raw, pids) = (cluster.raw(), Vec::from_iter(cluster.nodes().into_iter().map(|node| cluster.pid(node))));
     raw.create_topic("probes", 1);

@@ -143,8 +143,12 @@ fn clients_go_on_while_every_control_address_is_unreachable() {
         wait_for_balance(&[&consumer], &queues);
         (driver.producer_with(Produce::group(group).name_server(name_server)), consumer)
     });
+    let sdk = b.sdk(Sdk::Go);
+    let (sdk_producer, sdk_consumer) = (sdk.producer("events"), sdk.push_consumer("audit", "events", Filter::All));
     let mut count = 0;
     let mut send_and_consume = || {
+        sdk_producer.send(grpc::Message::new("events", count));
+        sdk_consumer.wait_for(&[&count.to_string()]);
         for (producer, _) in &clients {
             let outcomes = producer.send_all(Load::new(Message::template("orders"), count..count + 8));
             assert_eq!(groups_of(&outcomes), [A, B].into());
@@ -268,6 +272,7 @@ fn a_drain_waits_for_consumers_and_names_what_would_be_left() {
     a.assert_refuses(1, "cluster drain --group broker-b", "ferrymq cluster home");
     a.run(1, "cluster home");
     assert!(a.run(1, "cluster drain --group broker-b").contains("can be stopped"));
+    a.assert_refuses(1, "cluster drain", "--force");
     a.run(1, "cluster writable --group broker-b");
     raw.ask(Raw::send_request("orders", 0, "again"));
 }

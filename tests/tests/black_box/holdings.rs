@@ -18,7 +18,7 @@ const COMMIT: i32 = 8;
 const LOAD_PAUSE: Duration = Duration::from_millis(10);
 
 pub fn trimming_often() -> ClusterBuilder {
-    Cluster::serve().set("segment_size", "64KiB").set("flush_interval", "200ms").set("retention.interval", "20ms")
+    Cluster::serve().set("segment_size", "64KiB").set("flush_interval", "200ms").set("retention.interval", "100ms")
 }
 
 /// About the last 64 messages are kept.

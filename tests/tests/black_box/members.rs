@@ -95,6 +95,7 @@ fn a_dead_member_is_replaced_and_another_moves() {
     let holdings = Holdings::new(&cluster, 10);
     holdings.under_load(&cluster.raw_to(1), || {
         cluster.kill(&[2]);
+        cluster.assert_refuses(1, &format!("cluster replace 2 {} --force", member(&cluster, 3)), "a member already");
         cluster.run(1, &format!("cluster replace 2 {} --force", member(&cluster, cluster.add_node(|_| {}))));
         wait_for_roles(&cluster, 4, "1=voter 3=voter 4=voter");
 

@@ -100,7 +100,8 @@ fn old_messages_expire_and_parked_ones_outlive_them_and_the_leader() {
 
 #[test]
 fn the_log_keeps_to_its_size_and_parked_messages_to_their_quota() {
-    let cluster = trimming_often().set("retention.size", "512KiB").set("retention.parked_size", "20KiB").start();
+    let cluster = trimming_often().set("retention.interval", "20ms").set("retention.size", "512KiB");
+    let cluster = cluster.set("retention.parked_size", "20KiB").start();
     let (raw, page) = (cluster.raw(), "x".repeat(8 * KIB as usize));
     raw.create_topic("orders", 1);
     let timers = [(); 2].map(|()| raw.ask(send("orders", &page, IN_FIVE_HOURS)));
@@ -134,7 +135,7 @@ fn the_log_keeps_to_its_size_and_parked_messages_to_their_quota() {
 
 #[test]
 fn an_idle_group_does_not_keep_rewriting_its_timers() {
-    let cluster = trimming_often().nodes(1).set("retention.age", "100ms").start();
+    let cluster = trimming_often().nodes(1).set("retention.interval", "20ms").set("retention.age", "100ms").start();
     let raw = cluster.raw();
     raw.create_topic("orders", 1);
     let timer = raw.ask(send("orders", "timer", IN_FIVE_HOURS));

@@ -22,8 +22,8 @@ Examples:
   ferrymq backup ./backups/monday-b --server mq-1 --group broker-b --rate 200MiB";
 
 pub const RESTORE_EXAMPLES: &str = "\
-It takes the flags of `serve`, and the group's name from the backup. Start the node with the same flags, and the other
-nodes in --peers on empty disks: they join by themselves.
+Run it on one node only. It takes the flags of `serve`, and the group's name from the backup. Start the node with the
+same flags, and the other nodes in --peers on empty disks: they join by themselves.
 
 Examples:
   ferrymq restore ./backups/monday --data-dir ./data-1 --node-id 1 --peers 1=mq-1:10912,2=mq-2:10912,3=mq-3:10912";
@@ -53,17 +53,18 @@ pub struct Restore {
 }
 
 pub async fn back_up(Backup { dir, server, peer, rate }: Backup) -> anyhow::Result<()> {
-    let address = match peer {
-        Some(address) => address.to_string(),
+    let (address, group) = match peer {
+        Some(address) => (address.to_string(), server.group),
         None => {
             let group = server.describe(&mut server.connect().await?).await?;
             let ready = group.members.into_iter().filter(|member| member.ready);
             let source = ready.min_by_key(|member| member.role != "voter");
-            source.with_context(|| format!("no member of {} is ready", group.name))?.address
+            let source = source.with_context(|| format!("no member of {} is ready", group.name))?;
+            (server.seen_from_here(source.address), Some(group.name))
         }
     };
     let progress = Progress::new();
-    offline::back_up(&address, &dir, rate as u64, &|count| progress.count(count)).await?;
+    offline::back_up(&address, group.as_deref(), &dir, rate as u64, &|count| progress.count(count)).await?;
     drop(progress);
     let (found, summary) = tokio::task::block_in_place(|| with_index(|mark, show| Inspection::of(&dir, mark, show)))?;
     print(describe(&found, summary.as_ref()))?;
@@ -80,7 +81,7 @@ pub fn restore(Restore { backup, node }: &Restore) -> anyhow::Result<()> {
     let (found, summary) = with_index(|mark, show| offline::restore(backup, &settings.data_dir, options, mark, show))?;
     let ferrymq_raft::Options { cluster, group, node_id, .. } = options(&found);
     print(format!(
-        "{}\n\nRestored. Start it with: ferrymq serve --data-dir {} --cluster {cluster} --group {group} --node-id {node_id} ...",
+        "{}\n\nRestored. Start the other nodes on empty disks, and this one with: ferrymq serve --data-dir {} --cluster {cluster} --group {group} --node-id {node_id} ...",
         describe(&found, summary.as_ref()),
         settings.data_dir.display()
     ))

@@ -88,7 +88,11 @@ enum Verb {
     /// Have a group take sends again
     Writable,
     /// Make a group read-only, and wait until its consumers, timers and transactions have nothing left
-    Drain,
+    Drain {
+        /// Do not ask, even if no other group takes sends
+        #[arg(long)]
+        force: bool,
+    },
     /// Make a group the one that keeps the cluster-wide settings
     Home {
         /// Without the old home, which must be gone for good
@@ -115,8 +119,10 @@ pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
             session.wait_for_member(node).await
         }
         Verb::Remove { node, force } => {
-            let (name, member) = session.member(node).await?;
-            confirm(&format!("Remove node {node} at {} from {name}?", member.address), force)?;
+            let (member, rest) = session.member(node).await?;
+            let voters = rest.members.iter().filter(|other| ["leader", "voter"].contains(&&*other.role)).count();
+            let (name, address) = (rest.name, member.address);
+            confirm(&format!("Remove node {node} at {address} from {name}, leaving {voters} voters?"), force)?;
             session.remove(node).await
         }
         Verb::Replace { old, new, force } => {
@@ -124,8 +130,13 @@ pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
                 old != new.0,
                 "to replace a node under its own id, start it on an empty disk: it rejoins by itself"
             );
-            let (name, member) = session.member(old).await?;
-            confirm(&format!("Replace node {old} at {} in {name}?", member.address), force)?;
+            let (member, rest) = session.member(old).await?;
+            ensure!(
+                rest.members.iter().all(|other| other.node_id != new.0 || other.role == "joining"),
+                "node {} is a member already; to leave the group one member short, run `ferrymq cluster remove {old}`",
+                new.0
+            );
+            confirm(&format!("Replace node {old} at {} in {}?", member.address, rest.name), force)?;
             session.add(new, member.role == "non-voter", true).await?;
             session.remove(old).await
         }
@@ -138,7 +149,7 @@ pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
         }
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
-        Verb::Drain => session.drain().await,
+        Verb::Drain { force } => session.drain(force).await,
         Verb::Home { force } => {
             answer(session.admin.move_home(pb::MoveHomeRequest { group, force }).await)?;
             print(format!("{} is the home group", session.server.describe(&mut session.admin).await?.name))
@@ -155,12 +166,12 @@ impl Session {
         print(if json { serde_json::to_string_pretty(&cluster)? } else { status::describe(&cluster) })
     }
 
-    /// With its group's name.
-    async fn member(&mut self, node: u32) -> anyhow::Result<(String, pb::Member)> {
-        let pb::Group { name, members, .. } = self.server.describe(&mut self.admin).await?;
-        match members.into_iter().find(|member| member.node_id == node) {
-            Some(member) => Ok((name, member)),
-            None => bail!("node {node} is not a member of {name}"),
+    /// With the rest of its group.
+    async fn member(&mut self, node: u32) -> anyhow::Result<(pb::Member, pb::Group)> {
+        let mut group = self.server.describe(&mut self.admin).await?;
+        match group.members.iter().position(|member| member.node_id == node) {
+            Some(place) => Ok((group.members.remove(place), group)),
+            None => bail!("node {node} is not a member of {}", group.name),
         }
     }
 
@@ -208,7 +219,12 @@ impl Session {
         print(format!("{name} {} sends", if read_only { "refuses" } else { "takes" }))
     }
 
-    async fn drain(&mut self) -> anyhow::Result<()> {
+    async fn drain(&mut self, force: bool) -> anyhow::Result<()> {
+        let name = self.server.describe(&mut self.admin).await?.name;
+        let groups = answer(self.admin.describe_cluster(pb::Empty {}).await)?.groups;
+        if groups.iter().all(|group| group.name == name || group.read_only) {
+            confirm(&format!("No other group takes sends. Have {name} refuse them too?"), force)?;
+        }
         self.set_read_only(true).await?;
         let (progress, mut heard) = (Progress::new(), Instant::now());
         let unread = loop {
@@ -225,10 +241,10 @@ impl Session {
         drop(progress);
         ensure!(
             unread.is_empty(),
-            "no consumer group reads {}, so the messages there would go with the group; consume them, or delete the topics",
+            "no consumer group reads {}, so the messages there would go with the group; consume them, \
+             delete the topics, or have it take sends again with `ferrymq cluster writable`",
             some_of(unread.iter().cloned())
         );
-        let name = self.server.describe(&mut self.admin).await?.name;
         let cluster = answer(self.admin.describe_cluster(pb::Empty {}).await)?;
         ensure!(
             cluster.home.as_ref() != Some(&name) || cluster.groups.len() == 1,

@@ -11,7 +11,7 @@ use crate::node;
 use crate::settings::{Origin, Report, Settings};
 
 pub const EXAMPLES: &str = "\
-It takes the flags of `serve`. Those that are left out come from the directory.
+It takes the flags of `serve`. Those that are left out come from the directory, but --peers needs --node-id too.
 
 Examples:
   See what would be lost; without a terminal, nothing is changed:
@@ -29,9 +29,10 @@ pub struct Recover {
     force: bool,
 }
 
-pub fn run(arguments: &Recover) -> anyhow::Result<()> {
+pub async fn run(arguments: &Recover) -> anyhow::Result<()> {
     let (settings, report) = Settings::load(&arguments.node.sources())?;
     let (recovery, summary) = with_index(|mark, show| Recovery::plan(&settings.data_dir, mark, show))?;
+    recovery.check_that_the_group_is_down().await?;
     let mut options = options_for(&recovery.found, &settings, &report);
     if *report.origin("peers") == Origin::Default {
         let own = recovery.found.members.iter().find(|member| member.node_id == options.node_id);

@@ -1,5 +1,6 @@
 //! Which node a command asks.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -10,7 +11,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
 
 use crate::address::Address;
-use crate::settings::SERVER_VARIABLE;
+use crate::settings::{SERVER_VARIABLE, host_port};
 
 const HTTP_PORT: u16 = 8180;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -35,6 +36,16 @@ impl Server {
         Ok(AdminClient::new(
             channel.with_context(|| format!("cannot reach {}; name a node with --server", self.server))?,
         ))
+    }
+
+    /// A group of one that listens on every address knows its peer port only as `localhost`.
+    pub fn seen_from_here(&self, address: String) -> String {
+        match address.parse::<SocketAddr>() {
+            Ok(local) if [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&local.ip()) => {
+                host_port(&self.server.host, local.port())
+            }
+            _ => address,
+        }
     }
 
     pub fn group(&self) -> String {

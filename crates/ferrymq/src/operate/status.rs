@@ -32,7 +32,9 @@ fn members(members: &[pb::Member]) -> String {
 pub fn state(member: &pb::Member) -> String {
     let state = member.trouble.as_deref().unwrap_or("ready");
     let progress = member.progress.as_ref().map(|it| format!(": {} of {} {}", it.done, it.total, it.step));
-    format!("{state}{}{}", progress.unwrap_or_default(), if member.disk_full { "; its disk is full" } else { "" })
+    let full = if member.disk_full { "; its disk is full" } else { "" };
+    let damage = (member.damaged_entries > 0).then(|| format!("; {} entries are damaged", member.damaged_entries));
+    format!("{state}{}{full}{}", progress.unwrap_or_default(), damage.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -184,6 +184,7 @@ fn member(member: MemberStatus) -> pb::Member {
         ready: member.is_ready,
         trouble: member.trouble,
         disk_full: member.is_disk_full,
+        damaged_entries: member.damaged_entries,
         lag: member.lag,
         progress: member.progress.map(|it| pb::member::Progress { step: it.step, done: it.done, total: it.total }),
         release: Some(member.release).filter(|release| !release.is_empty()),
