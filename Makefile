@@ -5,7 +5,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build run hello lint test black-box drivers sim bench clean
+.PHONY: help setup build run hello lint test black-box drivers chaos chaos-smoke chaos-planted chaos-tools sim bench clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -35,7 +35,7 @@ lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources
 
 test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
 	cargo test --workspace --tests --locked
-	$(MAKE) --no-print-directory black-box
+	$(MAKE) --no-print-directory black-box chaos-smoke
 
 black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
@@ -61,6 +61,23 @@ target/go/driver: scripts/go-client $(shell find tests/go)
 target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	scripts/grpc-sdks build
 	@touch $@
+
+chaos: chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload queue ..." one test
+	cargo build --release --locked -p ferrymq -p ferrymq-chaos
+	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/release/chaos $(or $(ARGS),matrix)
+
+# The unit tests have built what the unoptimized harness needs.
+chaos-smoke: build chaos-tools ## Run a short chaos test of every workload
+	cargo build --workspace --locked --bin chaos
+	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
+
+chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are planted in a debug build
+	cargo build --workspace --locked --bin chaos --bin ferrymq --features ferrymq/planted-bugs
+	mv target/debug/ferrymq target/ferrymq-planted
+	FERRYMQ_BIN=target/ferrymq-planted target/debug/chaos planted --out target/chaos-planted
+
+chaos-tools: setup target/java/.built target/libfaketime.so target/libdisk_faults.so
+	@scripts/chaos-tools
 
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
 	cargo run --release --locked -p ferrymq-sim -- $(ARGS)

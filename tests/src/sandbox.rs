@@ -19,6 +19,7 @@ const TAIL_LINE_CHARS: usize = 300;
 pub struct Sandbox {
     block: u32,
     directory: PathBuf,
+    is_kept: bool,
     hosts_taken: AtomicU32,
     folders_made: AtomicU32,
     /// Keeps the tests of other processes out of the block.
@@ -28,12 +29,21 @@ pub struct Sandbox {
 impl Sandbox {
     #[expect(clippy::new_without_default, reason = "it claims addresses and makes a directory")]
     pub fn new() -> Self {
-        let (block, claim) = (0..CLAIM_ATTEMPTS).find_map(|_| claim_block()).expect("cannot bind within 127.0.0.0/8");
         let test = thread::current().name().unwrap_or("test").replace("::", ".");
-        let directory = programs::target().join("black-box").join(format!("{test}-{}", Ipv4Addr::from_bits(block)));
+        Self::claim(|block| programs::target().join("black-box").join(format!("{test}-{block}")), false)
+    }
+
+    /// Empties `directory` and uses that. It is never deleted.
+    pub fn at(directory: &Path) -> Self {
+        Self::claim(|_| directory.to_owned(), true)
+    }
+
+    fn claim(directory: impl FnOnce(Ipv4Addr) -> PathBuf, is_kept: bool) -> Self {
+        let (block, claim) = (0..CLAIM_ATTEMPTS).find_map(|_| claim_block()).expect("cannot bind within 127.0.0.0/8");
+        let directory = directory(Ipv4Addr::from_bits(block));
         let _ = fs::remove_dir_all(&directory);
         fs::create_dir_all(&directory).unwrap_or_else(|error| panic!("cannot create {}: {error}", directory.display()));
-        Self { block, directory, hosts_taken: 0.into(), folders_made: 0.into(), _claim: claim }
+        Self { block, directory, is_kept, hosts_taken: 0.into(), folders_made: 0.into(), _claim: claim }
     }
 
     /// Consecutive addresses that nothing else uses.
@@ -58,6 +68,9 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        if self.is_kept {
+            return;
+        }
         if thread::panicking() {
             let files = entries(&self.directory).into_iter().flat_map(|folder| entries(&folder));
             files.filter(|file| file.extension().is_some_and(|it| it == "log")).for_each(|log| show_tail(&log));

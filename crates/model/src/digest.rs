@@ -23,6 +23,11 @@ pub fn bucket(mut digest: u64, buckets: u32) -> u32 {
     bucket as u32
 }
 
+/// Of a sequence: takes that of the items so far, and the next one.
+pub fn chain(sum: u128, item: &[u8]) -> u128 {
+    sum.rotate_left(64) ^ xxh3_128_with_seed(item, sum as u64)
+}
+
 /// Equal for a message and its resend.
 pub fn fingerprint(id: &str, body: &[u8]) -> u128 {
     xxh3_128_with_seed(body, xxh3_64(id.as_bytes()))

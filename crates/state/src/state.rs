@@ -2,7 +2,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_model::Timestamp;
+use ferrymq_model::{Timestamp, digest};
 use parking_lot::RwLock;
 
 use crate::keys::{Key, Table};
@@ -78,5 +78,10 @@ impl State {
         let all = self.store.scan(Key::from(&[][..]), Key::from(&[u8::MAX][..]));
         all.filter(|item| !item.as_ref().is_ok_and(|(key, _)| *key == Table::Mark.key()))
             .map(|item| item.map(|(key, value)| (key.to_vec(), value)))
+    }
+
+    /// Of [`Self::dump`], so it is the same on all replicas that have applied the same entries.
+    pub fn digest(&self) -> Result<u128, Error> {
+        self.dump().try_fold(0, |sum, item| item.map(|(key, value)| digest::chain(digest::chain(sum, &key), &value)))
     }
 }

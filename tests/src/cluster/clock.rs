@@ -12,10 +12,15 @@ impl Cluster {
     /// a timer due at a moment of its choice.
     #[track_caller]
     pub fn set_clocks(&self, nodes: &[NodeId], hours: i32) {
+        self.set_clocks_in_seconds(nodes, 3600 * i64::from(hours));
+    }
+
+    #[track_caller]
+    pub fn set_clocks_in_seconds(&self, nodes: &[NodeId], seconds: i64) {
         for &node in nodes {
             let file = offset_file(&self.folder, node);
             assert!(file.exists(), "the cluster was not started `with_own_clocks`");
-            write(&file, hours);
+            write(&file, seconds);
         }
     }
 }
@@ -37,7 +42,7 @@ fn offset_file(folder: &Path, node: NodeId) -> PathBuf {
 }
 
 /// By a rename, since the node may read the file at any moment.
-fn write(file: &Path, hours: i32) {
+fn write(file: &Path, seconds: i64) {
     let draft = file.with_extension("draft");
-    fs::write(&draft, format!("{hours:+}h\n")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a clock");
+    fs::write(&draft, format!("{seconds:+}\n")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a clock");
 }

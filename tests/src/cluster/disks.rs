@@ -39,7 +39,8 @@ impl ClusterBuilder {
 
 impl Cluster {
     pub fn set_disk(&self, node: NodeId, disk: Disk) {
-        let (file, draft) = (self.data_dir(node).with_extension("disk"), self.data_dir(node).with_extension("draft"));
+        let file = self.folder.join(format!("node-{node}.disk"));
+        let draft = file.with_extension("draft");
         fs::write(&draft, format!("{disk:?}")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a disk");
     }
 

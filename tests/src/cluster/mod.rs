@@ -124,12 +124,12 @@ impl Cluster {
     }
 
     pub fn data_dir(&self, node: NodeId) -> PathBuf {
-        self.folder.join(format!("node-{node}"))
+        self.launch(node).data_dir.unwrap_or_else(|| self.folder.join(format!("node-{node}")))
     }
 
     /// What the node has logged, over all its starts.
     pub fn log(&self, node: NodeId) -> String {
-        fs::read_to_string(self.data_dir(node).with_extension("log")).expect("cannot read a node's log")
+        fs::read_to_string(self.folder.join(format!("node-{node}.log"))).expect("cannot read a node's log")
     }
 
     /// The group address, or without one the leader's.

@@ -14,6 +14,11 @@ use super::terminal::{Progress, or_dash, print, table, time};
 
 const VERIFY_LEN: usize = 64 << 20;
 
+pub(super) struct Index {
+    summary: Summary,
+    digest: u128,
+}
+
 #[derive(Args)]
 pub struct Inspect {
     /// The data directory of a stopped node, or a backup
@@ -28,11 +33,11 @@ pub struct Inspect {
 
 pub fn run(arguments: Inspect) -> anyhow::Result<()> {
     let dir = arguments.dir.or(arguments.data_dir).unwrap_or_default();
-    let (found, summary) = with_index(|mark, show| Inspection::of(&dir, mark, show))?;
+    let (found, index) = with_index(|mark, show| Inspection::of(&dir, mark, show))?;
     print(if arguments.json {
-        format!("{:#}", json(&found, summary.as_ref()))
+        format!("{:#}", json(&found, index.as_ref()))
     } else {
-        describe(&found, summary.as_ref())
+        describe(&found, index.as_ref())
     })?;
     ensure!(found.damage.is_empty(), "{} is damaged; a node that has peers repairs that by itself", dir.display());
     Ok(())
@@ -41,7 +46,7 @@ pub fn run(arguments: Inspect) -> anyhow::Result<()> {
 /// Gives `work` the means to check an index, and returns what that holds too.
 pub(super) fn with_index<T>(
     work: impl FnOnce(Mark<'_>, &dyn Fn(ferrymq_raft::Progress)) -> Result<T, ferrymq_raft::Error>,
-) -> anyhow::Result<(T, Option<Summary>)> {
+) -> anyhow::Result<(T, Option<Index>)> {
     let (progress, mut found) = (Progress::new(), None);
     let mut mark = |dir: &Path| {
         progress.say("checking the index".to_owned());
@@ -49,13 +54,18 @@ pub(super) fn with_index<T>(
         while let Some(from) = place {
             place = state.verify(&from, VERIFY_LEN)?;
         }
-        Ok(found.insert(state.summary()?).mark.clone().map(Bytes::from))
+        Ok(found
+            .insert(Index { summary: state.summary()?, digest: state.digest()? })
+            .summary
+            .mark
+            .clone()
+            .map(Bytes::from))
     };
     let result = work(&mut mark, &|count| progress.count(count))?;
     Ok((result, found))
 }
 
-pub(super) fn describe(found: &Inspection, summary: Option<&Summary>) -> String {
+pub(super) fn describe(found: &Inspection, index: Option<&Index>) -> String {
     let members = found.members.iter().map(|member| {
         format!("{}={}{}", member.node_id, member.address, if member.is_voter { "" } else { " (no vote)" })
     });
@@ -71,9 +81,10 @@ pub(super) fn describe(found: &Inspection, summary: Option<&Summary>) -> String 
         ("last write", or_dash(found.last_millis.map(time))),
         ("index", or_dash(found.applied_end.map(|end| format!("covers the entries before {end}")))),
     ];
-    rows.extend(summary.into_iter().flat_map(|summary| {
+    rows.extend(index.into_iter().flat_map(|Index { summary, digest }| {
         let Summary { topics, queues, consumer_groups, retained, expired, parked, .. } = summary;
         [
+            ("digest", format!("{digest:032x}")),
             ("topics", format!("{topics}, with {queues} queues and {consumer_groups} consumer groups")),
             ("messages", format!("{retained} retained, {expired} expired")),
             ("parked", format!("{} timers, {} open transactions", parked.timers, parked.halves)),
@@ -85,7 +96,7 @@ pub(super) fn describe(found: &Inspection, summary: Option<&Summary>) -> String 
     table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
 }
 
-fn json(found: &Inspection, summary: Option<&Summary>) -> serde_json::Value {
+fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Value {
     let members =
         found.members.iter().map(|it| json!({"node_id": it.node_id, "address": it.address, "voter": it.is_voter}));
     json!({
@@ -103,8 +114,9 @@ fn json(found: &Inspection, summary: Option<&Summary>) -> serde_json::Value {
             "files": found.segments,
             "last_write": found.last_millis.map(time),
         },
-        "index": summary.map(|summary| json!({
+        "index": index.map(|Index { summary, digest }| json!({
             "next_index": found.applied_end,
+            "digest": format!("{digest:032x}"),
             "topics": summary.topics,
             "queues": summary.queues,
             "consumer_groups": summary.consumer_groups,

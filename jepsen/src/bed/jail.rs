@@ -1,0 +1,50 @@
+//! Namespaces for a whole test. Its processes, interfaces, packet filters and mounts all end with it, however it ends.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+
+use super::network::{self, Host};
+use super::{Disk, run};
+
+/// Holds the network namespace that was left.
+const OUTSIDE: &str = "CHAOS_OUTSIDE";
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Runs this program again inside the namespaces, and returns only there.
+pub fn enter(scratch: &Path) -> anyhow::Result<Jail> {
+    let namespace = fs::read_link("/proc/self/ns/net").context("cannot read this process's network namespace")?;
+    let Some(outside) = env::var_os(OUTSIDE) else {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--net", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]);
+        unshare.arg(env::current_exe()?).args(env::args_os().skip(1)).env(OUTSIDE, namespace);
+        return Err(unshare.exec()).context("cannot run unshare");
+    };
+    ensure!(outside != namespace && std::process::id() == 1, "{OUTSIDE} is set outside a test's namespaces; unset it");
+    fs::create_dir_all(scratch)?;
+    run("mount -t tmpfs chaos", &[&scratch]);
+    network::become_router();
+    Ok(Jail { scratch: scratch.to_owned(), hosts: 0.into() })
+}
+
+pub struct Jail {
+    /// In memory, so that a test waits for no real disk, and loads none.
+    scratch: PathBuf,
+    hosts: AtomicU8,
+}
+
+impl Jail {
+    pub(super) fn add_host(&self) -> (Host, Disk) {
+        let number = self.hosts.fetch_add(1, Ordering::Relaxed) + 1;
+        let folder = self.scratch.join(number.to_string());
+        fs::create_dir(&folder).expect("cannot create a host's folder");
+        (Host::new(number, &folder), Disk::format(&folder))
+    }
+}

@@ -1,0 +1,96 @@
+//! The test bed: groups of real processes, each node with a network namespace and a disk of its own.
+
+mod disk;
+mod group;
+mod jail;
+mod network;
+mod replicas;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use ferrymq_tests::{Cluster, Launch, PEER_PORT, Sandbox};
+
+pub use self::disk::Disk;
+pub use self::group::Group;
+pub use self::jail::{Jail, enter, is_root};
+pub use self::network::{Filter, Rule};
+use crate::nemesis::Kind;
+use crate::options::Test;
+
+/// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
+pub const RETENTION_LEN: usize = 3 << 20;
+
+const SETTINGS: [(&str, &str); 11] = [
+    ("segment_size", "256KiB"),
+    ("retention.interval", "1s"),
+    ("flush_interval", "1s"),
+    ("scrub.interval", "3s"),
+    ("drain_timeout", "1s"),
+    ("client_grace", "3s"),
+    ("lease.push_duration", "3s"),
+    ("transaction.first_check", "1s"),
+    ("transaction.check_interval", "1s"),
+    // So that every transaction ends as its producer says.
+    ("transaction.max_checks", "100000"),
+    // So that a topic which has been lost does not come back unnoticed.
+    ("topic.auto_create", "false"),
+];
+
+/// Without a jail, the nodes are on loopback addresses and in plain directories. Returns once all are ready.
+pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) -> Vec<Group> {
+    let (sandbox, mut groups) = (Arc::new(Sandbox::at(folder)), Vec::<Group>::new());
+    for letter in ('a'..).take(test.groups as usize) {
+        let name = format!("broker-{letter}");
+        let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
+        builder = builder.set("retention.size", format!("{}KiB", RETENTION_LEN >> 10));
+        let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
+        builder = SETTINGS.into_iter().chain(given).fold(builder, |builder, (key, value)| builder.set(key, value));
+        if let Some(first) = groups.first() {
+            builder = builder.set("control", first.cluster.control_addresses());
+        }
+        // It costs every reading of the clock a system call.
+        if kinds.contains(&Kind::Clock) {
+            builder = builder.with_own_clocks();
+        }
+        let hosts = Vec::from_iter(jail.into_iter().flat_map(|jail| (0..test.nodes).map(|_| jail.add_host())));
+        let ips = Vec::from_iter(hosts.iter().map(|(host, _)| host.ip));
+        let launches = Vec::from_iter(hosts.iter().map(|(host, disk)| Launch {
+            wrapper: host.wrapper(),
+            data_dir: Some(disk.data_dir()),
+            ..Launch::new(host.ip, &ips)
+        }));
+        let bug = test.plant.clone();
+        builder = builder.configure(move |node, launch| {
+            launches.get(node - 1).inspect(|own| launch.clone_from(own));
+            launch.environment.extend(bug.clone().map(|bug| ("PLANTED_BUG".to_owned(), bug)));
+        });
+        if kinds.contains(&Kind::FailingSync) || kinds.contains(&Kind::HangingSync) {
+            builder = builder.with_disk_faults();
+        }
+        groups.push(Group::new(builder.start(), hosts.into_iter().map(|(_, disk)| disk).collect()));
+    }
+    groups
+}
+
+fn peer_address(cluster: &Cluster, node: usize) -> String {
+    format!("{}:{PEER_PORT}", cluster.ip(node))
+}
+
+/// Runs a system tool, and returns its output. `words` are split at spaces, and `more` are not.
+fn try_run(words: &str, more: &[&dyn AsRef<std::ffi::OsStr>]) -> Result<String, String> {
+    let mut words = words.split(' ');
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin").args(words).args(more);
+    match command.output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(output) => Err(format!("{command:?} has failed: {}", String::from_utf8_lossy(&output.stderr).trim())),
+        Err(error) => Err(format!("cannot run {command:?}: {error}; scripts/chaos-tools installs what is needed")),
+    }
+}
+
+#[track_caller]
+fn run(words: &str, more: &[&dyn AsRef<std::ffi::OsStr>]) -> String {
+    try_run(words, more).unwrap_or_else(|error| panic!("{error}"))
+}

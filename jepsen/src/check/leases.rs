@@ -1,0 +1,91 @@
+//! Leases: one holder at a time, in order within a key, until an ack or the dead-letter queue.
+
+use std::collections::BTreeMap;
+
+use super::index::{Index, Lease, Story};
+use super::{Findings, Kind as Anomaly, Terms};
+use crate::history::{Id, Kind, Micros, Op};
+
+/// Nodes count in whole milliseconds.
+const ROUNDING: Micros = 2000;
+
+pub(super) fn check(index: &Index<'_>, terms: Terms, found: &mut Findings) {
+    if terms.leases {
+        for (&id, story) in &index.messages {
+            check_leases(id, story, terms, found);
+            check_ending(id, story, terms, found);
+        }
+        check_order(index, found);
+    }
+}
+
+fn check_leases(id: Id, story: &Story<'_>, terms: Terms, found: &mut Findings) {
+    let first_ack = story.acks.iter().map(|&(ack, _)| ack).filter(|ack| ack.is_ok()).min_by_key(|ack| ack.end);
+    for (count, &Lease { receive, attempt, until }) in story.leases.iter().enumerate() {
+        // A poll may have been parked since before the ack, but a lease that ends with an ack has no successor.
+        let in_time = in_time_ack(story, terms).filter(|&(_, acked)| attempt > acked).map(|(ack, _)| ack);
+        if let Some(ack) = first_ack.filter(|ack| ack.end < receive.start).or(in_time) {
+            found.about(id, Anomaly::DeliveryAfterAck, "was delivered after its ack", &[ack, receive]);
+        }
+        let overlaps =
+            |other: &&Lease<'_>| other.receive.end + ROUNDING < until && receive.end + ROUNDING < other.until;
+        if let Some(other) = story.leases[..count].iter().find(overlaps).filter(|_| !terms.has_wrong_clocks) {
+            found.about(id, Anomaly::TwoLeases, "was leased twice at one time", &[other.receive, receive]);
+        }
+        if terms.attempts_max.is_some_and(|max| attempt > max || count >= max as usize) {
+            found.about(id, Anomaly::TooManyAttempts, "was delivered more often than its limit", &[receive]);
+        }
+    }
+}
+
+/// One that succeeded before its lease could run out, with its attempt. A late one succeeds whoever has settled the
+/// message.
+fn in_time_ack<'a>(story: &Story<'a>, terms: Terms) -> Option<(&'a Op, u32)> {
+    let is_in_time = |&(ack, attempt): &(&Op, u32)| {
+        let mut leases = story.leases.iter().filter(|lease| lease.attempt == attempt).peekable();
+        ack.is_ok() && leases.peek().is_some() && leases.all(|lease| ack.end + ROUNDING < lease.until)
+    };
+    story.acks.iter().copied().find(is_in_time).filter(|_| !terms.has_wrong_clocks)
+}
+
+fn check_ending(id: Id, story: &Story<'_>, terms: Terms, found: &mut Findings) {
+    match (&Vec::from_iter(story.dead_letters.values().copied())[..], story.owed()) {
+        ([], Some(send)) if !story.acks.iter().any(|(ack, _)| ack.may_have_happened()) => {
+            match story.leases.iter().find(|lease| Some(lease.attempt) == terms.attempts_max) {
+                Some(last) => {
+                    let summary = "has had its last attempt, and is no dead letter";
+                    found.about(id, Anomaly::DeadLetterMissing, summary, &[last.receive]);
+                }
+                None => found.about(id, Anomaly::Unsettled, "is neither acked nor delivered again", &[send]),
+            }
+        }
+        ([], _) => {}
+        ([read], _) => {
+            if let Some((ack, _)) = in_time_ack(story, terms) {
+                found.about(id, Anomaly::DeliveryAfterAck, "is a dead letter, though acked in time", &[ack, read]);
+            }
+        }
+        ([first, second, ..], _) => {
+            found.about(id, Anomaly::DeadLetterDoubled, "is two dead letters", &[first, second])
+        }
+    }
+}
+
+/// A message is not leased until the one before it with the same key has been acked.
+fn check_order(index: &Index<'_>, found: &mut Findings) {
+    let mut keyed = BTreeMap::new();
+    for (&id, story) in &index.messages {
+        if let Kind::Keyed(key) = story.kind {
+            keyed.extend(story.copies.keys().map(|&(queue, offset)| ((queue, key, offset), (id, story))));
+        }
+    }
+    for ((before, (earlier, earlier_story)), (after, (id, story))) in keyed.iter().zip(keyed.iter().skip(1)) {
+        if let Some(first) = story.leases.iter().map(|lease| lease.receive).min_by_key(|receive| receive.end)
+            && (before.0, before.1) == (after.0, after.1)
+            && !earlier_story.acks.iter().any(|(ack, _)| ack.may_have_happened() && ack.start < first.end)
+        {
+            let summary = format!("was delivered before message {earlier}, which is ahead of it, was acked");
+            found.about(*id, Anomaly::OutOfOrder, summary, &[earlier_story.sends[0], story.sends[0], first]);
+        }
+    }
+}

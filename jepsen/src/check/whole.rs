@@ -1,0 +1,79 @@
+//! Checks of a test as a whole.
+
+use serde_json::Value;
+
+use super::{Anomaly, Findings, Kind};
+use crate::history::{Event, Op};
+use crate::nemesis::{self, Fault};
+use crate::options::{Test, Workload};
+
+/// Of each kind of operation that a workload is about. A healthy run has tens a second.
+const SUCCESSES_PER_SECOND_MIN: f64 = 0.5;
+
+/// A node that is cut off with a minority acknowledges no write that began after the cut.
+pub(super) fn check_minorities(ops: &[Op], faults: &[Fault], found: &mut Findings) {
+    let cuts = faults.iter().filter(|fault| matches!(fault.kind, nemesis::Kind::Isolate | nemesis::Kind::Halves));
+    // Removing a member can turn a minority of five into half of four, which is no majority either.
+    for cut in cuts {
+        let is_inside = |op: &&Op| op.group == cut.group && op.node.is_some_and(|node| cut.nodes.contains(&node));
+        let during = ops.iter().filter(is_inside).filter(|op| cut.start < op.start && op.end < cut.end);
+        for op in during.filter(|op| op.is_ok() && op.event.is_write()) {
+            found.add(
+                Kind::MinorityWrite,
+                format!("a write succeeded while nodes {:?} were cut off", cut.nodes),
+                &[op],
+            );
+        }
+    }
+}
+
+/// A test that has done too little proves nothing.
+pub fn effort(test: &Test, ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
+    let needed: &[&str] = match test.workload {
+        _ if test.client.is_stock() => &["send", "read", "deliver"],
+        Workload::Queue | Workload::Dedup => &["send", "read"],
+        Workload::Timers => &["send", "read", "recall"],
+        Workload::Transactions => &["send", "read", "decide"],
+        Workload::Leases | Workload::Ordered => &["send", "read", "receive", "ack"],
+        Workload::Offsets => &["commit", "query"],
+        Workload::Locks => &["lock", "unlock"],
+    };
+    let counts = |op: &&Op| match &op.event {
+        Event::Read { messages, .. } => !messages.is_empty(),
+        Event::Receive { leases, .. } => !leases.is_empty(),
+        Event::Lock { granted, .. } => *granted,
+        _ => op.is_ok(),
+    };
+    let (least, mut found) = ((test.seconds as f64 * SUCCESSES_PER_SECOND_MIN).ceil() as usize, Vec::new());
+    for name in needed {
+        let count = ops.iter().filter(|op| op.event.name() == *name).filter(counts).count();
+        if count < least {
+            found.push(Anomaly::new(
+                Kind::TooFewOperations,
+                format_args!("{name} succeeded {count} times, not {least}"),
+            ));
+        }
+    }
+    let (count, least) = (faults.iter().filter(|fault| fault.took_effect).count(), test.faults.max(1));
+    if count < least {
+        found.push(Anomaly::new(Kind::NoFault, format_args!("{count} faults took effect, not {least}")));
+    }
+    found
+}
+
+/// Takes what `ferrymq inspect` says of replicas that have applied the same entries. Its digest covers every key and
+/// value of the state.
+pub fn replicas(group: &str, inspections: &[Value]) -> Vec<Anomaly> {
+    let differs = |(found, node): (&Value, usize)| {
+        let (first, own) = (&inspections[0]["index"], &found["index"]);
+        let summary = if found["damage"].as_array().is_none_or(|damage| !damage.is_empty()) {
+            format!("node {node} of {group} is still damaged: {}", found["damage"])
+        } else if !own["digest"].is_string() || own != first {
+            format!("in {group}, node 1 has the state {first}, and node {node} has {own}")
+        } else {
+            return None;
+        };
+        Some(Anomaly::new(Kind::ReplicasDiffer, summary))
+    };
+    inspections.iter().zip(1..).filter_map(differs).collect()
+}

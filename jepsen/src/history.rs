@@ -1,0 +1,234 @@
+//! What the clients did and saw. The checkers know nothing else about the workload.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use ferrymq_tests::{NodeId, now_ms};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// Since the start of the run, on the harness's monotonic clock.
+pub type Micros = u64;
+/// Of a message. Its body follows from it.
+pub type Id = u64;
+
+pub const SECOND: Micros = 1_000_000;
+
+pub fn micros(duration: Duration) -> Micros {
+    duration.as_micros() as Micros
+}
+
+pub fn seconds(time: Micros) -> f64 {
+    time as f64 / SECOND as f64
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Queue {
+    pub group: usize,
+    pub topic: Topic,
+    pub id: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    #[default]
+    Main,
+    DeadLetters,
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.topic {
+            Topic::Main => write!(out, "queue {} of group {}", self.id, self.group),
+            Topic::DeadLetters => write!(out, "the dead letters of group {}", self.group),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// It has had no effect, and never will.
+    Failed(String),
+    /// It may take effect at any time after its start.
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Op {
+    pub start: Micros,
+    pub end: Micros,
+    pub client: u32,
+    pub group: usize,
+    /// Stock clients do not say.
+    pub node: Option<NodeId>,
+    pub status: Status,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+impl Op {
+    pub fn is_ok(&self) -> bool {
+        self.status == Status::Ok
+    }
+
+    pub fn may_have_happened(&self) -> bool {
+        !matches!(self.status, Status::Failed(_))
+    }
+}
+
+/// A request, with what was answered if it succeeded.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// `tries` is how often the client may have sent it by itself. gRPC names no queue.
+    Send {
+        id: Id,
+        kind: Kind,
+        tries: usize,
+        queue: Option<Queue>,
+        offset: Option<u64>,
+    },
+    /// A reader that is `pinned` holds retention back, so nothing expires before it.
+    Read {
+        queue: Queue,
+        from: u64,
+        pinned: bool,
+        messages: Vec<Seen>,
+        moved_to: Option<u64>,
+    },
+    /// A stock consumer has handed a message to its application.
+    Deliver {
+        id: Option<Id>,
+    },
+    End {
+        queue: Queue,
+        offset: Option<u64>,
+    },
+    Recall {
+        id: Id,
+    },
+    Decide {
+        id: Id,
+        commit: bool,
+    },
+    Commit {
+        queue: Queue,
+        offset: u64,
+    },
+    Query {
+        queue: Queue,
+        offset: Option<u64>,
+    },
+    Lock {
+        queue: Queue,
+        owner: u64,
+        granted: bool,
+    },
+    Unlock {
+        queue: Queue,
+        owner: u64,
+    },
+    Receive {
+        invisible: Micros,
+        leases: Vec<Leased>,
+    },
+    Ack {
+        id: Id,
+        attempt: u32,
+    },
+}
+
+impl Event {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Send { .. } => "send",
+            Self::Read { .. } => "read",
+            Self::Deliver { .. } => "deliver",
+            Self::End { .. } => "end",
+            Self::Recall { .. } => "recall",
+            Self::Decide { .. } => "decide",
+            Self::Commit { .. } => "commit",
+            Self::Query { .. } => "query",
+            Self::Lock { .. } => "lock",
+            Self::Unlock { .. } => "unlock",
+            Self::Receive { .. } => "receive",
+            Self::Ack { .. } => "ack",
+        }
+    }
+
+    /// Whether its success always shows that a majority was at work.
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Send { .. } | Self::Commit { .. } | Self::Lock { .. } | Self::Unlock { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Plain,
+    /// In a message group.
+    Keyed(u32),
+    Timer {
+        due: Micros,
+    },
+    /// `commit` is what its producer says first, whether it is asked or not.
+    Half {
+        commit: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Seen {
+    pub offset: u64,
+    /// `None` if the body is not one that a client could have sent.
+    pub id: Option<Id>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Leased {
+    pub id: Option<Id>,
+    /// Counted from 1.
+    pub attempt: u32,
+}
+
+pub struct Recorder {
+    started: Instant,
+    started_unix_millis: u64,
+    ops: Mutex<Vec<Op>>,
+}
+
+impl Recorder {
+    pub fn start() -> Self {
+        // In this order, so that a time on the wall is never taken for a later one in the history.
+        let started = Instant::now();
+        Self { started, started_unix_millis: now_ms() + 1, ops: Mutex::default() }
+    }
+
+    pub fn now(&self) -> Micros {
+        micros(self.started.elapsed())
+    }
+
+    /// Rounded up.
+    pub fn unix_millis(&self, time: Micros) -> u64 {
+        self.started_unix_millis + time.div_ceil(1000)
+    }
+
+    /// Rounded up.
+    pub fn time_of(&self, unix_millis: u64) -> Micros {
+        (unix_millis + 3).saturating_sub(self.started_unix_millis) * 1000
+    }
+
+    pub fn record(&self, op: Op) {
+        self.ops.lock().push(op);
+    }
+
+    /// In the order of their starts.
+    pub fn ops(&self) -> Vec<Op> {
+        let mut ops = self.ops.lock().clone();
+        ops.sort_by_key(|op| op.start);
+        ops
+    }
+}

@@ -1,0 +1,100 @@
+//! The kinds of fault.
+
+use std::fmt;
+use std::str::FromStr;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::options::spell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    KillOne,
+    KillMajority,
+    KillAll,
+    Pause,
+    Isolate,
+    Halves,
+    Link,
+    OneWay,
+    Loss,
+    Clock,
+    PowerOne,
+    PowerAll,
+    BitFlip,
+    Truncate,
+    Wipe,
+    LastCopy,
+    FullDisk,
+    FailingSync,
+    HangingSync,
+    Member,
+    Transfer,
+    RollingRestart,
+}
+
+use Kind::*;
+
+const FAMILIES: [(&str, &[Kind]); 4] = [
+    ("kill", &[KillOne, KillMajority, KillAll]),
+    ("partition", &[Isolate, Halves, Link, OneWay]),
+    ("power", &[PowerOne, PowerAll]),
+    ("disk", &[BitFlip, Truncate, Wipe, LastCopy, FullDisk, FailingSync, HangingSync]),
+];
+
+impl Kind {
+    pub fn needs_root(self) -> bool {
+        matches!(self, Isolate | Halves | Link | OneWay | Loss | PowerOne | PowerAll | FullDisk)
+    }
+
+    /// Faults that are to overlap begin in this order, so that none waits for a node that an earlier one has frozen.
+    pub(super) fn stage(self) -> u8 {
+        match self {
+            KillOne | KillMajority | KillAll | PowerOne | PowerAll => 1,
+            Pause | HangingSync => 2,
+            _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        spell(self, out)
+    }
+}
+
+/// A list of kinds, as it was written.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    text: String,
+    pub kinds: Vec<Kind>,
+}
+
+impl Choice {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+impl FromStr for Choice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (all, mut kinds) = (Kind::value_variants(), Vec::new());
+        for word in text.split(',') {
+            match FAMILIES.iter().chain([&("all", all)]).find(|(name, _)| *name == word) {
+                Some((_, family)) => kinds.extend(*family),
+                None => kinds.push(<Kind as ValueEnum>::from_str(word, false).map_err(|_| {
+                    let names =
+                        FAMILIES.iter().map(|(name, _)| name.to_string()).chain(all.iter().map(Kind::to_string));
+                    format!("there is no fault {word:?}; there are all, {}", Vec::from_iter(names).join(", "))
+                })?),
+            }
+        }
+        kinds.sort();
+        kinds.dedup();
+        Ok(Self { text: text.to_owned(), kinds })
+    }
+}

@@ -1,0 +1,40 @@
+//! Faults of processes and their clocks.
+
+use std::fs;
+
+use rand::prelude::*;
+use rustix::process::Signal;
+
+use super::{Scene, Strike};
+
+const JUMPS_IN_SECONDS: [i64; 5] = [2, 7, 100, 86_400, 365 * 86_400];
+
+pub(super) fn kill<'a>(scene: &mut Scene<'a>, count: usize) -> Strike<'a> {
+    let (group, nodes) = (scene.group, scene.first(count));
+    let killed = group.end(&nodes, Signal::KILL);
+    Strike::new(&nodes.clone(), move || {
+        group.start(&nodes);
+        !killed.is_empty()
+    })
+}
+
+pub(super) fn pause<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let count = if scene.rng.random_bool(0.75) { 1 } else { scene.majority() };
+    let (group, nodes) = (scene.group, scene.first(count));
+    let paused = group.signal(&nodes, Signal::STOP);
+    Strike::new(&nodes, move || !group.signal(&paused, Signal::CONT).is_empty())
+}
+
+/// The heal is a jump too.
+pub(super) fn clock<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (cluster, nodes) = (&scene.group.cluster, scene.some_victims());
+    let seconds = JUMPS_IN_SECONDS.choose(&mut scene.rng).unwrap() * if scene.rng.random() { 1 } else { -1 };
+    cluster.set_clocks_in_seconds(&nodes, seconds);
+    let is_faked = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).is_ok_and(|maps| maps.contains("faketime"));
+    let took_effect = nodes.iter().filter_map(|&node| cluster.pid(node)).any(is_faked);
+    let strike = Strike::new(&nodes.clone(), move || {
+        cluster.set_clocks_in_seconds(&nodes, 0);
+        took_effect
+    });
+    strike.saying(format_args!("{seconds:+} s"))
+}

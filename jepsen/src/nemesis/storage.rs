@@ -1,0 +1,145 @@
+//! Faults of disks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use ferrymq_tests::{Disk, NodeId};
+use rand::prelude::*;
+use rustix::process::Signal;
+
+use super::{Scene, Strike};
+
+/// Harms the data directory of a stopped node, and says how. `None` if there was nothing to harm.
+type Harm = fn(&Path, &mut StdRng) -> Option<String>;
+
+pub(super) fn power<'a>(scene: &mut Scene<'a>, count: usize) -> Strike<'a> {
+    let (group, nodes) = (scene.group, scene.first(count));
+    // The signal comes first, since no real process would learn the result of a sync that the cut has interrupted.
+    group.excuse(&nodes);
+    group.signal(&nodes, Signal::KILL);
+    nodes.iter().for_each(|&node| group.disk(node).cut_power());
+    group.wait_for_end(&nodes);
+    let losses = nodes.iter().filter(|&&node| group.disk(node).restore_power()).count();
+    Strike::new(&nodes.clone(), move || {
+        group.start(&nodes);
+        losses == nodes.len()
+    })
+}
+
+/// The nodes start again at once, so that their repair meets the other faults.
+pub(super) fn damage<'a>(scene: &mut Scene<'a>, harm: Harm) -> Strike<'a> {
+    let nodes = scene.some_victims();
+    scene.group.end(&nodes, Signal::KILL);
+    let done = harm_all(scene, &nodes, harm);
+    scene.group.start(&nodes);
+    let took_effect = !done.is_empty();
+    Strike::new(&nodes, move || took_effect).saying(done)
+}
+
+/// A bare majority commits entries, and all of it but one node loses them. While that one is down, the others are a
+/// majority, and must wait for it.
+pub(super) fn last_copy<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (group, victims) = (scene.group, scene.victims.clone());
+    let mut behind = Vec::from_iter(scene.leader_first().into_iter().filter(|node| !victims.contains(node)));
+    let keeper = behind.remove(0);
+    group.end(&behind, Signal::KILL);
+    scene.pause(1.0..2.0);
+    group.end(&[&victims[..], &[keeper]].concat(), Signal::KILL);
+    let harm = *[wipe, wipe, truncate_newest].choose(&mut scene.rng).unwrap();
+    let done = harm_all(scene, &victims, harm);
+    group.start(&[victims.clone(), behind].concat());
+    // Long enough for an election that should not happen.
+    scene.pause(1.5..2.5);
+    let took_effect = !done.is_empty();
+    let strike = Strike::new(&victims, move || {
+        group.start(&[keeper]);
+        took_effect
+    });
+    strike.saying(format_args!("{done}; the copy is on node {keeper}"))
+}
+
+pub(super) fn fill<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let group = scene.group;
+    let nodes = if scene.rng.random() { scene.first(1) } else { group.nodes() };
+    let full = nodes.iter().filter(|&&node| group.disk(node).fill()).count();
+    Strike::new(&nodes.clone(), move || {
+        nodes.iter().for_each(|&node| group.disk(node).free());
+        full > 0
+    })
+}
+
+/// A node has noticed if it has turned unready.
+pub(super) fn break_sync<'a>(scene: &mut Scene<'a>, state: Disk) -> Strike<'a> {
+    let (group, nodes) = (scene.group, scene.some_victims());
+    let ready = Vec::from_iter(nodes.iter().copied().filter(|&node| group.is_ready(node)));
+    nodes.iter().for_each(|&node| group.cluster.set_disk(node, state));
+    Strike::new(&nodes.clone(), move || {
+        let has_noticed = ready.iter().any(|&node| !group.is_ready(node));
+        nodes.iter().for_each(|&node| group.cluster.set_disk(node, Disk::Sound));
+        has_noticed
+    })
+}
+
+fn harm_all(scene: &mut Scene<'_>, nodes: &[NodeId], harm: Harm) -> String {
+    let done = nodes.iter().filter_map(|&node| harm(&scene.group.cluster.data_dir(node), &mut scene.rng));
+    Vec::from_iter(done).join(", ")
+}
+
+pub(super) fn wipe(dir: &Path, _: &mut StdRng) -> Option<String> {
+    fs::remove_dir_all(dir).ok().map(|()| "all is gone".to_owned())
+}
+
+pub(super) fn flip_bit(dir: &Path, rng: &mut StdRng) -> Option<String> {
+    let (path, bytes) = choose_file(dir, rng)?;
+    let (place, bit) = (rng.random_range(0..bytes.len()), rng.random_range(0..8));
+    let file = File::options().write(true).open(&path).ok()?;
+    file.write_all_at(&[bytes[place] ^ 1 << bit], place as u64).and_then(|()| file.sync_all()).ok()?;
+    Some(format!("bit {bit} at {place} of {}", path.strip_prefix(dir).ok()?.display()))
+}
+
+pub(super) fn truncate(dir: &Path, rng: &mut StdRng) -> Option<String> {
+    let (path, bytes) = choose_file(dir, rng)?;
+    shorten(dir, &path, rng.random_range(0..bytes.len()))
+}
+
+fn truncate_newest(dir: &Path, rng: &mut StdRng) -> Option<String> {
+    let segments = files(&dir.join("log")).into_iter().filter(|path| path.extension().is_some_and(|it| it == "log"));
+    let path = segments.max()?;
+    shorten(dir, &path, rng.random_range(0..written(&path)?.len()))
+}
+
+fn shorten(dir: &Path, path: &Path, len: usize) -> Option<String> {
+    let file = File::options().write(true).open(path).ok()?;
+    file.set_len(len as u64).and_then(|()| file.sync_all()).ok()?;
+    Some(format!("{} cut at {len}", path.strip_prefix(dir).ok()?.display()))
+}
+
+/// Each kind of file is as likely as any other, and half the time it is the newest of its kind.
+fn choose_file(dir: &Path, rng: &mut StdRng) -> Option<(PathBuf, Vec<u8>)> {
+    let mut kinds = BTreeMap::<String, Vec<_>>::new();
+    for path in files(dir) {
+        let kind = path.strip_prefix(dir).ok()?.to_string_lossy().replace(|it: char| it.is_ascii_digit(), "");
+        // Nothing reads the reserve, or RocksDB's own diary.
+        if kind != "reserve" && !kind.contains("LOG") {
+            kinds.entry(kind).or_default().extend(written(&path).map(|bytes| (path, bytes)));
+        }
+    }
+    let mut files = kinds.into_values().filter(|files| !files.is_empty()).choose(rng)?;
+    if rng.random() { files.pop() } else { files.into_iter().choose(rng) }
+}
+
+/// Without the zeros that a segment is filled with ahead of time. `None` if that leaves nothing.
+fn written(path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = fs::read(path).ok()?;
+    bytes.truncate(bytes.iter().rposition(|&byte| byte != 0)? + 1);
+    Some(bytes)
+}
+
+/// Sorted.
+fn files(dir: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()));
+    paths.sort();
+    paths.into_iter().flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}

@@ -1,0 +1,73 @@
+//! Lists of tests, each written as its command line.
+
+use crate::check::Kind;
+
+/// Every workload, client, shape of cluster and kind of fault, in about two minutes.
+pub const SMOKE: [&str; 11] = [
+    "--workload queue --nemesis kill,partition",
+    "--workload timers --nemesis power,clock,pause",
+    "--workload transactions --nemesis kill,member,transfer",
+    "--workload leases --nemesis power,isolate,loss",
+    "--workload ordered --nemesis bit-flip,truncate,wipe --nodes 5",
+    "--workload offsets --nemesis partition,pause --groups 2",
+    "--workload locks --nemesis full-disk,failing-sync,hanging-sync,halves",
+    "--workload dedup --nemesis last-copy,rolling-restart",
+    "--workload queue --nemesis kill-one,isolate --client java4",
+    "--workload timers --nemesis kill-one,power-one --client java5",
+    "--workload transactions --nemesis kill-one,transfer --client java-grpc",
+];
+
+/// Long and single faults, after failures that RocketMQ's users have reported.
+const SCENARIOS: [&str; 5] = [
+    // A leader is cut off with a producer and a consumer.
+    "--workload queue --nemesis isolate --hold 60 --seconds 30",
+    // One broken link. The longer timeout keeps a busy machine from causing elections of its own.
+    "--workload queue --nemesis link --hold 120 --seconds 30 --elections-max 1 --set election_timeout=400ms",
+    // Power fails everywhere, over and over.
+    "--workload queue --nemesis power-all --hold 0 --faults 100",
+    "--workload offsets --nemesis power-all --hold 0 --faults 30 --seconds 30",
+    "--workload timers --nemesis power-all --hold 0 --faults 30 --seconds 30",
+];
+
+// The lengths of these three have no common divisor, so that going round them gives every combination.
+const WORKLOADS: [&str; 17] = [
+    "queue",
+    "timers --client java4",
+    "ordered",
+    "transactions --client java5",
+    "offsets",
+    "queue --client java-grpc",
+    "locks",
+    "transactions --client java4",
+    "timers",
+    "queue --client java5",
+    "transactions",
+    "timers --client java-grpc",
+    "leases",
+    "queue --client java4",
+    "dedup",
+    "timers --client java5",
+    "transactions --client java-grpc",
+];
+const SHAPES: [&str; 5] = ["--nodes 3", "--nodes 5", "--nodes 3", "--groups 2", "--nodes 3"];
+/// Wrong clocks loosen the checks of timers and leases, so not every test has them.
+const FAULTS: [&str; 3] = ["all", "all", "kill,pause,partition,loss,power,disk,member,transfer,rolling-restart"];
+
+/// The scenarios, and then a test for each minute. A test's seed says which combination it is.
+pub fn matrix(minutes: u64, first_seed: u64, with_scenarios: bool) -> Vec<String> {
+    let scenarios = SCENARIOS.iter().filter(|_| with_scenarios).map(|line| format!("{line} --seed {first_seed}"));
+    let combinations = (first_seed..).take(minutes as usize).map(|seed| {
+        let pick = |choices: &[&'static str]| choices[(seed % choices.len() as u64) as usize];
+        format!("--workload {} {} --nemesis {} --seed {seed}", pick(&WORKLOADS), pick(&SHAPES), pick(&FAULTS))
+    });
+    scenarios.chain(combinations).collect()
+}
+
+/// Each bug, the test that should catch it, and the anomalies that count as catching it.
+pub const PLANTED: [(&str, &str, &[Kind]); 5] = [
+    ("ack-before-sync", "--workload queue --nemesis power-all", &[Kind::LostWrite, Kind::InconsistentOffset]),
+    ("ack-before-majority", "--workload queue --nemesis isolate", &[Kind::LostWrite, Kind::InconsistentOffset]),
+    ("query-without-barrier", "--workload offsets --nemesis partition", &[Kind::OffsetWentBack]),
+    ("timer-released-twice", "--workload timers --nemesis kill,isolate,transfer", &[Kind::TimerFiredTwice]),
+    ("wiped-node-votes", "--workload queue --nemesis last-copy", &[Kind::LostWrite, Kind::InconsistentOffset]),
+];

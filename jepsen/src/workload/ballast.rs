@@ -1,0 +1,74 @@
+//! Large messages that nobody reads. They push the others out of the log, but only those that have been consumed. So
+//! retention is at work all the time, and is never an excuse for a missing message.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use ferrymq_tests::Raw;
+use parking_lot::Mutex;
+
+use super::{Stage, Worker};
+use crate::bed::RETENTION_LEN;
+use crate::history::{Id, Queue, Status};
+
+pub(super) const TOPIC: &str = "ballast";
+
+const LEN: usize = 48 << 10;
+const INTERVAL: Duration = Duration::from_millis(80);
+/// How many may follow a pin. The rest of the log is for the workload's own messages.
+const AHEAD_MAX: usize = RETENTION_LEN / 3 / LEN;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Pin {
+    Reader(Queue),
+    Message(Id),
+}
+
+/// A mark is a point in time, counted in ballast.
+#[derive(Default)]
+pub(super) struct Pins {
+    mark: AtomicUsize,
+    held: Mutex<BTreeMap<Pin, usize>>,
+}
+
+impl Pins {
+    pub fn mark(&self) -> usize {
+        self.mark.load(Ordering::Relaxed)
+    }
+
+    /// What was stored after `mark` does not expire.
+    pub fn hold(&self, pin: Pin, mark: usize) {
+        self.held.lock().insert(pin, mark);
+    }
+
+    pub fn release(&self, pin: Pin) {
+        self.held.lock().remove(&pin);
+    }
+
+    /// Holds a message from before its send until it is released, unless nobody is bound to get it.
+    pub fn while_owed<T, E>(&self, id: Id, send: impl FnOnce() -> Result<T, E>) {
+        self.hold(Pin::Message(id), self.mark());
+        if send().is_err() {
+            self.release(Pin::Message(id));
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.held.lock().values().min().is_none_or(|oldest| self.mark() < oldest + AHEAD_MAX)
+    }
+}
+
+pub(super) fn keep_sending(stage: &Stage<'_>) {
+    let mut workers = Vec::from_iter((0..stage.groups.len()).map(|group| Worker::new(stage, group, None)));
+    let request = Raw::send_request(TOPIC, 0, vec![b'.'; LEN]);
+    while stage.is_loading() {
+        thread::sleep(INTERVAL);
+        if stage.pins.has_room() {
+            let send = |worker: &mut Worker<'_>| worker.attempt(|worker| worker.remoting.call(request.clone(), &[]));
+            let stored = workers.iter_mut().map(send).filter(|answer| !matches!(answer, Err(Status::Failed(_))));
+            stage.pins.mark.fetch_add(stored.count().min(1), Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What the clients do while the faults strike.
+
+mod ballast;
+mod leases;
+mod locks;
+mod offsets;
+mod producers;
+mod readers;
+mod stock;
+mod worker;
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::thread::Scope;
+
+use ferrymq_tests::{NodeId, Raw};
+use ferrymq_wire::{Frame, request};
+use serde_json::json;
+
+use self::ballast::Pins;
+pub use self::leases::ATTEMPTS_MAX;
+pub use self::readers::read_everything;
+use self::worker::Worker;
+use crate::bed::Group;
+use crate::client::{CONSUMER_GROUP, QUEUES, TOPIC, topic_name};
+use crate::history::{Id, Queue, Recorder, Topic};
+use crate::options::{Test, Workload};
+
+/// What the clients of one test share.
+pub struct Stage<'a> {
+    test: &'a Test,
+    groups: &'a [Group],
+    recorder: &'a Recorder,
+    pins: Pins,
+    ids: AtomicU64,
+    workers: AtomicU32,
+    is_loading: AtomicBool,
+    is_running: AtomicBool,
+}
+
+/// Ends the clients when it is dropped, so that a panic does not wait for them.
+pub struct Running<'a>(&'a Stage<'a>);
+
+impl Running<'_> {
+    /// Producers stop, and consumers go on.
+    pub fn drain(&self) {
+        self.0.is_loading.store(false, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.drain();
+        self.0.is_running.store(false, Ordering::Relaxed);
+    }
+}
+
+impl<'a> Stage<'a> {
+    /// Creates the topics and the consumer group.
+    pub fn set_up(test: &'a Test, groups: &'a [Group], recorder: &'a Recorder) -> Self {
+        for Group { cluster, .. } in groups {
+            cluster.create_topic(ballast::TOPIC, 1);
+            cluster.create_topic(TOPIC, QUEUES);
+            cluster.create_topic(&topic_name(Topic::DeadLetters), 1);
+            let retries = if test.workload == Workload::Leases { ATTEMPTS_MAX - 1 } else { 1_000_000 };
+            let is_ordered = test.workload == Workload::Ordered;
+            cluster.configure_group(
+                json!({"groupName": CONSUMER_GROUP, "retryMaxTimes": retries, "consumeMessageOrderly": is_ordered}),
+            );
+            if test.workload == Workload::Dedup {
+                turn_on_dedup(&cluster.raw());
+            }
+        }
+        let (pins, ids, workers) = Default::default();
+        Self { test, groups, recorder, pins, ids, workers, is_loading: true.into(), is_running: true.into() }
+    }
+
+    /// Returns once the clients are at work.
+    pub fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Running<'scope> {
+        let running = Running(self);
+        scope.spawn(|| ballast::keep_sending(self));
+        let spawn = |group, home, work: fn(&mut Worker<'_>)| {
+            let mut worker = Worker::new(self, group, home);
+            scope.spawn(move || work(&mut worker));
+        };
+        // One client stays with each node, whatever happens to that, and two go where they are served.
+        let everywhere = |work| self.homes().for_each(|(group, home)| spawn(group, home, work));
+        match self.test.workload {
+            _ if self.test.client.is_stock() => stock::start(self, scope),
+            Workload::Queue => everywhere(producers::plain),
+            Workload::Dedup => everywhere(producers::resending),
+            Workload::Timers => everywhere(producers::timers),
+            Workload::Transactions => {
+                [producers::transactions, producers::answer_checks].into_iter().for_each(everywhere)
+            }
+            Workload::Leases => [leases::produce, leases::consume].into_iter().for_each(everywhere),
+            Workload::Ordered => [leases::produce_in_order, leases::consume].into_iter().for_each(everywhere),
+            Workload::Locks => everywhere(locks::contend),
+            Workload::Offsets => [offsets::commit, offsets::query].into_iter().for_each(everywhere),
+        }
+        for queue in self.queues() {
+            let mut worker = Worker::new(self, queue.group, None);
+            self.pins.hold(ballast::Pin::Reader(queue), 0);
+            scope.spawn(move || readers::follow(&mut worker, queue));
+        }
+        if !self.queues().is_empty() {
+            self.homes()
+                .filter(|(_, home)| home.is_some())
+                .for_each(|(group, home)| spawn(group, home, readers::browse));
+        }
+        running
+    }
+
+    fn homes(&self) -> impl Iterator<Item = (usize, Option<NodeId>)> {
+        let homes = || (1..=self.test.nodes as NodeId).map(Some).chain([None; 2]);
+        (0..self.groups.len()).flat_map(move |group| homes().map(move |home| (group, home)))
+    }
+
+    /// Those that get messages.
+    fn queues(&self) -> Vec<Queue> {
+        let topics: &[_] = match self.test.workload {
+            Workload::Locks | Workload::Offsets => &[],
+            Workload::Leases => &[(Topic::Main, QUEUES), (Topic::DeadLetters, 1)],
+            _ => &[(Topic::Main, QUEUES)],
+        };
+        let of =
+            |group| topics.iter().flat_map(move |&(topic, ids)| (0..ids).map(move |id| Queue { group, topic, id }));
+        (0..self.groups.len()).flat_map(of).collect()
+    }
+
+    /// Never the same twice, and ever larger.
+    fn next_id(&self) -> Id {
+        self.ids.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn is_loading(&self) -> bool {
+        self.is_loading.load(Ordering::Relaxed)
+    }
+
+    fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::Relaxed)
+    }
+}
+
+fn turn_on_dedup(raw: &Raw) {
+    let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
+        .with("topic", TOPIC)
+        .with("readQueueNums", QUEUES)
+        .with("writeQueueNums", QUEUES)
+        .with("perm", 6)
+        .with("attributes", "+dedup.window=1h");
+    raw.ask(request);
+}
