@@ -86,6 +86,11 @@ impl Broker {
             pending.settled.clone()
         };
         OptionFuture::from(settled).await;
+        #[cfg(feature = "planted-bugs")]
+        if !ferrymq_planted::is_on("query-without-barrier") {
+            self.barrier().await?;
+        }
+        #[cfg(not(feature = "planted-bugs"))]
         self.barrier().await?;
         let Some(topic) = self.catalog().find_topic(&at.topic) else { return Ok(None) };
         let (queue, group) = (topic.queue(at.queue), at.consumer_group);

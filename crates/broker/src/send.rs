@@ -78,6 +78,8 @@ impl Broker {
             ));
         }
 
+        #[cfg(feature = "planted-bugs")]
+        let place = (request.topic.clone(), request.queue.unwrap_or(0));
         let sent = if let Some(group) = retried_group {
             if append.half.is_some() {
                 return Err(Error::InvalidArgument(format!("topic {} takes no transactions", request.topic)));
@@ -95,7 +97,25 @@ impl Broker {
                 (append.delay.is_some() || append.half.is_some()).then_some(self.options.parked_len_max);
             Either::Left(self.append(append, &request.messages))
         };
+        #[cfg(feature = "planted-bugs")]
+        let sent = self.clone().without_waiting_for_a_majority(sent, place);
         Ok(sent.map(|sent| Ok(Receipt { sent: sent?, id })))
+    }
+
+    /// A leader whose followers are slow answers with the end of its own queue.
+    #[cfg(feature = "planted-bugs")]
+    async fn without_waiting_for_a_majority(
+        self: Arc<Self>,
+        sent: impl Future<Output = Result<Sent, Error>>,
+        (topic, queue): (ByteString, QueueId),
+    ) -> Result<Sent, Error> {
+        let leads = self.replica.status().borrow().leader == Some(self.raft_options.node_id);
+        if !leads || !ferrymq_planted::is_on("ack-before-majority") {
+            return sent.await;
+        }
+        let end = self.state.bounds(self.catalog().topic(&topic)?.queue(queue))?.end;
+        let guess = Sent { queue, offset: Some(end), positions: [ferrymq_model::Position(0)][..].into(), due: None };
+        tokio::time::timeout(std::time::Duration::from_millis(400), sent).await.unwrap_or(Ok(guess))
     }
 
     /// Whether a send would take the message, so that several can be checked before any is stored.

@@ -59,6 +59,16 @@ impl Apply<'_> {
                 if let Cause::Committed | Cause::Abandoned = record.cause() {
                     self.forget_decision(due.position);
                 }
+                // A release that an election has delayed leaves the timer pending.
+                #[cfg(feature = "planted-bugs")]
+                if ferrymq_planted::is_on("timer-released-twice")
+                    && record.cause() == Cause::Delayed
+                    && due.time.plus_millis(400) < self.now
+                    && self.index.is_multiple_of(2)
+                {
+                    self.count_in(Waiting::Timer, &record.message.unwrap_or_default());
+                    continue;
+                }
                 pending.remove(&key);
                 self.store.delete(key);
             }
