@@ -47,9 +47,11 @@ impl Cluster {
         });
     }
 
-    /// `sample` is a name without its prefix, with any labels. `None` if the node is down or lacks it.
+    /// `sample` is a name without its prefix, with any labels. Waits for an answer, which may lack it.
+    #[track_caller]
     pub fn metric(&self, node: NodeId, sample: &str) -> Option<u64> {
-        let (body, start) = (self.http(node, "/metrics").ok()?.1, format!("ferrymq_{sample} "));
+        let (_, body) = wait::for_ok(&format!("the metrics of node {node}"), || self.http(node, "/metrics"));
+        let start = format!("ferrymq_{sample} ");
         body.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
     }
 

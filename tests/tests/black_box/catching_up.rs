@@ -135,9 +135,12 @@ fn a_node_that_is_catching_up_cannot_win() {
     cluster.restart(&[2]);
     holdings.add(&cluster.raw_to(1), 10);
     cluster.kill(&[1, 3]);
+    let from = cluster.log(3).len();
     cluster.restart(&[3]);
     cluster.wait_ready();
-    assert_eq!(cluster.leader(), 2);
+    let log = cluster.log(3).split_off(from);
+    let (catching_up, _) = log.split_once("in touch with a majority, and up to date").unwrap();
+    assert!(catching_up.contains("leader=2"), "{catching_up}");
     holdings.assert_complete_on(&cluster, 3);
 }
 

@@ -105,10 +105,9 @@ fn a_read_gets_a_peers_copy_and_never_the_damage() {
     cluster.wait_ready();
 
     let raw = cluster.raw_to(1);
-    let pull = |offset| raw.try_call(Raw::pull_request("orders", 0, offset).with("maxMsgNums", 1));
     assert_eq!(bodies(raw.pull("orders", 0, 5))[0], Holdings::body(5));
-    assert_eq!(pull(21).unwrap().code, response::SUCCESS);
-    let refusal = pull(20);
+    assert_eq!(bodies(raw.pull("orders", 0, 21))[0], Holdings::body(21));
+    let refusal = raw.try_call(Raw::pull_request("orders", 0, 20));
     assert!(!refusal.as_ref().is_ok_and(|it| it.code == response::SUCCESS || !it.body.is_empty()), "{refusal:?}");
     wait::for_value("the damaged entries", Some(1), || cluster.metric(1, "damaged_entries"));
     assert_eq!(cluster.members(2)[0]["damaged_entries"], 1);

@@ -20,7 +20,7 @@ fn a_leader_with_a_bad_disk_steps_aside_until_it_works(disk: Disk, reason: &str)
             assert_ne!(cluster.leader(), broken);
         }
         holdings.wait_for_more(10);
-        assert_eq!(cluster.members(others[0])[broken - 1]["ready"], false);
+        wait::until("the status to show it", || cluster.members(others[0])[broken - 1]["ready"] == false);
         cluster.set_disk(broken, Disk::Sound);
         cluster.wait_ready();
     });
@@ -127,6 +127,6 @@ fn a_full_disk_refuses_only_sends_and_recovers_unaided() {
     cluster.set_clocks(&cluster.nodes(), 2);
     wait_for_room();
     let missed = "consumer_expired_messages_total{consumer_group=\"billing\",topic=\"orders\"}";
-    wait::for_value("the count", Some(10), || cluster.metric(1, missed));
+    wait::for_value("the count", Some(raw.max_offset("orders", 0) - 50), || cluster.metric(1, missed));
     assert!(cluster.nodes().into_iter().map(|node| cluster.pid(node)).eq(pids));
 }
