@@ -205,7 +205,8 @@ fn a_missing_or_shortened_segment_is_damage() {
 fn damage_to_the_last_records_is_no_torn_write_even_if_the_mark_is_lost() {
     let fs = formatted();
     let mut writer = open(&fs).unwrap();
-    let records = [record(1, 700), record(2, 700)];
+    // The second header lies across two sectors.
+    let records = [record(1, 407), record(2, 700)];
     records.iter().for_each(|record| writer.append(record).unwrap());
     writer.sync().unwrap();
     let path = writer.catalog.segment_of(0).unwrap().unwrap().path.clone();
@@ -234,6 +235,23 @@ fn cutting_the_newest_segment_short_is_damage_even_if_it_was_not_pre_written() {
 }
 
 #[test]
+fn the_newest_segment_is_missed_whenever_the_power_was_lost() {
+    for (crash, seed) in (0..20).flat_map(|crash| (0..32).map(move |seed| (crash, seed))) {
+        let (fs, mut model) = (formatted(), Model::default());
+        model.run(&fs, &[Step::Append(3000), Step::Sync]).unwrap();
+        fs.fail_after(crash);
+        if model.run(&fs, &[Step::Append(3000), Step::Sync]).is_err() {
+            fs.lose_power(seed);
+            model.run(&fs, &[Step::Append(3000), Step::Sync]).unwrap();
+        }
+        fs.lose_power(seed);
+        let newest = fs.list(dir()).unwrap().into_iter().rfind(|name| name.ends_with(".log")).unwrap();
+        fs.remove(&dir().join(newest)).unwrap();
+        assert!(open(&fs).is_err_and(|error| error.is_damage()), "crash {crash}, seed {seed}");
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused_by_name() {
     let (fs, segments) = three_segments();
     let file = fs.open(&segments[2]).unwrap();
@@ -241,6 +259,17 @@ fn a_newer_format_is_refused_by_name() {
     file.write_at(&crc32fast::hash(&file.read_all().unwrap()[..44]).to_le_bytes(), 44).unwrap();
     let message = open(&fs).err().unwrap().to_string();
     assert!(message.contains("format version 7") && message.contains(segments[2].to_str().unwrap()), "{message}");
+}
+
+#[test]
+fn a_version_that_has_rotted_along_with_more_is_damage() {
+    let (fs, segments) = three_segments();
+    let register = Register::new(Arc::new(fs.clone()), dir(), "vote");
+    register.write(b"value").unwrap();
+    for path in [&segments[2], register.path()] {
+        fs.open(path).unwrap().write_at(&[7; 10], 8).unwrap();
+    }
+    assert!(open(&fs).is_err_and(|error| error.is_damage()) && register.read().unwrap_err().is_damage());
 }
 
 pub(crate) fn wait(start: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>)) -> Result<(), Error> {

@@ -46,13 +46,10 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
-    /// `is_ours` says that the file's checksum is right for our version, and so only the version has rotted.
-    pub(crate) fn check_version(path: &Path, found: u32, is_ours: bool) -> Result<(), Self> {
-        match found {
-            FORMAT_VERSION => Ok(()),
-            _ if is_ours => Err(Self::damaged(path, "its format version does not match its checksum")),
-            _ => Err(Self::Version { path: path.to_owned(), found }),
-        }
+    /// For a file that has passed its checksum, since rot can make up any version. So every version keeps that
+    /// checksum where it is.
+    pub(crate) fn check_version(path: &Path, found: u32) -> Result<(), Self> {
+        if found == FORMAT_VERSION { Ok(()) } else { Err(Self::Version { path: path.to_owned(), found }) }
     }
 }
 

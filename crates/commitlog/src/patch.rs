@@ -88,6 +88,7 @@ impl Patch {
         fs.rename(&draft, &path).map_err(Error::io("create", &path))?;
         fs.sync_dir(dir).map_err(Error::io("sync", dir))?;
         catalog.add_patch(id);
-        Segment { header: self.header, path, file, table: RwLock::new(self.table) }.save_table(&**fs, dir)
+        Segment { header: self.header, path, file, table: RwLock::new(self.table) }.save_table(&**fs, dir)?;
+        fs.sync_dir(dir).map_err(Error::io("sync", dir))
     }
 }

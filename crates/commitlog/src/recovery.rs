@@ -81,6 +81,11 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
     }
     active.sync()?;
     stale.into_iter().try_for_each(|id| id.remove(&*fs, dir))?;
+    // A crash may have come before the table that shows that the newest segment exists. An empty one does as well.
+    if let Some(table) = sealed.last().map(|id| id.table_path(dir)).filter(|table| fs.open(table).is_err()) {
+        fs.create(&table).map_err(Error::io("create", &table))?;
+    }
+    fs.sync_dir(dir).map_err(Error::io("sync", dir))?;
 
     let active = Arc::new(active);
     let catalog = Catalog::new(fs.clone(), dir.to_owned(), start, sealed, active.clone());

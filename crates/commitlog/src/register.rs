@@ -36,19 +36,18 @@ impl Register {
         if bytes.len() < HEADER_LEN || bytes.split_to(MAGIC.len()) != MAGIC[..] {
             return Err(Error::damaged(&self.path, "its header is missing"));
         }
-        let (version, is_whole) = (bytes.get_u32_le(), bytes.get_u32_le() == checksum(&bytes));
-        Error::check_version(&self.path, version, is_whole)?;
-        if !is_whole {
+        let version = bytes.get_u32_le();
+        if bytes.get_u32_le() != Salt(version).checksum(&bytes) {
             return Err(Error::damaged(&self.path, "its checksum does not match"));
         }
-        Ok(Some(bytes))
+        Error::check_version(&self.path, version).map(|()| Some(bytes))
     }
 
     /// Durable on return.
     pub fn write(&self, value: &[u8]) -> Result<(), Error> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
-        bytes.put_u32_le(checksum(value));
+        bytes.put_u32_le(Salt(FORMAT_VERSION).checksum(value));
         bytes.put_slice(value);
 
         let draft = self.path.with_extension("new");
@@ -64,8 +63,4 @@ impl Register {
         self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))?;
         self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
-}
-
-fn checksum(value: &[u8]) -> u32 {
-    Salt(FORMAT_VERSION).checksum(value)
 }

@@ -84,7 +84,8 @@ proptest! {
         let (fs, records) = written(count);
         let start = start.index(count) as u64 / 2;
         open(&fs).discard_before(start).unwrap();
-        let names = fs.list(dir()).unwrap();
+        // Whether there is a spare depends on its thread.
+        let names = Vec::from_iter(fs.list(dir()).unwrap().into_iter().filter(|name| name != "spare"));
         harms.iter().for_each(|(name, harm)| inflict(&fs, name.get::<String>(&names), harm));
 
         let mut is_lost = false;

@@ -80,7 +80,9 @@ impl SegmentHeader {
             log_start: fields.get_u64_le(),
             initial_len: fields.get_u32_le(),
         };
-        Error::check_version(path, version, header.encode().last_chunk::<4>() == bytes.last_chunk())?;
+        if fields.get_u32_le() == crc32fast::hash(&bytes[..HEADER_LEN - 4]) {
+            Error::check_version(path, version)?;
+        }
         if header.encode() != bytes || header.id != id {
             return Err(Error::damaged(path, "its header does not match its checksum or its name"));
         }
@@ -148,7 +150,8 @@ impl Segment {
         self.file.sync().map_err(Error::io("sync", &self.path))
     }
 
-    /// Saves the table beside the segment. It is not synced, since a scan can rebuild it.
+    /// Saves the table beside the segment. Its bytes are not synced, since a scan can rebuild them. Its name
+    /// must be, as the evidence that a later segment exists.
     pub fn save_table(&self, fs: &dyn FileSystem, dir: &Path) -> Result<(), Error> {
         let mut bytes = TABLE_MAGIC.to_vec();
         bytes.put_u32_le(FORMAT_VERSION);

@@ -105,7 +105,8 @@ impl Writer {
         let Catalog { fs, dir, .. } = &*self.catalog;
         previous.save_table(&**fs, dir)?;
         previous.file.shrink(previous_len as u64).map_err(Error::io("shrink", &previous.path))?;
-        self.catalog.activate(next).into_iter().try_for_each(|overridden| overridden.remove(&**fs, dir))
+        self.catalog.activate(next).into_iter().try_for_each(|overridden| overridden.remove(&**fs, dir))?;
+        fs.sync_dir(dir).map_err(Error::io("sync", dir))
     }
 
     fn write_out(&mut self) -> Result<(), Error> {
