@@ -37,18 +37,18 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn sabotage_is_caught() {
-    let cases: [(_, &[_]); 7] = [
-        ("lying-disks", &["lost write", "no service", "inconsistent offset"]),
-        ("rollback", &["lost write", "inconsistent offset"]),
-        ("no-barrier", &["stale read"]),
-        ("resend", &["duplicate"]),
-        ("fast-clocks", &["early timer"]),
-        ("no-heal", &["no service"]),
-        ("idle", &["too little"]),
+    let cases = [
+        ("lying-disks", "no service"),
+        ("rollback", "inconsistent offset"),
+        ("no-barrier", "stale read"),
+        ("resend", "duplicate"),
+        ("fast-clocks", "early timer"),
+        ("no-heal", "no service"),
+        ("idle", "too little"),
     ];
-    for (sabotage, anomalies) in cases {
-        let run = Run::of(&format!("--seeds 1 --sabotage {sabotage}"));
-        let is_named = anomalies.iter().any(|anomaly| run.report.starts_with(&format!("seed 1: {anomaly}")));
-        assert!(!run.has_passed && is_named, "{sabotage}: {}", run.report);
-    }
+    let check = |(sabotage, anomaly)| {
+        let Run { has_passed, report, .. } = Run::of(&format!("--seeds 1 --sabotage {sabotage}"));
+        assert!(!has_passed && report.starts_with(&format!("seed 1: {anomaly}")), "{sabotage}: {report}");
+    };
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| _ = scope.spawn(move || check(case))));
 }

@@ -64,7 +64,7 @@ impl Operation {
         match rng.random_range(0..20) {
             0..6 => Self::Send(rng.random_range(1..=4)),
             6..9 => Self::Timer {
-                delay_millis: rng.random_range(1..1500),
+                delay_millis: rng.random_range(1..1200),
                 is_relative: rng.random(),
                 recall: rng.random_bool(0.2),
             },

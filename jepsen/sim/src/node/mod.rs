@@ -9,9 +9,11 @@ use ferrymq_broker::Broker;
 use ferrymq_raft::{Error, NodeId, ReplicaId, Station};
 
 use self::life::Life;
+use crate::checks::require;
 use crate::clients::{Client, Clients};
 use crate::disk::Drive;
 use crate::setup::Setup;
+use crate::world::Verdict;
 use crate::{host, net, os, trace};
 
 const RESTART_PAUSE_MILLIS: u64 = 250;
@@ -41,6 +43,8 @@ pub struct Node {
     /// Added to its clock.
     pub skew_millis: Arc<AtomicI64>,
     pub slow_disk_millis: u64,
+    /// Only harm to its data, or its removal, is a reason to give up its identity.
+    pub may_renew: bool,
     life: Option<Life>,
     /// What comes when the fuse blows, or else at that time.
     doom: Option<(Death, u64)>,
@@ -51,7 +55,18 @@ pub struct Node {
 impl Node {
     pub fn new(id: NodeId, drive: Drive) -> Self {
         let (until, skew_millis) = Default::default();
-        Self { id, drive, until, skew_millis, slow_disk_millis: 0, life: None, doom: None, sync_at: 0, replica: None }
+        Self {
+            id,
+            drive,
+            until,
+            skew_millis,
+            slow_disk_millis: 0,
+            may_renew: false,
+            life: None,
+            doom: None,
+            sync_at: 0,
+            replica: None,
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -107,7 +122,7 @@ impl Node {
     }
 
     /// Fails if the process has ended for a cause that needs an operator.
-    pub fn take_turn(&mut self, setup: &Setup, clients: &Clients) -> Result<(), String> {
+    pub fn take_turn(&mut self, setup: &Setup, clients: &Clients) -> Verdict {
         let now = os::now();
         if self.until.disk_failing.take_if(|until| *until <= now).is_some() {
             self.drive.memory.heal();
@@ -142,10 +157,11 @@ impl Node {
         life.log = opened.or(life.log.take());
     }
 
-    fn supervise(&mut self) -> Result<(), String> {
+    fn supervise(&mut self) -> Verdict {
         if let Some(replica) = self.station().map(|station| station.disk().replica_id())
             && self.replica.replace(replica).is_some_and(|old| old != replica)
         {
+            require!(self.may_renew, "needless rebuild: node {} has given up a sound disk's identity", self.id);
             trace::count("new identities", 1);
         }
         let Some(life) = &mut self.life else { return Ok(()) };

@@ -61,7 +61,7 @@ impl Fault {
 impl Schedule {
     /// Says what it has done. `None` if the fault would have no effect now.
     pub(super) fn inject(&mut self, fault: Fault) -> Option<String> {
-        let longest = *[300, 1500, 4000].choose(&mut self.world.rng)?;
+        let longest = *[300, 1200, 3500].choose(&mut self.world.rng)?;
         let millis = self.world.rng.random_range(0..longest);
         let (node, until) = (self.target()?, os::now() + millis);
         let detail = match fault {
@@ -168,27 +168,30 @@ impl Schedule {
         let death = *[Death::Crash, Death::PowerLoss].choose(&mut self.world.rng)?;
         let stays_up = matches!(fault, BitFlip) && self.world.rng.random();
         // Until it has formed, a group needs every one of its first disks.
-        if !self.world.clients.history.lock().sends.iter().any(|send| send.outcome.done_at().is_some())
-            || self.world[id].until.disk_failing.is_some()
-        {
+        if self.world.clients.history.lock().acknowledged() == 0 || self.world[id].until.disk_failing.is_some() {
             return None;
         }
         if !stays_up {
             self.world[id].kill(death);
             self.world[id].until.down = until;
         }
-        let (mut drive, rng) = (self.world[id].drive.clone(), &mut self.world.rng);
-        let detail = match fault {
-            BitFlip => drive.flip_bit(rng)?,
-            Truncation => drive.truncate_file(rng)?,
-            DeletedFile => drive.delete_file(rng)?,
-            RuinedIndex => drive.ruin_index(rng)?,
-            _ => {
-                drive.wipe();
-                "all".to_owned()
+        let state = if stays_up { "running".to_owned() } else { format!("after a {death:?}") };
+        Some(format!("node {id}, {state}: {}", self.damage(id, fault)?))
+    }
+
+    pub(super) fn damage(&mut self, id: NodeId, fault: Fault) -> Option<String> {
+        self.world[id].may_renew |= !matches!(fault, RuinedIndex);
+        let (drive, rng) = (self.world[id].drive.clone(), &mut self.world.rng);
+        match fault {
+            BitFlip => drive.flip_bit(rng),
+            Truncation => drive.truncate_file(rng),
+            DeletedFile => drive.delete_file(rng),
+            RuinedIndex => drive.ruin_index(rng),
+            Wipe => {
+                self.world[id].drive.wipe();
+                Some("everything".to_owned())
             }
-        };
-        self.world[id].drive = drive;
-        Some(format!("node {id}, {}: {detail}", if stays_up { "running".to_owned() } else { format!("{death:?}") }))
+            _ => unreachable!("{fault:?} harms no data"),
+        }
     }
 }

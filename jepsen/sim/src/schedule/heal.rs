@@ -19,7 +19,7 @@ use crate::{net, os, trace};
 const PATIENCE_MILLIS: u64 = 30_000;
 /// A node may still restart itself to repair damage that it finds only now.
 const ATTEMPTS_MAX: usize = 10;
-const LOAD_MILLIS: u64 = 500;
+const LOAD_MILLIS: u64 = 200;
 const LOAD_MILLIS_MAX: u64 = 5000;
 
 impl Schedule {

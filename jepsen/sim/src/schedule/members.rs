@@ -37,7 +37,9 @@ impl Schedule {
             }
             (Replacement::Adding { .. }, Some(seat)) if seat.is_voter => {
                 let any = self.world.rng.random_range(1..=newcomer);
-                Replacement::Removing(self.world.leader().filter(|_| self.world.rng.random()).unwrap_or(any))
+                let leaver = self.world.leader().filter(|_| self.world.rng.random()).unwrap_or(any);
+                self.world[leaver].may_renew = true;
+                Replacement::Removing(leaver)
             }
             (unchanged, _) => unchanged,
         };

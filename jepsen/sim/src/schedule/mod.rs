@@ -18,7 +18,8 @@ use crate::setup::{Sabotage, Setup};
 use crate::world::{Verdict, World};
 use crate::{checks, host, os, trace};
 
-const FAULTS_MILLIS: u64 = 6000;
+/// Most faults do their harm soon, so most runs are short.
+const FAULTS_MILLIS: [u64; 5] = [2500, 2500, 2500, 4000, 9000];
 const FAULTS_MIN: u64 = 3;
 const DRAWS_MAX: usize = 1000;
 
@@ -60,12 +61,11 @@ impl Schedule {
         if self.world.rng.random_bool(0.9) {
             self.wait_for_service()?;
             self.world.run_for(400)?;
-            if self.world.setup.founders == 3 && self.world.rng.random_bool(0.1) {
+            if self.world.setup.founders == 3 && self.world.rng.random_bool(0.2) {
                 self.damage_sole_copy()?;
             }
         }
-        self.sabotage()?;
-        self.inject_faults()?;
+        if self.world.setup.sabotage.is_some() { self.sabotage() } else { self.inject_faults() }?;
         let verdict = self.heal();
 
         let history = self.world.clients.history.lock();
@@ -79,10 +79,10 @@ impl Schedule {
     /// Each run has only some kinds of fault, so that those meet each other more often.
     fn inject_faults(&mut self) -> Verdict {
         let rng = &mut self.world.rng;
-        let (count, gap_max) = (rng.random_range(2..8), rng.random_range(400..2000));
+        let (count, gap_max) = (rng.random_range(2..8), rng.random_range(300..1500));
         let mut kinds = Vec::from_iter(Fault::ALL.sample(rng, count).copied());
         kinds.push(*Fault::OUTAGES.choose(rng).expect("there are some"));
-        let (end, mut injected) = (os::now() + FAULTS_MILLIS, 0);
+        let (end, mut injected) = (os::now() + FAULTS_MILLIS.choose(rng).expect("there are some"), 0);
         for _ in 0..DRAWS_MAX {
             if os::now() >= end && injected >= FAULTS_MIN {
                 break;

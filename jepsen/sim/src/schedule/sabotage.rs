@@ -10,6 +10,7 @@ use crate::world::Verdict;
 
 impl Schedule {
     pub(super) fn sabotage(&mut self) -> Verdict {
+        self.world.nodes.iter_mut().for_each(|node| node.may_renew = true);
         match self.world.setup.sabotage {
             Some(Sabotage::LyingDisks) => self.world.nodes.iter_mut().for_each(|node| node.kill(Death::PowerLoss)),
             Some(Sabotage::Rollback) => {
@@ -29,6 +30,6 @@ impl Schedule {
             }
             _ => {}
         }
-        Ok(())
+        self.world.run_for(1000)
     }
 }
