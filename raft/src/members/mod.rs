@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub use change::{Change, ChangeError};
 pub(crate) use change::{perform, request};
+use ferrymq_proto::raft::identity::Need;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
 pub(crate) use status::seats;
@@ -86,7 +87,8 @@ pub(crate) async fn keep_reconciling(core: &Core) -> Infallible {
     loop {
         _ = timeout(CHECK_INTERVAL, heard.changed()).await;
         let (latest, committed) = memberships(core);
-        if is_left_out(core, &latest) {
+        // A disk with a need is about to restart, and may not have been let in yet.
+        if core.peers.disk.need() == Need::Nothing && is_left_out(core, &latest) {
             core.station.renounce("the group has removed or replaced this replica".to_owned()).await;
         } else if core.raft.is_leader() && latest.log_id() == committed.log_id() {
             let (mut heard, own) = (core.peers.heard.borrow().clone(), core.station.own_peer());
