@@ -66,13 +66,13 @@ chaos: chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload qu
 	cargo build --release --locked -p ferrymq -p ferrymq-chaos
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/release/chaos $(or $(ARGS),matrix)
 
-# The unit tests have built what the unoptimized harness needs.
+# With a test among its targets, Cargo picks the features of the unit tests, and so reuses what they have built.
 chaos-smoke: build chaos-tools ## Run a short chaos test of every workload
-	cargo build --workspace --locked --bin chaos
+	cargo build --workspace --locked --bin chaos --test black_box
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
 
 chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are planted in a debug build
-	cargo build --workspace --locked --bin chaos --bin ferrymq --features ferrymq/planted-bugs
+	cargo build --workspace --locked --bin chaos --bin ferrymq --test black_box --features ferrymq/planted-bugs
 	mv target/debug/ferrymq target/ferrymq-planted
 	FERRYMQ_BIN=target/ferrymq-planted target/debug/chaos planted --out target/chaos-planted
 

@@ -8,6 +8,8 @@ use ferrymq_tests::programs;
 
 use crate::nemesis::Choice;
 
+const FAULTS_IN_NAME_LEN_MAX: usize = 48;
+
 #[derive(Args, Clone, Debug)]
 pub struct Test {
     #[arg(long, value_enum, default_value = "queue")]
@@ -58,7 +60,11 @@ pub fn default_out() -> PathBuf {
 impl Test {
     pub fn name(&self) -> String {
         let Self { workload, client, nodes, groups, seed, .. } = self;
-        format!("{workload}-{client}-{groups}x{nodes}-{}-{seed}", self.nemesis.text().replace(',', "+"))
+        let faults = match self.nemesis.text() {
+            text if text.len() > FAULTS_IN_NAME_LEN_MAX => format!("{}-kinds", self.nemesis.kinds.len()),
+            text => text.replace(',', "+"),
+        };
+        format!("{workload}-{client}-{groups}x{nodes}-{faults}-{seed}")
     }
 
     pub fn folder(&self) -> PathBuf {

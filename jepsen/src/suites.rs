@@ -2,16 +2,17 @@
 
 use crate::check::Kind;
 
-/// Every workload, client, shape of cluster and kind of fault, in about two minutes.
-pub const SMOKE: [&str; 11] = [
+/// Every workload, client and shape of cluster.
+pub const SMOKE: [&str; 12] = [
     "--workload queue --nemesis kill,partition",
     "--workload timers --nemesis power,clock,pause",
-    "--workload transactions --nemesis kill,member,transfer",
+    "--workload transactions --nemesis kill-all,member,transfer",
     "--workload leases --nemesis power,isolate,loss",
     "--workload ordered --nemesis bit-flip,truncate,wipe --nodes 5",
     "--workload offsets --nemesis partition,pause --groups 2",
     "--workload locks --nemesis full-disk,failing-sync,hanging-sync,halves",
     "--workload dedup --nemesis last-copy,rolling-restart",
+    "--workload timers --nemesis left-behind,kill-one",
     "--workload queue --nemesis kill-one,isolate --client java4",
     "--workload timers --nemesis kill-one,power-one --client java5",
     "--workload transactions --nemesis kill-one,transfer --client java-grpc",
@@ -51,7 +52,8 @@ const WORKLOADS: [&str; 17] = [
 ];
 const SHAPES: [&str; 5] = ["--nodes 3", "--nodes 5", "--nodes 3", "--groups 2", "--nodes 3"];
 /// Wrong clocks loosen the checks of timers and leases, so not every test has them.
-const FAULTS: [&str; 3] = ["all", "all", "kill,pause,partition,loss,power,disk,member,transfer,rolling-restart"];
+const FAULTS: [&str; 3] =
+    ["all", "all", "kill,pause,left-behind,partition,loss,power,disk,member,transfer,rolling-restart"];
 
 /// The scenarios, and then a test for each minute. A test's seed says which combination it is.
 pub fn matrix(minutes: u64, first_seed: u64, with_scenarios: bool) -> Vec<String> {

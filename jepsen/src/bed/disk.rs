@@ -78,5 +78,7 @@ impl Disk {
 
     pub fn free(&self) {
         _ = fs::remove_file(self.mount.join("filler"));
+        // Or a loss of power would bring it back.
+        File::open(&self.mount).and_then(|root| root.sync_all()).expect("cannot sync a disk");
     }
 }

@@ -1,21 +1,18 @@
 //! One group under faults. Faults overlap, so each call here takes a node in whatever state it is.
 
 use std::collections::BTreeSet;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrymq_proto::admin::admin_client::AdminClient;
 use ferrymq_proto::admin::{AddMemberRequest, GroupRequest, Member, MemberRequest};
-use ferrymq_tests::{Cluster, HTTP_PORT, NodeId, wait};
+use ferrymq_tests::{Cluster, HTTP_PORT, NodeId, PEER_PORT, wait};
 use parking_lot::Mutex;
 use rand::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
 use tonic::transport::Channel;
 
-use super::{Disk, peer_address};
+use super::{Disk, within};
 use crate::client::{RUNTIME, connect};
-
-const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Group {
     pub cluster: Cluster,
@@ -117,6 +114,10 @@ impl Group {
         self.cluster.health(node).is_some_and(|health| health.ready)
     }
 
+    pub fn applied(&self, node: NodeId) -> Option<u64> {
+        self.cluster.health(node)?.applied_index
+    }
+
     /// Asks any ready node.
     fn admin<T>(
         &self,
@@ -130,18 +131,18 @@ impl Group {
         answer.map(tonic::Response::into_inner).map_err(|status| status.message().to_owned())
     }
 
-    pub fn transfer(&self, node: NodeId) -> bool {
-        self.admin(async |mut admin| admin.transfer_leadership(about(node)).await).is_ok()
+    pub fn transfer(&self, node: NodeId) -> Result<(), String> {
+        self.admin(async |mut admin| admin.transfer_leadership(about(node)).await).map(drop)
     }
 
     /// [`Self::wait_until_whole`] adds it again.
-    pub fn remove(&self, node: NodeId) -> bool {
+    pub fn remove(&self, node: NodeId) -> Result<(), String> {
         self.removed.lock().insert(node);
-        self.admin(async |mut admin| admin.remove_member(about(node)).await).is_ok()
+        self.admin(async |mut admin| admin.remove_member(about(node)).await).map(drop)
     }
 
     pub fn add(&self, node: NodeId, non_voter: bool) -> bool {
-        let address = peer_address(&self.cluster, node);
+        let address = format!("{}:{PEER_PORT}", self.cluster.ip(node));
         let request = AddMemberRequest { node_id: node as u32, address, non_voter, ..Default::default() };
         self.admin(async |mut admin| admin.add_member(request).await).is_ok()
     }
@@ -149,15 +150,13 @@ impl Group {
     /// Waits until every node is a ready voter, and does what an operator and a service manager would: it starts
     /// nodes that are down, and adds those that were removed. The error says what is still wrong.
     pub fn wait_until_whole(&self, patience: Duration) -> Result<(), String> {
-        let deadline = Instant::now() + patience;
-        loop {
+        let mut result = Ok(());
+        within(patience, || {
             self.start(&self.nodes());
-            let result = self.step_towards_whole();
-            if result.is_ok() || Instant::now() >= deadline {
-                return result.map_err(|trouble| format!("{}: {trouble}", self.cluster.group()));
-            }
-            sleep(POLL_PAUSE);
-        }
+            result = self.step_towards_whole();
+            result.is_ok()
+        });
+        result.map_err(|trouble| format!("{}: {trouble}", self.cluster.group()))
     }
 
     fn step_towards_whole(&self) -> Result<(), String> {

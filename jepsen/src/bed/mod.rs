@@ -9,8 +9,10 @@ mod replicas;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use ferrymq_tests::{Cluster, Launch, PEER_PORT, Sandbox};
+use ferrymq_tests::{Cluster, Launch, Sandbox};
 
 pub use self::disk::Disk;
 pub use self::group::Group;
@@ -21,6 +23,8 @@ use crate::options::Test;
 
 /// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
 pub const RETENTION_LEN: usize = 3 << 20;
+
+const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 const SETTINGS: [(&str, &str); 11] = [
     ("segment_size", "256KiB"),
@@ -74,8 +78,16 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
     groups
 }
 
-fn peer_address(cluster: &Cluster, node: usize) -> String {
-    format!("{}:{PEER_PORT}", cluster.ip(node))
+/// Whether `holds` comes true in time. It is asked at least once.
+pub fn within(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + patience;
+    while !holds() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        sleep(POLL_PAUSE);
+    }
+    true
 }
 
 /// Runs a system tool, and returns its output. `words` are split at spaces, and `more` are not.

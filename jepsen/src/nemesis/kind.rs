@@ -15,6 +15,7 @@ pub enum Kind {
     KillMajority,
     KillAll,
     Pause,
+    LeftBehind,
     Isolate,
     Halves,
     Link,
@@ -52,9 +53,10 @@ impl Kind {
     /// Faults that are to overlap begin in this order, so that none waits for a node that an earlier one has frozen.
     pub(super) fn stage(self) -> u8 {
         match self {
-            KillOne | KillMajority | KillAll | PowerOne | PowerAll => 1,
-            Pause | HangingSync => 2,
-            _ => 0,
+            LeftBehind => 0,
+            KillOne | KillMajority | KillAll | PowerOne | PowerAll => 2,
+            Pause | HangingSync => 3,
+            _ => 1,
         }
     }
 }

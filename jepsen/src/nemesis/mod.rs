@@ -106,6 +106,7 @@ fn strike<'a>(kind: Kind, scene: &mut Scene<'a>) -> Strike<'a> {
         Kind::KillMajority => process::kill(scene, majority),
         Kind::KillAll => process::kill(scene, all),
         Kind::Pause => process::pause(scene),
+        Kind::LeftBehind => process::leave_behind(scene),
         Kind::Clock => process::clock(scene),
         Kind::Isolate => network::isolate(scene),
         Kind::Halves => network::halves(scene),

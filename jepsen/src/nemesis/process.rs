@@ -1,12 +1,16 @@
 //! Faults of processes and their clocks.
 
 use std::fs;
+use std::time::Duration;
 
 use rand::prelude::*;
 use rustix::process::Signal;
 
 use super::{Scene, Strike};
+use crate::bed::within;
+use crate::workload::ballast_offsets;
 
+const TRIM_PATIENCE: Duration = Duration::from_secs(20);
 const JUMPS_IN_SECONDS: [i64; 5] = [2, 7, 100, 86_400, 365 * 86_400];
 
 pub(super) fn kill<'a>(scene: &mut Scene<'a>, count: usize) -> Strike<'a> {
@@ -23,6 +27,19 @@ pub(super) fn pause<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     let (group, nodes) = (scene.group, scene.first(count));
     let paused = group.signal(&nodes, Signal::STOP);
     Strike::new(&nodes, move || !group.signal(&paused, Signal::CONT).is_empty())
+}
+
+/// A node is down until retention has taken entries that it lacks. It starts again at once, so that its fetching of a
+/// snapshot meets the other faults.
+pub(super) fn leave_behind<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (group, nodes) = (scene.group, scene.some_victims());
+    group.end(&nodes, Signal::KILL);
+    let mut first_missed = None;
+    let took_effect = within(TRIM_PATIENCE, || {
+        ballast_offsets(group).is_some_and(|held| held.start > *first_missed.get_or_insert(held.end))
+    });
+    group.start(&nodes);
+    Strike::new(&nodes, move || took_effect)
 }
 
 /// The heal is a jump too.

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ferrymq_tests::{Disk, NodeId};
 use rand::prelude::*;
 use rustix::process::Signal;
 
 use super::{Scene, Strike};
+use crate::bed::within;
+
+const CATCH_UP_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Harms the data directory of a stopped node, and says how. `None` if there was nothing to harm.
 type Harm = fn(&Path, &mut StdRng) -> Option<String>;
@@ -70,15 +74,19 @@ pub(super) fn fill<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     })
 }
 
-/// A node has noticed if it has turned unready.
+/// It has struck a node that was running if that is now unready, or cannot apply what others have.
 pub(super) fn break_sync<'a>(scene: &mut Scene<'a>, state: Disk) -> Strike<'a> {
     let (group, nodes) = (scene.group, scene.some_victims());
-    let ready = Vec::from_iter(nodes.iter().copied().filter(|&node| group.is_ready(node)));
+    let running = Vec::from_iter(nodes.iter().copied().filter(|&node| group.is_ready(node)));
     nodes.iter().for_each(|&node| group.cluster.set_disk(node, state));
+    // A node takes seconds to tell a disk that hangs from a slow one.
+    scene.pause(0.0..2.0);
     Strike::new(&nodes.clone(), move || {
-        let has_noticed = ready.iter().any(|&node| !group.is_ready(node));
+        let furthest = group.nodes().into_iter().filter_map(|node| group.applied(node)).max();
+        let keeps_up = |&node: &NodeId| group.is_ready(node) && group.applied(node) >= furthest;
+        let has_struck = !within(CATCH_UP_PATIENCE, || running.iter().all(keeps_up));
         nodes.iter().for_each(|&node| group.cluster.set_disk(node, Disk::Sound));
-        has_noticed
+        has_struck
     })
 }
 

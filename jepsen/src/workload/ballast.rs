@@ -2,21 +2,24 @@
 //! retention is at work all the time, and is never an excuse for a missing message.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
 use ferrymq_tests::Raw;
+use ferrymq_wire::{Frame, request};
 use parking_lot::Mutex;
 
 use super::{Stage, Worker};
-use crate::bed::RETENTION_LEN;
+use crate::bed::{Group, RETENTION_LEN};
+use crate::client::Remoting;
 use crate::history::{Id, Queue, Status};
 
 pub(super) const TOPIC: &str = "ballast";
 
 const LEN: usize = 48 << 10;
-const INTERVAL: Duration = Duration::from_millis(80);
+const INTERVAL: Duration = Duration::from_millis(50);
 /// How many may follow a pin. The rest of the log is for the workload's own messages.
 const AHEAD_MAX: usize = RETENTION_LEN / 3 / LEN;
 
@@ -60,13 +63,23 @@ impl Pins {
     }
 }
 
+/// Those that the leader holds.
+pub fn offsets(group: &Group) -> Option<Range<u64>> {
+    let mut leader = Remoting::new(group.cluster.ip(group.leader()?), group.cluster.group(), TOPIC);
+    let mut ask = |code| {
+        let answer = leader.call(Frame::request(code).with("topic", TOPIC).with("queueId", 0), &[]).ok()?;
+        answer.fields.require("offset").ok()
+    };
+    Some(ask(request::GET_MIN_OFFSET)?..ask(request::GET_MAX_OFFSET)?)
+}
+
 pub(super) fn keep_sending(stage: &Stage<'_>) {
     let mut workers = Vec::from_iter((0..stage.groups.len()).map(|group| Worker::new(stage, group, None)));
-    let request = Raw::send_request(TOPIC, 0, vec![b'.'; LEN]);
+    let ballast = Raw::send_request(TOPIC, 0, vec![b'.'; LEN]);
     while stage.is_loading() {
         thread::sleep(INTERVAL);
         if stage.pins.has_room() {
-            let send = |worker: &mut Worker<'_>| worker.attempt(|worker| worker.remoting.call(request.clone(), &[]));
+            let send = |worker: &mut Worker<'_>| worker.attempt(|worker| worker.remoting.call(ballast.clone(), &[]));
             let stored = workers.iter_mut().map(send).filter(|answer| !matches!(answer, Err(Status::Failed(_))));
             stage.pins.mark.fetch_add(stored.count().min(1), Ordering::Relaxed);
         }

@@ -17,6 +17,7 @@ use ferrymq_wire::{Frame, request};
 use serde_json::json;
 
 use self::ballast::Pins;
+pub use self::ballast::offsets as ballast_offsets;
 pub use self::leases::ATTEMPTS_MAX;
 pub use self::readers::read_everything;
 use self::worker::Worker;
