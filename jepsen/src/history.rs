@@ -103,6 +103,8 @@ pub enum Event {
     Deliver {
         id: Option<Id>,
     },
+    // An operation has an `end` of its own.
+    #[serde(rename = "queue_end")]
     End {
         queue: Queue,
         offset: Option<u64>,
@@ -147,7 +149,7 @@ impl Event {
             Self::Send { .. } => "send",
             Self::Read { .. } => "read",
             Self::Deliver { .. } => "deliver",
-            Self::End { .. } => "end",
+            Self::End { .. } => "queue_end",
             Self::Recall { .. } => "recall",
             Self::Decide { .. } => "decide",
             Self::Commit { .. } => "commit",

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::ensure;
 
-use crate::bed::{self, Group};
+use crate::bed::{self, Group, within};
 use crate::check::{self, Anomaly, Kind, Terms};
-use crate::history::{Event, Recorder};
+use crate::history::Kind::Timer;
+use crate::history::{Event, Micros, Op, Recorder, SECOND};
 use crate::nemesis::{self, Fault, Nemesis, PATIENCE};
 use crate::options::{Test, Workload};
 use crate::report::{self, Report};
 use crate::workload::{self, ATTEMPTS_MAX, Stage};
 
-const DRAIN_POLL_PAUSE: Duration = Duration::from_millis(500);
+const DRAIN_POLL_PAUSE: Duration = Duration::from_millis(400);
+const IN_FLIGHT_MAX: Micros = 15 * SECOND;
 
 pub fn run(test: &Test) -> anyhow::Result<Report> {
     ensure!(
@@ -63,7 +65,7 @@ fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &R
         let terms_before = Vec::from_iter(groups.iter().map(Group::term));
         nemesis.run()?;
         running.drain();
-        drain(recorder, terms(test, kinds));
+        drain(groups, recorder, terms(test, kinds));
         for (group, before) in groups.iter().zip(terms_before) {
             let (name, rise) = (group.cluster.group(), group.term().saturating_sub(before));
             if test.elections_max.is_some_and(|max| rise > max) {
@@ -82,21 +84,19 @@ fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &R
     (nemesis.faults, anomalies)
 }
 
-/// Waits until the consumers have had all that they are owed, and every timer is due: a recalled one could still fire.
-fn drain(recorder: &Recorder, terms: Terms) {
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
-        // Also the time for a send that has just been recorded to show up here.
+/// Waits until the consumers have had all that they are owed, every timer is due, since a recalled one could still
+/// fire, and every transaction is decided. An anomaly that is there to stay ends the wait.
+fn drain(groups: &[Group], recorder: &Recorder, terms: Terms) {
+    within(PATIENCE, || {
         sleep(DRAIN_POLL_PAUSE);
-        let (ops, now) = (recorder.ops(), recorder.now());
-        let is_pending = |event: &Event| matches!(*event, Event::Send { kind: crate::history::Kind::Timer { due }, .. } if due > now);
+        let (now, ops) = (recorder.now(), recorder.ops());
         let found = check::history(&ops, &[], terms);
-        // A message that is in flight is read before its send is recorded.
-        let is_broken = found.iter().any(|it| !it.kind.may_pass() && it.kind != Kind::GarbageRead);
-        if is_broken || found.is_empty() && !ops.iter().any(|op| is_pending(&op.event)) {
-            return;
-        }
-    }
+        // An operation is recorded when it ends, so one that is in flight may yet explain what is recent.
+        let stays = |it: &Anomaly| !it.kind.may_pass() && it.evidence.iter().all(|op| op.end + IN_FLIGHT_MAX < now);
+        let is_pending = |op: &Op| matches!(op.event, Event::Send { kind: Timer { due }, .. } if due > now);
+        found.iter().any(stays)
+            || found.is_empty() && !ops.iter().any(is_pending) && groups.iter().all(Group::has_nothing_parked)
+    });
 }
 
 fn tidy_up(groups: &[Group], folder: &Path, has_passed: bool) {

@@ -131,6 +131,11 @@ impl Group {
         answer.map(tonic::Response::into_inner).map_err(|status| status.message().to_owned())
     }
 
+    pub fn has_nothing_parked(&self) -> bool {
+        let backlog = self.admin(async |mut admin| admin.describe_backlog(GroupRequest::default()).await);
+        backlog.is_ok_and(|backlog| backlog.timers + backlog.open_transactions == 0)
+    }
+
     pub fn transfer(&self, node: NodeId) -> Result<(), String> {
         self.admin(async |mut admin| admin.transfer_leadership(about(node)).await).map(drop)
     }

@@ -13,7 +13,6 @@ const SUCCESSES_PER_SECOND_MIN: f64 = 0.5;
 /// A node that is cut off with a minority acknowledges no write that began after the cut.
 pub(super) fn check_minorities(ops: &[Op], faults: &[Fault], found: &mut Findings) {
     let cuts = faults.iter().filter(|fault| matches!(fault.kind, nemesis::Kind::Isolate | nemesis::Kind::Halves));
-    // Removing a member can turn a minority of five into half of four, which is no majority either.
     for cut in cuts {
         let is_inside = |op: &&Op| op.group == cut.group && op.node.is_some_and(|node| cut.nodes.contains(&node));
         let during = ops.iter().filter(is_inside).filter(|op| cut.start < op.start && op.end < cut.end);
