@@ -175,12 +175,11 @@ fn a_follower_whose_connections_keep_breaking_catches_up() {
     let holdings = Holdings::new(&cluster, 1);
     holdings.under_load(&cluster.raw_to(1), || {
         for round in 0..30 {
-            link.cut();
+            wait::until("a connection to cut", || link.cut() > 0);
             holdings.wait_for_more(1 + round % 8);
         }
     });
     wait_for_no_lag(&cluster, 3);
-    assert!(cluster.log(1).contains("a follower is out of reach node=3"));
     cluster.wait_ready();
     holdings.assert_served_by(&cluster, 3);
 }

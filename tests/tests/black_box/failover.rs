@@ -16,7 +16,7 @@ fn two_consumers_share_every_acknowledged_message(client: Client) {
     wait_for_balance(&consumers, &queues);
 
     let producer = driver.producer();
-    let orders = |numbers| Load::new(Message::template("orders").size(256), numbers).threads(16);
+    let orders = |numbers| Load::new(Message::template("orders").size(256), numbers).threads(64);
     // Numbers to spare, since sends that fail while there is no leader use up numbers.
     let load = producer.start_load(orders(0..100 * MESSAGES));
     load.wait_for(MESSAGES as usize / 2);

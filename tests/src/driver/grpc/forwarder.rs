@@ -38,9 +38,11 @@ impl Forwarder {
         Self { address, connections, task }
     }
 
-    /// Breaks the connections that are open, whatever is on its way through them.
-    pub fn cut(&self) {
-        self.connections.lock().abort_all();
+    /// Breaks the connections that are open, whatever is on its way through them. Returns how many those were.
+    pub fn cut(&self) -> usize {
+        let mut connections = std::mem::take(&mut *self.connections.lock());
+        while connections.try_join_next().is_some() {}
+        connections.len()
     }
 }
 
