@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use anyhow::{Context, bail};
 use clap::{Args, Parser};
 use parking_lot::Mutex;
 
 use crate::options::default_out;
-use crate::report::{Report, Totals};
+use crate::report::{self, Report, Totals};
 use crate::{Cli, bed, suites};
 
 const PLANTED_SEEDS: u64 = 3;
@@ -71,11 +71,14 @@ impl Batch {
     fn run_one(&self, line: &str) -> anyhow::Result<Option<Report>> {
         let arguments = Vec::from_iter(line.split(' ').map(Into::into).chain(["--out".into(), self.out.clone()]));
         let test = Cli::try_parse_from([PathBuf::from("chaos")].iter().chain(&arguments))?.test;
-        if !bed::is_root() && env::var_os("CI").is_none() && test.nemesis.kinds.iter().all(|kind| kind.needs_root()) {
+        if !bed::is_privileged()
+            && env::var_os("CI").is_none()
+            && test.nemesis.kinds.iter().all(|kind| kind.needs_root())
+        {
             println!("LEFT OUT {}, since its faults need root", test.name());
             return Ok(None);
         }
-        _ = fs::remove_dir_all(test.folder());
+        report::make_room(&test.folder())?;
         let output = Command::new(env::current_exe()?).args(arguments).output().context("cannot start a test")?;
         match Report::read(&test.folder()) {
             Ok(report) if report.has_passed() == output.status.success() => Ok(Some(report)),

@@ -56,6 +56,15 @@ pub enum Status {
     Unknown(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    Remoting,
+    Grpc,
+    /// Whichever the stock client speaks.
+    Stock,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Op {
     pub start: Micros,
@@ -64,6 +73,7 @@ pub struct Op {
     pub group: usize,
     /// Stock clients do not say.
     pub node: Option<NodeId>,
+    pub protocol: Protocol,
     pub status: Status,
     #[serde(flatten)]
     pub event: Event,
@@ -141,6 +151,13 @@ pub enum Event {
         id: Id,
         attempt: u32,
     },
+    CreateTopic {
+        id: u64,
+    },
+    FindTopic {
+        id: u64,
+        found: bool,
+    },
 }
 
 impl Event {
@@ -158,7 +175,14 @@ impl Event {
             Self::Unlock { .. } => "unlock",
             Self::Receive { .. } => "receive",
             Self::Ack { .. } => "ack",
+            Self::CreateTopic { .. } => "create",
+            Self::FindTopic { .. } => "find",
         }
+    }
+
+    pub fn is_remoting_only(&self) -> bool {
+        use Event::*;
+        matches!(self, Commit { .. } | Lock { .. } | Unlock { .. } | CreateTopic { .. } | FindTopic { .. })
     }
 
     /// Whether its success always shows that a majority was at work.

@@ -37,9 +37,12 @@ pub struct Test {
     /// The most faults at one time
     #[arg(long, value_name = "COUNT", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=5))]
     pub together: u32,
-    /// Fail if a group's term rises by more than this
+    /// Fail if a group's term rises by more than this, or at all in the 10 s after the last heal
     #[arg(long, value_name = "COUNT")]
     pub elections_max: Option<u64>,
+    /// Fail if no write to a group succeeds for longer than this
+    #[arg(long, value_name = "SECONDS")]
+    pub pause_max: Option<u64>,
     /// Change a setting on every node
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
     pub settings: Vec<(String, String)>,

@@ -17,6 +17,7 @@ use crate::report::{self, Report};
 use crate::workload::{self, ATTEMPTS_MAX, Stage};
 
 const DRAIN_POLL_PAUSE: Duration = Duration::from_millis(400);
+const AFTER_HEAL: Duration = Duration::from_secs(10);
 const IN_FLIGHT_MAX: Micros = 15 * SECOND;
 
 pub fn run(test: &Test) -> anyhow::Result<Report> {
@@ -25,19 +26,20 @@ pub fn run(test: &Test) -> anyhow::Result<Report> {
         "the Java clients run only the queue, timers and transactions workloads"
     );
     let (kinds, left_out): (Vec<_>, Vec<_>) =
-        test.nemesis.kinds.iter().partition(|kind| bed::is_root() || !kind.needs_root());
+        test.nemesis.kinds.iter().partition(|kind| bed::is_privileged() || !kind.needs_root());
     let (folder, list) = (test.folder(), report::list(&left_out));
     ensure!(!kinds.is_empty(), "these faults need root: {list}");
     ensure!(left_out.is_empty() || env::var_os("CI").is_none(), "CI is set, and these faults need root: {list}");
     // Each test has a mount of its own there.
-    let jail = bed::is_root().then(|| bed::enter(&folder.with_file_name(".scratch"))).transpose()?;
-    _ = fs::remove_dir_all(&folder);
+    let jail = bed::is_privileged().then(|| bed::enter(&folder.with_file_name(".scratch"))).transpose()?;
+    report::make_room(&folder)?;
 
     let groups = bed::start(test, &kinds, jail.as_ref(), &folder.join("logs"));
     let recorder = Recorder::start();
     let (faults, mut anomalies) = exercise(test, &kinds, &groups, &recorder);
     let ops = recorder.ops();
     anomalies.extend(check::history(&ops, &faults, terms(test, &kinds)));
+    anomalies.extend(check::pauses(test, &ops));
     anomalies.extend(check::effort(test, &ops, &faults));
     anomalies.extend(groups.iter().flat_map(Group::crashes).map(|crash| Anomaly::new(Kind::Crash, crash)));
     tidy_up(&groups, &folder, anomalies.is_empty());
@@ -64,15 +66,16 @@ fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &R
         let running = stage.start(scope);
         let terms_before = Vec::from_iter(groups.iter().map(Group::term));
         nemesis.run()?;
-        running.drain();
-        drain(groups, recorder, terms(test, kinds));
-        for (group, before) in groups.iter().zip(terms_before) {
-            let (name, rise) = (group.cluster.group(), group.term().saturating_sub(before));
-            if test.elections_max.is_some_and(|max| rise > max) {
-                anomalies.push(Anomaly::new(Kind::TooManyElections, format_args!("{name}'s term rose by {rise}")));
-            }
+        if let Some(max) = test.elections_max {
+            sleep(AFTER_HEAL);
+            let terms = groups.iter().zip(terms_before).zip(&nemesis.terms_at_heal);
+            anomalies.extend(
+                terms.filter_map(|((group, first), &at_heal)| check::elections(max, [first, at_heal, group.term()])),
+            );
         }
-        Ok(())
+        running.drain();
+        let has_drained = drain(groups, recorder, terms(test, kinds));
+        has_drained.then_some(()).ok_or("messages, timers or transactions are left after the drain".to_owned())
     });
     let compared = recovered.and_then(|()| workload::read_everything(&stage, PATIENCE)).and_then(|()| {
         groups.iter().try_for_each(|group| {
@@ -86,7 +89,7 @@ fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &R
 
 /// Waits until the consumers have had all that they are owed, every timer is due, since a recalled one could still
 /// fire, and every transaction is decided. An anomaly that is there to stay ends the wait.
-fn drain(groups: &[Group], recorder: &Recorder, terms: Terms) {
+fn drain(groups: &[Group], recorder: &Recorder, terms: Terms) -> bool {
     within(PATIENCE, || {
         sleep(DRAIN_POLL_PAUSE);
         let (now, ops) = (recorder.now(), recorder.ops());
@@ -96,7 +99,7 @@ fn drain(groups: &[Group], recorder: &Recorder, terms: Terms) {
         let is_pending = |op: &Op| matches!(op.event, Event::Send { kind: Timer { due }, .. } if due > now);
         found.iter().any(stays)
             || found.is_empty() && !ops.iter().any(is_pending) && groups.iter().all(Group::has_nothing_parked)
-    });
+    })
 }
 
 fn tidy_up(groups: &[Group], folder: &Path, has_passed: bool) {

@@ -7,7 +7,7 @@ pub const SMOKE: [&str; 12] = [
     "--workload queue --nemesis kill,partition",
     "--workload timers --nemesis power,clock,pause",
     "--workload transactions --nemesis kill-all,member,transfer",
-    "--workload leases --nemesis power,isolate,loss",
+    "--workload leases --nemesis power,isolate,loss,kill-one",
     "--workload ordered --nemesis bit-flip,truncate,wipe --nodes 5",
     "--workload offsets --nemesis partition,pause --groups 2",
     "--workload locks --nemesis full-disk,failing-sync,hanging-sync,halves",
@@ -21,13 +21,13 @@ pub const SMOKE: [&str; 12] = [
 /// Long and single faults, after failures that RocketMQ's users have reported.
 const SCENARIOS: [&str; 5] = [
     // A leader is cut off with a producer and a consumer.
-    "--workload queue --nemesis isolate --hold 60 --seconds 30",
+    "--workload queue --nemesis isolate --hold 60 --seconds 30 --pause-max 10",
     // One broken link. The longer timeout keeps a busy machine from causing elections of its own.
-    "--workload queue --nemesis link --hold 120 --seconds 30 --elections-max 1 --set election_timeout=400ms",
+    "--workload queue --nemesis link --hold 120 --seconds 30 --pause-max 10 --elections-max 1 --set election_timeout=400ms",
     // Power fails everywhere, over and over.
     "--workload queue --nemesis power-all --hold 0 --faults 100",
-    "--workload offsets --nemesis power-all --hold 0 --faults 30 --seconds 30",
-    "--workload timers --nemesis power-all --hold 0 --faults 30 --seconds 30",
+    "--workload offsets --nemesis power-all --hold 0 --faults 100",
+    "--workload timers --nemesis power-all --hold 0 --faults 100",
 ];
 
 // The lengths of these three have no common divisor, so that going round them gives every combination.
@@ -68,7 +68,7 @@ pub fn matrix(minutes: u64, first_seed: u64, with_scenarios: bool) -> Vec<String
 /// Each bug, the test that should catch it, and the anomalies that count as catching it.
 pub const PLANTED: [(&str, &str, &[Kind]); 5] = [
     ("ack-before-sync", "--workload queue --nemesis power-all", &[Kind::LostWrite, Kind::InconsistentOffset]),
-    ("ack-before-majority", "--workload queue --nemesis isolate", &[Kind::LostWrite, Kind::InconsistentOffset]),
+    ("ack-before-majority", "--workload queue --nemesis isolate", &[Kind::LostWrite, Kind::MinorityWrite]),
     ("query-without-barrier", "--workload offsets --nemesis partition", &[Kind::OffsetWentBack]),
     ("timer-released-twice", "--workload timers --nemesis kill,isolate,transfer", &[Kind::TimerFiredTwice]),
     ("wiped-node-votes", "--workload queue --nemesis last-copy", &[Kind::LostWrite, Kind::InconsistentOffset]),

@@ -39,18 +39,18 @@ impl Disk {
         self.mount.join("data")
     }
 
-    /// From now on, nothing reaches the image.
+    /// From now on, nothing reaches the image. Returns whether it could first leave an unsynced file.
     #[expect(unsafe_code, reason = "no crate wraps this ioctl")]
-    pub fn cut_power(&self) {
+    pub fn cut_power(&self) -> bool {
         let root = File::open(&self.mount).expect("cannot open a disk");
-        // On a full disk there is no canary, and so no proof.
-        _ = fs::write(self.mount.join("canary"), CANARY);
+        let has_canary = fs::write(self.mount.join("canary"), CANARY).is_ok();
         // SAFETY: The kernel reads one u32 for this opcode, which is what `Setter` passes, and writes nothing.
         let shutdown = unsafe { ioctl(&root, Setter::<EXT4_IOC_SHUTDOWN, u32>::new(NOLOGFLUSH)) };
         shutdown.expect("cannot shut an ext4 file system down");
+        has_canary
     }
 
-    /// Its node must have ended. Returns whether a write that was not synced is gone.
+    /// Its node must have ended. Returns whether the unsynced file is gone.
     pub fn restore_power(&self) -> bool {
         wait::for_ok("a disk to be unmounted", || try_run("umount", &[&self.mount]));
         self.mount();

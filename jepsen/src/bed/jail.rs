@@ -3,19 +3,25 @@
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
 
 use super::network::{self, Host};
-use super::{Disk, run};
+use super::{Disk, run, try_run};
 
 /// Holds the network namespace that was left.
 const OUTSIDE: &str = "CHAOS_OUTSIDE";
 
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
+/// Being root is not enough: a container may withhold namespaces or loop devices.
+pub fn is_privileged() -> bool {
+    static IS_PRIVILEGED: LazyLock<bool> = LazyLock::new(|| {
+        try_run("unshare --net --mount --pid --mount-proc --fork true", &[]).is_ok()
+            && fs::File::options().write(true).open("/dev/loop-control").is_ok()
+    });
+    *IS_PRIVILEGED
 }
 
 /// Runs this program again inside the namespaces, and returns only there.

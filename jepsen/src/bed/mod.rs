@@ -16,7 +16,7 @@ use ferrymq_tests::{Cluster, Launch, Sandbox};
 
 pub use self::disk::Disk;
 pub use self::group::Group;
-pub use self::jail::{Jail, enter, is_root};
+pub use self::jail::{Jail, enter, is_privileged};
 pub use self::network::{Filter, Rule};
 use crate::nemesis::Kind;
 use crate::options::Test;

@@ -61,6 +61,15 @@ fn check_ending(id: Id, story: &Story<'_>, terms: Terms, found: &mut Findings) {
         }
         ([], _) => {}
         ([read], _) => {
+            // Each attempt that was left would have taken a lease's time.
+            let is_early = |lease: &&Lease<'_>| {
+                let left = u64::from(terms.attempts_max.unwrap_or(u32::MAX).saturating_sub(lease.attempt));
+                read.end + (left + 1) * ROUNDING < lease.until + left * (lease.until - lease.receive.start)
+            };
+            if let Some(lease) = story.leases.iter().find(is_early).filter(|_| !terms.has_wrong_clocks) {
+                let summary = "is a dead letter before its attempts could have run out";
+                found.about(id, Anomaly::EarlyDeadLetter, summary, &[lease.receive, read]);
+            }
             if let Some((ack, _)) = in_time_ack(story, terms) {
                 found.about(id, Anomaly::DeliveryAfterAck, "is a dead letter, though acked in time", &[ack, read]);
             }

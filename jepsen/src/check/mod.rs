@@ -8,6 +8,7 @@ mod offsets;
 mod parked;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod whole;
 
 use std::fmt;
@@ -16,7 +17,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use self::index::Index;
-pub use self::whole::{effort, replicas};
+pub use self::whole::{effort, elections, longest_pause, pauses, replicas};
 use crate::history::{Event, Id, Micros, Op};
 use crate::nemesis::Fault;
 use crate::options::spell;
@@ -50,9 +51,12 @@ pub enum Kind {
     Unsettled,
     DeadLetterMissing,
     DeadLetterDoubled,
+    EarlyDeadLetter,
+    LostTopic,
     ReplicasDiffer,
     NoRecovery,
     Crash,
+    LongPause,
     TooManyElections,
     TooFewOperations,
     NoFault,
@@ -133,6 +137,7 @@ pub fn history(ops: &[Op], faults: &[Fault], terms: Terms) -> Vec<Anomaly> {
     leases::check(&index, terms, &mut found);
     offsets::check(ops, &mut found);
     locks::check(ops, &mut found);
+    topics::check(ops, &mut found);
     whole::check_minorities(ops, faults, &mut found);
     found.0
 }

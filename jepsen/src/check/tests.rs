@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Kind::*;
 use super::{Kind as Anomaly, Terms};
-use crate::history::{Event, Id, Kind, Leased, Micros, Op, Queue, SECOND, Seen, Status, Topic};
+use crate::history::{Event, Id, Kind, Leased, Micros, Op, Protocol, Queue, SECOND, Seen, Status, Topic};
 use crate::nemesis::{self, Fault};
 
 const QUEUE: Queue = Queue { group: 0, topic: Topic::Main, id: 0 };
@@ -17,7 +17,16 @@ const TIMER: Kind = Kind::Timer { due: 10 * SECOND };
 /// Begins at that second, and takes half of one.
 fn at(second: Micros, event: Event) -> Op {
     let start = second * SECOND;
-    Op { start, end: start + SECOND / 2, client: 0, group: 0, node: Some(1), status: Status::Ok, event }
+    Op {
+        start,
+        end: start + SECOND / 2,
+        client: 0,
+        group: 0,
+        node: Some(1),
+        protocol: Protocol::Remoting,
+        status: Status::Ok,
+        event,
+    }
 }
 
 impl Op {
@@ -224,6 +233,7 @@ fn a_message_has_one_lease_at_a_time_until_its_ack() {
 #[test]
 fn a_message_that_is_never_acked_is_one_dead_letter() {
     expect_of_leases(&[], [receive(1, 1, 2), dead(9, &[1])]);
+    expect_of_leases(&[EarlyDeadLetter], [receive(1, 1, 1), dead(5, &[1])]);
     expect_of_leases(&[DeadLetterMissing], [receive(1, 1, 2)]);
     expect_of_leases(&[DeadLetterDoubled], [receive(1, 1, 2), dead(9, &[1, 1])]);
     expect_of_leases(&[DeliveryAfterAck], [receive(1, 1, 2), ack(2, 1, 2), dead(9, &[1])]);
@@ -252,12 +262,44 @@ fn a_minority_takes_no_write() {
 
 #[test]
 fn a_test_that_has_done_too_little_fails() {
-    let test = crate::Cli::parse_from(["chaos", "--seconds", "2"]).test;
+    let test = crate::Cli::parse_from(["chaos", "--seconds", "2", "--client", "remoting"]).test;
     let found = |ops: &[Op], took_effect| kinds(super::effort(&test, ops, &[fault(nemesis::Kind::Pause, took_effect)]));
     assert_eq!(found(&[send(0, 1, 0), read(1, 0, &[1])], true), []);
     assert_eq!(found(&[send(0, 1, 0), read(1, 0, &[1])], false), [NoFault]);
     assert_eq!(found(&[send(0, 1, 0).unknown(), read(1, 0, &[1])], true), [TooFewOperations]);
     assert_eq!(found(&[send(0, 1, 0), read(1, 0, &[])], true), [TooFewOperations]);
+}
+
+#[test]
+fn each_protocol_and_each_group_must_have_done_its_share() {
+    let test = crate::Cli::parse_from(["chaos", "--seconds", "2", "--groups", "2"]).test;
+    let found = |group, protocol| {
+        let first = [send(0, 1, 0), read(1, 0, &[1])];
+        let ops = [first.clone(), first.map(|op| Op { group, protocol, ..op })].concat();
+        kinds(super::effort(&test, &ops, &[fault(nemesis::Kind::Pause, true)]))
+    };
+    assert_eq!(found(1, Protocol::Grpc), []);
+    assert_eq!(found(0, Protocol::Grpc), [TooFewOperations]);
+    assert_eq!(found(1, Protocol::Remoting), [TooFewOperations]);
+}
+
+#[test]
+fn a_topic_stays() {
+    let find = |found| at(1, Event::FindTopic { id: 1, found });
+    expect(&[], PLAIN, [at(0, Event::CreateTopic { id: 1 }), find(true)]);
+    expect(&[LostTopic], PLAIN, [at(0, Event::CreateTopic { id: 1 }), find(false)]);
+    expect(&[], PLAIN, [at(0, Event::CreateTopic { id: 1 }).unknown(), find(false)]);
+}
+
+#[test]
+fn pauses_and_elections_can_be_limited() {
+    let test = crate::Cli::parse_from(["chaos", "--pause-max", "5"]).test;
+    assert_eq!(kinds(super::pauses(&test, &[send(0, 1, 0), send(4, 2, 1), send(8, 3, 2)])), []);
+    assert_eq!(kinds(super::pauses(&test, &[send(0, 1, 0), send(4, 2, 1).failed(), send(8, 3, 2)])), [LongPause]);
+    assert_eq!(
+        [[1, 2, 2], [1, 3, 3], [1, 1, 2]].map(|terms| super::elections(1, terms).is_some()),
+        [false, true, true]
+    );
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Anomaly, Findings, Kind};
-use crate::history::{Event, Op};
+use crate::history::{Event, Micros, Op, Protocol, SECOND, seconds};
 use crate::nemesis::{self, Fault};
-use crate::options::{Test, Workload};
+use crate::options::{Client, Test, Workload};
 
 /// Of each kind of operation that a workload is about. A healthy run has tens a second.
 const SUCCESSES_PER_SECOND_MIN: f64 = 0.5;
@@ -45,12 +45,22 @@ pub fn effort(test: &Test, ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
     };
     let (least, mut found) = ((test.seconds as f64 * SUCCESSES_PER_SECOND_MIN).ceil() as usize, Vec::new());
     for name in needed {
-        let count = ops.iter().filter(|op| op.event.name() == *name).filter(counts).count();
-        if count < least {
-            found.push(Anomaly::new(
-                Kind::TooFewOperations,
-                format_args!("{name} succeeded {count} times, not {least}"),
-            ));
+        let good = Vec::from_iter(ops.iter().filter(|op| op.event.name() == *name).filter(counts));
+        let mut need = |least: usize, whose: String, is_theirs: &dyn Fn(&Op) -> bool| {
+            let count = good.iter().filter(|op| is_theirs(op)).count();
+            if count < least {
+                let summary = format!("{name} succeeded {count} times {whose}, not {least}");
+                found.push(Anomaly::new(Kind::TooFewOperations, summary));
+            }
+        };
+        for group in 0..test.groups as usize {
+            // Stock clients choose their groups themselves.
+            need(least, format!("in group {group}"), &|op| op.group == group || op.protocol == Protocol::Stock);
+        }
+        if test.client == Client::Both && !good.iter().any(|op| op.event.is_remoting_only()) {
+            for protocol in [Protocol::Remoting, Protocol::Grpc] {
+                need(least.div_ceil(4), format!("by {protocol:?}"), &|op| op.protocol == protocol);
+            }
         }
     }
     let (count, least) = (faults.iter().filter(|fault| fault.took_effect).count(), test.faults.max(1));
@@ -58,6 +68,30 @@ pub fn effort(test: &Test, ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
         found.push(Anomaly::new(Kind::NoFault, format_args!("{count} faults took effect, not {least}")));
     }
     found
+}
+
+/// The longest time in which no write to a group succeeded, and when it began.
+pub fn longest_pause(ops: &[Op], group: usize) -> Option<(Micros, Micros)> {
+    let writes = ops.iter().filter(|op| op.group == group && op.event.is_write());
+    // A pause that never ends lasts until the last attempt.
+    let last = writes.clone().map(|op| op.end).max();
+    let mut times = Vec::from_iter(writes.filter(|op| op.is_ok()).map(|op| op.end).chain(last));
+    times.sort_unstable();
+    times.array_windows().map(|[from, to]| (to - from, *from)).max()
+}
+
+pub fn pauses(test: &Test, ops: &[Op]) -> Vec<Anomaly> {
+    let pauses = (0..test.groups as usize).filter_map(|group| longest_pause(ops, group));
+    let long = pauses.filter(|(pause, _)| test.pause_max.is_some_and(|max| *pause > max * SECOND));
+    let summary =
+        |(pause, from)| format!("no write succeeded for {:.1} s, from {:.1} s on", seconds(pause), seconds(from));
+    long.map(|pause| Anomaly::new(Kind::LongPause, summary(pause))).collect()
+}
+
+/// Takes a group's term at the start, just before the last heal, and well after it.
+pub fn elections(max: u64, [first, at_heal, last]: [u64; 3]) -> Option<Anomaly> {
+    let summary = format!("the term went from {first} to {at_heal} under the faults, and to {last} after the heal");
+    (last > first + max || last > at_heal).then(|| Anomaly::new(Kind::TooManyElections, summary))
 }
 
 /// Takes what `ferrymq inspect` says of replicas that have applied the same entries. Its digest covers every key and

@@ -140,12 +140,24 @@ pub struct Nemesis<'a> {
     /// For each group. Empty while it is whole.
     victims: Vec<Vec<NodeId>>,
     pub faults: Vec<Fault>,
+    /// Of each group, just before the last heal. Only with a limit on elections.
+    pub terms_at_heal: Vec<u64>,
 }
 
 impl<'a> Nemesis<'a> {
     pub fn new(test: &'a Test, kinds: &'a [Kind], groups: &'a [Group], recorder: &'a Recorder) -> Self {
         let (rng, victims) = (StdRng::seed_from_u64(test.seed), vec![Vec::new(); groups.len()]);
-        Self { test, kinds, groups, recorder, rng, deck: Vec::new(), victims, faults: Vec::new() }
+        Self {
+            test,
+            kinds,
+            groups,
+            recorder,
+            rng,
+            deck: Vec::new(),
+            victims,
+            faults: Vec::new(),
+            terms_at_heal: Vec::new(),
+        }
     }
 
     /// Returns with every group whole, or with why one has not recovered.
@@ -190,6 +202,9 @@ impl<'a> Nemesis<'a> {
         // Short ones are the more common, since most happens at a fault's two ends.
         let usual = 0.5 + 5.5 * self.rng.random::<f64>().powi(2);
         sleep(Duration::from_secs_f64(self.test.hold.map_or(usual, f64::from)));
+        if self.test.elections_max.is_some() {
+            self.terms_at_heal = self.groups.iter().map(Group::term).collect();
+        }
         for (fault, heal) in strikes.into_iter().rev() {
             self.faults.push(Fault { end: self.recorder.now(), took_effect: heal(), ..fault });
         }

@@ -18,7 +18,7 @@ pub(super) fn kill<'a>(scene: &mut Scene<'a>, count: usize) -> Strike<'a> {
     let killed = group.end(&nodes, Signal::KILL);
     Strike::new(&nodes.clone(), move || {
         group.start(&nodes);
-        !killed.is_empty()
+        killed == nodes
     })
 }
 

@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use super::{Scene, Strike};
 use crate::bed::within;
 
-const CATCH_UP_PATIENCE: Duration = Duration::from_millis(500);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Harms the data directory of a stopped node, and says how. `None` if there was nothing to harm.
 type Harm = fn(&Path, &mut StdRng) -> Option<String>;
@@ -22,13 +22,13 @@ pub(super) fn power<'a>(scene: &mut Scene<'a>, count: usize) -> Strike<'a> {
     let (group, nodes) = (scene.group, scene.first(count));
     // The signal comes first, since no real process would learn the result of a sync that the cut has interrupted.
     group.excuse(&nodes);
-    group.signal(&nodes, Signal::KILL);
-    nodes.iter().for_each(|&node| group.disk(node).cut_power());
+    let running = group.signal(&nodes, Signal::KILL).len();
+    let canaries = nodes.iter().filter(|&&node| group.disk(node).cut_power()).count();
     group.wait_for_end(&nodes);
     let losses = nodes.iter().filter(|&&node| group.disk(node).restore_power()).count();
     Strike::new(&nodes.clone(), move || {
         group.start(&nodes);
-        losses == nodes.len()
+        [running, canaries, losses] == [nodes.len(); 3]
     })
 }
 
@@ -49,14 +49,18 @@ pub(super) fn last_copy<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     let mut behind = Vec::from_iter(scene.leader_first().into_iter().filter(|node| !victims.contains(node)));
     let keeper = behind.remove(0);
     group.end(&behind, Signal::KILL);
-    scene.pause(1.0..2.0);
+    // Whatever is on its way has arrived by then.
+    scene.pause(0.7..1.0);
+    let before = group.applied(keeper);
+    scene.pause(0.3..1.0);
+    let has_committed = before.is_some() && within(COMMIT_PATIENCE, || group.applied(keeper) > before);
     group.end(&[&victims[..], &[keeper]].concat(), Signal::KILL);
     let harm = *[wipe, wipe, truncate_newest].choose(&mut scene.rng).unwrap();
     let done = harm_all(scene, &victims, harm);
     group.start(&[victims.clone(), behind].concat());
     // Long enough for an election that should not happen.
     scene.pause(1.5..2.5);
-    let took_effect = !done.is_empty();
+    let took_effect = has_committed && !done.is_empty();
     let strike = Strike::new(&victims, move || {
         group.start(&[keeper]);
         took_effect
@@ -74,19 +78,17 @@ pub(super) fn fill<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     })
 }
 
-/// It has struck a node that was running if that is now unready, or cannot apply what others have.
 pub(super) fn break_sync<'a>(scene: &mut Scene<'a>, state: Disk) -> Strike<'a> {
-    let (group, nodes) = (scene.group, scene.some_victims());
-    let running = Vec::from_iter(nodes.iter().copied().filter(|&node| group.is_ready(node)));
-    nodes.iter().for_each(|&node| group.cluster.set_disk(node, state));
+    let (cluster, nodes) = (&scene.group.cluster, scene.some_victims());
+    for &node in &nodes {
+        cluster.take_disk_hit(node);
+        cluster.set_disk(node, state);
+    }
     // A node takes seconds to tell a disk that hangs from a slow one.
     scene.pause(0.0..2.0);
     Strike::new(&nodes.clone(), move || {
-        let furthest = group.nodes().into_iter().filter_map(|node| group.applied(node)).max();
-        let keeps_up = |&node: &NodeId| group.is_ready(node) && group.applied(node) >= furthest;
-        let has_struck = !within(CATCH_UP_PATIENCE, || running.iter().all(keeps_up));
-        nodes.iter().for_each(|&node| group.cluster.set_disk(node, Disk::Sound));
-        has_struck
+        nodes.iter().for_each(|&node| cluster.set_disk(node, Disk::Sound));
+        nodes.iter().any(|&node| cluster.take_disk_hit(node))
     })
 }
 

@@ -10,6 +10,8 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Context;
+use ferrymq_model::digest;
+use ferrymq_tests::programs;
 use serde::{Deserialize, Serialize};
 
 pub use self::totals::Totals;
@@ -24,6 +26,8 @@ const FILE: &str = "report.json";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub name: String,
+    /// A digest of the file that was tested.
+    pub binary: String,
     /// From the first fault to the last heal.
     pub seconds: f64,
     pub operations: BTreeMap<String, Counts>,
@@ -75,12 +79,16 @@ impl Report {
         let logs = groups.iter().flat_map(|group| group.nodes().into_iter().map(|node| group.cluster.log(node)));
         Self {
             name: test.name(),
+            binary: binary_digest(),
             seconds: seconds(faults.iter().map(|fault| fault.end - first).max().unwrap_or(0)),
             operations,
             faults,
             left_out,
             snapshots_installed: logs.map(|log| log.matches(SNAPSHOT_SIGN).count()).sum(),
-            longest_pause: (0..groups.len()).filter_map(|group| longest_pause(ops, group)).max().unwrap_or_default(),
+            longest_pause: (0..groups.len())
+                .filter_map(|group| check::longest_pause(ops, group))
+                .max()
+                .unwrap_or_default(),
             anomalies: findings(anomalies),
         }
     }
@@ -143,17 +151,24 @@ impl Display for Report {
     }
 }
 
-pub fn list(items: impl IntoIterator<Item: Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+/// Removes what an earlier test of that name has left, unless it has failed. That is kept, and counts in the totals.
+pub fn make_room(folder: &Path) -> anyhow::Result<()> {
+    match Report::read(folder) {
+        Ok(report) if !report.has_passed() => {
+            Ok(fs::rename(folder, folder.with_added_extension(format!("failed-{}", ferrymq_tests::now_ms())))?)
+        }
+        _ if folder.exists() => Ok(fs::remove_dir_all(folder)?),
+        _ => Ok(()),
+    }
 }
 
-fn longest_pause(ops: &[Op], group: usize) -> Option<(Micros, Micros)> {
-    let writes = ops.iter().filter(|op| op.group == group && op.event.is_write());
-    // A pause that never ends lasts until the last attempt.
-    let last = writes.clone().map(|op| op.end).max();
-    let mut times = Vec::from_iter(writes.filter(|op| op.is_ok()).map(|op| op.end).chain(last));
-    times.sort_unstable();
-    times.array_windows().map(|[from, to]| (to - from, *from)).max()
+fn binary_digest() -> String {
+    let binary = fs::read(programs::ferrymq(Path::new("/")).get_program()).expect("cannot read the binary");
+    format!("{:016x}", digest::chain(0, &binary) as u64)
+}
+
+pub fn list(items: impl IntoIterator<Item: Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
 
 fn findings(anomalies: &[Anomaly]) -> BTreeMap<check::Kind, Finding> {

@@ -1,6 +1,6 @@
 //! The sum of many tests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
-use super::{Counts, Report};
+use super::{Counts, Report, list};
 use crate::nemesis::Kind;
 
 #[derive(Default)]
@@ -59,6 +59,8 @@ impl Display for Totals {
             (faults.values().sum::<usize>(), sum(|it| it.ok), sum(|it| it.failed), sum(|it| it.unknown));
         writeln!(out, "\n{minutes:.1} minutes under {count} faults that took effect; {snapshots} snapshots installed")?;
         writeln!(out, "{ok} operations succeeded, {failed} failed, and {unknown} had an unknown outcome")?;
+        let binaries = BTreeSet::from_iter(self.reports.iter().map(|report| &report.binary));
+        writeln!(out, "Digests of the binaries: {}", list(binaries))?;
         let remarkable = self.reports.iter().filter(|report| !report.has_passed() || !report.left_out.is_empty());
         remarkable.map(Report::headline).try_for_each(|line| writeln!(out, "{line}"))?;
         self.broken.iter().try_for_each(|cause| writeln!(out, "FAILED: {cause}"))?;

@@ -7,13 +7,13 @@ mod offsets;
 mod producers;
 mod readers;
 mod stock;
+mod topics;
 mod worker;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::thread::Scope;
 
-use ferrymq_tests::{NodeId, Raw};
-use ferrymq_wire::{Frame, request};
+use ferrymq_tests::NodeId;
 use serde_json::json;
 
 use self::ballast::Pins;
@@ -68,7 +68,7 @@ impl<'a> Stage<'a> {
                 json!({"groupName": CONSUMER_GROUP, "retryMaxTimes": retries, "consumeMessageOrderly": is_ordered}),
             );
             if test.workload == Workload::Dedup {
-                turn_on_dedup(&cluster.raw());
+                cluster.raw().ask(topics::put(TOPIC, QUEUES).with("attributes", "+dedup.window=1h"));
             }
         }
         let (pins, ids, workers) = Default::default();
@@ -98,6 +98,7 @@ impl<'a> Stage<'a> {
             Workload::Locks => everywhere(locks::contend),
             Workload::Offsets => [offsets::commit, offsets::query].into_iter().for_each(everywhere),
         }
+        (0..self.groups.len()).for_each(|group| spawn(group, None, topics::keep_creating));
         for queue in self.queues() {
             let mut worker = Worker::new(self, queue.group, None);
             self.pins.hold(ballast::Pin::Reader(queue), 0);
@@ -140,14 +141,4 @@ impl<'a> Stage<'a> {
     fn is_running(&self) -> bool {
         self.is_running.load(Ordering::Relaxed)
     }
-}
-
-fn turn_on_dedup(raw: &Raw) {
-    let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
-        .with("topic", TOPIC)
-        .with("readQueueNums", QUEUES)
-        .with("writeQueueNums", QUEUES)
-        .with("perm", 6)
-        .with("attributes", "+dedup.window=1h");
-    raw.ask(request);
 }

@@ -60,6 +60,7 @@ fn read_node(worker: &mut Worker<'_>) -> Answer<()> {
     let (stage, group) = (worker.stage, worker.group);
     let probe = Raw::send_request(ballast::TOPIC, 0, "probe");
     worker.attempt(|worker| worker.remoting.call(probe, &[]))?;
+    super::topics::find_all(worker)?;
     if stage.test.workload == Workload::Offsets {
         super::offsets::query_all(worker)?;
     }

@@ -10,7 +10,7 @@ use rand::prelude::*;
 
 use super::Stage;
 use crate::client::{Answer, Client, Draft, Grpc, QUEUES, Receipt, Remoting};
-use crate::history::{Event, Id, Kind, Op, Queue, Status, Topic};
+use crate::history::{Event, Id, Kind, Op, Protocol, Queue, Status, Topic};
 use crate::options;
 
 const MOVE_CHANCE: f64 = 0.02;
@@ -84,7 +84,10 @@ impl<'a> Worker<'a> {
             let (recorder, client, group, node) = (worker.stage.recorder, worker.id, worker.group, Some(worker.node));
             let (start, answer, end) = (recorder.now(), call(worker), recorder.now());
             let status = answer.as_ref().err().cloned().unwrap_or(Status::Ok);
-            recorder.record(Op { start, end, client, group, node, status, event: event(answer.as_ref().ok()) });
+            let event = event(answer.as_ref().ok());
+            let protocol =
+                if worker.speaks_grpc && !event.is_remoting_only() { Protocol::Grpc } else { Protocol::Remoting };
+            recorder.record(Op { start, end, client, group, node, protocol, status, event });
             answer
         })
     }

@@ -1,10 +1,11 @@
 //! For `LD_PRELOAD`. At each call, the file that `DISK_FAULTS` names says what the disk does: `FailingWrites`,
-//! `FailingSyncs` or `Hanging`. Anything else is a sound disk.
+//! `FailingSyncs` or `Hanging`. Anything else is a sound disk. A call that meets a fault leaves a file beside it.
 
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it stands in for functions of the C library")]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, mem, thread};
 
@@ -22,14 +23,22 @@ fn has_fault(fault: &str) -> bool {
     let present = || env::var_os("DISK_FAULTS").and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
     loop {
         match present() {
-            present if present == "Hanging" => thread::sleep(HANG_STEP),
+            present if present == "Hanging" => {
+                note_hit();
+                thread::sleep(HANG_STEP);
+            }
             present if present == fault => break,
             _ => return false,
         }
     }
+    note_hit();
     // SAFETY: it points to this thread's `errno`.
     unsafe { *__errno_location() = EIO };
     true
+}
+
+fn note_hit() {
+    _ = env::var_os("DISK_FAULTS").map(|path| fs::File::create(Path::new(&path).with_extension("hit")));
 }
 
 fn sync(name: &CStr, file: c_int) -> c_int {

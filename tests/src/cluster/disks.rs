@@ -44,6 +44,11 @@ impl Cluster {
         fs::write(&draft, format!("{disk:?}")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a disk");
     }
 
+    /// Whether a call of the node has met a fault of [`Self::set_disk`] since this was last asked.
+    pub fn take_disk_hit(&self, node: NodeId) -> bool {
+        fs::remove_file(self.folder.join(format!("node-{node}.hit"))).is_ok()
+    }
+
     /// Kills a node, and gives it an empty disk.
     #[track_caller]
     pub fn wipe(&self, node: NodeId) {
