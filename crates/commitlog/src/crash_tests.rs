@@ -224,6 +224,33 @@ fn damage_to_the_last_records_is_no_torn_write_even_if_the_mark_is_lost() {
 }
 
 #[test]
+fn a_tear_is_never_damage_wherever_its_frame_starts() {
+    for (before, len) in (0..512).step_by(frame::ALIGNMENT).flat_map(|before| [(before, 10), (before, 700)]) {
+        for (crash, has_mark) in [(0, true), (1, true), (1, false)] {
+            let fs = formatted();
+            let mut writer = open(&fs).unwrap();
+            writer.append(&record(1, before)).and_then(|()| writer.sync()).unwrap();
+            if has_mark {
+                writer.mark().and_then(|()| writer.catalog.segment_of(0)?.unwrap().sync()).unwrap();
+            }
+            let path = writer.catalog.segment_of(0).unwrap().unwrap().path.clone();
+            let old = fs.open(&path).unwrap().read_all().unwrap();
+            fs.fail_after(crash);
+            writer.append(&record(2, len)).and_then(|()| writer.sync()).unwrap_err();
+            fs.heal();
+            for unwritten in 0..8 {
+                let fs = fs.fork();
+                for sector in (0..3).filter(|sector| unwritten >> sector & 1 == 1) {
+                    fs.open(&path).unwrap().write_at(&old[512 * sector..][..512], 512 * sector as u64).unwrap();
+                }
+                let found = open(&fs).and_then(|writer| contents(&writer));
+                assert!(found.is_ok_and(|found| !found.is_empty()), "{len} bytes after {before}, {unwritten:b}");
+            }
+        }
+    }
+}
+
+#[test]
 fn cutting_the_newest_segment_short_is_damage_even_if_it_was_not_pre_written() {
     for len in [3000, 2 * SEGMENT_LEN] {
         let fs = formatted();

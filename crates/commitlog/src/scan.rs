@@ -57,15 +57,17 @@ impl Scan {
 
         let synced = (synced_end - first) as usize;
         frames.resize(frames.len().max(synced), (HOLE as usize..0, false));
-        let is_kept = |(bytes, is_whole): &&(Range<usize>, bool)| {
-            *is_whole || !(bytes.is_empty() || tear::explains_payload(&contents, bytes.clone()))
+        let mark = |place: usize| Header::mark(first + place as u64).encode(salt);
+        let is_torn = |&place: &usize| {
+            let (bytes, is_whole) = frames[place].clone();
+            !is_whole && (bytes.is_empty() || tear::explains_frame(&contents, bytes, &mark(place)))
         };
-        frames.truncate(synced + frames[synced..].iter().take_while(is_kept).count());
+        frames.truncate((synced..frames.len()).find(is_torn).unwrap_or(frames.len()));
         let end = frames.iter().map(|(bytes, _)| bytes.end).max().unwrap_or(0).max(segment::HEADER_LEN);
         let mut rest = contents.get(end..used.min(contents.len())).unwrap_or_default();
         let has_damaged_end = frames.last().is_none_or(|(bytes, _)| !bytes.is_empty())
             && Header::decode(rest, salt).is_none()
-            && !tear::explains_header(&contents, end, &Header::mark(first + frames.len() as u64).encode(salt));
+            && !tear::explains_header(&contents, end, &mark(frames.len()));
         if Header::decode(rest, salt).is_some_and(|header| header.is_mark()) {
             rest = &rest[frame::HEADER_LEN..];
         }
