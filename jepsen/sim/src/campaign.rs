@@ -43,7 +43,7 @@ impl Report {
         let scratch = tempfile::tempdir_in(MEMORY_DIR).or_else(|_| tempfile::tempdir())?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(std::env::args_os().skip(1)).arg(format!("--child={seed}"));
-        // Clearing huge pages would take a tenth of a run's time.
+        // A run is too short to make up for clearing huge pages.
         command.env("MIMALLOC_ALLOW_THP", "0");
         let output = command.current_dir(&scratch).stderr(Stdio::inherit()).output()?;
         Self::parse(&String::from_utf8_lossy(&output.stdout))

@@ -68,7 +68,7 @@ unsafe extern "C" fn getrandom(buffer: *mut c_void, len: usize, flags: c_uint) -
     len as isize
 }
 
-/// RocksDB holds megabytes of room for its files, which in memory would take a fifth of a run's time.
+/// RocksDB holds megabytes of room for its files, and in memory that means clearing them at every start.
 // SAFETY: as for `clock_gettime`.
 #[unsafe(no_mangle)]
 extern "C" fn fallocate(_file: c_int, _mode: c_int, _offset: libc::off_t, _len: libc::off_t) -> c_int {

@@ -24,6 +24,8 @@ pub enum Sabotage {
     NoBarrier,
     /// Clients send some messages twice.
     Resend,
+    /// Timers are recalled behind their producers' backs.
+    SecretRecall,
     /// Every clock jumps ahead.
     FastClocks,
     /// One node stays cut off.

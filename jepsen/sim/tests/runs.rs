@@ -38,6 +38,7 @@ fn a_seed_replays_exactly() {
 #[test]
 fn sabotage_is_caught() {
     let cases = [
+        ("secret-recall", "lost write"),
         ("lying-disks", "no service"),
         ("rollback", "inconsistent offset"),
         ("no-barrier", "stale read"),

@@ -68,9 +68,13 @@ impl Client {
     }
 
     pub(super) async fn timer(&self, kind: Kind, queue: QueueId, recall: bool) {
-        let Some((id, receipt)) = self.send(kind, queue).await.filter(|_| recall) else { return };
+        let is_secret = self.all.sabotage == Some(Sabotage::SecretRecall);
+        let Some((id, receipt)) = self.send(kind, queue).await.filter(|_| recall || is_secret) else { return };
         let Some(due) = receipt.sent.due else { return };
         let recall = Recall { topic: TOPIC.into(), due, position: receipt.sent.positions[0], id: receipt.id.into() };
+        if is_secret {
+            return drop(self.broker.recall(recall));
+        }
         self.record(|history| history.sends[id].recall = Some(Outcome::Unknown));
         let result = async { self.broker.recall(recall)?.await }.await;
         self.record(|history| history.sends[id].recall = Some(outcome(&result, history)));

@@ -59,7 +59,7 @@ impl Fault {
 }
 
 impl Schedule {
-    /// Says what it has done. `None` if the fault would have no effect now.
+    /// Says what it has done. `None` if there is nothing to inject it into now.
     pub(super) fn inject(&mut self, fault: Fault) -> Option<String> {
         let longest = *[300, 1200, 3500].choose(&mut self.world.rng)?;
         let millis = self.world.rng.random_range(0..longest);

@@ -99,7 +99,7 @@ impl Schedule {
             let gap = self.world.rng.random_range(0..gap);
             self.world.run_for(gap)?;
         }
-        require!(injected >= FAULTS_MIN, "too little: only {injected} faults have taken effect");
+        require!(injected >= FAULTS_MIN, "too little: only {injected} faults could be injected");
         Ok(())
     }
 }
