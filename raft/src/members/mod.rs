@@ -5,6 +5,7 @@
 
 mod change;
 mod plan;
+mod standing;
 mod status;
 
 use std::collections::BTreeSet;
@@ -15,7 +16,6 @@ use std::time::Duration;
 
 pub use change::{Change, ChangeError};
 pub(crate) use change::{perform, request};
-use ferrymq_proto::raft::identity::Need;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
 pub(crate) use status::seats;
@@ -23,6 +23,7 @@ pub use status::{MemberStatus, Role, Seat, Seats};
 use tokio::time::timeout;
 
 use self::plan::Step;
+use self::standing::Standing;
 use crate::greetings::FRESH;
 use crate::replica::Core;
 use crate::types::{Membership, StoredMembership};
@@ -87,8 +88,7 @@ pub(crate) async fn keep_reconciling(core: &Core) -> Infallible {
     loop {
         _ = timeout(CHECK_INTERVAL, heard.changed()).await;
         let (latest, committed) = memberships(core);
-        // A disk with a need is about to restart, and may not have been let in yet.
-        if core.peers.disk.need() == Need::Nothing && is_left_out(core, &latest) {
+        if is_left_out(core, &latest) {
             core.station.renounce("the group has removed or replaced this replica".to_owned()).await;
         } else if core.raft.is_leader() && latest.log_id() == committed.log_id() {
             let (mut heard, own) = (core.peers.heard.borrow().clone(), core.station.own_peer());
@@ -103,14 +103,13 @@ pub(crate) async fn keep_reconciling(core: &Core) -> Infallible {
 }
 
 fn is_left_out(core: &Core, own: &StoredMembership) -> bool {
-    let (heard, replica) = (core.peers.heard.borrow(), core.raft.node_id().0);
-    heard.leader().is_some_and(|leader| {
-        let members = leader.report.membership.iter().flat_map(|membership| &membership.members);
-        leader.report.membership_index >= own.log_id().map_or(0, |id| id.index)
-            && leader.report.membership_index > core.station.admitted_at()
-            && members.clone().count() > 0
-            && !members.into_iter().any(|member| member.replica == replica)
-    })
+    let standing = Standing {
+        replica: *core.raft.node_id(),
+        need: core.peers.disk.need(),
+        membership_index: own.log_id().map_or(0, |id| id.index),
+        admitted_at: core.station.admitted_at(),
+    };
+    core.peers.heard.borrow().leader().is_some_and(|leader| standing.is_left_out_by(&leader.report))
 }
 
 async fn commit(core: &Core, basis: &StoredMembership, step: Step) -> Result<(), ChangeError> {
