@@ -1,7 +1,11 @@
 //! The next segment, filled with zeros ahead of time: a sync into written blocks has no metadata to write.
+//!
+//! That is worth writing every byte twice only while syncs are small. While they are large, the filling waits.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, RwLock};
 
@@ -12,6 +16,8 @@ use crate::{Error, File, FileSystem};
 /// Small enough that the log's own syncs never queue long behind it.
 const STEP_LEN: usize = 1 << 20;
 static ZEROS: [u8; STEP_LEN] = [0; STEP_LEN];
+const LARGE_SYNC_LEN: i64 = 48 << 10;
+const PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Spare {
     fs: Arc<dyn FileSystem>,
@@ -20,6 +26,8 @@ pub(crate) struct Spare {
     segment_len: usize,
     state: Mutex<State>,
     taken: Condvar,
+    /// Positive if the log's syncs since the last look were large on average.
+    excess_len: AtomicI64,
 }
 
 #[derive(Default)]
@@ -33,8 +41,12 @@ struct State {
 
 impl Spare {
     pub fn new(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Self {
-        let (state, taken) = Default::default();
-        Self { fs, dir: dir.to_owned(), path: dir.join("spare"), segment_len, state, taken }
+        let (state, taken, excess_len) = Default::default();
+        Self { fs, dir: dir.to_owned(), path: dir.join("spare"), segment_len, state, taken, excess_len }
+    }
+
+    pub fn note_sync(&self, len: usize) {
+        self.excess_len.fetch_add(len as i64 - LARGE_SYNC_LEN, Ordering::Relaxed);
     }
 
     /// Keeps a spare ready until `close`.
@@ -43,6 +55,8 @@ impl Spare {
         while !state.closed {
             if state.resting {
                 self.taken.wait(&mut state);
+            } else if self.excess_len.swap(0, Ordering::Relaxed) > 0 {
+                self.taken.wait_for(&mut state, PAUSE);
             } else if let Err(error) = self.step(&mut state) {
                 tracing::warn!(%error, "the next segment will not be pre-written");
                 state.resting = true;

@@ -32,6 +32,7 @@ pub(crate) struct Writer {
     written: usize,
     end: u64,
     synced_end: u64,
+    unsynced_len: usize,
 }
 
 impl Writer {
@@ -39,7 +40,7 @@ impl Writer {
     pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, written: usize) -> Self {
         let end = active.header.id.first + active.table.read().len() as u64;
         let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
-        Self { catalog, spare, active, buffer: Vec::new(), written, end, synced_end: end }
+        Self { catalog, spare, active, buffer: Vec::new(), written, end, synced_end: end, unsynced_len: 0 }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -67,6 +68,7 @@ impl Writer {
             }
             self.active.sync()?;
             self.synced_end = self.end;
+            self.spare.note_sync(std::mem::take(&mut self.unsynced_len));
         }
         Ok(())
     }
@@ -112,6 +114,7 @@ impl Writer {
     fn write_out(&mut self) -> Result<(), Error> {
         self.active.write_at(&self.buffer, self.written)?;
         self.written += self.buffer.len();
+        self.unsynced_len += self.buffer.len();
         self.buffer.clear();
         self.buffer.shrink_to(2 * BUFFER_LEN);
         Ok(())
