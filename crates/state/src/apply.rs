@@ -1,6 +1,6 @@
 //! Takes an entry apart, and gives each command to its feature.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,8 +10,9 @@ use ferrymq_model::{Position, Timestamp};
 use crate::key_index::Posting;
 use crate::outcome::{Applied, Stop};
 use crate::pb::command::Kind;
+use crate::queues::Growth;
 use crate::store::Store;
-use crate::{Effect, Error, Outcome, State, TopicId, command, pb};
+use crate::{Effect, Error, Outcome, Queue, State, TopicId, command, pb};
 
 /// The one writer of a [`State`].
 pub struct Machine(Arc<State>);
@@ -37,19 +38,36 @@ impl Machine {
         let state = &*self.0;
         state.time_millis.store(now.0, Ordering::Release);
         let (store, (place, start)) = (&state.store, (0, 0));
-        let (effects, changed_groups, tallied, placements, postings) = Default::default();
-        let mut apply =
-            Apply { state, store, index, now, place, start, effects, changed_groups, tallied, placements, postings };
+        let (effects, changed_groups, tallied, growths, placements, postings) = Default::default();
+        let mut apply = Apply {
+            state,
+            store,
+            index,
+            now,
+            place,
+            start,
+            effects,
+            changed_groups,
+            tallied,
+            growths,
+            placements,
+            postings,
+        };
         let mut outcomes = Vec::new();
         for (start, bytes) in commands {
             let (kind, header_len) = command::parse(bytes).ok_or(Error::UnknownCommand(index))?;
             apply.start = (start + header_len) as u32;
+            // These two never read a queue's bounds or slots.
+            if !matches!(kind, Kind::Append(_) | Kind::Release(_)) {
+                apply.store_slots()?;
+            }
             outcomes.push(match apply.command(kind) {
                 Ok(done) => Ok(done),
                 Err(Stop::Refused(refusal)) => Err(refusal),
                 Err(Stop::Failed(error)) => return Err(error),
             });
         }
+        apply.store_slots()?;
         apply.store_placements();
         apply.store_tallies();
         apply.store_postings()?;
@@ -92,6 +110,7 @@ pub(crate) struct Apply<'a> {
     pub changed_groups: BTreeSet<String>,
     /// The topics whose parked messages have changed.
     pub tallied: BTreeSet<TopicId>,
+    pub growths: BTreeMap<Queue, Growth>,
     pub placements: Vec<u8>,
     pub postings: Vec<Posting>,
 }

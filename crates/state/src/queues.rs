@@ -1,6 +1,7 @@
 //! Consume queues: for each offset, where its message is in the log. A key for each message would cost more than
 //! all of replication, so slots are stored in pages.
 
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
@@ -43,7 +44,14 @@ fn decode_slot(queue: Queue, offset: u64, mut bytes: &[u8]) -> Slot {
     Slot { placement: Placement { position, queue, offset, location, stored }, tag: bytes.get_u32_le() }
 }
 
+/// What a run of sends adds to one queue. It is stored at the run's end, which saves each of them three lookups.
+pub(crate) struct Growth {
+    stored: Range<QueueOffset>,
+    slots: Vec<[u8; SLOT_LEN]>,
+}
+
 impl Apply<'_> {
+    /// The state shows it only after [`store_slots`](Self::store_slots).
     pub fn enqueue(&mut self, queue: Queue, message: &Located<'_>) -> Result<QueueOffset, Error> {
         let mut slot = [0; SLOT_LEN];
         let mut unwritten = &mut slot[..];
@@ -53,20 +61,37 @@ impl Apply<'_> {
         unwritten.put_u64_le(self.now.0);
         unwritten.put_u32_le(message.attached.tag);
 
-        let Range { start, end } = self.state.bounds(queue)?;
-        // The slot first, since readers trust the bounds.
-        match end.0 % PAGE_SLOTS {
-            0 => self.store.insert_bytes(queue.page_key(end.0), slot.to_vec()),
-            // An empty queue has no page.
-            expired if start == end => {
-                let page = [&vec![0; expired as usize * SLOT_LEN][..], &slot].concat();
-                self.store.insert_bytes(queue.page_key(end.0), page);
+        let growth = match self.growths.entry(queue) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                self.effects.push(Effect::QueueChanged(queue));
+                place.insert(Growth { stored: self.state.bounds(queue)?, slots: Vec::new() })
             }
-            _ => self.store.append(queue.page_key(end.0), &slot)?,
+        };
+        let offset = QueueOffset(growth.stored.end.0 + growth.slots.len() as u64);
+        growth.slots.push(slot);
+        Ok(offset)
+    }
+
+    pub fn store_slots(&mut self) -> Result<(), Error> {
+        while let Some((queue, Growth { stored, slots })) = self.growths.pop_first() {
+            let (start, mut end, mut rest) = (stored.start.0, stored.end.0, &slots[..]);
+            // The slots first, since readers trust the bounds.
+            while !rest.is_empty() {
+                let (key, used, added);
+                (key, used) = (queue.page_key(end), (end % PAGE_SLOTS) as usize);
+                (added, rest) = rest.split_at(rest.len().min(PAGE_SLOTS as usize - used));
+                // An empty queue has no page.
+                if used == 0 || start == end {
+                    self.store.insert_bytes(key, [&vec![0; used * SLOT_LEN], added.as_flattened()].concat());
+                } else {
+                    self.store.append(key, added.as_flattened())?;
+                }
+                end += added.len() as u64;
+            }
+            self.store.put(queue.key(Table::Queues), &pb::QueueRecord { start, end });
         }
-        self.store.put(queue.key(Table::Queues), &pb::QueueRecord { start: start.0, end: end.next().0 });
-        self.effects.push(Effect::QueueChanged(queue));
-        Ok(end)
+        Ok(())
     }
 
     /// Drops the messages before `start`, which is above the old start.
