@@ -21,7 +21,9 @@ use crate::{DecodeError, Flags, Frame, Router};
 
 /// One turn to do the work and one to find that there is no more; after that, other tasks get the thread.
 const TURNS_PER_POLL: usize = 2;
-const ANSWERS_PER_TURN: usize = 1024;
+/// In each direction. With longer turns, a client's whole window moves through the node in one lump, and each stage
+/// waits idle for the one before.
+const FRAMES_PER_TURN: usize = 64;
 /// After this long without traffic a connection gives its buffers back.
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
 /// How long a closing connection waits for the peer to take what was already queued.
@@ -141,7 +143,7 @@ impl State {
         }
         let now = Instant::now();
         let received = self.receive(context, stream, now)?;
-        let answered = self.answer(context, ANSWERS_PER_TURN);
+        let answered = self.answer(context, FRAMES_PER_TURN);
         let written = self.write(context, stream, now)?;
         let timer_fired = self.keep_time(context, now, written)?;
         Ok(received || answered || written || timer_fired)
@@ -154,10 +156,11 @@ impl State {
     }
 
     fn receive(&mut self, context: &mut Context<'_>, stream: &mut TcpStream, now: Instant) -> Step {
-        let dispatched = self.dispatch_buffered(now)?;
+        let taken = self.dispatch_buffered(now)?;
+        let dispatched = taken > 0;
         let is_over_budget = self.inbox.charged_bytes() >= self.options.request_bytes_max.max(1);
         let is_overdue = self.connection.shared.retires_by.get().is_some_and(|&at| at <= now);
-        if self.waiting.is_some() || self.is_backed_up() || is_over_budget || is_overdue {
+        if taken == FRAMES_PER_TURN || self.waiting.is_some() || self.is_backed_up() || is_over_budget || is_overdue {
             return Ok(dispatched);
         }
         match self.inbox.poll_read(context, stream, now) {
@@ -171,34 +174,33 @@ impl State {
         }
     }
 
-    fn dispatch_buffered(&mut self, now: Instant) -> Step {
-        let mut dispatched = false;
-        while !self.is_backed_up()
-            && let Some(request) = self.next_request()?
+    /// Returns how many frames it has disposed of.
+    fn dispatch_buffered(&mut self, now: Instant) -> Result<usize, CloseReason> {
+        let mut taken = 0;
+        while taken < FRAMES_PER_TURN
+            && !self.is_backed_up()
+            && let Some(frame) = self.next_frame()?
         {
-            if self.dispatcher.must_wait(&request) {
-                self.waiting = Some(request);
+            if frame.flags.is_response() {
+                self.complete(frame);
+            } else if self.dispatcher.must_wait(&frame) {
+                self.waiting = Some(frame);
                 break;
+            } else {
+                let charges = self.inbox.charge(&frame);
+                self.dispatcher.dispatch(frame, charges, now);
             }
-            let charges = self.inbox.charge(&request);
-            self.dispatcher.dispatch(request, charges, now);
-            dispatched = true;
+            taken += 1;
         }
-        Ok(dispatched)
+        Ok(taken)
     }
 
-    /// The next buffered request. Responses on the way there go to their callers.
-    fn next_request(&mut self) -> Result<Option<Frame>, DecodeError> {
-        if self.waiting.is_some() {
-            return Ok(self.waiting.take());
-        }
-        while let Some(frame) = self.inbox.next_frame()? {
-            if !frame.flags.is_response() {
-                return Ok(Some(frame));
-            }
-            self.connection.shared.outgoing.lock().calls.complete(frame);
-        }
-        Ok(None)
+    fn next_frame(&mut self) -> Result<Option<Frame>, DecodeError> {
+        self.waiting.take().map_or_else(|| self.inbox.next_frame(), |request| Ok(Some(request)))
+    }
+
+    fn complete(&self, response: Frame) {
+        self.connection.shared.outgoing.lock().calls.complete(response);
     }
 
     fn answer(&mut self, context: &mut Context<'_>, count_max: usize) -> bool {
@@ -309,7 +311,11 @@ impl State {
         loop {
             self.answer(&mut context, usize::MAX);
             self.dispatcher.abandon();
-            let Ok(Some(mut request)) = self.next_request() else { return };
+            let Ok(Some(mut request)) = self.next_frame() else { return };
+            if request.flags.is_response() {
+                self.complete(request);
+                continue;
+            }
             if is_retired && !request.flags.is_oneway() {
                 continue;
             }
