@@ -62,8 +62,8 @@ target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	scripts/grpc-sdks build
 	@touch $@
 
-chaos: chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload queue ..." one test
-	cargo build --release --locked -p ferrymq -p ferrymq-chaos
+chaos: build chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload queue ..." one test
+	cargo build --release --locked -p ferrymq-chaos
 	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/release/chaos $(or $(ARGS),matrix)
 
 # With a test among its targets, Cargo picks the features of the unit tests, and so reuses what they have built.
@@ -82,10 +82,16 @@ chaos-tools: setup target/java/.built target/libfaketime.so target/libdisk_fault
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
 	cargo run --release --locked -p ferrymq-sim -- $(ARGS)
 
-bench: build ## Compare throughput with three-replica NATS JetStream
-	cargo build --release --locked -p ferrymq-tests --bins
-	nats_server=$$(scripts/nats-server-path) && NATS_SERVER="$$nats_server" FERRYMQ_BIN="$(FERRYMQ_BIN)" \
-		cargo run --release --locked -p ferrymq-tests --bin compare
+# The peers listen on every interface, so they get a network that has only loopback.
+bench: build target/java/.peers ## Measure FerryMQ beside RocketMQ, NATS and Kafka; ARGS=--help lists the choices
+	scripts/nats-servers
+	cargo build --release --locked -p ferrymq-compare
+	FERRYMQ_BIN="$(FERRYMQ_BIN)" unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec target/release/compare $(ARGS)'
+
+target/java/.peers: scripts/java-clients $(shell find tests/java)
+	scripts/java-clients build rocketmq kafka
+	@touch $@
 
 clean: ## Delete what was built, but not the tools cached in ~/.cache/ferrymq
 	rm -rf target

@@ -65,3 +65,18 @@ from_system() {
     if have apt-get; then apt-get update --quiet >&2; fi
     DEBIAN_FRONTEND=noninteractive "${install[@]}" >&2 || die "cannot install $what: '${install[*]}' failed"
 }
+
+# From 1.21 on, Go fetches the toolchain that go.mod asks for.
+has_go() { have go && have gofmt && [[ $(go env GOVERSION) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); }
+
+use_go() {
+    if ! has_go; then
+        if from_conda go 'go>=1.22'; then
+            PATH=$cache/go/bin:$PATH
+        else
+            from_system Go golang-go golang
+        fi
+        has_go || die "the go on PATH is older than version 1.21; install a later one"
+    fi
+    export CGO_ENABLED=0
+}

@@ -8,6 +8,7 @@
   <description>
     The Java side of the black-box tests, one program a profile: the drivers of the stock clients (v4, v5, grpc),
     a Spring Boot application (spring), and the stock broker and name server (broker).
+    The benchmark adds its peers, each with a load generator on the stock client (rocketmq, kafka).
   </description>
 
   <properties>
@@ -94,6 +95,56 @@
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-namesrv</artifactId>
           <version>${rocketmq5.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>rocketmq</id>
+      <properties>
+        <program>rocketmq</program>
+        <protocol.sources>load</protocol.sources>
+        <client.sources>none</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-broker</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-namesrv</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>${rocketmq5.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.hdrhistogram</groupId>
+          <artifactId>HdrHistogram</artifactId>
+          <version>2.2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>kafka</id>
+      <properties>
+        <program>kafka</program>
+        <protocol.sources>load</protocol.sources>
+        <client.sources>none</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.hdrhistogram</groupId>
+          <artifactId>HdrHistogram</artifactId>
+          <version>2.2.2</version>
         </dependency>
       </dependencies>
     </profile>

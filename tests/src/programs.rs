@@ -19,6 +19,13 @@ const JVM_FLAGS: &[&str] = &[
     "-XX:+DisplayVMOutputToStderr",
 ];
 
+/// RocketMQ's store unmaps its files through the JDK's internals.
+pub const STOCK_BROKER_FLAGS: [&str; 3] = [
+    "--add-opens=java.base/java.nio=ALL-UNNAMED",
+    "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+    "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+];
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is inside the repository")
 }
@@ -42,6 +49,10 @@ pub fn go_driver(directory: &Path) -> Command {
 
 /// `program` is a profile of tests/java/pom.xml. The caller adds the main class.
 pub fn java(program: &str, directory: &Path) -> Command {
+    java_with(program, directory, JVM_FLAGS)
+}
+
+pub fn java_with(program: &str, directory: &Path, jvm_flags: &[&str]) -> Command {
     let jars = existing(target().join("java").join(program), "make drivers");
     let mut java = command(&existing(target().join("java/java"), "make drivers"), directory);
     // With a hosts file of its own, the JVM asks no DNS server, and can reach no outside host by name.
@@ -54,7 +65,7 @@ pub fn java(program: &str, directory: &Path) -> Command {
         fs::write(directory.join("hosts"), names).expect("cannot write a hosts file");
         java.arg("-Djdk.net.hosts.file=hosts");
     }
-    java.args(JVM_FLAGS).args(["-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
+    java.args(jvm_flags).args(["-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
     java
 }
 

@@ -10,9 +10,6 @@ use crate::process::{self, Process};
 use crate::sandbox::Sandbox;
 use crate::{BROKER_PORT, Client, Driver, NAME_PORT, Queue, Raw, Tuning, programs, wait};
 
-/// The store unmaps its files through the JDK's internals.
-const OPENED_PACKAGES: [&str; 3] = ["java.nio", "sun.nio.ch", "jdk.internal.ref"];
-
 /// Killed on drop, so it does not unregister.
 pub struct StockBroker {
     process: Process,
@@ -36,7 +33,7 @@ impl StockBroker {
         let (ip, folder) = (sandbox.addresses(1)[0], sandbox.folder("stock-broker"));
         let name_server = name_server.unwrap_or(format!("{ip}:{NAME_PORT}"));
         let mut java = programs::java("broker", &folder);
-        java.args(OPENED_PACKAGES.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")));
+        java.args(programs::STOCK_BROKER_FLAGS);
         java.args(["ferrymq.Broker", &ip.to_string(), &name_server]).args(settings);
         let log = folder.join("output.log");
         let mut process = Process::spawn(&mut java, &log);

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod bad_input;
+mod bench;
 mod catching_up;
 mod consumption;
 mod damage;

@@ -1,20 +1,21 @@
-//! Finds the brokers, connects to them and creates the topic.
+//! Finds the brokers, connects to them and creates the topics.
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody};
 use ferrymq_wire::{Connection, ConnectionOptions, Frame, Router, request, response};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::message::DEFAULT_TOPIC;
-use super::options::Produce;
+use super::options::Common;
 use crate::address::Address;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The topic from which RocketMQ's clients let new topics inherit.
+pub const DEFAULT_TOPIC: &str = "TBW102";
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+pub const ADMIN_CALLS_MAX: usize = 64;
 const PERM_READ_WRITE: u32 = 6;
-/// More than the header of any send.
-const HEADER_BYTES_MAX: usize = 1024;
 
 /// A broker that takes sends.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ pub struct Target {
 }
 
 /// Every master that the name server knows, or else the node that `--broker` gives.
-pub async fn targets(options: &Produce) -> anyhow::Result<Vec<Target>> {
+pub async fn targets(options: &Common) -> anyhow::Result<Vec<Target>> {
     let server = &options.server;
     let connection = ferrymq_wire::connect((server.host.as_str(), server.port), CONNECT_TIMEOUT)
         .await
@@ -53,33 +54,42 @@ pub async fn targets(options: &Produce) -> anyhow::Result<Vec<Target>> {
 }
 
 impl Target {
-    pub async fn connect(&self, options: &Produce) -> anyhow::Result<Connection> {
-        let in_flight = options.in_flight as usize;
-        // Room for one round of sends. Only a broker that has stopped reading lets more than that pile up.
-        let call_bytes_max = in_flight.saturating_mul(options.size as usize + HEADER_BYTES_MAX);
-        let limits = ConnectionOptions { calls_max: in_flight, call_bytes_max, ..ConnectionOptions::default() };
+    /// With room for one round of sends. Only a broker that has stopped reading lets more than that pile up.
+    pub async fn connect(&self, in_flight: usize, send_len: usize) -> anyhow::Result<Connection> {
+        let call_bytes_max = in_flight.saturating_mul(send_len);
+        self.connect_with(ConnectionOptions { calls_max: in_flight, call_bytes_max, ..Default::default() }).await
+    }
+
+    pub async fn connect_for_reading(&self) -> anyhow::Result<Connection> {
+        self.connect_with(ConnectionOptions::default()).await
+    }
+
+    async fn connect_with(&self, limits: ConnectionOptions) -> anyhow::Result<Connection> {
         let address = &self.address;
         ferrymq_wire::connect_with((address.host.as_str(), address.port), CONNECT_TIMEOUT, Router::new(), limits)
             .await
             .with_context(|| format!("cannot reach the broker at {address}"))
     }
 
-    pub async fn create_topic(&self, connection: &Connection, options: &Produce) -> anyhow::Result<()> {
-        let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
-            .with("topic", &options.topic)
-            .with("defaultTopic", DEFAULT_TOPIC)
-            .with("readQueueNums", options.queues)
-            .with("writeQueueNums", options.queues)
-            .with("perm", PERM_READ_WRITE)
-            .with("topicFilterType", "SINGLE_TAG")
-            .with("topicSysFlag", 0)
-            .with("order", false);
-        let failure = || format!("cannot create the topic {} on the broker at {}", options.topic, self.address);
-        ask(connection, request).await.map(drop).with_context(failure)
+    pub async fn create_topics(&self, connection: &Connection, topics: &[String], queues: u32) -> anyhow::Result<()> {
+        let created = stream::iter(topics).map(|topic| async move {
+            let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
+                .with("topic", topic)
+                .with("defaultTopic", DEFAULT_TOPIC)
+                .with("readQueueNums", queues)
+                .with("writeQueueNums", queues)
+                .with("perm", PERM_READ_WRITE)
+                .with("topicFilterType", "SINGLE_TAG")
+                .with("topicSysFlag", 0)
+                .with("order", false);
+            let failure = || format!("cannot create the topic {topic} on the broker at {}", self.address);
+            ask(connection, request).await.map(drop).with_context(failure)
+        });
+        created.buffer_unordered(ADMIN_CALLS_MAX).try_collect().await
     }
 
     /// Follows a master that has moved. Like a stock client, it keeps the old address if the name server has no news.
-    pub async fn refresh(&mut self, options: &Produce) {
+    pub async fn refresh(&mut self, options: &Common) {
         if options.broker.is_none()
             && let Ok(targets) = targets(options).await
             && let Some(current) = targets.into_iter().find(|target| target.name == self.name)
@@ -99,8 +109,11 @@ async fn cluster_info(connection: &Connection) -> anyhow::Result<ClusterInfo> {
     Ok(ClusterInfo::decode(&response.body)?)
 }
 
-async fn ask(connection: &Connection, request: Frame) -> anyhow::Result<Frame> {
-    let response = connection.call(request, ADMIN_TIMEOUT).await?;
+pub async fn ask(connection: &Connection, request: Frame) -> anyhow::Result<Frame> {
+    accepted(connection.call(request, ADMIN_TIMEOUT).await?)
+}
+
+pub fn accepted(response: Frame) -> anyhow::Result<Frame> {
     ensure!(response.code == response::SUCCESS, refusal(&response));
     Ok(response)
 }

@@ -1,7 +1,8 @@
-//! The flags of `bench produce`.
+//! The flags of `bench`.
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::value_parser;
 use ferrymq_wire::HeaderFormat;
 use serde::{Serialize, Serializer};
@@ -11,22 +12,61 @@ use crate::address::Address;
 /// RocketMQ's limit, which its clients also enforce.
 const BODY_BYTES_MAX: i64 = 4 << 20;
 const TOPIC_BYTES_MAX: usize = 127;
+/// More than the header of any send, and than what a batch adds to a body.
+const HEADER_BYTES_MAX: usize = 1024;
+const ENTRY_BYTES_MAX: usize = 128;
+/// Over all topics of one broker.
+const QUEUES_MAX: u32 = 1 << 20;
+const SECONDS_DEFAULT: Duration = Duration::from_secs(10);
 const SECONDS_MAX: f64 = 7.0 * 86_400.0;
 
 #[derive(Clone, Debug, clap::Args, Serialize)]
-#[command(allow_negative_numbers = true)]
-pub struct Produce {
+pub struct Common {
     /// A name server, of FerryMQ or of RocketMQ; the port is 9876 unless given
     #[arg(long, value_name = "HOST[:PORT]", default_value = "127.0.0.1", value_parser = Address::name_server)]
     pub server: Address,
 
-    /// Send to this node only, instead of to each master
+    /// Use this node only, instead of each master
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
     pub broker: Option<Address>,
 
-    /// The topic to create and send to; one that exists is set to --queues queues
+    /// The topic; `produce` creates it, or sets it to --queues queues
     #[arg(long, default_value = "ferrymq-bench", value_parser = topic)]
     pub topic: String,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    #[serde(skip)]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[command(allow_negative_numbers = true)]
+pub struct Consume {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub common: Common,
+
+    /// How many of the topic's queues to read on each broker
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=1024))]
+    pub queues: u32,
+
+    /// How long to read, unless the backlog ends before
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = |text: &str| seconds(text, 0.001))]
+    #[serde(serialize_with = "as_seconds")]
+    pub seconds: Duration,
+}
+
+#[derive(Clone, Debug, clap::Args, Serialize)]
+#[command(allow_negative_numbers = true)]
+pub struct Produce {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub common: Common,
+
+    /// Spread the sends over this many topics, named TOPIC-0 and so on
+    #[arg(long, value_name = "N", conflicts_with = "grpc", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub topics: Option<u32>,
 
     /// The topic's queues on each broker
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=1024))]
@@ -37,14 +77,44 @@ pub struct Produce {
     #[arg(value_parser = value_parser!(u32).range(1..=BODY_BYTES_MAX))]
     pub size: u32,
 
-    /// How many sends await their answer at any time, over all brokers
+    /// How many messages await their answer at most, over all brokers
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=65_536))]
     pub in_flight: u32,
 
-    /// How long to measure
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = |text: &str| seconds(text, 0.001))]
-    #[serde(serialize_with = "as_seconds")]
-    pub seconds: Duration,
+    /// How many messages go in one send
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with_all = ["transactions", "due_in"])]
+    #[arg(value_parser = value_parser!(u32).range(1..=1024))]
+    pub batch: u32,
+
+    /// Send this many messages a second, and count each one's latency from when it should have left
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub rate: Option<u32>,
+
+    /// How long to measure [default: 10, or no limit with --messages]
+    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.001))]
+    #[serde(serialize_with = "as_optional_seconds")]
+    pub seconds: Option<Duration>,
+
+    /// Stop after this many messages
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 40))]
+    pub messages: Option<u64>,
+
+    /// Send timers that all fall due this long after the start, and measure how fast they arrive
+    #[arg(long, value_name = "SECONDS", value_parser = |text: &str| seconds(text, 0.001))]
+    #[serde(rename = "due_in_seconds", serialize_with = "as_optional_seconds")]
+    pub due_in: Option<Duration>,
+
+    /// Send each message as a transaction, which counts once its commit is answered
+    #[arg(long, conflicts_with_all = ["grpc", "due_in"])]
+    pub transactions: bool,
+
+    /// When to read the messages back; one that was acknowledged and is missing fails the run
+    #[arg(long, value_enum, value_name = "WHEN", default_value_t = Read::After)]
+    pub read: Read,
+
+    /// Send to this gRPC endpoint, and with `--read during` also receive and ack there
+    #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
+    pub grpc: Option<Address>,
 
     /// How long to send before measuring
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = |text: &str| seconds(text, 0.0))]
@@ -59,11 +129,48 @@ pub struct Produce {
     /// The format of request headers; the stock clients default to JSON
     #[arg(long, value_enum, default_value_t = Header::Json)]
     pub header: Header,
+}
 
-    /// Print the result as one JSON object
-    #[arg(long)]
-    #[serde(skip)]
-    pub json: bool,
+impl Produce {
+    /// What no flag can tell by itself.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let batch_len = self.batch as usize * (self.size as usize + ENTRY_BYTES_MAX);
+        ensure!(
+            self.batch == 1 || batch_len <= BODY_BYTES_MAX as usize,
+            "a batch may take {BODY_BYTES_MAX} bytes; lower --batch or --size"
+        );
+        let queues = self.topics.unwrap_or(1) * self.queues;
+        ensure!(queues <= QUEUES_MAX, "{queues} queues are more than {QUEUES_MAX}; lower --topics or --queues");
+        let is_short = |name: &String| name.len() <= TOPIC_BYTES_MAX;
+        ensure!(self.topic_names().iter().all(is_short), "--topic leaves no room for the numbers of --topics");
+        Ok(())
+    }
+
+    pub fn topic_names(&self) -> Vec<String> {
+        let topic = &self.common.topic;
+        self.topics.map_or_else(|| vec![topic.clone()], |count| (0..count).map(|it| format!("{topic}-{it}")).collect())
+    }
+
+    pub fn sending_time(&self) -> Duration {
+        self.seconds.unwrap_or(self.messages.map_or(SECONDS_DEFAULT, |_| Duration::from_secs_f64(SECONDS_MAX)))
+    }
+
+    pub fn sends_in_flight(&self) -> usize {
+        self.in_flight.div_ceil(self.batch) as usize
+    }
+
+    /// No request is longer.
+    pub fn send_len(&self) -> usize {
+        HEADER_BYTES_MAX + self.batch as usize * (self.size as usize + ENTRY_BYTES_MAX)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Read {
+    After,
+    During,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
@@ -98,4 +205,8 @@ fn seconds(text: &str, min: f64) -> Result<Duration, String> {
 
 fn as_seconds<S: Serializer>(duration: &Duration, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_f64(duration.as_secs_f64())
+}
+
+fn as_optional_seconds<S: Serializer>(duration: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
+    duration.map(|duration| duration.as_secs_f64()).serialize(out)
 }

@@ -1,4 +1,4 @@
-//! The result of a run, as text and as JSON.
+//! The result of `bench produce`, as text and as JSON.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,8 +6,11 @@ use std::time::Duration;
 use anyhow::bail;
 use indicatif::HumanCount;
 use serde::Serialize;
+use tokio::time::Instant;
 
-use super::options::{Header, Produce};
+use super::options::{Header, Produce, Read};
+use super::produce::Run;
+use super::series::unix_millis;
 use super::tally::Tally;
 use crate::address::Address;
 
@@ -23,11 +26,26 @@ pub struct Report {
     pub longest_pause_ms: f64,
     /// Of the acknowledged sends.
     pub latency_ms: Latency,
+    pub started_unix_ms: u64,
     pub measured_seconds: f64,
+    /// Present only if every acknowledged message has been read back.
+    pub reading: Option<Reading>,
     pub interrupted: bool,
     /// Where the run began sending.
     pub brokers: Vec<Address>,
     pub parameters: Produce,
+}
+
+/// Its time runs to the last message: from when the timers fell due, from the end of the warm-up, or else from the
+/// end of the sends.
+#[derive(Debug, Serialize)]
+pub struct Reading {
+    pub messages_per_second: f64,
+    pub duplicates: u64,
+    /// From when a message was scheduled to leave, or fell due.
+    pub latency_ms: Option<Latency>,
+    pub started_unix_ms: u64,
+    pub measured_seconds: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,9 +59,10 @@ pub struct Latency {
 
 impl Report {
     /// Fails if nothing was acknowledged: a rate of zero must not pass for a measurement.
-    pub fn new(tally: Tally, options: &Produce, brokers: Vec<Address>, interrupted: bool) -> anyhow::Result<Self> {
-        let acknowledged = tally.acknowledged();
-        if acknowledged == 0 {
+    pub fn new(run: Run<'_>, brokers: Vec<Address>, interrupted: bool) -> anyhow::Result<Self> {
+        let (options, mut tally, read) = (run.options, run.sent.into_inner(), run.read.into_inner());
+        tally.stop(Instant::now());
+        if tally.acknowledged() == 0 {
             match (tally.first_failure, tally.last_connect_error) {
                 (Some(cause), _) => {
                     bail!("nothing was acknowledged; {} sends failed, the first at {cause}", tally.failed)
@@ -53,27 +72,26 @@ impl Report {
                 (None, None) => bail!("nothing was acknowledged after the warm-up; raise --seconds"),
             }
         }
-        let measured_seconds = tally.measured().as_secs_f64();
-        let rate = acknowledged as f64 / measured_seconds;
-        let percentile = |quantile| {
-            milliseconds(Duration::from_micros(tally.latencies_us.value_at_quantile(quantile)).min(tally.latency_max))
-        };
+        let is_timed = options.due_in.is_some() || (options.rate.is_some() && options.read == Read::During);
+        let reading = (options.read != Read::Never && !interrupted).then(|| Reading {
+            messages_per_second: rounded(read.rate()),
+            duplicates: run.ledger.borrow().duplicates,
+            latency_ms: is_timed.then(|| Latency::of(&read)),
+            started_unix_ms: unix_millis(read.start),
+            measured_seconds: rounded(read.measured().as_secs_f64()),
+        });
         Ok(Self {
-            messages_per_second: rounded(rate),
-            mebibytes_per_second: rounded(rate * f64::from(options.size) / f64::from(1 << 20)),
-            acknowledged,
+            messages_per_second: rounded(tally.rate()),
+            mebibytes_per_second: mebibytes(tally.rate() * f64::from(options.size)),
+            acknowledged: tally.acknowledged(),
             failed: tally.failed,
             reconnects: tally.reconnects,
             longest_pause_ms: milliseconds(tally.longest_pause()),
-            latency_ms: Latency {
-                p50: percentile(0.5),
-                p90: percentile(0.9),
-                p99: percentile(0.99),
-                p999: percentile(0.999),
-                max: milliseconds(tally.latency_max),
-            },
+            latency_ms: Latency::of(&tally),
+            started_unix_ms: unix_millis(tally.start),
+            measured_seconds: rounded(tally.measured().as_secs_f64()),
             first_failure: tally.first_failure,
-            measured_seconds: rounded(measured_seconds),
+            reading,
             interrupted,
             brokers,
             parameters: options.clone(),
@@ -81,21 +99,53 @@ impl Report {
     }
 }
 
+impl Latency {
+    fn of(tally: &Tally) -> Self {
+        let at = |quantile| {
+            milliseconds(Duration::from_micros(tally.latencies_us.value_at_quantile(quantile)).min(tally.latency_max))
+        };
+        Self { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: milliseconds(tally.latency_max) }
+    }
+}
+
+impl fmt::Display for Latency {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { p50, p90, p99, p999, max } = self;
+        write!(out, "p50 {p50:.2}  p90 {p90:.2}  p99 {p99:.2}  p99.9 {p999:.2}  max {max:.2}")
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Produce { topic, queues, size, in_flight, header, .. } = &self.parameters;
-        let Latency { p50, p90, p99, p999, max } = self.latency_ms;
+        let Produce { common, queues, size, in_flight, header, grpc, .. } = &self.parameters;
         let brokers = self.brokers.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
-        let header = if *header == Header::Json { "JSON" } else { "binary" };
-        let rate = HumanCount(self.messages_per_second.round() as u64);
+        let protocol = match (grpc, header) {
+            (Some(_), _) => "gRPC",
+            (None, Header::Json) => "JSON headers",
+            (None, Header::Binary) => "binary headers",
+        };
+        let rate = |rate: f64| HumanCount(rate.round() as u64);
         let ending = if self.interrupted { " (interrupted)" } else { "" };
 
-        writeln!(out, "Topic          {topic}, {queues} queues on {brokers}")?;
-        writeln!(out, "Load           {size} bytes a message, {in_flight} in flight, {header} headers")?;
-        writeln!(out, "Throughput     {rate} messages/s, {:.1} MiB/s", self.mebibytes_per_second)?;
-        writeln!(out, "Latency (ms)   p50 {p50:.2}  p90 {p90:.2}  p99 {p99:.2}  p99.9 {p999:.2}  max {max:.2}")?;
+        writeln!(out, "Topic          {}, {queues} queues on {brokers}", common.topic)?;
+        writeln!(out, "Load           {size} bytes a message, {in_flight} in flight, {protocol}")?;
+        writeln!(
+            out,
+            "Throughput     {} messages/s, {:.1} MiB/s",
+            rate(self.messages_per_second),
+            self.mebibytes_per_second
+        )?;
+        writeln!(out, "Latency (ms)   {}", self.latency_ms)?;
         writeln!(out, "Longest pause  {:.1} ms", self.longest_pause_ms)?;
         writeln!(out, "Acknowledged   {} in {:.1} s{ending}", HumanCount(self.acknowledged), self.measured_seconds)?;
+        if let Some(Reading { messages_per_second, duplicates, latency_ms, .. }) = &self.reading {
+            writeln!(
+                out,
+                "Read back      all, at {} messages/s, with {duplicates} duplicates",
+                rate(*messages_per_second)
+            )?;
+            latency_ms.iter().try_for_each(|latency| writeln!(out, "Delivery (ms)  {latency}"))?;
+        }
         write!(out, "Failed         {}", HumanCount(self.failed))?;
         if let Some(cause) = &self.first_failure {
             write!(out, ", the first at {cause}")?;
@@ -111,6 +161,10 @@ fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
 
-fn rounded(value: f64) -> f64 {
+pub fn mebibytes(bytes: f64) -> f64 {
+    rounded(bytes / f64::from(1 << 20))
+}
+
+pub fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }

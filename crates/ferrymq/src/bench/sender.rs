@@ -1,82 +1,124 @@
-//! The closed loop: each answer from a broker releases the next send to it.
+//! Keeps sends in flight to one broker: each answer releases the next, or at a fixed rate the clock does.
 
-use std::cell::RefCell;
+use std::ops::Range;
 use std::time::Duration;
 
-use ferrymq_wire::{Connection, response};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::cluster::{Target, refusal};
-use super::message::Messages;
+use super::cluster::Target;
 use super::options::Produce;
-use super::tally::Tally;
+use super::produce::Run;
+use super::series::Series;
 
 /// Short beside an election, so that a measured pause is the cluster's and not ours.
 const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Sender<'a> {
-    pub options: &'a Produce,
-    pub target: Target,
-    pub messages: Messages,
-    /// This broker's share of `--in-flight`.
-    pub in_flight: usize,
-    pub tally: &'a RefCell<Tally>,
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub topic: &'a str,
+    pub queue: u32,
 }
 
-impl Sender<'_> {
-    /// Sends until the tally's end, and then waits for the last answers.
-    pub async fn run(mut self, mut connection: Connection) {
-        let end = self.tally.borrow().end;
+/// A connection in one of the protocols.
+pub trait Link<'a>: Sized {
+    async fn connect(target: &Target, options: &'a Produce) -> anyhow::Result<Self>;
+
+    /// `None` once the connection is lost.
+    fn send(
+        &self,
+        series: &Series,
+        numbers: Range<u64>,
+        place: Place<'a>,
+    ) -> Option<impl Future<Output = anyhow::Result<()>>>;
+}
+
+pub struct Sender<'a, 'r> {
+    pub run: &'r Run<'a>,
+    pub target: Target,
+    /// This broker's share of the sends in flight.
+    pub in_flight: usize,
+    pub turn: usize,
+}
+
+impl<'a> Sender<'a, '_> {
+    /// Sends until the run's end, and then waits for the last answers.
+    pub async fn run(mut self, mut link: impl Link<'a>) {
+        let end = self.run.sent.borrow().end;
         loop {
             let connected_at = Instant::now();
-            self.send_until(end, &connection).await;
-            if Instant::now() >= end {
+            self.send_until(end, &link).await;
+            if Instant::now() >= end || self.upcoming(end, Instant::now()).is_none() {
                 return;
             }
             let Ok(next) = timeout_at(end, self.reconnect(connected_at)).await else { return };
-            connection = next;
-            self.tally.borrow_mut().reconnects += 1;
+            link = next;
+            self.run.sent.borrow_mut().reconnects += 1;
         }
+    }
+
+    /// The next send, and when it is to leave.
+    fn upcoming(&self, end: Instant, now: Instant) -> Option<(Range<u64>, Instant)> {
+        let numbers = self.run.series.upcoming()?;
+        let at = self.run.series.scheduled(numbers.start).unwrap_or(now);
+        (at < end).then_some((numbers, at))
     }
 
     /// Returns early if the connection is lost. Either way, every send has its outcome by then.
-    async fn send_until(&mut self, end: Instant, connection: &Connection) {
-        let mut pending = FuturesUnordered::new();
-        let mut is_open = true;
-        let mut now = Instant::now();
+    async fn send_until(&mut self, end: Instant, link: &impl Link<'a>) {
+        let (run, mut pending, mut is_open, mut now) = (self.run, FuturesUnordered::new(), true, Instant::now());
         loop {
-            while is_open && now < end && pending.len() < self.in_flight {
-                match connection.start_call(self.messages.next(), self.options.timeout) {
-                    Ok(call) => pending.push(call.map(move |outcome| (now, outcome))),
-                    // Closed, or clogged with sends that have timed out unwritten.
-                    Err(_) => {
-                        connection.close();
-                        is_open = false;
+            let upcoming = self.upcoming(end, now).filter(|_| is_open && pending.len() < self.in_flight);
+            let answered = match upcoming {
+                Some((numbers, at)) if at <= now => {
+                    match link.send(&run.series, numbers.clone(), self.next_place()) {
+                        Some(call) => {
+                            run.series.take(&numbers);
+                            pending.push(call.map(move |outcome| (numbers, at, outcome)));
+                        }
+                        None => is_open = false,
                     }
+                    continue;
                 }
-            }
-            let Some((sent_at, outcome)) = pending.next().await else { return };
+                Some((_, at)) => tokio::select! {
+                    Some(answered) = pending.next() => Some(answered),
+                    () = sleep_until(at) => None,
+                },
+                None if pending.is_empty() => return,
+                None => pending.next().await,
+            };
             now = Instant::now();
-            let (mut tally, address) = (self.tally.borrow_mut(), &self.target.address);
-            match outcome {
-                Ok(answer) if answer.code == response::SUCCESS => tally.acknowledge(sent_at, now),
-                Ok(answer) => tally.fail(now, || format!("{address}: {}", refusal(&answer))),
-                Err(error) => tally.fail(now, || format!("{address}: {error}")),
+            match answered {
+                Some((numbers, at, Ok(()))) => run.acknowledge(numbers, at, now),
+                Some((numbers, _, Err(cause))) => {
+                    let cause = || format!("{}: {cause:#}", self.target.address);
+                    run.sent.borrow_mut().fail(numbers.end - numbers.start, now, cause);
+                }
+                None => {}
             }
         }
     }
 
-    async fn reconnect(&mut self, mut attempted_at: Instant) -> Connection {
+    /// Each topic in turn, and then the next queue of each.
+    fn next_place(&mut self) -> Place<'a> {
+        let (topics, turn) = (self.run.topics, self.turn);
+        self.turn += 1;
+        Place {
+            topic: &topics[turn % topics.len()],
+            queue: (turn / topics.len() % self.run.options.queues as usize) as u32,
+        }
+    }
+
+    async fn reconnect<L: Link<'a>>(&mut self, mut attempted_at: Instant) -> L {
         loop {
             sleep_until(attempted_at + CONNECT_INTERVAL).await;
             attempted_at = Instant::now();
-            match self.target.connect(self.options).await {
-                Ok(connection) => return connection,
-                Err(error) => self.tally.borrow_mut().last_connect_error = Some(format!("{error:#}")),
+            match L::connect(&self.target, self.run.options).await {
+                Ok(link) => return link,
+                Err(error) => self.run.sent.borrow_mut().last_connect_error = Some(format!("{error:#}")),
             }
-            self.target.refresh(self.options).await;
+            self.target.refresh(&self.run.options.common).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Counts the outcomes of sends.
+//! Counts the outcomes of sends, or the messages that are read.
 
 use std::time::Duration;
 
@@ -39,19 +39,19 @@ impl Tally {
         }
     }
 
-    pub fn acknowledge(&mut self, sent_at: Instant, now: Instant) {
+    pub fn acknowledge(&mut self, count: u64, sent_at: Instant, now: Instant) {
         self.longest_gap = self.longest_gap.max(self.silence_until(now));
         self.acknowledged_at = Some(now);
         if now >= self.start {
             let latency = now - sent_at;
             self.latency_max = self.latency_max.max(latency);
-            self.latencies_us.record(latency.as_micros() as u64).expect("the histogram grows as needed");
+            self.latencies_us.record_n(latency.as_micros() as u64, count).expect("the histogram grows as needed");
         }
     }
 
-    pub fn fail(&mut self, now: Instant, cause: impl FnOnce() -> String) {
+    pub fn fail(&mut self, count: u64, now: Instant, cause: impl FnOnce() -> String) {
         if now >= self.start {
-            self.failed += 1;
+            self.failed += count;
             self.first_failure.get_or_insert_with(cause);
         }
     }
@@ -68,6 +68,10 @@ impl Tally {
     /// The time in which the acknowledgements were earned, so it includes the wait for the last of them.
     pub fn measured(&self) -> Duration {
         self.acknowledged_at.map_or(self.end, |last| last.max(self.end)) - self.start
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.acknowledged() as f64 / self.measured().as_secs_f64()
     }
 
     /// The longest gap between two acknowledgements. A silence that lasts to the end of the run is one too.
@@ -89,16 +93,16 @@ mod tests {
         let zero = Instant::now();
         let at = |ms| zero + Duration::from_millis(ms);
         let mut tally = Tally::new(at(1000), Duration::from_secs(2));
-        sends.iter().for_each(|&(sent, answered)| tally.acknowledge(at(sent), at(answered)));
+        sends.iter().for_each(|&(sent, answered)| tally.acknowledge(1, at(sent), at(answered)));
         tally
     }
 
     #[test]
     fn the_warm_up_is_left_out() {
         let mut tally = tally(&[(0, 10), (10, 990), (1790, 1800), (2490, 2500)]);
-        tally.fail(tally.start - Duration::from_millis(1), || "early".to_owned());
-        tally.fail(tally.start, || "first".to_owned());
-        tally.fail(tally.end, || "second".to_owned());
+        tally.fail(1, tally.start - Duration::from_millis(1), || "early".to_owned());
+        tally.fail(1, tally.start, || "first".to_owned());
+        tally.fail(1, tally.end, || "second".to_owned());
         assert_eq!((tally.acknowledged(), tally.latency_max.as_millis()), (2, 10));
         assert_eq!((tally.failed, tally.first_failure.as_deref()), (2, Some("first")));
         assert_eq!((tally.longest_pause().as_millis(), tally.measured().as_millis()), (800, 2000));

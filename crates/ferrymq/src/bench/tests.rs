@@ -23,8 +23,10 @@ struct Cli {
 }
 
 fn parse(flags: &str) -> Result<Produce, clap::Error> {
-    let Bench::Produce(options) = Cli::try_parse_from(format!("bench produce {flags}").split_whitespace())?.bench;
-    Ok(options)
+    match Cli::try_parse_from(format!("bench produce {flags}").split_whitespace())?.bench {
+        Bench::Produce(options) => Ok(*options),
+        Bench::Consume(_) => unreachable!(),
+    }
 }
 
 async fn serve(router: Router, shutdown: CancellationToken) -> SocketAddr {
@@ -76,6 +78,9 @@ impl Broker {
             received.push(request);
             reply(received.len() - 1)
         });
+        // It stores nothing.
+        router.handle(request::GET_MAX_OFFSET, |_, _| Reply::now(Frame::success().with("offset", 0)));
+        router.handle(request::PULL_MESSAGE, |_, _| never());
         Self { address: serve(router, shutdown).await, topics, sends }
     }
 
@@ -101,8 +106,9 @@ fn closed_port() -> (TcpSocket, SocketAddr) {
 }
 
 async fn run_until(interrupt: &CancellationToken, server: SocketAddr, flags: &str) -> Result<Report, String> {
-    let options = parse(&format!("--server {server} {flags}")).unwrap();
-    produce(&options, interrupt).await.map_err(|error| format!("{error:#}"))
+    let read = if flags.contains("--read") { "" } else { "--read never" };
+    let options = parse(&format!("--server {server} {read} {flags}")).unwrap();
+    produce::run(&options, interrupt).await.map_err(|error| format!("{error:#}"))
 }
 
 async fn run(server: SocketAddr, flags: &str) -> Result<Report, String> {
@@ -232,6 +238,27 @@ async fn a_stall_shows_as_a_pause_and_a_refusal_by_its_cause() {
     assert_eq!((report.acknowledged, report.failed), (8, 2));
     assert!(report.longest_pause_ms >= 100.0 && report.latency_ms.max >= 100.0, "{report}");
     assert!(report.to_string().ends_with("refused with code 2: busy at 5"), "{report}");
+}
+
+#[tokio::test]
+async fn an_acknowledged_message_that_cannot_be_read_fails_the_run() {
+    let broker = Broker::start(accept).await;
+    let error = run(name_server(&[&broker]).await, "--messages 7 --read after --timeout 0.5").await.unwrap_err();
+    assert_eq!(error, "7 messages were acknowledged, but could not be read back");
+}
+
+#[tokio::test]
+async fn at_a_fixed_rate_a_stall_counts_against_the_sends_that_it_held_up() {
+    let broker = Broker::start(|number| match number {
+        0 => Reply::later(async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            Frame::success()
+        }),
+        _ => accept(number),
+    })
+    .await;
+    let report = run(name_server(&[&broker]).await, "--messages 100 --rate 1000 --in-flight 1").await.unwrap();
+    assert!(report.acknowledged == 100 && report.latency_ms.p50 >= 200.0, "{report}");
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use clap::Parser;
+use ferrymq_tests::now_ms;
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -83,6 +84,7 @@ async fn create_stream(servers: &[String]) -> Result<Connection> {
 async fn measure(connection: &mut Connection, args: &Args) -> Result<Value> {
     let body = vec![b'x'; args.size];
     let start = Instant::now() + Duration::from_secs(args.warmup.into());
+    let started_unix_ms = now_ms() + 1000 * u64::from(args.warmup);
     let end = start + Duration::from_secs(args.seconds.into());
     let mut sent_at = BTreeMap::new();
     let mut latency_micros = Histogram::<u64>::new(3)?;
@@ -123,7 +125,10 @@ async fn measure(connection: &mut Connection, args: &Args) -> Result<Value> {
         "latency_ms": {
             "p50": latency_micros.value_at_quantile(0.5) as f64 / 1e3,
             "p99": latency_micros.value_at_quantile(0.99) as f64 / 1e3,
+            "p999": latency_micros.value_at_quantile(0.999) as f64 / 1e3,
         },
+        "started_unix_ms": started_unix_ms,
+        "measured_seconds": args.seconds,
         "failed": failed,
     }))
 }

@@ -1,0 +1,79 @@
+//! FerryMQ, with its default settings.
+
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use ferrymq_tests::{BROKER_PORT, Cluster, GRPC_PORT, NAME_PORT, Sandbox};
+use rustix::fs::{Advice, fadvise};
+use serde_json::Value;
+
+use super::Servers;
+use super::entrance::Entrance;
+use crate::generator::{Generator, Outcome};
+use crate::workload::{Pace, Workload};
+
+const COLD_TOPIC: &str = "Cold";
+/// More than the reader gets through in a measurement of the default length.
+const COLD_MESSAGES: u64 = 1_000_000;
+const PAUSE_SECONDS: u32 = 6;
+
+pub struct FerryMq {
+    pub cluster: Cluster,
+}
+
+impl FerryMq {
+    pub fn start(sandbox: Arc<Sandbox>, has_group_address: bool) -> Self {
+        let builder = Cluster::serve().within(&sandbox).set("segment_size", "64MiB");
+        Self { cluster: if has_group_address { builder } else { builder.without_group_address() }.start() }
+    }
+
+    pub fn fill(&self, topic: &str, messages: u64, flags: &[&str]) -> anyhow::Result<()> {
+        let count = format!("--messages={messages}");
+        let flags = [&count, "--read=never"].iter().chain(flags).map(|&flag| flag.to_owned()).collect();
+        let outcome = self.entrance(self.cluster.address()).produce(topic, flags)?;
+        ensure!(outcome.failed == 0, "cannot fill {topic}: {}", outcome.first_failure.unwrap_or_default());
+        Ok(())
+    }
+
+    fn entrance(&self, ip: Ipv4Addr) -> Entrance<'_> {
+        let [name_server, broker, grpc] = [NAME_PORT, BROKER_PORT, GRPC_PORT].map(|port| (ip, port).into());
+        Entrance { sandbox: self.cluster.sandbox(), name_server, broker, grpc }
+    }
+}
+
+impl Servers for FerryMq {
+    fn pids(&self) -> Vec<u32> {
+        self.cluster.nodes().into_iter().filter_map(|node| self.cluster.pid(node)).collect()
+    }
+
+    fn prepare(&mut self, workload: Workload) -> anyhow::Result<()> {
+        if workload == Workload::Backlog {
+            self.fill(COLD_TOPIC, COLD_MESSAGES, &[])?;
+            for file in fs::read_dir(self.cluster.data_dir(self.cluster.leader()).join("log"))? {
+                // The spare segment may have been renamed since.
+                File::open(file?.path()).iter().try_for_each(|file| fadvise(file, 0, None, Advice::DontNeed))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn generate(&mut self, workload: Workload, pace: Pace) -> anyhow::Result<Outcome> {
+        let (cluster, entrance) = (&self.cluster, self.entrance(self.cluster.address()));
+        match workload {
+            Workload::Follower => {
+                self.entrance(cluster.ip(cluster.others(cluster.leader())[0])).generate(workload, pace)
+            }
+            Workload::Pause => entrance.pause(PAUSE_SECONDS, || _ = cluster.kill_leader()),
+            Workload::Backlog => {
+                let flags = [format!("--topic={COLD_TOPIC}"), format!("--seconds={}", pace.warmup + pace.seconds)];
+                let reader = Generator::own(entrance.sandbox, "consume", entrance.name_server, &flags);
+                let outcome = entrance.generate(workload, pace)?;
+                ensure!(reader.finish::<Value>()?["reached_the_end"] == false, "the backlog ran out; lower --seconds");
+                Ok(outcome)
+            }
+            _ => entrance.generate(workload, pace),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! FerryMQ alone: what it takes when idle, its memory with a large backlog, and its start after SIGKILL.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use ferrymq_tests::Sandbox;
+use serde::Serialize;
+
+use crate::systems::{FerryMq, Servers};
+use crate::usage::{Sampler, Usage};
+
+const IDLE: Duration = Duration::from_secs(10);
+const SMALL_BACKLOG: u64 = 1_000_000;
+const LARGE_BACKLOG: u64 = 10_000_000;
+const TIMERS: u64 = 1_000_000;
+
+/// Each figure is of the node for which it is worst.
+#[derive(Serialize)]
+pub struct Trials {
+    pub idle_resident_mib: f64,
+    pub idle_cpu_percent: f64,
+    /// While the timers and the rest of the large backlog are sent.
+    pub loaded_resident_mib: f64,
+    /// Until all three nodes are ready, after all were killed.
+    pub small_restart_seconds: f64,
+    pub large_restart_seconds: f64,
+}
+
+pub fn run() -> anyhow::Result<Trials> {
+    let group = FerryMq::start(Arc::new(Sandbox::new()), false);
+    thread::sleep(IDLE);
+    let sampler = Sampler::start(group.pids());
+    thread::sleep(IDLE);
+    let idle = sampler.finish().all();
+
+    group.fill("Backlog", SMALL_BACKLOG, &[])?;
+    let small_restart_seconds = restart(&group);
+
+    let sampler = Sampler::start(group.pids());
+    group.fill("Timers", TIMERS, &["--due-in=86400"])?;
+    group.fill("Backlog", LARGE_BACKLOG - SMALL_BACKLOG, &[])?;
+    let loaded = sampler.finish().all();
+    ensure!(group.pids().len() == loaded.len(), "a node has ended");
+
+    let worst = |usage: &[Usage], of: fn(&Usage) -> f64| usage.iter().map(of).fold(0.0, f64::max);
+    Ok(Trials {
+        idle_resident_mib: worst(&idle, |it| it.resident_mib),
+        idle_cpu_percent: 100.0 * worst(&idle, |it| it.cpu_seconds) / IDLE.as_secs_f64(),
+        loaded_resident_mib: worst(&loaded, |it| it.resident_mib),
+        small_restart_seconds,
+        large_restart_seconds: restart(&group),
+    })
+}
+
+fn restart(group: &FerryMq) -> f64 {
+    let (cluster, nodes) = (&group.cluster, group.cluster.nodes());
+    cluster.kill(&nodes);
+    let start = Instant::now();
+    cluster.restart(&nodes);
+    cluster.wait_ready();
+    start.elapsed().as_secs_f64()
+}

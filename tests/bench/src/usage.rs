@@ -1,0 +1,102 @@
+//! The processor time and memory of processes, sampled while a load runs.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fs, iter};
+
+use ferrymq_tests::now_ms;
+use rustix::param::{clock_ticks_per_second, page_size};
+
+const INTERVAL: Duration = Duration::from_millis(50);
+/// Places in `/proc/PID/stat`, counted from the field after the name.
+const USER_TICKS: usize = 11;
+const SYSTEM_TICKS: usize = 12;
+const RESIDENT_PAGES: usize = 21;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub resident_mib: f64,
+}
+
+struct Sample {
+    unix_ms: u64,
+    processes: Vec<Usage>,
+}
+
+pub struct Sampler {
+    stop: Sender<()>,
+    thread: JoinHandle<Vec<Sample>>,
+}
+
+pub struct Samples(Vec<Sample>);
+
+impl Sampler {
+    pub fn start(pids: Vec<u32>) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let take = || Sample { unix_ms: now_ms(), processes: pids.iter().map(|&pid| usage_of(pid)).collect() };
+            let mut samples = vec![take()];
+            samples.extend(iter::from_fn(|| {
+                (stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout)).then(take)
+            }));
+            samples.push(take());
+            samples
+        });
+        Self { stop, thread }
+    }
+
+    pub fn finish(self) -> Samples {
+        drop(self.stop);
+        Samples(self.thread.join().expect("sampling does not fail"))
+    }
+}
+
+impl Samples {
+    /// For each process, the time that it has used and its highest memory, between the samples nearest to the ends.
+    pub fn between(&self, start_unix_ms: u64, end_unix_ms: u64) -> Vec<Usage> {
+        let nearest = |time: u64| (0..self.0.len()).min_by_key(|&at| self.0[at].unix_ms.abs_diff(time)).unwrap_or(0);
+        let samples = &self.0[nearest(start_unix_ms)..=nearest(end_unix_ms)];
+        let usage = |process: usize| {
+            let highest =
+                |of: fn(&Usage) -> f64| samples.iter().map(|it| of(&it.processes[process])).fold(0.0, f64::max);
+            Usage {
+                cpu_seconds: highest(|it| it.cpu_seconds) - samples[0].processes[process].cpu_seconds,
+                resident_mib: highest(|it| it.resident_mib),
+            }
+        };
+        (0..samples[0].processes.len()).map(usage).collect()
+    }
+
+    pub fn all(&self) -> Vec<Usage> {
+        self.between(0, u64::MAX)
+    }
+}
+
+/// Nothing, for a process that has ended.
+fn usage_of(pid: u32) -> Usage {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields = Vec::from_iter(stat.rsplit(") ").next().unwrap_or_default().split(' '));
+    let field = |place: usize| fields.get(place).and_then(|text| text.parse().ok()).unwrap_or(0.0);
+    Usage {
+        cpu_seconds: (field(USER_TICKS) + field(SYSTEM_TICKS)) / clock_ticks_per_second() as f64,
+        resident_mib: field(RESIDENT_PAGES) * page_size() as f64 / f64::from(1 << 20),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_measured_time_counts_and_a_process_may_end_in_it() {
+        let rows = [(0, 1.0, 90.0), (100, 2.0, 10.0), (200, 4.5, 30.0), (300, 0.0, 0.0), (400, 9.0, 80.0)];
+        let sample = |(unix_ms, cpu_seconds, resident_mib)| Sample {
+            unix_ms,
+            processes: vec![Usage { cpu_seconds, resident_mib }],
+        };
+        let samples = Samples(rows.map(sample).into());
+        assert_eq!(samples.between(90, 320), [Usage { cpu_seconds: 2.5, resident_mib: 30.0 }]);
+    }
+}
