@@ -19,7 +19,7 @@ pub use self::group::Group;
 pub use self::jail::{Jail, enter, is_privileged};
 pub use self::network::{Filter, Rule};
 use crate::nemesis::Kind;
-use crate::options::Test;
+use crate::options::{Client, Test};
 
 /// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
 pub const RETENTION_LEN: usize = 3 << 20;
@@ -42,6 +42,10 @@ const SETTINGS: [(&str, &str); 11] = [
     ("topic.auto_create", "false"),
 ];
 
+/// The gRPC SDK for Java answers checks one at a time, with a round trip each, and queues the rest without bound. On a
+/// busy machine a check every second buries it in repeats.
+const SDK_SETTINGS: [(&str, &str); 1] = [("transaction.check_interval", "10s")];
+
 /// Without a jail, the nodes are on loopback addresses and in plain directories. Returns once all are ready.
 pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) -> Vec<Group> {
     let (sandbox, mut groups) = (Arc::new(Sandbox::at(folder)), Vec::<Group>::new());
@@ -50,7 +54,12 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
         let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
         builder = builder.set("retention.size", format!("{}KiB", RETENTION_LEN >> 10));
         let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
-        builder = SETTINGS.into_iter().chain(given).fold(builder, |builder, (key, value)| builder.set(key, value));
+        let for_sdk = SDK_SETTINGS.into_iter().filter(|_| test.client == Client::JavaGrpc);
+        builder = SETTINGS
+            .into_iter()
+            .chain(for_sdk)
+            .chain(given)
+            .fold(builder, |builder, (key, value)| builder.set(key, value));
         if let Some(first) = groups.first() {
             builder = builder.set("control", first.cluster.control_addresses());
         }
