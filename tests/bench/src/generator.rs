@@ -23,6 +23,9 @@ pub struct Outcome {
     pub failed: u64,
     pub first_failure: Option<String>,
     pub longest_pause_ms: Option<f64>,
+    /// Of a second generator, if one ran beside this one.
+    #[serde(skip)]
+    pub cold_reads_per_second: Option<f64>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

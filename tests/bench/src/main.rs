@@ -59,6 +59,7 @@ fn main() -> anyhow::Result<()> {
     let mut results = Results::new(&options)?;
     let (mut rate, mut broken) = (None, 0);
     for round in 1..=options.rounds {
+        let phase = (f64::from(round) - 0.5) / f64::from(options.rounds);
         for &system in System::value_variants().iter().filter(|system| options.systems.contains(system)) {
             let workloads = Vec::from_iter(system.workloads().iter().filter(|it| options.workloads.contains(it)));
             if workloads.is_empty() {
@@ -67,9 +68,9 @@ fn main() -> anyhow::Result<()> {
             let mut servers = system.start(Arc::new(Sandbox::new()));
             let (warmup, seconds) = (system.warmup_seconds(), options.seconds);
             // The first load also warms what all workloads share.
-            servers.generate(Workload::WarmUp, Pace { warmup: 0, seconds: 5 * warmup, rate: 0 })?;
+            servers.generate(Workload::WarmUp, Pace::unmeasured(5 * warmup))?;
             for &workload in workloads {
-                let pace = Pace { warmup, seconds, rate: rate.unwrap_or(RATE_DEFAULT) };
+                let pace = Pace { warmup, seconds, rate: rate.unwrap_or(RATE_DEFAULT), phase };
                 match Measurement::take(system, &mut *servers, workload, pace) {
                     Ok(measurement) => {
                         eprintln!("round {round}: {system}: {workload}: {measurement}");

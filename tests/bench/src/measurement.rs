@@ -20,8 +20,9 @@ pub struct Measurement {
     pub longest_pause_ms: Option<f64>,
     /// Over all the servers, without the load generator.
     pub cpu_us_per_message: f64,
-    /// Of the largest server, at its highest.
-    pub resident_mib: f64,
+    /// Of the largest server, at its highest. Mapped files are left out: RocketMQ maps its whole log.
+    pub anonymous_mib: f64,
+    pub cold_reads_per_second: Option<f64>,
     pub failed: u64,
 }
 
@@ -48,7 +49,8 @@ impl Measurement {
             latency_ms: span.latency_ms.or(outcome.sending.latency_ms).context("the report has no latencies")?,
             longest_pause_ms: outcome.longest_pause_ms,
             cpu_us_per_message: 1e6 * cpu_seconds / (span.messages_per_second * span.measured_seconds),
-            resident_mib: usage.iter().map(|it| it.resident_mib).fold(0.0, f64::max),
+            anonymous_mib: usage.iter().map(|it| it.anonymous_mib).fold(0.0, f64::max),
+            cold_reads_per_second: outcome.cold_reads_per_second,
             failed: outcome.failed,
         })
     }
@@ -65,8 +67,8 @@ impl Measurement {
 
 impl fmt::Display for Measurement {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { messages_per_second, latency_ms, cpu_us_per_message, resident_mib, .. } = self;
+        let Self { messages_per_second, latency_ms, cpu_us_per_message, anonymous_mib, .. } = self;
         write!(out, "{messages_per_second:.0}/s, p99 {:.1} ms, ", latency_ms.p99)?;
-        write!(out, "{cpu_us_per_message:.1} us of CPU, {resident_mib:.0} MiB")
+        write!(out, "{cpu_us_per_message:.1} us of CPU, {anonymous_mib:.0} MiB")
     }
 }

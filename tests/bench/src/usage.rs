@@ -12,12 +12,16 @@ const INTERVAL: Duration = Duration::from_millis(50);
 /// Places in `/proc/PID/stat`, counted from the field after the name.
 const USER_TICKS: usize = 11;
 const SYSTEM_TICKS: usize = 12;
-const RESIDENT_PAGES: usize = 21;
+/// Places in `/proc/PID/statm`.
+const RESIDENT_PAGES: usize = 1;
+const MAPPED_PAGES: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     pub cpu_seconds: f64,
     pub resident_mib: f64,
+    /// The part of that which is no file's.
+    pub anonymous_mib: f64,
 }
 
 struct Sample {
@@ -64,6 +68,7 @@ impl Samples {
             Usage {
                 cpu_seconds: highest(|it| it.cpu_seconds) - samples[0].processes[process].cpu_seconds,
                 resident_mib: highest(|it| it.resident_mib),
+                anonymous_mib: highest(|it| it.anonymous_mib),
             }
         };
         (0..samples[0].processes.len()).map(usage).collect()
@@ -76,12 +81,16 @@ impl Samples {
 
 /// Nothing, for a process that has ended.
 fn usage_of(pid: u32) -> Usage {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let fields = Vec::from_iter(stat.rsplit(") ").next().unwrap_or_default().split(' '));
-    let field = |place: usize| fields.get(place).and_then(|text| text.parse().ok()).unwrap_or(0.0);
+    let [stat, statm] = ["stat", "statm"].map(|file| {
+        let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let fields = Vec::from_iter(text.rsplit(") ").next().unwrap_or_default().split(' ').map(str::parse::<f64>));
+        move |place: usize| fields.get(place).and_then(|field| field.clone().ok()).unwrap_or(0.0)
+    });
+    let mib = |pages: f64| pages * page_size() as f64 / f64::from(1 << 20);
     Usage {
-        cpu_seconds: (field(USER_TICKS) + field(SYSTEM_TICKS)) / clock_ticks_per_second() as f64,
-        resident_mib: field(RESIDENT_PAGES) * page_size() as f64 / f64::from(1 << 20),
+        cpu_seconds: (stat(USER_TICKS) + stat(SYSTEM_TICKS)) / clock_ticks_per_second() as f64,
+        resident_mib: mib(statm(RESIDENT_PAGES)),
+        anonymous_mib: mib(statm(RESIDENT_PAGES) - statm(MAPPED_PAGES)),
     }
 }
 
@@ -94,9 +103,9 @@ mod tests {
         let rows = [(0, 1.0, 90.0), (100, 2.0, 10.0), (200, 4.5, 30.0), (300, 0.0, 0.0), (400, 9.0, 80.0)];
         let sample = |(unix_ms, cpu_seconds, resident_mib)| Sample {
             unix_ms,
-            processes: vec![Usage { cpu_seconds, resident_mib }],
+            processes: vec![Usage { cpu_seconds, resident_mib, anonymous_mib: resident_mib / 2.0 }],
         };
         let samples = Samples(rows.map(sample).into());
-        assert_eq!(samples.between(90, 320), [Usage { cpu_seconds: 2.5, resident_mib: 30.0 }]);
+        assert_eq!(samples.between(90, 320), [Usage { cpu_seconds: 2.5, resident_mib: 30.0, anonymous_mib: 15.0 }]);
     }
 }

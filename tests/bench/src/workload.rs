@@ -36,12 +36,21 @@ pub struct Pace {
     pub seconds: u32,
     /// Of [`Workload::Latency`].
     pub rate: u32,
+    /// Of [`Workload::Pause`]: when the leader dies, as a share of the time between the client's route queries.
+    pub phase: f64,
+}
+
+impl Pace {
+    /// For a load that is not measured.
+    pub fn unmeasured(seconds: u32) -> Self {
+        Self { warmup: 0, seconds, rate: 0, phase: 0.0 }
+    }
 }
 
 impl Workload {
     /// Whether a message counts when it is read, rather than when its send is answered.
     pub fn counts_reads(self) -> bool {
-        matches!(self, Self::Together | Self::Latency | Self::Timers | Self::Grpc)
+        matches!(self, Self::Together | Self::Latency | Self::Transactions | Self::Timers | Self::Grpc)
     }
 
     pub fn topic(self) -> String {
@@ -49,7 +58,7 @@ impl Workload {
     }
 
     /// The flags that all the generators share, and then those that only `ferrymq bench produce` knows.
-    pub fn flags(self, Pace { warmup, seconds, rate }: Pace) -> Vec<String> {
+    pub fn flags(self, Pace { warmup, seconds, rate, .. }: Pace) -> Vec<String> {
         let size = if self == Self::Small { 128 } else { 1024 };
         let in_flight = match self {
             Self::FewInFlight => 64,
@@ -64,7 +73,7 @@ impl Workload {
             Self::Batches => "--batch=32".to_owned(),
             Self::Together | Self::Grpc => "--read=during".to_owned(),
             Self::Latency => format!("--read=during --rate={rate}"),
-            Self::Transactions => "--transactions".to_owned(),
+            Self::Transactions => "--transactions --read=during".to_owned(),
             Self::Topics => "--topics=10000 --queues=1".to_owned(),
             _ => String::new(),
         };

@@ -46,10 +46,9 @@ pub fn table(results: &Results) -> String {
 
     let ratio = |workload, base: Option<f64>| Some(own(workload)? / base?);
     for (workload, peer, bound) in AGAINST_PEERS {
-        let of = if workload == Latency { ", p99" } else { "" };
-        add(&format!("{workload}{of}, against {peer}"), ratio(workload, figure(peer, workload)), bound, "x");
+        add(&format!("{}, against {peer}", name(workload)), ratio(workload, figure(peer, workload)), bound, "x");
     }
-    add(&Pause.to_string(), own(Pause), AtMost(500.0), " ms");
+    add(&name(Pause), own(Pause), AtMost(500.0), " ms");
     for (workload, bound) in AGAINST_OWN_SENDS {
         add(&format!("{workload}, against plain sends"), ratio(workload, own(Sends)), bound, "x");
     }
@@ -64,10 +63,19 @@ pub fn table(results: &Results) -> String {
             ),
             ("Ready after SIGKILL, with a million messages", trials.small_restart_seconds, 2.0, " s"),
             ("Ready after SIGKILL, with 11 million", trials.large_restart_seconds, 2.0, " s"),
+            ("Ready after SIGKILL, with 10,000 queues as well", trials.many_queues_restart_seconds, 2.0, " s"),
             ("Share of a core that an idle node takes", trials.idle_cpu_percent, 2.0, "%"),
         ] {
             add(what, Some(measured), AtMost(limit), unit);
         }
     }
     table
+}
+
+fn name(workload: Workload) -> String {
+    match workload {
+        Latency => format!("{workload}, p99"),
+        Pause => format!("{workload}, behind a group address"),
+        _ => workload.to_string(),
+    }
 }

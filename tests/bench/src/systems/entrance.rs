@@ -17,7 +17,11 @@ const JAVA_WARMUP_SECONDS: u32 = 15;
 /// A slow system shows in its rate, and not as failed sends.
 const TIMEOUT_SECONDS: u32 = 10;
 const SENDS_BEFORE_KILL: u64 = 10;
-const LOAD_BEFORE_KILL: Duration = Duration::from_secs(3);
+const PAUSE_WARMUP_SECONDS: u32 = 3;
+/// The stock client learns of a new master only from its route queries, which come this often.
+const ROUTE_INTERVAL: Duration = Duration::from_secs(30);
+/// The load outlasts the next route query.
+const PAUSE_SECONDS: u32 = 35;
 
 pub struct Entrance<'a> {
     pub sandbox: &'a Sandbox,
@@ -46,12 +50,12 @@ impl Entrance<'_> {
         Generator::own(self.sandbox, "produce", self.name_server, &flags).finish()
     }
 
-    /// `seconds` must outlast the pause.
-    pub fn pause(&self, seconds: u32, kill_leader: impl FnOnce()) -> anyhow::Result<Outcome> {
+    pub fn pause(&self, pace: Pace, kill_leader: impl FnOnce()) -> anyhow::Result<Outcome> {
         let (topic, raw) = (Workload::Pause.topic(), Raw::connect(self.broker));
-        let generator = self.java(Workload::Pause, Pace { warmup: 3, seconds, rate: 0 });
+        let generator =
+            self.java(Workload::Pause, Pace { warmup: PAUSE_WARMUP_SECONDS, seconds: PAUSE_SECONDS, ..pace });
         wait::until("the load to be under way", || raw.max_offset(&topic, 0) > SENDS_BEFORE_KILL);
-        thread::sleep(LOAD_BEFORE_KILL);
+        thread::sleep(ROUTE_INTERVAL.mul_f64(pace.phase).max(Duration::from_secs(PAUSE_WARMUP_SECONDS.into())));
         kill_leader();
         generator.finish()
     }

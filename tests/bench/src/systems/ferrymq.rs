@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use ferrymq_tests::{BROKER_PORT, Cluster, GRPC_PORT, NAME_PORT, Sandbox};
 use rustix::fs::{Advice, fadvise};
-use serde_json::Value;
+use serde::Deserialize;
 
 use super::Servers;
 use super::entrance::Entrance;
@@ -17,7 +17,12 @@ use crate::workload::{Pace, Workload};
 const COLD_TOPIC: &str = "Cold";
 /// More than the reader gets through in a measurement of the default length.
 const COLD_MESSAGES: u64 = 1_000_000;
-const PAUSE_SECONDS: u32 = 6;
+
+#[derive(Deserialize)]
+struct ColdRead {
+    messages_per_second: f64,
+    reached_the_end: bool,
+}
 
 pub struct FerryMq {
     pub cluster: Cluster,
@@ -29,12 +34,16 @@ impl FerryMq {
         Self { cluster: if has_group_address { builder } else { builder.without_group_address() }.start() }
     }
 
-    pub fn fill(&self, topic: &str, messages: u64, flags: &[&str]) -> anyhow::Result<()> {
-        let count = format!("--messages={messages}");
-        let flags = [&count, "--read=never"].iter().chain(flags).map(|&flag| flag.to_owned()).collect();
+    /// Runs `ferrymq bench produce`, none of whose sends may fail.
+    pub fn produce(&self, topic: &str, flags: &str) -> anyhow::Result<Outcome> {
+        let flags = flags.split_whitespace().map(str::to_owned).collect();
         let outcome = self.entrance(self.cluster.address()).produce(topic, flags)?;
-        ensure!(outcome.failed == 0, "cannot fill {topic}: {}", outcome.first_failure.unwrap_or_default());
-        Ok(())
+        ensure!(outcome.failed == 0, "cannot send to {topic}: {}", outcome.first_failure.unwrap_or_default());
+        Ok(outcome)
+    }
+
+    pub fn fill(&self, topic: &str, messages: u64, flags: &str) -> anyhow::Result<()> {
+        self.produce(topic, &format!("--messages={messages} --read=never {flags}")).map(drop)
     }
 
     fn entrance(&self, ip: Ipv4Addr) -> Entrance<'_> {
@@ -50,7 +59,7 @@ impl Servers for FerryMq {
 
     fn prepare(&mut self, workload: Workload) -> anyhow::Result<()> {
         if workload == Workload::Backlog {
-            self.fill(COLD_TOPIC, COLD_MESSAGES, &[])?;
+            self.fill(COLD_TOPIC, COLD_MESSAGES, "")?;
             for file in fs::read_dir(self.cluster.data_dir(self.cluster.leader()).join("log"))? {
                 // The spare segment may have been renamed since.
                 File::open(file?.path()).iter().try_for_each(|file| fadvise(file, 0, None, Advice::DontNeed))?;
@@ -65,13 +74,14 @@ impl Servers for FerryMq {
             Workload::Follower => {
                 self.entrance(cluster.ip(cluster.others(cluster.leader())[0])).generate(workload, pace)
             }
-            Workload::Pause => entrance.pause(PAUSE_SECONDS, || _ = cluster.kill_leader()),
+            Workload::Pause => entrance.pause(pace, || _ = cluster.kill_leader()),
             Workload::Backlog => {
                 let flags = [format!("--topic={COLD_TOPIC}"), format!("--seconds={}", pace.warmup + pace.seconds)];
                 let reader = Generator::own(entrance.sandbox, "consume", entrance.name_server, &flags);
                 let outcome = entrance.generate(workload, pace)?;
-                ensure!(reader.finish::<Value>()?["reached_the_end"] == false, "the backlog ran out; lower --seconds");
-                Ok(outcome)
+                let read: ColdRead = reader.finish()?;
+                ensure!(!read.reached_the_end, "the backlog ran out; lower --seconds");
+                Ok(Outcome { cold_reads_per_second: Some(read.messages_per_second), ..outcome })
             }
             _ => entrance.generate(workload, pace),
         }

@@ -18,8 +18,8 @@ use crate::workload::{Pace, Workload};
 const IP: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const PORT_STEP: u16 = 10;
 const DLEDGER_PORT: u16 = 40911;
-/// A client learns of a new master at its next route query, which comes every 30 s.
-const PAUSE_SECONDS: u32 = 40;
+/// For code that the first warm-up has not run.
+const PREPARE_SECONDS: u32 = 20;
 
 /// A full queue is to slow the sends down, and not to fail them.
 const SETTINGS: &str = "
@@ -103,7 +103,9 @@ impl Servers for RocketMq {
             });
             self.others.push(spawn(&self.sandbox, "proxy.ProxyStartup", "-pc", &settings.to_string()));
             wait_for_port(GRPC_PORT);
-            self.generate(workload, Pace { warmup: 0, seconds: 20, rate: 0 })?;
+        }
+        if matches!(workload, Workload::Grpc | Workload::Timers) {
+            self.generate(workload, Pace::unmeasured(PREPARE_SECONDS))?;
         }
         Ok(())
     }
@@ -114,7 +116,7 @@ impl Servers for RocketMq {
         }
         let leader = (self.entrance().broker.port() - BROKER_PORT) / PORT_STEP;
         let leader = self.brokers.remove(leader.into());
-        self.entrance().pause(PAUSE_SECONDS, || drop(leader))
+        self.entrance().pause(pace, || drop(leader))
     }
 }
 
