@@ -34,6 +34,9 @@ pub fn example(sdk: Sdk, directory: &Path) -> Command {
 
 fn java(main: &Path, directory: &Path) -> Command {
     let mut java = super::java("grpc", directory);
+    // The SDK has a worker for each processor, and a check from each group can block one on an answer that needs
+    // another. So with two of both it can deadlock.
+    java.arg("-XX:ActiveProcessorCount=4");
     // The SDK logs under the home directory, which the JVM does not take from HOME.
     java.arg("-Duser.home=.").arg(main);
     java
