@@ -21,7 +21,7 @@ pub(crate) const VOTE: &str = "vote";
 pub(crate) const LOG: &str = "log";
 pub(crate) const INDEX: &str = "index";
 pub(crate) const BACKUP: &str = "backup";
-const CACHE_LEN: usize = 32 << 20;
+const CACHE_LEN: usize = 16 << 20;
 
 pub struct Disk {
     pub(crate) dir: PathBuf,
@@ -86,10 +86,12 @@ impl Disk {
         let stored_identity = record_file::read::<pb::Identity>(&fs, dir, IDENTITY);
         let stored_vote = record_file::read::<pb::HardState>(&fs, dir, VOTE);
         let (found, vote) = (unless_damaged(stored_identity.clone())?, unless_damaged(stored_vote.clone())?);
-        // The identity is written last, so only an unused vote file can be there without it.
+        // The identity is written last, so only an unused vote file and log can be there without it. The vote file
+        // alone proves nothing: one that was lost has been replaced by an unused one.
         let is_new = matches!(stored_identity, Ok(None))
             && match vote {
-                Some(state) => state == pb::HardState::default() && fs.open(&dir.join("snapshot")).is_err(),
+                Some(state) if state != pb::HardState::default() => false,
+                Some(_) => fs.open(&dir.join("snapshot")).is_err() && CommitLog::is_blank(&fs, &log_dir)?,
                 None => stored_vote.is_ok() && !fs.list(&log_dir).is_ok_and(|names| !names.is_empty()),
             };
         let loss = match (is_new, &found, vote) {

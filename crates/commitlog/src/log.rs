@@ -45,6 +45,11 @@ impl CommitLog {
         recovery::create(fs, dir, options.segment_len)
     }
 
+    /// Whether [`create`](Self::create) would destroy nothing.
+    pub fn is_blank(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<bool, Error> {
+        recovery::is_blank(fs, dir)
+    }
+
     /// Every record of the opened log is durable.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, options: Options) -> Result<Self, Error> {
         Self::start(recovery::open(fs, dir, options.segment_len)?, options)

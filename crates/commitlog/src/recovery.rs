@@ -13,12 +13,13 @@ use std::sync::Arc;
 use crate::catalog::Catalog;
 use crate::layout::{self, Floor, Layout};
 use crate::segment::SegmentId;
-use crate::spare::Spare;
+use crate::spare::{self, Spare};
 use crate::writer::{Cut, Writer};
 use crate::{Error, FileSystem};
 
 /// Of a segment that was set aside because nothing in it could be read.
 pub(crate) const SET_ASIDE: &str = "damaged";
+const FIRST: SegmentId = SegmentId { serial: 0, first: 0 };
 
 /// Makes an empty log, in place of whatever an interrupted attempt left.
 pub(crate) fn create(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Result<(), Error> {
@@ -26,7 +27,24 @@ pub(crate) fn create(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) ->
     layout::list(&*fs, dir, ".idx")?.into_iter().try_for_each(|id| id.remove(&*fs, dir))?;
     let spare = Spare::new(fs, dir, segment_len);
     spare.fill()?;
-    spare.take(SegmentId { serial: 0, first: 0 }, 0, 0).map(drop)
+    spare.take(FIRST, 0, 0).map(drop)
+}
+
+/// Whether the directory holds no more than [`create`] leaves, even if it is interrupted.
+pub(crate) fn is_blank(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<bool, Error> {
+    let names = match fs.list(dir) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(true),
+        names => names.map_err(Error::io("list", dir))?,
+    };
+    let paths = Vec::from_iter(names.iter().filter(|name| *name != spare::NAME).map(|name| dir.join(name)));
+    if paths != [FIRST.path(dir)] {
+        return Ok(paths.is_empty());
+    }
+    match Layout::find(fs, dir) {
+        Ok(Layout { scan, hole, loss, .. }) => Ok(scan.table.is_empty() && !scan.is_torn && hole.or(loss).is_none()),
+        Err(error) if error.is_damage() => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 pub(crate) fn open(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Result<Writer, Error> {

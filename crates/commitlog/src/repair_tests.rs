@@ -155,3 +155,15 @@ fn discarding_deletes_whole_segments_and_keeps_the_newest_bytes() {
     assert_eq!((log.range(), log.read(start - 1).unwrap()), (start..40, None));
     assert_holds(&log, &records);
 }
+
+#[test]
+fn a_log_is_blank_only_until_it_is_used() {
+    let is_blank = |fs: &MemoryFs| CommitLog::is_blank(&(Arc::new(fs.clone()) as Arc<dyn FileSystem>), dir()).unwrap();
+    assert!(is_blank(&MemoryFs::default()) && is_blank(&formatted()) && is_blank(&written(0).0));
+    assert!(!is_blank(&written(1).0));
+    let (fs, _) = written(40);
+    for name in segments(&fs) {
+        fs.remove(&dir().join(name)).unwrap();
+        assert!(!is_blank(&fs));
+    }
+}

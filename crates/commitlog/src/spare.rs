@@ -13,6 +13,7 @@ use crate::frame::Salt;
 use crate::segment::{Segment, SegmentHeader, SegmentId};
 use crate::{Error, File, FileSystem};
 
+pub(crate) const NAME: &str = "spare";
 /// Small enough that the log's own syncs never queue long behind it.
 const STEP_LEN: usize = 1 << 20;
 static ZEROS: [u8; STEP_LEN] = [0; STEP_LEN];
@@ -42,7 +43,7 @@ struct State {
 impl Spare {
     pub fn new(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> Self {
         let (state, taken, excess_len) = Default::default();
-        Self { fs, dir: dir.to_owned(), path: dir.join("spare"), segment_len, state, taken, excess_len }
+        Self { fs, dir: dir.to_owned(), path: dir.join(NAME), segment_len, state, taken, excess_len }
     }
 
     pub fn note_sync(&self, len: usize) {

@@ -69,6 +69,23 @@ fn a_replica_that_may_have_lost_a_promise_rejoins_as_another() {
 }
 
 #[test]
+fn a_disk_that_loses_its_vote_and_then_its_identity_is_not_taken_for_a_new_one() {
+    let (mut group, replica) = stopped();
+    group.isolate(3, LinkState::Silent);
+    group[3].drive.remove(&group[3].dir().join("vote")).unwrap();
+    group[3].launch().unwrap();
+    group[3].kill();
+
+    group[3].drive.remove(&group[3].dir().join("identity")).unwrap();
+    group[3].launch().unwrap();
+    group[3].wait_for_trouble("waiting for a peer that knows the group");
+    group[3].kill();
+    group.heal();
+    assert_whole(&mut group);
+    assert_ne!(group[3].disk().replica_id(), replica);
+}
+
+#[test]
 fn an_old_copy_of_a_disk_is_found_out() {
     let (mut group, replica) = stopped();
     let copy = group[3].drive.memory.fork();
