@@ -11,7 +11,8 @@ use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
 use crate::{Effect, Error, Placement, State, TopicId, pb};
 
-const PAGE_SLOTS: u64 = 128;
+/// Every flush rewrites the last page of each queue that has grown, so larger pages cost more with many queues.
+const PAGE_SLOTS: u64 = 32;
 const SLOT_LEN: usize = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -26,8 +26,10 @@ use self::scan::Scan;
 use crate::Error;
 use crate::keys::{Key, Table};
 
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
+const FIRST_LEVEL_LEN: u64 = 32 << 20;
+const FILE_LEN: u64 = 8 << 20;
 const RESTORE_BATCH_LEN: usize = 4 << 20;
 
 pub struct Store {
@@ -63,7 +65,12 @@ fn options() -> rocksdb::Options {
     let mut options = rocksdb::Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&blocks);
-    options.set_compression_type(DBCompressionType::Lz4);
+    // The index is small beside the log, and compressing it took as much CPU as all the rest of RocksDB.
+    options.set_compression_type(DBCompressionType::None);
+    // Every flush spans all tables, so compacting it rewrites the whole level below. Further down, most files hold
+    // keys that only ever ascend, and move without being rewritten.
+    options.set_max_bytes_for_level_base(FIRST_LEVEL_LEN);
+    options.set_target_file_size_base(FILE_LEN);
     options.set_max_open_files(256);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
