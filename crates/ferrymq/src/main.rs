@@ -1,6 +1,7 @@
 //! The `ferrymq` binary: sets up the process, then runs one command.
 
 mod address;
+mod allocator;
 mod bench;
 mod cli;
 mod dev;
@@ -22,15 +23,13 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::{Cli, Command, Serve};
 use crate::settings::{Report, Settings};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Starts the last line of a failed command.
 const ERROR_PREFIX: &str = "error: ";
 /// A thread that is stuck on a broken disk must not keep the process alive.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn main() -> ExitCode {
+    allocator::tune();
     match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
