@@ -150,6 +150,10 @@ impl FileSystem for Watched<Arc<dyn FileSystem>> {
         Ok(self.file(self.inner.open(path)?))
     }
 
+    fn open_uncached(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(self.file(self.inner.open_uncached(path)?))
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         self.inner.list(dir)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -19,6 +19,8 @@ pub(crate) struct Catalog {
     pub dir: PathBuf,
     /// Held while the set of files changes.
     pub reshaping: Mutex<()>,
+    /// Set when a reader has missed the records in memory, until the writer has seen it.
+    pub was_read: AtomicBool,
     start: AtomicU64,
     segments: Mutex<Segments>,
 }
@@ -77,7 +79,7 @@ impl Catalog {
     ) -> Self {
         let segments =
             Mutex::new(Segments { sealed, active, open: VecDeque::new(), lens: BTreeMap::new(), patches: 0 });
-        Self { fs, dir, reshaping: Mutex::new(()), start: start.into(), segments }
+        Self { fs, dir, reshaping: Mutex::new(()), was_read: false.into(), start: start.into(), segments }
     }
 
     pub fn start(&self) -> u64 {

@@ -1,6 +1,7 @@
 //! Seeded histories of writes, cut short at every single change to the disk.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
@@ -41,6 +42,8 @@ enum Step {
     Sync,
     SyncAndMark,
     FillSpare,
+    /// Sends the next writes through the page cache.
+    Read,
     Truncate(prop::sample::Index),
     Discard(prop::sample::Index),
 }
@@ -52,6 +55,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         2 => Just(Step::Sync),
         2 => Just(Step::SyncAndMark),
         1 => Just(Step::FillSpare),
+        1 => Just(Step::Read),
         1 => any::<prop::sample::Index>().prop_map(Step::Truncate),
         1 => any::<prop::sample::Index>().prop_map(Step::Discard),
     ];
@@ -86,6 +90,7 @@ impl Model {
                     }
                 }
                 Step::FillSpare => writer.spare.fill()?,
+                Step::Read => writer.catalog.was_read.store(true, Ordering::Relaxed),
                 Step::Truncate(end) => {
                     let end = end.index(self.written.len() + 1).max(self.discarded);
                     self.promised = self.promised.min(end);

@@ -7,6 +7,7 @@ pub(crate) const HEADER_LEN: usize = 32;
 pub(crate) const ALIGNMENT: usize = 8;
 /// In place of a meta length: the frame holds no record, and only says how far the log is synced.
 const MARK: u32 = u32::MAX;
+const PIECE_LEN: usize = 16 << 10;
 
 /// What the log stores at one index. It has two parts so that a writer can label data without copying it, and so
 /// that an offset into the data means the same whatever the label.
@@ -122,16 +123,15 @@ impl Header {
 }
 
 pub(crate) fn encode(record: &Record, index: u64, synced_end: u64, salt: Salt, out: &mut Vec<u8>) {
-    let header = Header {
-        meta_len: record.meta.len() as u32,
-        data_len: record.data.len() as u32,
-        payload_crc: record.checksum(),
-        index,
-        synced_end,
-    };
-    let end = out.len() + record.stored_len();
-    out.extend_from_slice(&header.encode(salt));
-    out.extend_from_slice(&record.data);
-    out.extend_from_slice(&record.meta);
-    out.resize(end, 0);
+    let (start, mut hasher) = (out.len(), crc32fast::Hasher::new());
+    out.resize(start + HEADER_LEN, 0);
+    // Each piece is summed while the copy has it in the processor's cache.
+    for piece in record.data.chunks(PIECE_LEN).chain([&record.meta[..]]) {
+        out.extend_from_slice(piece);
+        hasher.update(piece);
+    }
+    out.resize(start + record.stored_len(), 0);
+    let (meta_len, data_len) = (record.meta.len() as u32, record.data.len() as u32);
+    let header = Header { meta_len, data_len, payload_crc: hasher.finalize(), index, synced_end };
+    out[start..][..HEADER_LEN].copy_from_slice(&header.encode(salt));
 }

@@ -7,6 +7,8 @@ use std::path::Path;
 
 /// What a disk writes as a whole or not at all.
 pub(crate) const SECTOR_LEN: usize = 512;
+/// What a write past the page cache is aligned to. The tests' segments are too short for the real length.
+pub(crate) const BLOCK_LEN: usize = if cfg!(test) { SECTOR_LEN } else { 4096 };
 
 /// After a power loss, a change to a directory is certain to be there only if `sync_dir` followed it.
 pub trait FileSystem: Send + Sync + 'static {
@@ -22,6 +24,11 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Removes a directory with all that is in it. It need not be there.
     fn remove_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// For writes of whole blocks, from memory that is aligned like them, which need not stay in the page cache.
+    fn open_uncached(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.open(path)
+    }
 
     fn remove_if_there(&self, path: &Path) -> io::Result<()> {
         self.remove(path).or_else(unless_missing)
@@ -92,6 +99,50 @@ impl FileSystem for OsFs {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn open_uncached(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        use std::os::unix::fs::OpenOptionsExt;
+        let cached = self.open(path)?;
+        // Not every file system offers it.
+        Ok(match OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(path) {
+            Ok(direct) => Box::new(Uncached { direct, cached }),
+            Err(_) => cached,
+        })
+    }
+}
+
+#[cfg(target_os = "linux")]
+struct Uncached {
+    direct: fs::File,
+    cached: Box<dyn File>,
+}
+
+#[cfg(target_os = "linux")]
+impl File for Uncached {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.cached.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        match self.direct.write_all_at(bytes, offset) {
+            // The device has larger blocks.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.cached.write_at(bytes, offset),
+            result => result,
+        }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.cached.sync()
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.cached.size()
+    }
+
+    fn shrink(&self, size: u64) -> io::Result<()> {
+        self.cached.shrink(size)
     }
 }
 

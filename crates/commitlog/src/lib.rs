@@ -3,6 +3,7 @@
 //! [`CommitLog`] is the entry point. Everything reaches the disk through [`FileSystem`], so tests can fail any
 //! write and cut the power at any moment. The layout is described in `docs/storage.md`.
 
+mod bypass;
 mod catalog;
 mod error;
 mod frame;
@@ -17,6 +18,7 @@ mod register;
 mod scan;
 mod segment;
 mod spare;
+mod staging;
 mod stepper;
 mod survey;
 mod syncer;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::Catalog;
+use crate::segment::Segment;
 use crate::spare::Spare;
 use crate::syncer::{Request, Syncer};
 use crate::tail::Tail;
@@ -179,7 +181,7 @@ impl CommitLog {
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
         match self.cached(index) {
             Some(record) => Ok(Some(record)),
-            None => self.read_stored(index),
+            None => self.segment_for_reader(index)?.map(|segment| segment.read(index)).transpose(),
         }
     }
 
@@ -194,8 +196,13 @@ impl CommitLog {
     pub fn read_data(&self, index: u64, range: Range<usize>) -> Result<Option<Bytes>, Error> {
         match self.cached_data(index, range.clone()) {
             Some(data) => Ok(Some(data)),
-            None => self.catalog.segment_of(index)?.map(|segment| segment.read_data(index, range)).transpose(),
+            None => self.segment_for_reader(index)?.map(|segment| segment.read_data(index, range)).transpose(),
         }
+    }
+
+    fn segment_for_reader(&self, index: u64) -> Result<Option<Arc<Segment>>, Error> {
+        self.catalog.was_read.store(true, Ordering::Relaxed);
+        self.catalog.segment_of(index)
     }
 
     fn send(&self, request: Request) {

@@ -10,10 +10,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::bypass::Bypass;
 use crate::catalog::Catalog;
 use crate::layout::{self, Floor, Layout};
 use crate::segment::SegmentId;
 use crate::spare::{self, Spare};
+use crate::staging::Staging;
 use crate::writer::{Cut, Writer};
 use crate::{Error, FileSystem};
 
@@ -107,7 +109,8 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
 
     let active = Arc::new(active);
     let catalog = Catalog::new(fs.clone(), dir.to_owned(), start, sealed, active.clone());
-    let mut writer = Writer::new(catalog, Spare::new(fs, dir, segment_len), active, scan.end);
+    let (staging, bypass) = (Staging::new(&scan.contents, scan.end), Bypass::new(segment_len));
+    let mut writer = Writer::new(catalog, Spare::new(fs, dir, segment_len), active, staging, bypass);
     let damage = loss.or(hole);
     match &damage {
         Some(cause) => tracing::error!(%cause, "the log is damaged"),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 
@@ -11,6 +12,8 @@ use crate::{Error, Record};
 
 /// One sync covers at most this many requests, so that the first of them is not held up without end.
 const GROUP_MAX: usize = 1024;
+/// Where a mark is costly, the next frame gets this long to come and say the same.
+const MARK_DELAY: Duration = Duration::from_millis(10);
 
 type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
@@ -36,22 +39,25 @@ impl Syncer {
     /// Until the log is dropped.
     pub fn run(mut self) {
         while let Ok(first) = self.queue.recv() {
-            self.drain(first);
+            self.drain(first, MARK_DELAY);
         }
     }
 
     /// Serves the requests that are there, and waits for no more.
     pub fn step(&mut self) {
         if let Ok(first) = self.queue.try_recv() {
-            self.drain(first);
+            self.drain(first, Duration::ZERO);
         }
     }
 
-    fn drain(&mut self, first: Request) {
+    fn drain(&mut self, first: Request, mark_delay: Duration) {
         let mut next = Some(first);
         while let Some(first) = next {
             self.serve_group(first);
-            next = self.queue.try_recv().ok();
+            next = match self.writer.is_uncached() && !mark_delay.is_zero() {
+                true => self.queue.recv_timeout(mark_delay).ok(),
+                false => self.queue.try_recv().ok(),
+            };
         }
         self.health = self.health.clone().and_then(|()| self.writer.mark());
     }

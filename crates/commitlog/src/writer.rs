@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use crate::bypass::Bypass;
 use crate::catalog::Catalog;
 use crate::frame::{self, Header};
+use crate::fs::BLOCK_LEN;
 use crate::segment::{self, Segment, SegmentId};
 use crate::spare::Spare;
-use crate::{Error, Record};
+use crate::staging::Staging;
+use crate::{Error, File, Record};
 
 /// Frames are written out in pieces of about this size.
 const BUFFER_LEN: usize = 1 << 20;
@@ -27,20 +31,21 @@ pub(crate) struct Writer {
     pub catalog: Arc<Catalog>,
     pub spare: Arc<Spare>,
     active: Arc<Segment>,
-    /// Frames that belong at `written` in the active segment.
-    buffer: Vec<u8>,
-    written: usize,
+    /// The active segment again, while writes go past the page cache.
+    uncached: Option<Box<dyn File>>,
+    bypass: Bypass,
+    staging: Staging,
     end: u64,
     synced_end: u64,
     unsynced_len: usize,
 }
 
 impl Writer {
-    /// Continues `active`, which is durable up to byte `written`.
-    pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, written: usize) -> Self {
+    /// Continues `active`, which is durable up to where `staging` begins.
+    pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, staging: Staging, bypass: Bypass) -> Self {
         let end = active.header.id.first + active.table.read().len() as u64;
         let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
-        Self { catalog, spare, active, buffer: Vec::new(), written, end, synced_end: end, unsynced_len: 0 }
+        Self { catalog, spare, active, uncached: None, bypass, staging, end, synced_end: end, unsynced_len: 0 }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -48,14 +53,19 @@ impl Writer {
     }
 
     pub fn append(&mut self, record: &Record) -> Result<(), Error> {
-        let start = self.written + self.buffer.len();
-        if start + record.stored_len() > self.active.header.initial_len as usize {
-            self.cut_with_room(Cut::Seal, record.stored_len())?;
+        let len = record.stored_len();
+        if self.staging.end() + len > self.active.header.initial_len as usize {
+            self.cut_with_room(Cut::Seal, len)?;
         }
-        self.active.table.write().push((self.written + self.buffer.len()) as u32);
-        frame::encode(record, self.end, self.synced_end, self.active.header.salt, &mut self.buffer);
+        self.active.table.write().push(self.staging.end() as u32);
+        frame::encode(record, self.end, self.synced_end, self.active.header.salt, self.staging.room_for(len));
         self.end += 1;
-        if self.buffer.len() >= BUFFER_LEN { self.write_out() } else { Ok(()) }
+        if self.staging.unwritten().len() >= BUFFER_LEN { self.write_out() } else { Ok(()) }
+    }
+
+    /// Whether the last write went past the page cache. A mark then has to read its block from the disk.
+    pub fn is_uncached(&self) -> bool {
+        self.uncached.is_some()
     }
 
     pub fn sync(&mut self) -> Result<(), Error> {
@@ -77,7 +87,7 @@ impl Writer {
     /// The next frame overwrites the note, and says the same.
     pub fn mark(&mut self) -> Result<(), Error> {
         assert_eq!(self.synced_end, self.end, "a mark follows a sync");
-        self.active.write_at(&Header::mark(self.end).encode(self.active.header.salt), self.written)
+        self.active.write_at(&Header::mark(self.end).encode(self.active.header.salt), self.staging.written())
     }
 
     /// Atomic.
@@ -101,8 +111,9 @@ impl Writer {
         let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
         let next = Arc::new(self.spare.take(id, range.start, segment::HEADER_LEN + room)?);
         let previous = std::mem::replace(&mut self.active, next.clone());
-        let previous_len = std::mem::replace(&mut self.written, segment::HEADER_LEN);
-        (self.end, self.synced_end) = (range.end, range.end);
+        let staging = Staging::new(&next.header.encode(), segment::HEADER_LEN);
+        let previous_len = std::mem::replace(&mut self.staging, staging).written();
+        (self.end, self.synced_end, self.uncached) = (range.end, range.end, None);
 
         let Catalog { fs, dir, .. } = &*self.catalog;
         previous.save_table(&**fs, dir)?;
@@ -112,11 +123,24 @@ impl Writer {
     }
 
     fn write_out(&mut self) -> Result<(), Error> {
-        self.active.write_at(&self.buffer, self.written)?;
-        self.written += self.buffer.len();
-        self.unsynced_len += self.buffer.len();
-        self.buffer.clear();
-        self.buffer.shrink_to(2 * BUFFER_LEN);
+        let (len, Segment { header, path, .. }) = (self.staging.unwritten().len(), &*self.active);
+        if len == 0 {
+            return Ok(());
+        }
+        let suits = self.bypass.suits(len, self.catalog.was_read.swap(false, Ordering::Relaxed));
+        let fits = self.staging.end().next_multiple_of(BLOCK_LEN) <= header.initial_len as usize;
+        // If it cannot be opened, for want of a descriptor say, the cache does as well.
+        let open = || self.catalog.fs.open_uncached(path).ok();
+        self.uncached = if suits && fits { self.uncached.take().or_else(open) } else { None };
+        match &self.uncached {
+            Some(file) => {
+                let written = self.staging.as_blocks(|blocks, at| file.write_at(blocks, at as u64));
+                written.map_err(Error::io("write", path))?;
+            }
+            None => self.active.write_at(self.staging.unwritten(), self.staging.written())?,
+        }
+        self.unsynced_len += len;
+        self.staging.note_written();
         Ok(())
     }
 }
