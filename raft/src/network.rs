@@ -26,7 +26,7 @@ use crate::codec::{decode_appended, decode_log_id, decode_vote, encode_append, e
 use crate::peers::{Client, Lane, Peers};
 use crate::types::{Member, Types, Vote};
 use crate::unanswered::Unanswered;
-use crate::{ReplicaId, transfer};
+use crate::{ReplicaId, transfer, uncopied};
 
 /// Constant, so that a peer which comes back is served at once, however long it was away.
 const BACKOFF: Duration = Duration::from_millis(100);
@@ -81,7 +81,7 @@ impl Link {
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
             let (sender, receiver) = mpsc::channel(1);
             let outgoing = stream::iter([first]).chain(ReceiverStream::new(receiver));
-            let responses = self.client(Lane::Bulk)?.replicate(outgoing).await?.into_inner();
+            let responses = self.client(Lane::Bulk)?.replicate(uncopied::call(outgoing)).await?.into_inner();
             let send = async move {
                 while let Ok(room) = sender.reserve().await
                     && let Some(request) = requests.next().await

@@ -16,11 +16,12 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Request, Status};
+use tower::util::MapRequest;
 
 use crate::clock::Clocks;
 use crate::greetings::Heard;
 use crate::types::{Member, Membership};
-use crate::{Disk, NodeId, Options, ReplicaId, host};
+use crate::{Disk, NodeId, Options, ReplicaId, host, uncopied};
 
 const VERSION: u32 = 1;
 const ENVELOPE: &str = "ferrymq-envelope-bin";
@@ -62,7 +63,8 @@ pub(crate) enum Lane {
     Prompt,
 }
 
-pub(crate) type Client = PeerClient<InterceptedService<Channel, Envelope>>;
+pub(crate) type Client = PeerClient<InterceptedService<MapRequest<Channel, fn(Call) -> Call>, Envelope>>;
+type Call = tonic::codegen::http::Request<tonic::body::Body>;
 
 #[derive(Clone)]
 pub(crate) struct Envelope(BinaryMetadataValue);
@@ -80,6 +82,7 @@ pub(crate) fn connect(address: &str) -> Result<Channel, Status> {
 
 pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -> Client {
     let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0 };
+    let channel = MapRequest::new(channel, uncopied::put_back as fn(Call) -> Call);
     PeerClient::with_interceptor(channel, Envelope(BinaryMetadataValue::from_bytes(&envelope.encode_to_vec())))
         .max_decoding_message_size(MESSAGE_LEN_MAX)
 }

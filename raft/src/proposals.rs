@@ -4,17 +4,16 @@
 //! lingers. A draft gets its sequence number when it is first sent, and is sent again until it is applied.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::ReplicaId;
 use crate::batch::{self, LENGTH_PREFIX, Origin};
+use crate::outcomes::{Proposal, Waiters};
 
 const IN_FLIGHT_MAX: usize = 3;
 /// A single command may be larger, and then has a batch to itself.
@@ -38,19 +37,6 @@ pub enum ProposeError {
     Unknown,
 }
 
-type Waiter<O> = oneshot::Sender<Result<O, ProposeError>>;
-
-/// The outcome of a command. Dropping it does not withdraw the command.
-pub struct Proposal<O>(oneshot::Receiver<Result<O, ProposeError>>);
-
-impl<O> Future for Proposal<O> {
-    type Output = Result<O, ProposeError>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|result| result.unwrap_or(Err(ProposeError::Unknown)))
-    }
-}
-
 pub(crate) struct Outgoing {
     pub origin: Origin,
     pub data: Bytes,
@@ -60,17 +46,13 @@ pub(crate) struct Outgoing {
 
 struct Pending<D, O> {
     data: D,
-    waiters: Vec<Waiter<O>>,
+    waiters: Waiters<O>,
     opened: Instant,
 }
 
 impl<D: AsRef<[u8]>, O> Pending<D, O> {
     fn cost(&self) -> usize {
-        self.data.as_ref().len() + self.waiters.len() * COMMAND_COST
-    }
-
-    fn fail(&mut self, error: ProposeError) {
-        self.waiters.drain(..).for_each(|waiter| drop(waiter.send(Err(error))));
+        self.data.as_ref().len() + self.waiters.count() * COMMAND_COST
     }
 }
 
@@ -118,25 +100,22 @@ impl<O> Proposals<O> {
     }
 
     pub fn propose(&self, len: usize, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
-        let (waiter, outcome) = oneshot::channel();
         let (now, framed_len) = (Instant::now(), LENGTH_PREFIX + len);
         let queue = &mut *self.queue.lock();
         if let Some(refusal) = queue.refusal(len) {
-            let _ = waiter.send(Err(refusal));
-            return Proposal(outcome);
+            return Proposal::refused(refusal);
         }
         let draft = match queue.drafts.back_mut() {
             Some(draft) if draft.data.len() + framed_len <= BATCH_LEN && now < draft.opened + DRAFT_AGE_MAX => draft,
             _ => {
                 self.sendable.notify_one();
                 let data = BytesMut::with_capacity(framed_len.max(std::mem::take(&mut queue.last_len)));
-                queue.drafts.push_back_mut(Pending { data, waiters: Vec::new(), opened: now })
+                queue.drafts.push_back_mut(Pending { data, waiters: Waiters::new(), opened: now })
             }
         };
         batch::push_command(&mut draft.data, len, write);
-        draft.waiters.push(waiter);
         queue.drafts_cost += framed_len + COMMAND_COST;
-        Proposal(outcome)
+        draft.waiters.add()
     }
 
     /// Waits for the first unapplied batch whose sequence number is at least `sequence`. One task at a time calls it.
@@ -175,12 +154,12 @@ impl<O> Proposals<O> {
             return;
         }
         queue.unapplied.sequence += 1;
-        let batch = queue.sent.pop_front().expect("an applied batch of this boot was sent");
+        let mut batch = queue.sent.pop_front().expect("an applied batch of this boot was sent");
         if !queue.drafts.is_empty() {
             self.sendable.notify_one();
         }
         drop(queue);
-        batch.waiters.into_iter().zip(outcomes).for_each(|(waiter, outcome)| drop(waiter.send(Ok(outcome))));
+        batch.waiters.answer(outcomes);
     }
 
     /// Ends each hold on time, with one timer for all.
@@ -189,7 +168,7 @@ impl<O> Proposals<O> {
             let oldest = {
                 let queue = &mut *self.queue.lock();
                 self.expire(queue);
-                let sent = queue.sent.iter().find(|batch| !batch.waiters.is_empty());
+                let sent = queue.sent.iter().find(|batch| batch.waiters.count() > 0);
                 sent.map(|batch| batch.opened).or(queue.drafts.front().map(|draft| draft.opened))
             };
             tokio::time::sleep_until(oldest.unwrap_or_else(Instant::now) + self.hold).await;
@@ -209,11 +188,11 @@ impl<O> Proposals<O> {
         for batch in queue.sent.iter_mut().take_while(|batch| is_over(batch.opened)) {
             // The log may hold it already. If not, its sequence number is used up without effect.
             batch.data = Bytes::new();
-            batch.fail(ProposeError::Unknown);
+            batch.waiters.fail(ProposeError::Unknown);
         }
         while let Some(mut draft) = queue.drafts.pop_front_if(|draft| is_over(draft.opened)) {
             queue.drafts_cost -= draft.cost();
-            draft.fail(ProposeError::NotSent);
+            draft.waiters.fail(ProposeError::NotSent);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::codec::{
 };
 use crate::replica::Core;
 use crate::types::{Leadership, Types};
-use crate::{ReplicaId, Station, barrier, intake, members, peers, transfer};
+use crate::{ReplicaId, Station, barrier, intake, members, peers, transfer, uncopied};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
@@ -53,10 +53,12 @@ impl Peer for Service {
     }
 
     async fn replicate(&self, request: Request<Streaming<pb::AppendRequest>>) -> Answer<Self::ReplicateStream> {
-        let (core, requests) = self.admit(request)?;
+        let (requests, (core, _)) = (uncopied::requests(&request), self.admit(request)?);
         let requests = requests.scan((), |(), request| {
-            let decoded = request.ok().map(decode_append);
-            ready(decoded.and_then(|request| request.inspect_err(|error| tracing::error!(%error)).ok()))
+            let decoded = request.and_then(|request| Ok(decode_append(request)?));
+            ready(
+                decoded.inspect_err(|error| tracing::error!(cause = error.message(), "cannot follow the leader")).ok(),
+            )
         });
         Ok(Response::new(append(&core, requests.boxed())))
     }

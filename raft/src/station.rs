@@ -13,7 +13,8 @@ use ferrymq_proto::raft::peer_server::PeerServer;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tonic::service::Routes;
+use tonic::service::{LayerExt, Routes};
+use tower::util::MapRequestLayer;
 
 use crate::applier::Applier;
 use crate::disk::INDEX;
@@ -98,7 +99,8 @@ impl Station {
 
     /// What to serve on the peer port.
     pub fn routes(self: &Arc<Self>) -> Routes {
-        Routes::new(PeerServer::new(Service(self.clone())).max_decoding_message_size(MESSAGE_LEN_MAX))
+        let server = PeerServer::new(Service(self.clone())).max_decoding_message_size(MESSAGE_LEN_MAX);
+        Routes::new(MapRequestLayer::new(crate::uncopied::set_aside).named_layer(server))
     }
 
     /// Works until a fault after which the node must not go on.
