@@ -28,6 +28,13 @@ pub struct SendRequest {
     pub messages: SmallVec<[Message; 1]>,
 }
 
+impl SendRequest {
+    /// Whether [`Broker::send`] has proposed it by the time it returns. A retry has to read first.
+    pub fn is_proposed_at_once(&self) -> bool {
+        names::retried_group(&self.topic).is_none()
+    }
+}
+
 /// How to create the topic if there is none.
 pub struct Template {
     pub topic: ByteString,

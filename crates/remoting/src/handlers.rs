@@ -13,6 +13,12 @@ pub(crate) trait Pending: Future<Output = Result<Frame>> + Send + 'static {}
 
 impl<F: Future<Output = Result<Frame>> + Send + 'static> Pending for F {}
 
+pub(crate) enum Turn {
+    Any,
+    /// It only waits for a command that has been proposed, and those end in their order.
+    OfTheLog,
+}
+
 /// `E` is what the handlers of one port share.
 pub(crate) struct Handlers<E> {
     edge: Arc<E>,
@@ -29,25 +35,28 @@ impl<E: Send + Sync + 'static> Handlers<E> {
     /// For a request that must take effect in its order of arrival, even if the connection closes next. The handler
     /// starts the work, and returns the wait for its end.
     pub fn ordered<F: Pending>(&mut self, code: i32, handler: fn(&Arc<E>, &Connection, Frame) -> Result<F>) {
-        self.add(code, handler);
+        self.add(code, move |edge, connection, request| Ok((handler(edge, connection, request)?, Turn::Any)));
     }
 
     pub fn plain<F: Pending>(&mut self, code: i32, handler: fn(Arc<E>, Connection, Frame) -> F) {
-        self.add(code, move |edge, connection, request| Ok(handler(edge.clone(), connection.clone(), request)));
+        self.add(code, move |edge, connection, request| {
+            Ok((handler(edge.clone(), connection.clone(), request), Turn::Any))
+        });
     }
 
-    fn add<F: Pending>(
+    /// As [`ordered`](Self::ordered), for a handler that says when each request is answered.
+    pub fn add<F: Pending>(
         &mut self,
         code: i32,
-        handler: impl Fn(&Arc<E>, &Connection, Frame) -> Result<F> + Send + Sync + 'static,
+        handler: impl Fn(&Arc<E>, &Connection, Frame) -> Result<(F, Turn)> + Send + Sync + 'static,
     ) {
         let edge = self.edge.clone();
         let route = self.router.handle(code, move |connection, request| {
             let reader = reader(code, request.language);
+            let answer = move |ended: Result<Frame>| ended.map_or_else(|it| it.answer(reader), Answer::from);
             match handler(&edge, connection, request) {
-                Ok(pending) => {
-                    Reply::later(pending.map(move |ended| ended.map_or_else(|it| it.answer(reader), Answer::from)))
-                }
+                Ok((pending, Turn::Any)) => Reply::later(pending.map(answer)),
+                Ok((pending, Turn::OfTheLog)) => Reply::in_turn(pending.map(answer)),
                 Err(failure) => Reply::now(failure.answer(reader)),
             }
         });

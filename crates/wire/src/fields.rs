@@ -40,22 +40,34 @@ impl Default for Text {
     }
 }
 
-/// Where a key and, directly after it, its value lie in the text.
+/// Where a key and its value lie in the text.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
-    pub start: usize,
-    pub value_start: usize,
-    pub end: usize,
+    key: [u32; 2],
+    value: [u32; 2],
+    sketch: u32,
 }
 
 impl Span {
+    /// `key` begins at `key_start`. No text of a frame comes near 4 GiB.
+    pub fn new(key: &[u8], key_start: usize, value: Range<usize>) -> Self {
+        let narrow = |range: Range<usize>| [range.start as u32, range.end as u32];
+        Self { key: narrow(key_start..key_start + key.len()), value: narrow(value), sketch: sketch(key) }
+    }
+
     fn key(self) -> Range<usize> {
-        self.start..self.value_start
+        self.key[0] as usize..self.key[1] as usize
     }
 
     fn value(self) -> Range<usize> {
-        self.value_start..self.end
+        self.value[0] as usize..self.value[1] as usize
     }
+}
+
+/// A key's length and its two ends. That tells most keys apart, and is all there is to the one-letter keys of a send.
+fn sketch(key: &[u8]) -> u32 {
+    let [first, last] = [key.first(), key.last()].map(|byte| u32::from(*byte.unwrap_or(&0)));
+    (key.len().min(0xFFFF) as u32) << 16 | first << 8 | last
 }
 
 impl Fields {
@@ -90,21 +102,19 @@ impl Fields {
     /// Adds a field, or replaces its value. The value is formatted in place, with no string of its own.
     pub fn set(&mut self, key: &str, value: impl Display) {
         let existing = self.find(key);
-        let mut text = match std::mem::take(&mut self.text) {
-            Text::Growing(text) => text,
-            Text::Shared(text) => String::from(&*text),
-        };
+        if let Text::Shared(text) = &self.text {
+            self.text = Text::Growing(String::from(&**text));
+        }
+        let Text::Growing(text) = &mut self.text else { unreachable!("it has just been copied") };
         if text.is_empty() {
             // Room for a typical header at once.
-            text.reserve(256);
-            self.spans.reserve(16);
+            *text = String::with_capacity(256);
+            self.spans.reserve(12);
         }
         let start = text.len();
         text.push_str(key);
-        let value_start = text.len();
         write!(text, "{value}").expect("formatting into a string cannot fail");
-        let span = Span { start, value_start, end: text.len() };
-        self.text = Text::Growing(text);
+        let span = Span::new(key.as_bytes(), start, start + key.len()..text.len());
         match existing {
             Some(index) => self.spans[index] = span,
             None => self.spans.push(span),
@@ -125,7 +135,8 @@ impl Fields {
         self.text().len() + size_of_val(self.spans.as_slice())
     }
 
-    fn text(&self) -> &str {
+    /// Every key and value is a part of it.
+    pub(crate) fn text(&self) -> &str {
         match &self.text {
             Text::Growing(text) => text,
             Text::Shared(text) => text,
@@ -133,12 +144,8 @@ impl Fields {
     }
 
     fn find(&self, key: &str) -> Option<usize> {
-        let (text, key) = (self.text().as_bytes(), key.as_bytes());
-        self.spans.iter().rposition(|span| {
-            let candidate = &text[span.key()];
-            // A send's keys are all one letter long, so the first byte saves nearly every call to memcmp.
-            candidate.first() == key.first() && candidate == key
-        })
+        let wanted = sketch(key.as_bytes());
+        self.spans.iter().rposition(|span| span.sketch == wanted && (key.len() <= 2 || &self.text()[span.key()] == key))
     }
 }
 

@@ -30,6 +30,7 @@ impl From<Frame> for Answer {
 pub enum Reply {
     Now(Answer),
     Later(BoxFuture<'static, Answer>),
+    InTurn(BoxFuture<'static, Answer>),
 }
 
 impl Reply {
@@ -45,6 +46,12 @@ impl Reply {
     ///   a lock or permit that other connections need; do such work in a task of its own.
     pub fn later(answer: impl Future<Output: Into<Answer> + 'static> + Send + 'static) -> Self {
         Self::Later(Box::pin(answer.map(Into::into)))
+    }
+
+    /// Like [`later`](Self::later) and cheaper, for work that goes on unpolled and ends in the order of its start.
+    /// Unless the future is ready at once, it is not polled again until all earlier ones of this kind are answered.
+    pub fn in_turn(answer: impl Future<Output: Into<Answer> + 'static> + Send + 'static) -> Self {
+        Self::InTurn(Box::pin(answer.map(Into::into)))
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     let mut handlers = Handlers::new(edge);
     handlers.router.hook(SendAway { has_group_address: edge.listener.has_group_address });
     for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
-        handlers.ordered(code, send::send);
+        handlers.add(code, send::send);
     }
     handlers.ordered(END_TRANSACTION, parked::end_transaction);
     handlers.ordered(RECALL_MESSAGE, parked::recall);

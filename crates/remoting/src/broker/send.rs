@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Pending, Turn};
 use crate::records::TRACING;
 
 /// The bits of `sysFlag` that describe a record's layout, and so are not the producer's to set.
@@ -67,12 +67,12 @@ const SHORT_KEYS: Keys = Keys {
     batch: "m",
 };
 
-pub(super) fn send(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn send(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<(impl Pending + use<>, Turn)> {
     let send = decode(connection, request)?;
-    let topic = send.topic.clone();
+    let (topic, turn) = (send.topic.clone(), if send.is_proposed_at_once() { Turn::OfTheLog } else { Turn::Any });
     let receipt = edge.broker.send(&edge.session(connection), send)?;
     let (edge, first_id) = (edge.clone(), edge.records.id(connection, Default::default()));
-    Ok(receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))))
+    Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), turn))
 }
 
 fn decode(connection: &Connection, request: Frame) -> Result<SendRequest> {

@@ -38,7 +38,7 @@ fn decode_fields(map: &[u8]) -> Result<Fields, DecodeError> {
         text.push_str(&lossy_text(cursor.i16_prefixed("field key")?));
         let value_start = text.len();
         text.push_str(&lossy_text(cursor.i32_prefixed("field value")?));
-        spans.push(Span { start, value_start, end: text.len() });
+        spans.push(Span::new(&text.as_bytes()[start..value_start], start, value_start..text.len()));
     }
     Ok(Fields::decoded(text, spans))
 }

@@ -1,5 +1,7 @@
 //! The JSON header: `{code, language, version, opaque, flag, remark?, extFields?}`.
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 
 use super::scanner::Scanner;
@@ -44,30 +46,68 @@ pub fn decode(header: &[u8]) -> Result<Frame, DecodeError> {
     }
 }
 
+#[inline(always)]
 fn integer(scanner: &mut Scanner<'_>) -> Result<i32, DecodeError> {
     let error = scanner.error("a 32-bit integer");
     scanner.raw()?.parse().map_err(|_| error)
 }
 
 fn decode_fields(scanner: &mut Scanner<'_>) -> Result<Fields, DecodeError> {
-    // Capped, because what remains of the header need not be fields at all.
-    let mut text = String::with_capacity(scanner.remaining_bytes().min(1024));
-    let mut spans = Vec::with_capacity(16);
+    let (mut copy, mut spans) = (Transcript::new(scanner), Vec::with_capacity(16));
     scanner.object(|scanner| {
         if spans.len() == FIELDS_MAX {
             return Err(DecodeError::TooManyFields);
         }
-        let start = text.len();
-        scanner.text(&mut text)?;
+        let key = copy.text(scanner)?;
         scanner.colon()?;
         if !scanner.null() {
-            let value_start = text.len();
-            scanner.text(&mut text)?;
-            spans.push(Span { start, value_start, end: text.len() });
+            let value = copy.text(scanner)?;
+            spans.push(Span::new(copy.bytes(key.clone(), scanner), key.start, value));
         }
         Ok(())
     })?;
-    Ok(Fields::decoded(text, spans))
+    copy.catch_up(scanner);
+    Ok(Fields::decoded(copy.text, spans))
+}
+
+/// The input with its escapes resolved. What lies between them is copied late, and in one piece.
+struct Transcript {
+    text: String,
+    /// Where in the input `text` ends.
+    copied_end: usize,
+}
+
+impl Transcript {
+    fn new(scanner: &Scanner<'_>) -> Self {
+        // Capped, because what remains of the header need not be fields at all.
+        Self { text: String::with_capacity(scanner.remaining_bytes().min(1024)), copied_end: scanner.at() }
+    }
+
+    /// Reads a value as [`Scanner::text`] does, and returns where it will be.
+    #[inline(always)]
+    fn text(&mut self, scanner: &mut Scanner<'_>) -> Result<Range<usize>, DecodeError> {
+        if let Some(found) = scanner.plain_string() {
+            let start = self.text.len() + (found.start - self.copied_end);
+            return Ok(start..start + found.len());
+        }
+        self.catch_up(scanner);
+        let start = self.text.len();
+        scanner.text(&mut self.text)?;
+        self.copied_end = scanner.at();
+        Ok(start..self.text.len())
+    }
+
+    fn bytes<'a>(&'a self, place: Range<usize>, scanner: &Scanner<'a>) -> &'a [u8] {
+        match place.start.checked_sub(self.text.len()) {
+            Some(ahead) => &scanner.since(self.copied_end).as_bytes()[ahead..ahead + place.len()],
+            None => &self.text.as_bytes()[place],
+        }
+    }
+
+    fn catch_up(&mut self, scanner: &Scanner<'_>) {
+        self.text.push_str(scanner.since(self.copied_end));
+        self.copied_end = scanner.at();
+    }
 }
 
 pub fn encode(frame: &Frame, out: &mut BytesMut) {
@@ -84,19 +124,29 @@ pub fn encode(frame: &Frame, out: &mut BytesMut) {
     }
     // Written even when empty, so that no client has to cope with a missing map.
     out.extend_from_slice(br#","extFields":{"#);
+    let is_plain = !frame.fields.text().bytes().fold(false, |found, byte| found | needs_escape(byte));
+    let put = |out: &mut BytesMut, text: &str| match is_plain {
+        true => out.extend_from_slice(text.as_bytes()),
+        false => put_escaped(out, text),
+    };
     for (index, (key, value)) in frame.fields.iter().enumerate() {
         if index > 0 {
             out.extend_from_slice(b",");
         }
         out.extend_from_slice(b"\"");
-        put_escaped(out, key);
+        put(out, key);
         out.extend_from_slice(br#"":""#);
-        put_escaped(out, value);
+        put(out, value);
         out.extend_from_slice(b"\"");
     }
     out.extend_from_slice(b"}}");
 }
 
+fn needs_escape(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+#[inline(always)]
 fn put_integer(out: &mut BytesMut, label: &str, value: i32) {
     out.extend_from_slice(label.as_bytes());
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
@@ -105,7 +155,7 @@ fn put_integer(out: &mut BytesMut, label: &str, value: i32) {
 fn put_escaped(out: &mut BytesMut, text: &str) {
     const HEX: &[u8; 16] = b"0123456789abcdef";
     let mut rest = text.as_bytes();
-    while let Some(at) = rest.iter().position(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\') {
+    while let Some(at) = rest.iter().position(|&byte| needs_escape(byte)) {
         out.extend_from_slice(&rest[..at]);
         match rest[at] {
             byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),

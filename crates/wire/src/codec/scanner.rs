@@ -3,6 +3,8 @@
 //! serde_json would refuse what Java lets through (raw control characters, half a surrogate pair), and would
 //! re-format bare numbers, which a request's signature covers as written.
 
+use std::ops::Range;
+
 use super::DecodeError;
 
 /// `at` only ever stops next to an ASCII byte, so slicing `input` there cannot split a character.
@@ -24,15 +26,38 @@ impl<'a> Scanner<'a> {
         self.input.len() - self.at
     }
 
+    pub fn at(&self) -> usize {
+        self.at
+    }
+
+    /// What has been read since it was [`at`](Self::at) `start`.
+    pub fn since(&self, start: usize) -> &'a str {
+        &self.input[start..self.at]
+    }
+
+    /// Consumes a string with no escapes, if that comes next, and returns where its contents are.
+    #[inline(always)]
+    pub fn plain_string(&mut self) -> Option<Range<usize>> {
+        self.peek().filter(|&first| first == b'"')?;
+        let (start, rest) = (self.at + 1, &self.rest()[1..]);
+        let len = quote_or_backslash(rest).filter(|&found| rest[found] == b'"')?;
+        self.at = start + len + 1;
+        Some(start..start + len)
+    }
+
     /// The next byte that is not white space.
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
-        while self.byte()?.is_ascii_whitespace() {
-            self.at += 1;
+        loop {
+            match self.byte()? {
+                byte if byte > b' ' || !byte.is_ascii_whitespace() => return Some(byte),
+                _ => self.at += 1,
+            }
         }
-        self.byte()
     }
 
     /// Consumes a `null`, if that comes next.
+    #[inline(always)]
     pub fn null(&mut self) -> bool {
         let found = self.peek() == Some(b'n') && self.rest().starts_with(b"null");
         if found {
@@ -42,6 +67,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Walks an object. `member` starts at a key, and must consume it, the [`colon`](Self::colon) and the value.
+    #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self) -> Result<(), DecodeError>) -> Result<(), DecodeError> {
         self.expect(b'{', "an object")?;
         if self.eat(b'}') {
@@ -55,12 +81,21 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn colon(&mut self) -> Result<(), DecodeError> {
         self.expect(b':', "a colon")
     }
 
     /// Any value as it was written, less the quotes if it is a string.
+    #[inline(always)]
     pub fn raw(&mut self) -> Result<&'a str, DecodeError> {
+        match self.plain_string() {
+            Some(found) => Ok(&self.input[found]),
+            None => self.other_raw(),
+        }
+    }
+
+    fn other_raw(&mut self) -> Result<&'a str, DecodeError> {
         let first = self.peek();
         let start = self.at;
         match first {
@@ -102,12 +137,14 @@ impl<'a> Scanner<'a> {
         &self.input.as_bytes()[self.at..]
     }
 
+    #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.at += usize::from(found);
         found
     }
 
+    #[inline(always)]
     fn expect(&mut self, byte: u8, expected: &'static str) -> Result<(), DecodeError> {
         if self.eat(byte) { Ok(()) } else { Err(self.error(expected)) }
     }
@@ -115,8 +152,7 @@ impl<'a> Scanner<'a> {
     /// Moves past the next quote or backslash, and says which it was.
     fn next_quote_or_backslash(&mut self) -> Result<u8, DecodeError> {
         let rest = self.rest();
-        let found = rest.iter().position(|&byte| byte == b'"' || byte == b'\\');
-        let found = found.ok_or_else(|| self.error("a closing quote"))?;
+        let found = quote_or_backslash(rest).ok_or_else(|| self.error("a closing quote"))?;
         self.at += found + 1;
         Ok(rest[found])
     }
@@ -176,6 +212,25 @@ impl<'a> Scanner<'a> {
         }
         Ok(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
     }
+}
+
+/// Eight bytes at a time. Most strings are too short for the set-up of a vector search.
+#[inline(always)]
+fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, &word) in words.iter().enumerate() {
+        // The lowest bit that this sets lies in the first byte that is equal.
+        let equal = |byte: u8| {
+            let difference = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        match equal(b'"') | equal(b'\\') {
+            0 => {}
+            found => return Some(8 * number + found.trailing_zeros() as usize / 8),
+        }
+    }
+    rest.iter().position(|&byte| byte == b'"' || byte == b'\\').map(|found| 8 * words.len() + found)
 }
 
 fn code_unit(input: &[u8], prefix: &[u8]) -> Option<u32> {

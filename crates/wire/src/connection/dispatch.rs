@@ -1,5 +1,6 @@
 //! A connection's incoming requests, from the hooks through the handler to the encoded response.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -43,6 +44,7 @@ pub struct Dispatcher {
     connection: Connection,
     router: Arc<Router>,
     in_flight: FuturesUnordered<InFlight>,
+    in_turn: VecDeque<InFlight>,
     /// Indexed like the router's routes.
     in_flight_counts: Vec<usize>,
     pub responses: Outbox,
@@ -51,7 +53,8 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(connection: Connection, router: Arc<Router>) -> Self {
         let in_flight_counts = vec![0; router.routes.len()];
-        Self { connection, router, in_flight: FuturesUnordered::new(), in_flight_counts, responses: Outbox::default() }
+        let (in_flight, in_turn, responses) = Default::default();
+        Self { connection, router, in_flight, in_turn, in_flight_counts, responses }
     }
 
     /// Whether `request` is one-way and over its code's limit: refusing it would lose it without a trace.
@@ -82,12 +85,28 @@ impl Dispatcher {
                 self.in_flight_counts[route] += 1;
                 self.in_flight.push(InFlight { answer, ticket, route, _charges: charges });
             }
+            Reply::InTurn(mut answer) => match (&mut answer).now_or_never() {
+                Some(answer) => self.answer(ticket, answer),
+                None => {
+                    self.in_flight_counts[route] += 1;
+                    self.in_turn.push_back(InFlight { answer, ticket, route, _charges: charges });
+                }
+            },
         }
     }
 
     /// Answers one request whose reply is ready, and says whether there was one.
     pub fn answer_next(&mut self, context: &mut Context<'_>) -> bool {
-        let Poll::Ready(Some((answer, ticket, route))) = self.in_flight.poll_next_unpin(context) else { return false };
+        let (answer, ticket, route) = if !self.in_flight.is_empty()
+            && let Poll::Ready(Some(ready)) = self.in_flight.poll_next_unpin(context)
+        {
+            ready
+        } else if let Some(Poll::Ready(ready)) = self.in_turn.front_mut().map(|first| first.poll_unpin(context)) {
+            self.in_turn.pop_front();
+            ready
+        } else {
+            return false;
+        };
         self.in_flight_counts[route] -= 1;
         self.answer(ticket, answer);
         true
@@ -95,13 +114,19 @@ impl Dispatcher {
 
     /// Whether every request has been answered, and the responses have been taken.
     pub fn is_idle(&self) -> bool {
-        self.in_flight.is_empty() && self.responses.len() == 0
+        self.in_flight.is_empty() && self.in_turn.is_empty() && self.responses.len() == 0
     }
 
     /// Drops the replies that are still pending.
     pub fn abandon(&mut self) {
         self.in_flight.clear();
+        self.in_turn.clear();
         self.in_flight_counts.fill(0);
+    }
+
+    pub fn shrink(&mut self) {
+        self.in_turn.shrink_to_fit();
+        self.responses.shrink();
     }
 
     fn is_full(&self, route: usize) -> bool {

@@ -286,7 +286,7 @@ impl State {
         self.is_shrunk = true;
         self.inbox.shrink();
         self.batch.shrink();
-        self.dispatcher.responses.shrink();
+        self.dispatcher.shrink();
         let mut outgoing = self.connection.shared.outgoing.lock();
         outgoing.requests.shrink();
         outgoing.calls.shrink();

@@ -9,7 +9,7 @@ use ferrymq_wire::{
 };
 use parking_lot::Mutex;
 
-use crate::loopback::{ECHO, Fixture, HOLD, PATIENCE, echo, next, router};
+use crate::loopback::{ECHO, Fixture, HOLD, PATIENCE, QUEUE, echo, next, router};
 
 #[tokio::test]
 async fn sync_async_and_one_way_calls_work_in_both_directions() {
@@ -35,6 +35,22 @@ async fn sync_async_and_one_way_calls_work_in_both_directions() {
         assert!(oneway.request.flags.is_oneway());
         oneway.release();
     }
+}
+
+#[tokio::test]
+async fn replies_in_turn_wait_for_each_other_and_hold_up_nothing_else() {
+    let (router, mut held) = router(1);
+    let fixture = Fixture::start(router).await;
+    let mut client = fixture.raw_client().await;
+    let requests = [(QUEUE, "1"), (QUEUE, "2"), (HOLD, "3"), (QUEUE, "")];
+    client.send(&requests.map(|(code, body)| Frame::request(code).with_body(body))).await;
+    let [first, second, other] = [next(&mut held).await, next(&mut held).await, next(&mut held).await];
+    assert_eq!(client.receive().await.unwrap().body, "");
+    second.release();
+    other.release();
+    assert_eq!(client.receive().await.unwrap().body, "3");
+    first.release();
+    assert_eq!([client.receive().await.unwrap().body, client.receive().await.unwrap().body], ["1", "2"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -21,6 +21,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const ECHO: i32 = 1;
 /// Is answered when the test says so.
 pub const HOLD: i32 = 2;
+/// Like `HOLD`, but answered in turn. Without a body it is ready at once.
+pub const QUEUE: i32 = 9;
 
 pub async fn soon<T>(event: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, event).await.expect("the event never came")
@@ -46,12 +48,23 @@ impl Held {
     }
 }
 
-/// A router for `ECHO`, and for `HOLD` with the given limit.
+/// A router for `ECHO` and `QUEUE`, and for `HOLD` with the given limit.
 pub fn router(held_max: usize) -> (Router, mpsc::UnboundedReceiver<Held>) {
     let (hold, held) = mpsc::unbounded_channel();
     let mut router = Router::new();
     router.handle(ECHO, |_, request| {
         Reply::now(Frame { fields: request.fields, body: request.body, ..Frame::success() })
+    });
+    let queue = hold.clone();
+    router.handle(QUEUE, move |_, request| {
+        let (answer, answered) = oneshot::channel();
+        let held = Held { request, answer };
+        if held.request.body.is_empty() {
+            held.release()
+        } else {
+            _ = queue.send(held)
+        }
+        Reply::in_turn(async { answered.await.map_or(Answer::Close, Answer::from) })
     });
     let handler = move |_: &Connection, request| {
         let (answer, answered) = oneshot::channel();
