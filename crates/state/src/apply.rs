@@ -53,15 +53,19 @@ impl Machine {
             placements,
             postings,
         };
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut parser) = (Vec::new(), command::Parser::default());
         for (start, bytes) in commands {
-            let (kind, header_len) = command::parse(bytes).ok_or(Error::UnknownCommand(index))?;
+            let (kind, header_len) = parser.parse(bytes).ok_or(Error::UnknownCommand(index))?;
             apply.start = (start + header_len) as u32;
             // These two never read a queue's bounds or slots.
-            if !matches!(kind, Kind::Append(_) | Kind::Release(_)) {
+            if !matches!(kind, Some(Kind::Append(_) | Kind::Release(_))) {
                 apply.store_slots()?;
             }
-            outcomes.push(match apply.command(kind) {
+            let applied = match kind {
+                Some(Kind::Append(command)) => apply.append(command),
+                other => apply.command(other.take().ok_or(Error::UnknownCommand(index))?),
+            };
+            outcomes.push(match applied {
                 Ok(done) => Ok(done),
                 Err(Stop::Refused(refusal)) => Err(refusal),
                 Err(Stop::Failed(error)) => return Err(error),

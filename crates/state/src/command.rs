@@ -33,11 +33,23 @@ impl Framed {
     }
 }
 
-/// Returns the command, and where its attached messages begin.
-pub(crate) fn parse(bytes: &[u8]) -> Option<(Kind, usize)> {
-    let mut rest = bytes;
-    let kind = pb::Command::decode_length_delimited(&mut rest).ok()?.kind?;
-    (attached_len(&kind) == rest.len()).then_some((kind, bytes.len() - rest.len()))
+/// Reads one command after another. A run of sends shares its allocations.
+#[derive(Default)]
+pub(crate) struct Parser(pb::Command);
+
+impl Parser {
+    /// Returns the command, and where its attached messages begin.
+    pub fn parse(&mut self, bytes: &[u8]) -> Option<(&mut Option<Kind>, usize)> {
+        match &mut self.0.kind {
+            Some(Kind::Append(append)) => append.clear(),
+            other => *other = None,
+        }
+        let mut rest = bytes;
+        self.0.merge_length_delimited(&mut rest).ok()?;
+        // No send is empty, so that is what a command from a later release has left.
+        let kind = self.0.kind.as_ref().filter(|kind| !matches!(kind, Kind::Append(it) if it.messages.is_empty()))?;
+        (attached_len(kind) == rest.len()).then_some((&mut self.0.kind, bytes.len() - rest.len()))
+    }
 }
 
 /// A new command, or a new meaning of an old one, gets a level above those that have been released.

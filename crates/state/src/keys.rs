@@ -1,5 +1,7 @@
 //! The layout of the index. A key is a table's letter and then its parts; numbers are big-endian, so that they sort.
 
+use std::cmp::Ordering;
+
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy)]
@@ -69,8 +71,31 @@ pub enum Table {
     RunBuckets = b'k',
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(SmallVec<[u8; 24]>);
+
+/// The order of the bytes. Keys are so short that a call to `memcmp` would be most of the work.
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let (mut own, mut others) = (&self.0[..], &other.0[..]);
+        while let Some(((word, rest), (other_word, other_rest))) =
+            own.split_first_chunk().zip(others.split_first_chunk())
+        {
+            if word != other_word {
+                return u64::from_be_bytes(*word).cmp(&u64::from_be_bytes(*other_word));
+            }
+            (own, others) = (rest, other_rest);
+        }
+        own.iter().cmp(others)
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Table {
     pub fn key(self) -> Key {
@@ -137,5 +162,21 @@ impl std::ops::Deref for Key {
 
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_sort_as_their_bytes_do() {
+        let with =
+            |len, place, byte| Key::from(&Vec::from_iter((0..len).map(|at| if at == place { byte } else { 7 }))[..]);
+        let keys =
+            Vec::from_iter((0..19).flat_map(|len| (0..=len).flat_map(move |at| [0, 255].map(|it| with(len, at, it)))));
+        for (one, other) in keys.iter().flat_map(|one| keys.iter().map(move |other| (one, other))) {
+            assert_eq!(one.cmp(other), one[..].cmp(&other[..]), "{one:?} and {other:?}");
+        }
     }
 }

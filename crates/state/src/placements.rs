@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Position, QueueOffset, Timestamp};
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
 use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
@@ -60,13 +60,22 @@ fn entry_key(index: u64) -> Key {
     Table::Placements.key().u64(index)
 }
 
+/// prost's own writes each byte as a slice, which made it the costliest step of applying a send.
+fn put_varint(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
 impl Apply<'_> {
     pub fn place(&mut self, queue: Queue, role: Role, message: &Located<'_>) {
         if self.placements.is_empty() {
-            encode_varint(self.now.0, &mut self.placements);
+            put_varint(self.now.0, &mut self.placements);
         }
         let (place, pb::Location { start, len, .. }) = (message.position.place(), message.location);
-        let mut put = |fields: &[u64]| fields.iter().for_each(|&field| encode_varint(field, &mut self.placements));
+        let mut put = |fields: &[u64]| fields.iter().for_each(|&field| put_varint(field, &mut self.placements));
         put(&[place.into(), queue.topic.0, queue.id.into(), start.into(), len.into()]);
         // A timer is set for after the time of its entry, so never for 0.
         match role {
