@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody};
-use ferrymq_wire::{Connection, ConnectionOptions, Frame, Router, request, response};
+use ferrymq_wire::{Connection, Frame, request, response};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::options::Common;
 use crate::address::Address;
@@ -54,21 +56,20 @@ pub async fn targets(options: &Common) -> anyhow::Result<Vec<Target>> {
 }
 
 impl Target {
-    /// With room for one round of sends. Only a broker that has stopped reading lets more than that pile up.
-    pub async fn connect(&self, in_flight: usize, send_len: usize) -> anyhow::Result<Connection> {
-        let call_bytes_max = in_flight.saturating_mul(send_len);
-        self.connect_with(ConnectionOptions { calls_max: in_flight, call_bytes_max, ..Default::default() }).await
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        let address = (self.address.host.as_str(), self.address.port);
+        ferrymq_wire::connect(address, CONNECT_TIMEOUT).await.with_context(|| self.unreachable())
     }
 
-    pub async fn connect_for_reading(&self) -> anyhow::Result<Connection> {
-        self.connect_with(ConnectionOptions::default()).await
+    pub async fn open_socket(&self) -> anyhow::Result<TcpStream> {
+        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((self.address.host.as_str(), self.address.port)));
+        let stream = connected.await.with_context(|| self.unreachable())?.with_context(|| self.unreachable())?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
     }
 
-    async fn connect_with(&self, limits: ConnectionOptions) -> anyhow::Result<Connection> {
-        let address = &self.address;
-        ferrymq_wire::connect_with((address.host.as_str(), address.port), CONNECT_TIMEOUT, Router::new(), limits)
-            .await
-            .with_context(|| format!("cannot reach the broker at {address}"))
+    fn unreachable(&self) -> String {
+        format!("cannot reach the broker at {}", self.address)
     }
 
     pub async fn create_topics(&self, connection: &Connection, topics: &[String], queues: u32) -> anyhow::Result<()> {

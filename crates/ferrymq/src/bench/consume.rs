@@ -30,7 +30,7 @@ pub async fn run(options: &Consume, interrupt: &CancellationToken) -> anyhow::Re
     let prepare = async {
         let mut cursors = Vec::new();
         for target in cluster::targets(&options.common).await? {
-            let connection = target.connect_for_reading().await?;
+            let connection = target.connect().await?;
             cursors.extend(Cursor::all(&connection, &topics, options.queues, Side::Start).await?);
         }
         anyhow::Ok(cursors)

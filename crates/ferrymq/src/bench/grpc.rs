@@ -1,12 +1,14 @@
 //! Sends, receives and acks by the gRPC protocol: one call for each message, as the SDKs do.
 
-use std::ops::Range;
+use std::rc::Rc;
+use std::task::{self, Poll, ready};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, anyhow, ensure};
 use ferrymq_proto::messaging::receive_message_response::Content;
 use ferrymq_proto::messaging::{self as api, Code, settings, telemetry_command};
-use futures::future::try_join_all;
+use futures::future::{LocalBoxFuture, try_join_all};
+use futures::stream::FuturesUnordered;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
@@ -18,7 +20,7 @@ use super::CLIENT_GROUP;
 use super::cluster::{ADMIN_TIMEOUT, CONNECT_TIMEOUT, Target};
 use super::options::Produce;
 use super::puller::PULL_MESSAGES;
-use super::sender::{Link, Place};
+use super::sender::{Answer, Link, Sending};
 use super::series::Series;
 
 /// RocketMQ's proxy takes nothing shorter for these two.
@@ -34,8 +36,51 @@ pub struct Grpc<'a> {
     queues: Vec<api::MessageQueue>,
 }
 
-impl<'a> Link<'a> for Grpc<'a> {
+/// The sends in flight.
+pub struct Calls<'a> {
+    grpc: Rc<Grpc<'a>>,
+    unanswered: FuturesUnordered<LocalBoxFuture<'a, Answer<'a>>>,
+}
+
+impl<'a> Link<'a> for Calls<'a> {
     async fn connect(_: &Target, options: &'a Produce) -> anyhow::Result<Self> {
+        Ok(Self { grpc: Rc::new(Grpc::connect(options).await?), unanswered: FuturesUnordered::new() })
+    }
+
+    fn send(&mut self, series: &Series, sending: Sending<'a>, _: Instant) -> bool {
+        let (grpc, place) = (self.grpc.clone(), sending.place);
+        let message = |number| {
+            let kind = if series.due.is_some() { api::MessageType::Delay } else { api::MessageType::Normal };
+            let system = api::SystemProperties {
+                message_id: series.id(number).to_string(),
+                message_type: kind.into(),
+                born_timestamp: Some(SystemTime::now().into()),
+                delivery_timestamp: series.due.map(|due| (UNIX_EPOCH + Duration::from_millis(due.unix_millis)).into()),
+                queue_id: place.queue as i32,
+                ..Default::default()
+            };
+            let (topic, body) = (resource(place.topic), series.body.clone());
+            api::Message { topic, system_properties: Some(system), body, ..Default::default() }
+        };
+        let request = api::SendMessageRequest { messages: sending.numbers.clone().map(message).collect() };
+        self.unanswered.push(Box::pin(async move {
+            let response = grpc.call::<api::SendMessageResponse>("SendMessage", request, grpc.options.timeout).await;
+            (sending, response.and_then(|response| accepted(response.status)))
+        }));
+        true
+    }
+
+    fn unanswered(&self) -> usize {
+        self.unanswered.len()
+    }
+
+    fn poll_answer(&mut self, context: &mut task::Context<'_>) -> Poll<Answer<'a>> {
+        ready!(self.unanswered.poll_next_unpin(context)).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<'a> Grpc<'a> {
+    pub async fn connect(options: &'a Produce) -> anyhow::Result<Self> {
         let address = options.grpc.as_ref().context("--grpc is missing")?;
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT);
         let connected = endpoint.initial_connection_window_size(WINDOW_LEN).connect().await;
@@ -57,33 +102,6 @@ impl<'a> Link<'a> for Grpc<'a> {
         }
     }
 
-    fn send(
-        &self,
-        series: &Series,
-        numbers: Range<u64>,
-        place: Place<'a>,
-    ) -> Option<impl Future<Output = anyhow::Result<()>>> {
-        let message = |number| {
-            let kind = if series.due.is_some() { api::MessageType::Delay } else { api::MessageType::Normal };
-            let system = api::SystemProperties {
-                message_id: series.id(number).to_string(),
-                message_type: kind.into(),
-                born_timestamp: Some(SystemTime::now().into()),
-                delivery_timestamp: series.due.map(|due| (UNIX_EPOCH + Duration::from_millis(due.unix_millis)).into()),
-                queue_id: place.queue as i32,
-                ..Default::default()
-            };
-            let (topic, body) = (resource(place.topic), series.body.clone());
-            api::Message { topic, system_properties: Some(system), body, ..Default::default() }
-        };
-        let request = api::SendMessageRequest { messages: numbers.map(message).collect() };
-        Some(async move {
-            accepted(self.call::<api::SendMessageResponse>("SendMessage", request, self.options.timeout).await?.status)
-        })
-    }
-}
-
-impl Grpc<'_> {
     /// Tells `consumed` the id and the body of each message once its ack is answered. Returns only a failure.
     pub async fn receive_all(&self, consumed: impl Fn(&str, &[u8])) -> anyhow::Result<()> {
         let _telemetry = self.introduce().await.context("cannot start a consumer")?;

@@ -5,6 +5,7 @@ mod consume;
 mod grpc;
 mod ledger;
 mod options;
+mod pipeline;
 mod produce;
 mod progress;
 mod puller;
@@ -12,6 +13,7 @@ mod remoting;
 mod report;
 mod sender;
 mod series;
+mod stencil;
 mod tally;
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{self, Target};
-use super::grpc::Grpc;
+use super::grpc::{Calls, Grpc};
 use super::ledger::Ledger;
 use super::options::{Produce, Read};
 use super::progress;
@@ -49,7 +49,7 @@ pub async fn run(options: &Produce, interrupt: &CancellationToken) -> anyhow::Re
     options.check()?;
     let topics = options.topic_names();
     match options.grpc {
-        Some(_) => run_over::<Grpc>(options, &topics, interrupt).await,
+        Some(_) => run_over::<Calls>(options, &topics, interrupt).await,
         None => run_over::<Remoting>(options, &topics, interrupt).await,
     }
 }
@@ -93,7 +93,7 @@ async fn run_over<'a, L: Link<'a>>(
 async fn prepare<'a, L: Link<'a>>(options: &'a Produce, topics: &'a [String]) -> anyhow::Result<Prepared<'a, L>> {
     let mut prepared = Prepared { links: Vec::new(), cursors: Vec::new(), receiver: None };
     for target in cluster::targets(&options.common).await? {
-        let connection = target.connect_for_reading().await?;
+        let connection = target.connect().await?;
         target.create_topics(&connection, topics, options.queues).await?;
         if options.read != Read::Never {
             prepared.cursors.extend(Cursor::all(&connection, topics, options.queues, Side::End).await?);
@@ -105,7 +105,7 @@ async fn prepare<'a, L: Link<'a>>(options: &'a Produce, topics: &'a [String]) ->
     }
     if options.grpc.is_some() && options.read == Read::During {
         try_join_all(prepared.cursors.iter().map(Cursor::commit)).await?;
-        prepared.receiver = Some(Grpc::connect(&prepared.links[0].0, options).await?);
+        prepared.receiver = Some(Grpc::connect(options).await?);
     }
     Ok(prepared)
 }

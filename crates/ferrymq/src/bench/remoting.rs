@@ -2,27 +2,43 @@
 
 use std::fmt::{self, Display};
 use std::ops::Range;
-use std::time::UNIX_EPOCH;
+use std::task::{self, Poll, ready};
 
 use anyhow::Context;
 use bytes::BytesMut;
 use ferrymq_model::property;
 use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
-use ferrymq_wire::{Connection, Frame, request};
+use ferrymq_wire::{Frame, request};
+use tokio::time::Instant;
 
 use super::CLIENT_GROUP;
 use super::cluster::{DEFAULT_TOPIC, Target, accepted};
 use super::options::Produce;
-use super::sender::{Link, Place};
+use super::pipeline::Pipeline;
+use super::sender::{Answer, Link, Place, Sending};
 use super::series::Series;
+use super::stencil::{Blanks, Stencil};
 
 /// Values of `sysFlag` and `commitOrRollback`.
 const PREPARED: i32 = 4;
 const COMMIT: i32 = 8;
+const IS_SMALL: &str = "the options keep a request small";
 
 pub struct Remoting<'a> {
+    requests: Requests<'a>,
+    pipeline: Pipeline<(Sending<'a>, Step)>,
+    /// By the number of the place.
+    stencils: Vec<Option<Stencil>>,
+}
+
+enum Step {
+    Send,
+    Half,
+    Commit,
+}
+
+struct Requests<'a> {
     options: &'a Produce,
-    connection: Connection,
     template: Frame,
 }
 
@@ -41,33 +57,68 @@ impl<'a> Link<'a> for Remoting<'a> {
             .with("k", false)
             .with("m", is_batch);
         target.name.iter().for_each(|name| template.fields.set("n", name));
-        let connection = target.connect(options.sends_in_flight(), options.send_len()).await?;
-        Ok(Self { options, connection, template })
+        // Only a broker that has stopped reading lets more than one round of sends pile up.
+        let unread_len_max = options.sends_in_flight().saturating_mul(options.send_len());
+        let pipeline = Pipeline::new(target.open_socket().await?, unread_len_max);
+        Ok(Self { requests: Requests { options, template }, pipeline, stencils: Vec::new() })
     }
 
-    fn send(
-        &self,
-        series: &Series,
-        numbers: Range<u64>,
-        place: Place<'a>,
-    ) -> Option<impl Future<Output = anyhow::Result<()>>> {
-        let born_millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let request = self.template.clone().with("b", place.topic).with("e", place.queue).with("g", born_millis);
-        let request = match self.options.batch {
-            1 => request.with("i", self.properties(series, numbers.start)).with_body(series.body.clone()),
-            _ => request.with("i", "WAIT\x01true\x02").with_body(self.batch(series, numbers)),
-        };
-        // Closed, or clogged with sends that have timed out unwritten.
-        let call = self.connection.start_call(request, self.options.timeout);
-        let call = call.inspect_err(|_| self.connection.close()).ok()?;
-        Some(async move {
-            let answer = accepted(call.await?)?;
-            if self.options.transactions { Box::pin(self.commit(place.topic, answer)).await } else { Ok(()) }
-        })
+    fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool {
+        let Self { requests, pipeline, stencils } = self;
+        if !pipeline.is_open() {
+            return false;
+        }
+        let (numbers, place, options) = (sending.numbers.clone(), sending.place, requests.options);
+        let step = if options.transactions { Step::Half } else { Step::Send };
+        pipeline.start((sending, step), now + options.timeout, |opaque, out| {
+            let blanks = Blanks { opaque, born_millis: series.unix_millis(now), number: numbers.start };
+            if options.batch > 1 {
+                let head = requests.head(place, blanks).with("i", "WAIT\x01true\x02");
+                return head.with_body(requests.batch(series, numbers)).encode(out).expect(IS_SMALL);
+            }
+            stencils.resize_with(stencils.len().max(place.number + 1), || None);
+            let stencil =
+                stencils[place.number].get_or_insert_with(|| Stencil::cut(|it| requests.single(series, place, it)));
+            stencil.write(blanks, &series.body, out);
+        });
+        true
+    }
+
+    fn unanswered(&self) -> usize {
+        self.pipeline.unanswered()
+    }
+
+    fn poll_answer(&mut self, context: &mut task::Context<'_>) -> Poll<Answer<'a>> {
+        loop {
+            let ((sending, step), response) = ready!(self.pipeline.poll_answer(context));
+            let response = response.map_err(anyhow::Error::from).and_then(accepted);
+            let outcome = match step {
+                Step::Send => response.map(drop),
+                Step::Commit => response.map(drop).context("cannot commit"),
+                Step::Half => match response.and_then(|half| self.requests.commit(sending.place.topic, &half)) {
+                    Ok(commit) => {
+                        let write = |opaque, out: &mut _| Frame { opaque, ..commit }.encode(out).expect(IS_SMALL);
+                        let deadline = Instant::now() + self.requests.options.timeout;
+                        self.pipeline.start((sending, Step::Commit), deadline, write);
+                        continue;
+                    }
+                    Err(cause) => Err(cause),
+                },
+            };
+            return Poll::Ready((sending, outcome));
+        }
     }
 }
 
-impl Remoting<'_> {
+impl Requests<'_> {
+    fn head(&self, place: Place<'_>, Blanks { opaque, born_millis, .. }: Blanks) -> Frame {
+        Frame { opaque, ..self.template.clone() }.with("b", place.topic).with("e", place.queue).with("g", born_millis)
+    }
+
+    fn single(&self, series: &Series, place: Place<'_>, blanks: Blanks) -> Frame {
+        self.head(place, blanks).with("i", self.properties(series, blanks.number)).with_body(series.body.clone())
+    }
+
     fn properties(&self, series: &Series, number: u64) -> impl Display {
         fmt::from_fn(move |out| {
             write!(out, "UNIQ_KEY\x01{}\x02WAIT\x01true\x02", series.id(number))?;
@@ -85,15 +136,15 @@ impl Remoting<'_> {
         let mut batch = BytesMut::with_capacity(self.options.send_len());
         for number in numbers {
             let (body, properties) = (series.body.clone(), self.properties(series, number).to_string().into());
-            BatchEntry { flag: 0, body, properties }.encode(&mut batch).expect("the options keep a batch small");
+            BatchEntry { flag: 0, body, properties }.encode(&mut batch).expect(IS_SMALL);
         }
         batch
     }
 
     /// Stock clients commit one-way. Asking for an answer keeps the commits from falling behind the halves.
-    async fn commit(&self, topic: &str, half: Frame) -> anyhow::Result<()> {
+    fn commit(&self, topic: &str, half: &Frame) -> anyhow::Result<Frame> {
         let id: OffsetMessageId = half.fields.require("msgId")?;
-        let request = Frame::request(request::END_TRANSACTION)
+        Ok(Frame::request(request::END_TRANSACTION)
             .with_format(self.template.format)
             .with("producerGroup", CLIENT_GROUP)
             .with("topic", topic)
@@ -101,7 +152,6 @@ impl Remoting<'_> {
             .with("commitLogOffset", id.position)
             .with("commitOrRollback", COMMIT)
             .with("fromTransactionCheck", false)
-            .with("msgId", id);
-        accepted(self.connection.call(request, self.options.timeout).await?).map(drop).context("cannot commit")
+            .with("msgId", id))
     }
 }

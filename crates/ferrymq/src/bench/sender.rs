@@ -1,10 +1,10 @@
 //! Keeps sends in flight to one broker: each answer releases the next, or at a fixed rate the clock does.
 
+use std::future::poll_fn;
 use std::ops::Range;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::cluster::Target;
@@ -19,19 +19,29 @@ const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Place<'a> {
     pub topic: &'a str,
     pub queue: u32,
+    /// Among all the places of the run.
+    pub number: usize,
 }
+
+pub struct Sending<'a> {
+    pub numbers: Range<u64>,
+    pub place: Place<'a>,
+    /// When it was to leave.
+    pub at: Instant,
+}
+
+pub type Answer<'a> = (Sending<'a>, anyhow::Result<()>);
 
 /// A connection in one of the protocols.
 pub trait Link<'a>: Sized {
     async fn connect(target: &Target, options: &'a Produce) -> anyhow::Result<Self>;
 
-    /// `None` once the connection is lost.
-    fn send(
-        &self,
-        series: &Series,
-        numbers: Range<u64>,
-        place: Place<'a>,
-    ) -> Option<impl Future<Output = anyhow::Result<()>>>;
+    /// False, with nothing sent, once the connection is lost.
+    fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool;
+
+    fn unanswered(&self) -> usize;
+
+    fn poll_answer(&mut self, context: &mut Context<'_>) -> Poll<Answer<'a>>;
 }
 
 pub struct Sender<'a, 'r> {
@@ -48,7 +58,7 @@ impl<'a> Sender<'a, '_> {
         let end = self.run.sent.borrow().end;
         loop {
             let connected_at = Instant::now();
-            self.send_until(end, &link).await;
+            self.send_until(end, &mut link).await;
             if Instant::now() >= end || self.upcoming(end, Instant::now()).is_none() {
                 return;
             }
@@ -66,32 +76,27 @@ impl<'a> Sender<'a, '_> {
     }
 
     /// Returns early if the connection is lost. Either way, every send has its outcome by then.
-    async fn send_until(&mut self, end: Instant, link: &impl Link<'a>) {
-        let (run, mut pending, mut is_open, mut now) = (self.run, FuturesUnordered::new(), true, Instant::now());
+    async fn send_until(&mut self, end: Instant, link: &mut impl Link<'a>) {
+        let (run, mut is_open, mut now) = (self.run, true, Instant::now());
         loop {
-            let upcoming = self.upcoming(end, now).filter(|_| is_open && pending.len() < self.in_flight);
+            let upcoming = self.upcoming(end, now).filter(|_| is_open && link.unanswered() < self.in_flight);
             let answered = match upcoming {
                 Some((numbers, at)) if at <= now => {
-                    match link.send(&run.series, numbers.clone(), self.next_place()) {
-                        Some(call) => {
-                            run.series.take(&numbers);
-                            pending.push(call.map(move |outcome| (numbers, at, outcome)));
-                        }
-                        None => is_open = false,
+                    let sending = Sending { numbers: numbers.clone(), place: self.next_place(), at };
+                    is_open = link.send(&run.series, sending, now);
+                    if is_open {
+                        run.series.take(&numbers);
                     }
                     continue;
                 }
-                Some((_, at)) => tokio::select! {
-                    Some(answered) = pending.next() => Some(answered),
-                    () = sleep_until(at) => None,
-                },
-                None if pending.is_empty() => return,
-                None => pending.next().await,
+                Some((_, at)) => timeout_at(at, poll_fn(|context| link.poll_answer(context))).await.ok(),
+                None if link.unanswered() == 0 => return,
+                None => Some(poll_fn(|context| link.poll_answer(context)).await),
             };
             now = Instant::now();
             match answered {
-                Some((numbers, at, Ok(()))) => run.acknowledge(numbers, at, now),
-                Some((numbers, _, Err(cause))) => {
+                Some((Sending { numbers, at, .. }, Ok(()))) => run.acknowledge(numbers, at, now),
+                Some((Sending { numbers, .. }, Err(cause))) => {
                     let cause = || format!("{}: {cause:#}", self.target.address);
                     run.sent.borrow_mut().fail(numbers.end - numbers.start, now, cause);
                 }
@@ -102,12 +107,9 @@ impl<'a> Sender<'a, '_> {
 
     /// Each topic in turn, and then the next queue of each.
     fn next_place(&mut self) -> Place<'a> {
-        let (topics, turn) = (self.run.topics, self.turn);
-        self.turn += 1;
-        Place {
-            topic: &topics[turn % topics.len()],
-            queue: (turn / topics.len() % self.run.options.queues as usize) as u32,
-        }
+        let (topics, number) = (self.run.topics, self.turn);
+        self.turn = (number + 1) % (topics.len() * self.run.options.queues as usize);
+        Place { topic: &topics[number % topics.len()], queue: (number / topics.len()) as u32, number }
     }
 
     async fn reconnect<L: Link<'a>>(&mut self, mut attempted_at: Instant) -> L {

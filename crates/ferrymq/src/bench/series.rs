@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::options::Produce;
 
-const HEX_DIGITS: usize = 16;
+pub const HEX_DIGITS: usize = 16;
 
 pub struct Series {
     /// Random, so that no layer gains by compressing it.
@@ -19,6 +19,7 @@ pub struct Series {
     pub start: Instant,
     /// When all of them fall due, if they are timers.
     pub due: Option<Due>,
+    start_unix_millis: u64,
     /// The first half of every id; random, so that runs never share one.
     prefix: String,
     rate: Option<u32>,
@@ -46,6 +47,7 @@ impl Series {
             body: words.take(options.size as usize).collect(),
             start,
             due,
+            start_unix_millis: now,
             prefix: format!("{:0HEX_DIGITS$X}", random.hash_one(())),
             rate: options.rate,
             batch: options.batch.into(),
@@ -68,6 +70,10 @@ impl Series {
     pub fn scheduled(&self, number: u64) -> Option<Instant> {
         let first = number - number % self.batch;
         Some(self.start + Duration::from_secs_f64(first as f64 / f64::from(self.rate?)))
+    }
+
+    pub fn unix_millis(&self, now: Instant) -> u64 {
+        self.start_unix_millis + (now - self.start).as_millis() as u64
     }
 
     pub fn id(&self, number: u64) -> impl Display {
