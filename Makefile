@@ -1,11 +1,12 @@
-FERRYMQ_BIN := $(CURDIR)/target/release/ferrymq
+RELEASE_BIN := $(CURDIR)/target/release/ferrymq
+QUICK_BIN := $(CURDIR)/target/quick/ferrymq
 # Black-box tests spend most of their time waiting, so more of them fit than there are cores.
 TEST_THREADS ?= 4
 
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build run hello lint test black-box drivers chaos chaos-smoke chaos-planted chaos-tools sim bench clean
+.PHONY: help setup build quick run hello lint test black-box drivers chaos chaos-smoke chaos-planted chaos-tools sim bench clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -17,6 +18,9 @@ setup: ## Obtain RocksDB and libclang; plain cargo commands use them from then o
 
 build: setup ## Build target/release/ferrymq
 	cargo build --release --locked -p ferrymq
+
+quick: setup ## Build target/quick/ferrymq, which is optimized less and which `make test` runs
+	cargo build --profile quick --locked -p ferrymq
 
 run: build ## Start a three-node cluster on this machine
 	target/release/ferrymq dev --nodes 3
@@ -37,8 +41,8 @@ test: lint ## Run the lints, the unit tests, and the tests of real clusters with
 	cargo test --workspace --tests --locked
 	$(MAKE) --no-print-directory black-box chaos-smoke
 
-black-box: build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
+black-box: quick drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
+	FERRYMQ_BIN="$(QUICK_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
 drivers: target/java/.built target/go/driver target/grpc/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients
 
@@ -63,13 +67,13 @@ target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	@touch $@
 
 chaos: build chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload queue ..." one test
-	cargo build --release --locked -p ferrymq-chaos
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/release/chaos $(or $(ARGS),matrix)
+	cargo build --profile quick --locked -p ferrymq-chaos
+	FERRYMQ_BIN="$(RELEASE_BIN)" target/quick/chaos $(or $(ARGS),matrix)
 
 # With a test among its targets, Cargo picks the features of the unit tests, and so reuses what they have built.
-chaos-smoke: build chaos-tools ## Run a short chaos test of every workload
+chaos-smoke: quick chaos-tools ## Run a short chaos test of every workload
 	cargo build --workspace --locked --bin chaos --test black_box
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
+	FERRYMQ_BIN="$(QUICK_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
 
 chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are planted in a debug build
 	cargo build --workspace --locked --bin chaos --bin ferrymq --test black_box --features ferrymq/planted-bugs
@@ -80,14 +84,14 @@ chaos-tools: setup target/java/.built target/libfaketime.so target/libdisk_fault
 	@scripts/chaos-tools
 
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
-	cargo run --release --locked -p ferrymq-sim -- $(ARGS)
+	cargo run --profile quick --locked -p ferrymq-sim -- $(ARGS)
 
 # The peers listen on every interface, so they get a network that has only loopback.
 bench: build target/java/.peers ## Measure FerryMQ beside RocketMQ, NATS and Kafka; ARGS=--help lists the choices
 	scripts/nats-servers
-	cargo build --release --locked -p ferrymq-compare
-	FERRYMQ_BIN="$(FERRYMQ_BIN)" unshare --map-root-user --net \
-		sh -c 'ip link set lo up && exec target/release/compare $(ARGS)'
+	cargo build --profile quick --locked -p ferrymq-compare
+	FERRYMQ_BIN="$(RELEASE_BIN)" unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec target/quick/compare $(ARGS)'
 
 target/java/.peers: scripts/java-clients $(shell find tests/java)
 	scripts/java-clients build rocketmq kafka
