@@ -27,7 +27,8 @@ use crate::types::{Entry, LogId, StoredMembership, Types};
 use crate::{CommittedBatch, Disk, Durable, StateMachine, Stored};
 
 /// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
-const UNFLUSHED_LEN: usize = 64 << 20;
+/// By node id: members apply the same log, and would otherwise all be slowed at the same moment.
+const UNFLUSHED_LENS: [usize; 3] = [56 << 20, 64 << 20, 72 << 20];
 /// A flush also starts once the state machine holds this much for it.
 const DIRTY_LEN: usize = 16 << 20;
 /// How much one trip to a blocking thread applies.
@@ -92,12 +93,13 @@ struct Core {
     machine: Box<dyn Machine>,
     applied: Applied,
     unflushed_len: usize,
+    flush_len: usize,
 }
 
 impl Core {
     /// How many flushes' worth has gathered.
     fn pressure(&mut self) -> usize {
-        (self.unflushed_len / UNFLUSHED_LEN).max(self.machine.durable().dirty_len() / DIRTY_LEN)
+        (self.unflushed_len / self.flush_len).max(self.machine.durable().dirty_len() / DIRTY_LEN)
     }
 
     fn apply(&mut self, entry: Entry) -> io::Result<()> {
@@ -196,7 +198,8 @@ impl Applier {
         proposals: Arc<Proposals<M::Outcome>>,
     ) -> io::Result<Self> {
         let (applied, stored) = (Applied::of_mark(machine.mark()?)?, machine.stored());
-        let core = Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0 });
+        let flush_len = UNFLUSHED_LENS[disk.node_id() as usize % UNFLUSHED_LENS.len()];
+        let core = Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0, flush_len });
         let (flushing, flush_wanted, applied_end, floor, failure) = Default::default();
         let shared = Shared { core, flushing, flush_wanted, applied_end, floor, failure, stored, disk: disk.clone() };
         shared.publish(&mut shared.core.lock());

@@ -14,7 +14,7 @@ use ferrymq_proto::raft::identity::Need;
 use crate::record_file::{self, RecordFile, unless_damaged};
 use crate::snapshot::Snapshots;
 use crate::volume::Volume;
-use crate::{Error, Options, ReplicaId};
+use crate::{Error, NodeId, Options, ReplicaId};
 
 pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const VOTE: &str = "vote";
@@ -137,6 +137,10 @@ impl Disk {
 
     pub fn replica_id(&self) -> ReplicaId {
         ReplicaId(self.identity.look(|identity| identity.replica))
+    }
+
+    pub(crate) fn node_id(&self) -> NodeId {
+        self.identity.look(|identity| identity.node_id)
     }
 
     /// How many times this disk has been opened.

@@ -30,6 +30,9 @@ pub const FORMAT_VERSION: u32 = 3;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
 const FIRST_LEVEL_LEN: u64 = 32 << 20;
 const FILE_LEN: u64 = 8 << 20;
+const FLUSHES_PER_COMPACTION: i32 = 8;
+/// Files go to the disk in pieces of this size, so that a sync of the log never queues behind a whole one.
+const WRITE_BACK_LEN: u64 = 1 << 20;
 const RESTORE_BATCH_LEN: usize = 4 << 20;
 
 pub struct Store {
@@ -71,6 +74,8 @@ fn options() -> rocksdb::Options {
     // keys that only ever ascend, and move without being rewritten.
     options.set_max_bytes_for_level_base(FIRST_LEVEL_LEN);
     options.set_target_file_size_base(FILE_LEN);
+    options.set_level_zero_file_num_compaction_trigger(FLUSHES_PER_COMPACTION);
+    options.set_bytes_per_sync(WRITE_BACK_LEN);
     options.set_max_open_files(256);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
