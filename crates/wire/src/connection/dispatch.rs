@@ -95,21 +95,21 @@ impl Dispatcher {
         }
     }
 
-    /// Answers one request whose reply is ready, and says whether there was one.
+    /// Answers a ready request of each kind, so that neither starves the other, and says whether there was any.
     pub fn answer_next(&mut self, context: &mut Context<'_>) -> bool {
-        let (answer, ticket, route) = if !self.in_flight.is_empty()
+        let mut has_answered = false;
+        if let Some(Poll::Ready(ready)) = self.in_turn.front_mut().map(|first| first.poll_unpin(context)) {
+            self.in_turn.pop_front();
+            self.finish(ready);
+            has_answered = true;
+        }
+        if !self.in_flight.is_empty()
             && let Poll::Ready(Some(ready)) = self.in_flight.poll_next_unpin(context)
         {
-            ready
-        } else if let Some(Poll::Ready(ready)) = self.in_turn.front_mut().map(|first| first.poll_unpin(context)) {
-            self.in_turn.pop_front();
-            ready
-        } else {
-            return false;
-        };
-        self.in_flight_counts[route] -= 1;
-        self.answer(ticket, answer);
-        true
+            self.finish(ready);
+            has_answered = true;
+        }
+        has_answered
     }
 
     /// Whether every request has been answered, and the responses have been taken.
@@ -131,6 +131,11 @@ impl Dispatcher {
 
     fn is_full(&self, route: usize) -> bool {
         self.in_flight_counts[route] >= self.router.routes[route].in_flight_max
+    }
+
+    fn finish(&mut self, (answer, ticket, route): (Answer, Ticket, usize)) {
+        self.in_flight_counts[route] -= 1;
+        self.answer(ticket, answer);
     }
 
     fn answer(&mut self, ticket: Ticket, answer: Answer) {

@@ -53,6 +53,27 @@ async fn replies_in_turn_wait_for_each_other_and_hold_up_nothing_else() {
     assert_eq!([client.receive().await.unwrap().body, client.receive().await.unwrap().body], ["1", "2"]);
 }
 
+#[tokio::test]
+async fn neither_kind_of_reply_starves_the_other() {
+    const CROWD: usize = 200;
+    for (crowd, lone) in [(HOLD, QUEUE), (QUEUE, HOLD)] {
+        let (router, mut held) = router(CROWD);
+        let fixture = Fixture::start(router).await;
+        let mut client = fixture.raw_client().await;
+        let mut requests = Vec::from_iter((0..CROWD).map(|_| Frame::request(crowd).with_body("crowd")));
+        requests.push(Frame::request(lone).with_body("lone"));
+        client.send(&requests).await;
+        let mut waiting = Vec::new();
+        for _ in &requests {
+            waiting.push(next(&mut held).await);
+        }
+        // The server shares this thread, and so finds them all ready at once.
+        waiting.into_iter().for_each(|held| held.release());
+        let first_two = [client.receive().await.unwrap().body, client.receive().await.unwrap().body];
+        assert!(first_two.iter().any(|body| body == "lone"), "{first_two:?}");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn concurrent_callers_get_their_own_answers_at_any_size() {
     let fixture = Fixture::start(router(1).0).await;
