@@ -167,3 +167,29 @@ impl File for fs::File {
         self.set_len(size)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[repr(align(4096))]
+    struct Blocks([u8; 8192]);
+
+    #[test]
+    fn uncached_writes_are_read_back_whether_the_device_takes_them_or_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("segment");
+        let cached = OsFs.create(&path).unwrap();
+        let (blocks, mut expected) = (Box::new(Blocks([2; 8192])), vec![1; 3 * 4096]);
+        cached.write_at(&expected, 0).unwrap();
+        let uncached = OsFs.open_uncached(&path).unwrap();
+        // No device takes the second, which is not aligned.
+        for (bytes, at) in [(&blocks.0[..], 4096), (&[3; 5], 4094)] {
+            uncached.write_at(bytes, at as u64).unwrap();
+            expected[at..][..bytes.len()].copy_from_slice(bytes);
+            let mut read = vec![0; expected.len()];
+            cached.read_at(&mut read, 0).unwrap();
+            assert_eq!(read, expected);
+        }
+    }
+}
