@@ -89,9 +89,9 @@ sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" pick
 # The peers listen on every interface, so they get a network that has only loopback.
 bench: build target/java/.peers ## Measure FerryMQ beside RocketMQ, NATS and Kafka; ARGS=--help lists the choices
 	scripts/nats-servers
-	cargo build --profile quick --locked -p ferrymq-compare
+	cargo build --release --locked -p ferrymq-compare
 	FERRYMQ_BIN="$(RELEASE_BIN)" unshare --map-root-user --net \
-		sh -c 'ip link set lo up && exec target/quick/compare $(ARGS)'
+		sh -c 'ip link set lo up && exec target/release/compare $(ARGS)'
 
 target/java/.peers: scripts/java-clients $(shell find tests/java)
 	scripts/java-clients build rocketmq kafka
