@@ -47,6 +47,8 @@ struct Layers {
     dirty: Layer,
     /// On its way into RocksDB.
     frozen: Option<Arc<Layer>>,
+    /// The last to have gone there. What changed then is likely to change again, such as the end of each busy queue.
+    flushed: Option<Arc<Layer>>,
     flushes: u64,
 }
 
@@ -56,7 +58,7 @@ impl Layers {
     }
 
     fn get(&self, key: &Key) -> Option<Option<&[u8]>> {
-        self.iter().find_map(|layer| layer.get(key))
+        self.iter().chain(self.flushed.as_deref()).find_map(|layer| layer.get(key))
     }
 }
 
@@ -224,8 +226,10 @@ impl Store {
         self.write(batch)?;
         let mut layers = self.layers.write();
         layers.frozen = None;
+        let outdated = layers.flushed.replace(frozen);
         layers.flushes += 1;
-        drop(layers);
+        // Freeing a layer takes milliseconds, so the lock goes first.
+        drop((layers, outdated));
         Ok(self.db.flush()?)
     }
 
