@@ -1,7 +1,7 @@
 //! Decides when writes go past the page cache.
 //!
-//! That takes less than half the processor time, and evicts nothing. It pays only for large writes, and only while all
-//! readers are served from memory, as on a follower or with consumers that keep up.
+//! That takes less than half the processor time, and evicts nothing. It pays only for large writes, and only while the
+//! newest files are not read, as on a follower or with consumers that keep up.
 
 const LARGE_LEN_MAX: usize = 64 << 10;
 
@@ -21,7 +21,7 @@ impl Bypass {
         Self { large_len, read_len: 2 * segment_len, usual_len: 0, owed_len: 0 }
     }
 
-    /// Called for every write. `was_read` says whether a file has been read since the last one.
+    /// Called for every write. `was_read` says whether one of the newest files has been read since the last one.
     pub fn suits(&mut self, len: usize, was_read: bool) -> bool {
         self.usual_len = (7 * self.usual_len + len) / 8;
         self.owed_len = if was_read { self.read_len } else { self.owed_len.saturating_sub(len) };

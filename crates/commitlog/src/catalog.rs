@@ -13,14 +13,16 @@ use crate::segment::{Segment, SegmentId};
 use crate::{Error, FileSystem};
 
 const OPEN_SEALED_MAX: usize = 64;
+/// How many sealed segments may follow one that counts as near the end.
+const NEAR_SEGMENTS: usize = 3;
 
 pub(crate) struct Catalog {
     pub fs: Arc<dyn FileSystem>,
     pub dir: PathBuf,
     /// Held while the set of files changes.
     pub reshaping: Mutex<()>,
-    /// Set when a reader has missed the records in memory, until the writer has seen it.
-    pub was_read: AtomicBool,
+    /// Set when a reader near the end has missed the records in memory, until the writer has seen it.
+    was_read: AtomicBool,
     start: AtomicU64,
     segments: Mutex<Segments>,
 }
@@ -84,6 +86,19 @@ impl Catalog {
 
     pub fn start(&self) -> u64 {
         self.start.load(Ordering::Acquire)
+    }
+
+    /// A reader that is further back would find little of what is written now still cached.
+    pub fn note_read(&self, index: u64) {
+        let sealed = &self.segments.lock().sealed;
+        if sealed.iter().nth_back(NEAR_SEGMENTS).is_none_or(|older| index >= older.first) {
+            self.was_read.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a file near the end has been read since the last call.
+    pub fn take_was_read(&self) -> bool {
+        self.was_read.swap(false, Ordering::Relaxed)
     }
 
     /// `None` if the index is outside the log.
@@ -199,5 +214,25 @@ impl Catalog {
         let Ok(len) = self.fs.open(&id.path(&self.dir)).and_then(|file| file.size()) else { return 0 };
         self.segments.lock().lens.insert(id, len);
         len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crash_tests::{SEGMENT_LEN, dir, formatted, record};
+    use crate::recovery;
+
+    #[test]
+    fn only_a_read_near_the_end_is_noted() {
+        let mut writer = recovery::open(Arc::new(formatted()), dir(), SEGMENT_LEN).unwrap();
+        // One record to a segment.
+        (0..10).for_each(|label| writer.append(&record(label, SEGMENT_LEN * 3 / 4)).unwrap());
+        writer.sync().unwrap();
+        let is_noted = |&index: &u64| {
+            writer.catalog.note_read(index);
+            writer.catalog.take_was_read()
+        };
+        assert_eq!(Vec::from_iter((0..10).rev().filter(is_noted)), [9, 8, 7, 6, 5]);
     }
 }

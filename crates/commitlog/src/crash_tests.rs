@@ -1,7 +1,6 @@
 //! Seeded histories of writes, cut short at every single change to the disk.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
@@ -90,7 +89,7 @@ impl Model {
                     }
                 }
                 Step::FillSpare => writer.spare.fill()?,
-                Step::Read => writer.catalog.was_read.store(true, Ordering::Relaxed),
+                Step::Read => writer.catalog.note_read(writer.range().end),
                 Step::Truncate(end) => {
                     let end = end.index(self.written.len() + 1).max(self.discarded);
                     self.promised = self.promised.min(end);

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -201,7 +200,7 @@ impl CommitLog {
     }
 
     fn segment_for_reader(&self, index: u64) -> Result<Option<Arc<Segment>>, Error> {
-        self.catalog.was_read.store(true, Ordering::Relaxed);
+        self.catalog.note_read(index);
         self.catalog.segment_of(index)
     }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use crate::bypass::Bypass;
 use crate::catalog::Catalog;
@@ -127,7 +126,7 @@ impl Writer {
         if len == 0 {
             return Ok(());
         }
-        let suits = self.bypass.suits(len, self.catalog.was_read.swap(false, Ordering::Relaxed));
+        let suits = self.bypass.suits(len, self.catalog.take_was_read());
         let fits = self.staging.end().next_multiple_of(BLOCK_LEN) <= header.initial_len as usize;
         // If it cannot be opened, for want of a descriptor say, the cache does as well.
         let open = || self.catalog.fs.open_uncached(path).ok();
