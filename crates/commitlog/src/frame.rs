@@ -122,16 +122,16 @@ impl Header {
     }
 }
 
-pub(crate) fn encode(record: &Record, index: u64, synced_end: u64, salt: Salt, out: &mut Vec<u8>) {
-    let (start, mut hasher) = (out.len(), crc32fast::Hasher::new());
-    out.resize(start + HEADER_LEN, 0);
+/// Sets all of `out`, which has the record's stored length.
+pub(crate) fn encode(record: &Record, index: u64, synced_end: u64, salt: Salt, out: &mut [u8]) {
+    let ((head, mut rest), mut hasher) = (out.split_at_mut(HEADER_LEN), crc32fast::Hasher::new());
     // Each piece is summed while the copy has it in the processor's cache.
     for piece in record.data.chunks(PIECE_LEN).chain([&record.meta[..]]) {
-        out.extend_from_slice(piece);
+        rest.put_slice(piece);
         hasher.update(piece);
     }
-    out.resize(start + record.stored_len(), 0);
+    rest.fill(0);
     let (meta_len, data_len) = (record.meta.len() as u32, record.data.len() as u32);
     let header = Header { meta_len, data_len, payload_crc: hasher.finalize(), index, synced_end };
-    out[start..][..HEADER_LEN].copy_from_slice(&header.encode(salt));
+    head.copy_from_slice(&header.encode(salt));
 }

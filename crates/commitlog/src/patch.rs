@@ -66,10 +66,11 @@ impl Patch {
 
     /// Adds the wanted record.
     pub fn push(&mut self, record: &Record) {
-        let index = self.next_index();
-        self.table.push(self.bytes.len() as u32);
+        let (index, start) = (self.next_index(), self.bytes.len());
+        self.table.push(start as u32);
+        self.bytes.resize(start + record.stored_len(), 0);
         // The file is synced before it counts, so each frame can vouch for those before it.
-        frame::encode(record, index, index, self.header.salt, &mut self.bytes);
+        frame::encode(record, index, index, self.header.salt, &mut self.bytes[start..]);
     }
 
     /// Does nothing if the log has been cut there meanwhile.

@@ -57,7 +57,7 @@ impl Writer {
             self.cut_with_room(Cut::Seal, len)?;
         }
         self.active.table.write().push(self.staging.end() as u32);
-        frame::encode(record, self.end, self.synced_end, self.active.header.salt, self.staging.room_for(len));
+        frame::encode(record, self.end, self.synced_end, self.active.header.salt, self.staging.add(len));
         self.end += 1;
         if self.staging.unwritten().len() >= BUFFER_LEN { self.write_out() } else { Ok(()) }
     }
@@ -110,8 +110,8 @@ impl Writer {
         let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
         let next = Arc::new(self.spare.take(id, range.start, segment::HEADER_LEN + room)?);
         let previous = std::mem::replace(&mut self.active, next.clone());
-        let staging = Staging::new(&next.header.encode(), segment::HEADER_LEN);
-        let previous_len = std::mem::replace(&mut self.staging, staging).written();
+        let previous_len = self.staging.written();
+        self.staging.restart(&next.header.encode(), segment::HEADER_LEN);
         (self.end, self.synced_end, self.uncached) = (range.end, range.end, None);
 
         let Catalog { fs, dir, .. } = &*self.catalog;
@@ -133,8 +133,8 @@ impl Writer {
         self.uncached = if suits && fits { self.uncached.take().or_else(open) } else { None };
         match &self.uncached {
             Some(file) => {
-                let written = self.staging.as_blocks(|blocks, at| file.write_at(blocks, at as u64));
-                written.map_err(Error::io("write", path))?;
+                let (blocks, at) = self.staging.as_blocks();
+                file.write_at(blocks, at as u64).map_err(Error::io("write", path))?;
             }
             None => self.active.write_at(self.staging.unwritten(), self.staging.written())?,
         }

@@ -20,4 +20,23 @@ pub fn tune() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };
+    #[cfg(target_os = "linux")]
+    allow_huge_pages_on_request();
+}
+
+/// mimalloc has turned them off for the whole process, but the log asks for one.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn allow_huge_pages_on_request() {
+    /// Since Linux 6.18.
+    const EXCEPT_ADVISED: libc::c_ulong = 1 << 1;
+    let disable = |is_off: libc::c_ulong, flags: libc::c_ulong| {
+        let unused: libc::c_ulong = 0;
+        // SAFETY: it takes no pointer, and changes only the size of future pages.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, is_off, flags, unused, unused) == 0 }
+    };
+    let mode = || std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
+    if !disable(1, EXCEPT_ADVISED) && mode().contains("[madvise]") {
+        disable(0, 0);
+    }
 }
