@@ -40,7 +40,12 @@ pub fn table(results: &Results) -> String {
             AtLeast(target) => ("≥", target, measured >= target),
             AtMost(target) => ("≤", target, measured <= target),
         };
-        let (digits, verdict) = (if measured < 10.0 { 2 } else { 0 }, if is_met { "Met" } else { "**Missed**" });
+        let digits = match measured {
+            ..0.1 => 3,
+            ..10.0 => 2,
+            _ => 0,
+        };
+        let verdict = if is_met { "Met" } else { "**Missed**" };
         table += &format!("| {what} | {sign} {target}{unit} | {measured:.digits$}{unit} | {verdict} |\n");
     };
 
