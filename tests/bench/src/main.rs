@@ -57,7 +57,7 @@ fn main() -> anyhow::Result<()> {
     fs::create_dir_all(&options.out)?;
 
     let mut results = Results::new(&options)?;
-    let (mut rate, mut broken) = (None, 0);
+    let (mut rate, mut broken) = (RATE_DEFAULT, 0);
     for round in 1..=options.rounds {
         let phase = (f64::from(round) - 0.5) / f64::from(options.rounds);
         for &system in System::value_variants().iter().filter(|system| options.systems.contains(system)) {
@@ -70,12 +70,12 @@ fn main() -> anyhow::Result<()> {
             // The first load also warms what all workloads share.
             servers.generate(Workload::WarmUp, Pace::unmeasured(5 * warmup))?;
             for &workload in workloads {
-                let pace = Pace { warmup, seconds, rate: rate.unwrap_or(RATE_DEFAULT), phase };
+                let pace = Pace { warmup, seconds, rate, phase };
                 match Measurement::take(system, &mut *servers, workload, pace) {
                     Ok(measurement) => {
                         eprintln!("round {round}: {system}: {workload}: {measurement}");
                         if (system, workload) == (System::Dledger, Workload::Sends) {
-                            rate.get_or_insert((measurement.messages_per_second / 2.0) as u32);
+                            rate = (measurement.messages_per_second / 2.0) as u32;
                         }
                         results.measurements.push(measurement);
                     }

@@ -28,8 +28,9 @@ pub fn sends(results: &Results, path: &Path) -> anyhow::Result<()> {
 }
 
 pub fn workloads(results: &Results, path: &Path) -> anyhow::Result<()> {
-    let pair =
-        |&workload| Some([results.median(System::Ferrymq, workload)?, results.median(System::Dledger, workload)?]);
+    let pair = |&workload| {
+        Some([results.median(System::Ferrymq, workload)?, results.median(System::dledger_for(workload), workload)?])
+    };
     let pairs = Workload::value_variants().iter().filter(|&&it| it != Workload::Latency).filter_map(pair);
     draw("Messages a second", &Vec::from_iter(pairs.flatten()), |it| format!("{}: {}", it.workload, it.system), path)
 }

@@ -22,7 +22,7 @@ pub fn sends(results: &Results) -> String {
 pub fn workloads(results: &Results) -> String {
     let mut table = format!("| Workload | System | {COLUMNS}");
     for &workload in Workload::value_variants().iter().filter(|it| ![Workload::Sends, Workload::Pause].contains(it)) {
-        for system in [System::Ferrymq, System::Dledger] {
+        for system in [System::Ferrymq, System::dledger_for(workload)] {
             table.extend(cells(results, system, workload).map(|cells| format!("| {workload} | {system} | {cells}")));
         }
     }

@@ -1,7 +1,7 @@
 //! What the project aims at, and whether this run has reached it.
 
 use super::Results;
-use crate::systems::System::{self, Dledger, Ferrymq, FerrymqBalanced, NatsDebian, NatsNewest};
+use crate::systems::System::{self, Dledger, DledgerTimers, Ferrymq, FerrymqBalanced, NatsDebian, NatsNewest};
 use crate::workload::Workload::{self, *};
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ const AGAINST_PEERS: [(Workload, System, Bound); 13] = [
     (Batches, Dledger, AtLeast(3.0)),
     (Together, Dledger, AtLeast(3.0)),
     (Grpc, Dledger, AtLeast(3.0)),
-    (Timers, Dledger, AtLeast(5.0)),
+    (Timers, DledgerTimers, AtLeast(5.0)),
     (Transactions, Dledger, AtLeast(5.0)),
     (Latency, Dledger, AtMost(0.33)),
     (Pause, Dledger, AtMost(0.1)),

@@ -30,6 +30,7 @@ pub enum System {
     NatsDebian,
     NatsNewest,
     DledgerSync,
+    DledgerTimers,
     MasterSlave,
     Kafka,
 }
@@ -53,6 +54,7 @@ impl System {
             Self::FerrymqBalanced => Box::new(FerryMq::start(sandbox, true)),
             Self::Dledger => Box::new(RocketMq::start(sandbox, Mode::Dledger)),
             Self::DledgerSync => Box::new(RocketMq::start(sandbox, Mode::DledgerSync)),
+            Self::DledgerTimers => Box::new(RocketMq::start(sandbox, Mode::DledgerTimers)),
             Self::MasterSlave => Box::new(RocketMq::start(sandbox, Mode::MasterSlave)),
             Self::NatsDebian => Box::new(Nats::start(sandbox, "debian")),
             Self::NatsNewest => Box::new(Nats::start(sandbox, "newest")),
@@ -60,13 +62,19 @@ impl System {
         }
     }
 
+    /// The DLedger that runs `workload`.
+    pub fn dledger_for(workload: Workload) -> Self {
+        if Self::DledgerTimers.workloads().contains(&workload) { Self::DledgerTimers } else { Self::Dledger }
+    }
+
     /// Those that leave the servers changed come last.
     pub fn workloads(self) -> &'static [Workload] {
         use Workload::*;
         match self {
             Self::Dledger => {
-                &[Sends, JavaSends, FewInFlight, Small, Batches, Together, Latency, Transactions, Timers, Grpc, Pause]
+                &[Sends, JavaSends, FewInFlight, Small, Batches, Together, Latency, Transactions, Grpc, Pause]
             }
+            Self::DledgerTimers => &[Timers],
             Self::Ferrymq => &[
                 Sends,
                 Follower,
@@ -91,7 +99,7 @@ impl System {
     pub fn warmup_seconds(self) -> u32 {
         match self {
             Self::Ferrymq | Self::FerrymqBalanced | Self::NatsDebian | Self::NatsNewest => 1,
-            Self::Dledger | Self::DledgerSync | Self::MasterSlave | Self::Kafka => 10,
+            Self::Dledger | Self::DledgerSync | Self::DledgerTimers | Self::MasterSlave | Self::Kafka => 10,
         }
     }
 
@@ -99,7 +107,9 @@ impl System {
     pub fn durability(self) -> &'static str {
         match self {
             Self::Ferrymq | Self::FerrymqBalanced => "Synced on 2 of 3",
-            Self::Dledger | Self::DledgerSync | Self::NatsDebian | Self::NatsNewest => "Written on 2 of 3",
+            Self::Dledger | Self::DledgerSync | Self::DledgerTimers | Self::NatsDebian | Self::NatsNewest => {
+                "Written on 2 of 3"
+            }
             Self::MasterSlave => "Synced on 1, written on 2 of 3",
             Self::Kafka => "Written on 3 of 3",
         }
@@ -113,6 +123,7 @@ impl fmt::Display for System {
             Self::FerrymqBalanced => "FerryMQ, group address",
             Self::Dledger => "DLedger",
             Self::DledgerSync => "DLedger, SYNC_FLUSH",
+            Self::DledgerTimers => "DLedger, 64 timer threads",
             Self::MasterSlave => "RocketMQ master-slave",
             Self::NatsDebian => "NATS, Debian's",
             Self::NatsNewest => "NATS, newest",

@@ -18,8 +18,8 @@ use crate::workload::{Pace, Workload};
 const IP: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const PORT_STEP: u16 = 10;
 const DLEDGER_PORT: u16 = 40911;
-/// For code that the first warm-up has not run.
-const PREPARE_SECONDS: u32 = 20;
+/// For code that the first warm-up has not run, which includes the whole proxy.
+const PREPARE_SECONDS: u32 = 50;
 
 /// A full queue is to slow the sends down, and not to fail them.
 const SETTINGS: &str = "
@@ -32,6 +32,9 @@ transactionTimeOut=60000
 pub enum Mode {
     Dledger,
     DledgerSync,
+    /// Each thread that releases timers waits for its majority, so the default of three caps them. More slow the
+    /// other workloads down.
+    DledgerTimers,
     MasterSlave,
 }
 
@@ -44,6 +47,7 @@ impl Mode {
         match self {
             Self::Dledger => dledger + "enableBatchPush=true",
             Self::DledgerSync => dledger + "enableBatchPush=true\nflushDiskType=SYNC_FLUSH",
+            Self::DledgerTimers => dledger + "enableBatchPush=true\ntimerPutMessageThreadNum=64",
             Self::MasterSlave => {
                 format!(
                     "brokerId={node}\nbrokerRole={role}\nflushDiskType=SYNC_FLUSH\ntotalReplicas=3\ninSyncReplicas=2"
