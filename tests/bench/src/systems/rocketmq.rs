@@ -32,8 +32,8 @@ transactionTimeOut=60000
 pub enum Mode {
     Dledger,
     DledgerSync,
-    /// Each thread that releases timers waits for its majority, so the default of three caps them. More slow the
-    /// other workloads down.
+    /// Each thread that releases timers waits for its majority, so the default of three caps them. More seem to
+    /// slow plain sends.
     DledgerTimers,
     MasterSlave,
 }
