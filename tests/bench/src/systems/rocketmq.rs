@@ -41,13 +41,13 @@ pub enum Mode {
 impl Mode {
     fn settings(self, node: u16) -> String {
         let peers = Vec::from_iter((0..3).map(|node| format!("n{node}-{IP}:{}", DLEDGER_PORT + node))).join(";");
-        let dledger =
-            format!("enableDLegerCommitLog=true\ndLegerGroup={GROUP}\ndLegerPeers={peers}\ndLegerSelfId=n{node}\n");
+        let place = format!("dLegerGroup={GROUP}\ndLegerPeers={peers}\ndLegerSelfId=n{node}\n");
+        let dledger = format!("enableDLegerCommitLog=true\n{place}enableBatchPush=true\n");
         let role = if node == 0 { "SYNC_MASTER" } else { "SLAVE" };
         match self {
-            Self::Dledger => dledger + "enableBatchPush=true",
-            Self::DledgerSync => dledger + "enableBatchPush=true\nflushDiskType=SYNC_FLUSH",
-            Self::DledgerTimers => dledger + "enableBatchPush=true\ntimerPutMessageThreadNum=64",
+            Self::Dledger => dledger,
+            Self::DledgerSync => dledger + "flushDiskType=SYNC_FLUSH",
+            Self::DledgerTimers => dledger + "timerPutMessageThreadNum=64",
             Self::MasterSlave => {
                 format!(
                     "brokerId={node}\nbrokerRole={role}\nflushDiskType=SYNC_FLUSH\ntotalReplicas=3\ninSyncReplicas=2"
