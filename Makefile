@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box drivers chaos chaos-smoke chaos-planted chaos-tools sim bench clean
+.PHONY: help setup build quick run hello lint test black-box drivers freeze-format chaos chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -29,13 +29,15 @@ hello: ## Send a message to that cluster and receive it, with the stock Java cli
 	@test -d target/java/v5 || scripts/java-clients build v5
 	@target/java/java -Duser.home=target/java -cp 'target/java/v5/*' examples/Hello.java
 
-lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources
+lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources, and deploy/
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --test black_box --locked -- -D warnings
 	scripts/lint-shell
 	scripts/java-clients lint
 	scripts/go-client lint
 	scripts/grpc-sdks lint
+	scripts/console lint
+	scripts/deploy lint
 
 test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
 	cargo test --workspace --tests --locked
@@ -44,7 +46,7 @@ test: lint ## Run the lints, the unit tests, and the tests of real clusters with
 black-box: quick drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(QUICK_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
-drivers: target/java/.built target/go/driver target/grpc/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients
+drivers: target/java/.built target/go/driver target/grpc/.built target/console/.built target/deploy/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients and the browser
 
 target/libfaketime.so:
 	scripts/faketime
@@ -64,6 +66,20 @@ target/go/driver: scripts/go-client $(shell find tests/go)
 
 target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)
 	scripts/grpc-sdks build
+	@touch $@
+
+target/console/.built: scripts/console tests/console/package-lock.json tests/console/loopback.c
+	scripts/console build
+	@touch $@
+
+freeze-format: $(if $(FERRYMQ_BIN),setup,quick drivers) ## Archive a data directory with every kind of state, as format VERSION=N
+	$(if $(VERSION),,$(error Name the version, as in `make freeze-format VERSION=2`))
+	cargo build --workspace --locked --example freeze-format
+	FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(QUICK_BIN))" target/debug/examples/freeze-format \
+		"$(CURDIR)/tests/tests/black_box/format/version-$(VERSION).tar.gz"
+
+target/deploy/.built: scripts/deploy
+	scripts/deploy build
 	@touch $@
 
 chaos: build chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workload queue ..." one test
@@ -86,16 +102,33 @@ chaos-tools: setup target/java/.built target/libfaketime.so target/libdisk_fault
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
 	cargo run --profile quick --locked -p ferrymq-sim -- $(ARGS)
 
+fuzz: ## Fuzz every parser for ten minutes; ARGS="60 json" picks the seconds and the targets
+	scripts/fuzz $(ARGS)
+
 # The peers listen on every interface, so they get a network that has only loopback.
 bench: build target/java/.peers ## Measure FerryMQ beside RocketMQ, NATS and Kafka; ARGS=--help lists the choices
 	scripts/nats-servers
 	cargo build --release --locked -p ferrymq-compare
-	FERRYMQ_BIN="$(RELEASE_BIN)" unshare --map-root-user --net \
+	FERRYMQ_BIN="$(RELEASE_BIN)" unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net \
 		sh -c 'ip link set lo up && exec target/release/compare $(ARGS)'
+
+# With the server among its packages, Cargo picks the same features, and so reuses what `quick` has built.
+overload: $(if $(FERRYMQ_BIN),setup,quick) ## Overload three nodes and check that they hold; ARGS=--help lists the choices
+	cargo build --profile quick --locked -p ferrymq -p ferrymq-compare --bin overload
+	FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(QUICK_BIN))" target/quick/overload $(ARGS)
 
 target/java/.peers: scripts/java-clients $(shell find tests/java)
 	scripts/java-clients build rocketmq kafka
 	@touch $@
+
+dist: dist-binary ## Build an archive and a .deb into target/dist
+	scripts/dist packages
+
+dist-binary: ## Build target/dist/ferrymq, which has RocksDB linked in
+	scripts/dist binary
+
+dist-test: dist ## As root, install the packages, the image and the git repository elsewhere, and pass a message with each
+	scripts/dist-test $(ARGS)
 
 clean: ## Delete what was built, but not the tools cached in ~/.cache/ferrymq
 	rm -rf target

@@ -16,8 +16,12 @@ public class Hello {
         var consumer = new DefaultMQPushConsumer("hello-consumer");
         producer.setNamesrvAddr(nameServer);
         consumer.setNamesrvAddr(nameServer);
-        // The first send also loads the client's classes, which can outlast the usual 3 s on a busy machine.
+        // The first calls also load the client's classes, which can outlast the usual 3 s on a busy machine.
+        producer.setMqClientApiTimeout(30_000);
+        consumer.setMqClientApiTimeout(30_000);
         producer.setSendMsgTimeout(30_000);
+        // Lets the listener return before the consumer stops, so that its offset is stored.
+        consumer.setAwaitTerminationMillisWhenShutdown(10_000);
         try {
             producer.start();
             String id = producer.send(new Message("hello", "Hello, FerryMQ".getBytes(UTF_8))).getMsgId();

@@ -66,17 +66,41 @@ from_system() {
     DEBIAN_FRONTEND=noninteractive "${install[@]}" >&2 || die "cannot install $what: '${install[*]}' failed"
 }
 
-# From 1.21 on, Go fetches the toolchain that go.mod asks for.
-has_go() { have go && have gofmt && [[ $(go env GOVERSION) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); }
+has_toolchain() {
+    case $1 in
+    # From 1.21 on, Go fetches the toolchain that go.mod asks for.
+    go) have go && have gofmt && [[ $(go env GOVERSION) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)) ;;
+    node) have npm && [[ $(node --version) =~ ^v([0-9]+) ]] && ((BASH_REMATCH[1] >= 20)) ;;
+    python) python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ;;
+    esac
+}
+
+# use_toolchain TOOL CONDA_SPEC DEBIAN_PACKAGE FEDORA_PACKAGE
+use_toolchain() {
+    has_toolchain "$1" && return
+    if from_conda "$1" "$2"; then
+        PATH=$cache/$1/bin:$PATH
+    else
+        # Package managers run one at a time.
+        mkdir -p "$cache"
+        (flock 9 && from_system "$1" "$3" "$4") 9>"$cache/system.lock"
+    fi
+    has_toolchain "$1" || die "the $1 on PATH is too old; install $2"
+}
 
 use_go() {
-    if ! has_go; then
-        if from_conda go 'go>=1.22'; then
-            PATH=$cache/go/bin:$PATH
-        else
-            from_system Go golang-go golang
-        fi
-        has_go || die "the go on PATH is older than version 1.21; install a later one"
-    fi
+    use_toolchain go 'go>=1.22' golang-go golang
     export CGO_ENABLED=0
+}
+
+# use_npm_packages SOURCE DIRECTORY: installs what SOURCE/package-lock.json names into DIRECTORY, with a link to Node.
+use_npm_packages() {
+    use_toolchain node 'nodejs>=20' npm npm
+    mkdir -p "$2"
+    if ! cmp --silent "$1/package-lock.json" "$2/installed"; then
+        cp "$1"/package{,-lock}.json "$2"
+        (cd "$2" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error)
+        cp "$1/package-lock.json" "$2/installed"
+    fi
+    ln -sfn "$(node --print process.execPath)" "$2/node"
 }

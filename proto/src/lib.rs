@@ -1,5 +1,8 @@
 //! Everything that FerryMQ stores or sends as protocol buffers.
 
+mod base64;
+mod codec;
+
 /// Log entries, a replica's own files, and the transport between the members of a group.
 pub mod raft {
     tonic::include_proto!("ferrymq.raft");
@@ -8,16 +11,36 @@ pub mod raft {
 /// The commands in the log, and the records that are computed from them.
 pub mod state {
     tonic::include_proto!("ferrymq.state");
+
+    impl std::fmt::Debug for User {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("User").field("admin", &self.admin).field("rules", &self.rules).finish_non_exhaustive()
+        }
+    }
 }
 
 /// What operators ask of a node.
 pub mod admin {
     tonic::include_proto!("ferrymq.admin");
+
+    /// A `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.descriptors"));
+
+    impl std::fmt::Debug for Account {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("Account").field("admin", &self.admin).finish_non_exhaustive()
+        }
+    }
 }
 
 /// The control plane.
 pub mod control {
     tonic::include_proto!("ferrymq.control");
+}
+
+/// What the nodes of a group ask each other beside Raft.
+pub mod siblings {
+    tonic::include_proto!("ferrymq.siblings");
 }
 
 /// What the gRPC SDKs of RocketMQ 5 speak.

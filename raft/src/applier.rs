@@ -21,7 +21,7 @@ use crate::batch::{Expected, Origin};
 use crate::codec::{
     decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
 };
-use crate::log_store::blocking;
+use crate::host::blocking;
 use crate::proposals::Proposals;
 use crate::types::{Entry, LogId, StoredMembership, Types};
 use crate::{CommittedBatch, Disk, Durable, StateMachine, Stored};

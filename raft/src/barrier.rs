@@ -8,9 +8,10 @@ use openraft::ReadPolicy;
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::leadership::Leadership;
 use crate::peers::Lane;
 use crate::replica::Core;
-use crate::types::{Leadership, Raft};
+use crate::types::Raft;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 

@@ -12,7 +12,7 @@ use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 
 use crate::record_file::{self, RecordFile, unless_damaged};
-use crate::snapshot::Snapshots;
+use crate::snapshot::{SNAPSHOT, Snapshots};
 use crate::volume::Volume;
 use crate::{Error, NodeId, Options, ReplicaId};
 
@@ -91,7 +91,7 @@ impl Disk {
         let is_new = matches!(stored_identity, Ok(None))
             && match vote {
                 Some(state) if state != pb::HardState::default() => false,
-                Some(_) => fs.open(&dir.join("snapshot")).is_err() && CommitLog::is_blank(&fs, &log_dir)?,
+                Some(_) => fs.open(&dir.join(SNAPSHOT)).is_err() && CommitLog::is_blank(&fs, &log_dir)?,
                 None => stored_vote.is_ok() && !fs.list(&log_dir).is_ok_and(|names| !names.is_empty()),
             };
         let loss = match (is_new, &found, vote) {

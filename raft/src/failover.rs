@@ -9,8 +9,9 @@ use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{sleep, timeout};
 
+use crate::leadership::Leadership;
 use crate::replica::Core;
-use crate::types::{Leadership, Types, Vote};
+use crate::types::{Types, Vote};
 use crate::{ReplicaId, host};
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::codec::decode_member;
-use crate::log_store::blocking;
+use crate::host::blocking;
 use crate::replica::Core;
 use crate::{Error, NodeId, Station, greetings};
 

@@ -1,7 +1,7 @@
 //! Sockets and blocking threads. A replica gets them only here, so that a simulation can stand in for both.
 
 use std::io;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -39,16 +39,31 @@ pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     })
 }
 
+/// Runs it on a blocking thread, and passes its panic on.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and drops this task next.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}
+
 /// How long blocking work may wait for a task. In a simulation no task runs meanwhile.
 pub(crate) fn thread_patience(wanted: Duration) -> Duration {
     SIMULATOR.get().map_or(wanted, |_| Duration::ZERO)
 }
 
-pub(crate) fn channel(endpoint: Endpoint) -> Channel {
-    match SIMULATOR.get() {
+/// Makes a channel that connects when it is first used. It is where a node proves to its peers that it belongs.
+pub type Dialer = Arc<dyn Fn(Endpoint) -> Channel + Send + Sync>;
+
+pub(crate) fn plain_dialer() -> Dialer {
+    Arc::new(|endpoint| match SIMULATOR.get() {
         Some(simulator) => simulator.channel(endpoint),
         None => endpoint.connect_lazy(),
-    }
+    })
 }
 
 pub(crate) async fn knock(address: String) -> io::Result<()> {

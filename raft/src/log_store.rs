@@ -5,14 +5,16 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use ferrymq_commitlog::{self as commitlog, Record};
+use ferrymq_commitlog::Record;
 use ferrymq_proto::raft as pb;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 
 use crate::codec::{decode_log_id, decode_record, decode_vote, encode_log_id, encode_record, encode_vote};
+use crate::host::blocking;
+use crate::log_access::{Done, gather, settled};
 use crate::types::{Entry, LogId, Types, Vote};
 use crate::{Disk, Station, repair};
 
@@ -30,26 +32,6 @@ struct Shared {
     /// Every entry below this index is durable.
     synced_end: watch::Sender<u64>,
     unsynced_room: Arc<Semaphore>,
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match crate::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) => match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and drops this task next.
-            Err(_) => std::future::pending().await,
-        },
-    }
-}
-
-/// Waits for a request to the log's thread, and with it for all earlier ones.
-pub(crate) async fn settled(
-    request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>),
-) -> Result<(), commitlog::Error> {
-    let (done, result) = oneshot::channel();
-    request(Box::new(move |outcome| drop(done.send(outcome))));
-    result.await.unwrap_or(Err(commitlog::Error::Stopped))
 }
 
 impl LogStore {
@@ -116,10 +98,7 @@ impl LogStore {
         })
     }
 
-    async fn settle(
-        &self,
-        request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>),
-    ) -> io::Result<()> {
+    async fn settle(&self, request: impl FnOnce(Done)) -> io::Result<()> {
         settled(request).await?;
         self.0.synced_end.send_replace(self.0.disk.log.range().end);
         Ok(())
@@ -131,26 +110,6 @@ impl LogStore {
         let disk = self.0.disk.clone();
         Ok(blocking(move || disk.hard_state.change(change)).await?)
     }
-}
-
-/// The start of `range`, up to about `len_max` bytes. It fails only if the first record cannot be read.
-pub(crate) fn gather(
-    range: Range<u64>,
-    len_max: usize,
-    read: impl Fn(u64) -> Result<Option<Record>, commitlog::Error>,
-) -> Result<Vec<Record>, commitlog::Error> {
-    let (mut records, mut len) = (Vec::new(), 0);
-    for index in range {
-        match read(index) {
-            Ok(Some(record)) => len += records.push_mut(record).stored_len(),
-            Err(error) if records.is_empty() => return Err(error),
-            Ok(None) | Err(_) => break,
-        }
-        if len >= len_max {
-            break;
-        }
-    }
-    Ok(records)
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -243,6 +202,7 @@ impl RaftLogStorage<Types> for LogStore {
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_commitlog::MemoryFs;
     use openraft::EntryPayload;
     use openraft::storage::RaftLogStorageExt;
 
@@ -254,7 +214,7 @@ mod tests {
     async fn replication_never_gets_later_entries_than_it_has_asked_for() {
         let (dir, alone) = (tempfile::tempdir().unwrap(), Options::new("c", "g", 1, [(1, String::new())].into()));
         let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
-        let disk = Disk::open(Arc::new(commitlog::MemoryFs::default()), dir.path(), &options).unwrap();
+        let disk = Disk::open(Arc::new(MemoryFs::default()), dir.path(), &options).unwrap();
         let mut store = LogStore::new(Station::new(disk.clone(), options));
         let id = |index| LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index);
         for index in 0..50 {

@@ -1,10 +1,13 @@
 use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use openraft::{Config, SnapshotPolicy};
 
 use crate::clock::{WallClock, system_clock};
-use crate::{Error, NodeId};
+use crate::volume::Space;
+use crate::{Dialer, Error, NodeId, host};
 
 #[derive(Clone)]
 pub struct Options {
@@ -21,6 +24,9 @@ pub struct Options {
     /// How long a proposal or a barrier waits for a majority.
     pub hold: Duration,
     pub clock: WallClock,
+    /// Measures the volume under a directory.
+    pub space: fn(&Path) -> io::Result<Space>,
+    pub dialer: Dialer,
     /// The highest level of commands that the state machine can apply, from 1.
     pub level: u32,
     /// In bytes a second, like `scrub_rate`.
@@ -45,6 +51,8 @@ impl Options {
             // A little under the 3 s after which stock clients give up.
             hold: Duration::from_millis(2800),
             clock: system_clock(),
+            space: Space::under,
+            dialer: host::plain_dialer(),
             level: 1,
             snapshot_rate: 64 << 20,
             scrub_interval: Duration::from_secs(24 * 3600),

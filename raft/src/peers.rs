@@ -21,7 +21,7 @@ use tower::util::MapRequest;
 use crate::clock::Clocks;
 use crate::greetings::Heard;
 use crate::types::{Member, Membership};
-use crate::{Disk, NodeId, Options, ReplicaId, host, uncopied};
+use crate::{Dialer, Disk, NodeId, Options, ReplicaId, uncopied};
 
 const VERSION: u32 = 1;
 const ENVELOPE: &str = "ferrymq-envelope-bin";
@@ -76,8 +76,8 @@ impl Interceptor for Envelope {
     }
 }
 
-pub(crate) fn connect(address: &str) -> Result<Channel, Status> {
-    peer_endpoint(address).map(host::channel).map_err(|error| Status::invalid_argument(error.to_string()))
+pub(crate) fn connect(dialer: &Dialer, address: &str) -> Result<Channel, Status> {
+    peer_endpoint(address).map(&**dialer).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -> Client {
@@ -99,6 +99,7 @@ pub(crate) struct Peers {
     pub level: AtomicU32,
     /// A node id, or zero.
     pub full_disk: AtomicU32,
+    dialer: Dialer,
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
 
@@ -106,7 +107,18 @@ impl Peers {
     pub fn new(disk: Arc<Disk>, options: &Options) -> Self {
         let (clocks, addresses) = (Clocks::new(options.clock.clone()), options.peers.clone());
         let (heard, membership, greeting_due, full_disk, channels) = Default::default();
-        Self { disk, clocks, addresses, heard, membership, greeting_due, level: 1.into(), full_disk, channels }
+        Self {
+            disk,
+            clocks,
+            addresses,
+            heard,
+            membership,
+            greeting_due,
+            level: 1.into(),
+            full_disk,
+            dialer: options.dialer.clone(),
+            channels,
+        }
     }
 
     pub fn level(&self) -> u32 {
@@ -154,7 +166,7 @@ impl Peers {
         let channel = match self.channels.lock().entry((address, lane)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => {
-                let channel = connect(&place.key().0)?;
+                let channel = connect(&self.dialer, &place.key().0)?;
                 place.insert(channel).clone()
             }
         };

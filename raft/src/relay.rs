@@ -13,10 +13,10 @@ use tonic::Status;
 
 use crate::codec::encode_origin;
 use crate::intake;
+use crate::leadership::Leadership;
 use crate::peers::Lane;
 use crate::proposals::{Outgoing, Proposals};
 use crate::replica::Core;
-use crate::types::Leadership;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 

@@ -13,11 +13,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::applier::Applier;
 use crate::barrier::Barrier;
+use crate::leadership::Leadership;
 use crate::log_store::LogStore;
 use crate::network::Network;
 use crate::peers::Peers;
 use crate::proposals::Proposals;
-use crate::types::{Leadership, Raft};
+use crate::types::Raft;
 use crate::{
     Change, ChangeError, Error, NoMajority, NodeId, Proposal, ReplicaId, Seats, StateMachine, Station, failover,
     formation, members, relay, repair, trim,

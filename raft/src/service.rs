@@ -14,8 +14,9 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::codec::{
     decode_append, decode_log_id, decode_origin, decode_vote, encode_appended, encode_log_id, encode_vote, required,
 };
+use crate::leadership::Leadership;
 use crate::replica::Core;
-use crate::types::{Leadership, Types};
+use crate::types::Types;
 use crate::{ReplicaId, Station, barrier, intake, members, peers, transfer, uncopied};
 
 type Answer<T> = Result<Response<T>, Status>;

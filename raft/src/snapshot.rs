@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::ReplicaId;
 use crate::record_file::{self, RecordFile, unless_damaged};
 
-const SNAPSHOT: &str = "snapshot";
+pub(crate) const SNAPSHOT: &str = "snapshot";
 const CHECKPOINTS: &str = "checkpoints";
 /// A reader that is silent for this long must start over.
 const PIN_LIFETIME: Duration = Duration::from_secs(60);

@@ -18,7 +18,7 @@ use tower::util::MapRequestLayer;
 
 use crate::applier::Applier;
 use crate::disk::INDEX;
-use crate::log_store::blocking;
+use crate::host::blocking;
 use crate::peers::{MESSAGE_LEN_MAX, Peers};
 use crate::repair::Mender;
 use crate::replica::Core;
@@ -58,6 +58,8 @@ pub struct Figures {
     pub log_end: u64,
     pub log_len: u64,
     pub free_len: u64,
+    /// Of the whole volume.
+    pub total_len: u64,
     pub is_full: bool,
     pub stall: Duration,
     /// Entries that are damaged now.
@@ -155,6 +157,7 @@ impl Station {
             log_end: entries.end,
             log_len: blocking(move || log.stored_len()).await,
             free_len: disk.volume.free_len(),
+            total_len: disk.volume.total_len(),
             is_full: disk.volume.is_full(),
             stall: disk.volume.stall(),
             damaged,

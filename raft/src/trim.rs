@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::Error;
 use crate::codec::decode_record;
-use crate::log_store::blocking;
+use crate::host::blocking;
 use crate::replica::Core;
 use crate::snapshot::floor_of;
 

@@ -16,11 +16,30 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::Options;
 
+const RESERVE: &str = "reserve";
 const RESERVE_SEGMENTS: u64 = 4;
 const RESERVE_LEN_MIN: u64 = 16 << 20;
 
+/// Of the volume with a node's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space {
+    pub free_len: u64,
+    pub total_len: u64,
+}
+
+impl Space {
+    pub(crate) fn under(dir: &Path) -> io::Result<Self> {
+        let volume = statvfs(dir)?;
+        let len = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+        Ok(Self { free_len: len(volume.f_bavail), total_len: len(volume.f_blocks) })
+    }
+}
+
 pub(crate) struct Volume {
     dir: PathBuf,
+    space: fn(&Path) -> io::Result<Space>,
+    /// Zero if it is unknown.
+    total_len: u64,
     reserve_len: u64,
     /// Held while the reserve changes.
     reserve: Mutex<()>,
@@ -33,11 +52,13 @@ pub(crate) struct Volume {
 
 impl Volume {
     pub fn new(dir: &Path, options: &Options) -> Arc<Self> {
-        let total_len = statvfs(dir).map_or(u64::MAX, |volume| volume.f_blocks.saturating_mul(volume.f_frsize));
-        let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN).min(total_len / 8);
+        let (dir, space) = (dir.to_owned(), options.space);
+        let total_len = space(&dir).map_or(0, |space| space.total_len);
+        let share_len = if total_len == 0 { u64::MAX } else { total_len / 8 };
+        let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN).min(share_len);
         let (reserve, is_full, free_len, changes, failure) = Default::default();
         let reserve_len = options.reserve_len.unwrap_or(usual_len);
-        Arc::new(Self { dir: dir.to_owned(), reserve_len, reserve, is_full, free_len, changes, failure })
+        Arc::new(Self { dir, space, total_len, reserve_len, reserve, is_full, free_len, changes, failure })
     }
 
     pub fn watch(self: &Arc<Self>, fs: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
@@ -52,6 +73,11 @@ impl Volume {
         self.free_len.load(Ordering::Relaxed)
     }
 
+    /// Zero until the free space has been measured too.
+    pub fn total_len(&self) -> u64 {
+        if self.free_len() > 0 || self.is_full() { self.total_len } else { 0 }
+    }
+
     /// The age of the oldest write or sync that has not returned.
     pub fn stall(&self) -> Duration {
         self.changes.lock().1.values().next().map_or(Duration::ZERO, Instant::elapsed)
@@ -64,8 +90,7 @@ impl Volume {
     /// Looks at the free space, and gives or takes from the reserve. Blocks on the disk.
     pub fn adjust(&self) -> io::Result<()> {
         let _reserve = self.reserve.lock();
-        let volume = statvfs(&self.dir)?;
-        let (free_len, step) = (volume.f_bavail.saturating_mul(volume.f_frsize), self.reserve_len / 4);
+        let (free_len, step) = ((self.space)(&self.dir)?.free_len, self.reserve_len / 4);
         self.free_len.store(free_len, Ordering::Relaxed);
         let held_len = self.held_len();
         let spare_len = (free_len + held_len).saturating_sub(self.reserve_len);
@@ -88,7 +113,7 @@ impl Volume {
     }
 
     fn held_len(&self) -> u64 {
-        std::fs::metadata(self.dir.join("reserve")).map_or(0, |file| file.len())
+        std::fs::metadata(self.dir.join(RESERVE)).map_or(0, |file| file.len())
     }
 
     fn hold(&self, len: u64) -> io::Result<()> {
@@ -96,7 +121,7 @@ impl Volume {
         if len == held_len {
             return Ok(());
         }
-        let file = std::fs::File::options().write(true).create(true).truncate(false).open(self.dir.join("reserve"))?;
+        let file = std::fs::File::options().write(true).create(true).truncate(false).open(self.dir.join(RESERVE))?;
         if len < held_len {
             return file.set_len(len);
         }

@@ -25,7 +25,8 @@ type administrator struct {
 
 func newAdmin(_ *request, s site) (handler, error) {
 	resolver := primitive.NewPassthroughResolver(s.nameServers())
-	stock, err := admin.NewAdmin(admin.WithResolver(resolver), admin.WithNamespace(s.Namespace))
+	stock, err := admin.NewAdmin(admin.WithResolver(resolver), admin.WithNamespace(s.Namespace),
+		admin.WithCredentials(s.credentials()))
 	return administrator{stock}, err
 }
 

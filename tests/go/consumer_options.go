@@ -44,6 +44,8 @@ func stockConsumerOptions(a *arguments, s site) []consumer.Option {
 		consumer.WithGroupName(a.Group),
 		consumer.WithInstance(s.Instance),
 		consumer.WithNamespace(s.Namespace),
+		consumer.WithCredentials(s.credentials()),
+		consumerTLS(s.TLS),
 		consumer.WithConsumerOrder(a.Orderly),
 	}
 	switch a.From {

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 	"sync"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 // A handler returns the content of the reply. Calls can overlap.
@@ -85,11 +87,13 @@ func (d *driver) client(name string) (handler, error) {
 
 // A site says where one client connects, and under which names.
 type site struct {
-	NameServer string `json:"name_server"`
-	Instance   string
-	Namespace  string
-	VIP        bool
-	TraceTopic string `json:"trace_topic"`
+	NameServer  string `json:"name_server"`
+	Instance    string
+	Namespace   string
+	VIP         bool
+	TraceTopic  string `json:"trace_topic"`
+	Credentials struct{ Key, Secret string }
+	TLS         bool
 }
 
 // Without an address, a client asks a public host for one.
@@ -107,7 +111,15 @@ func (d *driver) site(r *request) (site, error) {
 	if s.VIP {
 		return s, unsupported("the VIP channel")
 	}
+	if s.TLS && !hasTLS {
+		return s, unsupported("TLS")
+	}
 	return s, nil
+}
+
+// Empty ones sign nothing.
+func (s site) credentials() primitive.Credentials {
+	return primitive.Credentials{AccessKey: s.Credentials.Key, SecretKey: s.Credentials.Secret}
 }
 
 func (s site) nameServers() []string {

@@ -34,6 +34,8 @@ func newProducer(r *request, s site) (handler, error) {
 		producer.WithGroupName(r.Args.Group),
 		producer.WithInstanceName(s.Instance),
 		producer.WithNamespace(s.Namespace),
+		producer.WithCredentials(s.credentials()),
+		producerTLS(s.TLS),
 		producer.WithQueueSelector(selector{producer.NewHashQueueSelector(), producer.NewRoundRobinQueueSelector()}),
 	}
 	if r.Args.TimeoutMs != 0 {

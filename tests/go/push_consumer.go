@@ -57,8 +57,6 @@ func (c *pushConsumer) handle(r *request) (any, error) {
 		return c.assignment(), nil
 	case "subscribe":
 		return nil, c.subscribe(subscription{r.Args.Topic, r.Args.Kind, r.Args.Expression})
-	case "unsubscribe":
-		return nil, c.stock.Unsubscribe(r.Args.Topic)
 	case "close":
 		return nil, c.stock.Shutdown()
 	default:

@@ -2,10 +2,8 @@ package main
 
 import (
 	"cmp"
-	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
@@ -31,9 +29,6 @@ func (v *verdicts) overrule(numbers []int64, answer string) {
 }
 
 func (v *verdicts) ExecuteLocalTransaction(message *primitive.Message) primitive.LocalTransactionState {
-	if delay, err := strconv.Atoi(message.GetProperty("local_delay_ms")); err == nil {
-		time.Sleep(time.Duration(delay) * time.Millisecond)
-	}
 	return state(cmp.Or(message.GetProperty("local"), "commit"))
 }
 
@@ -58,6 +53,6 @@ func state(verdict string) primitive.LocalTransactionState {
 	case "rollback":
 		return primitive.RollbackMessageState
 	default:
-		return primitive.UnknowState
+		return undecided
 	}
 }

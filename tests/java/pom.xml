@@ -7,13 +7,14 @@
   <version>0</version>
   <description>
     The Java side of the black-box tests, one program a profile: the drivers of the stock clients (v4, v5, grpc),
-    a Spring Boot application (spring), and the stock broker and name server (broker).
+    a Spring Boot application (spring), the stock broker and name server (broker), and mqadmin (tools4, tools5).
     The benchmark adds its peers, each with a load generator on the stock client (rocketmq, kafka).
   </description>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <rocketmq4.version>4.9.8</rocketmq4.version>
     <rocketmq5.version>5.5.0</rocketmq5.version>
     <program>lint</program>
     <!-- A program is built from the folder of its name under src and these two, where it needs them. -->
@@ -32,7 +33,12 @@
         <dependency>
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-client</artifactId>
-          <version>4.9.8</version>
+          <version>${rocketmq4.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-acl</artifactId>
+          <version>${rocketmq4.version}</version>
         </dependency>
       </dependencies>
     </profile>
@@ -82,7 +88,6 @@
       <id>broker</id>
       <properties>
         <program>broker</program>
-        <protocol.sources>none</protocol.sources>
         <client.sources>none</client.sources>
       </properties>
       <dependencies>
@@ -95,6 +100,34 @@
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-namesrv</artifactId>
           <version>${rocketmq5.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>tools4</id>
+      <properties>
+        <program>tools4</program>
+        <client.sources>tools</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>${rocketmq4.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>tools5</id>
+      <properties>
+        <program>tools5</program>
+        <client.sources>tools</client.sources>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>5.5.1</version>
         </dependency>
       </dependencies>
     </profile>

@@ -6,11 +6,11 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use crate::Sandbox;
+use crate::{Sandbox, programs};
 
 /// Where a JVM finds it, seen from its own folder.
 pub(crate) const FROM_FOLDER: &str = "../hosts";
-const LINE_LEN: usize = 96;
+const LINE_LEN: usize = 128;
 const MOUNT: &str =
     r#"mount --bind ../hosts /etc/hosts && mount --bind ../nsswitch.conf /etc/nsswitch.conf && exec "$@""#;
 
@@ -40,7 +40,7 @@ impl Hosts {
 
     /// For a [`Launch`](crate::Launch): the node gets a mount namespace of its own, with this file as /etc/hosts.
     pub fn wrapper() -> Vec<String> {
-        ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"].map(String::from).into()
+        programs::unshare_with("--mount", MOUNT)
     }
 }
 

@@ -2,9 +2,12 @@
 //!
 //! Every call blocks. A method panics when it fails, unless it returns a `Result`. `tests/README.md` has an example.
 
+pub mod frozen;
 pub mod programs;
 pub mod wait;
 
+mod authority;
+mod caller;
 mod cluster;
 mod driver;
 mod hosts;
@@ -13,11 +16,13 @@ mod raw;
 mod sandbox;
 mod stock_broker;
 
+pub use authority::Authority;
+pub use caller::Caller;
 pub use cluster::{Cluster, ClusterBuilder, Disk, Health, Launch, NodeId};
 pub use driver::*;
 pub use hosts::Hosts;
 pub use process::Process;
-pub use raw::{Raw, Replica, property};
+pub use raw::{Raw, Replica, frame, property};
 pub use sandbox::Sandbox;
 pub use stock_broker::StockBroker;
 

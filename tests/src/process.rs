@@ -52,6 +52,13 @@ pub fn append_to(path: &Path) -> File {
     file.unwrap_or_else(|error| panic!("cannot open {}: {error}", path.display()))
 }
 
+/// By a rename, for a file that a process may read at any moment.
+pub fn replace_file(path: &Path, text: &str) {
+    let draft = path.with_extension("draft");
+    let replaced = fs::write(&draft, text).and_then(|()| fs::rename(&draft, path));
+    replaced.unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+}
+
 pub fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
     kill_process(Pid::from_raw(pid.cast_signed()).expect("a process id is not 0"), signal)
 }

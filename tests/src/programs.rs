@@ -39,12 +39,33 @@ pub fn ferrymq(directory: &Path) -> Command {
     command(&existing(repository().join(path), "make build"), directory)
 }
 
+/// The words that run a command as root in a new namespace of some kind, as `--net`.
+pub fn unshare(kind: &str) -> Vec<String> {
+    // In a user namespace, the real root would lose its rights to other users' files.
+    let as_root = (!rustix::process::geteuid().is_root()).then_some("--map-root-user");
+    ["unshare", kind].into_iter().chain(as_root).map(String::from).collect()
+}
+
+/// The same, by way of a script that ends in `exec "$@"`.
+pub fn unshare_with(kind: &str, script: &str) -> Vec<String> {
+    [unshare(kind), ["sh", "-c", script, "sh"].map(String::from).into()].concat()
+}
+
 pub fn library(name: &str) -> PathBuf {
     existing(target().join(name), "make drivers")
 }
 
-pub fn go_driver(directory: &Path) -> Command {
-    command(&existing(target().join("go/driver"), "make drivers"), directory)
+pub fn go_driver(directory: &Path, has_tls: bool) -> Command {
+    command(&existing(target().join(if has_tls { "go/driver-tls" } else { "go/driver" }), "make drivers"), directory)
+}
+
+/// The driver, the Chromium that it is to start, and the library that keeps that on loopback.
+pub fn browser_driver(directory: &Path) -> (Command, PathBuf, PathBuf) {
+    let built = |name| existing(target().join("console").join(name), "make drivers");
+    let mut node = command(&built("node"), directory);
+    node.env("NODE_PATH", built("node_modules")).env("TMPDIR", directory);
+    node.arg(repository().join("tests/console/driver.cjs"));
+    (node, built("chromium"), built("loopback.so"))
 }
 
 /// `program` is a profile of tests/java/pom.xml. The caller adds the main class.

@@ -1,13 +1,13 @@
-//! The routes that load balancers and orchestrators probe.
+//! The routes that load balancers and orchestrators probe. They need neither credentials nor TLS.
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
-use crate::Node;
+use crate::{Node, Paths};
 
 /// The body of every health answer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Status {
     pub reason: Option<String>,
 }
 
-pub(crate) fn routes(node: Arc<impl Node>) -> Router {
+pub(crate) fn paths(node: &Arc<impl Node>) -> Paths {
     let probe = |passes: fn(&Status) -> bool| {
         let node = node.clone();
         get(move || async move {
@@ -33,8 +33,9 @@ pub(crate) fn routes(node: Arc<impl Node>) -> Router {
             (code, Json(status))
         })
     };
-    Router::new()
-        .route("/health/live", probe(|_| true))
-        .route("/health/ready", probe(|status| status.ready))
-        .route("/health/leader", probe(|status| status.ready && status.leader))
+    vec![
+        ("/health/live", probe(|_| true)),
+        ("/health/ready", probe(|status| status.ready)),
+        ("/health/leader", probe(|status| status.ready && status.leader)),
+    ]
 }

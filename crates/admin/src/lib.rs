@@ -1,44 +1,98 @@
-//! The HTTP port: health, metrics and the admin API.
+//! The HTTP port: health, metrics, the admin API and the console.
 
+mod browsers;
+mod console;
+mod gate;
 mod health;
+mod json;
 mod metrics;
+mod socket;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, ORIGIN};
 use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
+use axum::routing::MethodRouter;
+use ferrymq_broker::Guard;
+use ferrymq_listener::Door;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
+pub use crate::gate::status_of;
 pub use crate::health::Status;
+pub use crate::json::json_method;
 pub use crate::metrics::Metrics;
+pub use crate::socket::{CONNECTIONS_MAX, incoming};
 
-const NO_SUCH_PATH: &str = "no such path; try /health/live, /health/ready, /health/leader or /metrics\n";
+const STREAMS_MAX: u32 = 64;
+/// So that a connection holds little before it is known whose it is.
+const WINDOW_LEN: u32 = 64 << 10;
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Paths with their handlers.
+type Paths = Vec<(&'static str, MethodRouter)>;
+
+/// What the console needs of a node.
+#[derive(Default)]
+pub struct Console {
+    /// Each is a [`json_method`].
+    pub methods: Paths,
+    /// Those that the node advertises.
+    pub hosts: Arc<[String]>,
+}
 
 /// What the port reports on. Each method is called once per request.
 pub trait Node: Send + Sync + 'static {
+    fn guard(&self) -> &Arc<Guard>;
     fn status(&self) -> Status;
     fn metrics(&self) -> impl Future<Output = Metrics> + Send;
 }
 
-/// Answers until it is dropped. `api` has the gRPC services, which share the port.
-pub async fn serve(listener: TcpListener, node: Arc<impl Node>, api: Routes) -> io::Result<()> {
+/// Answers until it is dropped. `api` has the gRPC services, which share the port. Each of their requests has its
+/// [`Caller`](ferrymq_broker::Caller) among its extensions.
+pub async fn serve(
+    listener: TcpListener,
+    door: Door,
+    node: Arc<impl Node>,
+    api: Routes,
+    console: Console,
+) -> io::Result<()> {
+    let (open, mut guarded) = (health::paths(&node), metrics::paths(&node));
+    let protection = middleware::from_fn_with_state(console.hosts, browsers::protect);
+    let for_browsers = console::paths().into_iter().chain(console.methods);
+    guarded.extend(for_browsers.map(|(path, handler)| (path, handler.layer(protection.clone()))));
+    let listing = String::from_iter(open.iter().chain(&guarded).map(|(path, _)| format!("{path}\n")));
+    let add = |router: Router, (path, handler)| router.route(path, handler);
     let api = api.into_axum_router().reset_fallback().layer(middleware::from_fn(only_grpc));
-    let routes = api.merge(health::routes(node.clone())).merge(metrics::routes(node));
-    let routes = Routes::from(routes.fallback(async || (StatusCode::NOT_FOUND, NO_SUCH_PATH)));
-    let server = Server::builder().accept_http1(true).add_routes(routes);
-    server.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))).await.map_err(io::Error::other)
+    let routes = (guarded.into_iter().fold(api, add))
+        .fallback(async move || (StatusCode::NOT_FOUND, format!("no such path; there are:\n{listing}")))
+        .layer(middleware::from_fn_with_state(node.guard().clone(), gate::authenticate));
+    let mut server = Server::builder()
+        .accept_http1(true)
+        .max_concurrent_streams(STREAMS_MAX)
+        .initial_connection_window_size(WINDOW_LEN)
+        .http2_keepalive_interval(Some(PING_INTERVAL));
+    let server = server.add_routes(Routes::from(open.into_iter().fold(routes, add)));
+    server
+        .serve_with_incoming(incoming(listener.into(), door, |_, ended| ended.is_ok()))
+        .await
+        .map_err(io::Error::other)
 }
 
-/// No web page can make a browser send this content type to another site.
+fn is_grpc(request: &Request) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Only a browser names an origin. It would send this content type for a site that has pointed its name here.
 async fn only_grpc(request: Request, next: Next) -> impl IntoResponse {
-    match request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+    match is_grpc(&request) && !request.headers().contains_key(ORIGIN) {
         true => Ok(next.run(request).await),
         false => Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the admin API speaks gRPC; try `ferrymq cluster`\n")),
     }

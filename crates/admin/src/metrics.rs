@@ -1,20 +1,24 @@
-//! `/metrics`. Each scrape reads the node afresh, so nothing is kept between two.
+//! `/metrics`. The node gathers the samples, and this writes them out.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use axum::Router;
+use axum::Extension;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::routing::get;
+use ferrymq_broker::{Caller, Resource};
+use ferrymq_model::access::Actions;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::Node;
+use crate::{Node, Paths, gate};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -24,20 +28,44 @@ type Labels = Vec<(&'static str, String)>;
 struct Family {
     help: &'static str,
     kind: MetricType,
-    samples: Vec<(Labels, u64)>,
+    samples: Vec<(Labels, Value)>,
 }
 
-/// Each name gets the prefix `ferrymq_`, and a counter's the suffix `_total`.
+#[derive(Debug)]
+enum Value {
+    Number(u64),
+    /// Each bucket has its upper bound, and only what the one before does not have.
+    Histogram {
+        sum: f64,
+        buckets: Vec<(f64, u64)>,
+    },
+}
+
+/// A name gets the prefix `ferrymq_` unless it is one of RocketMQ's, and a counter's gets the suffix `_total`.
 #[derive(Debug, Default)]
 pub struct Metrics(BTreeMap<&'static str, Family>);
 
 impl Metrics {
     pub fn gauge(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: u64) {
-        self.add(MetricType::Gauge, name, help, labels, value);
+        self.add(MetricType::Gauge, name, help, labels, Value::Number(value));
     }
 
     pub fn counter(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: u64) {
-        self.add(MetricType::Counter, name, help, labels, value);
+        self.add(MetricType::Counter, name, help, labels, Value::Number(value));
+    }
+
+    /// `counts` has one for each bound, and then one for the rest.
+    pub fn histogram(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+        (bounds, counts): (&[u64], &[u64]),
+        sum: f64,
+    ) {
+        let bounds = bounds.iter().map(|&bound| bound as f64).chain([f64::INFINITY]);
+        let buckets = bounds.zip(counts.iter().copied()).collect();
+        self.add(MetricType::Histogram, name, help, labels, Value::Histogram { sum, buckets });
     }
 
     fn add(
@@ -46,9 +74,9 @@ impl Metrics {
         name: &'static str,
         help: &'static str,
         labels: &[(&'static str, &str)],
-        value: u64,
+        value: Value,
     ) {
-        let labels = labels.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        let labels = labels.iter().map(|&(name, value)| (name, escape(value))).collect();
         self.0.entry(name).or_insert(Family { help, kind, samples: Vec::new() }).samples.push((labels, value));
     }
 }
@@ -56,31 +84,56 @@ impl Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for (name, Family { help, kind, samples }) in &self.0 {
-            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+            let name = if name.starts_with("rocketmq_") { (*name).to_owned() } else { format!("ferrymq_{name}") };
+            let mut family = encoder.encode_descriptor(&name, help, None, *kind)?;
             match &samples[..] {
-                [(labels, value)] if labels.is_empty() => sample(*kind, *value, family)?,
+                [(labels, value)] if labels.is_empty() => sample(*kind, value, family)?,
                 _ => samples
                     .iter()
-                    .try_for_each(|(labels, value)| sample(*kind, *value, family.encode_family(labels)?))?,
+                    .try_for_each(|(labels, value)| sample(*kind, value, family.encode_family(labels)?))?,
             }
         }
         Ok(())
     }
 }
 
-fn sample(kind: MetricType, value: u64, encoder: MetricEncoder<'_>) -> fmt::Result {
-    match kind {
-        MetricType::Counter => ConstCounter::new(value).encode(encoder),
-        _ => ConstGauge::new(value).encode(encoder),
+/// The library writes a label as it is.
+fn escape(label: &str) -> String {
+    match label.contains(['\\', '"', '\n']) {
+        true => label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"),
+        false => label.to_owned(),
     }
 }
 
-pub(crate) fn routes(node: Arc<impl Node>) -> Router {
-    let scrape = move || async move {
-        let (mut registry, mut body) = (Registry::with_prefix("ferrymq"), String::new());
-        registry.register_collector(Box::new(node.metrics().await));
-        text::encode(&mut body, &registry).expect("a string takes any text");
-        ([(CONTENT_TYPE, OPEN_METRICS)], body)
+fn sample(kind: MetricType, value: &Value, mut encoder: MetricEncoder<'_>) -> fmt::Result {
+    match (kind, value) {
+        (_, Value::Histogram { sum, buckets }) => {
+            encoder.encode_histogram::<NoLabelSet>(*sum, buckets.iter().map(|(_, count)| count).sum(), buckets, None)
+        }
+        (MetricType::Counter, Value::Number(value)) => ConstCounter::new(*value).encode(encoder),
+        (_, Value::Number(value)) => ConstGauge::new(*value).encode(encoder),
+    }
+}
+
+fn encode(metrics: Metrics) -> String {
+    let (mut registry, mut body) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(metrics));
+    text::encode(&mut body, &registry).expect("a string takes any text");
+    body
+}
+
+pub(crate) fn paths(node: &Arc<impl Node>) -> Paths {
+    let node = node.clone();
+    let scrape = move |Extension(caller): Extension<Caller>| async move {
+        if let Err(denied) = node.guard().check(&caller, Actions::OBSERVE, Resource::Cluster) {
+            return gate::refusal(denied);
+        }
+        let metrics = node.metrics().await;
+        // There may be megabytes, and Raft's heartbeats share this runtime.
+        match tokio::task::spawn_blocking(|| encode(metrics)).await {
+            Ok(body) => ([(CONTENT_TYPE, OPEN_METRICS)], body).into_response(),
+            Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the node is stopping\n").into_response(),
+        }
     };
-    Router::new().route("/metrics", get(scrape))
+    vec![("/metrics", get(scrape))]
 }

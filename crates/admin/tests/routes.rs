@@ -1,18 +1,23 @@
-//! The HTTP routes, as a probe or a scraper sees them.
+//! The HTTP routes, as a probe, a scraper or a browser sees them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ferrymq_admin::{Metrics, Node, Status, serve};
+use ferrymq_admin::{Console, Metrics, Node, Status, json_method, serve};
+use ferrymq_broker::{Caller, Guard};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tonic::service::Routes;
 
-struct Fixed(watch::Receiver<Status>);
+struct Fixed(watch::Receiver<Status>, Arc<Guard>);
 
 impl Node for Fixed {
+    fn guard(&self) -> &Arc<Guard> {
+        &self.1
+    }
+
     fn status(&self) -> Status {
         self.0.borrow().clone()
     }
@@ -23,6 +28,14 @@ impl Node for Fixed {
         metrics.counter("repairs", "Mended.", &[], 2);
         metrics.gauge("lag", "Behind.", &[("topic", "b")], 0);
         metrics
+    }
+}
+
+async fn halve(_: Arc<()>, request: tonic::Request<u32>) -> Result<tonic::Response<u32>, tonic::Status> {
+    assert!(request.extensions().get::<Caller>().is_some());
+    match request.into_inner() {
+        even if even % 2 == 0 => Ok(tonic::Response::new(even / 2)),
+        odd => Err(tonic::Status::not_found(format!("{odd} has no half"))),
     }
 }
 
@@ -37,17 +50,32 @@ impl Server {
         let address = listener.local_addr().unwrap();
         let (status, current) = watch::channel(Status::default());
         let api = axum::Router::new().route("/api/Call", axum::routing::post(async || "called"));
-        tokio::spawn(serve(listener, Arc::new(Fixed(current)), Routes::from(api)));
+        let methods = vec![("/api/Numbers/Halve", json_method(&Arc::new(()), halve))];
+        tokio::spawn(serve(
+            listener,
+            Default::default(),
+            Arc::new(Fixed(current, Guard::new(Default::default()))),
+            Routes::from(api),
+            Console { methods, hosts: ["mq.test".to_owned()].into() },
+        ));
         Self { address, status }
     }
 
     async fn request(&self, method: &str, path: &str) -> (u16, String) {
+        let (code, _, body) = self.send(&format!("{method} {path}"), &[], "").await;
+        (code, body)
+    }
+
+    /// The status code, the head and the body.
+    async fn send(&self, start: &str, headers: &[&str], body: &str) -> (u16, String, String) {
         let mut stream = TcpStream::connect(self.address).await.unwrap();
-        stream.write_all(format!("{method} {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let headers = String::from_iter(headers.iter().map(|header| format!("{header}\r\n")));
+        let request = format!("{start} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).await.unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), head.to_owned(), body.to_owned())
     }
 }
 
@@ -102,6 +130,60 @@ async fn other_requests_are_refused() {
 async fn a_form_in_a_browser_cannot_call_the_api() {
     let (code, body) = Server::start().await.request("POST", "/api/Call").await;
     assert_eq!(code, 415, "{body}");
+}
+
+#[tokio::test]
+async fn nor_can_a_script() {
+    let (server, grpc) = (Server::start().await, "Content-Type: application/grpc");
+    assert_eq!(server.send("POST /api/Call", &[grpc], "").await.0, 200);
+    assert_eq!(server.send("POST /api/Call", &[grpc, "Origin: http://elsewhere.test"], "").await.0, 415);
+}
+
+#[tokio::test]
+async fn a_method_takes_and_gives_json() {
+    let (server, long) = (Server::start().await, format!("{:8193}", 8));
+    for (kind, request, expected, words) in [
+        ("application/json; charset=utf-8", "8", 200, "4"),
+        ("application/json", "7", 404, r#"{"error":"7 has no half"}"#),
+        ("application/json", "\"8\"", 400, "expected u32"),
+        ("application/json", &long, 413, "8192 bytes"),
+        ("text/plain", "8", 415, "application/json"),
+    ] {
+        let (code, _, body) =
+            server.send("POST /api/Numbers/Halve", &[&format!("Content-Type: {kind}")], request).await;
+        assert!(code == expected && body.contains(words), "{code} {body}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_nodes_own_pages_call_a_method() {
+    let server = Server::start().await;
+    for (host, header, expected, words) in [
+        ("MQ.test:8180", "Origin: http://MQ.test:8180", 200, "4"),
+        ("localhost", "Origin: https://localhost", 200, "4"),
+        ("[::1]:8180", "User-Agent: curl", 200, "4"),
+        ("127.0.0.1:8180", "Sec-Fetch-Site: same-origin\r\nOrigin: https://proxy.test", 200, "4"),
+        ("127.0.0.1:8180", "Sec-Fetch-Site: same-site", 403, "another site"),
+        ("127.0.0.1:8180", "Origin: http://127.0.0.1:3000", 403, "another site"),
+        ("127.0.0.1:8180", "Origin: null", 403, "another site"),
+        ("elsewhere.test:8180", "Origin: http://elsewhere.test:8180", 403, "use the node's IP address"),
+        ("localhost.elsewhere.test", "User-Agent: curl", 403, "use the node's IP address"),
+    ] {
+        let headers = [&format!("Host: {host}"), header, "Content-Type: application/json"];
+        let (code, _, body) = server.send("POST /api/Numbers/Halve", &headers, "8").await;
+        assert!(code == expected && body.contains(words), "{headers:?}: {code} {body}");
+    }
+}
+
+#[tokio::test]
+async fn the_console_may_be_linked_to_and_not_framed() {
+    let server = Server::start().await;
+    for (path, kind) in [("/", "text/html"), ("/console/pages/topics.js", "text/javascript")] {
+        let (code, head, _) = server.send(&format!("GET {path}"), &["Sec-Fetch-Site: cross-site"], "").await;
+        let expected = [kind, "default-src 'none'", "frame-ancestors 'none'", "nosniff"];
+        assert!(code == 200 && expected.iter().all(|words| head.contains(words)), "{head}");
+    }
+    assert_eq!(server.request("GET", "/console/tsconfig.json").await.0, 404);
 }
 
 #[tokio::test]

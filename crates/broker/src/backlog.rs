@@ -15,11 +15,6 @@ impl Broker {
     /// Includes all that was committed before the call.
     pub async fn backlog(&self) -> Result<Backlog, Error> {
         self.barrier().await?;
-        self.local_backlog().await
-    }
-
-    /// As far as this node has applied, so it needs no majority.
-    pub async fn local_backlog(&self) -> Result<Backlog, Error> {
         let read = self
             .reader
             .run(Lane::Cold, |reader| Ok(Backlog { summary: reader.state.summary()?, lags: reader.state.lags()? }));

@@ -8,9 +8,10 @@ use ferrymq_raft::{Replica, Station};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Catalog, Done, Framed, Outcome, State, pb};
 use futures::{FutureExt, future};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use crate::figures::Figures;
 use crate::filters::Filters;
 use crate::leases::Desks;
 use crate::machine::Machine;
@@ -18,7 +19,7 @@ use crate::offsets::Commits;
 use crate::reader::Reader;
 use crate::send::MessageIds;
 use crate::signals::Signals;
-use crate::{Error, Options};
+use crate::{Error, Guard, Options};
 
 pub struct Broker {
     pub(crate) options: Options,
@@ -30,7 +31,9 @@ pub struct Broker {
     pub(crate) commits: Commits,
     pub(crate) filters: Filters,
     pub(crate) desks: Desks,
+    pub(crate) figures: Figures,
     pub(crate) message_ids: MessageIds,
+    pub(crate) poll_places: Arc<Semaphore>,
     ready: watch::Sender<bool>,
 }
 
@@ -40,13 +43,15 @@ impl Broker {
         let inner = station.open_state(|dir| Ok(ferrymq_state::Machine::open(dir)?)).await?;
         let (disk, raft_options) = (station.disk(), station.options().clone());
         let state = inner.state().clone();
-        let signals =
-            Arc::new(Signals::new(pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 }));
+        options.guard.adopt(state.catalog().document());
+        let node = pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 };
+        let signals = Arc::new(Signals::new(node, options.guard.clone()));
         let machine = Machine { inner, signals: signals.clone() };
         let replica = Replica::start(station.clone(), machine).await?;
         let reader = Arc::new(Reader::new(state.clone(), station));
         let (commits, filters, desks, message_ids, ready) = Default::default();
         Ok(Arc::new(Self {
+            poll_places: Arc::new(Semaphore::new(options.polls_max)),
             options,
             raft_options,
             replica,
@@ -56,6 +61,7 @@ impl Broker {
             commits,
             filters,
             desks,
+            figures: Figures::default(),
             message_ids,
             ready,
         }))
@@ -95,6 +101,10 @@ impl Broker {
         &self.raft_options.group
     }
 
+    pub fn guard(&self) -> &Arc<Guard> {
+        &self.options.guard
+    }
+
     pub fn options(&self) -> &Options {
         &self.options
     }
@@ -116,6 +126,10 @@ impl Broker {
     /// Whether it is in touch with a majority, up to date, and has its built-in topics.
     pub fn readiness(&self) -> watch::Receiver<bool> {
         self.ready.subscribe()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
     }
 
     /// Returns once this node is ready and has applied everything that was committed before the call.
@@ -156,8 +170,9 @@ impl Broker {
         kind: Kind,
         attached: &[Message],
     ) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
-        let command = Framed::new(kind);
-        let (needed, level) = (command.level(), self.replica.level());
+        let level = self.replica.level();
+        let command = Framed::for_level(kind, level);
+        let needed = command.level();
         if needed > level {
             return future::ready(Err(Error::Level { needed, level })).left_future();
         }
@@ -175,6 +190,9 @@ impl Broker {
             if in_touch && !has_topics {
                 has_topics = self.create_built_in_topics().await.is_ok();
                 continue;
+            }
+            if in_touch {
+                self.guard().note_informed();
             }
             self.ready.send_if_modified(|ready| std::mem::replace(ready, in_touch) != in_touch);
             status.changed().await.expect("the replica lives as long as the broker");

@@ -73,6 +73,10 @@ mod tests {
     fn the_first_property_that_asks_for_a_delay_decides() {
         let second = Duration::from_secs(1);
         let options = Options {
+            guard: crate::Guard::new(Default::default()),
+            polls_max: 1,
+            names_max: 1,
+            self_created_max: 1,
             create_topics: true,
             create_consumer_groups: true,
             client_grace: second,

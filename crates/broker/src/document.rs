@@ -13,6 +13,11 @@ impl Broker {
         self.change_document(Change::Edit(edit)).await
     }
 
+    /// Refused like an edit, and unless it is the next revision.
+    pub async fn replace_access(&self, access: pb::Access) -> Result<(), Error> {
+        self.change_document(Change::Access(access)).await
+    }
+
     /// Any group may name a new home. That makes a new version.
     pub async fn set_home(&self, broker_group: &str) -> Result<(), Error> {
         self.change_document(Change::Home(broker_group.to_owned())).await

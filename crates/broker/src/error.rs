@@ -5,9 +5,16 @@ use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, NodeId, ProposeError};
 use ferrymq_state::Refusal;
 
+use crate::Denied;
+
 /// Why a request failed. Only after [`ProposeError::Unknown`] may it have taken effect.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    /// A limit or a quota stands in the way for now.
+    #[error("{0}")]
+    Busy(String),
     #[error(transparent)]
     InvalidName(#[from] InvalidName),
     #[error(transparent)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytestring::ByteString;
 use ferrymq_model::{Filter, FilterKind};
+use ferrymq_state::pb;
 use parking_lot::Mutex;
 
 use crate::{Broker, Error};
@@ -46,6 +47,10 @@ impl Filters {
         cache.parsed[kind as usize].insert(expression.to_owned(), filter.clone());
         Ok(filter)
     }
+
+    pub fn of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
+        self.get(if subscription.sql { FilterKind::Sql } else { FilterKind::Tag }, &subscription.expression)
+    }
 }
 
 impl Broker {
@@ -72,9 +77,7 @@ impl Broker {
     fn subscribed(&self, consumer_group: &str, topic: &str, version: i64) -> Result<Arc<Filter>, Error> {
         let found = self.state.roster().subscription(consumer_group, topic).cloned();
         match found {
-            Some(found) if found.version >= version => {
-                self.filters.get(if found.sql { FilterKind::Sql } else { FilterKind::Tag }, &found.expression)
-            }
+            Some(found) if found.version >= version => self.filters.of(&found),
             Some(_) => Err(Error::StaleSubscription { consumer_group: consumer_group.into(), topic: topic.into() }),
             None => Err(Error::NoSubscription { consumer_group: consumer_group.into(), topic: topic.into() }),
         }

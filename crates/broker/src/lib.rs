@@ -6,24 +6,31 @@
 //! A method that returns `Result<impl Future>` has proposed its command by then. So commands keep the order of the
 //! calls, and take effect even if the future is dropped.
 
-mod admin;
+mod access;
+mod attributes;
 mod backlog;
 mod broker;
+mod consumer_groups;
 mod delay;
 mod document;
 mod duty;
 mod error;
+mod figures;
 mod filters;
 mod leases;
 mod locks;
 mod lookup;
 mod machine;
 mod offsets;
+pub mod operator;
 mod options;
+mod pacing;
 mod polls;
 mod presence;
+mod progress;
 mod pull;
 mod reader;
+mod relay;
 mod replies;
 mod retention;
 mod retries;
@@ -31,21 +38,32 @@ mod send;
 mod session;
 mod signals;
 mod timers;
+mod topics;
 mod transactions;
 
-pub use admin::{attributes, set_attribute};
+pub use access::{
+    AUDIT_TARGET, Account, Anonymous, Caller, Credentials, Deed, Denied, Edit, Guard, GuardOptions, Origin,
+    QuotaChange, Reason, Resource, UserEdit,
+};
+pub use attributes::{attributes, set_attribute};
 pub use backlog::Backlog;
 pub use broker::Broker;
 pub use error::Error;
+pub use ferrymq_model::handle::Recall;
 pub use ferrymq_raft::ProposeError;
 pub use ferrymq_state::{Catalog, LEVEL, Lag, Placement, Refusal, Sent, Summary, Topic, pb, supersedes};
+pub use figures::{
+    Counts, Glance, LATENCY_BOUNDS_MILLIS, Latencies, Latency, Query, Reading, RequestKind, SendKind, Series, Survey,
+    TransactionCounters, Window, delivery_key, rate,
+};
 pub use filters::Wanted;
 pub use leases::{Leased, Receive, Unsent};
 pub use lookup::{Boundary, Search};
 pub use options::Options;
+pub use progress::{Behind, Progress, Puller, Pulling, QueueProgress, merge_pulls};
 pub use pull::{Pull, PullStatus, Pulled};
 pub use reader::Delivery;
+pub use relay::{Answer, Question};
 pub use retries::{RETRIES_MAX_DEFAULT, RetrySchedule, SendBack};
 pub use send::{Receipt, SendRequest, Template, keys_of};
-pub use session::{Link, Push, Session};
-pub use timers::Recall;
+pub use session::{Addressee, Link, Push, Session};

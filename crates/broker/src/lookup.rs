@@ -2,12 +2,16 @@
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
-use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, names, property};
-use ferrymq_state::{Queue, Refusal, State, TopicId};
+use ferrymq_model::access::Actions;
+use ferrymq_model::budget::{Charge, Share};
+use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, property};
+use ferrymq_state::{Queue, State, TopicId};
 
-use crate::reader::{Lane, Reader, again};
+use crate::pacing::no_room;
+use crate::reader::{Lane, Reader, again, unless_gone};
 use crate::send::keys_of;
-use crate::{Broker, Delivery, Error};
+use crate::topics::queues_of;
+use crate::{Broker, Caller, Delivery, Error, Resource, Session};
 
 const FOUND_MAX: usize = 1024;
 const FOUND_LEN_MAX: usize = 8 << 20;
@@ -30,30 +34,76 @@ pub enum Boundary {
 }
 
 impl Broker {
-    pub async fn message_at(&self, position: Position) -> Result<Delivery, Error> {
-        self.confirmed(|| self.reader.run(Lane::Cold, move |reader| reader.delivery_at(position))).await
+    pub async fn message_at(&self, caller: &Caller, session: &Session, position: Position) -> Result<Delivery, Error> {
+        let _turn = session.reads.acquire().await;
+        let read = || {
+            let share = session.responses.clone();
+            self.reader.run(Lane::Cold, move |reader| {
+                let delivery = reader.delivery_at(position)?;
+                let charge = share.try_take(delivery.message.stored_len()).ok_or_else(|| no_room(&share))?;
+                Ok((delivery, charge))
+            })
+        };
+        let (delivery, _charge) = self.confirmed(read).await?;
+        self.check_position(caller, Actions::SUBSCRIBE, &delivery.topic, position)?;
+        Ok(delivery)
+    }
+
+    /// For a message that is not sent to the caller.
+    pub(crate) async fn delivery_at(
+        &self,
+        caller: &Caller,
+        actions: Actions,
+        position: Position,
+    ) -> Result<Delivery, Error> {
+        let read = || self.reader.run(Lane::Cold, move |reader| reader.delivery_at(position));
+        let delivery = self.confirmed(read).await?;
+        self.check_position(caller, actions, &delivery.topic, position)?;
+        Ok(delivery)
+    }
+
+    /// `topic` is the one that the position really belongs to, whatever the request has said.
+    pub(crate) fn check_position(
+        &self,
+        caller: &Caller,
+        actions: Actions,
+        topic: &str,
+        position: Position,
+    ) -> Result<(), Error> {
+        let shown = format_args!("the topic of the message at position {position}");
+        Ok(self.guard().check_as(caller, actions, Resource::Topic(topic), shown)?)
     }
 
     /// The newest matches, among the messages that have become visible.
-    pub async fn find(&self, search: Search) -> Result<Vec<Delivery>, Error> {
-        names::check_topic(&search.topic)?;
-        self.barrier().await?;
-        let topic = self.catalog().topic(&search.topic)?;
-        self.reader.run(Lane::Cold, move |reader| search.run(reader, topic.id)).await
+    pub async fn find(&self, caller: &Caller, session: &Session, search: Search) -> Result<Vec<Delivery>, Error> {
+        self.guard().check_named(caller, Actions::SUBSCRIBE, Resource::Topic(&search.topic))?;
+        let _turn = session.reads.acquire().await;
+        self.search(search, Some(session.responses.clone())).await
     }
 
-    pub async fn bounds(&self, topic: &str, queue: QueueId) -> Result<Range<QueueOffset>, Error> {
-        self.read_queue(topic, queue, Lane::Hot, |state, queue| state.bounds(queue)).await
+    pub(crate) async fn search(&self, search: Search, share: Option<Share>) -> Result<Vec<Delivery>, Error> {
+        self.barrier().await?;
+        let topic = self.catalog().topic(&search.topic)?;
+        let found = self.reader.run(Lane::Cold, move |reader| {
+            let mut charge = share.map(|share| share.try_take(1).ok_or_else(|| no_room(&share))).transpose()?;
+            Ok((search.run(reader, topic.id, &mut charge)?, charge))
+        });
+        Ok(found.await?.0)
+    }
+
+    pub async fn bounds(&self, caller: &Caller, topic: &str, queue: QueueId) -> Result<Range<QueueOffset>, Error> {
+        self.read_queue(caller, topic, queue, Lane::Hot, |state, queue| state.bounds(queue)).await
     }
 
     pub async fn offset_at(
         &self,
+        caller: &Caller,
         topic: &str,
         queue: QueueId,
         time: Timestamp,
         boundary: Boundary,
     ) -> Result<QueueOffset, Error> {
-        self.read_queue(topic, queue, Lane::Cold, move |state, queue| match boundary {
+        self.read_queue(caller, topic, queue, Lane::Cold, move |state, queue| match boundary {
             Boundary::Lower => state.search(queue, time),
             Boundary::Upper => {
                 let after = state.search(queue, time.plus_millis(1))?;
@@ -64,8 +114,13 @@ impl Broker {
     }
 
     /// `None` if the queue is empty.
-    pub async fn first_store_time(&self, topic: &str, queue: QueueId) -> Result<Option<Timestamp>, Error> {
-        self.read_queue(topic, queue, Lane::Cold, |state, queue| {
+    pub async fn first_store_time(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        queue: QueueId,
+    ) -> Result<Option<Timestamp>, Error> {
+        self.read_queue(caller, topic, queue, Lane::Cold, |state, queue| {
             let bounds = state.bounds(queue)?;
             (!bounds.is_empty()).then(|| state.store_time(queue, bounds.start)).transpose()
         })
@@ -74,36 +129,38 @@ impl Broker {
 
     async fn read_queue<T: Send + 'static>(
         &self,
+        caller: &Caller,
         name: &str,
         queue: QueueId,
         lane: Lane,
         read: impl Fn(&State, Queue) -> Result<T, ferrymq_state::Error> + Send + 'static,
     ) -> Result<T, Error> {
-        names::check_topic(name)?;
+        self.guard().check_shown(caller, Resource::Topic(name))?;
         self.barrier().await?;
         let topic = self.catalog().topic(name)?;
-        if queue >= topic.queues() {
-            return Err(Refusal::NoSuchQueue { topic: name.to_owned(), queue, queues: topic.queues() }.into());
-        }
+        queues_of(name, &topic, Some(queue))?;
         self.reader.run(lane, move |reader| again(|| Ok(read(&reader.state, topic.queue(queue))?))).await
     }
 }
 
 impl Search {
-    fn run(&self, reader: &Reader, topic: TopicId) -> Result<Vec<Delivery>, Error> {
+    fn run(&self, reader: &Reader, topic: TopicId, charge: &mut Option<Charge>) -> Result<Vec<Delivery>, Error> {
         let (mut found, mut len, mut last) = (Vec::new(), 0, None);
         let ended = reader.state.find_digest(topic, digest::short(&self.key), &self.stored, |position| {
             if last.replace(position) != Some(position) {
-                match self.confirm(reader, topic, position) {
+                match unless_gone(self.confirm(reader, topic, position)).map(Option::flatten) {
                     Ok(Some(delivery)) => {
                         len += delivery.placement.location.len as usize;
+                        charge.iter_mut().for_each(|charge| charge.resize(len));
                         found.push(delivery);
                     }
-                    Ok(None) | Err(Error::Overtaken | Error::NoSuchMessage(_)) => {}
+                    Ok(None) => {}
                     Err(cause) => return ControlFlow::Break(Err(cause)),
                 }
             }
-            let is_full = found.len() >= self.messages_max.clamp(1, FOUND_MAX) || len >= FOUND_LEN_MAX;
+            let is_full = found.len() >= self.messages_max.clamp(1, FOUND_MAX)
+                || len >= FOUND_LEN_MAX
+                || (len > 0 && charge.as_ref().is_some_and(|charge| charge.share().room() == 0));
             if is_full { ControlFlow::Break(Ok(())) } else { ControlFlow::Continue(()) }
         });
         ended?.transpose()?;

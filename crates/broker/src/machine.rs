@@ -47,7 +47,7 @@ impl Durable for Machine {
 
     fn restore(&mut self, dir: &Path) -> io::Result<()> {
         self.inner.restore(dir)?;
-        self.signals.restored();
+        self.signals.restored(self.inner.state());
         Ok(())
     }
 
@@ -71,13 +71,13 @@ impl Stored for Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pb;
+    use crate::{Guard, pb};
 
     #[tokio::test(flavor = "multi_thread")]
     async fn the_stores_pass_the_storage_suite_of_openraft() {
         let root = tempfile::tempdir().unwrap();
         let open = |dir: &Path| {
-            let signals = Arc::new(Signals::new(pb::ConnectionId::default()));
+            let signals = Arc::new(Signals::new(pb::ConnectionId::default(), Guard::new(Default::default())));
             Ok(Machine { inner: ferrymq_state::Machine::open(&dir.join("index"))?, signals })
         };
         ferrymq_raft::testing::storage_suite(root.path(), open).await.unwrap();

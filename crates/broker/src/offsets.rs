@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, names};
 use ferrymq_state::pb::command::Kind;
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::reader::Lane;
-use crate::{Broker, Error};
+use crate::{Broker, Caller, Error, Resource};
 
 /// Nearly every pull carries a commit, and only the last of each queue matters.
 const COALESCE_FOR: Duration = Duration::from_millis(50);
@@ -51,8 +52,9 @@ pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
 
 impl Broker {
     /// For a commit that nobody waits for.
-    pub fn commit_soon(&self, queue: pb::GroupQueue, offset: QueueOffset) -> Result<(), Error> {
+    pub fn commit_soon(&self, caller: &Caller, queue: pb::GroupQueue, offset: QueueOffset) -> Result<(), Error> {
         check_queue(&queue)?;
+        self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let mut pending = self.commits.pending.lock();
         pending.offsets.insert(queue, offset);
         match pending.offsets.len() {
@@ -65,10 +67,12 @@ impl Broker {
 
     pub fn commit(
         &self,
+        caller: &Caller,
         queue: pb::GroupQueue,
         offset: QueueOffset,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         check_queue(&queue)?;
+        self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let mut pending = self.commits.pending.lock();
         pending.offsets.remove(&queue);
         let outcome = self.propose_commit([(queue, offset)]).map_ok(drop).shared();
@@ -78,8 +82,15 @@ impl Broker {
 
     /// Where the group goes on. With `start_young`, a group that has no offset is given the start of a young queue,
     /// as in RocketMQ, so that it does not miss what was sent while it was starting.
-    pub async fn committed(&self, at: pb::GroupQueue, start_young: bool) -> Result<Option<QueueOffset>, Error> {
+    pub async fn committed(
+        &self,
+        caller: &Caller,
+        at: pb::GroupQueue,
+        start_young: bool,
+    ) -> Result<Option<QueueOffset>, Error> {
         check_queue(&at)?;
+        self.guard().check(caller, Actions::ALL, Resource::ConsumerGroup(&at.consumer_group))?;
+        self.guard().check(caller, Actions::ALL, Resource::Topic(&at.topic))?;
         let settled = {
             let mut pending = self.commits.pending.lock();
             self.propose_pending(&mut pending);
@@ -107,10 +118,14 @@ impl Broker {
     }
 
     /// Returns the new offsets. Consumers that are running move to them with their next pull.
-    pub async fn reset(&self, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
+    pub async fn reset(&self, caller: &Caller, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
         names::check_consumer_group(&command.consumer_group)?;
         names::check_topic(&command.topic)?;
-        match self.propose_after_commits(Kind::Reset(command)).await? {
+        let pb::Reset { consumer_group, topic, target, .. } = &command;
+        self.guard().check(caller, Actions::ALL, Resource::Topic(topic))?;
+        let action = format!("reset the offsets of {consumer_group} in {topic} to {target:?}");
+        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
+        match deed.end(self.propose_after_commits(Kind::Reset(command)).await)? {
             Done::Reset(offsets) => Ok(offsets),
             other => unreachable!("a reset ended in {other:?}"),
         }
@@ -148,7 +163,7 @@ impl Broker {
     ) -> BoxFuture<'static, Result<Done, Error>> {
         let offsets =
             offsets.into_iter().map(|(queue, offset)| pb::commit::Offset { queue: Some(queue), offset: offset.0 });
-        let command = pb::Commit { offsets: offsets.collect(), create_groups: self.options.create_consumer_groups };
+        let command = pb::Commit { offsets: offsets.collect(), groups: self.options.group_creation() };
         self.propose(Kind::Commit(command)).boxed()
     }
 }

@@ -1,4 +1,9 @@
+use std::sync::Arc;
 use std::time::Duration;
+
+use ferrymq_state::pb;
+
+use crate::Guard;
 
 /// Those that change an outcome travel in the commands that this node proposes.
 #[derive(Clone, Debug)]
@@ -24,6 +29,18 @@ pub struct Options {
     pub retention_interval: Duration,
     /// For the bodies of all timers and halves.
     pub parked_len_max: u64,
+    pub guard: Arc<Guard>,
+    pub polls_max: usize,
+    /// Of topics, and likewise of consumer groups.
+    pub names_max: u32,
+    /// A name creates itself only while there are fewer of its kind.
+    pub self_created_max: u32,
+}
+
+impl Options {
+    pub(crate) fn group_creation(&self) -> Option<pb::Creation> {
+        self.create_consumer_groups.then_some(pb::Creation { count_max: self.self_created_max })
+    }
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {

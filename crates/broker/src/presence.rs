@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_model::access::Actions;
+use ferrymq_model::budget::Share;
 use ferrymq_model::limits::{self, CLIENT_ID_LEN_MAX};
 use ferrymq_model::names;
 use ferrymq_raft::ReplicaId;
@@ -15,7 +17,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use crate::options::millis;
-use crate::{Broker, Error, Link, Session};
+use crate::{Broker, Caller, Error, Link, Resource, Session};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A node that has not answered the leader for this long has lost its clients.
@@ -32,8 +34,8 @@ pub(crate) fn check_client_id(id: &str) -> Result<(), Error> {
 }
 
 impl Broker {
-    pub fn open_session(&self, address: String, link: impl Link) -> Arc<Session> {
-        self.signals.sessions.open(address, Box::new(link))
+    pub fn open_session(&self, address: String, link: impl Link, responses: Share) -> Arc<Session> {
+        self.signals.sessions.open(address, Box::new(link), responses)
     }
 
     /// A client that closed the connection has left. If this node closed it, the client gets time to come back.
@@ -45,9 +47,11 @@ impl Broker {
         self.signals.sessions.remove(session.id);
     }
 
-    /// `client` replaces what was known of the connection.
+    /// `client` replaces what was known of the connection. A group or a topic that the caller may not have is left
+    /// out and reported, and keeps no other out.
     pub fn heartbeat(
         &self,
+        caller: &Caller,
         session: &Session,
         mut client: pb::Client,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
@@ -59,25 +63,39 @@ impl Broker {
         client.producer_groups.sort_unstable();
         client.producer_groups.dedup();
         client.address.clone_from(&session.address);
+        client.user = caller.user().unwrap_or_default().to_owned();
+        let mut refusal = None;
+        let mut is_granted = |resource: Resource<'_>| {
+            self.guard().check(caller, Actions::SUBSCRIBE, resource).map_err(|denied| refusal = Some(denied)).is_ok()
+        };
+        client.consumers.retain(|group, consumer| {
+            consumer.subscriptions.retain(|topic, _| is_granted(Resource::Topic(topic)));
+            is_granted(Resource::ConsumerGroup(group))
+        });
 
         let mut presence = session.presence.lock();
-        presence.heard = Instant::now();
+        (presence.heard, presence.caller) = (Instant::now(), Some(caller.clone()));
         let is_known = presence.client.as_ref() == Some(&client)
             && self.state.roster().attached(session.id) == Some(&client)
             && !client.consumers.iter().any(|(group, consumer)| self.lacks_its_parts(group, consumer));
         let joined = (!is_known).then(|| self.join(session, &client));
         presence.client = Some(client);
-        Ok(OptionFuture::from(joined).map(|joined| joined.transpose().map(drop)))
+        Ok(OptionFuture::from(joined).map(|joined| joined.transpose().and(refusal.map_or(Ok(()), |it| Err(it.into())))))
     }
 
     pub fn unregister(
         &self,
+        caller: &Caller,
         session: &Session,
-        command: pb::Unregister,
+        mut command: pb::Unregister,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         check_client_id(&command.client_id)?;
         command.consumer_group.as_deref().map(names::check_consumer_group).transpose()?;
         command.producer_group.as_deref().map(names::check_producer_group).transpose()?;
+        if let Some(group) = &command.consumer_group {
+            self.guard().check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(group))?;
+        }
+        command.user = caller.user().unwrap_or_default().to_owned();
         let mut presence = session.presence.lock();
         if let Some(client) = &mut presence.client {
             ferrymq_state::withdraw(client, &command);
@@ -89,20 +107,28 @@ impl Broker {
     }
 
     /// The same list on every node, since the members divide the queues by it.
-    pub async fn members(&self, consumer_group: &str) -> Result<Vec<String>, Error> {
-        names::check_consumer_group(consumer_group)?;
+    pub async fn members(&self, caller: &Caller, consumer_group: &str) -> Result<Vec<String>, Error> {
+        self.guard().check_shown(caller, Resource::ConsumerGroup(consumer_group))?;
         self.barrier().await?;
         Ok(self.state.roster().member_ids(consumer_group).into_iter().map(str::to_owned).collect())
     }
 
     /// A producer's first heartbeat on a connection may be half a minute away. Its checks and replies cannot wait.
-    pub(crate) fn recognize(&self, session: &Session, producer_group: Option<&str>, client_id: Option<&str>) {
+    pub(crate) fn recognize(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        producer_group: Option<&str>,
+        client_id: Option<&str>,
+    ) {
         let client_id = client_id.filter(|id| check_client_id(id).is_ok());
         if producer_group.is_none() && client_id.is_none() {
             return;
         }
         let mut presence = session.presence.lock();
-        let unknown = || pb::Client { address: session.address.clone(), provisional: true, ..Default::default() };
+        presence.caller.get_or_insert_with(|| caller.clone());
+        let (address, user) = (session.address.clone(), caller.user().unwrap_or_default().to_owned());
+        let unknown = || pb::Client { address, user, provisional: true, ..Default::default() };
         let client = presence.client.get_or_insert_with(unknown);
         let new_id = client_id.filter(|_| client.id.is_empty());
         let groups = &mut client.producer_groups;
@@ -172,7 +198,7 @@ impl Broker {
         let catalog = self.catalog();
         match catalog.consumer_group(group) {
             Some(_) => !consumer.broadcasting && catalog.find_topic(&names::retry_topic(group)).is_none(),
-            None => self.options.create_consumer_groups,
+            None => self.may_create_group(&catalog, group).is_ok(),
         }
     }
 
@@ -182,8 +208,8 @@ impl Broker {
     }
 
     fn join(&self, session: &Session, client: &pb::Client) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
-        let create_groups = self.options.create_consumer_groups;
-        self.propose(Kind::Join(pb::Join { connection: Some(session.id), client: Some(client.clone()), create_groups }))
+        let groups = self.options.group_creation();
+        self.propose(Kind::Join(pb::Join { connection: Some(session.id), client: Some(client.clone()), groups }))
     }
 
     fn detach(&self, connections: Vec<pb::ConnectionId>) -> Kind {

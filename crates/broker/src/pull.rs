@@ -4,14 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_model::budget::{Charge, Share, look_interval};
 use ferrymq_model::{Filter, Permissions, QueueOffset};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Queue, Refusal, Topic, pb};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::access::PACE_MAX;
 use crate::offsets::check_queue;
+use crate::pacing::{Allowance, consumption, no_room};
 use crate::reader::{Lane, Reader};
-use crate::{Broker, Delivery, Error, Session, Wanted};
+use crate::{Broker, Caller, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
@@ -59,34 +62,57 @@ pub struct Pulled {
     /// Where to pull next.
     pub next: QueueOffset,
     pub bounds: Range<QueueOffset>,
+    /// For the messages. The edge keeps it until its connection counts them.
+    pub charge: Charge,
 }
 
 impl Broker {
     pub fn pull(
         self: &Arc<Self>,
+        caller: Caller,
         session: Arc<Session>,
         pull: Pull,
     ) -> Result<impl Future<Output = Result<Pulled, Error>> + Send + use<>, Error> {
         match pull.commit {
-            Some(offset) => self.commit_soon(pull.from.clone(), offset)?,
+            Some(offset) => self.commit_soon(&caller, pull.from.clone(), offset)?,
             None => check_queue(&pull.from)?,
         }
         let broker = self.clone();
-        Ok(async move { broker.poll(&session, Arc::new(pull)).await })
+        let place = self.park(if let Wanted::Expression(_, expression) = &pull.wanted { expression } else { "" })?;
+        Ok(async move {
+            let (pull, _place) = (Arc::new(pull), place);
+            let pulled = broker.poll(&caller, &session, pull.clone()).await?;
+            broker.figures.count_poll(&pull.from.consumer_group, &pull.from.topic, pulled.messages.iter());
+            Ok(pulled)
+        })
     }
 
-    async fn poll(&self, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
-        let start = Instant::now();
+    async fn poll(&self, caller: &Caller, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
+        let (start, asked) = (Instant::now(), self.now());
         let (mut offset, mut has_waited, mut is_current) = (pull.offset, false, false);
+        let (group, name) = (&*pull.from.consumer_group, &*pull.from.topic);
         loop {
+            // Checked each time, since a grant may go while the pull waits.
+            self.guard().check_consumer(caller, group, name)?;
+            let allowance = self.pace_poll(consumption(caller, group, name), start, pull.wait).await?;
             let (topic, queue) = self.confirmed(|| async { self.readable(&pull.from) }).await?;
             // Looked up each time, since it may change while the pull waits.
             let filter = self.filter(&pull.from.consumer_group, &pull.from.topic, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
-            let scan = Scan { pull: pull.clone(), topic, queue, filter, offset };
+            let scan =
+                Scan { pull: pull.clone(), topic, queue, filter, offset, allowance, share: session.responses.clone() };
             let pulled = match self.scan(session, scan).await {
                 Ok(Scanned::Pulled(pulled)) => pulled,
+                Ok(Scanned::NoRoom)
+                    if Instant::now() >= self.signals.polls.deadline(start, pull.wait.max(PACE_MAX)) =>
+                {
+                    return Err(no_room(&session.responses));
+                }
+                Ok(Scanned::NoRoom) => {
+                    sleep(look_interval(start.elapsed())).await;
+                    continue;
+                }
                 Ok(Scanned::Resuming) => {
                     let resume = pb::Resume { queue: Some(pull.from.clone()), offset: offset.0 };
                     match self.propose_after_commits(Kind::Resume(resume)).await {
@@ -99,9 +125,13 @@ impl Broker {
                 Err(cause) => return Err(cause),
             };
 
+            session.pulls.note(&pull.from, pulled.next, asked);
             let (has_skipped, deadline) = (pulled.next != pull.offset, self.signals.polls.deadline(start, pull.wait));
             match pulled.status {
-                PullStatus::Found => return Ok(pulled),
+                PullStatus::Found => {
+                    self.charge_poll(consumption(caller, group, name), pulled.messages.iter());
+                    return Ok(pulled);
+                }
                 // A pull that is waiting need not hear of each message that it does not want.
                 PullStatus::Skipped if !has_waited || pulled.next < pulled.bounds.end => return Ok(pulled),
                 PullStatus::Skipped | PullStatus::AtEnd if Instant::now() < deadline => {
@@ -167,9 +197,13 @@ struct Scan {
     queue: Queue,
     filter: Arc<Filter>,
     offset: QueueOffset,
+    allowance: Allowance,
+    share: Share,
 }
 
 enum Scanned {
+    /// The next message does not fit into the consumer's share of memory.
+    NoRoom,
     Pulled(Pulled),
     /// It starts where a reset has put the group, so the fence can go.
     Resuming,
@@ -179,22 +213,26 @@ impl Scan {
     /// `None` if the hot lane would have to read the disk.
     fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>, Error> {
         let bounds = reader.state.bounds(self.queue)?;
-        let pulled =
-            |status, next, messages| Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone() }));
+        let pulled = |status, next, messages, charge| {
+            Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone(), charge }))
+        };
+        let mut charge = self.share.take(0);
         if let Some(reset) = reader.state.committed(&self.pull.from.consumer_group, self.queue)?.filter(|it| it.fenced)
         {
             if self.pull.starts_afresh_at(reset.offset) && self.offset == reset.offset {
                 return Ok(Some(Scanned::Resuming));
             }
-            return Ok(pulled(PullStatus::Moved, reset.offset, Vec::new()));
+            return Ok(pulled(PullStatus::Moved, reset.offset, Vec::new(), charge));
         }
         let nearest = self.offset.clamp(bounds.start, bounds.end);
         if nearest != self.offset {
-            return Ok(pulled(PullStatus::Moved, nearest, Vec::new()));
+            return Ok(pulled(PullStatus::Moved, nearest, Vec::new(), charge));
         }
 
         let end = bounds.end.min(QueueOffset(self.offset.0 + SKIPPED_MAX));
-        let (messages_max, len_max) = (self.pull.messages_max.clamp(1, MESSAGES_MAX), self.pull.len_max.min(LEN_MAX));
+        let messages_max = self.pull.messages_max.min(self.allowance.messages).clamp(1, MESSAGES_MAX);
+        let room = self.share.room();
+        let len_max = self.pull.len_max.min(self.allowance.len).min(LEN_MAX).min(room);
         let (mut next, mut messages, mut len, mut read_len) = (self.offset, Vec::new(), 0, 0);
         'pages: while next < end {
             for slot in reader.state.slots(self.queue, next..end)? {
@@ -206,13 +244,22 @@ impl Scan {
                     if read_len >= SKIPPED_LEN_MAX || (!messages.is_empty() && len + slot_len > len_max) {
                         break 'pages;
                     }
+                    if slot_len > room {
+                        return Ok(if next == self.offset {
+                            Some(Scanned::NoRoom)
+                        } else {
+                            pulled(PullStatus::Skipped, next, messages, charge)
+                        });
+                    }
                     read_len += slot_len;
                     let message = match reader.message(placement.location) {
                         Ok(message) => message,
                         Err(cause) if next == self.offset => return Err(cause),
                         Err(_) => break 'pages,
                     };
-                    if self.filter.matches(&message.properties) {
+                    if self.filter.matches(&message.properties)
+                        && message.properties.admit(&self.pull.from.consumer_group)
+                    {
                         len += slot_len;
                         messages.push(Delivery { topic: self.topic.clone(), placement, message });
                     }
@@ -223,11 +270,12 @@ impl Scan {
                 }
             }
         }
+        charge.resize(len);
         let status = match (messages.is_empty(), next == self.offset) {
             (false, _) => PullStatus::Found,
             (true, false) => PullStatus::Skipped,
             (true, true) => PullStatus::AtEnd,
         };
-        Ok(pulled(status, next, messages))
+        Ok(pulled(status, next, messages, charge))
     }
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use ferrymq_model::limits::BODY_LEN_MAX;
 use ferrymq_model::{Message, Position};
 use ferrymq_raft::{Station, spawn_blocking};
 use ferrymq_state::{Placement, State, pb};
@@ -13,7 +15,9 @@ use crate::Error;
 
 const HOT_READS_MAX: usize = 8;
 const COLD_READS_MAX: usize = 8;
+const SEARCHES_MAX: usize = 2;
 const TRIES_MAX: usize = 8;
+const INFLATED_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 
 /// A stored message, with all that a consumer is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,12 +27,26 @@ pub struct Delivery {
     pub message: Message,
 }
 
+impl Delivery {
+    pub fn is_compressed(&self) -> bool {
+        self.message.sys_flag & Message::COMPRESSED != 0
+    }
+
+    /// `None` if it is compressed, and does not inflate within the limit.
+    pub fn plain_body(&self) -> Option<Bytes> {
+        let stored = self.message.body.bytes();
+        if self.is_compressed() { ferrymq_screen::inflate(stored, INFLATED_LEN_MAX) } else { Some(stored.clone()) }
+    }
+}
+
 /// Each lane has its own threads, so that a reader of old data never holds up those at the tail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     /// The index, and messages that are still in memory.
     Hot,
     Cold,
+    /// An operator's searches and pages of messages, which may take seconds.
+    Search,
     /// The broker's own tasks, which each make one read at a time.
     Duty,
 }
@@ -36,14 +54,13 @@ pub(crate) enum Lane {
 pub(crate) struct Reader {
     pub state: Arc<State>,
     station: Arc<Station>,
-    lanes: [Arc<Semaphore>; 3],
+    lanes: [Arc<Semaphore>; 4],
 }
 
 impl Reader {
     pub fn new(state: Arc<State>, station: Arc<Station>) -> Self {
-        let lanes =
-            [HOT_READS_MAX, COLD_READS_MAX, Semaphore::MAX_PERMITS].map(|reads| Arc::new(Semaphore::new(reads)));
-        Self { state, station, lanes }
+        let lanes = [HOT_READS_MAX, COLD_READS_MAX, SEARCHES_MAX, Semaphore::MAX_PERMITS];
+        Self { state, station, lanes: lanes.map(|reads| Arc::new(Semaphore::new(reads))) }
     }
 
     /// The caller may be left unpolled for long, so it never holds a turn or queues for one itself.
@@ -108,6 +125,14 @@ impl Reader {
 pub(crate) fn again<T>(mut read: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
     let mut tries = (0..TRIES_MAX).map(|_| read());
     tries.find(|result| !matches!(result, Err(Error::Overtaken))).unwrap_or(Err(Error::Overtaken))
+}
+
+/// `None` for what has expired or been deleted since it was looked up.
+pub(crate) fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Overtaken | Error::NoSuchMessage(_)) => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 fn range(location: pb::Location) -> Range<usize> {

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, property};
 use ferrymq_state::pb;
 
@@ -20,9 +21,12 @@ impl Broker {
     pub(crate) async fn push_replies(self: Arc<Self>) -> Infallible {
         loop {
             let replies = self.signals.replies.take().await;
-            let push = self.reader.run(Lane::Duty, |reader| {
+            let guard = self.guard().clone();
+            let push = self.reader.run(Lane::Duty, move |reader| {
                 for (session, placement) in replies {
-                    if !reader.delivery(placement).is_ok_and(|reply| session.link.push(Push::Reply(&reply))) {
+                    let reply =
+                        reader.delivery(placement).ok().filter(|it| session.may_get(&guard, Actions::SUBSCRIBE, it));
+                    if !reply.is_some_and(|reply| session.link.push(Push::Reply(&reply))) {
                         tracing::warn!(position = %placement.position, "a reply did not reach its requester");
                     }
                 }

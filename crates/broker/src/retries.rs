@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Position, names, property};
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
-use ferrymq_state::{Refusal, Sent, pb};
+use ferrymq_state::{Sent, pb};
 
 use crate::reader::Lane;
 use crate::send::describe;
-use crate::{Broker, Delivery, Error, SendRequest, delay};
+use crate::{Broker, Caller, Delivery, Error, Resource, SendRequest, Session, delay};
 
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
 /// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.
@@ -38,8 +39,8 @@ pub struct RetrySchedule {
 
 impl Broker {
     /// As in RocketMQ, such a client starts at the first delay level.
-    pub async fn retry_schedule(&self, group: &str) -> Result<RetrySchedule, Error> {
-        let config = self.consumer_group(group).await?;
+    pub async fn retry_schedule(&self, caller: &Caller, group: &str) -> Result<RetrySchedule, Error> {
+        let config = self.consumer_group(caller, group).await?;
         let delays = match &config.retry_policy {
             Some(RetryPolicy::RetryList(list)) if !list.delays_millis.is_empty() => {
                 list.delays_millis.iter().copied().map(Duration::from_millis).collect()
@@ -53,10 +54,13 @@ impl Broker {
         Ok(RetrySchedule { attempts_max, delays, ordered: config.ordered })
     }
 
-    pub async fn send_back(&self, request: SendBack) -> Result<(), Error> {
+    pub async fn send_back(&self, caller: &Caller, session: &Session, request: SendBack) -> Result<(), Error> {
         let SendBack { consumer_group: group, position, origin_id, level, retries_max } = request;
+        self.guard().check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(&group))?;
         let config = self.retry_config(&group).await?;
-        let Delivery { topic, placement, mut message } = self.message_at(position).await?;
+        let turn = session.reads.acquire().await;
+        let Delivery { topic, placement, mut message } = self.delivery_at(caller, Actions::SUBSCRIBE, position).await?;
+        drop(turn);
         if placement.offset.is_none() {
             return Err(Error::NoSuchMessage(position));
         }
@@ -96,13 +100,7 @@ impl Broker {
         self.confirmed(|| async { self.config_of(group) }).await
     }
 
-    /// The defaults, for a group that would be created on first use.
-    pub(crate) fn config_of(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
-        let config = self.catalog().consumer_group(group).cloned();
-        let config = config.or_else(|| self.options.create_consumer_groups.then(Default::default));
-        Ok(config.ok_or_else(|| Refusal::NoSuchConsumerGroup(group.to_owned()))?)
-    }
-
+    /// The message is dropped once it is proposed, since many may wait for their outcome.
     async fn store_failure(
         &self,
         group: &str,
@@ -116,16 +114,20 @@ impl Broker {
             true => (names::dead_letter_topic(group), 1, None),
             false => (names::retry_topic(group), self.catalog().retry_queues(group).max(1), delay),
         };
-        let create = Some(pb::append::Create { template: None, queues });
+        // The topics of a group that exists are bounded with the groups.
+        let topics_max = self.catalog().consumer_group(group).is_none().then_some(self.options.self_created_max);
+        let create = Some(pb::append::Create { template: None, queues, topics_max });
         let messages = vec![describe(&message)];
         let append = pb::Append { topic, messages, create, delay, is_failure: true, ..Default::default() };
-        self.append(append, &[message]).await
+        let sent = self.append(append, &[message]);
+        sent.await
     }
 }
 
 /// Turns a message into its retry or its dead letter. A label that finds no room is left out, or it would be stuck.
 pub(crate) fn mark_failed(message: &mut Message, topic: &str, origin_id: &str, failures: u32) {
     message.retries = failures;
+    message.properties.remove(property::ADDRESSEE);
     for (name, value) in [(property::RETRY_TOPIC, topic), (property::ORIGIN_ID, origin_id)] {
         let before = message.properties.clone();
         message.properties.set_if_absent(name, value);

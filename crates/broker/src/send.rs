@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytestring::ByteString;
+use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, BATCH_MESSAGES_MAX};
 use ferrymq_model::{Message, QueueId, digest, names, property};
 use ferrymq_state::pb::command::Kind;
@@ -12,8 +13,9 @@ use ferrymq_state::{Done, Sent, pb};
 use futures::FutureExt;
 use futures::future::Either;
 use smallvec::SmallVec;
+use tokio::time::sleep_until;
 
-use crate::{Broker, Error, Recall, Session, delay};
+use crate::{Broker, Caller, Error, Recall, Resource, SendKind, Session, delay};
 
 pub struct SendRequest {
     pub topic: ByteString,
@@ -25,14 +27,9 @@ pub struct SendRequest {
     pub retries_max: Option<u32>,
     /// It answers a request, and is pushed to the client that is named in its properties.
     pub is_reply: bool,
+    /// It is a part of a batch that has passed [`check_quota`](crate::Guard::check_quota), and must not be cut short.
+    pub is_admitted: bool,
     pub messages: SmallVec<[Message; 1]>,
-}
-
-impl SendRequest {
-    /// Whether [`Broker::send`] has proposed it by the time it returns. A retry has to read first.
-    pub fn is_proposed_at_once(&self) -> bool {
-        names::retried_group(&self.topic).is_none()
-    }
 }
 
 /// How to create the topic if there is none.
@@ -57,12 +54,30 @@ impl Receipt {
 }
 
 impl Broker {
+    /// Whether the send is proposed at once and answered when that ends. A retry has to read first, and a quota may
+    /// hold an answer back.
+    pub fn answers_in_order(&self, request: &SendRequest) -> bool {
+        names::retried_group(&request.topic).is_none() && !self.guard().quotas.are_set()
+    }
+
     pub fn send(
         self: &Arc<Self>,
+        caller: &Caller,
         session: &Session,
+        request: SendRequest,
+    ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
+        self.send_from(caller, Some(session), request)
+    }
+
+    /// An operator has no session.
+    pub(crate) fn send_from(
+        self: &Arc<Self>,
+        caller: &Caller,
+        session: Option<&Session>,
         mut request: SendRequest,
     ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
         names::check_topic(&request.topic)?;
+        self.guard().check(caller, Actions::PUBLISH, Resource::Topic(&request.topic))?;
         if names::is_reserved(&request.topic) {
             return Err(Error::Reserved(request.topic.into()));
         }
@@ -85,6 +100,13 @@ impl Broker {
             ));
         }
 
+        if !request.is_admitted {
+            self.guard().check_quota(caller, &request.topic)?;
+        }
+        let len: usize = request.messages.iter().map(|message| message.body.bytes().len()).sum();
+        let answer_at = self.guard().charge_production(caller, &request.topic, count, len);
+        let (meter, kind) = (self.figures.sent.meter(&request.topic), send_kind(&append));
+
         #[cfg(feature = "planted-bugs")]
         let place = (request.topic.clone(), request.queue.unwrap_or(0));
         let sent = if let Some(group) = retried_group {
@@ -93,20 +115,28 @@ impl Broker {
             }
             let (group, broker) = (group.to_owned(), self.clone());
             names::check_consumer_group(&group)?;
-            Either::Right(Box::pin(async move { broker.send_retry(&group, request, append.delay).await }))
+            Either::Right(async move { broker.send_retry(&group, request, append.delay).await }.boxed())
         } else {
             // As in a read-only group, replies go on: they come from consuming.
             if let Some(node) = self.replica.full_disk().filter(|_| !request.is_reply) {
                 return Err(Error::DiskFull(node));
             }
-            self.address(session, &request, &mut append)?;
+            self.address(caller, session, &request, &mut append)?;
             append.parked_len_max =
                 (append.delay.is_some() || append.half.is_some()).then_some(self.options.parked_len_max);
             Either::Left(self.append(append, &request.messages))
         };
+        let sent = match answer_at {
+            None => Either::Left(sent),
+            Some(at) => Either::Right(futures::future::join(sent, sleep_until(at)).map(|(sent, ())| sent).boxed()),
+        };
         #[cfg(feature = "planted-bugs")]
         let sent = self.clone().without_waiting_for_a_majority(sent, place);
-        Ok(sent.map(|sent| Ok(Receipt { sent: sent?, id })))
+        Ok(sent.map(move |sent| {
+            let sent = sent?;
+            meter.count(kind, count as u64, len as u64);
+            Ok(Receipt { sent, id })
+        }))
     }
 
     /// A leader whose followers are slow answers with the end of its own queue.
@@ -173,6 +203,10 @@ impl Broker {
         if receipt.is_some() {
             message.properties.remove(property::POP_RECEIPT);
         }
+        // Or a producer could keep a message from a consumer group.
+        if properties.text().contains(property::ADDRESSEE) {
+            message.properties.remove(property::ADDRESSEE);
+        }
         // A plain send is no resend of one that is parked, and may never be delivered.
         let kind = u128::from(append.half.is_some()) << 127 | u128::from(delay.is_some()) << 126;
         let fingerprint = id.map(|id| digest::fingerprint(id, message.body.bytes()) ^ kind);
@@ -190,21 +224,39 @@ impl Broker {
     }
 
     /// Settles who the send creates, who it is for, and who it is from.
-    fn address(&self, session: &Session, request: &SendRequest, append: &mut pb::Append) -> Result<(), Error> {
+    fn address(
+        &self,
+        caller: &Caller,
+        session: Option<&Session>,
+        request: &SendRequest,
+        append: &mut pb::Append,
+    ) -> Result<(), Error> {
         if let Some(template) = request.template.as_ref().filter(|template| template.queues > 0)
             && self.catalog().find_topic(&request.topic).is_none()
             && names::check_topic(&template.topic).is_ok()
         {
-            append.create =
-                Some(pb::append::Create { template: Some(template.topic.to_string()), queues: template.queues });
+            append.create = Some(pb::append::Create {
+                template: Some(template.topic.to_string()),
+                queues: template.queues,
+                topics_max: Some(self.options.self_created_max),
+            });
         }
         if request.is_reply {
             return self.address_reply(&request.messages[0], append);
         }
-        let properties = &request.messages[0].properties;
+        let (Some(session), properties) = (session, &request.messages[0].properties) else { return Ok(()) };
         let requester = properties.text().contains(property::REPLY_TO).then(|| properties.get(property::REPLY_TO));
-        self.recognize(session, append.half.as_ref().map(|half| &*half.producer_group), requester.flatten());
+        self.recognize(caller, session, append.half.as_ref().map(|half| &*half.producer_group), requester.flatten());
         Ok(())
+    }
+}
+
+fn send_kind(append: &pb::Append) -> SendKind {
+    match append {
+        pb::Append { half: Some(_), .. } => SendKind::Transaction,
+        pb::Append { key: Some(_), .. } => SendKind::Fifo,
+        pb::Append { delay: Some(_), .. } => SendKind::Delay,
+        _ => SendKind::Normal,
     }
 }
 

@@ -4,14 +4,19 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
+use ferrymq_model::access::Actions;
+use ferrymq_model::budget::Share;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use ferrymq_state::pb;
+use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::Delivery;
+use crate::progress::Pulls;
+use crate::{Answer, Caller, Delivery, Guard, Question, Resource};
 
 /// Bounds the messages that are in memory for a client that is slow to take them.
 const READS_MAX: usize = 8;
@@ -35,10 +40,22 @@ pub enum Push<'a> {
     },
 }
 
+/// One connection may carry the consumers of many groups.
+#[derive(Clone, Copy, Debug)]
+pub struct Addressee<'a> {
+    pub consumer_group: &'a str,
+    pub client_id: &'a str,
+}
+
 /// An edge's end of a connection.
 pub trait Link: Send + Sync + 'static {
     /// Must not block. Returns whether the connection is open and has taken it.
     fn push(&self, push: Push<'_>) -> bool;
+
+    /// Must not block. The error says why there is no answer.
+    fn ask(&self, _: Addressee<'_>, _: Question<'_>, _timeout: Duration) -> BoxFuture<'static, Result<Answer, String>> {
+        Box::pin(async { Err("questions are not supported on its connection".to_owned()) })
+    }
 }
 
 pub struct Session {
@@ -46,15 +63,28 @@ pub struct Session {
     pub(crate) address: String,
     pub(crate) link: Box<dyn Link>,
     pub(crate) reads: Semaphore,
+    /// What is read for it counts against this until the edge has it.
+    pub(crate) responses: Share,
     /// Held while a command about the connection is proposed, so that those keep their order.
     pub(crate) presence: Mutex<Presence>,
     /// Where it may hold leases that this node renews.
     pub(crate) renewed: Mutex<HashSet<pb::GroupTopic>>,
     /// Leases from these times are not renewed. Newest first.
     pub(crate) disowned: Mutex<VecDeque<Range<Timestamp>>>,
+    pub(crate) pulls: Pulls,
+}
+
+impl Session {
+    /// Anyone can claim a producer group or a client id, so a message is pushed only to a user who is entitled to it.
+    pub(crate) fn may_get(&self, guard: &Guard, actions: Actions, delivery: &Delivery) -> bool {
+        let caller = self.presence.lock().caller.clone();
+        caller.is_some_and(|caller| guard.check(&caller, actions, Resource::Topic(&delivery.topic)).is_ok())
+    }
 }
 
 pub(crate) struct Presence {
+    /// Who has put it on the roster.
+    pub caller: Option<Caller>,
     /// What the roster should say.
     pub client: Option<pb::Client>,
     pub heard: Instant,
@@ -72,11 +102,11 @@ impl Sessions {
         Self { node, count: AtomicU64::new(0), open: RwLock::default() }
     }
 
-    pub fn open(&self, address: String, link: Box<dyn Link>) -> Arc<Session> {
+    pub fn open(&self, address: String, link: Box<dyn Link>, responses: Share) -> Arc<Session> {
         let id = pb::ConnectionId { number: self.count.fetch_add(1, Ordering::Relaxed), ..self.node };
-        let presence = Mutex::new(Presence { client: None, heard: Instant::now() });
-        let (reads, (renewed, disowned)) = (Semaphore::new(READS_MAX), Default::default());
-        let session = Arc::new(Session { id, address, link, reads, presence, renewed, disowned });
+        let presence = Mutex::new(Presence { caller: None, client: None, heard: Instant::now() });
+        let (reads, (renewed, disowned, pulls)) = (Semaphore::new(READS_MAX), Default::default());
+        let session = Arc::new(Session { id, address, link, reads, responses, presence, renewed, disowned, pulls });
         self.open.write().insert(id, session.clone());
         session
     }

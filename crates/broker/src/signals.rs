@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use crate::duty::Alarm;
 use crate::polls::Polls;
 use crate::session::Sessions;
-use crate::{Push, Session};
+use crate::{Guard, Push, Session};
 
 const ERRANDS_MAX: usize = 65_536;
 const ERRANDS_AT_ONCE: usize = 256;
@@ -23,14 +23,15 @@ pub(crate) struct Signals {
     pub checks: Alarm,
     pub questions: Errands<Position>,
     pub replies: Errands<Placement>,
+    guard: Arc<Guard>,
 }
 
 impl Signals {
     /// `node` has the replica and the boot of this node's connections.
-    pub fn new(node: pb::ConnectionId) -> Self {
+    pub fn new(node: pb::ConnectionId, guard: Arc<Guard>) -> Self {
         let (polls, topics, document, timers, checks) = Default::default();
         let (questions, replies) = (Errands::new(), Errands::new());
-        Self { polls, sessions: Sessions::new(node), topics, document, timers, checks, questions, replies }
+        Self { polls, sessions: Sessions::new(node), topics, document, timers, checks, questions, replies, guard }
     }
 
     pub fn perform(&self, state: &State, effects: Vec<Effect>) {
@@ -39,7 +40,7 @@ impl Signals {
             match effect {
                 Effect::QueueChanged(_) | Effect::LeasesChanged(_) => {}
                 Effect::TopicChanged(_) | Effect::ReadOnlyChanged => self.topics.send_replace(()),
-                Effect::DocumentChanged => self.document.send_replace(()),
+                Effect::DocumentChanged => self.document_changed(state),
                 Effect::TimerSet(due) => self.timers.set(due),
                 Effect::CheckSet(due) => self.checks.set(due),
                 Effect::MembersChanged(consumer_group) => {
@@ -64,9 +65,15 @@ impl Signals {
     }
 
     /// The state was replaced, so anything may have changed without an effect.
-    pub fn restored(&self) {
+    pub fn restored(&self, state: &State) {
         self.topics.send_replace(());
+        self.document_changed(state);
+    }
+
+    fn document_changed(&self, state: &State) {
+        self.guard.adopt(state.catalog().document());
         self.document.send_replace(());
+        // Some may have lost their grant.
         self.polls.wake_all();
     }
 

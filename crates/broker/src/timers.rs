@@ -2,9 +2,8 @@
 
 use std::convert::Infallible;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE;
-use ferrymq_model::{Message, Position, Timestamp, digest, names};
+use ferrymq_model::access::Actions;
+use ferrymq_model::{Message, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Due, Timer, pb};
 use futures::TryFutureExt;
@@ -12,40 +11,20 @@ use futures::TryFutureExt;
 use crate::duty::Round;
 use crate::reader::Reader;
 use crate::send::describe;
-use crate::{Broker, Error, transactions};
+use crate::{Broker, Caller, Error, Recall, Resource, transactions};
 
 /// Of one command. Only one is in flight, so an ordinary send waits for at most this much work.
 const RELEASE_TIMERS_MAX: usize = 1024;
 const RELEASE_LEN: usize = 1 << 20;
 
-/// Names a delayed message, from the receipt of its send.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Recall {
-    pub topic: String,
-    pub due: Timestamp,
-    pub position: Position,
-    pub id: String,
-}
-
-impl Recall {
-    /// Clients read the first five words, to find the broker group. The position is ours.
-    pub fn handle(&self, group: &str) -> String {
-        let Self { topic, due, position, id } = self;
-        BASE64_URL_SAFE.encode(format!("v1 {topic} {group} {due} {id} {position}"))
-    }
-
-    pub fn from_handle(group: &str, handle: &str) -> Option<Self> {
-        let text = String::from_utf8(BASE64_URL_SAFE.decode(handle).ok()?).ok()?;
-        let (text, position) = text.rsplit_once(' ')?;
-        let ["v1", topic, named_group, due, id] = Vec::from_iter(text.splitn(5, ' '))[..] else { return None };
-        let (due, position) = (Timestamp(due.parse().ok()?), Position(position.parse().ok()?));
-        (named_group == group).then(|| Self { topic: topic.to_owned(), due, position, id: id.to_owned() })
-    }
-}
-
 impl Broker {
-    pub fn recall(&self, recall: Recall) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
-        names::check_topic(&recall.topic)?;
+    pub fn recall(
+        &self,
+        caller: &Caller,
+        recall: Recall,
+    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+        // Apply finds no timer unless the position is in that topic.
+        self.guard().check_named(caller, Actions::PUBLISH, Resource::Topic(&recall.topic))?;
         let Recall { topic, due, position, id } = recall;
         let command = pb::Recall { topic, due_millis: due.0, position: position.0, id: digest::short(&id) };
         Ok(self.propose(Kind::Recall(command)).map_ok(drop))
@@ -94,19 +73,4 @@ fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
     let mut message = reader.message(timer.message.location.unwrap_or_default())?;
     transactions::mark_decided(&mut message, timer, &reader.state.catalog());
     Ok(Some(message))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recall_handle_is_good_only_in_its_group() {
-        let recall = Recall { topic: "orders".into(), due: Timestamp(9), position: Position(7), id: "any text".into() };
-        let handle = recall.handle("a");
-        assert_eq!(Recall::from_handle("a", &handle), Some(recall));
-        assert_eq!(Recall::from_handle("b", &handle), None);
-        assert_eq!(Recall::from_handle("a", &BASE64_URL_SAFE.encode("v1 orders a 9 7")), None);
-        assert_eq!(Recall::from_handle("a", "?"), None);
-    }
 }

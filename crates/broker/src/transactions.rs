@@ -2,18 +2,20 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Position, Timestamp, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::timer_record::Cause;
-use ferrymq_state::{Catalog, Timer, TopicId, pb};
-use futures::TryFutureExt;
+use ferrymq_state::{Catalog, Refusal, Timer, TopicId, pb};
+use futures::{FutureExt, TryFutureExt};
 
 use crate::duty::Round;
 use crate::options::millis;
 use crate::reader::Lane;
-use crate::{Broker, Delivery, Error, Push, Search, delay};
+use crate::{Broker, Caller, Delivery, Error, Push, Search, delay};
 
 /// The part of `sys_flag` that tells a transaction's stage.
 const STAGE_MASK: i32 = 0xC;
@@ -25,19 +27,39 @@ const UNSENT_RETRY: Duration = Duration::from_secs(5);
 impl Broker {
     /// Only the first decision counts.
     pub fn resolve(
-        &self,
+        self: &Arc<Self>,
+        caller: &Caller,
         producer_group: &str,
         half: Position,
         commit: bool,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         names::check_producer_group(producer_group)?;
         let command = pb::Resolve { position: half.0, producer_group: producer_group.to_owned(), commit };
-        Ok(self.propose(Kind::Resolve(command)).map_ok(drop))
+        let counters = self.figures.transactions.clone();
+        let count = move |_| counters.count_decision(commit);
+        if self.guard().allows_all(caller) {
+            return Ok(self.propose(Kind::Resolve(command)).map_ok(count).left_future());
+        }
+        // In a task, since the decision must count even if its connection closes next.
+        let (broker, caller) = (self.clone(), caller.clone());
+        let resolved = tokio::spawn(async move {
+            let topic = broker.confirmed(|| broker.topic_of_half(half)).await?;
+            broker.check_position(&caller, Actions::PUBLISH, &topic, half)?;
+            broker.propose(Kind::Resolve(command)).await.map(count)
+        });
+        Ok(resolved.map(|ended| ended.unwrap_or(Err(crate::ProposeError::Unknown.into()))).right_future())
+    }
+
+    async fn topic_of_half(&self, half: Position) -> Result<Arc<str>, Error> {
+        let record = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.half(half)?)).await?;
+        let topic =
+            record.and_then(|record| Some(self.catalog().topic_by_id(TopicId(record.message?.topic))?.0.clone()));
+        Ok(topic.ok_or(Refusal::NoSuchHalf(half))?)
     }
 
     /// For a half that is no longer open. No decision is kept, but a commit leaves a message behind.
-    pub async fn was_committed(&self, half: Position) -> Result<bool, Error> {
-        let Delivery { topic, placement, message } = self.message_at(half).await?;
+    pub async fn was_committed(&self, caller: &Caller, half: Position) -> Result<bool, Error> {
+        let Delivery { topic, placement, message } = self.delivery_at(caller, Actions::PUBLISH, half).await?;
         if placement.offset.is_some() || message.properties.get(property::HALF).is_none() {
             return Err(Error::NoSuchMessage(half));
         }
@@ -53,7 +75,7 @@ impl Broker {
             stored: placement.stored..=Timestamp::MAX,
             messages_max: usize::MAX,
         };
-        Ok(self.find(search).await?.iter().any(|found| found.message.half == Some(half)))
+        Ok(self.search(search, None).await?.iter().any(|found| found.message.half == Some(half)))
     }
 
     pub(crate) fn half(&self, message: &mut Message, producer_group: &str) -> Result<pb::append::Half, Error> {
@@ -107,15 +129,18 @@ impl Broker {
             if self.barrier().await.is_err() {
                 continue;
             }
-            let asked = self.reader.run(Lane::Duty, |reader| {
+            let guard = self.guard().clone();
+            let asked = self.reader.run(Lane::Duty, move |reader| {
                 let written = questions.into_iter().filter(|(session, position)| {
                     let Ok(Some(half)) = reader.state.half(*position) else { return false };
                     let Ok(message) = reader.delivery_at(*position) else { return false };
-                    session.link.push(Push::Check { half: &message, number: half.checks + 1 })
+                    session.may_get(&guard, Actions::PUBLISH, &message)
+                        && session.link.push(Push::Check { half: &message, number: half.checks + 1 })
                 });
                 Ok(written.map(|(_, position)| position.0).collect::<Vec<_>>())
             });
             if let Some(positions) = asked.await.ok().filter(|positions| !positions.is_empty()) {
+                self.figures.transactions.checks.fetch_add(positions.len() as u64, Ordering::Relaxed);
                 let interval_millis = millis(self.options.check_interval);
                 _ = self.propose(Kind::Checked(pb::Checked { positions, interval_millis })).await;
             }

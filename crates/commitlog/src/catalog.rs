@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::layout::{Floor, surviving};
 use crate::segment::{Segment, SegmentId};
-use crate::{Error, FileSystem};
+use crate::{Error, FileSystem, Record};
 
 const OPEN_SEALED_MAX: usize = 64;
 /// How many sealed segments may follow one that counts as near the end.
@@ -109,9 +109,7 @@ impl Catalog {
                 return Ok(None);
             }
             if index >= segments.active.header.id.first {
-                let active = &segments.active;
-                let end = active.header.id.first + active.table.read().len() as u64;
-                return Ok((index < end).then(|| active.clone()));
+                return Ok((index < segments.active.end()).then(|| segments.active.clone()));
             }
             let (span, patches) = (segments.span(index), segments.patches);
             let missing = || Error::damaged(&self.dir, format!("the segment with record {index} is missing"));
@@ -131,6 +129,11 @@ impl Catalog {
                 return Ok(Some(segment));
             }
         }
+    }
+
+    /// From its file. `None` if the index is outside the log.
+    pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
+        self.segment_of(index)?.map(|segment| segment.read(index)).transpose()
     }
 
     /// `None` unless the index is in the log, and before its active segment.
@@ -220,7 +223,7 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::crash_tests::{SEGMENT_LEN, dir, formatted, record};
+    use crate::fixtures::{SEGMENT_LEN, dir, formatted, record};
     use crate::recovery;
 
     #[test]

@@ -1,31 +1,13 @@
 //! Seeded histories of writes, cut short at every single change to the disk.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
+use crate::fixtures::{SEGMENT_LEN, dir, formatted, record, seeded, wait};
 use crate::writer::{Cut, Writer};
 use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, frame, recovery, segment};
-
-pub(crate) const SEGMENT_LEN: usize = 4096;
-
-pub(crate) fn dir() -> &'static Path {
-    Path::new("/log")
-}
-
-pub(crate) fn record(label: usize, len: usize) -> Record {
-    let data: Vec<u8> = (0..len).map(|place| (place * 31 + label) as u8).collect();
-    Record { meta: Bytes::from(label.to_string()), data: data.into() }
-}
-
-pub(crate) fn formatted() -> MemoryFs {
-    let fs = MemoryFs::default();
-    recovery::create(Arc::new(fs.clone()), dir(), SEGMENT_LEN).unwrap();
-    fs
-}
 
 fn open(fs: &MemoryFs) -> Result<Writer, Error> {
     recovery::open(Arc::new(fs.clone()), dir(), SEGMENT_LEN)
@@ -116,10 +98,6 @@ impl Model {
         self.promised = found.len();
         self.written = found;
     }
-}
-
-pub(crate) fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(0xFE77), failure_persistence: None, ..Config::default() }
 }
 
 proptest! {
@@ -303,10 +281,22 @@ fn a_version_that_has_rotted_along_with_more_is_damage() {
     assert!(open(&fs).is_err_and(|error| error.is_damage()) && register.read().unwrap_err().is_damage());
 }
 
-pub(crate) fn wait(start: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>)) -> Result<(), Error> {
-    let (done, result) = mpsc::channel();
-    start(Box::new(move |outcome| done.send(outcome).unwrap()));
-    result.recv().unwrap()
+#[test]
+fn a_register_that_is_filled_or_changed_alike_in_two_places_is_damage() {
+    let fs = formatted();
+    let register = Register::new(Arc::new(fs.clone()), dir(), "vote");
+    register.write(b"value").unwrap();
+    let whole = fs.open(register.path()).unwrap().read_all().unwrap();
+    let filled = (0..=u8::MAX).flat_map(|byte| [8, 12].map(|len| [&whole[..8], &vec![byte; len]].concat()));
+    let flipped = (8..whole.len()).flat_map(|second| (8..second).map(move |first| [first, second])).map(|places| {
+        let mut bytes = whole.clone();
+        places.into_iter().for_each(|at| bytes[at] ^= 2);
+        bytes
+    });
+    for bytes in filled.chain(flipped) {
+        fs.create(register.path()).unwrap().write_at(&bytes, 0).unwrap();
+        assert!(register.read().is_err_and(|error| error.is_damage()), "{bytes:?}");
+    }
 }
 
 #[test]

@@ -76,8 +76,7 @@ impl Layout {
             Err(error) if error.is_damage() => (None, Some(error)),
             floor => (floor?, None),
         };
-        let end = newest.first + scan.table.len() as u64;
-        let start = floor.unwrap_or(active.header.log_start).min(end);
+        let start = floor.unwrap_or(active.header.log_start).min(active.end());
         let sealed = surviving(&ids, newest, start);
         let is_headless = sealed.first().unwrap_or(&newest).first > start;
         let hole = unread_floor

@@ -12,6 +12,7 @@ mod layout;
 mod lock;
 mod log;
 mod memory_fs;
+mod os_fs;
 mod patch;
 mod recovery;
 mod register;
@@ -29,14 +30,17 @@ mod writer;
 #[cfg(test)]
 mod crash_tests;
 #[cfg(test)]
+mod fixtures;
+#[cfg(test)]
 mod repair_tests;
 
 pub use error::Error;
 pub use frame::Record;
-pub use fs::{File, FileSystem, OsFs};
+pub use fs::{File, FileSystem};
 pub use lock::DirLock;
 pub use log::{CommitLog, Options};
 pub use memory_fs::MemoryFs;
+pub use os_fs::OsFs;
 pub use patch::Patch;
 pub use register::Register;
 pub use stepper::Stepper;

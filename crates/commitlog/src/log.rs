@@ -141,7 +141,7 @@ impl CommitLog {
 
     /// Reads a synced record from its file, even if it is in memory too. Blocks on the disk.
     pub fn read_stored(&self, index: u64) -> Result<Option<Record>, Error> {
-        self.catalog.segment_of(index)?.map(|segment| segment.read(index)).transpose()
+        self.catalog.read(index)
     }
 
     /// Starts to replace a damaged record. `None` if the log no longer holds it. One patch at a time may be under

@@ -37,7 +37,7 @@ impl Patch {
     pub fn wanted(&mut self) -> Result<Option<u64>, Error> {
         while self.next_index() < self.span.next.first {
             let index = self.next_index();
-            match self.catalog.segment_of(index).and_then(|found| found.map(|it| it.read(index)).transpose()) {
+            match self.catalog.read(index) {
                 Ok(Some(record)) => self.push(&record),
                 Ok(None) => break,
                 // Several segments may be missing in a row. The rest is then left to the next patch.
@@ -54,7 +54,7 @@ impl Patch {
     /// Whether nothing that can still be read comes after the index.
     fn is_last_held(&self, index: u64) -> bool {
         let segment = self.catalog.segment_of(index).ok().flatten();
-        segment.is_none_or(|segment| index + 1 >= segment.header.id.first + segment.table.read().len() as u64)
+        segment.is_none_or(|segment| index + 1 >= segment.end())
     }
 
     /// Whether what is left of the wanted record shows that it was this one.

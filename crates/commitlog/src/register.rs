@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::frame::Salt;
 use crate::{Error, FORMAT_VERSION, FileSystem};
 
 const MAGIC: &[u8; 8] = b"FERRYREG";
@@ -37,7 +36,7 @@ impl Register {
             return Err(Error::damaged(&self.path, "its header is missing"));
         }
         let version = bytes.get_u32_le();
-        if bytes.get_u32_le() != Salt(version).checksum(&bytes) {
+        if bytes.get_u32_le() != checksum(version, &bytes) {
             return Err(Error::damaged(&self.path, "its checksum does not match"));
         }
         Error::check_version(&self.path, version).map(|()| Some(bytes))
@@ -47,7 +46,7 @@ impl Register {
     pub fn write(&self, value: &[u8]) -> Result<(), Error> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
-        bytes.put_u32_le(Salt(FORMAT_VERSION).checksum(value));
+        bytes.put_u32_le(checksum(FORMAT_VERSION, value));
         bytes.put_slice(value);
 
         let draft = self.path.with_extension("new");
@@ -63,4 +62,9 @@ impl Register {
         self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))?;
         self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
+}
+
+/// The version is not the seed: then it would be its own checksum in a file that is cut short after the header.
+fn checksum(version: u32, value: &[u8]) -> u32 {
+    crc32fast::hash(&[MAGIC, &version.to_le_bytes()[..], value].concat())
 }

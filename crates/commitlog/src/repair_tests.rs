@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::crash_tests::{SEGMENT_LEN, dir, formatted, record, seeded, wait};
+use crate::fixtures::{SEGMENT_LEN, dir, formatted, record, seeded, wait};
 use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, Record, Survey};
 
 const OPTIONS: Options = Options { segment_len: SEGMENT_LEN, cache_len: 0 };

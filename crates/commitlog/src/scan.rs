@@ -9,7 +9,8 @@ use crate::frame::{self, Header};
 use crate::segment::{self, HOLE, Segment};
 use crate::tear::{self, is_zero};
 
-const BLOCK_LEN: usize = 4096;
+/// The zeros at the end of a segment are passed over in steps of this length.
+const STEP_LEN: usize = 4096;
 
 pub(crate) struct Scan {
     pub contents: Bytes,
@@ -33,8 +34,7 @@ impl Scan {
         let (first, salt) = (segment.header.id.first, segment.header.salt);
         // This bound on an index rules out a chance match of a checksum.
         let indexes = first..=first + (contents.len() / frame::HEADER_LEN) as u64;
-        let used =
-            contents.chunks(BLOCK_LEN).rposition(|block| !is_zero(block)).map_or(0, |last| (last + 1) * BLOCK_LEN);
+        let used = contents.chunks(STEP_LEN).rposition(|block| !is_zero(block)).map_or(0, |last| (last + 1) * STEP_LEN);
 
         // For each index, the frame's bytes and whether they are whole.
         let mut frames: Vec<(Range<usize>, bool)> = Vec::new();

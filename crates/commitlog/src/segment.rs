@@ -119,6 +119,11 @@ impl Segment {
         Ok(segment)
     }
 
+    /// The index after the last frame in its table.
+    pub fn end(&self) -> u64 {
+        self.header.id.first + self.table.read().len() as u64
+    }
+
     pub fn read(&self, index: u64) -> Result<Record, Error> {
         let header = self.frame_header(index)?;
         let payload = self.read_data(index, 0..header.payload_len())?;

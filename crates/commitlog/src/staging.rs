@@ -121,7 +121,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::crash_tests::seeded;
+    use crate::fixtures::seeded;
 
     /// Each round adds runs of bytes with these lengths, and writes them.
     fn check(staging: &mut Staging, first: usize, rounds: Vec<Vec<usize>>) {

@@ -18,9 +18,9 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(fs: Arc<dyn FileSystem>, dir: &Path) -> Result<Self, Error> {
-        let Layout { start, sealed, active, scan, hole, loss, .. } = Layout::find(&fs, dir)?;
+        let Layout { start, sealed, active, hole, loss, .. } = Layout::find(&fs, dir)?;
         Ok(Self {
-            range: start..active.header.id.first + scan.table.len() as u64,
+            range: start..active.end(),
             segments: sealed.len() + 1,
             damage: loss.or(hole),
             catalog: Catalog::new(fs, dir.to_owned(), start, sealed, Arc::new(active)),
@@ -29,6 +29,6 @@ impl Survey {
 
     /// `None` outside the range.
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
-        self.catalog.segment_of(index)?.map(|segment| segment.read(index)).transpose()
+        self.catalog.read(index)
     }
 }

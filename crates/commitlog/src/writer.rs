@@ -42,7 +42,7 @@ pub(crate) struct Writer {
 impl Writer {
     /// Continues `active`, which is durable up to where `staging` begins.
     pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, staging: Staging, bypass: Bypass) -> Self {
-        let end = active.header.id.first + active.table.read().len() as u64;
+        let end = active.end();
         let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
         Self { catalog, spare, active, uncached: None, bypass, staging, end, synced_end: end, unsynced_len: 0 }
     }

@@ -10,10 +10,12 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use crate::delta::VERSION;
-use crate::{Change, Control, Document, EditDocument, Group};
+use crate::{Access, Change, Control, Document, EditDocument, Group};
 
 /// Longer than a group holds a proposal.
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+/// Each try that is lost means that another edit has won.
+const EDIT_TRIES: usize = 16;
 
 /// Only after `Unknown` may the change have been made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +32,7 @@ pub enum ChangeError {
 impl Control {
     /// Returns once the group has committed the change. The table follows a moment later.
     pub async fn change(&self, group: &str, change: Change) -> Result<(), ChangeError> {
-        let concerns_document = matches!(change, Change::Edit(_) | Change::Home(_));
+        let concerns_document = matches!(change, Change::Edit(_) | Change::Home(_) | Change::Access(_));
         let document = concerns_document.then(|| (*self.document()).clone());
         if self.own.as_ref().is_some_and(|own| own.name() == group) {
             return self.change_own(change, document).await;
@@ -52,6 +54,22 @@ impl Control {
     /// Edits the document in its home group. The first edit makes the ready group with the lowest name the home.
     pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
         self.change_at_home(Change::Edit(edit)).await
+    }
+
+    /// Has `edit` make the next revision of the users and quotas, again if another revision comes first.
+    pub async fn edit_access(&self, edit: impl Fn(&mut Access) -> Result<(), String>) -> Result<(), ChangeError> {
+        let (current, mut result) = (|| self.document().access.clone().unwrap_or_default(), Ok(()));
+        for _ in 0..EDIT_TRIES {
+            self.refresh();
+            let mut access = current();
+            let revision = access.revision;
+            edit(&mut access).map_err(ChangeError::Refused)?;
+            result = self.change_at_home(Change::Access(Access { revision: revision + 1, ..access })).await;
+            if !matches!(result, Err(ChangeError::Unavailable(_))) || current().revision == revision {
+                break;
+            }
+        }
+        result
     }
 
     /// The old home makes the move, so that no edit is lost. With `force` the new one does, for a home that is gone.

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use tonic::transport::{self, Endpoint};
+use tonic::transport::{self, Channel};
 
 use crate::sources::Sources;
 use crate::table::Edition;
@@ -31,11 +31,13 @@ pub trait OwnGroup: Send + Sync {
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>>;
 }
 
+pub type Dial = dyn Fn(&str) -> BoxFuture<'static, Result<Channel, transport::Error>> + Send + Sync;
+
 /// The rules that other parts own.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Wiring {
-    /// How to reach a peer port. It is up to the endpoint to break a connection that falls silent.
-    pub dial: fn(&str) -> Result<Endpoint, transport::Error>,
+    /// How to reach a peer port. It is up to the channel to break a connection that falls silent.
+    pub dial: Arc<Dial>,
     /// Whether the first document replaces the second.
     pub supersedes: fn(&Document, &Document) -> bool,
 }
@@ -88,6 +90,11 @@ impl Control {
     /// Every FerryMQ group that this node knows of.
     pub fn groups(&self) -> Groups {
         self.read(Sources::groups)
+    }
+
+    /// Those that it has known of within a day and no longer does, with how long ago. No route has them.
+    pub fn lost_groups(&self) -> Vec<(String, Duration)> {
+        self.read(Sources::lost_groups)
     }
 
     /// The cluster-wide settings: the newest version that this node has heard of.

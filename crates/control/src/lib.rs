@@ -17,7 +17,7 @@ pub use changes::ChangeError;
 pub use control::{Control, OwnGroup, Wiring};
 pub use ferrymq_proto::control::change_request::Change;
 pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node, Topic};
-pub use ferrymq_proto::state::{Document, EditDocument};
+pub use ferrymq_proto::state::{Access, Document, EditDocument};
 pub use guests::{GuestId, Master, Refused, Registration};
 pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
 pub use table::{Group, Groups, Topics};

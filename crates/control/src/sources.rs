@@ -1,9 +1,15 @@
 //! What a node has been told, by whom, and how that adds up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::guests::Guests;
 use crate::table::{Edition, Groups, Table};
+
+/// For how long the name of a group that has vanished is kept.
+const LOST_FOR: Duration = Duration::from_hours(24);
 
 /// One stream, by a number of its own. The more direct kinds come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,12 +34,15 @@ pub(crate) struct Sources {
     settled: BTreeSet<Source>,
     /// What control addresses said before they were lost. Clients keep their routes until one has settled again.
     remembered: Groups,
+    /// When a stream last stopped telling of each group.
+    dropped: BTreeMap<String, Instant>,
 }
 
 impl Sources {
     pub fn set(&mut self, source: Source, groups: Groups) {
         self.remembered.retain(|name, _| !groups.contains_key(name));
-        self.live.insert(source, groups);
+        let old = self.live.insert(source, groups).unwrap_or_default();
+        self.note_dropped(Vec::from_iter(old.into_keys().filter(|name| !self.live[&source].contains_key(name))));
     }
 
     /// From now on, a group that this control address does not tell of is gone.
@@ -46,6 +55,7 @@ impl Sources {
 
     pub fn end(&mut self, source: Source) {
         let groups = self.live.remove(&source).unwrap_or_default();
+        self.note_dropped(groups.keys().cloned());
         self.settled.remove(&source);
         if matches!(source, Source::Control(_)) && self.settled.is_empty() {
             self.remembered.extend(groups);
@@ -67,6 +77,16 @@ impl Sources {
             groups.entry(name.clone()).or_insert_with(|| group.clone());
         }
         groups
+    }
+
+    pub fn lost_groups(&self) -> Vec<(String, Duration)> {
+        let (known, all) = (self.groups(), self.dropped.iter().map(|(name, at)| (name.clone(), at.elapsed())));
+        all.filter(|(name, since)| *since < LOST_FOR && !known.contains_key(name)).collect()
+    }
+
+    fn note_dropped(&mut self, names: impl IntoIterator<Item = String>) {
+        self.dropped.retain(|_, at| at.elapsed() < LOST_FOR);
+        self.dropped.extend(names.into_iter().map(|name| (name, Instant::now())));
     }
 
     /// Where they disagree about a node or an incarnation, the most direct source is believed.

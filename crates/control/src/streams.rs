@@ -36,7 +36,7 @@ impl Control {
 
     /// Looks the host up anew each time.
     pub(crate) async fn connect(&self, address: &str) -> Result<ControlPlaneClient<Channel>, Status> {
-        let connected = async { (self.wiring.dial)(address)?.connect().await }.await;
+        let connected = (self.wiring.dial)(address).await;
         let channel = connected.map_err(|cause| Status::from_error(cause.into()))?;
         Ok(ControlPlaneClient::new(channel).max_decoding_message_size(UPDATE_LEN_MAX))
     }

@@ -17,10 +17,15 @@ use tonic::transport::{Endpoint, Server};
 
 const TOPIC: Topic = Topic { read_queues: 4, write_queues: 4, permissions: 6, sys_flag: 0, message_type: 0 };
 
-const WIRING: Wiring = Wiring {
-    dial: |address| Endpoint::from_shared(format!("http://{address}")),
-    supersedes: |new, old| new.version > old.version,
-};
+fn wiring() -> Wiring {
+    Wiring {
+        dial: Arc::new(|address| {
+            let endpoint = Endpoint::from_shared(format!("http://{address}"));
+            Box::pin(async { endpoint?.connect().await })
+        }),
+        supersedes: |new, old| new.version > old.version,
+    }
+}
 
 /// A group without a log.
 struct Described(String, Mutex<Group>);
@@ -59,7 +64,7 @@ impl Member {
         let address = listener.local_addr().unwrap().to_string();
 
         let listeners = [(DEFAULT_LISTENER.into(), listening_at(&format!("{group}{id}:1")))].into();
-        let node = Node { ready: true, is_voter: true, peer_address: address.clone(), listeners, ..Node::default() };
+        let node = Node { ready: true, is_voter: true, peer_address: address.clone(), listeners };
         let given = Vec::from_iter(control_addresses.iter().map(|to| to.address.clone()));
         let described = Group {
             incarnation: 7,
@@ -70,7 +75,7 @@ impl Member {
             ..Group::default()
         };
         let own = Arc::new(Described(group.into(), Mutex::new(described)));
-        let control = Control::new(Some(own.clone()), WIRING);
+        let control = Control::new(Some(own.clone()), wiring());
         control.refresh();
 
         let router = Server::builder().add_routes(control.serve(Default::default()));

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use serde::{Serialize, Serializer};
 
-const NAME_SERVER_PORT: u16 = 9876;
+use crate::settings::{default_ports, host_port};
 
 /// A host name or IP address, and a port. A name is resolved at each connect.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Address {
 
 impl Address {
     pub fn name_server(text: &str) -> Result<Self, String> {
-        Self::with_default_port(text, NAME_SERVER_PORT)
+        Self::with_default_port(text, default_ports::NAME)
     }
 
     /// Reads `HOST` or `HOST:PORT`. An IPv6 address needs brackets to take a port.
@@ -48,8 +48,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+        formatter.write_str(&host_port(&self.host, self.port))
     }
 }
 

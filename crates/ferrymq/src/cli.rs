@@ -6,19 +6,37 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
-use crate::bench::Bench;
+use crate::bench::{self, Bench};
+use crate::config::{self, Config};
 use crate::dev::Nodes;
+use crate::help::{self, Completions};
 use crate::operate::backup::{self, Backup, Restore};
 use crate::operate::cluster::{self, Cluster};
-use crate::operate::inspect::Inspect;
+use crate::operate::consume::{self, Consume};
+use crate::operate::consumer::{self, Consumer};
+use crate::operate::dlq::{self, Dlq};
+use crate::operate::doctor::{self, Doctor};
+use crate::operate::inspect::{self, Inspect};
+use crate::operate::message::{self, Message};
+use crate::operate::parked::{self, Parked};
+use crate::operate::produce::{self, Produce};
+use crate::operate::quota::{self, Quota};
 use crate::operate::recover::{self, Recover};
+use crate::operate::topic::{self, Topic};
+use crate::operate::user::{self, User};
 use crate::settings::{CONFIG_VARIABLE, Sources};
 
 const EXAMPLES: &str = "\
 Examples:
-  ferrymq dev --nodes 3     Start a cluster on this machine; its name server is 127.0.0.1:9876
-  ferrymq serve --check     List the settings of a node
-  ferrymq cluster status    See who leads, who lags and what is wrong
+  ferrymq dev --nodes 3                   Start a cluster on this machine; its name server is 127.0.0.1:9876
+  ferrymq topic create orders --queues 4
+  echo hello | ferrymq produce orders
+  ferrymq consume orders --count 1
+  ferrymq doctor                          Is it healthy?
+  ferrymq consumer describe billing       Why is this consumer group behind?
+  ferrymq message find --key order-1042   Where is my message?
+  ferrymq cluster status                  See who leads, who lags and what is wrong
+  ferrymq serve --check                   List the settings of a node
   ferrymq bench produce --server 127.0.0.1 --size 1024 --in-flight 64 --seconds 5";
 
 const SERVE_EXAMPLES: &str = "\
@@ -31,6 +49,10 @@ Examples:
   The second node of three:
     ferrymq serve --data-dir ./data-2 --listen 127.0.0.2 --group broker-a --node-id 2 \\
         --peers 1=127.0.0.1:10912,2=127.0.0.2:10912,3=127.0.0.3:10912
+
+  On the network, which needs a peer credential and an administrator:
+    ferrymq serve --listen 10.0.0.1 --set peer.secret_file=peer.secret \\
+        --set auth.admin_key=admin --set auth.admin_secret_file=admin.secret
 
   A name server that belongs to no group; the groups list it in --control:
     ferrymq serve --role name --listen 127.0.0.9
@@ -65,9 +87,45 @@ pub enum Command {
     /// Run one node
     #[command(after_help = SERVE_EXAMPLES)]
     Serve(Serve),
+    /// Import RocketMQ's broker.conf, and check settings
+    #[command(subcommand, after_help = config::EXAMPLES)]
+    Config(Config),
+    /// Name what is wrong with a cluster, and the fix
+    #[command(after_help = doctor::EXAMPLES)]
+    Doctor(Doctor),
+    /// Create, see, change and delete topics
+    #[command(after_help = topic::EXAMPLES)]
+    Topic(Topic),
+    /// See consumer groups and their lag, and move their offsets
+    #[command(after_help = consumer::EXAMPLES)]
+    Consumer(Consumer),
+    /// Send each line of standard input as a message
+    #[command(after_help = produce::EXAMPLES)]
+    Produce(Produce),
+    /// Print a topic's messages, one a line
+    #[command(after_help = consume::EXAMPLES)]
+    Consume(Consume),
+    /// Find a message, and what has become of it
+    #[command(after_help = message::EXAMPLES)]
+    Message(Message),
+    /// See dead letters, and deliver them again
+    #[command(after_help = dlq::EXAMPLES)]
+    Dlq(Dlq),
+    /// See the delayed messages that are not due yet
+    #[command(alias = "timers", after_help = parked::TIMER_EXAMPLES)]
+    Timer(Parked),
+    /// See the transactions that are not decided yet
+    #[command(alias = "transactions", after_help = parked::TRANSACTION_EXAMPLES)]
+    Transaction(Parked),
     /// See and change members, leaders and groups
     #[command(after_help = cluster::EXAMPLES)]
     Cluster(Cluster),
+    /// Say who may publish, subscribe and administer
+    #[command(after_help = user::EXAMPLES)]
+    User(User),
+    /// Limit the rates of topics, consumer groups and users
+    #[command(after_help = quota::EXAMPLES)]
+    Quota(Quota),
     /// Copy a running group into a directory
     #[command(after_help = backup::BACKUP_EXAMPLES)]
     Backup(Backup),
@@ -75,13 +133,17 @@ pub enum Command {
     #[command(after_help = backup::RESTORE_EXAMPLES)]
     Restore(Restore),
     /// Describe a stopped node's data or a backup, and check all of it
+    #[command(after_help = inspect::EXAMPLES)]
     Inspect(Inspect),
     /// Force a group from one survivor, when a majority is lost for good
     #[command(after_help = recover::EXAMPLES)]
     Recover(Recover),
     /// Generate load, against FerryMQ or RocketMQ
-    #[command(subcommand)]
+    #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(Bench),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = help::EXAMPLES)]
+    Completions(Completions),
 }
 
 #[derive(Args)]
@@ -129,6 +191,9 @@ pub struct NodeFlags {
     /// The nodes that keep the cluster's route table [default: the peers]
     #[arg(long, value_name = "HOST:PORT,...")]
     control: Option<String>,
+    /// Serve clients that have no credentials, and let them do anything
+    #[arg(long)]
+    allow_anonymous: bool,
     /// A TOML file of settings [env: FERRYMQ_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -150,6 +215,7 @@ impl NodeFlags {
             ("node_id", &self.node_id),
             ("peers", &self.peers),
             ("control", &self.control),
+            ("allow_anonymous", &switch(self.allow_anonymous)),
         ];
         let named = env::var_os(CONFIG_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
         Sources { file: self.config.clone().or(named), ..sources(&self.sets, &flags) }
@@ -167,6 +233,9 @@ pub struct Dev {
     /// Where the data is kept from run to run [default: ferrymq-data/dev-COUNT]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
+    /// Serve clients that have no credentials, even off loopback or once there are users
+    #[arg(long)]
+    allow_anonymous: bool,
     /// Change a setting on every node; may be repeated (`ferrymq serve --check` lists them)
     #[arg(long = "set", value_name = "KEY=VALUE")]
     sets: Vec<String>,
@@ -174,8 +243,19 @@ pub struct Dev {
 
 impl Dev {
     pub fn sources(&self) -> Sources {
-        sources(&self.sets, &[("listen", &self.listen), ("data_dir", &self.data_dir)])
+        sources(
+            &self.sets,
+            &[
+                ("listen", &self.listen),
+                ("data_dir", &self.data_dir),
+                ("allow_anonymous", &switch(self.allow_anonymous)),
+            ],
+        )
     }
+}
+
+fn switch(is_on: bool) -> Option<String> {
+    is_on.then(|| true.to_string())
 }
 
 fn nodes() -> impl TypedValueParser<Value = Nodes> {
@@ -205,24 +285,6 @@ mod tests {
         let (_, report) = Settings::load(&Sources { flags: serve.node.sources().flags, ..Sources::default() }).unwrap();
         for flag in flags.split(' ').step_by(2) {
             assert_eq!(report.origin(&flag[2..].replace('-', "_")).to_string(), flag);
-        }
-    }
-
-    #[test]
-    fn the_examples_parse() {
-        for help in [
-            EXAMPLES,
-            SERVE_EXAMPLES,
-            DEV_EXAMPLES,
-            cluster::EXAMPLES,
-            backup::BACKUP_EXAMPLES,
-            backup::RESTORE_EXAMPLES,
-            recover::EXAMPLES,
-        ] {
-            for line in help.replace("\\\n        ", "").lines().filter(|line| line.trim().starts_with("ferrymq ")) {
-                let example = line.trim().split("  ").next().unwrap();
-                assert!(Cli::try_parse_from(example.split(' ')).is_ok(), "{example}");
-            }
         }
     }
 }

@@ -4,54 +4,83 @@ mod address;
 mod allocator;
 mod bench;
 mod cli;
+mod config;
+mod credentials;
 mod dev;
+mod dial;
+mod escape;
+mod help;
 mod logging;
 mod node;
 mod operate;
 mod settings;
+mod terminal;
+mod text;
 
-use std::io::{self, Write};
 use std::process::{self, ExitCode};
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use clap::FromArgMatches;
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Cli, Command, Serve};
-use crate::settings::{Report, Settings};
+use crate::settings::{LogFormat, Report, Settings};
 
-/// Starts the last line of a failed command.
-const ERROR_PREFIX: &str = "error: ";
 /// A thread that is stuck on a broken disk must not keep the process alive.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn main() -> ExitCode {
     allocator::tune();
-    match run(Cli::parse().command) {
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "{ERROR_PREFIX}{}", format!("{error:#}").replace('\n', " "));
+            logging::fatal(&error);
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    raise_open_file_limit();
+    // A node does this once it can log a failure in its format.
+    if !matches!(command, Command::Serve(_) | Command::Dev(_))
+        && let Err(error) = raise_open_file_limit()
+    {
+        terminal::note(&format!("warning: {error:#}"));
+    }
+    // Data directories and backups hold every message and every user's secret.
+    umask(Mode::RWXG | Mode::RWXO);
     let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
     let result = runtime.block_on(async {
         match command {
             Command::Serve(arguments) => serve(&arguments).await,
             Command::Dev(arguments) => {
-                let (plan, report) = dev::Plan::new(arguments.nodes, &arguments.sources())?;
+                let sources = arguments.sources();
+                let plan = dev::Plan::new(arguments.nodes, &sources);
+                let (plan, report) = plan.inspect_err(|_| logging::fail_in(LogFormat::asked_for(&sources)))?;
                 start_logging(&plan.settings, &report)?;
+                plan.settings.check_exposure()?;
                 dev::run(&plan, stop_on_signal()?).await
             }
+            Command::Config(command) => config::run(&command),
             Command::Bench(bench) => bench::run(bench).await,
+            Command::Doctor(arguments) => operate::doctor::run(arguments).await,
+            Command::Topic(arguments) => operate::topic::run(arguments).await,
+            Command::Consumer(arguments) => operate::consumer::run(arguments).await,
+            Command::Produce(arguments) => operate::produce::run(arguments).await,
+            Command::Consume(arguments) => operate::consume::run(arguments).await,
+            Command::Message(arguments) => operate::message::run(arguments).await,
+            Command::Dlq(arguments) => operate::dlq::run(arguments).await,
+            Command::Timer(arguments) => operate::parked::timers(arguments).await,
+            Command::Transaction(arguments) => operate::parked::transactions(arguments).await,
+            Command::Completions(arguments) => help::completions(&arguments),
             Command::Cluster(arguments) => operate::cluster::run(arguments).await,
+            Command::User(arguments) => operate::user::run(arguments).await,
+            Command::Quota(arguments) => operate::quota::run(arguments).await,
             Command::Backup(arguments) => operate::backup::back_up(arguments).await,
             Command::Restore(arguments) => operate::backup::restore(&arguments),
             Command::Inspect(arguments) => operate::inspect::run(arguments),
@@ -63,16 +92,14 @@ fn run(command: Command) -> anyhow::Result<()> {
 }
 
 async fn serve(arguments: &Serve) -> anyhow::Result<()> {
-    let (settings, report) = Settings::load(&arguments.node.sources())?;
+    let sources = arguments.node.sources();
     if arguments.check {
-        for warning in &report.warnings {
-            let _ = writeln!(io::stderr(), "warning: {warning}");
-        }
-        return match io::stdout().write_all(report.to_string().as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print the settings"),
-            _ => Ok(()),
-        };
+        let (_, report) = config::check::as_at_start(&sources)?;
+        config::check::warn(&report);
+        return terminal::write(report.to_string().as_bytes()).map(drop);
     }
+    let loaded = Settings::load_for_start(&sources);
+    let (settings, report) = loaded.inspect_err(|_| logging::fail_in(LogFormat::asked_for(&sources)))?;
     start_logging(&settings, &report)?;
     let stop = stop_on_signal()?;
     if arguments.stop_with_stdin {
@@ -83,6 +110,9 @@ async fn serve(arguments: &Serve) -> anyhow::Result<()> {
 
 fn start_logging(settings: &Settings, report: &Report) -> anyhow::Result<()> {
     logging::init(&settings.log)?;
+    if let Err(error) = raise_open_file_limit() {
+        tracing::warn!("{error:#}");
+    }
     for warning in &report.warnings {
         tracing::warn!("{warning}");
     }
@@ -112,13 +142,13 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
 }
 
 /// Every client takes a descriptor, and the usual soft limit is 1024.
-fn raise_open_file_limit() {
+fn raise_open_file_limit() -> anyhow::Result<()> {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     // macOS reports no hard limit, but refuses an unlimited soft one.
     let wanted = maximum.unwrap_or(10_240);
-    if current.is_some_and(|current| current < wanted)
-        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
-    {
-        let _ = writeln!(io::stderr(), "warning: cannot raise the open-file limit to {wanted}: {error}");
+    if current.is_none_or(|current| current >= wanted) {
+        return Ok(());
     }
+    setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+        .with_context(|| format!("cannot raise the open-file limit to {wanted}"))
 }

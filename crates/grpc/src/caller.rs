@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_broker::{Credentials, Guard};
 use ferrymq_model::limits::CLIENT_ID_LEN_MAX;
+use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
 use tonic::Request;
 
 use crate::api::Code;
 use crate::clients::{Client, Peer};
 use crate::failure::{Failure, Result};
+use crate::intake::Refusal;
 
 const CLIENT_ID: &str = "x-mq-client-id";
 /// A poll ends this long before its deadline, so that the answer still arrives.
@@ -17,12 +20,30 @@ const WAIT_MAX: Duration = Duration::from_secs(20);
 
 pub(crate) struct Caller {
     pub client: Arc<Client>,
+    /// Who has signed the call.
+    pub user: ferrymq_broker::Caller,
     timeout: Option<Duration>,
 }
 
 impl Caller {
-    pub fn of<T>(request: &Request<T>) -> Result<Self> {
+    pub fn of<T>(guard: &Guard, request: &Request<T>) -> Result<Self> {
         let header = |name| request.metadata().get(name).map(|value| String::from_utf8_lossy(value.as_encoded_bytes()));
+        let peer = request.extensions().get::<Arc<Peer>>().expect("every socket has its peer");
+        if let Some(refusal) = &peer.refusal {
+            return Err(Failure::new(Code::TooManyRequests, refusal));
+        }
+        let (authorization, time) =
+            (header("authorization").unwrap_or_default(), header(TIME_HEADER).unwrap_or_default());
+        let given = Authorization::parse(&authorization).filter(|given| !given.access_key.is_empty());
+        // The SDKs write local time as if it were UTC, so its age tells nothing.
+        let proves = |secret: &Secret| given.as_ref().is_some_and(|given| given.proves(secret, &time));
+        let credentials = given.as_ref().map(|given| Credentials { access_key: given.access_key, proves: &proves });
+        let call = std::any::type_name::<T>().trim_end_matches('>').rsplit("::").next().unwrap_or_default();
+        let user = guard.authenticate(peer.origin, credentials, call)?;
+        peer.inflow.share.set_stranger(false);
+        if let Some(failure) = request.extensions().get::<Refusal>().and_then(Refusal::get) {
+            return Err(failure);
+        }
         let id = header(CLIENT_ID).filter(|id| (1..=CLIENT_ID_LEN_MAX).contains(&id.len())).ok_or_else(|| {
             Failure::in_field(
                 Code::ClientIdRequired,
@@ -30,10 +51,10 @@ impl Caller {
                 format_args!("give from 1 to {CLIENT_ID_LEN_MAX} bytes"),
             )
         })?;
-        let peer = request.extensions().get::<Arc<Peer>>().expect("every socket has its peer");
         let is_node = || header("user-agent").is_some_and(|agent| agent.contains("grpc-node-js"));
         Ok(Self {
             client: peer.client(&id, is_node)?,
+            user,
             timeout: header("grpc-timeout").and_then(|it| parse_timeout(&it)),
         })
     }

@@ -3,31 +3,54 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrymq_broker::{Broker, Link, Push, Session, pb};
-use ferrymq_listener::{Ends, Listener};
-use futures::future::OptionFuture;
+use ferrymq_broker::{Addressee, Answer, Broker, Caller, Delivery, Link, Origin, Push, Question, Session, pb};
+use ferrymq_listener::{Ends, Listener, Seat};
+use ferrymq_model::budget::Share;
+use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::api::telemetry_command::Command;
-use crate::api::{Code, RecoverOrphanedTransactionCommand, TelemetryCommand};
+use crate::api::{self, Code, RecoverOrphanedTransactionCommand, TelemetryCommand, VerifyMessageCommand};
 use crate::failure::{Failure, Result, ok};
+use crate::intake::Inflow;
 use crate::message::Audience;
+use crate::questions::{Asked, Questions};
 
+/// Of the checks that one telemetry stream has not yet taken.
+const WAITING_LEN_MAX: usize = 1 << 20;
 const CLIENTS_MAX: usize = 4096;
+/// Of one client.
+const PRODUCED_TOPICS_MAX: usize = 4096;
+/// Of one client on one connection. The SDKs open two at most, and another before a broken one is noticed.
+const TELEMETRY_STREAMS_MAX: usize = 8;
 
 pub(crate) struct Peer {
     broker: Arc<Broker>,
     pub listener: Arc<Listener>,
     ends: Ends,
+    pub origin: Origin,
+    /// Set if the connection is over the limit.
+    pub refusal: Option<Arc<str>>,
+    pub inflow: Inflow,
+    pub responses: Share,
     /// By id. `None` once the connection has closed.
     clients: Mutex<Option<HashMap<String, Arc<Client>>>>,
 }
 
 impl Peer {
-    pub fn new(broker: Arc<Broker>, listener: Arc<Listener>, ends: Ends) -> Self {
-        Self { broker, listener, ends, clients: Mutex::new(Some(HashMap::new())) }
+    pub fn new(
+        broker: Arc<Broker>,
+        listener: Arc<Listener>,
+        ends: Ends,
+        is_encrypted: bool,
+        refusal: Option<Arc<str>>,
+    ) -> Self {
+        let (origin, flow) = (Origin { address: ends.peer, is_encrypted }, &listener.door.flow);
+        let (inflow, responses) = (Inflow::new(&listener.door), flow.responses.share());
+        Self { broker, listener, ends, origin, refusal, inflow, responses, clients: Mutex::new(Some(HashMap::new())) }
     }
 
     pub fn client(self: &Arc<Self>, id: &str, is_node: impl FnOnce() -> bool) -> Result<Arc<Client>> {
@@ -41,12 +64,27 @@ impl Peer {
             let cause = format!("one connection carries at most {CLIENTS_MAX} clients");
             return Err(Failure::new(Code::TooManyRequests, cause));
         }
+        // The first has its connection's seat.
+        let seat = (!clients.is_empty()).then(|| self.listener.door.seat()).transpose();
+        let _seat = seat.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
         let audience =
             Audience { is_node: is_node(), store_host: self.listener.store_host.for_client(self.ends.local) };
-        let telemetry = Telemetry { audience, stream: Arc::default() };
-        let session = self.broker.open_session(self.ends.peer.to_string(), telemetry.clone());
-        let client =
-            Arc::new(Client { id: id.to_owned(), peer: self.clone(), session, telemetry, presence: Mutex::default() });
+        let telemetry = Telemetry {
+            audience,
+            responses: self.responses.clone(),
+            stream: Arc::default(),
+            questions: Arc::default(),
+            places: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
+        };
+        let session = self.broker.open_session(self.ends.peer.to_string(), telemetry.clone(), self.responses.clone());
+        let client = Arc::new(Client {
+            id: id.to_owned(),
+            peer: self.clone(),
+            session,
+            telemetry,
+            presence: Mutex::default(),
+            _seat,
+        });
         clients.insert(id.to_owned(), client.clone());
         Ok(client)
     }
@@ -63,8 +101,9 @@ pub(crate) struct Client {
     pub id: String,
     pub session: Arc<Session>,
     pub telemetry: Telemetry,
-    peer: Arc<Peer>,
+    pub peer: Arc<Peer>,
     presence: Mutex<Presence>,
+    _seat: Option<Seat>,
 }
 
 #[derive(Default)]
@@ -82,7 +121,11 @@ impl Client {
     }
 
     /// Changes what the roster says of it.
-    pub fn describe(&self, change: impl FnOnce(&mut pb::Client)) -> impl Future<Output = Result<()>> + Send {
+    pub fn describe(
+        &self,
+        caller: &Caller,
+        change: impl FnOnce(&mut pb::Client),
+    ) -> impl Future<Output = Result<()>> + Send {
         let mut presence = self.presence.lock();
         if let Presence::Unknown = *presence {
             *presence = Presence::Known(pb::Client { id: self.id.clone(), ..pb::Client::default() });
@@ -90,23 +133,23 @@ impl Client {
         let joined = match &mut *presence {
             Presence::Known(client) => {
                 change(client);
-                Some(self.peer.broker.heartbeat(&self.session, client.clone()))
+                Some(self.peer.broker.heartbeat(caller, &self.session, client.clone()))
             }
             Presence::Unknown | Presence::Ended => None,
         };
         async move { Ok(OptionFuture::from(joined.transpose()?).await.transpose().map(drop)?) }
     }
 
-    pub async fn heartbeat(&self) -> Result<()> {
+    pub async fn heartbeat(&self, caller: &Caller) -> Result<()> {
         let is_known = matches!(*self.presence.lock(), Presence::Known(_));
-        if is_known { self.describe(|_| ()).await } else { Ok(()) }
+        if is_known { self.describe(caller, |_| ()).await } else { Ok(()) }
     }
 
     /// Its settings list a topic only minutes after its first use, and checks cannot wait for that.
     pub fn produces(&self, topic: &str) {
         if let Presence::Known(client) = &mut *self.presence.lock()
             && !client.producer_groups.iter().any(|known| known == topic)
-            && client.producer_groups.len() < CLIENTS_MAX
+            && client.producer_groups.len() < PRODUCED_TOPICS_MAX
         {
             client.producer_groups.push(topic.to_owned());
         }
@@ -127,23 +170,64 @@ impl Client {
 #[derive(Clone)]
 pub(crate) struct Telemetry {
     pub audience: Audience,
+    pub questions: Arc<Questions>,
+    responses: Share,
     stream: Arc<Mutex<Option<mpsc::WeakSender<tonic::Result<TelemetryCommand>>>>>,
+    places: Arc<Semaphore>,
 }
 
 impl Telemetry {
-    pub fn attach(&self, stream: &mpsc::Sender<tonic::Result<TelemetryCommand>>) {
+    pub fn attach(&self, stream: &mpsc::Sender<tonic::Result<TelemetryCommand>>) -> Result<OwnedSemaphorePermit> {
+        let cause = |_| format!("one client has at most {TELEMETRY_STREAMS_MAX} telemetry streams on a connection");
+        let place = self.places.clone().try_acquire_owned().map_err(cause);
+        let place = place.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
         *self.stream.lock() = Some(stream.downgrade());
+        Ok(place)
+    }
+
+    /// Returns whether the stream has taken the command, which carries the message.
+    fn offer(&self, delivery: &Delivery, command: impl FnOnce(api::Message) -> Command) -> bool {
+        let Some(stream) = self.stream.lock().as_ref().and_then(mpsc::WeakSender::upgrade) else { return false };
+        // One that waits in the stream is not counted, so a large one is left for later if any waits.
+        let len = delivery.message.stored_len();
+        if len > self.responses.room() || len * (stream.max_capacity() - stream.capacity()) > WAITING_LEN_MAX {
+            return false;
+        }
+        let command = Some(command(self.audience.encode(delivery)));
+        stream.try_send(Ok(TelemetryCommand { status: Some(ok()), command })).is_ok()
+    }
+
+    fn verify(&self, question: Question<'_>) -> Result<Asked, String> {
+        let Question::Consume(delivery) = question else {
+            return Err("a description is not supported for the gRPC SDKs".to_owned());
+        };
+        let asked = self.questions.open()?;
+        let nonce = asked.nonce();
+        let command = |it| Command::VerifyMessageCommand(VerifyMessageCommand { nonce, message: Some(it) });
+        match self.offer(delivery, command) {
+            true => Ok(asked),
+            false => Err("its telemetry stream is closed or full".to_owned()),
+        }
     }
 }
 
 impl Link for Telemetry {
     /// The SDKs divide no queues and keep no offsets, so only checks concern them.
     fn push(&self, push: Push<'_>) -> bool {
-        let stream = self.stream.lock().as_ref().and_then(mpsc::WeakSender::upgrade);
-        let (Push::Check { half, .. }, Some(stream)) = (push, stream) else { return false };
-        let (message, transaction_id) = (Some(self.audience.encode(half)), half.placement.position.to_string());
-        let command =
-            Command::RecoverOrphanedTransactionCommand(RecoverOrphanedTransactionCommand { message, transaction_id });
-        stream.try_send(Ok(TelemetryCommand { status: Some(ok()), command: Some(command) })).is_ok()
+        let Push::Check { half, .. } = push else { return false };
+        self.offer(half, |message| {
+            let (message, transaction_id) = (Some(message), half.placement.position.to_string());
+            Command::RecoverOrphanedTransactionCommand(RecoverOrphanedTransactionCommand { message, transaction_id })
+        })
+    }
+
+    fn ask(
+        &self,
+        _: Addressee<'_>,
+        question: Question<'_>,
+        timeout: Duration,
+    ) -> BoxFuture<'static, Result<Answer, String>> {
+        let asked = self.verify(question);
+        Box::pin(async move { asked?.answer(timeout).await })
     }
 }

@@ -7,18 +7,17 @@ use std::time::Duration;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
 use ferrymq_listener::Listener;
-use ferrymq_model::limits::BODY_LEN_MAX;
+use ferrymq_screen::HEADERS_LEN_MAX;
 use tokio::net::TcpListener;
 use tonic::transport::Server;
 
 use crate::api::DESCRIPTORS;
 use crate::api::messaging_service_server::MessagingServiceServer;
 use crate::endpoints::Members;
+use crate::intake::{Metered, SEND_LEN_MAX};
 use crate::service::Service;
-use crate::transport::{self, HEADERS_LEN_MAX, Tls};
+use crate::transport;
 
-/// Far enough above the limit on a body that one which is too large gets its own status.
-const REQUEST_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 /// A push consumer keeps a receive open for each of its topics.
 const STREAMS_MAX: u32 = 8192;
 const WINDOW_LEN: u32 = 4 << 20;
@@ -39,9 +38,8 @@ pub async fn serve(
     control: Arc<Control>,
     listener: Arc<Listener>,
     port: TcpListener,
-    tls: Tls,
 ) -> io::Result<()> {
-    let connections = transport::accept(port, tls, broker.clone(), listener.clone());
+    let connections = transport::accept(port, broker.clone(), listener.clone());
     let edge = Arc::new(Edge { broker, control, listener, members: Members::default() });
     // An unready node takes no connections, so whoever can ask is told that it serves.
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -59,7 +57,8 @@ pub async fn serve(
         .initial_connection_window_size(WINDOW_LEN)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .add_service(MessagingServiceServer::new(Service(edge.clone())).max_decoding_message_size(REQUEST_LEN_MAX))
+        .layer(tower::layer::layer_fn(Metered))
+        .add_service(MessagingServiceServer::new(Service(edge.clone())).max_decoding_message_size(SEND_LEN_MAX))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)

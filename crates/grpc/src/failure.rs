@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::{Error, ProposeError, Refusal};
+use ferrymq_broker::{Denied, Error, ProposeError, Refusal};
 
 use crate::api::{Code, Status};
 
-pub(crate) type Result<T> = std::result::Result<T, Failure>;
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Failure {
@@ -48,13 +48,21 @@ impl From<Failure> for Status {
     }
 }
 
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        Error::from(denied).into()
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match &error {
             // The one code that does not say that nothing has happened.
             Error::Propose(ProposeError::Unknown) => Code::ProxyTimeout,
             Error::NoMajority(_) | Error::Propose(ProposeError::NotSent) => Code::HaNotAvailable,
-            Error::Propose(ProposeError::Busy) => Code::TooManyRequests,
+            Error::Denied(Denied::Unauthenticated(_)) => Code::Unauthorized,
+            Error::Denied(Denied::Forbidden(_)) => Code::Forbidden,
+            Error::Busy(_) | Error::Propose(ProposeError::Busy) => Code::TooManyRequests,
             Error::Propose(ProposeError::TooLarge) => Code::PayloadTooLarge,
             Error::Storage(_) | Error::DamagedIndex(_) | Error::Overtaken | Error::DiskFull(_) => {
                 Code::InternalServerError
@@ -76,12 +84,15 @@ impl From<Error> for Failure {
                 Refusal::NoSuchTopic(_) => Code::TopicNotFound,
                 Refusal::NoSuchConsumerGroup(_) => Code::ConsumerGroupNotFound,
                 // Not TooManyRequests, after which Python does not try another group.
-                Refusal::NotWritable(_) | Refusal::ReadOnly | Refusal::ParkedFull { .. } => Code::Forbidden,
+                Refusal::NotWritable(_)
+                | Refusal::ReadOnly
+                | Refusal::ParkedFull { .. }
+                | Refusal::TooManyNames { .. } => Code::Forbidden,
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
                 Refusal::OutsideQueue { .. } | Refusal::Fenced(_) => Code::IllegalOffset,
                 Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,
                 Refusal::TooManyLiteTopics { .. } => Code::LiteSubscriptionQuotaExceeded,
-                Refusal::AlreadyDue { .. } | Refusal::NotHome(_) => Code::PreconditionFailed,
+                Refusal::AlreadyDue { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => Code::PreconditionFailed,
                 Refusal::NoSuchTimer | Refusal::NotConnected(_) | Refusal::DocumentTooLarge { .. } => Code::BadRequest,
             },
         };

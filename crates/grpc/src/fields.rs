@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use ferrymq_broker::pb;
-use ferrymq_model::{Excerpt, FilterKind, Timestamp, names};
+use ferrymq_model::handle::ReceiptHandle;
+use ferrymq_model::{Excerpt, FilterKind, QueueId, QueueOffset, Timestamp, names};
 
 use crate::api::{Code, FilterExpression, FilterType, MessageQueue, Resource};
 use crate::failure::{Failure, Result};
@@ -31,9 +32,13 @@ pub(crate) fn queue(queue: &Option<MessageQueue>) -> Result<&MessageQueue> {
     queue.as_ref().ok_or_else(|| Failure::in_field(Code::BadRequest, "message_queue", "it is missing"))
 }
 
+pub(crate) fn queue_id(queue: &MessageQueue) -> Result<QueueId> {
+    Ok(natural(Code::BadRequest, "message_queue.id", queue.id.into())? as QueueId)
+}
+
 pub(crate) fn group_queue(consumer_group: &Option<Resource>, at: &Option<MessageQueue>) -> Result<pb::GroupQueue> {
     let (consumer_group, at) = (group(consumer_group)?.to_owned(), queue(at)?);
-    let queue = natural(Code::BadRequest, "message_queue.id", at.id.into())? as u32;
+    let queue = queue_id(at)?;
     Ok(pb::GroupQueue { consumer_group, topic: topic(&at.topic)?.to_owned(), queue })
 }
 
@@ -87,14 +92,12 @@ pub(crate) fn write_time(Timestamp(millis): Timestamp) -> prost_types::Timestamp
 }
 
 pub(crate) fn write_receipt(receipt: pb::Receipt) -> String {
-    format!("{} {} {}", receipt.queue, receipt.offset, receipt.token)
+    ReceiptHandle { queue: receipt.queue, offset: QueueOffset(receipt.offset), token: receipt.token }.write()
 }
 
 pub(crate) fn receipt(handle: &str) -> Result<pb::Receipt> {
-    let parse = || {
-        let [queue, offset, token] = Vec::from_iter(handle.splitn(3, ' '))[..] else { return None };
-        Some(pb::Receipt { queue: queue.parse().ok()?, offset: offset.parse().ok()?, token: token.parse().ok()? })
-    };
+    let receipt =
+        ReceiptHandle::read(handle).map(|it| pb::Receipt { queue: it.queue, offset: it.offset.0, token: it.token });
     let cause = || format!("{} is not from a receive", Excerpt::from(handle));
-    parse().ok_or_else(|| Failure::in_field(Code::InvalidReceiptHandle, "receipt_handle", cause()))
+    receipt.ok_or_else(|| Failure::in_field(Code::InvalidReceiptHandle, "receipt_handle", cause()))
 }

@@ -10,10 +10,11 @@ mod edge;
 mod endpoints;
 mod failure;
 mod fields;
+mod intake;
 mod message;
+mod questions;
 mod service;
 mod transport;
 
 pub use edge::serve;
 use ferrymq_proto::messaging as api;
-pub use transport::Tls;

@@ -1,8 +1,9 @@
 //! The calls of `MessagingService`, and the shape of each response.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use ferrymq_broker::RequestKind;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
@@ -15,6 +16,7 @@ use crate::edge::Edge;
 use crate::failure::{Result, overall, status};
 use crate::fields;
 
+const PROTOCOL: &str = "grpc";
 /// Push consumers ask again at once after an error.
 const RECEIVE_ERROR_PAUSE: Duration = Duration::from_millis(250);
 
@@ -24,11 +26,39 @@ type Frames<T> = BoxStream<'static, tonic::Result<T>>;
 pub(crate) struct Service(pub Arc<Edge>);
 
 impl Service {
-    async fn call<'s, R, T, F>(&'s self, request: Request<R>, call: impl FnOnce(&'s Edge, Caller, R) -> F) -> Result<T>
+    fn caller<R>(&self, request: &Request<R>) -> Result<Caller> {
+        Caller::of(self.0.broker.guard(), request)
+    }
+
+    async fn call<'s, R, T, F>(
+        &'s self,
+        name: &'static str,
+        request: Request<R>,
+        call: impl FnOnce(&'s Edge, Caller, R) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        call(&self.0, Caller::of(&request)?, request.into_inner()).await
+        self.timed(name, async { call(&self.0, self.caller(&request)?, request.into_inner()).await }).await
+    }
+
+    async fn timed<T>(&self, name: &'static str, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let (start, latencies) = (Instant::now(), self.0.broker.latencies());
+        let result = call.await;
+        let is_poll = matches!(name, "ReceiveMessage" | "PullMessage");
+        latencies.of(RequestKind { protocol: PROTOCOL, code: name.into(), is_poll }).record(start.elapsed());
+        if let Some(failure) = result.as_ref().err().filter(|failure| failure.code != Code::MessageNotFound) {
+            latencies.count_error(PROTOCOL, failure.code.into());
+        }
+        result
+    }
+
+    /// The status of a call that has one for each entry.
+    fn of_entries(&self, status: Status) -> Status {
+        if status.code() != Code::Ok {
+            self.0.broker.latencies().count_error(PROTOCOL, status.code);
+        }
+        status
     }
 }
 
@@ -54,48 +84,58 @@ impl MessagingService for Service {
     type TelemetryStream = ReceiverStream<tonic::Result<TelemetryCommand>>;
 
     async fn query_route(&self, request: Request<QueryRouteRequest>) -> Answer<QueryRouteResponse> {
-        answer(self.call(request, routes::route).await, |status, message_queues| QueryRouteResponse {
+        answer(self.call("QueryRoute", request, routes::route).await, |status, message_queues| QueryRouteResponse {
             status,
             message_queues,
         })
     }
 
     async fn query_assignment(&self, request: Request<QueryAssignmentRequest>) -> Answer<QueryAssignmentResponse> {
-        answer(self.call(request, routes::assignments).await, |status, assignments| QueryAssignmentResponse {
-            status,
-            assignments,
+        answer(self.call("QueryAssignment", request, routes::assignments).await, |status, assignments| {
+            QueryAssignmentResponse { status, assignments }
         })
     }
 
     async fn telemetry(&self, request: Request<Streaming<TelemetryCommand>>) -> Answer<Self::TelemetryStream> {
-        Ok(Response::new(telemetry::open(self.0.clone(), Caller::of(&request), request.into_inner()).into()))
+        Ok(Response::new(telemetry::open(self.0.clone(), self.caller(&request), request.into_inner()).into()))
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
-        answer(self.call(request, telemetry::heartbeat).await, |status, ()| HeartbeatResponse { status })
+        answer(self.call("Heartbeat", request, telemetry::heartbeat).await, |status, ()| HeartbeatResponse { status })
     }
 
     async fn notify_client_termination(
         &self,
         request: Request<NotifyClientTerminationRequest>,
     ) -> Answer<NotifyClientTerminationResponse> {
-        answer(self.call(request, telemetry::terminate).await, |status, ()| NotifyClientTerminationResponse { status })
+        answer(self.call("NotifyClientTermination", request, telemetry::terminate).await, |status, ()| {
+            NotifyClientTerminationResponse { status }
+        })
     }
 
     async fn send_message(&self, request: Request<SendMessageRequest>) -> Answer<SendMessageResponse> {
-        let (status, entries) = match self.call(request, produce::send).await {
-            Ok(entries) => (overall(entries.iter().map(|entry| &entry.status)), entries),
+        let is_python = request.metadata().get("x-mq-language").is_some_and(|language| language == "PYTHON");
+        let (mut status, mut entries) = match self.call("SendMessage", request, produce::send).await {
+            Ok(entries) => (self.of_entries(overall(entries.iter().map(|entry| &entry.status))), entries),
             Err(failure) => (failure.into(), Vec::new()),
         };
+        // It is the one code after which Python does not try again.
+        for status in entries.iter_mut().filter_map(|entry| entry.status.as_mut()).chain([&mut status]) {
+            if is_python && status.code() == Code::TooManyRequests {
+                status.set_code(Code::HaNotAvailable);
+            }
+        }
         Ok(Response::new(SendMessageResponse { status: Some(status), entries }))
     }
 
     async fn end_transaction(&self, request: Request<EndTransactionRequest>) -> Answer<EndTransactionResponse> {
-        answer(self.call(request, produce::end_transaction).await, |status, ()| EndTransactionResponse { status })
+        answer(self.call("EndTransaction", request, produce::end_transaction).await, |status, ()| {
+            EndTransactionResponse { status }
+        })
     }
 
     async fn recall_message(&self, request: Request<RecallMessageRequest>) -> Answer<RecallMessageResponse> {
-        answer(self.call(request, produce::recall).await, |status, message_id| RecallMessageResponse {
+        answer(self.call("RecallMessage", request, produce::recall).await, |status, message_id| RecallMessageResponse {
             status,
             message_id,
         })
@@ -103,7 +143,7 @@ impl MessagingService for Service {
 
     async fn receive_message(&self, request: Request<ReceiveMessageRequest>) -> Answer<Self::ReceiveMessageStream> {
         use receive_message_response::Content;
-        let received = self.call(request, receive::receive).await;
+        let received = self.call("ReceiveMessage", request, receive::receive).await;
         let is_error = received.as_ref().is_err_and(|failure| failure.code != Code::MessageNotFound);
         if is_error {
             tokio::time::sleep(RECEIVE_ERROR_PAUSE).await;
@@ -117,9 +157,9 @@ impl MessagingService for Service {
     }
 
     async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
-        let acked = async { settle::ack(&self.0, Caller::of(&request)?, request.get_ref()).await };
-        let (status, entries) = match acked.await {
-            Ok(entries) => (overall(entries.iter().map(|entry| &entry.status)), entries),
+        let acked = async { settle::ack(&self.0, self.caller(&request)?, request.get_ref()).await };
+        let (status, entries) = match self.timed("AckMessage", acked).await {
+            Ok(entries) => (self.of_entries(overall(entries.iter().map(|entry| &entry.status))), entries),
             // Rust looks at the first entry in any case.
             Err(failure) => {
                 (failure.clone().into(), settle::ack_entries(request.get_ref(), std::iter::repeat(Err(failure))))
@@ -132,7 +172,8 @@ impl MessagingService for Service {
         &self,
         request: Request<ChangeInvisibleDurationRequest>,
     ) -> Answer<ChangeInvisibleDurationResponse> {
-        let changed = async { settle::change_invisible(&self.0, Caller::of(&request)?, request.get_ref()).await }.await;
+        let changed = async { settle::change_invisible(&self.0, self.caller(&request)?, request.get_ref()).await };
+        let changed = self.timed("ChangeInvisibleDuration", changed).await;
         // Java and Python keep the handle before they look at the status.
         let receipt_handle = request.into_inner().receipt_handle;
         answer(changed, |status, ()| ChangeInvisibleDurationResponse { status, receipt_handle })
@@ -142,8 +183,8 @@ impl MessagingService for Service {
         &self,
         request: Request<ForwardMessageToDeadLetterQueueRequest>,
     ) -> Answer<ForwardMessageToDeadLetterQueueResponse> {
-        answer(self.call(request, settle::dead_letter).await, |status, ()| ForwardMessageToDeadLetterQueueResponse {
-            status,
+        answer(self.call("ForwardMessageToDeadLetterQueue", request, settle::dead_letter).await, |status, ()| {
+            ForwardMessageToDeadLetterQueueResponse { status }
         })
     }
 
@@ -151,7 +192,9 @@ impl MessagingService for Service {
         &self,
         request: Request<SyncLiteSubscriptionRequest>,
     ) -> Answer<SyncLiteSubscriptionResponse> {
-        answer(self.call(request, receive::subscribe).await, |status, ()| SyncLiteSubscriptionResponse { status })
+        answer(self.call("SyncLiteSubscription", request, receive::subscribe).await, |status, ()| {
+            SyncLiteSubscriptionResponse { status }
+        })
     }
 
     async fn pull_message(&self, request: Request<PullMessageRequest>) -> Answer<Self::PullMessageStream> {
@@ -159,7 +202,7 @@ impl MessagingService for Service {
         fn frame(content: Content) -> PullMessageResponse {
             PullMessageResponse { content: Some(content) }
         }
-        let (pulled, last) = match self.call(request, pull::pull).await {
+        let (pulled, last) = match self.call("PullMessage", request, pull::pull).await {
             Ok((pulled, next)) => (pulled, Some(frame(Content::NextOffset(next.0 as i64)))),
             Err(failure) => (Err(failure), None),
         };
@@ -167,14 +210,20 @@ impl MessagingService for Service {
     }
 
     async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> Answer<UpdateOffsetResponse> {
-        answer(self.call(request, pull::commit).await, |status, ()| UpdateOffsetResponse { status })
+        answer(self.call("UpdateOffset", request, pull::commit).await, |status, ()| UpdateOffsetResponse { status })
     }
 
     async fn get_offset(&self, request: Request<GetOffsetRequest>) -> Answer<GetOffsetResponse> {
-        answer(self.call(request, pull::committed).await, |status, offset| GetOffsetResponse { status, offset })
+        answer(self.call("GetOffset", request, pull::committed).await, |status, offset| GetOffsetResponse {
+            status,
+            offset,
+        })
     }
 
     async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> Answer<QueryOffsetResponse> {
-        answer(self.call(request, pull::find_offset).await, |status, offset| QueryOffsetResponse { status, offset })
+        answer(self.call("QueryOffset", request, pull::find_offset).await, |status, offset| QueryOffsetResponse {
+            status,
+            offset,
+        })
     }
 }

@@ -1,14 +1,19 @@
 //! What the client ports of one listener share, whatever their protocol.
 
+mod door;
 mod ends;
 mod proxy;
 mod store_host;
+mod turnstile;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::door::{Door, SURPLUS_STAY, Seat};
 pub use self::ends::Ends;
+pub use self::proxy::read_header as read_proxy_header;
 pub use self::store_host::StoreHost;
+pub use self::turnstile::{Place, Turnstile};
 
 /// One side from which clients reach a node.
 pub struct Listener {
@@ -24,6 +29,7 @@ pub struct Listener {
     /// Has a token for each connection to the gRPC port.
     pub sdk_clients: TaskTracker,
     pub farewell: Farewell,
+    pub door: Door,
 }
 
 /// The two steps in which a stopping node parts with its clients.

@@ -18,7 +18,7 @@ const V2_FIXED_LEN: usize = 16;
 const V2_LEN_MAX: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum BadHeader {
+pub enum BadHeader {
     #[error("nothing was sent")]
     Nothing,
     #[error(
@@ -39,7 +39,7 @@ pub(crate) enum BadHeader {
 }
 
 /// Reads not a byte beyond the header. `None` if the proxy speaks for itself, or knows no address.
-pub(crate) async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Ends>, BadHeader> {
+pub async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Ends>, BadHeader> {
     let read = async {
         let mut header = vec![stream.read_u8().await.map_err(|_| BadHeader::Nothing)?];
         read_up_to(stream, &mut header, START_LEN).await?;

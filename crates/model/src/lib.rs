@@ -1,9 +1,14 @@
-//! The broker's nouns, free of I/O: messages, names, ids, limits and filters.
+//! The broker's nouns, free of I/O: messages, names, ids, limits, filters, signatures and budgets.
 
+pub mod access;
+pub mod budget;
 pub mod digest;
+pub mod handle;
 pub mod limits;
 pub mod names;
+pub mod properties;
 pub mod property;
+pub mod signature;
 
 mod duration;
 mod excerpt;
@@ -18,4 +23,4 @@ pub use filter::{Filter, FilterKind, InvalidFilter};
 pub use ids::{Position, QueueId, QueueOffset, Timestamp};
 pub use message::{Body, DamagedMessage, Message};
 pub use permissions::Permissions;
-pub use property::Properties;
+pub use properties::Properties;

@@ -56,6 +56,9 @@ impl Body {
 pub struct DamagedMessage;
 
 impl Message {
+    /// The bit of `sys_flag` that a remoting producer sets on a body that it has compressed.
+    pub const COMPRESSED: i32 = 0x1;
+
     pub fn check_limits(&self) -> Result<(), OverLimit> {
         limits::check("the body's length in bytes", self.body.bytes.len(), BODY_LEN_MAX)?;
         limits::check("the properties' length in bytes", self.properties.text().len(), PROPERTIES_LEN_MAX)

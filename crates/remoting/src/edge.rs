@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Session};
+use ferrymq_broker::{Broker, Guard, Session};
 use ferrymq_control::Control;
 use ferrymq_listener::Listener;
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Observer, Router, Server, ServerOptions};
@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::farewell;
+use crate::handlers::Port;
 use crate::name::Names;
 use crate::push::Client;
 use crate::records::Records;
@@ -29,16 +30,17 @@ pub struct Ports {
 #[derive(Clone)]
 pub struct Options {
     pub listener: Arc<Listener>,
+    pub guard: Arc<Guard>,
     pub idle_timeout: Duration,
     /// For a stock broker that names no timeout of its own.
     pub stock_broker_timeout: Duration,
 }
 
 impl Options {
-    fn serve(&self, port: TcpListener, router: Arc<Router>, observer: Option<Arc<dyn Observer>>) -> Server {
+    fn serve(&self, port: TcpListener, router: Arc<Router>, observer: Arc<dyn Observer>) -> Server {
         let connection = ConnectionOptions { idle_timeout: self.idle_timeout, ..ConnectionOptions::default() };
-        let proxy_protocol = self.listener.proxy_protocol;
-        let options = ServerOptions { connection, proxy_protocol, observer, ..ServerOptions::default() };
+        let (door, proxy_protocol) = (self.listener.door.clone(), self.listener.proxy_protocol);
+        let options = ServerOptions { connection, door, proxy_protocol, observer: Some(observer) };
         Server::serve(port, router, options, self.listener.farewell.close.clone())
     }
 }
@@ -67,9 +69,9 @@ pub async fn serve(broker: Arc<Broker>, control: Arc<Control>, ports: Ports, opt
     let edge = Arc::new(Edge { broker, control, listener, records, sessions: RwLock::default() });
     let router = Arc::new(crate::broker::router(&edge));
     let servers = [
-        options.serve(ports.name, crate::name::router(&names).into(), None),
-        options.serve(ports.broker, router.clone(), Some(edge.clone())),
-        options.serve(ports.vip, router, Some(edge.clone())),
+        options.serve(ports.name, crate::name::router(&names).into(), Arc::new(Strangers)),
+        options.serve(ports.broker, router.clone(), edge.clone()),
+        options.serve(ports.vip, router, edge.clone()),
     ];
     // The name port serves to the end, since that is where clients learn of another node.
     let [_, broker_ports @ ..] = &servers;
@@ -83,7 +85,7 @@ pub async fn serve(broker: Arc<Broker>, control: Arc<Control>, ports: Ports, opt
 /// As [`serve`], for a node that has no group.
 pub async fn serve_names(control: Arc<Control>, port: TcpListener, options: Options) {
     let names = Arc::new(Names { broker: None, control, options: options.clone() });
-    options.serve(port, crate::name::router(&names).into(), None).stopped().await;
+    options.serve(port, crate::name::router(&names).into(), Arc::new(Strangers)).stopped().await;
 }
 
 /// Stock clients try another address only when a connection closes.
@@ -97,6 +99,7 @@ async fn turn_away_while_unready(broker: &Broker, servers: &[Server]) -> Infalli
 }
 
 impl Edge {
+    /// Handlers are called, and polled, only while their connection is open.
     pub fn session(&self, connection: &Connection) -> Arc<Session> {
         self.sessions.read()[&connection.id()].session.clone()
     }
@@ -106,11 +109,35 @@ impl Edge {
     }
 }
 
+/// The name port keeps nothing else about a connection.
+struct Strangers;
+
+impl Observer for Strangers {
+    fn connected(&self, connection: &Connection) {
+        connection.requests().set_stranger(true);
+    }
+}
+
+impl Port for Edge {
+    fn guard(&self) -> &Guard {
+        self.broker.guard()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.broker.is_ready()
+    }
+}
+
 impl Observer for Edge {
     fn connected(&self, connection: &Connection) {
         tracing::debug!(peer = %connection.peer_addr(), "a client has connected");
+        Strangers.connected(connection);
         let client = Client::new(connection.clone(), self.records.clone());
-        let session = self.broker.open_session(connection.peer_addr().to_string(), client.clone());
+        let session = self.broker.open_session(
+            connection.peer_addr().to_string(),
+            client.clone(),
+            connection.responses().clone(),
+        );
         let _counted = self.listener.remoting_clients.token();
         self.sessions.write().insert(connection.id(), Connected { session, client, _counted });
     }
@@ -119,6 +146,7 @@ impl Observer for Edge {
         let peer = connection.peer_addr();
         match reason {
             CloseReason::BadFrame(cause) => tracing::warn!(%peer, %cause, "closing a connection that sent a bad frame"),
+            CloseReason::Tls(cause) => tracing::info!(%peer, cause, "a client's TLS has failed"),
             _ => tracing::debug!(%peer, %reason, "a client's connection has closed"),
         }
         let removed = self.sessions.write().remove(&connection.id());

@@ -2,21 +2,25 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::{Error, ProposeError, Refusal};
+use ferrymq_broker::{Denied, Error, ProposeError, Refusal};
+use ferrymq_control::ChangeError;
 use ferrymq_wire::body::BodyError;
 use ferrymq_wire::response::*;
 use ferrymq_wire::{Answer, FieldError, Frame};
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
     /// Asking again would not help.
+    #[error("{1}")]
     Refused(i32, String),
     /// Nothing has happened, and the same request may succeed later.
+    #[error("{0}")]
     Passing(String),
     /// No response code can say that the outcome is unknown. A closed connection does, and also sends the client to
     /// another node.
+    #[error("the outcome is unknown")]
     Unknown,
 }
 
@@ -59,9 +63,25 @@ impl From<FieldError> for Failure {
     }
 }
 
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        Error::from(denied).into()
+    }
+}
+
 impl From<BodyError> for Failure {
     fn from(error: BodyError) -> Self {
         Self::invalid(error)
+    }
+}
+
+impl From<ChangeError> for Failure {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Refused(cause) => Self::invalid(cause),
+            ChangeError::Unavailable(cause) => Self::Passing(cause),
+            ChangeError::Unknown(_) => Self::Unknown,
+        }
     }
 }
 
@@ -72,6 +92,7 @@ impl From<Error> for Failure {
             Error::Storage(_)
             | Error::DamagedIndex(_)
             | Error::Overtaken
+            | Error::Busy(_)
             | Error::DiskFull(_)
             | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
                 return Self::Passing(error.to_string());
@@ -79,7 +100,7 @@ impl From<Error> for Failure {
             Error::InvalidName(_) | Error::InvalidArgument(_) | Error::InvisibleTime { .. } => INVALID_PARAMETER,
             Error::IllegalMessage(_) | Error::Propose(ProposeError::TooLarge) => MESSAGE_ILLEGAL,
             Error::InvalidFilter(_) => SUBSCRIPTION_PARSE_FAILED,
-            Error::Reserved(_) | Error::NotReadable(_) | Error::NotAllowed { .. } => NO_PERMISSION,
+            Error::Denied(_) | Error::Reserved(_) | Error::NotReadable(_) | Error::NotAllowed { .. } => NO_PERMISSION,
             Error::NoSubscription { .. } => SUBSCRIPTION_NOT_EXIST,
             Error::StaleSubscription { .. } => SUBSCRIPTION_NOT_LATEST,
             Error::StaleReceipt => NO_MESSAGE,
@@ -88,12 +109,13 @@ impl From<Error> for Failure {
                 Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
-                Refusal::ReadOnly | Refusal::ParkedFull { .. } | Refusal::NotHome(_) => {
+                Refusal::ReadOnly | Refusal::ParkedFull { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => {
                     return Self::Passing(error.to_string());
                 }
                 Refusal::NoSuchQueue { .. }
                 | Refusal::OutsideQueue { .. }
                 | Refusal::DocumentTooLarge { .. }
+                | Refusal::TooManyNames { .. }
                 | Refusal::TooManyLiteTopics { .. } => INVALID_PARAMETER,
                 Refusal::NotConnected(_) | Refusal::Fenced(_) => SYSTEM_ERROR,
                 Refusal::AlreadyDue { .. }

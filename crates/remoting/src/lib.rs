@@ -11,5 +11,6 @@ mod handlers;
 mod name;
 mod push;
 mod records;
+mod timing;
 
 pub use edge::{Options, Ports, serve, serve_names};

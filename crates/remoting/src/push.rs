@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
 
-use ferrymq_broker::{Delivery, Link, Push};
+use ferrymq_broker::{Addressee, Answer, Delivery, Link, Push, Question};
 use ferrymq_model::{QueueId, QueueOffset, names, property};
 use ferrymq_wire::body::{MessageQueue, OffsetTable};
 use ferrymq_wire::{Connection, Frame, Language, request};
+use futures::future::BoxFuture;
 
 use crate::records::{LongTopics, Records};
 
@@ -31,6 +33,22 @@ impl Link for Client {
         };
         request.is_some_and(|request| self.connection.oneway(request).is_ok())
     }
+
+    fn ask(
+        &self,
+        to: Addressee<'_>,
+        question: Question<'_>,
+        timeout: Duration,
+    ) -> BoxFuture<'static, Result<Answer, String>> {
+        let call = self.question(question).and_then(|request| {
+            let request = request.with("consumerGroup", to.consumer_group).with("clientId", to.client_id);
+            self.connection.start_call(request, timeout).map_err(|cause| cause.to_string())
+        });
+        Box::pin(async move {
+            let Frame { code, remark, body, .. } = call?.await.map_err(|cause| cause.to_string())?;
+            Ok(Answer { code, remark, body })
+        })
+    }
 }
 
 impl Client {
@@ -40,6 +58,22 @@ impl Client {
 
     pub fn set_language(&self, language: Language) {
         self.language.store(language as u8, Ordering::Relaxed);
+    }
+
+    fn question(&self, question: Question<'_>) -> Result<Frame, String> {
+        Ok(match question {
+            Question::Describe { with_stacks } => {
+                Frame::request(request::GET_CONSUMER_RUNNING_INFO).with("jstackEnable", with_stacks)
+            }
+            Question::Consume(it) => {
+                let record = self.records.encode(&self.connection, LongTopics(false), std::slice::from_ref(it), &[]);
+                Frame::request(request::CONSUME_MESSAGE_DIRECTLY)
+                    .with("topic", &it.topic)
+                    .with("brokerName", &self.records.group)
+                    .with("msgId", self.records.id(&self.connection, it.placement.position))
+                    .with_body(record.map_err(|cause| cause.to_string())?)
+            }
+        })
     }
 
     fn check(&self, half: &Delivery, number: u32) -> Option<Frame> {

@@ -83,6 +83,9 @@ impl Apply<'_> {
             Some(topic) => topic.config,
             None => self.config_of_new(command).ok_or_else(|| Refusal::NoSuchTopic(name.clone()))?,
         };
+        if let Some(create) = &command.create {
+            self.state.catalog().check_room_for_topic(name, create.topics_max)?;
+        }
         if !Permissions(config.permissions).allow(Permissions::WRITE) || config.write_queues == 0 {
             return Err(Refusal::NotWritable(name.clone()));
         }
@@ -124,7 +127,7 @@ impl Apply<'_> {
             fingerprint: topic.config.dedup_window_millis.and(message.attached.fingerprint),
         };
         if let Some(half) = &command.half {
-            self.place(queue, Role::Parked { due: None }, message);
+            self.park(queue, None, message, command.is_findable);
             self.open_half(position, parked(), half, command.delay);
             return Ok(sent);
         }
@@ -132,16 +135,23 @@ impl Apply<'_> {
         if due <= self.now {
             return Ok(pb::SentRecord { offset: Some(self.publish(queue, message)?.0), ..sent });
         }
-        self.place(queue, Role::Parked { due: Some(due) }, message);
+        self.park(queue, Some(due), message, command.is_findable);
         self.set_timer(due, position, &pb::TimerRecord { message: Some(parked()), ..Default::default() });
         Ok(pb::SentRecord { due_millis: Some(due.0), ..sent })
+    }
+
+    fn park(&mut self, queue: Queue, due: Option<Timestamp>, message: &Located<'_>, is_findable: bool) {
+        self.place(queue, Role::Parked { due }, message);
+        if is_findable {
+            self.post_keys(queue.topic, message, true);
+        }
     }
 
     /// Makes a message visible to consumers and to lookups.
     pub fn publish(&mut self, queue: Queue, message: &Located<'_>) -> Result<QueueOffset, Error> {
         let offset = self.enqueue(queue, message)?;
         self.place(queue, Role::Queued(offset), message);
-        self.post_keys(queue.topic, message);
+        self.post_keys(queue.topic, message, false);
         self.enqueue_lite(queue.topic, message)?;
         Ok(offset)
     }

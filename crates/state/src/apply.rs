@@ -164,6 +164,7 @@ impl Apply<'_> {
             Kind::Ack(command) => self.ack(&command),
             Kind::Extend(command) => self.extend(&command),
             Kind::Bury(command) => self.bury(&command),
+            Kind::Redrive(command) => self.redrive(&command),
             Kind::Subscribe(command) => self.subscribe(command),
             Kind::SetConsumeMode(command) => self.set_consume_mode(command),
             Kind::Trim(command) => self.trim(command),

@@ -4,13 +4,8 @@ use ferrymq_model::limits::QUEUES_MAX;
 use prost::Message;
 
 use crate::keys::Table;
-use crate::leases::prefix;
-use crate::offsets::{Consumer, group_key};
 use crate::store::FORMAT_VERSION;
-use crate::{Error, Queue, State, Topic, pb};
-
-/// The leases and the lite topics of one consumer group in one topic are each counted up to this.
-const RECORDS_MAX: usize = 1 << 18;
+use crate::{Error, State, Topic, pb};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
@@ -44,10 +39,8 @@ impl State {
     pub fn summary(&self) -> Result<Summary, Error> {
         // First, so that a message which is released meanwhile is never left out.
         let parked = self.parked();
-        let (topics, mut retained) = (Vec::from_iter(self.catalog().topics().map(|(_, topic)| topic)), 0);
-        for topic in &topics {
-            retained += self.retained(topic)?;
-        }
+        let retained = self.topic_totals()?.iter().map(|topic| topic.retained).sum();
+        let topics = Vec::from_iter(self.catalog().topics().map(|(_, topic)| topic));
         let pb::RetentionRecord { floor, expired, .. } = *self.retention.read();
         let consumer_groups = self.catalog().consumer_groups().len();
         Ok(Summary {
@@ -68,12 +61,10 @@ impl State {
         let topics = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (name.clone(), topic)));
         let mut lags = Vec::new();
         for (name, topic) in topics {
-            for consumer in self.consumers(topic.id)? {
-                if self.catalog().consumer_group(&consumer.group).is_some() {
-                    let unconsumed = self.unconsumed(&consumer, &topic)?;
-                    let missed = self.missed(&consumer.group, topic.id)?;
-                    lags.push(Lag { consumer_group: consumer.group, topic: name.to_string(), unconsumed, missed });
-                }
+            for consumer in self.existing_consumers(topic.id)? {
+                let progress = self.progress_in(&consumer, name.clone(), &topic, self.time())?;
+                let (unconsumed, missed) = (progress.behind().total(), progress.missed);
+                lags.push(Lag { consumer_group: consumer.group, topic: name.to_string(), unconsumed, missed });
             }
         }
         Ok(lags)
@@ -84,8 +75,7 @@ impl State {
         let topics = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (name.to_string(), topic)));
         let mut unread = Vec::new();
         for (name, topic) in topics {
-            let mut consumers = self.consumers(topic.id)?.into_iter();
-            if !consumers.any(|it| self.catalog().consumer_group(&it.group).is_some()) && self.retained(&topic)? > 0 {
+            if self.existing_consumers(topic.id)?.is_empty() && self.retained(&topic)? > 0 {
                 unread.push(name);
             }
         }
@@ -98,27 +88,5 @@ impl State {
             let record = pb::QueueRecord::decode(&item?.1[..])?;
             Ok(count + record.end.saturating_sub(record.start))
         })
-    }
-
-    /// Offsets are read before leases, so that a message which is leased meanwhile is never left out.
-    fn unconsumed(&self, consumer: &Consumer, topic: &Topic) -> Result<u64, Error> {
-        let untaken = |queue: Queue, record| Ok::<_, Error>(consumer.untaken(queue.id, record, &self.bounds(queue)?));
-        let mut count = 0;
-        let queues = if consumer.reads_whole {
-            for queue in (0..topic.queues()).map(|id| topic.queue(id)) {
-                count += untaken(queue, self.offset_record(&consumer.group, queue)?)?;
-            }
-            0..QUEUES_MAX
-        } else {
-            for item in self.store.records(group_key(&consumer.group, topic.id)).take(RECORDS_MAX) {
-                let (key, record) = item?;
-                let id = u32::from_be_bytes(*key.tail().ok_or(Error::Damaged("an offset's key is cut short"))?);
-                count += untaken(topic.queue(id), Some(record))?;
-            }
-            QUEUES_MAX..u32::MAX
-        };
-        let of = pb::GroupTopic { consumer_group: consumer.group.clone(), topic: topic.id.0 };
-        let [start, end] = [queues.start, queues.end].map(|queue| prefix(Table::Leases, &of).u32(queue));
-        self.store.scan(start, end).take(RECORDS_MAX).try_fold(count, |count, lease| lease.map(|_| count + 1))
     }
 }

@@ -10,7 +10,6 @@ use ferrymq_model::{Position, Timestamp};
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
-use crate::parked::Waiting;
 use crate::placements::{Role, Row};
 use crate::transactions::half_key;
 use crate::trim::LOOKUP_STEPS;
@@ -64,18 +63,15 @@ impl Apply<'_> {
             let Some(Placement { queue, stored, .. }) = self.state.placement(first)? else { continue };
             let (location, topic) = (Some(copy.location), queue.topic.0);
             let new = pb::Parked { location, ..old };
-            let waiting = match holder {
+            match holder {
                 Holder::Timer(due, timer) => {
                     self.store.put(due.key(Table::Timers), &pb::TimerRecord { message: Some(new), ..timer });
-                    Waiting::Timer
                 }
                 Holder::Half(half) => {
                     self.store.put(half_key(first), &pb::HalfRecord { message: Some(new), ..half });
-                    Waiting::Half
                 }
-            };
-            self.count_in(waiting, &new);
-            self.count_out(waiting, &old);
+            }
+            self.count_carry(&old, &new);
             let record = pb::CarriedRecord { location, topic, queue: queue.id, stored_millis: stored.0 };
             self.store.put(carried_key(first), &record);
             self.place(queue, Role::Carried { first, due }, &copy);
@@ -107,6 +103,12 @@ impl State {
             }
         }
         Ok((bodies, entries.end))
+    }
+
+    /// The parked messages whose first entry has expired, so that the key index has lost them.
+    pub fn outlasting(&self) -> impl Iterator<Item = Result<Position, Error>> {
+        let floor = Position::new(self.floor(), 0).unwrap_or_default();
+        self.store.scan(Table::Carried.key(), carried_key(floor)).map(|item| item?.0.position())
     }
 
     /// `None` unless a parked message still needs the bytes of this row.

@@ -14,8 +14,10 @@ use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
 const RETRY_QUEUES_DEFAULT: u32 = 1;
 /// The bounds go before the pages, since readers trust them.
-const TOPIC_TABLES: [Table; 7] =
-    [Table::Queues, Table::Pages, Table::Offsets, Table::Missed, Table::Dedup, Table::LiteTopics, Table::Subscribers];
+const TOPIC_TABLES: [Table; 8] = {
+    use Table::*;
+    [Queues, Pages, Offsets, Missed, Dedup, LiteTopics, Subscribers, Redriven]
+};
 
 /// Never used twice, so nothing of a deleted topic can reach a new one of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,6 +117,17 @@ impl Catalog {
         self.consumer_group(consumer_group).and_then(|config| config.retry_queues).unwrap_or(RETRY_QUEUES_DEFAULT)
     }
 
+    /// Refuses a topic that would be new, if there are `count_max` already.
+    pub(crate) fn check_room_for_topic(&self, name: &str, count_max: Option<u32>) -> Result<(), Refusal> {
+        check_room("topic", name, self.topics.len(), count_max.filter(|_| !self.topics.contains_key(name)))
+    }
+
+    /// The same for a consumer group.
+    pub fn check_room_for_group(&self, name: &str, count_max: Option<u32>) -> Result<(), Refusal> {
+        let groups = &self.consumer_groups;
+        check_room("consumer group", name, groups.len(), count_max.filter(|_| !groups.contains_key(name)))
+    }
+
     pub fn document(&self) -> &pb::Document {
         &self.document
     }
@@ -126,8 +139,14 @@ impl Catalog {
     }
 }
 
+fn check_room(what: &'static str, name: &str, count: usize, limit: Option<u32>) -> Result<(), Refusal> {
+    let reached = limit.filter(|&limit| count >= limit as usize);
+    reached.map_or(Ok(()), |limit| Err(Refusal::TooManyNames { what, name: name.to_owned(), limit }))
+}
+
 impl Apply<'_> {
     pub fn put_topic(&mut self, command: pb::PutTopic) -> Applied {
+        self.state.catalog().check_room_for_topic(&command.name, command.topics_max)?;
         let new = command.config.unwrap_or_default();
         let old = self.state.catalog().find_topic(&command.name).map(|topic| topic.config);
         if old.is_some() && command.only_if_absent {
@@ -201,6 +220,7 @@ impl Apply<'_> {
     }
 
     pub fn put_consumer_group(&mut self, command: pb::PutConsumerGroup) -> Applied {
+        self.state.catalog().check_room_for_group(&command.name, command.groups_max)?;
         let popped_topics = self.state.catalog().consumer_group(&command.name).map(|old| old.popped_topics.clone());
         let popped_topics = popped_topics.unwrap_or_default();
         let config = pb::ConsumerGroupConfig { popped_topics, ..command.config.unwrap_or_default() };
@@ -216,7 +236,7 @@ impl Apply<'_> {
     }
 
     pub fn set_consume_mode(&mut self, command: pb::SetConsumeMode) -> Applied {
-        self.ensure_consumer_group(&command.consumer_group, command.create_group)?;
+        self.ensure_consumer_group(&command.consumer_group, command.groups)?;
         let mut config = self.state.catalog().consumer_groups[&command.consumer_group].clone();
         match (config.popped_topics.binary_search(&command.topic), command.pop) {
             (Err(place), true) => config.popped_topics.insert(place, command.topic),
@@ -227,11 +247,10 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    pub fn ensure_consumer_group(&mut self, name: &str, create: bool) -> Result<(), Refusal> {
+    pub fn ensure_consumer_group(&mut self, name: &str, creation: Option<pb::Creation>) -> Result<(), Refusal> {
         if self.state.catalog().consumer_group(name).is_none() {
-            if !create {
-                return Err(Refusal::NoSuchConsumerGroup(name.to_owned()));
-            }
+            let creation = creation.ok_or_else(|| Refusal::NoSuchConsumerGroup(name.to_owned()))?;
+            self.state.catalog().check_room_for_group(name, Some(creation.count_max))?;
             self.store_consumer_group(name, pb::ConsumerGroupConfig::default());
         }
         Ok(())

@@ -17,7 +17,7 @@ impl Apply<'_> {
         let (connection, client) = (command.connection.unwrap_or_default(), command.client.unwrap_or_default());
         for (group, consumer) in &client.consumers {
             let queues = self.state.catalog().retry_queues(group);
-            if self.ensure_consumer_group(group, command.create_groups).is_ok() && !consumer.broadcasting {
+            if self.ensure_consumer_group(group, command.groups).is_ok() && !consumer.broadcasting {
                 self.ensure_topic(&names::retry_topic(group), queues.max(1));
             }
         }
@@ -58,7 +58,7 @@ impl Apply<'_> {
         let connections: Vec<_> = self.state.roster().connections_of(&command.client_id).collect();
         for connection in connections {
             let mut entry = self.state.roster().get(connection).cloned();
-            if let Some(Entry { client, .. }) = &mut entry {
+            if let Some(Entry { client, .. }) = entry.as_mut().filter(|entry| entry.client.user == command.user) {
                 withdraw(client, command);
             }
             self.set_client(connection, entry);
@@ -93,10 +93,7 @@ impl Apply<'_> {
     fn set_client(&mut self, connection: ConnectionId, entry: Option<Entry>) {
         let key = Table::Clients.key().u64(connection.replica).u64(connection.boot).u64(connection.number);
         match entry.clone() {
-            Some(Entry { client, expires_millis, since_millis }) => {
-                let (connection, client) = (Some(connection), Some(client));
-                self.store.put(key, &pb::ClientRecord { connection, client, expires_millis, since_millis });
-            }
+            Some(entry) => self.store.put(key, &entry.into_record(connection)),
             None => self.store.delete(key),
         }
         let mut roster = self.state.roster.write();

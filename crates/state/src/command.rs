@@ -7,7 +7,7 @@ use crate::pb;
 use crate::pb::command::Kind;
 
 /// The highest level among the commands that this release applies.
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
@@ -15,6 +15,16 @@ pub struct Framed(pb::Command);
 impl Framed {
     pub fn new(kind: Kind) -> Self {
         Self(pb::Command { kind: Some(kind) })
+    }
+
+    /// Adds what older releases would overlook, and so apply differently, if no member of a group at `level` runs one.
+    pub fn for_level(mut kind: Kind, level: u32) -> Self {
+        match &mut kind {
+            Kind::Append(it) => it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some()),
+            Kind::Extend(it) => it.notes_failure = level >= 2,
+            _ => {}
+        }
+        Self::new(kind)
     }
 
     /// It may be proposed once every member of the group has announced this level.
@@ -56,6 +66,7 @@ impl Parser {
 fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
+        Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,
         Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 1,
         PutTopic(_) | DeleteTopic(_) | PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetConsumeMode(_) => 1,
         ChangeDocument(_) | SetReadOnly(_) => 1,
@@ -72,7 +83,25 @@ fn attached_len(kind: &Kind) -> usize {
         Kind::Append(append) => append.messages.iter().map(len).sum(),
         Kind::Release(release) => release.timers.iter().filter_map(|timer| timer.message.as_ref()).map(len).sum(),
         Kind::Bury(bury) => bury.message.as_ref().map_or(0, len),
+        Kind::Redrive(redrive) => {
+            redrive.letters.iter().flat_map(|letter| &letter.copy).flat_map(|copy| &copy.messages).map(len).sum()
+        }
         Kind::Carry(carry) => carry.bodies.iter().map(|body| body.len as usize).sum(),
         _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_given_nothing_above_its_level_unasked() {
+        let timer = Kind::Append(pb::Append { delay: Some(pb::Delay::default()), ..Default::default() });
+        let levels = |kind: Kind| [1, 2].map(|level| Framed::for_level(kind.clone(), level).level());
+        assert_eq!(levels(timer), [1, 2]);
+        assert_eq!(levels(Kind::Extend(pb::Extend::default())), [1, 2]);
+        assert_eq!(levels(Kind::Append(pb::Append::default())), [1, 1]);
+        assert_eq!(levels(Kind::Redrive(pb::Redrive::default())), [2, 2]);
     }
 }

@@ -8,7 +8,7 @@ use crate::outcome::Applied;
 use crate::pb::change_document::Change;
 use crate::{Done, Effect, Error, Refusal, pb};
 
-const DOCUMENT_LEN_MAX: usize = 1 << 20;
+const DOCUMENT_LEN_MAX: usize = 4 << 20;
 
 /// A total order, so that groups which each had a document before they met all settle on the same one.
 pub fn supersedes(new: &pb::Document, old: &pb::Document) -> bool {
@@ -20,11 +20,16 @@ impl Apply<'_> {
     pub fn change_document(&mut self, command: pb::ChangeDocument) -> Applied {
         let old = self.state.catalog().document.clone();
         let version = old.version.saturating_add(1);
+        let revision = old.access.as_ref().map_or(0, |access| access.revision);
         let document = match command.change.ok_or(Error::UnknownCommand(self.index))? {
-            Change::Edit(_) if !old.home.is_empty() && old.home != command.broker_group => {
+            Change::Edit(_) | Change::Access(_) if !old.home.is_empty() && old.home != command.broker_group => {
                 return Err(Refusal::NotHome(old.home).into());
             }
             Change::Edit(edit) => edited(pb::Document { version, home: command.broker_group, ..old }, edit),
+            Change::Access(access) if access.revision.checked_sub(1) != Some(revision) => {
+                return Err(Refusal::AccessChanged.into());
+            }
+            Change::Access(access) => pb::Document { version, home: command.broker_group, access: Some(access), ..old },
             Change::Home(home) if home != old.home => pb::Document { version, home, ..old },
             Change::Copy(copy) if supersedes(&copy, &old) => copy,
             Change::Home(_) | Change::Copy(_) => return Ok(Done::Nothing),

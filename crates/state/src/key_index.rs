@@ -3,6 +3,7 @@
 //! Random keys would make RocksDB compact far more than all else does. So postings are appended to the pages of an
 //! open run, and a full run is rewritten once, into buckets by digest. A lookup reads one bucket of each run.
 
+use std::collections::{BTreeSet, HashSet};
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
 use bytes::{Buf, BufMut};
@@ -28,6 +29,10 @@ fn postings(bytes: &[u8]) -> impl DoubleEndedIterator<Item = (u32, &[u8])> {
     bytes.chunks_exact(POSTING_LEN).map(|posting| ({ posting }.get_u32_le(), posting))
 }
 
+fn position_of(posting: &[u8]) -> Position {
+    Position((&posting[4..]).get_u64_le())
+}
+
 fn run_key(run: u64) -> Key {
     Table::Runs.key().u64(run)
 }
@@ -41,11 +46,12 @@ fn bucket_key(run: u64, bucket: u32) -> Key {
 }
 
 impl Apply<'_> {
-    pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>) {
+    /// A parked message's digests are inverted, so that a client's lookup does not meet it.
+    pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>, is_parked: bool) {
         for &digest in [&message.attached.id].into_iter().chain(&message.attached.keys) {
             let mut posting = [0; POSTING_LEN];
             let mut unwritten = &mut posting[..];
-            unwritten.put_u32_le(mix(topic, digest));
+            unwritten.put_u32_le(mix(topic, if is_parked { !digest } else { digest }));
             unwritten.put_u64_le(message.position.0);
             self.postings.push(posting);
         }
@@ -150,10 +156,67 @@ impl State {
         })
     }
 
+    /// Visits, newest first, the messages of these topics that may have one of the digests, parked ones included.
+    /// Once it has read `reads_max` buckets, it breaks with the time before which it has not looked.
+    pub fn find_digests(
+        &self,
+        topics: &[TopicId],
+        digests: &[u32],
+        reads_max: usize,
+        mut visit: impl FnMut(Position) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<Option<Timestamp>>, Error> {
+        let mixed =
+            topics.iter().flat_map(|&topic| digests.iter().flat_map(move |&it| [it, !it].map(|it| mix(topic, it))));
+        let wanted = HashSet::<u32>::from_iter(mixed);
+        let buckets = BTreeSet::from_iter(wanted.iter().map(|digest| digest % BUCKETS));
+        self.store.unless_restored(|| {
+            let (open, mut reads) = (self.open_run()?, 0);
+            for number in (self.first_run()..=open.number).rev() {
+                let run = if number == open.number { Ok(open) } else { self.sealed_run(number) };
+                let mut positions = match run {
+                    Ok(run) if reads >= reads_max => return Ok(ControlFlow::Break(Some(Timestamp(run.last_millis)))),
+                    run => match run.and_then(|run| self.find_all_in_run(run, &wanted, &buckets)) {
+                        Err(Error::Damaged(_)) if number < self.first_run() => break,
+                        found => found?,
+                    },
+                };
+                reads += buckets.len();
+                positions = positions.split_off(&Position::new(self.floor(), 0).unwrap_or_default());
+                if positions.into_iter().rev().try_for_each(&mut visit).is_break() {
+                    return Ok(ControlFlow::Break(None));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn find_all_in_run(
+        &self,
+        run: pb::RunRecord,
+        wanted: &HashSet<u32>,
+        buckets: &BTreeSet<u32>,
+    ) -> Result<BTreeSet<Position>, Error> {
+        let mut found = BTreeSet::new();
+        let mut gather = |bytes: &[u8]| {
+            let matches = postings(bytes).filter(|posting| wanted.contains(&posting.0));
+            found.extend(matches.map(|(_, posting)| position_of(posting)));
+        };
+        for page in 0..run.len.div_ceil(PAGE_POSTINGS) {
+            if self.store.read(&page_key(run.number, page), &mut gather)?.is_none() {
+                for &bucket in buckets {
+                    let read = self.store.read(&bucket_key(run.number, bucket), &mut gather)?;
+                    read.ok_or(Error::Damaged("a run lacks a bucket"))?;
+                }
+                break;
+            }
+        }
+        Ok(found)
+    }
+
     fn find_in_run(&self, run: pb::RunRecord, digest: u32) -> Result<Vec<Position>, Error> {
         let matches = |bytes: &[u8]| -> Vec<_> {
             let found = postings(bytes).rev().filter(|posting| posting.0 == digest);
-            found.map(|(_, posting)| Position((&posting[4..]).get_u64_le())).collect()
+            found.map(|(_, posting)| position_of(posting)).collect()
         };
         let mut found = Vec::new();
         for page in (0..run.len.div_ceil(PAGE_POSTINGS)).rev() {

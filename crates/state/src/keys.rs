@@ -2,7 +2,10 @@
 
 use std::cmp::Ordering;
 
+use ferrymq_model::Position;
 use smallvec::SmallVec;
+
+use crate::Error;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -51,6 +54,8 @@ pub enum Table {
     LiteTopics = b'i',
     /// Topic id, consumer group, client id: a `SubscriberRecord`.
     Subscribers = b's',
+    /// Topic id, queue, of dead letters: a `RedrivenRecord`.
+    Redriven = b'g',
     /// Due time, position: a `TimerRecord`.
     Timers = b't',
     /// Position: a `HalfRecord`.
@@ -138,6 +143,11 @@ impl Key {
     /// The `place`th part of a key that has only 64-bit parts.
     pub fn u64_at(&self, place: usize) -> Option<u64> {
         self.0.get(1 + 8 * place..)?.first_chunk().copied().map(u64::from_be_bytes)
+    }
+
+    /// Of a key whose first part is a position.
+    pub fn position(&self) -> Result<Position, Error> {
+        self.u64_at(0).map(Position).ok_or(Error::Damaged("a position is cut short"))
     }
 
     /// The last parts of a key, as bytes.

@@ -9,9 +9,10 @@ use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, digest};
 
 use crate::apply::{Apply, Located};
+use crate::consumers::Consumer;
 use crate::keys::{Key, Table};
 use crate::leases::prefix;
-use crate::offsets::{Consumer, offset_key};
+use crate::offsets::offset_key;
 use crate::outcome::Applied;
 use crate::pb::subscribe::{Action, Start};
 use crate::placements::Role;

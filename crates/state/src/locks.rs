@@ -5,10 +5,14 @@ use ferrymq_model::Timestamp;
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
-use crate::{Done, Error, State, TopicId, pb};
+use crate::{Done, Error, Queue, State, TopicId, pb};
 
 fn group_key(consumer_group: &str) -> Key {
     Table::Locks.key().name(consumer_group)
+}
+
+fn queue_key(consumer_group: &str, queue: Queue) -> Key {
+    group_key(consumer_group).u64(queue.topic.0).u32(queue.id)
 }
 
 impl Apply<'_> {
@@ -57,11 +61,16 @@ impl Apply<'_> {
     /// `None` if there is no such queue.
     fn lock_key(&self, command: &pb::Lock, queue: &pb::TopicQueue) -> Option<(Key, TopicId)> {
         let topic = self.state.catalog().find_topic(&queue.topic).filter(|topic| queue.queue < topic.queues())?;
-        Some((group_key(&command.consumer_group).u64(topic.id.0).u32(queue.queue), topic.id))
+        Some((queue_key(&command.consumer_group, topic.queue(queue.queue)), topic.id))
     }
 }
 
 impl State {
+    pub(crate) fn lock_holder(&self, group: &str, queue: Queue, time: Timestamp) -> Result<Option<String>, Error> {
+        let held: Option<pb::LockRecord> = self.store.get(&queue_key(group, queue))?;
+        Ok(held.filter(|held| held.expires_millis > time.0).map(|held| held.client_id))
+    }
+
     /// Whether the group is consuming in order at `time`.
     pub fn holds_a_lock(&self, consumer_group: &str, time: Timestamp) -> Result<bool, Error> {
         for item in self.store.records::<pb::LockRecord>(group_key(consumer_group)) {

@@ -9,6 +9,7 @@ use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
 use crate::apply::Apply;
+use crate::consumers::Consumer;
 use crate::keys::{Key, Table};
 use crate::outcome::{Applied, Stop};
 use crate::pb::reset::Target;
@@ -19,25 +20,6 @@ pub struct Committed {
     /// The next one to consume.
     pub offset: QueueOffset,
     pub fenced: bool,
-}
-
-/// A consumer group that has an offset in a topic.
-pub(crate) struct Consumer {
-    pub group: String,
-    /// Otherwise it reads only the lite topics in which it has an offset.
-    pub reads_whole: bool,
-}
-
-impl Consumer {
-    /// How many of `offsets` it has yet to take. A message of a lite topic is in two queues, and counts in one.
-    pub fn untaken(&self, queue: QueueId, record: Option<pb::OffsetRecord>, offsets: &Range<QueueOffset>) -> u64 {
-        let next = record.map(|record| record.offset).or(self.reads_whole.then_some(0)).filter(|_| self.reads(queue));
-        next.map_or(0, |next| offsets.end.0.saturating_sub(next.max(offsets.start.0)))
-    }
-
-    fn reads(&self, queue: QueueId) -> bool {
-        self.reads_whole == (queue < QUEUES_MAX)
-    }
 }
 
 fn missed_key(consumer_group: &str, topic: TopicId) -> Key {
@@ -57,7 +39,7 @@ impl Apply<'_> {
     pub fn commit(&mut self, command: pb::Commit) -> Applied {
         let mut outcome = Ok(Done::Nothing);
         for commit in command.offsets {
-            match self.commit_one(&commit.queue.unwrap_or_default(), commit.offset, command.create_groups) {
+            match self.commit_one(&commit.queue.unwrap_or_default(), commit.offset, command.groups) {
                 Ok(()) => {}
                 Err(Stop::Refused(refusal)) => outcome = Err(refusal.into()),
                 Err(failure) => return Err(failure),
@@ -66,7 +48,7 @@ impl Apply<'_> {
         outcome
     }
 
-    fn commit_one(&mut self, at: &pb::GroupQueue, offset: u64, create_group: bool) -> Result<(), Stop> {
+    fn commit_one(&mut self, at: &pb::GroupQueue, offset: u64, groups: Option<pb::Creation>) -> Result<(), Stop> {
         let topic = self.state.catalog().topic(&at.topic)?;
         if at.queue >= topic.queues() {
             return Err(
@@ -74,7 +56,7 @@ impl Apply<'_> {
             );
         }
         let (group, queue) = (&at.consumer_group, topic.queue(at.queue));
-        self.ensure_consumer_group(group, create_group)?;
+        self.ensure_consumer_group(group, groups)?;
         match self.state.committed(group, queue)? {
             Some(old) if old.fenced && old.offset.0 == offset => {}
             Some(old) if old.fenced => return Err(Refusal::Fenced(old.offset).into()),
@@ -99,7 +81,7 @@ impl Apply<'_> {
 
     pub fn reset(&mut self, command: pb::Reset) -> Applied {
         let (group, topic) = (&command.consumer_group, self.state.catalog().topic(&command.topic)?);
-        self.ensure_consumer_group(group, false)?;
+        self.ensure_consumer_group(group, None)?;
         let queues = match command.queue {
             Some(queue) if queue < topic.queues() => queue..queue + 1,
             Some(queue) => {
@@ -204,22 +186,15 @@ impl State {
         Ok(record.map(|record| QueueOffset(record.offset).max(bounds.start)).filter(|&offset| offset <= bounds.end))
     }
 
+    /// Whether the group's offsets in the topic are moved by leases. `None` if it has none there.
+    pub fn is_leasing(&self, consumer_group: &str, topic: TopicId) -> Result<Option<bool>, Error> {
+        let records = self.store.records::<pb::OffsetRecord>(group_key(consumer_group, topic));
+        records.take(QUEUES_MAX as usize).try_fold(None, |any, item| Ok(any.max(Some(item?.1.leased))))
+    }
+
     /// How many of the topic's messages have expired before the group consumed them.
     pub(crate) fn missed(&self, consumer_group: &str, topic: TopicId) -> Result<u64, Error> {
         Ok(self.store.get(&missed_key(consumer_group, topic))?.unwrap_or(0))
-    }
-
-    /// Reads one key of each, however many queues there are.
-    pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
-        let (mut start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
-        let end = start.prefix_end();
-        while let Some((key, _)) = self.store.scan(start, end.clone()).next().transpose()? {
-            let (group, queue) =
-                key.name_at(1).zip(key.tail()).ok_or(Error::Damaged("an offset's key is cut short"))?;
-            consumers.push(Consumer { group: group.to_owned(), reads_whole: u32::from_be_bytes(*queue) < QUEUES_MAX });
-            start = group_key(group, topic).prefix_end();
-        }
-        Ok(consumers)
     }
 
     pub(crate) fn offset_record(&self, consumer_group: &str, queue: Queue) -> Result<Option<pb::OffsetRecord>, Error> {

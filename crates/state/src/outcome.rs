@@ -74,10 +74,17 @@ pub enum Refusal {
     OtherProducerGroup(Position),
     #[error("the client would subscribe to {count} lite topics, and the limit is {limit}")]
     TooManyLiteTopics { count: usize, limit: u32 },
-    #[error("the key-value config would take {len} bytes, and the limit is {limit}")]
+    #[error("the cluster's key-value config, users and quotas would take {len} bytes, and the limit is {limit}")]
     DocumentTooLarge { len: usize, limit: usize },
     #[error("the cluster-wide settings are changed in broker group {0}")]
     NotHome(String),
+    #[error("the users or the quotas were changed by someone else at the same time")]
+    AccessChanged,
+    #[error(
+        "{what} {name} is not created: there are {limit} already, which is the limit; \
+         delete some, or see limits.names and limits.self_created_names"
+    )]
+    TooManyNames { what: &'static str, name: String, limit: u32 },
 }
 
 /// Why an apply returns early.

@@ -19,6 +19,9 @@ pub(crate) struct Tallies {
     /// Only those that have something parked.
     topics: BTreeMap<TopicId, pb::Tally>,
     total: pb::Tally,
+    /// Since the state was loaded. It is not stored.
+    timers_set: u64,
+    timers_loaded: u64,
 }
 
 fn tally_key(topic: TopicId) -> Key {
@@ -33,6 +36,7 @@ impl Tallies {
             let topic = TopicId(key.u64_at(0).ok_or(Error::Damaged("a topic's id is cut short"))?);
             tallies.change(topic, tally, u64::saturating_add);
         }
+        tallies.timers_loaded = tallies.total.timers;
         Ok(tallies)
     }
 
@@ -50,18 +54,27 @@ impl Tallies {
 
 impl Apply<'_> {
     pub fn count_in(&mut self, waiting: Waiting, message: &pb::Parked) {
-        self.tally(waiting, message, u64::saturating_add);
+        self.tally(Some(waiting), message, true);
     }
 
     pub fn count_out(&mut self, waiting: Waiting, message: &pb::Parked) {
-        self.tally(waiting, message, u64::saturating_sub);
+        self.tally(Some(waiting), message, false);
     }
 
-    fn tally(&mut self, waiting: Waiting, message: &pb::Parked, combine: fn(u64, u64) -> u64) {
+    /// Only the bytes can change: a carry sets no timer, and ends none.
+    pub fn count_carry(&mut self, old: &pb::Parked, new: &pb::Parked) {
+        self.tally(None, new, true);
+        self.tally(None, old, false);
+    }
+
+    fn tally(&mut self, waiting: Option<Waiting>, message: &pb::Parked, is_new: bool) {
         let (topic, len) = (TopicId(message.topic), message.location.unwrap_or_default().len.into());
         if self.state.catalog().topic_by_id(topic).is_some() {
-            let (timers, halves) = ((waiting == Waiting::Timer).into(), (waiting == Waiting::Half).into());
-            self.state.tallies.write().change(topic, pb::Tally { timers, halves, len }, combine);
+            let (timers, halves) = ((waiting == Some(Waiting::Timer)).into(), (waiting == Some(Waiting::Half)).into());
+            let mut tallies = self.state.tallies.write();
+            let combine = if is_new { u64::saturating_add } else { u64::saturating_sub };
+            tallies.change(topic, pb::Tally { timers, halves, len }, combine);
+            tallies.timers_set += if is_new { timers } else { 0 };
             self.tallied.insert(topic);
         }
     }
@@ -88,5 +101,15 @@ impl Apply<'_> {
 impl State {
     pub fn parked(&self) -> pb::Tally {
         self.tallies.read().total
+    }
+
+    pub(crate) fn parked_in(&self, topic: TopicId) -> pb::Tally {
+        self.tallies.read().topics.get(&topic).copied().unwrap_or_default()
+    }
+
+    /// How many timers were set since the state was loaded, and how many have ended.
+    pub fn timer_counts(&self) -> [u64; 2] {
+        let Tallies { timers_set, timers_loaded, total, .. } = *self.tallies.read();
+        [timers_set, (timers_loaded + timers_set).saturating_sub(total.timers)]
     }
 }

@@ -106,6 +106,13 @@ impl State {
         }
     }
 
+    /// When the oldest message that the log still holds was stored.
+    pub fn first_stored(&self) -> Result<Option<Timestamp>, Error> {
+        let start = entry_key(self.floor());
+        let first = self.store.scan(start, Table::Placements.key().prefix_end()).next().transpose()?;
+        first.map(|(_, record)| Ok(Timestamp(decode_varint(&mut &record[..])?))).transpose()
+    }
+
     /// The rows of each of these entries that has any.
     pub(crate) fn rows(&self, entries: Range<u64>) -> impl Iterator<Item = Result<(u64, Vec<Row>), Error>> {
         self.store.scan(entry_key(entries.start), entry_key(entries.end)).map(|item| {

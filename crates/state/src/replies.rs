@@ -1,5 +1,7 @@
 //! Which connections a reply is pushed to.
 
+use std::collections::BTreeSet;
+
 use crate::Refusal;
 use crate::apply::Apply;
 use crate::pb::ConnectionId;
@@ -8,28 +10,42 @@ use crate::pb::ConnectionId;
 const MOVE_MILLIS: u64 = 10_000;
 
 impl Apply<'_> {
+    /// Any user can claim a client id, and must not displace another's. The push goes only to those who are entitled.
+    pub fn requester(&self, client_id: &str) -> Result<Vec<ConnectionId>, Refusal> {
+        let users = {
+            let roster = self.state.roster();
+            BTreeSet::from_iter(
+                roster.connections_of(client_id).filter_map(|id| Some(roster.attached(id)?.user.clone())),
+            )
+        };
+        let connections = Vec::from_iter(users.iter().flat_map(|user| self.connections_as(user, client_id)));
+        if connections.is_empty() { Err(Refusal::NotConnected(client_id.to_owned())) } else { Ok(connections) }
+    }
+
     /// The newest connection on which the client has given its id in a heartbeat.
     ///
     /// A connection that has only sent a request may be that of a service which passes the request on, so it never
     /// displaces the other. But it may also be the client itself, fresh from a node that has died. Until that would
     /// have been noticed, both get the reply.
-    pub fn requester(&self, client_id: &str) -> Result<Vec<ConnectionId>, Refusal> {
+    fn connections_as(&self, user: &str, client_id: &str) -> Vec<ConnectionId> {
         let roster = self.state.roster();
         let newest = |provisional| {
-            let is_wanted = |&id: &_| roster.attached(id).is_some_and(|client| client.provisional == provisional);
+            let is_wanted = |&id: &_| {
+                roster.attached(id).is_some_and(|client| client.provisional == provisional && client.user == user)
+            };
             let connections = roster.connections_of(client_id).filter(is_wanted);
             connections.filter_map(|id| Some((roster.get(id)?.since_millis, id))).max()
         };
         match (newest(false), newest(true)) {
-            (None, None) => Err(Refusal::NotConnected(client_id.to_owned())),
+            (None, None) => Vec::new(),
             (Some((known_since, known)), Some((since, new)))
                 if since > known_since
                     && self.now.0 < since.saturating_add(MOVE_MILLIS)
                     && (new.replica, new.boot) != (known.replica, known.boot) =>
             {
-                Ok(vec![known, new])
+                vec![known, new]
             }
-            (Some((_, only)), _) | (None, Some((_, only))) => Ok(vec![only]),
+            (Some((_, only)), _) | (None, Some((_, only))) => vec![only],
         }
     }
 }

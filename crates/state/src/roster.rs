@@ -16,6 +16,13 @@ pub(crate) struct Entry {
     pub since_millis: u64,
 }
 
+impl Entry {
+    pub fn into_record(self, connection: ConnectionId) -> pb::ClientRecord {
+        let Self { client, expires_millis, since_millis } = self;
+        pb::ClientRecord { connection: Some(connection), client: Some(client), expires_millis, since_millis }
+    }
+}
+
 /// One connection of a member of a consumer group. A client may have several.
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
@@ -82,6 +89,29 @@ impl Roster {
             let client = &self.entries[&connection].client;
             Member { connection, client, consumer: &client.consumers[consumer_group] }
         })
+    }
+
+    /// Those that have a member.
+    pub fn consumer_groups(&self) -> impl Iterator<Item = &str> {
+        self.by_consumer_group.0.keys().map(String::as_str)
+    }
+
+    /// One for each client of the consumer group.
+    pub fn consumers(&self, consumer_group: &str) -> Vec<pb::ClientRecord> {
+        self.records(self.by_consumer_group.get(consumer_group))
+    }
+
+    /// One for each client of the producer group.
+    pub fn producers(&self, producer_group: &str) -> Vec<pb::ClientRecord> {
+        self.records(self.by_producer_group.get(producer_group))
+    }
+
+    /// A client has a connection to each node. Its oldest open one speaks for it.
+    fn records(&self, connections: impl Iterator<Item = ConnectionId>) -> Vec<pb::ClientRecord> {
+        let mut entries = Vec::from_iter(connections.map(|connection| (connection, &self.entries[&connection])));
+        entries.sort_by_key(|&(_, entry)| (&entry.client.id, entry.expires_millis.is_some(), entry.since_millis));
+        entries.dedup_by(|(_, one), (_, other)| !one.client.id.is_empty() && one.client.id == other.client.id);
+        entries.into_iter().map(|(connection, entry)| entry.clone().into_record(connection)).collect()
     }
 
     pub fn member_ids<'a>(&'a self, consumer_group: &'a str) -> BTreeSet<&'a str> {

@@ -1,6 +1,7 @@
 //! Half messages, from their send to the first decision about them.
 
 use ferrymq_model::{Position, Timestamp};
+use prost::Message;
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
@@ -126,6 +127,19 @@ impl State {
     /// `None` once it is decided.
     pub fn half(&self, position: Position) -> Result<Option<pb::HalfRecord>, Error> {
         self.store.get(&half_key(position))
+    }
+
+    /// The open transactions, the oldest first.
+    pub fn halves(&self) -> impl Iterator<Item = Result<(Position, pb::HalfRecord), Error>> {
+        self.store.records(Table::Halves.key()).map(|item| item.and_then(|(key, half)| Ok((key.position()?, half))))
+    }
+
+    /// The oldest open half from `start` on, and when it was stored. RocksDB has to step over decided ones until it
+    /// compacts, so `start` should be past them.
+    pub fn first_half(&self, start: Position) -> Result<Option<(Position, Timestamp)>, Error> {
+        let first = self.store.scan(half_key(start), Table::Halves.key().prefix_end()).next().transpose()?;
+        let Some((key, value)) = first else { return Ok(None) };
+        Ok(Some((key.position()?, Timestamp(pb::HalfRecord::decode(&value[..])?.stored_millis))))
     }
 
     /// Whether the half is committed, and its message not yet released.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use ferrymq_model::{Position, QueueId, QueueOffset};
 
 use crate::apply::Apply;
+use crate::consumers::Consumer;
 use crate::keys::Table;
-use crate::offsets::Consumer;
 use crate::outcome::Applied;
 use crate::placements::{Role, Row};
 use crate::{Done, Error, Missed, Queue, State, TopicId, pb};
@@ -125,6 +125,11 @@ impl State {
     /// The first entry whose data may still be read. It only rises.
     pub fn floor(&self) -> u64 {
         self.retention.read().floor
+    }
+
+    /// All messages that have ever expired, consumed or not.
+    pub fn expired(&self) -> u64 {
+        self.retention.read().expired
     }
 
     /// Whether one of the first of `entries` holds a message that is not a carried copy. It looks at so many of those

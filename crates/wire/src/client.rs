@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_listener::Ends;
+use ferrymq_listener::{Door, Ends};
+use ferrymq_tls::Stream;
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::connection::Driver;
@@ -25,8 +26,18 @@ pub async fn connect_with(
     let stream = tokio::time::timeout(timeout, TcpStream::connect(address))
         .await
         .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {timeout:?}")))??;
-    let ends = Ends::of(&stream)?;
-    let driver = Driver::new(stream, ends, router.into(), options)?;
+    connect_over(stream.into(), router, options)
+}
+
+/// Like [`connect_with`], over a stream that is open already.
+pub fn connect_over(
+    stream: Stream,
+    router: impl Into<Arc<Router>>,
+    options: ConnectionOptions,
+) -> io::Result<Connection> {
+    stream.socket().set_nodelay(true)?;
+    let ends = Ends::of(stream.socket())?;
+    let driver = Driver::new(stream, ends, router.into(), options, &Door::default());
     let connection = driver.connection().owning();
     tokio::spawn(driver.run(|_, _| {}));
     Ok(connection)

@@ -126,10 +126,6 @@ impl Fields {
         self.spans.iter().map(move |span| (&text[span.key()], &text[span.value()]))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.spans.is_empty()
-    }
-
     /// Roughly the heap memory that these fields hold.
     pub(crate) fn memory_bytes(&self) -> usize {
         self.text().len() + size_of_val(self.spans.as_slice())

@@ -8,6 +8,7 @@ use crate::{Fields, response};
 
 /// The release we claim to be: RocketMQ 5.3.3. Java clients unlock features by this number.
 pub const VERSION: i32 = 479;
+pub const VERSION_NAME: &str = "V5_3_3";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {

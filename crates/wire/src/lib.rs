@@ -16,13 +16,15 @@ mod fields;
 mod frame;
 mod router;
 mod server;
+mod signature;
 
-pub use client::{connect, connect_with};
+pub use client::{connect, connect_over, connect_with};
 pub use code::{request, response};
 pub use codec::{DecodeError, FRAME_BYTES_MAX, FrameTooLarge};
 pub use connection::{CallError, CloseReason, Connection, ConnectionOptions, PendingCall};
 pub use cursor::Malformed;
 pub use fields::{FieldError, Fields};
-pub use frame::{Flags, Frame, HeaderFormat, Language, VERSION};
-pub use router::{Answer, Hook, Reply, Route, Router};
+pub use frame::{Flags, Frame, HeaderFormat, Language, VERSION, VERSION_NAME};
+pub use router::{Answer, Hook, Load, Reply, Route, Router};
 pub use server::{Observer, Server, ServerOptions};
+pub use signature::Signed;

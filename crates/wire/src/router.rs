@@ -76,6 +76,19 @@ pub struct Route {
     pub(crate) handler: Arc<Handler>,
     pub(crate) in_flight_max: usize,
     pub(crate) busy: Answer,
+    pub(crate) load: Load,
+}
+
+/// How a route's requests meet the memory budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Load {
+    /// One that finds no room waits for it, and the connection with it.
+    #[default]
+    Waits,
+    /// The same at first, and then it is answered as busy.
+    Sheds,
+    /// It may stay for long, so the handler bounds their number, and only an unusually large one is charged.
+    Parks,
 }
 
 impl Route {
@@ -90,6 +103,11 @@ impl Route {
     /// A one-way request could not be told that it was refused, so it waits instead, and the connection with it.
     pub fn when_busy(&mut self, answer: impl Into<Answer>) -> &mut Self {
         self.busy = answer.into();
+        self
+    }
+
+    pub fn load(&mut self, load: Load) -> &mut Self {
+        self.load = load;
         self
     }
 }
@@ -120,7 +138,8 @@ impl Router {
         let index = self.search(code).expect_err("each request code has one handler");
         let remark = format!("this connection has too many requests with code {code} in flight; try again later");
         let busy = Frame::error(response::SYSTEM_BUSY, remark).into();
-        self.routes.insert(index, Route { code, handler: Arc::new(handler), in_flight_max: IN_FLIGHT_DEFAULT, busy });
+        let (handler, load) = (Arc::new(handler), Load::default());
+        self.routes.insert(index, Route { code, handler, in_flight_max: IN_FLIGHT_DEFAULT, busy, load });
         &mut self.routes[index]
     }
 
@@ -128,6 +147,11 @@ impl Router {
     pub fn hook(&mut self, hook: impl Hook) -> &mut Self {
         self.hooks.push(Arc::new(hook));
         self
+    }
+
+    /// Those that have a handler, in order.
+    pub fn codes(&self) -> impl Iterator<Item = (i32, Load)> {
+        self.routes.iter().map(|route| (route.code, route.load))
     }
 
     pub(crate) fn search(&self, code: i32) -> Result<usize, usize> {

@@ -82,6 +82,8 @@ impl Setup {
             heartbeat: Duration::from_millis(self.heartbeat_millis),
             election_timeout: Duration::from_millis(3 * self.heartbeat_millis),
             clock: Arc::new(move || os::now().saturating_add_signed(skew_millis.load(Ordering::Relaxed))),
+            // Members tell each other their room, so the real volume's would spoil a replay.
+            space: |_| Ok(ferrymq_raft::Space { free_len: 1 << 39, total_len: 1 << 40 }),
             level: ferrymq_broker::LEVEL,
             snapshot_rate: self.snapshot_rate,
             scrub_interval: Duration::from_millis(self.scrub_millis),
@@ -108,6 +110,10 @@ impl Setup {
             retention_len: None,
             retention_interval: second,
             parked_len_max: u64::MAX,
+            guard: ferrymq_broker::Guard::new(Default::default()),
+            polls_max: 1 << 20,
+            names_max: u32::MAX,
+            self_created_max: u32::MAX,
         }
     }
 }

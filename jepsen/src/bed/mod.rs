@@ -53,6 +53,8 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
         let name = format!("broker-{letter}");
         let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
         builder = builder.set("retention.size", format!("{}KiB", RETENTION_LEN >> 10));
+        // A jail's addresses are not on loopback, where a node would start without either.
+        builder = builder.set("peer.secret", "chaos-tests-only").set("allow_anonymous", true);
         let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
         let for_sdk = SDK_SETTINGS.into_iter().filter(|_| test.client == Client::JavaGrpc);
         builder = SETTINGS

@@ -22,6 +22,7 @@ use crate::nemesis::{self, Fault};
 use crate::options::Test;
 
 const FILE: &str = "report.json";
+const SNAPSHOT_SIGN: &str = "installing a snapshot";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -125,8 +126,6 @@ impl Report {
         line
     }
 }
-
-const SNAPSHOT_SIGN: &str = "installing a snapshot";
 
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

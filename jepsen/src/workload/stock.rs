@@ -1,5 +1,6 @@
 //! The queue, timers and transactions workloads through the stock Java clients, which use the group addresses.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::thread::{Scope, sleep};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use super::ballast::Pin;
 use super::producers::{DELAY_MAX, commits};
 use super::{Stage, Worker};
 use crate::client::{Answer, CONSUMER_GROUP, TOPIC, body};
-use crate::history::{Event, Id, Kind, Op, Protocol, Queue, SECOND, Status, Topic};
+use crate::history::{Event, Id, Kind, Micros, Op, Protocol, Queue, SECOND, Status, Topic};
 use crate::options::{Client, Workload};
 
 const SENDERS: usize = 3;
@@ -71,16 +72,7 @@ fn produce(worker: &mut Worker<'_>, clients: &Clients) {
             let tries = if matches!(clients, Clients::Grpc(..)) { SDK_TRIES } else { 1 };
             let event = Event::Send { id, kind, tries, queue, offset: offset.filter(|_| kind == Kind::Plain) };
             let status = answer.as_ref().err().cloned().unwrap_or(Status::Ok);
-            recorder.record(Op {
-                start,
-                end: recorder.now(),
-                client: worker.id,
-                group: 0,
-                node: None,
-                protocol: Protocol::Stock,
-                status,
-                event,
-            });
+            record(worker, start..recorder.now(), status, event);
             answer.ok().filter(|_| kind != Kind::Half { commit: false }).ok_or(())
         });
         worker.pause(0..120);
@@ -135,19 +127,15 @@ fn collect(worker: &Worker<'_>, clients: &Clients) {
         for Delivery { text, received_ms, .. } in &deliveries[known..] {
             let (id, time) =
                 (body::id_in(text.as_deref().unwrap_or_default().as_bytes()), recorder.time_of(*received_ms));
-            let (status, event) = (Status::Ok, Event::Deliver { id });
-            recorder.record(Op {
-                start: time,
-                end: time,
-                client: worker.id,
-                group: 0,
-                node: None,
-                protocol: Protocol::Stock,
-                status,
-                event,
-            });
+            record(worker, time..time, Status::Ok, Event::Deliver { id });
             id.inspect(|&id| pins.release(Pin::Message(id)));
         }
         known = deliveries.len();
     }
+}
+
+/// A stock client does not say which node it has used.
+fn record(worker: &Worker<'_>, Range { start, end }: Range<Micros>, status: Status, event: Event) {
+    let op = Op { start, end, client: worker.id, group: 0, node: None, protocol: Protocol::Stock, status, event };
+    worker.stage.recorder.record(op);
 }

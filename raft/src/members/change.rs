@@ -12,9 +12,10 @@ use tonic::{Code, Status};
 use super::plan::{LAG_MAX, Step, replicas_of};
 use super::{commit, is_voter, memberships};
 use crate::codec::required;
+use crate::leadership::Leadership;
 use crate::peers::Lane;
 use crate::replica::Core;
-use crate::types::{Leadership, Member, Membership};
+use crate::types::{Member, Membership};
 use crate::{NodeId, ReplicaId, failover, peer_endpoint};
 
 const NODES_MAX: usize = 16;

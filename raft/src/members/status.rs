@@ -8,6 +8,7 @@ use futures::future::join_all;
 use super::{is_voter, memberships};
 use crate::greetings::FRESH;
 use crate::replica::Core;
+use crate::volume::Space;
 use crate::{NodeId, Progress, Station, rivals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +27,14 @@ pub struct MemberStatus {
     pub role: Role,
     /// `None` if it has never been heard from. The rest is then empty too.
     pub silence: Option<Duration>,
+    pub is_answering: bool,
     pub is_ready: bool,
     /// Why it is not ready.
     pub trouble: Option<String>,
     pub is_disk_full: bool,
+    pub space: Option<Space>,
+    /// What its clock says now, if it answers.
+    pub clock_millis: Option<u64>,
     pub damaged_entries: u64,
     /// How many entries it lacks, if a leader has said.
     pub lag: Option<u64>,
@@ -101,14 +106,19 @@ impl Station {
                 Some(peer) if peer.is_fresh() => Some(report.trouble),
                 _ => Some("it does not answer".to_owned()),
             };
+            let age = peer.filter(|peer| peer.is_fresh()).map(|peer| peer.at.elapsed().as_millis() as u64);
             MemberStatus {
                 node_id,
                 address: member.address.clone(),
                 role,
                 silence: peer.map(|peer| peer.at.elapsed()),
+                is_answering: age.is_some(),
                 is_ready: trouble.is_none(),
                 trouble,
                 is_disk_full: report.disk_full,
+                space: (report.total_len > 0)
+                    .then_some(Space { free_len: report.free_len, total_len: report.total_len }),
+                clock_millis: report.clock_millis.zip(age).map(|(millis, age)| millis.saturating_add(age)),
                 damaged_entries: report.damaged,
                 lag: leader.and_then(|leader| leader.report.lags.get(&replica.0).copied()),
                 progress: report.progress,

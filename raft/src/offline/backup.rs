@@ -13,21 +13,22 @@ use tonic::Status;
 use tonic::transport::Channel;
 
 use super::inspect::{Inspection, Mark};
-use super::recover::{found_anew, wait};
+use super::recover::found_anew;
 use crate::disk::{BACKUP, LOG};
-use crate::log_store::{blocking, gather, settled};
+use crate::host::blocking;
+use crate::log_access::{gather, settled, wait};
 use crate::record_file::{self, RecordFile};
 use crate::snapshot::{Snapshots, end_of};
 use crate::transfer::{Failure, Fetch, Pace, Target};
 use crate::types::Member;
-use crate::{Disk, Error, Options, Progress, ReplicaId, peers};
+use crate::{Dialer, Disk, Error, Options, Progress, ReplicaId, peers};
 
 const LOG_OPTIONS: commitlog::Options = commitlog::Options { segment_len: 64 << 20, cache_len: 0 };
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const COPY_LEN: usize = 4 << 20;
 
-pub(super) async fn greet_as_stranger(address: &str) -> Result<(pb::Report, Channel), Status> {
-    let channel = peers::connect(address)?;
+pub(super) async fn greet_as_stranger(dialer: &Dialer, address: &str) -> Result<(pb::Report, Channel), Status> {
+    let channel = peers::connect(dialer, address)?;
     let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default());
     let answer = timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await;
     Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
@@ -36,6 +37,7 @@ pub(super) async fn greet_as_stranger(address: &str) -> Result<(pb::Report, Chan
 /// Fetches everything that the group had committed before the call from the member whose peer port is at `address`.
 /// An incomplete backup in `dir` is continued.
 pub async fn back_up(
+    dialer: &Dialer,
     address: &str,
     group: Option<&str>,
     dir: &Path,
@@ -43,7 +45,7 @@ pub async fn back_up(
     show: &(dyn Fn(Progress) + Sync),
 ) -> Result<(), Error> {
     let failed = |cause: &str| Error::Refused(format!("cannot back up from {address}: {cause}"));
-    let (report, channel) = greet_as_stranger(address).await.map_err(|status| failed(status.message()))?;
+    let (report, channel) = greet_as_stranger(dialer, address).await.map_err(|status| failed(status.message()))?;
     let source = report.identity.unwrap_or_default();
     if let Some(group) = group.filter(|group| *group != source.group) {
         return Err(failed(&format!("it belongs to {}, not {group}", source.group)));

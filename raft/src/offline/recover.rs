@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, OsFs};
 use ferrymq_proto::raft as pb;
@@ -15,6 +15,7 @@ use super::backup::greet_as_stranger;
 use super::inspect::{self, Inspection, Mark};
 use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
 use crate::disk::INDEX;
+use crate::log_access::wait;
 use crate::snapshot::last_of;
 use crate::types::{Entry, LeaderId, LogId, Member, Membership, Vote};
 use crate::{Disk, Error, NodeId, Options, Progress, ReplicaId};
@@ -51,10 +52,10 @@ impl Recovery {
     }
 
     /// Fails if a member still answers for the group, with a majority behind it.
-    pub async fn check_that_the_group_is_down(&self) -> Result<(), Error> {
+    pub async fn check_that_the_group_is_down(&self, dialer: &crate::Dialer) -> Result<(), Error> {
         let Some(pb::Identity { charter: Some(charter), others, .. }) = &self.found.identity else { return Ok(()) };
         let addresses = BTreeSet::from_iter(self.found.members.iter().map(|member| &member.address).chain(others));
-        for peer in join_all(addresses.into_iter().map(|address| greet_as_stranger(address))).await {
+        for peer in join_all(addresses.into_iter().map(|address| greet_as_stranger(dialer, address))).await {
             let Ok((pb::Report { caught_up: true, identity: Some(peer), .. }, _)) = peer else { continue };
             let is_heir = |theirs: &pb::Charter| theirs.superseded.contains(&charter.incarnation);
             if peer.charter.is_some_and(|theirs| theirs.incarnation == charter.incarnation || is_heir(&theirs)) {
@@ -99,12 +100,6 @@ impl Recovery {
         let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
         found_anew(&disk, options, found.term.max(found.voted_term), seats, superseded, trimmed)
     }
-}
-
-pub(super) fn wait(request: impl FnOnce(Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>)) -> Result<(), Error> {
-    let (done, result) = mpsc::channel();
-    request(Box::new(move |outcome| drop(done.send(outcome))));
-    Ok(result.recv().unwrap_or(Err(commitlog::Error::Stopped))?)
 }
 
 /// Puts blank entries in place of the lost ones in a segment, so that the log can be copied to new members.

@@ -13,7 +13,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::greetings::FRESH;
-use crate::log_store::blocking;
+use crate::host::blocking;
+use crate::log_access::settled;
 use crate::peers::Lane;
 use crate::transfer::read_records;
 use crate::{Error, Station};
@@ -177,7 +178,7 @@ async fn attempt(station: &Arc<Station>, index: u64, is_retry: bool) -> Result<(
 
 async fn is_whole_once_synced(station: &Station, index: u64) -> bool {
     let log = station.disk().log.clone();
-    _ = crate::log_store::settled(|done| log.append(Vec::new(), done)).await;
+    _ = settled(|done| log.append(Vec::new(), done)).await;
     blocking(move || log.read_stored(index).is_ok()).await
 }
 

@@ -6,7 +6,8 @@ use ferrymq_commitlog::Record;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::log_store::{blocking, gather};
+use crate::host::blocking;
+use crate::log_access::gather;
 use crate::replica::Core;
 use crate::transfer::Pace;
 

@@ -14,7 +14,8 @@ use tonic::{Response, Status};
 
 use super::{Pace, Progress};
 use crate::codec::decode_record;
-use crate::log_store::{blocking, settled};
+use crate::host::blocking;
+use crate::log_access::settled;
 use crate::peers::Client;
 use crate::snapshot::{Snapshots, end_of};
 

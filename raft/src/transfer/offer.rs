@@ -11,7 +11,8 @@ use tonic::Status;
 
 use super::PIECE_LEN_MAX;
 use crate::codec::{decode_appended, decode_log_id, decode_record, encode_append, encode_log_id};
-use crate::log_store::{blocking, gather};
+use crate::host::blocking;
+use crate::log_access::gather;
 use crate::peers::Client;
 use crate::replica::Core;
 use crate::types::{Entry, Vote};

@@ -8,7 +8,8 @@ use tonic::Status;
 
 use super::PIECE_LEN_MAX;
 use crate::Station;
-use crate::log_store::{blocking, gather};
+use crate::host::blocking;
+use crate::log_access::gather;
 use crate::replica::Core;
 
 fn expired() -> Status {

@@ -67,9 +67,8 @@ func start(kind, name string, args arguments) error {
 }
 
 func create(kind, name string, args arguments) (client, error) {
-	config := &rmq.Config{
-		Endpoint: args.Endpoints, ConsumerGroup: args.Group, Credentials: &credentials.SessionCredentials{},
-	}
+	keys := &credentials.SessionCredentials{AccessKey: args.Credentials.Key, AccessSecret: args.Credentials.Secret}
+	config := &rmq.Config{Endpoint: args.Endpoints, ConsumerGroup: args.Group, Credentials: keys}
 	subscriptions := map[string]*rmq.FilterExpression{args.Topic: rmq.NewFilterExpression(args.Filter)}
 	if args.SQL {
 		subscriptions[args.Topic] = rmq.NewFilterExpressionWithType(args.Filter, rmq.SQL92)
@@ -164,6 +163,7 @@ func describe(name string, message *rmq.MessageView) object {
 	delivery := object{
 		"client":        name,
 		"topic":         message.GetTopic(),
+		"offset":        message.GetOffset(),
 		"msg_id":        message.GetMessageId(),
 		"text":          string(message.GetBody()),
 		"tag":           message.GetTag(),

@@ -35,6 +35,7 @@ type arguments struct {
 	Max            int32
 	Seconds        int64
 	Receipt        int64
+	Credentials    struct{ Key, Secret string }
 }
 
 var output sync.Mutex

@@ -17,6 +17,9 @@ const received = [];
 /** @type {(kind: string, value: Json) => void} */
 const emit = (kind, value) => console.log(JSON.stringify({ [kind]: value }));
 
+/** @type {(error: any) => string} */
+const explain = (error) => (error?.cause ? `${error}; caused by ${explain(error.cause)}` : String(error));
+
 /** @type {(client: string, message: rocketmq.MessageView) => Json} */
 const describe = (client, message) => ({
   client,
@@ -34,8 +37,9 @@ const describe = (client, message) => ({
 });
 
 /** @type {(kind: string, name: string, args: Json) => any} */
-function create(kind, name, { endpoints, topic, group, filter, sql, lite_topics }) {
-  const common = { endpoints, namespace: '' };
+function create(kind, name, { endpoints, topic, group, filter, sql, lite_topics, credentials, tls }) {
+  const sessionCredentials = credentials && { accessKey: credentials.key, accessSecret: credentials.secret };
+  const common = { endpoints, namespace: '', sessionCredentials, sslEnabled: tls };
   if (kind === 'producer') {
     /** @param {rocketmq.MessageView} message */
     const check = async (message) => {
@@ -126,6 +130,6 @@ readline
     const { id, op, client, args } = JSON.parse(line);
     handle(op, client, args).then(
       (ok) => emit('reply', { id, ok }),
-      (error) => emit('reply', { id, error: { text: String(error) } }),
+      (error) => emit('reply', { id, error: { text: explain(error) } }),
     );
   });

@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+import logging.handlers
 import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import rocketmq
 from protocol import Json, emit, serve
 from rocketmq.grpc_protocol import FilterType
 from rocketmq.v5.exception import LiteSubscriptionQuotaExceededException
+from rocketmq.v5.log import logger
 
 clients: dict[str, Any] = {}
 received: dict[int, rocketmq.Message] = {}
@@ -60,19 +63,36 @@ class Listener(rocketmq.MessageListener):
 
 
 def create(kind: str, name: str, args: Json) -> Any:
-    configuration = rocketmq.ClientConfiguration(args["endpoints"], rocketmq.Credentials())
-    topic = args["topic"]
+    keys = args["credentials"] or {"key": "", "secret": ""}
+    configuration = rocketmq.ClientConfiguration(args["endpoints"], rocketmq.Credentials(keys["key"], keys["secret"]))
+    topic, tls = args["topic"], args["tls"]
     if kind == "producer":
-        return rocketmq.Producer(configuration, (topic,), Checker(name))
+        return rocketmq.Producer(configuration, (topic,), Checker(name), tls_enable=tls)
     group = args["group"]
     if args["lite_topics"]:
         if kind == "push_consumer":
-            return rocketmq.LitePushConsumer(configuration, group, topic, Listener(name))
-        return rocketmq.LiteSimpleConsumer(topic, configuration, group)
+            return rocketmq.LitePushConsumer(configuration, group, topic, Listener(name), tls_enable=tls)
+        return rocketmq.LiteSimpleConsumer(topic, configuration, group, tls_enable=tls)
     subscription = {topic: rocketmq.FilterExpression(args["filter"], FilterType.SQL if args["sql"] else FilterType.TAG)}
     if kind == "push_consumer":
-        return rocketmq.PushConsumer(configuration, group, Listener(name), subscription)
-    return rocketmq.SimpleConsumer(configuration, group, subscription)
+        return rocketmq.PushConsumer(configuration, group, Listener(name), subscription, tls_enable=tls)
+    return rocketmq.SimpleConsumer(configuration, group, subscription, tls_enable=tls)
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """A client starts without its routes, and only the SDK's log says why a later call gets none."""
+    errors = logging.handlers.BufferingHandler(capacity=1000)
+    errors.setLevel(logging.ERROR)
+    logger.addHandler(errors)
+    try:
+        yield
+    except Exception as error:
+        if str(error).startswith("failed to fetch topic"):
+            error.args += tuple(record.getMessage() for record in errors.buffer)
+        raise
+    finally:
+        logger.removeHandler(errors)
 
 
 def subscribe_lite(consumer: Any, lite_topic: str) -> None:
@@ -115,6 +135,7 @@ def keep(client: str, message: rocketmq.Message) -> Json:
     return describe(client, message) | {"receipt": receipt}
 
 
+@explained()
 def handle(op: str, name: str, args: Json) -> object:
     match op:
         case "producer" | "simple_consumer" | "push_consumer":

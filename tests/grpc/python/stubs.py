@@ -1,15 +1,16 @@
-"""Makes any call through the generated stubs that the Python SDK ships, and those of health and reflection."""
+"""Makes any call through the generated stubs that the Python SDK ships, or through descriptors that it is given."""
 
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pb2, json_format, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from protocol import Json, serve
-from rocketmq.grpc_protocol import MessagingServiceStub, definition_pb2, service_pb2
+from rocketmq.grpc_protocol import definition_pb2, service_pb2
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["MessagingService"]
 TIMEOUT = 30
@@ -20,14 +21,34 @@ def channel(address: str) -> grpc.Channel:
     return grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
 
 
+def secure_channel(address: str, tls: Json) -> grpc.Channel:
+    """It shares no connection, so each call shows what a handshake gives now."""
+    files = (tls[name] and Path(tls[name]).read_bytes() for name in ("authority", "key", "certificate"))
+    return grpc.secure_channel(address, grpc.ssl_channel_credentials(*files), [("grpc.use_local_subchannel_pool", 1)])
+
+
+@functools.cache
+def described(descriptors: str) -> dict[str, Any]:
+    """The methods of all services in a FileDescriptorSet, given in hex, by name. Each file follows its imports."""
+    files = descriptor_pb2.FileDescriptorSet.FromString(bytes.fromhex(descriptors)).file
+    pool = descriptor_pool.DescriptorPool()
+    for file in files:
+        pool.Add(file)
+    services = [pool.FindServiceByName(f"{file.package}.{it.name}") for file in files for it in file.service]
+    return {method.name: method for service in services for method in service.methods}
+
+
 def call(connection: grpc.Channel, args: Json) -> list[Json]:
     """Requests and responses are in protobuf's JSON form, with the fields' own names."""
-    method = SERVICE.methods_by_name[args["method"]]
+    methods = described(args["descriptors"]) if args["descriptors"] else SERVICE.methods_by_name
+    method = methods[args["method"]]
+    service = method.containing_service
     request = json_format.ParseDict(args["request"], message_factory.GetMessageClass(method.input_type)())
-    metadata = [("x-mq-client-id", args["client_id"])] if args["client_id"] else []
-    rpc = getattr(MessagingServiceStub(connection), method.name)
-    answer = rpc(request, metadata=metadata, timeout=TIMEOUT)
-    responses = answer if method.server_streaming else [answer]
+    parse = message_factory.GetMessageClass(method.output_type).FromString
+    # On the wire every call is a pair of streams.
+    rpc = connection.stream_stream(f"/{service.full_name}/{method.name}", type(request).SerializeToString, parse)
+    answer = rpc(iter([request]), metadata=list(args["metadata"].items()), timeout=TIMEOUT)
+    responses = [next(answer)] if method.client_streaming else answer
     return [json_format.MessageToDict(response, preserving_proto_field_name=True) for response in responses]
 
 
@@ -66,7 +87,7 @@ def layouts(connection: grpc.Channel) -> Json:
 
 
 def handle(op: str, _name: str, args: Json) -> object:
-    connection = channel(args["address"])
+    connection = secure_channel(args["address"], args["tls"]) if args["tls"] else channel(args["address"])
     match op:
         case "call":
             return call(connection, args)

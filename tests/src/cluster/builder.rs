@@ -9,6 +9,7 @@ use super::balancer::Balancer;
 use super::dev::Dev;
 use super::serve::Serve;
 use super::{Cluster, Launch, NodeId, Supervisor};
+use crate::Caller;
 use crate::sandbox::Sandbox;
 
 type Change = Box<dyn Fn(NodeId, &mut Launch)>;
@@ -23,6 +24,7 @@ pub struct ClusterBuilder {
     arguments: Vec<String>,
     changes: Vec<Change>,
     sandbox: Option<Arc<Sandbox>>,
+    pub(super) operator: Caller,
 }
 
 impl Cluster {
@@ -43,6 +45,7 @@ impl Cluster {
             arguments: Vec::new(),
             changes: Vec::new(),
             sandbox: None,
+            operator: Caller::nobody(),
         }
         .set("segment_size", "8MiB")
         // The balancer probes at each connection, so it needs no notice.
@@ -141,6 +144,7 @@ impl ClusterBuilder {
             group: self.group,
             group_address: self.has_group_address.then_some(front),
             launches: Mutex::new(launches),
+            operator: self.operator,
             folder,
             sandbox,
         };

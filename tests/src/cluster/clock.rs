@@ -1,6 +1,5 @@
 //! A wall clock for each node, through libfaketime. Monotonic clocks, and those of the clients, stay true.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -41,8 +40,6 @@ fn offset_file(folder: &Path, node: NodeId) -> PathBuf {
     folder.join(format!("node-{node}.clock"))
 }
 
-/// By a rename, since the node may read the file at any moment.
 fn write(file: &Path, seconds: i64) {
-    let draft = file.with_extension("draft");
-    fs::write(&draft, format!("{seconds:+}\n")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a clock");
+    crate::process::replace_file(file, &format!("{seconds:+}\n"));
 }

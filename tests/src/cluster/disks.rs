@@ -3,10 +3,15 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use super::{Cluster, ClusterBuilder, NodeId};
-use crate::programs;
+use crate::{process, programs, wait};
 
+/// Several times the shortest `flush_interval` of the tests.
+const QUIET_FOR: Duration = Duration::from_secs(1);
 const MOUNT: &str = r#"mkdir -p "$1" && mount -t tmpfs -o "size=$2" volume "$1" && shift 2 && exec "$@""#;
 
 /// `tests/disk_faults` goes by these names.
@@ -27,21 +32,18 @@ impl ClusterBuilder {
         })
     }
 
-    /// Puts each data directory on a volume of its own, which goes with the process. This needs user namespaces.
+    /// Puts each data directory on a volume of its own, which goes with the process. This needs root or user namespaces.
     pub fn with_volumes(self, mebibytes: u32) -> Self {
         self.configure(move |node, launch| {
-            let (dir, size) = (format!("node-{node}"), format!("{mebibytes}m"));
-            let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh", &dir, &size];
-            launch.wrapper = wrapper.map(String::from).into();
+            launch.wrapper = programs::unshare_with("--mount", MOUNT);
+            launch.wrapper.extend([format!("node-{node}"), format!("{mebibytes}m")]);
         })
     }
 }
 
 impl Cluster {
     pub fn set_disk(&self, node: NodeId, disk: Disk) {
-        let file = self.folder.join(format!("node-{node}.disk"));
-        let draft = file.with_extension("draft");
-        fs::write(&draft, format!("{disk:?}")).and_then(|()| fs::rename(&draft, file)).expect("cannot set a disk");
+        process::replace_file(&self.folder.join(format!("node-{node}.disk")), &format!("{disk:?}"));
     }
 
     /// Whether a call of the node has met a fault of [`Self::set_disk`] since this was last asked.
@@ -60,7 +62,20 @@ impl Cluster {
     #[track_caller]
     pub fn fill_volume(&self, node: NodeId) {
         assert!(self.launch(node).wrapper.iter().any(|word| word == MOUNT), "the node has no volume of its own");
-        let filled = File::create(self.filler(node)).and_then(|mut file| io::copy(&mut io::repeat(1), &mut file));
+        let mut filler = process::append_to(&self.filler(node));
+        let free_len = |filler: &File| fstatvfs(filler).map(|it| it.f_bavail * it.f_frsize).expect("cannot measure");
+        // A flush that loses its room midway is a failed disk, which has tests of its own.
+        let mut last = (free_len(&filler), Instant::now());
+        wait::until("the node to stop writing", || {
+            let now = free_len(&filler);
+            if now != last.0 {
+                last = (now, Instant::now());
+            }
+            last.1.elapsed() > QUIET_FOR
+        });
+        // At once, since a slow filler would also take what the node gives out of its reserve meanwhile.
+        _ = fallocate(&filler, FallocateFlags::empty(), 0, free_len(&filler));
+        let filled = io::copy(&mut io::repeat(1), &mut filler);
         assert_eq!(filled.expect_err("the bytes never end").kind(), io::ErrorKind::StorageFull);
     }
 

@@ -6,8 +6,8 @@ use ferrymq_wire::{Frame, request};
 use serde_json::Value;
 
 use super::{Cluster, NodeId};
+use crate::GRPC_PORT;
 use crate::grpc::{Driver, Sdk, Stubs};
-use crate::{GRPC_PORT, NAME_PORT, Raw};
 
 impl Cluster {
     pub fn endpoint(&self, node: NodeId) -> SocketAddr {
@@ -40,7 +40,7 @@ impl Cluster {
             .with("attributes", format!("+message.type={message_type}"));
         self.raw().ask(request);
         for node in self.running() {
-            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, &self.group);
+            self.name_port(node).wait_for_route(topic, &self.group);
         }
     }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::NodeId;
 use crate::HTTP_PORT;
 
 /// A paused node accepts connections and never answers.
@@ -17,7 +16,6 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Health {
     pub ready: bool,
     pub leader: bool,
-    pub leader_id: Option<NodeId>,
     pub term: u64,
     pub applied_index: Option<u64>,
     pub reason: Option<String>,
@@ -31,6 +29,10 @@ pub fn get(ip: Ipv4Addr, path: &str) -> io::Result<(u16, String)> {
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
+    parse_http(&response)
+}
+
+pub fn parse_http(response: &str) -> io::Result<(u16, String)> {
     let code = response.split(' ').nth(1).and_then(|code| code.parse().ok());
     let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
     code.zip(body).ok_or_else(|| io::Error::other(format!("not HTTP: {response:?}")))

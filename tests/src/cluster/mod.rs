@@ -1,5 +1,6 @@
 //! A group of real processes, on loopback addresses of its own.
 
+mod access;
 mod balancer;
 mod builder;
 mod clock;
@@ -22,11 +23,12 @@ use self::balancer::Balancer;
 pub use self::builder::ClusterBuilder;
 pub use self::disks::Disk;
 pub use self::health::Health;
+pub(crate) use self::health::parse_http;
 pub use self::serve::Launch;
 use crate::driver::Site;
 use crate::sandbox::Sandbox;
 use crate::{
-    BROKER_PORT, Client, Driver, NAME_PORT, PEER_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait,
+    BROKER_PORT, Caller, Client, Driver, NAME_PORT, PEER_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait,
 };
 
 /// A node's `--node-id`, counted from 1.
@@ -47,6 +49,7 @@ pub struct Cluster {
     group_address: Option<Ipv4Addr>,
     /// Of nodes 1 and up.
     launches: Mutex<Vec<Launch>>,
+    operator: Caller,
     folder: PathBuf,
     sandbox: Arc<Sandbox>,
 }
@@ -198,19 +201,19 @@ impl Cluster {
     /// A connection to the broker port of [`Self::address`].
     #[track_caller]
     pub fn raw(&self) -> Raw {
-        Raw::connect((self.address(), BROKER_PORT))
+        Raw::connect_as(&self.operator, (self.address(), BROKER_PORT))
     }
 
     /// A connection to one node's broker port.
     #[track_caller]
     pub fn raw_to(&self, node: NodeId) -> Raw {
-        Raw::connect((self.ip(node), BROKER_PORT))
+        Raw::connect_as(&self.operator, (self.ip(node), BROKER_PORT))
     }
 
     /// A connection to one node's name port.
     #[track_caller]
     pub fn name_port(&self, node: NodeId) -> Raw {
-        Raw::connect((self.ip(node), NAME_PORT))
+        Raw::connect_as(&self.operator, (self.ip(node), NAME_PORT))
     }
 
     /// Creates a topic, waits until every running node has its route, and returns its queues.
@@ -218,7 +221,7 @@ impl Cluster {
     pub fn create_topic(&self, topic: &str, queues: u32) -> Vec<Queue> {
         self.raw().create_topic(topic, queues);
         for node in self.running() {
-            Raw::connect((self.ip(node), NAME_PORT)).wait_for_route(topic, &self.group);
+            self.name_port(node).wait_for_route(topic, &self.group);
         }
         Queue::all(topic, &self.group, queues)
     }
@@ -227,8 +230,14 @@ impl Cluster {
     /// positions, and returns those. Sends to the topic must have ended.
     #[track_caller]
     pub fn assert_replicas_agree(&self, topic: &str) -> Replica {
+        self.assert_replicas_agree_for(crate::raw::GROUP, topic)
+    }
+
+    /// With the copies that were redriven to this consumer group, which no other gets.
+    #[track_caller]
+    pub fn assert_replicas_agree_for(&self, consumer_group: &str, topic: &str) -> Replica {
         self.wait_ready();
-        let route = Raw::connect((self.address(), NAME_PORT)).wait_for_route(topic, &self.group);
+        let route = Raw::connect_as(&self.operator, (self.address(), NAME_PORT)).wait_for_route(topic, &self.group);
         let nodes = self.running();
         let raws = Vec::from_iter(nodes.iter().map(|&node| self.raw_to(node)));
         // A send that its client has given up on can still be stored.
@@ -237,9 +246,9 @@ impl Cluster {
             let mut all = Vec::from_iter(raws.iter().map(ends));
             if all.iter().all(|ends| *ends == all[0]) { Ok(all.remove(0)) } else { Err(all) }
         });
-        let first = Replica::read(&raws[0], topic, &ends);
+        let first = Replica::read(&raws[0], consumer_group, topic, &ends);
         for (raw, node) in raws.iter().zip(&nodes).skip(1) {
-            if let Some(difference) = first.difference(&Replica::read(raw, topic, &ends)) {
+            if let Some(difference) = first.difference(&Replica::read(raw, consumer_group, topic, &ends)) {
                 panic!("nodes {} and {node} differ in {topic}: {difference}", nodes[0]);
             }
         }

@@ -5,14 +5,19 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use super::{Cluster, NodeId};
-use crate::{programs, wait};
+use crate::{Caller, programs, wait};
 
 impl Cluster {
     /// Runs `ferrymq` beside the data directories, with `node` as its server. Returns its output, or else that and its
     /// error. `command` is split at spaces.
     pub fn try_run(&self, node: NodeId, command: &str) -> Result<String, String> {
+        self.try_run_as(&self.operator, node, command)
+    }
+
+    pub fn try_run_as(&self, caller: &Caller, node: NodeId, command: &str) -> Result<String, String> {
         let mut program = programs::ferrymq(&self.folder);
         program.args(command.split(' ')).env("FERRYMQ_SERVER", self.ip(node).to_string()).stdin(Stdio::null());
+        program.args(caller.tls_flags()).envs(caller.variables());
         let output = program.output().expect("cannot run ferrymq");
         let [out, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         if output.status.success() { Ok(out) } else { Err(out + &error) }

@@ -121,11 +121,6 @@ impl Message {
         self.property("local", word(verdict))
     }
 
-    /// How long the local transaction takes.
-    pub fn local_delay(self, delay: Duration) -> Self {
-        self.property("local_delay_ms", delay.as_millis())
-    }
-
     /// The answers to successive checks; the last one repeats. The default is "unknown".
     pub fn checks(self, verdicts: &[Verdict]) -> Self {
         self.property("checks", Vec::from_iter(verdicts.iter().copied().map(word)).join(","))

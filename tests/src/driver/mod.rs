@@ -3,10 +3,12 @@
 pub mod grpc;
 
 mod admin;
+mod browser;
 mod events;
 mod link;
 mod load;
 mod message;
+mod mqadmin;
 mod options;
 mod producer;
 mod pull_consumers;
@@ -22,19 +24,21 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::{Value, json};
 
 pub use self::admin::{Admin, QueueOffset, TopicConfig};
+pub use self::browser::{Browser, Tab};
 pub use self::events::{
     Check, Delivery, Failure, Outcome, Response, Sent, Verdict, acknowledged, numbers, sorted_numbers, texts,
 };
 use self::link::{Handle, Link, succeeded};
 pub use self::load::{Load, RunningLoad};
 pub use self::message::{Message, Queue, now_ms};
+pub use self::mqadmin::{MqAdmin, Tools};
 pub use self::options::{Consume, Filter, Produce, Start, Tuning};
 pub use self::producer::{Mode, Producer};
 pub use self::pull_consumers::{LiteConsumer, PullConsumer, PullStatus, Pulled};
 pub use self::push_consumer::{PushConsumer, wait_for_balance, wait_for_numbers};
 pub use self::spring::Spring;
-use crate::programs;
 use crate::sandbox::Sandbox;
+use crate::{Caller, programs};
 
 /// A kind of stock client. tests/java/pom.xml and tests/go/go.mod pin the versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,11 +70,17 @@ impl Site {
 pub struct Driver {
     link: Arc<Link>,
     broker: SocketAddr,
+    caller: Caller,
 }
 
 impl Driver {
     #[track_caller]
     pub(crate) fn start(site: Site, client: Client, tuning: Tuning) -> Self {
+        Self::start_as(&Caller::nobody(), site, client, tuning)
+    }
+
+    #[track_caller]
+    pub(crate) fn start_as(caller: &Caller, site: Site, client: Client, tuning: Tuning) -> Self {
         let folder = site.sandbox.folder(&format!("{client:?}").to_lowercase());
         let java = |program| {
             let mut java = programs::java(program, &folder);
@@ -80,9 +90,14 @@ impl Driver {
         let mut command = match client {
             Client::Java4 => java("v4"),
             Client::Java5 => java("v5"),
-            Client::Go => programs::go_driver(&folder),
+            Client::Go => programs::go_driver(&folder, caller.tls.is_some()),
         };
-        Self { link: site.open(&mut command, &folder, tuning), broker: site.broker }
+        Self { link: site.open(&mut command, &folder, tuning), broker: site.broker, caller: caller.clone() }
+    }
+
+    /// The same process, with new clients calling as another. In Go, TLS is on or off for all later connections.
+    pub fn calling_as(&self, caller: &Caller) -> Self {
+        Self { link: self.link.clone(), broker: self.broker, caller: caller.clone() }
     }
 
     /// For nodes that are no [`Cluster`](crate::Cluster). `broker` gets the requests of an [`Admin`].
@@ -138,7 +153,9 @@ impl Driver {
     }
 
     #[track_caller]
-    fn create(&self, kind: &str, options: Value) -> Result<Handle, Failure> {
+    fn create(&self, kind: &str, mut options: Value) -> Result<Handle, Failure> {
+        options["common"]["credentials"] = json!(self.caller.credentials);
+        options["common"]["tls"] = json!(self.caller.tls.is_some());
         let handle = Handle { link: self.link.clone(), name: unique(kind) };
         handle.try_call::<()>(kind, options).map(|()| handle)
     }

@@ -51,11 +51,6 @@ impl PushConsumer {
         self.0.try_call("subscribe", filter.on(topic))
     }
 
-    #[track_caller]
-    pub fn unsubscribe(&self, topic: &str) {
-        self.0.call("unsubscribe", json!({"topic": topic}))
-    }
-
     /// Shuts the client down in order, which commits its offsets.
     #[track_caller]
     pub fn close(&self) {

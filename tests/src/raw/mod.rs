@@ -2,48 +2,72 @@
 
 mod replica;
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use ferrymq_wire::body::{ClusterInfo, JsonBody, QueueData, TopicRoute};
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{CallError, Connection, Frame, request, response};
+use ferrymq_wire::{CallError, Connection, ConnectionOptions, Frame, Reply, Router, connect_over, request, response};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::replica::{Replica, property};
-use crate::wait;
+use crate::{Caller, wait};
 
 pub(crate) static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("cannot start tokio"));
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Well beyond the time for which a node holds a request.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const GROUP: &str = "raw";
+pub(crate) const GROUP: &str = "raw";
 const PULL_HAS_SUBSCRIPTION: i32 = 4;
+
+type Checks = Arc<Mutex<Vec<Record>>>;
 
 /// A connection to one port.
 pub struct Raw {
     address: SocketAddr,
+    caller: Caller,
     connection: Mutex<Connection>,
+    checks: Checks,
 }
 
 impl Raw {
     /// Waits until the port accepts a connection.
     #[track_caller]
     pub fn connect(address: impl Into<SocketAddr>) -> Self {
+        Self::connect_as(&Caller::nobody(), address)
+    }
+
+    #[track_caller]
+    pub fn connect_as(caller: &Caller, address: impl Into<SocketAddr>) -> Self {
         let address = address.into();
-        let connection = wait::for_ok(&format!("a connection to {address}"), || open(address));
-        Self { address, connection: Mutex::new(connection) }
+        wait::for_ok(&format!("a connection to {address}"), || Self::try_connect_as(caller, address))
+    }
+
+    pub fn try_connect_as(caller: &Caller, address: impl Into<SocketAddr>) -> io::Result<Self> {
+        let (address, checks) = (address.into(), Checks::default());
+        Ok(Self { address, caller: caller.clone(), connection: open(caller, address, &checks)?.into(), checks })
+    }
+
+    /// Sends a request now, and returns the wait for its response.
+    pub fn start_call(&self, request: Frame) -> impl FnOnce() -> Result<Frame, CallError> + use<> {
+        let pending = self.connection.lock().start_call(self.caller.sign(request), wait::PATIENCE);
+        || RUNTIME.block_on(pending?)
+    }
+
+    /// The half messages that the server has asked about so far. It gets no answer.
+    pub fn checks(&self) -> Vec<Record> {
+        self.checks.lock().clone()
     }
 
     /// Makes one attempt on the present connection, and returns any response.
     pub fn try_call(&self, request: Frame) -> Result<Frame, CallError> {
         let connection = self.connection.lock().clone();
-        RUNTIME.block_on(async { connection.call(request, CALL_TIMEOUT).await })
+        RUNTIME.block_on(async { connection.call(self.caller.sign(request), CALL_TIMEOUT).await })
     }
 
     /// Returns any response. Without one it reconnects and asks again, so the request may take effect twice.
@@ -51,7 +75,8 @@ impl Raw {
     pub fn call(&self, request: Frame) -> Frame {
         wait::for_ok(&format!("{} to answer request {}", self.address, request.code), || {
             if self.is_closed() {
-                *self.connection.lock() = open(self.address).map_err(|error| error.to_string())?;
+                *self.connection.lock() =
+                    open(&self.caller, self.address, &self.checks).map_err(|error| error.to_string())?;
             }
             self.try_call(request.clone()).map_err(|error| error.to_string())
         })
@@ -109,7 +134,12 @@ impl Raw {
     /// The next few messages, or none at the end of the queue.
     #[track_caller]
     pub fn pull(&self, topic: &str, queue: u32, offset: u64) -> Vec<Record> {
-        let answer = self.call(Self::pull_request(topic, queue, offset));
+        self.pull_for(GROUP, topic, queue, offset)
+    }
+
+    #[track_caller]
+    pub(crate) fn pull_for(&self, group: &str, topic: &str, queue: u32, offset: u64) -> Vec<Record> {
+        let answer = self.call(Self::pull_request(topic, queue, offset).with("consumerGroup", group));
         match answer.code {
             response::SUCCESS => Record::decode_all(answer.body).expect("the pulled records are malformed"),
             response::PULL_NOT_FOUND | response::PULL_RETRY_IMMEDIATELY => Vec::new(),
@@ -187,8 +217,19 @@ impl Drop for Raw {
     }
 }
 
-fn open(address: SocketAddr) -> std::io::Result<Connection> {
-    RUNTIME.block_on(ferrymq_wire::connect(address, CONNECT_TIMEOUT))
+/// A request whose fields are given as in `topic=orders queueId=0`.
+pub fn frame(code: i32, fields: &str) -> Frame {
+    let fields = fields.split_whitespace().map(|field| field.split_once('=').expect("a field has a value"));
+    fields.fold(Frame::request(code), |frame, (key, value)| frame.with(key, value))
+}
+
+fn open(caller: &Caller, address: SocketAddr, checks: &Checks) -> io::Result<Connection> {
+    let (mut router, checks) = (Router::new(), checks.clone());
+    router.handle(request::CHECK_TRANSACTION_STATE, move |_, check| {
+        checks.lock().extend(Record::decode_all(check.body).expect("a check's record is malformed"));
+        Reply::now(Frame::success())
+    });
+    RUNTIME.block_on(async { connect_over(caller.dial(address).await?, router, ConnectionOptions::default()) })
 }
 
 #[track_caller]

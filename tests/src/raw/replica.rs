@@ -14,13 +14,13 @@ pub struct Replica(pub BTreeMap<(u32, u64), Record>);
 impl Replica {
     /// Reads each queue up to its entry in `ends`, and asserts that its offsets have no gap.
     #[track_caller]
-    pub(crate) fn read(raw: &Raw, topic: &str, ends: &[u64]) -> Self {
+    pub(crate) fn read(raw: &Raw, group: &str, topic: &str, ends: &[u64]) -> Self {
         let mut records = BTreeMap::new();
         for (queue, &end) in (0..).zip(ends) {
             let mut offset = raw.min_offset(topic, queue);
             while offset < end {
                 let pulled = wait::for_some(&format!("offset {offset} of {topic}/{queue}"), || {
-                    Some(raw.pull(topic, queue, offset)).filter(|pulled| !pulled.is_empty())
+                    Some(raw.pull_for(group, topic, queue, offset)).filter(|pulled| !pulled.is_empty())
                 });
                 for record in pulled.into_iter().take((end - offset) as usize) {
                     assert_eq!((record.queue_id, record.queue_offset), (queue as i32, offset as i64), "in {topic}");

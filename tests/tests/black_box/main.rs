@@ -1,19 +1,28 @@
 //! Real processes of the binary, used through stock clients. One module a topic.
 
+mod access;
 mod addresses;
+mod admin_api;
 mod bad_input;
 mod bench;
 mod catching_up;
+mod cli;
+mod config;
+mod console;
 mod consumption;
 mod damage;
 mod dedup;
+mod deploy;
 mod disaster;
 mod disks;
 mod durability;
 mod examples;
 mod failover;
+mod figures;
 mod filters;
 mod first_message;
+mod flow;
+mod format;
 mod groups;
 mod grpc;
 mod holdings;

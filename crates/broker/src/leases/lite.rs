@@ -11,7 +11,7 @@ use ferrymq_state::{Refusal, pb};
 use crate::options::millis;
 use crate::presence::check_client_id;
 use crate::reader::Lane;
-use crate::{Broker, Error};
+use crate::{Broker, Caller, Error};
 
 /// Clients repeat their whole subscription every half minute. It is written again only once it is this old.
 const REFRESH_AFTER: Duration = Duration::from_hours(1);
@@ -20,6 +20,7 @@ pub(crate) const IDLE_MAX: Duration = Duration::from_hours(24);
 impl Broker {
     pub async fn subscribe(
         &self,
+        caller: &Caller,
         (consumer_group, topic): (&str, &str),
         client_id: &str,
         action: Action,
@@ -34,7 +35,7 @@ impl Broker {
             return Err(Refusal::TooManyLiteTopics { count: lite_topics.len(), limit: LITE_TOPICS_MAX }.into());
         }
         self.barrier().await?;
-        let (of, found) = self.group_topic(consumer_group, topic).await?;
+        let (of, found) = self.group_topic(caller, consumer_group, topic).await?;
         self.config_of(consumer_group)?;
         if found.config.message_type() != pb::MessageType::Lite {
             return Err(Error::InvalidArgument(format!(

@@ -17,14 +17,21 @@ use ferrymq_state::{Done, Topic, pb};
 pub(crate) use self::desk::Desks;
 pub(crate) use self::lite::IDLE_MAX as SUBSCRIBER_IDLE_MAX;
 pub use self::receive::{Leased, Receive, Unsent};
-use crate::{Broker, Error};
+use crate::{Broker, Caller, Error};
 
 const INVISIBLE_MAX: Duration = Duration::from_hours(12);
 
 impl Broker {
-    async fn group_topic(&self, consumer_group: &str, topic: &str) -> Result<(pb::GroupTopic, Topic), Error> {
+    /// Leases are kept by consumer group and topic, so a receipt is void with any but its own.
+    async fn group_topic(
+        &self,
+        caller: &Caller,
+        consumer_group: &str,
+        topic: &str,
+    ) -> Result<(pb::GroupTopic, Topic), Error> {
         names::check_consumer_group(consumer_group)?;
         names::check_topic(topic)?;
+        self.guard().check_consumer(caller, consumer_group, topic)?;
         let topic = self.confirmed(|| async { Ok(self.catalog().topic(topic)?) }).await?;
         Ok((pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: topic.id.0 }, topic))
     }
@@ -37,9 +44,9 @@ fn check_invisible(time: Duration, least: Duration) -> Result<(), Error> {
     }
 }
 
-fn honoured(done: Done) -> Vec<bool> {
+pub(crate) fn honoured(done: Done) -> Vec<bool> {
     match done {
         Done::Honoured(honoured) => honoured,
-        other => unreachable!("a command about receipts ended in {other:?}"),
+        other => unreachable!("a command about receipts or letters ended in {other:?}"),
     }
 }

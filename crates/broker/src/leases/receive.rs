@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_model::{Filter, FilterKind, QueueOffset, digest};
+use ferrymq_model::budget::{Charge, look_interval};
+use ferrymq_model::{Filter, FilterKind, QueueOffset, digest, limits};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{Done, Grant, Refusal, pb};
@@ -16,10 +17,12 @@ use super::check_invisible;
 use super::desk::Desk;
 use super::scan::{Found, Scan};
 use crate::options::millis;
+use crate::pacing::{Allowance, consumption};
 use crate::polls::WAIT_MAX;
 use crate::reader::Lane;
-use crate::{Broker, Delivery, Error, Session};
+use crate::{Broker, Caller, Delivery, Error, Session};
 
+const ATTEMPT_ID_LEN_MAX: usize = 256;
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
 /// Even a receive that is not to wait for messages waits this long for those before it to choose theirs.
 const TURN_WAIT_MIN: Duration = Duration::from_millis(100);
@@ -63,6 +66,7 @@ pub struct Unsent {
     broker: Arc<Broker>,
     of: pb::GroupTopic,
     receipts: Vec<pb::Receipt>,
+    _charge: Charge,
 }
 
 impl Unsent {
@@ -82,6 +86,7 @@ type Answer = oneshot::Sender<Result<(Vec<Leased>, Unsent), Error>>;
 /// One receive in progress.
 struct Receiver {
     broker: Arc<Broker>,
+    caller: Caller,
     session: Arc<Session>,
     request: Arc<Receive>,
     of: pb::GroupTopic,
@@ -95,18 +100,23 @@ impl Broker {
     /// Returns nothing if nothing came in time.
     pub async fn receive(
         self: &Arc<Self>,
+        caller: Caller,
         session: Arc<Session>,
         request: Receive,
     ) -> Result<(Vec<Leased>, Unsent), Error> {
         request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
-        let filter = self.filters.get(request.filter.0, &request.filter.1)?;
-        let (of, _) = self.group_topic(&request.consumer_group, &request.topic).await?;
+        let attempt_len = request.attempt_id.as_ref().map_or(0, String::len);
+        limits::check("the attempt id's length in bytes", attempt_len, ATTEMPT_ID_LEN_MAX)
+            .map_err(Error::invalid_argument)?;
+        let (filter, place) = (self.filters.get(request.filter.0, &request.filter.1)?, self.park(&request.filter.1)?);
+        let (of, _) = self.group_topic(&caller, &request.consumer_group, &request.topic).await?;
         let receiver = Receiver {
             broker: self.clone(),
             invisible: request.invisible.unwrap_or(self.options.push_lease),
             holder: request.invisible.is_none().then(|| session.renew_in(&of)),
             attempt: request.attempt_id.as_deref().map(digest::long),
             request: Arc::new(request),
+            caller,
             session,
             of,
             filter,
@@ -116,8 +126,9 @@ impl Broker {
         tokio::spawn(async move {
             let leased = receiver.run(&mut answer).await;
             _ = answer.send(leased.map(|leased| receiver.hand_out(leased)));
+            drop(place);
         });
-        answered.await.unwrap_or_else(|_| Err(Error::Storage("the node is stopping".to_owned())))
+        answered.await.unwrap_or_else(|_| Err(Error::Busy("the node is stopping".to_owned())))
     }
 }
 
@@ -137,7 +148,9 @@ impl Receiver {
                 () = sleep_until(last_try()) => return Ok(Vec::new()),
                 () = answer.closed() => return Ok(Vec::new()),
             };
-            let Some(Found { due, runs, taken, is_repeat, .. }) = self.wait(&desk, start, answer).await? else {
+            let Some(Found { due, runs, taken, is_repeat, charge: _charge, .. }) =
+                self.wait(&desk, start, answer).await?
+            else {
                 return Ok(Vec::new());
             };
             if is_repeat {
@@ -167,7 +180,8 @@ impl Receiver {
         let watch = broker.signals.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
             let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
-            let mut found = match self.look(Scan { claims: desk.claims(), ..self.prepare().await? }).await {
+            let allowance = broker.pace_poll(self.traffic(), start, self.request.wait).await?;
+            let mut found = match self.look(Scan { claims: desk.claims(), allowance, ..self.prepare().await? }).await {
                 Err(Error::Overtaken) | Ok(Found { failure: Some(Error::Overtaken), .. }) => {
                     sleep(CONFLICT_PAUSE).await;
                     continue;
@@ -178,6 +192,8 @@ impl Receiver {
             // One that cannot be read stays, and must not hold up the rest.
             let buried = join_all(burials).await;
             if found.is_repeat || !found.due.is_empty() || !found.runs.is_empty() {
+                // Before the next receive gets its turn.
+                broker.charge_poll(self.traffic(), found.taken.iter());
                 return Ok(Some(found));
             }
             if let Some(failure) = found.failure.take().or(buried.into_iter().find_map(Result::err)) {
@@ -186,6 +202,7 @@ impl Receiver {
             // The leader's clock decides what is due, and may be a little behind this one.
             let next_due = found.next_due.or((!found.spent.is_empty()).then(|| broker.now()));
             let due_in = next_due.map_or(WAIT_MAX, |time| time.since(broker.now()).clamp(CONFLICT_PAUSE, WAIT_MAX));
+            let due_in = if found.lacks_room { due_in.min(look_interval(start.elapsed())) } else { due_in };
             tokio::select! {
                 biased;
                 () = sleep_until(self.deadline(start)) => break,
@@ -196,6 +213,10 @@ impl Receiver {
             }
         }
         Ok(None)
+    }
+
+    fn traffic(&self) -> crate::access::Traffic<'_> {
+        consumption(&self.caller, &self.request.consumer_group, &self.request.topic)
     }
 
     fn deadline(&self, start: Instant) -> Instant {
@@ -213,19 +234,35 @@ impl Receiver {
             self.broker.give_back(&self.of, std::mem::take(&mut receipts));
             leased.clear();
         }
-        (leased, Unsent { broker: self.broker.clone(), of: self.of.clone(), receipts })
+        let Receive { consumer_group, topic, .. } = &*self.request;
+        self.broker.figures.count_poll(consumer_group, topic, leased.iter().map(|it| &it.delivery));
+        let _charge = self.session.responses.take(leased.iter().map(|it| it.delivery.message.stored_len()).sum());
+        (leased, Unsent { broker: self.broker.clone(), of: self.of.clone(), receipts, _charge })
     }
 
-    /// The topic and the group may change while it waits.
+    /// The topic, the group and the grants may change while it waits.
     async fn prepare(&self) -> Result<Scan, Error> {
         let (broker, request) = (&self.broker, &self.request);
+        broker.guard().check_consumer(&self.caller, &request.consumer_group, &request.topic)?;
         let consumable = || async { broker.consumable(&request.consumer_group, &request.topic) };
         let (topic, config) = broker.confirmed(consumable).await?;
         if topic.id.0 != self.of.topic {
             return Err(Refusal::NoSuchTopic(request.topic.to_string()).into());
         }
         let (request, of, filter) = (request.clone(), self.of.clone(), self.filter.clone());
-        Ok(Scan { request, of, topic, config, filter, claims: Vec::new(), now: broker.now(), may_block: false })
+        let (allowance, share) = (Allowance { messages: usize::MAX, len: usize::MAX }, self.session.responses.clone());
+        Ok(Scan {
+            request,
+            of,
+            topic,
+            config,
+            filter,
+            claims: Vec::new(),
+            now: broker.now(),
+            may_block: false,
+            allowance,
+            share,
+        })
     }
 
     async fn look(&self, scan: Scan) -> Result<Found, Error> {
@@ -234,6 +271,7 @@ impl Receiver {
         if !found.would_block {
             return Ok(found);
         }
+        drop(found);
         reader.run(Lane::Cold, move |reader| Scan { may_block: true, ..scan }.run(reader)).await
     }
 
@@ -246,7 +284,7 @@ impl Receiver {
             pushed: self.request.pushed,
             holder: self.holder,
             attempt: self.attempt,
-            create_group: self.broker.options.create_consumer_groups,
+            groups: self.broker.options.group_creation(),
         }
     }
 

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferrymq_model::budget::{Charge, Share};
 use ferrymq_model::{Filter, Message, QueueId, QueueOffset, Timestamp, digest, property};
 use ferrymq_state::pb::lease::{Fresh, Run};
 use ferrymq_state::{Placement, Queue, Topic, pb};
 
 use super::Receive;
 use crate::offsets::is_young;
+use crate::pacing::Allowance;
 use crate::reader::Reader;
 use crate::retries::is_last_attempt;
 use crate::{Delivery, Error};
@@ -33,6 +35,8 @@ pub(super) struct Scan {
     pub now: Timestamp,
     /// Whether it may read messages that are no longer in memory.
     pub may_block: bool,
+    pub allowance: Allowance,
+    pub share: Share,
 }
 
 #[derive(Default)]
@@ -50,6 +54,9 @@ pub(super) struct Found {
     pub would_block: bool,
     /// Of a message that could not be read, and that holds up no other queue.
     pub failure: Option<Error>,
+    /// It stopped at a message that does not fit into the consumer's share of memory.
+    pub lacks_room: bool,
+    pub charge: Option<Charge>,
     is_full: bool,
     len: usize,
     read_len: usize,
@@ -165,7 +172,7 @@ impl Scan {
                 }
                 if self.filter.may_match(slot.tag) {
                     let Some(message) = self.read(reader, slot.placement, found) else { return Ok(()) };
-                    if self.filter.matches(&message.properties) {
+                    if self.filter.matches(&message.properties) && message.properties.admit(&self.of.consumer_group) {
                         let key = self.key_of(&message, is_lite);
                         let is_taken = match key {
                             Some(key) => {
@@ -196,8 +203,9 @@ impl Scan {
     fn read(&self, reader: &Reader, placement: Placement, found: &mut Found) -> Option<Message> {
         let len = placement.location.len as usize;
         found.would_block |= !self.may_block && !reader.is_cached(placement.location);
-        found.is_full |=
-            found.would_block || found.read_len >= READ_LEN_MAX || (found.len > 0 && found.len + len > LEN_MAX);
+        found.lacks_room |= len > self.share.room();
+        let is_too_long = found.len > 0 && found.len + len > LEN_MAX.min(self.allowance.len);
+        found.is_full |= found.would_block || found.lacks_room || found.read_len >= READ_LEN_MAX || is_too_long;
         if found.is_full {
             return None;
         }
@@ -207,7 +215,8 @@ impl Scan {
 
     fn take(&self, placement: Placement, message: Message, found: &mut Found) {
         found.len += placement.location.len as usize;
+        found.charge.get_or_insert_with(|| self.share.take(0)).resize(found.len);
         found.taken.push(Delivery { topic: self.request.topic.clone(), placement, message });
-        found.is_full |= found.taken.len() >= self.request.messages_max.min(MESSAGES_MAX);
+        found.is_full |= found.taken.len() >= self.request.messages_max.min(self.allowance.messages).min(MESSAGES_MAX);
     }
 }

@@ -13,21 +13,28 @@ use crate::options::millis;
 use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
 use crate::send::describe;
-use crate::{Broker, Delivery, Error};
+use crate::{Broker, Caller, Delivery, Error};
 
 pub(super) const RECEIPTS_MAX: usize = 65_536;
 
 impl Broker {
     /// Returns whether each receipt was good.
-    pub async fn ack(&self, consumer_group: &str, topic: &str, receipts: Vec<pb::Receipt>) -> Result<Vec<bool>, Error> {
+    pub async fn ack(
+        &self,
+        caller: &Caller,
+        consumer_group: &str,
+        topic: &str,
+        receipts: Vec<pb::Receipt>,
+    ) -> Result<Vec<bool>, Error> {
         limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
-        let of = Some(self.group_topic(consumer_group, topic).await?.0);
+        let of = Some(self.group_topic(caller, consumer_group, topic).await?.0);
         self.propose(Kind::Ack(pb::Ack { of, receipts })).await.map(honoured)
     }
 
     /// Makes the message visible after `invisible`. With `suspend`, this delivery does not count as an attempt.
     pub async fn change_invisible(
         &self,
+        caller: &Caller,
         consumer_group: &str,
         topic: &str,
         receipt: pb::Receipt,
@@ -35,7 +42,7 @@ impl Broker {
         suspend: bool,
     ) -> Result<(), Error> {
         check_invisible(invisible, Duration::ZERO)?;
-        let (of, _) = self.group_topic(consumer_group, topic).await?;
+        let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
         let config = self.confirmed(|| async { self.config_of(consumer_group) }).await?;
         let reason = if suspend { Reason::Suspend } else { Reason::Change };
         if self.propose_extend(&of, vec![receipt], invisible, reason, None).await? != [true] {
@@ -51,8 +58,14 @@ impl Broker {
     }
 
     /// The consumer gives up on the message.
-    pub async fn dead_letter(&self, consumer_group: &str, topic: &str, receipt: pb::Receipt) -> Result<(), Error> {
-        let (of, _) = self.group_topic(consumer_group, topic).await?;
+    pub async fn dead_letter(
+        &self,
+        caller: &Caller,
+        consumer_group: &str,
+        topic: &str,
+        receipt: pb::Receipt,
+    ) -> Result<(), Error> {
+        let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
         self.barrier().await?;
         self.bury(&of, receipt, false).await?.then_some(()).ok_or(Error::StaleReceipt)
     }
@@ -108,6 +121,7 @@ impl Broker {
         holder: Option<pb::ConnectionId>,
     ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send + use<> {
         let (of, invisible_millis, reason) = (Some(of.clone()), millis(invisible), reason.into());
-        self.propose(Kind::Extend(pb::Extend { of, receipts, invisible_millis, reason, holder })).map_ok(honoured)
+        let command = pb::Extend { of, receipts, invisible_millis, reason, holder, ..Default::default() };
+        self.propose(Kind::Extend(command)).map_ok(honoured)
     }
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use ferrymq_model::Permissions;
+use ferrymq_model::names::TEMPLATE_TOPIC;
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody};
 use ferrymq_wire::{Connection, Frame, request, response};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,29 +13,46 @@ use tokio::time::timeout;
 
 use super::options::Common;
 use crate::address::Address;
+use crate::credentials::Signer;
 
-/// The topic from which RocketMQ's clients let new topics inherit.
-pub const DEFAULT_TOPIC: &str = "TBW102";
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 pub const ADMIN_CALLS_MAX: usize = 64;
-const PERM_READ_WRITE: u32 = 6;
 
 /// A broker that takes sends.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Target {
     /// Absent when `--broker` gives an address that the name server does not list.
     pub name: Option<String>,
     pub address: Address,
+    pub signer: Signer,
+}
+
+/// A connection whose requests are signed.
+#[derive(Clone)]
+pub struct Client {
+    connection: Connection,
+    signer: Signer,
+}
+
+impl Client {
+    pub async fn call(&self, request: Frame, patience: Duration) -> anyhow::Result<Frame> {
+        Ok(self.connection.call(self.signer.sign(request), patience).await?)
+    }
+
+    /// Any response but success is an error.
+    pub async fn ask(&self, request: Frame) -> anyhow::Result<Frame> {
+        accepted(self.call(request, ADMIN_TIMEOUT).await?)
+    }
 }
 
 /// Every master that the name server knows, or else the node that `--broker` gives.
 pub async fn targets(options: &Common) -> anyhow::Result<Vec<Target>> {
-    let server = &options.server;
+    let (server, signer) = (&options.server, options.credentials.signer()?);
     let connection = ferrymq_wire::connect((server.host.as_str(), server.port), CONNECT_TIMEOUT)
         .await
         .with_context(|| format!("cannot reach a name server at {server} (start one, or correct --server)"))?;
-    let cluster = cluster_info(&connection)
+    let cluster = cluster_info(&Client { connection, signer: signer.clone() })
         .await
         .with_context(|| format!("{server} did not list its brokers (--server takes a name server's address)"))?;
 
@@ -42,23 +61,24 @@ pub async fn targets(options: &Common) -> anyhow::Result<Vec<Target>> {
             broker.broker_addrs.values().any(|listed| Address::with_port(listed).is_ok_and(|listed| listed == *address))
         };
         let name = cluster.broker_addr_table.values().find(is_listed).map(|broker| broker.broker_name.clone());
-        return Ok(vec![Target { name, address: address.clone() }]);
+        return Ok(vec![Target { name, address: address.clone(), signer }]);
     }
     let mut targets = Vec::new();
     for (name, broker) in &cluster.broker_addr_table {
         let Some(master) = broker.master() else { continue };
         let address = Address::with_port(master)
             .map_err(|cause| anyhow!("{server} lists the broker {name} at the invalid address {master:?}: {cause}"))?;
-        targets.push(Target { name: Some(name.clone()), address });
+        targets.push(Target { name: Some(name.clone()), address, signer: signer.clone() });
     }
     ensure!(!targets.is_empty(), "the name server at {server} lists no master; start a broker, or wait until it joins");
     Ok(targets)
 }
 
 impl Target {
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
         let address = (self.address.host.as_str(), self.address.port);
-        ferrymq_wire::connect(address, CONNECT_TIMEOUT).await.with_context(|| self.unreachable())
+        let connection = ferrymq_wire::connect(address, CONNECT_TIMEOUT).await.with_context(|| self.unreachable())?;
+        Ok(Client { connection, signer: self.signer.clone() })
     }
 
     pub async fn open_socket(&self) -> anyhow::Result<TcpStream> {
@@ -72,19 +92,19 @@ impl Target {
         format!("cannot reach the broker at {}", self.address)
     }
 
-    pub async fn create_topics(&self, connection: &Connection, topics: &[String], queues: u32) -> anyhow::Result<()> {
+    pub async fn create_topics(&self, client: &Client, topics: &[String], queues: u32) -> anyhow::Result<()> {
         let created = stream::iter(topics).map(|topic| async move {
             let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
                 .with("topic", topic)
-                .with("defaultTopic", DEFAULT_TOPIC)
+                .with("defaultTopic", TEMPLATE_TOPIC)
                 .with("readQueueNums", queues)
                 .with("writeQueueNums", queues)
-                .with("perm", PERM_READ_WRITE)
+                .with("perm", Permissions::READ_WRITE.0)
                 .with("topicFilterType", "SINGLE_TAG")
                 .with("topicSysFlag", 0)
                 .with("order", false);
             let failure = || format!("cannot create the topic {topic} on the broker at {}", self.address);
-            ask(connection, request).await.map(drop).with_context(failure)
+            client.ask(request).await.map(drop).with_context(failure)
         });
         created.buffer_unordered(ADMIN_CALLS_MAX).try_collect().await
     }
@@ -105,13 +125,9 @@ pub fn refusal(response: &Frame) -> String {
     format!("refused with code {}: {}", response.code, response.remark.as_deref().unwrap_or("no reason given"))
 }
 
-async fn cluster_info(connection: &Connection) -> anyhow::Result<ClusterInfo> {
-    let response = ask(connection, Frame::request(request::GET_BROKER_CLUSTER_INFO)).await?;
+async fn cluster_info(client: &Client) -> anyhow::Result<ClusterInfo> {
+    let response = client.ask(Frame::request(request::GET_BROKER_CLUSTER_INFO)).await?;
     Ok(ClusterInfo::decode(&response.body)?)
-}
-
-pub async fn ask(connection: &Connection, request: Frame) -> anyhow::Result<Frame> {
-    accepted(connection.call(request, ADMIN_TIMEOUT).await?)
 }
 
 pub fn accepted(response: Frame) -> anyhow::Result<Frame> {

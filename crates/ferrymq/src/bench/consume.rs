@@ -30,8 +30,8 @@ pub async fn run(options: &Consume, interrupt: &CancellationToken) -> anyhow::Re
     let prepare = async {
         let mut cursors = Vec::new();
         for target in cluster::targets(&options.common).await? {
-            let connection = target.connect().await?;
-            cursors.extend(Cursor::all(&connection, &topics, options.queues, Side::Start).await?);
+            let client = target.connect().await?;
+            cursors.extend(Cursor::all(&client, &topics, options.queues, Side::Start).await?);
         }
         anyhow::Ok(cursors)
     };

@@ -22,6 +22,7 @@ use super::options::Produce;
 use super::puller::PULL_MESSAGES;
 use super::sender::{Answer, Link, Sending};
 use super::series::Series;
+use crate::credentials::Signer;
 
 /// RocketMQ's proxy takes nothing shorter for these two.
 const POLL: Duration = Duration::from_secs(5);
@@ -33,6 +34,7 @@ const WINDOW_LEN: u32 = 8 << 20;
 pub struct Grpc<'a> {
     options: &'a Produce,
     channel: Channel,
+    signer: Signer,
     queues: Vec<api::MessageQueue>,
 }
 
@@ -85,7 +87,7 @@ impl<'a> Grpc<'a> {
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT);
         let connected = endpoint.initial_connection_window_size(WINDOW_LEN).connect().await;
         let channel = connected.with_context(|| format!("cannot reach a gRPC port at {address} (correct --grpc)"))?;
-        let link = Self { options, channel, queues: Vec::new() };
+        let link = Self { options, channel, signer: options.common.credentials.signer()?, queues: Vec::new() };
 
         let addresses = vec![api::Address { host: address.host.clone(), port: address.port.into() }];
         let endpoints = Some(api::Endpoints { scheme: api::AddressScheme::DomainName.into(), addresses });
@@ -193,7 +195,7 @@ impl<'a> Grpc<'a> {
         requests: impl Stream<Item: Message + 'static> + Send + 'static,
         patience: Option<Duration>,
     ) -> anyhow::Result<Streaming<R>> {
-        let mut request = Request::new(requests);
+        let mut request = self.signer.sign_call(Request::new(requests))?;
         request.metadata_mut().insert("x-mq-client-id", CLIENT_GROUP.try_into()?);
         request.metadata_mut().insert("x-mq-language", "RUST".try_into()?);
         patience.into_iter().for_each(|patience| request.set_timeout(patience));

@@ -19,29 +19,41 @@ mod tally;
 mod tests;
 
 use std::fmt::Display;
-use std::io::{self, Write};
 
-use anyhow::Context;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use self::options::{Consume, Produce};
+use crate::{escape, terminal};
 
 /// As which the generators produce and consume.
 const CLIENT_GROUP: &str = "ferrymq-bench";
 
+pub const EXAMPLES: &str = "\
+It does not speak TLS, so it cannot measure a node whose tls.mode is enforced.
+
+Examples:
+  ferrymq bench produce --server 127.0.0.1 --topic load --size 1024 --seconds 10
+  ferrymq bench consume --server 127.0.0.1 --topic load";
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Bench {
     /// Measure the rate and latency of sends, and read them back, against FerryMQ or RocketMQ
-    #[command(after_help = "Examples:
+    #[command(after_help = "It does not speak TLS. With --access-key it signs every send, which slows the generator.
+
+Examples:
+  ferrymq bench produce --server mq-1 --access-key admin --secret-key-file admin.secret
   ferrymq bench produce --server 127.0.0.1 --size 1024 --in-flight 1024 --seconds 10
   ferrymq bench produce --rate 5000 --read during             # latency from end to end
   ferrymq bench produce --grpc 127.0.0.1:8081 --read during   # send, receive and ack
   ferrymq bench produce --messages 100000 --due-in 15         # timers that fall due together")]
     Produce(Box<Produce>),
     /// Measure the rate at which a topic's backlog is read, from its start
-    #[command(after_help = "Example:\n  ferrymq bench consume --server 127.0.0.1 --topic orders --seconds 10")]
-    Consume(Consume),
+    #[command(after_help = "It does not speak TLS.
+
+Example:
+  ferrymq bench consume --server 127.0.0.1 --topic orders --seconds 10")]
+    Consume(Box<Consume>),
 }
 
 pub async fn run(bench: Bench) -> anyhow::Result<()> {
@@ -64,9 +76,9 @@ pub async fn run(bench: Bench) -> anyhow::Result<()> {
             running.await
         }
     }??;
-    writeln!(io::stdout(), "{text}").context("cannot print the result")
+    terminal::print(text)
 }
 
 fn render(report: impl Serialize + Display, as_json: bool) -> anyhow::Result<String> {
-    Ok(if as_json { serde_json::to_string(&report)? } else { report.to_string() })
+    Ok(if as_json { escape::json(&serde_json::to_string(&report)?) } else { report.to_string() })
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::value_parser;
+use ferrymq_model::limits::{BODY_LEN_MAX, TOPIC_LEN_MAX};
+use ferrymq_model::names::check_topic;
 use ferrymq_wire::HeaderFormat;
 use serde::{Serialize, Serializer};
 
 use crate::address::Address;
+use crate::credentials::Credentials;
 
-/// RocketMQ's limit, which its clients also enforce.
-const BODY_BYTES_MAX: i64 = 4 << 20;
-const TOPIC_BYTES_MAX: usize = 127;
 /// More than the header of any send, and than what a batch adds to a body.
 const HEADER_BYTES_MAX: usize = 1024;
 const ENTRY_BYTES_MAX: usize = 128;
@@ -33,6 +33,10 @@ pub struct Common {
     /// The topic; `produce` creates it, or sets it to --queues queues
     #[arg(long, default_value = "ferrymq-bench", value_parser = topic)]
     pub topic: String,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    pub credentials: Credentials,
 
     /// Print the result as one JSON object
     #[arg(long)]
@@ -74,7 +78,7 @@ pub struct Produce {
 
     /// The size of each message's body
     #[arg(long, value_name = "BYTES", default_value_t = 1024)]
-    #[arg(value_parser = value_parser!(u32).range(1..=BODY_BYTES_MAX))]
+    #[arg(value_parser = value_parser!(u32).range(1..=BODY_LEN_MAX as i64))]
     pub size: u32,
 
     /// How many messages await their answer at most, over all brokers
@@ -136,12 +140,12 @@ impl Produce {
     pub fn check(&self) -> anyhow::Result<()> {
         let batch_len = self.batch as usize * (self.size as usize + ENTRY_BYTES_MAX);
         ensure!(
-            self.batch == 1 || batch_len <= BODY_BYTES_MAX as usize,
-            "a batch may take {BODY_BYTES_MAX} bytes; lower --batch or --size"
+            self.batch == 1 || batch_len <= BODY_LEN_MAX,
+            "a batch may take {BODY_LEN_MAX} bytes; lower --batch or --size"
         );
         let queues = self.topics.unwrap_or(1) * self.queues;
         ensure!(queues <= QUEUES_MAX, "{queues} queues are more than {QUEUES_MAX}; lower --topics or --queues");
-        let is_short = |name: &String| name.len() <= TOPIC_BYTES_MAX;
+        let is_short = |name: &String| name.len() <= TOPIC_LEN_MAX;
         ensure!(self.topic_names().iter().all(is_short), "--topic leaves no room for the numbers of --topics");
         Ok(())
     }
@@ -190,11 +194,10 @@ impl From<Header> for HeaderFormat {
 }
 
 fn topic(text: &str) -> Result<String, String> {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"%-_|".contains(&byte);
-    if (1..=TOPIC_BYTES_MAX).contains(&text.len()) && text.bytes().all(is_allowed) {
+    if text.len() <= TOPIC_LEN_MAX && check_topic(text).is_ok() {
         Ok(text.to_owned())
     } else {
-        Err(format!("a topic has 1 to {TOPIC_BYTES_MAX} ASCII letters, digits, '%', '-', '_' or '|'"))
+        Err(format!("a topic has 1 to {TOPIC_LEN_MAX} ASCII letters, digits, '%', '-', '_' or '|'"))
     }
 }
 

@@ -93,10 +93,10 @@ async fn run_over<'a, L: Link<'a>>(
 async fn prepare<'a, L: Link<'a>>(options: &'a Produce, topics: &'a [String]) -> anyhow::Result<Prepared<'a, L>> {
     let mut prepared = Prepared { links: Vec::new(), cursors: Vec::new(), receiver: None };
     for target in cluster::targets(&options.common).await? {
-        let connection = target.connect().await?;
-        target.create_topics(&connection, topics, options.queues).await?;
+        let client = target.connect().await?;
+        target.create_topics(&client, topics, options.queues).await?;
         if options.read != Read::Never {
-            prepared.cursors.extend(Cursor::all(&connection, topics, options.queues, Side::End).await?);
+            prepared.cursors.extend(Cursor::all(&client, topics, options.queues, Side::End).await?);
         }
         // A broker with no share of the sends in flight would have nothing to do.
         if prepared.links.len() < options.sends_in_flight() {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{Connection, Frame, request, response};
+use ferrymq_wire::{Frame, request, response};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::CLIENT_GROUP;
-use super::cluster::{ADMIN_CALLS_MAX, ADMIN_TIMEOUT, ask, refusal};
+use super::cluster::{ADMIN_CALLS_MAX, ADMIN_TIMEOUT, Client, refusal};
 
 pub const PULL_MESSAGES: u32 = 32;
 const PULLS_MAX: usize = 256;
@@ -21,7 +21,7 @@ const MAY_WAIT: i32 = 2;
 const HAS_EXPRESSION: i32 = 4;
 
 pub struct Cursor<'a> {
-    connection: Connection,
+    client: Client,
     topic: &'a str,
     queue: u32,
     offset: u64,
@@ -35,20 +35,15 @@ pub enum Side {
 
 impl<'a> Cursor<'a> {
     /// One for each queue of each topic.
-    pub async fn all(
-        connection: &Connection,
-        topics: &'a [String],
-        queues: u32,
-        side: Side,
-    ) -> anyhow::Result<Vec<Self>> {
+    pub async fn all(client: &Client, topics: &'a [String], queues: u32, side: Side) -> anyhow::Result<Vec<Self>> {
         let code = match side {
             Side::Start => request::GET_MIN_OFFSET,
             Side::End => request::GET_MAX_OFFSET,
         };
         let places = topics.iter().flat_map(|topic| (0..queues).map(move |queue| (topic, queue)));
         let cursors = stream::iter(places).map(|(topic, queue)| async move {
-            let cursor = Self { connection: connection.clone(), topic, queue, offset: 0 };
-            let answer = ask(connection, cursor.request(code)).await;
+            let cursor = Self { client: client.clone(), topic, queue, offset: 0 };
+            let answer = client.ask(cursor.request(code)).await;
             let answer = answer.with_context(|| format!("cannot find the offsets of queue {queue} of {topic}"))?;
             // RocketMQ may say -1 for a queue that has never had a message.
             Ok(Self { offset: answer.fields.require::<i64>("offset")?.try_into().unwrap_or(0), ..cursor })
@@ -59,7 +54,7 @@ impl<'a> Cursor<'a> {
     /// Makes the consumer group's receives begin here.
     pub async fn commit(&self) -> anyhow::Result<()> {
         let request = self.request(request::UPDATE_CONSUMER_OFFSET).with("commitOffset", self.offset);
-        ask(&self.connection, request).await.map(drop).context("cannot set where the consumer starts")
+        self.client.ask(request).await.map(drop).context("cannot set where the consumer starts")
     }
 
     fn request(&self, code: i32) -> Frame {
@@ -78,7 +73,7 @@ impl<'a> Cursor<'a> {
             .with("subscription", "*")
             .with("subVersion", 0)
             .with("expressionType", "TAG");
-        let answer = self.connection.call(request, POLL + ADMIN_TIMEOUT).await?;
+        let answer = self.client.call(request, POLL + ADMIN_TIMEOUT).await?;
         match answer.code {
             response::SUCCESS | response::PULL_RETRY_IMMEDIATELY | response::PULL_OFFSET_MOVED => {
                 self.offset = answer.fields.require("nextBeginOffset")?;

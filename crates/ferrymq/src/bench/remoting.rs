@@ -6,18 +6,20 @@ use std::task::{self, Poll, ready};
 
 use anyhow::Context;
 use bytes::BytesMut;
+use ferrymq_model::names::TEMPLATE_TOPIC;
 use ferrymq_model::property;
 use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
 use ferrymq_wire::{Frame, request};
 use tokio::time::Instant;
 
 use super::CLIENT_GROUP;
-use super::cluster::{DEFAULT_TOPIC, Target, accepted};
+use super::cluster::{Target, accepted};
 use super::options::Produce;
 use super::pipeline::Pipeline;
 use super::sender::{Answer, Link, Place, Sending};
 use super::series::Series;
 use super::stencil::{Blanks, Stencil};
+use crate::credentials::Signer;
 
 /// Values of `sysFlag` and `commitOrRollback`.
 const PREPARED: i32 = 4;
@@ -40,6 +42,7 @@ enum Step {
 struct Requests<'a> {
     options: &'a Produce,
     template: Frame,
+    signer: Signer,
 }
 
 impl<'a> Link<'a> for Remoting<'a> {
@@ -49,7 +52,7 @@ impl<'a> Link<'a> for Remoting<'a> {
         let mut template = Frame::request(code)
             .with_format(options.header.into())
             .with("a", CLIENT_GROUP)
-            .with("c", DEFAULT_TOPIC)
+            .with("c", TEMPLATE_TOPIC)
             .with("d", options.queues)
             .with("f", if options.transactions { PREPARED } else { 0 })
             .with("h", 0)
@@ -60,7 +63,11 @@ impl<'a> Link<'a> for Remoting<'a> {
         // Only a broker that has stopped reading lets more than one round of sends pile up.
         let unread_len_max = options.sends_in_flight().saturating_mul(options.send_len());
         let pipeline = Pipeline::new(target.open_socket().await?, unread_len_max);
-        Ok(Self { requests: Requests { options, template }, pipeline, stencils: Vec::new() })
+        Ok(Self {
+            requests: Requests { options, template, signer: target.signer.clone() },
+            pipeline,
+            stencils: Vec::new(),
+        })
     }
 
     fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool {
@@ -74,7 +81,11 @@ impl<'a> Link<'a> for Remoting<'a> {
             let blanks = Blanks { opaque, born_millis: series.unix_millis(now), number: numbers.start };
             if options.batch > 1 {
                 let head = requests.head(place, blanks).with("i", "WAIT\x01true\x02");
-                return head.with_body(requests.batch(series, numbers)).encode(out).expect(IS_SMALL);
+                return requests.write(head.with_body(requests.batch(series, numbers)), out);
+            }
+            // A signature covers the blanks, so no stencil can hold it.
+            if !requests.signer.is_anonymous() {
+                return requests.write(requests.single(series, place, blanks), out);
             }
             stencils.resize_with(stencils.len().max(place.number + 1), || None);
             let stencil =
@@ -97,7 +108,7 @@ impl<'a> Link<'a> for Remoting<'a> {
                 Step::Commit => response.map(drop).context("cannot commit"),
                 Step::Half => match response.and_then(|half| self.requests.commit(sending.place.topic, &half)) {
                     Ok(commit) => {
-                        let write = |opaque, out: &mut _| Frame { opaque, ..commit }.encode(out).expect(IS_SMALL);
+                        let write = |opaque, out: &mut _| self.requests.write(Frame { opaque, ..commit }, out);
                         let deadline = Instant::now() + self.requests.options.timeout;
                         self.pipeline.start((sending, Step::Commit), deadline, write);
                         continue;
@@ -111,6 +122,10 @@ impl<'a> Link<'a> for Remoting<'a> {
 }
 
 impl Requests<'_> {
+    fn write(&self, request: Frame, out: &mut BytesMut) {
+        self.signer.sign(request).encode(out).expect(IS_SMALL);
+    }
+
     fn head(&self, place: Place<'_>, Blanks { opaque, born_millis, .. }: Blanks) -> Frame {
         Frame { opaque, ..self.template.clone() }.with("b", place.topic).with("e", place.queue).with("g", born_millis)
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clap::Parser;
+use ferrymq_model::signature::Secret;
 use ferrymq_wire::{Answer, Frame, HeaderFormat, Reply, Router, Server, ServerOptions, request, response};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Barrier;
@@ -185,6 +186,22 @@ async fn an_interrupted_run_reports_what_it_has() {
     let report = run_until(&interrupt, name_server(&[&broker]).await, "--in-flight 1 --seconds 60").await.unwrap();
     assert_eq!((report.acknowledged, report.failed), (10, 0));
     assert!(report.measured_seconds < 60.0 && report.to_string().contains("(interrupted)"), "{report}");
+}
+
+#[tokio::test]
+async fn with_credentials_each_request_is_signed_and_the_report_has_no_secret() {
+    for header in ["json", "binary"] {
+        let broker = Broker::start(accept).await;
+        let flags = format!("--messages 3 --header {header} --access-key shop --secret-key open-sesame");
+        let report = run(name_server(&[&broker]).await, &flags).await.unwrap();
+        let requests = [broker.topics.lock().unwrap().clone(), broker.sends()].concat();
+        assert_eq!(requests.len(), 4);
+        for request in requests {
+            let signed = request.signer().unwrap();
+            assert!(signed.access_key == "shop" && signed.proves(&Secret::new("open-sesame")));
+        }
+        assert!(!format!("{report:?}{}", serde_json::to_string(&report).unwrap()).contains("sesame"));
+    }
 }
 
 #[tokio::test]

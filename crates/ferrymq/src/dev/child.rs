@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::plan::Member;
 use super::roster::{Process, Roster};
 use super::{console, probe};
-use crate::ERROR_PREFIX;
+use crate::logging;
 use crate::settings::CONFIG_VARIABLE;
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -141,7 +141,7 @@ impl Child {
         file.seek(SeekFrom::Start(log_start.max(tail_start))).ok()?;
         let mut tail = Vec::new();
         file.take(LOG_TAIL_LEN).read_to_end(&mut tail).ok()?;
-        String::from_utf8_lossy(&tail).lines().rev().find_map(|line| line.strip_prefix(ERROR_PREFIX)).map(str::to_owned)
+        String::from_utf8_lossy(&tail).lines().rev().find_map(logging::fatal_cause)
     }
 }
 

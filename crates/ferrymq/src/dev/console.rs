@@ -35,6 +35,7 @@ pub fn banner(settings: &Settings, logs: Option<&str>) -> String {
         "FerryMQ is ready. Ctrl-C stops it; the data is kept.\n\n  \
            name server  {name_server}\n  \
            gRPC         {grpc}\n  \
+           console      http://{http}/\n  \
            health       http://{http}/health/ready\n  \
            data         {}\n{logs}  \
            try          {} bench produce --server {name_server} --size 1024 --in-flight 64 --seconds 5\n",

@@ -72,6 +72,7 @@ fn members(settings: &Settings, count: u32, sets: &[String]) -> anyhow::Result<V
             format!("--node-id={id}"),
             format!("--peers={peers}"),
         ];
+        arguments.extend((settings.security.allow_anonymous == Some(true)).then(|| "--allow-anonymous".to_owned()));
         arguments.extend(sets.iter().map(|set| format!("--set={set}")));
         Member { id, ip, arguments, log: data_dir.with_extension("log") }
     };

@@ -38,13 +38,18 @@ pub(super) mod tests {
     use std::sync::Arc;
 
     use ferrymq_admin::{Metrics, Node};
+    use ferrymq_broker::Guard;
     use tokio::net::TcpListener;
 
     use super::*;
 
-    struct Fixed(Status);
+    struct Fixed(Status, Arc<Guard>);
 
     impl Node for Fixed {
+        fn guard(&self) -> &Arc<Guard> {
+            &self.1
+        }
+
         fn status(&self) -> Status {
             self.0.clone()
         }
@@ -57,7 +62,13 @@ pub(super) mod tests {
     pub async fn always_answer(status: Status) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(ferrymq_admin::serve(listener, Arc::new(Fixed(status)), Default::default()));
+        tokio::spawn(ferrymq_admin::serve(
+            listener,
+            Default::default(),
+            Arc::new(Fixed(status, Guard::new(Default::default()))),
+            Default::default(),
+            Default::default(),
+        ));
         address
     }
 

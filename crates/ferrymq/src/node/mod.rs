@@ -1,9 +1,11 @@
 //! One node, from start to stop. A repair, a snapshot or a failed disk ends one life of it and begins the next.
 
+mod defences;
 mod front;
 mod http;
 mod life;
 pub mod options;
+mod peer_port;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -15,8 +17,10 @@ use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+pub use self::defences::Defences;
 use self::front::{ClientPorts, name_role};
 use self::life::Life;
+pub use self::peer_port::PeerPort;
 use crate::settings::{Role, Settings};
 
 /// A thread that is stuck on a broken disk must not keep the node from reporting that.
@@ -28,8 +32,9 @@ const SETTLED_AFTER: Duration = Duration::from_secs(60);
 
 /// Returns when `stop` is cancelled and the node has stopped, or after a fault that it cannot get over.
 pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl FnOnce() + Send) -> anyhow::Result<()> {
+    let defences = Defences::new(settings)?;
     if settings.role == Role::Name {
-        return name_role::run(settings, stop).await;
+        return name_role::run(settings, &defences, stop).await;
     }
     // First, so that a port in use leaves the data directory untouched. Clients are refused until there is a broker.
     drop(ClientPorts::bind(settings)?);
@@ -37,7 +42,7 @@ pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl Fn
     drop(settings.bind(settings.ports.peer)?);
 
     let ready = Arc::new(Notify::new());
-    let lives = live(settings, &http, &stop, &ready);
+    let lives = live(settings, &defences, &http, &stop, &ready);
     let announce = async {
         ready.notified().await;
         on_ready();
@@ -46,11 +51,13 @@ pub async fn run(settings: &Settings, stop: CancellationToken, on_ready: impl Fn
     tokio::select! {
         ended = lives => ended,
         never = announce => never,
+        never = defences.keep_reloading() => match never {},
     }
 }
 
 async fn live(
     settings: &Settings,
+    defences: &Defences,
     http: &TcpListener,
     stop: &CancellationToken,
     ready: &Arc<Notify>,
@@ -58,11 +65,23 @@ async fn live(
     let (mut after, mut pause, mut has_run) = (None, Duration::ZERO, false);
     loop {
         let (settings, http, born) = (settings.clone(), http.try_clone()?, Instant::now());
-        let life = Life { settings, stop: stop.clone(), ready: ready.clone(), after: after.take(), pause };
-        // On a runtime of its own, so that its end drops every task, and with them the locks on its files.
+        let life = Life {
+            settings,
+            defences: defences.clone(),
+            stop: stop.clone(),
+            ready: ready.clone(),
+            after: after.take(),
+            pause,
+        };
+        // On runtimes of its own, so that its end drops every task, and with them the locks on its files.
         let ended = spawn_blocking(move || {
             let runtime = tokio::runtime::Runtime::new().context("cannot start the async runtime")?;
-            let ended = runtime.block_on(life.run(http));
+            // Among ten thousand busy connections, Raft's heartbeats would wait too long for their turn.
+            let mut clients = tokio::runtime::Builder::new_multi_thread();
+            let clients =
+                clients.thread_name("clients").enable_all().build().context("cannot start the clients' runtime")?;
+            let ended = runtime.block_on(life.run(http, clients.handle()));
+            clients.shutdown_timeout(END_TIMEOUT);
             runtime.shutdown_timeout(END_TIMEOUT);
             ended
         });

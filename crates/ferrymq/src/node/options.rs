@@ -1,5 +1,9 @@
 //! The share of the settings that the replica and the broker get.
 
+use std::sync::Arc;
+
+use ferrymq_broker::Guard;
+
 use crate::settings::Settings;
 
 pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
@@ -17,7 +21,7 @@ pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
     }
 }
 
-pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
+pub(super) fn broker(settings: &Settings, guard: &Arc<Guard>) -> ferrymq_broker::Options {
     ferrymq_broker::Options {
         create_topics: settings.topic_auto_create,
         create_consumer_groups: settings.consumer_group_auto_create,
@@ -34,5 +38,9 @@ pub(super) fn broker(settings: &Settings) -> ferrymq_broker::Options {
         retention_len: settings.retention.size.map(|size| size as u64),
         retention_interval: settings.retention.interval,
         parked_len_max: settings.retention.parked_size as u64,
+        guard: guard.clone(),
+        polls_max: settings.limits.parked_polls,
+        names_max: settings.limits.names,
+        self_created_max: settings.limits.self_created_names.min(settings.limits.names),
     }
 }

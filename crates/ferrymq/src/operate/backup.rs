@@ -2,24 +2,28 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use ferrymq_raft::offline::{self, Inspection};
+use ferrymq_tls::CertificateFiles;
 
-use super::inspect::{describe, with_index};
+use super::inspect::{describe, json, with_index};
+use super::output::Output;
 use super::recover::options_for;
 use super::server::Server;
-use super::terminal::{Progress, print};
 use crate::address::Address;
 use crate::cli::NodeFlags;
-use crate::settings::{Settings, parse_rate};
+use crate::node::PeerPort;
+use crate::settings::{Peer, SecretSource, Settings, parse_rate};
+use crate::terminal::Progress;
 
 pub const BACKUP_EXAMPLES: &str = "\
 The backup holds all that the group had acknowledged when the command began. If it is interrupted, run it again.
 
 Examples:
   ferrymq backup ./backups/monday --server mq-1
-  ferrymq backup ./backups/monday-b --server mq-1 --group broker-b --rate 200MiB";
+  ferrymq backup ./backups/monday-b --server mq-1 --group broker-b --rate 200MiB
+  ferrymq backup ./backups/monday --peer mq-2:10912 --peer-secret-file peer.secret";
 
 pub const RESTORE_EXAMPLES: &str = "\
 Run it on one node only. It takes the flags of `serve`, and the group's name from the backup. Start the node with the
@@ -33,14 +37,43 @@ pub struct Backup {
     /// An empty directory, or one that an interrupted backup has left
     #[arg(value_name = "DIR")]
     dir: PathBuf,
-    #[command(flatten)]
-    server: Server,
     /// The peer port to fetch from [default: that of a ready member, and not the leader's if there is another]
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
     peer: Option<Address>,
     /// At most this much a second
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_rate)]
     rate: usize,
+    /// The cluster's peer secret, which is what entitles to all of its data
+    #[arg(long, env = "FERRYMQ_PEER_SECRET_FILE", value_name = "FILE")]
+    peer_secret_file: Option<PathBuf>,
+    /// In place of that: the nodes' authority
+    #[arg(long, value_name = "FILE", conflicts_with = "peer_secret_file")]
+    peer_ca: Option<PathBuf>,
+    /// A certificate chain from that authority [default: --client-certificate]
+    #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca"])]
+    peer_certificate: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "peer_certificate")]
+    peer_key: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    server: Server,
+}
+
+impl Backup {
+    fn credential(&self) -> anyhow::Result<Peer> {
+        let Some(authority) = self.peer_ca.clone() else {
+            return Ok(self.peer_secret_file.clone().map_or(Peer::None, |path| Peer::Secret(SecretSource::File(path))));
+        };
+        let own = self
+            .peer_certificate
+            .clone()
+            .zip(self.peer_key.clone())
+            .map(|(chain, key)| CertificateFiles { chain, key });
+        let own = own.or(self.server.certificate()).context("--peer-ca needs --peer-certificate and --peer-key")?;
+        Ok(Peer::Certificate { own, authority })
+    }
 }
 
 #[derive(Args)]
@@ -49,25 +82,38 @@ pub struct Restore {
     #[arg(value_name = "BACKUP")]
     backup: PathBuf,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     node: NodeFlags,
 }
 
-pub async fn back_up(Backup { dir, server, peer, rate }: Backup) -> anyhow::Result<()> {
+pub async fn back_up(arguments: Backup) -> anyhow::Result<()> {
+    let credential = arguments.credential()?;
+    let dialer = PeerPort::new(&credential, arguments.server.uses_tls())?.dialer();
+    let Backup { dir, server, peer, rate, output, .. } = arguments;
     let (address, group) = match peer {
         Some(address) => (address.to_string(), server.group),
         None => {
             let group = server.describe(&mut server.connect().await?).await?;
             let ready = group.members.into_iter().filter(|member| member.ready);
             let source = ready.min_by_key(|member| member.role != "voter");
-            let source = source.with_context(|| format!("no member of {} is ready", group.name))?;
+            let source =
+                source.with_context(|| format!("no member of {} is ready; see `ferrymq doctor`", group.name))?;
             (server.seen_from_here(source.address), Some(group.name))
         }
     };
     let progress = Progress::new();
-    offline::back_up(&address, group.as_deref(), &dir, rate as u64, &|count| progress.count(count)).await?;
+    let copied =
+        offline::back_up(&dialer, &address, group.as_deref(), &dir, rate as u64, &|count| progress.count(count)).await;
+    copied.map_err(|cause| match (&credential, cause.to_string()) {
+        (Peer::None, cause) if cause.starts_with("cannot back up from") => {
+            anyhow!("{cause}; if the cluster has a peer credential, pass --peer-secret-file or --peer-ca")
+        }
+        _ => cause.into(),
+    })?;
     drop(progress);
     let (found, summary) = tokio::task::block_in_place(|| with_index(|mark, show| Inspection::of(&dir, mark, show)))?;
-    print(describe(&found, summary.as_ref()))?;
+    output.show(&json(&found, summary.as_ref()), || describe(&found, summary.as_ref()))?;
     ensure!(
         found.damage.is_empty(),
         "the backup does not read back whole; delete it, and try again with another --peer"
@@ -75,14 +121,17 @@ pub async fn back_up(Backup { dir, server, peer, rate }: Backup) -> anyhow::Resu
     Ok(())
 }
 
-pub fn restore(Restore { backup, node }: &Restore) -> anyhow::Result<()> {
+pub fn restore(Restore { backup, output, node }: &Restore) -> anyhow::Result<()> {
     let (settings, report) = Settings::load(&node.sources())?;
     let options = |found: &Inspection| options_for(found, &settings, &report);
     let (found, summary) = with_index(|mark, show| offline::restore(backup, &settings.data_dir, options, mark, show))?;
     let ferrymq_raft::Options { cluster, group, node_id, .. } = options(&found);
-    print(format!(
-        "{}\n\nRestored. Start the other nodes on empty disks, and this one with: ferrymq serve --data-dir {} --cluster {cluster} --group {group} --node-id {node_id} ...",
-        describe(&found, summary.as_ref()),
-        settings.data_dir.display()
-    ))
+    output.show(&json(&found, summary.as_ref()), || {
+        format!(
+            "{}\n\nRestored. Start the other nodes on empty disks, and this one with:\n  \
+             ferrymq serve --data-dir {} --cluster {cluster} --group {group} --node-id {node_id} ...",
+            describe(&found, summary.as_ref()),
+            settings.data_dir.display()
+        )
+    })
 }

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use ferrymq_proto::admin as pb;
-use ferrymq_proto::admin::admin_client::AdminClient;
 use tokio::time::{Instant, sleep};
-use tonic::transport::Channel;
+use tonic::{Code, Response, Status};
 
-use super::server::{Server, answer};
+use super::calls::{answer, is_refusal};
+use super::noun::Noun;
+use super::output::{Output, complete, counted};
+use super::server::{Admin, Server};
 use super::status;
-use super::terminal::{Progress, confirm, print};
 use crate::settings::parse_peer;
+use crate::terminal::{Progress, confirm};
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
 /// A wait outlasts an election, or a restart of the node that is asked.
@@ -25,25 +27,21 @@ Examples:
   ferrymq cluster status --server mq-1
   ferrymq cluster add 4=mq-4:10912
   ferrymq cluster add 9=far-away:10912 --non-voter
+  ferrymq cluster promote 9
+  ferrymq cluster remove 4
   ferrymq cluster replace 2 5=mq-5:10912
   ferrymq cluster transfer 3
-  ferrymq cluster drain --group broker-b";
+  ferrymq cluster read-only --group broker-b
+  ferrymq cluster writable --group broker-b
+  ferrymq cluster drain --group broker-b
+  ferrymq cluster home --group broker-a";
 
-#[derive(Args)]
-pub struct Cluster {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    server: Server,
-}
+pub type Cluster = Noun<Verb>;
 
 #[derive(Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List every group's members, with their roles, lag and troubles
-    Status {
-        #[arg(long)]
-        json: bool,
-    },
+    Status,
     /// Add a member, and wait until it is ready. Start it before or after, on an empty disk
     Add {
         #[arg(value_name = "ID=HOST:PORT", value_parser = parse_peer)]
@@ -102,27 +100,29 @@ enum Verb {
 }
 
 struct Session {
-    admin: AdminClient<Channel>,
+    admin: Admin,
+    output: Output,
     server: Server,
 }
 
-pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
-    let mut session = Session { admin: server.connect().await?, server };
+pub async fn run(Noun { verb, output, server }: Cluster) -> anyhow::Result<()> {
+    let mut session = Session { admin: server.connect().await?, output, server };
     let group = session.server.group();
     match verb {
-        Verb::Status { json } => session.status(json).await,
+        Verb::Status => return complete(&session.status().await?.missing),
         Verb::Add { member, non_voter, no_wait } => {
-            session.add(member, non_voter, !no_wait).await.and_then(|()| print(PEERS_HINT))
+            session.add(member, non_voter, !no_wait).await.and_then(|()| output.tell(PEERS_HINT))
         }
         Verb::Promote { node } => {
-            answer(session.admin.promote_member(pb::MemberRequest { group, node_id: node }).await)?;
+            changed(session.admin.promote_member(pb::MemberRequest { group, node_id: node }).await)?;
             session.wait_for_member(node).await
         }
         Verb::Remove { node, force } => {
             let (member, rest) = session.member(node).await?;
             let voters = rest.members.iter().filter(|other| ["leader", "voter"].contains(&&*other.role)).count();
             let (name, address) = (rest.name, member.address);
-            confirm(&format!("Remove node {node} at {address} from {name}, leaving {voters} voters?"), force)?;
+            let voters = counted(voters as u64, "voter");
+            confirm(&format!("Remove node {node} at {address} from {name}, leaving {voters}?"), force)?;
             session.remove(node).await
         }
         Verb::Replace { old, new, force } => {
@@ -141,29 +141,32 @@ pub async fn run(Cluster { verb, server }: Cluster) -> anyhow::Result<()> {
             session.remove(old).await
         }
         Verb::Transfer { node } => {
-            answer(session.admin.transfer_leadership(pb::MemberRequest { group, node_id: node.unwrap_or(0) }).await)?;
+            changed(session.admin.transfer_leadership(pb::MemberRequest { group, node_id: node.unwrap_or(0) }).await)?;
             let has_led = |it: &&pb::Member| it.role == "leader";
             let leader =
                 session.wait(|group| group.members.iter().find(has_led).map(|it| it.node_id).ok_or("no leader".into()));
-            print(format!("node {} leads", leader.await?))
+            output.tell(format!("Node {} leads.", leader.await?))
         }
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
         Verb::Drain { force } => session.drain(force).await,
         Verb::Home { force } => {
-            answer(session.admin.move_home(pb::MoveHomeRequest { group, force }).await)?;
-            print(format!("{} is the home group", session.server.describe(&mut session.admin).await?.name))
+            changed(session.admin.move_home(pb::MoveHomeRequest { group, force }).await)?;
+            output.tell(format!("Group {} is the home group.", session.server.describe(&mut session.admin).await?.name))
         }
-    }
+    }?;
+    // A script gets what the change has led to.
+    if output.json { session.status().await.map(drop) } else { Ok(()) }
 }
 
 impl Session {
-    async fn status(&mut self, json: bool) -> anyhow::Result<()> {
+    async fn status(&mut self) -> anyhow::Result<pb::Cluster> {
         let mut cluster = answer(self.admin.describe_cluster(pb::Empty {}).await)?;
         if self.server.group.is_some() {
-            cluster.groups = vec![self.server.describe(&mut self.admin).await?];
+            (cluster.groups, cluster.missing) = (vec![self.server.describe(&mut self.admin).await?], Vec::new());
         }
-        print(if json { serde_json::to_string_pretty(&cluster)? } else { status::describe(&cluster) })
+        self.output.show(&cluster, || status::describe(&cluster))?;
+        Ok(cluster)
     }
 
     /// With the rest of its group.
@@ -171,23 +174,23 @@ impl Session {
         let mut group = self.server.describe(&mut self.admin).await?;
         match group.members.iter().position(|member| member.node_id == node) {
             Some(place) => Ok((group.members.remove(place), group)),
-            None => bail!("node {node} is not a member of {}", group.name),
+            None => bail!("node {node} is not a member of {}; see `ferrymq cluster status`", group.name),
         }
     }
 
     async fn add(&mut self, (node_id, address): (u32, String), non_voter: bool, wait: bool) -> anyhow::Result<()> {
-        answer(
+        changed(
             self.admin
                 .add_member(pb::AddMemberRequest { group: self.server.group(), node_id, address, non_voter })
                 .await,
         )?;
-        print(format!("node {node_id} has been added"))?;
+        self.output.tell(format!("Added node {node_id}."))?;
         if wait { self.wait_for_member(node_id).await } else { Ok(()) }
     }
 
     async fn remove(&mut self, node_id: u32) -> anyhow::Result<()> {
-        answer(self.admin.remove_member(pb::MemberRequest { group: self.server.group(), node_id }).await)?;
-        print(format!("node {node_id} has been removed, and can be stopped\n{PEERS_HINT}"))
+        changed(self.admin.remove_member(pb::MemberRequest { group: self.server.group(), node_id }).await)?;
+        self.output.tell(format!("Removed node {node_id}, which can be stopped.\n{PEERS_HINT}"))
     }
 
     async fn wait_for_member(&mut self, node: u32) -> anyhow::Result<()> {
@@ -196,27 +199,18 @@ impl Session {
             Some(member) => Err(format!("node {node}: {}", status::state(member))),
             None => Err(format!("node {node} is not listed")),
         });
-        print(format!("node {node} is ready, as {}", role.await?))
+        let role = role.await?;
+        self.output.tell(format!("Node {node} is ready, as {role}."))
     }
 
-    /// Shows what `check` is waiting for, until it has that.
     async fn wait<T>(&mut self, check: impl Fn(&pb::Group) -> Result<T, String>) -> anyhow::Result<T> {
-        let (progress, mut heard) = (Progress::new(), Instant::now());
-        loop {
-            match self.server.describe(&mut self.admin).await.map(|group| check(&group)) {
-                Ok(Ok(found)) => return Ok(found),
-                Ok(Err(state)) => (progress.say(state), heard = Instant::now()).0,
-                Err(cause) if heard.elapsed() > SILENCE_MAX => return Err(cause),
-                Err(cause) => progress.say(cause.to_string()),
-            }
-            sleep(POLL_PAUSE).await;
-        }
+        poll(POLL_PAUSE, async || self.server.describe(&mut self.admin).await.map(|group| check(&group))).await
     }
 
     async fn set_read_only(&mut self, read_only: bool) -> anyhow::Result<()> {
         answer(self.admin.set_read_only(pb::SetReadOnlyRequest { group: self.server.group(), read_only }).await)?;
         let name = self.server.describe(&mut self.admin).await?.name;
-        print(format!("{name} {} sends", if read_only { "refuses" } else { "takes" }))
+        self.output.tell(format!("Group {name} {} sends.", if read_only { "refuses" } else { "takes" }))
     }
 
     async fn drain(&mut self, force: bool) -> anyhow::Result<()> {
@@ -226,19 +220,11 @@ impl Session {
             confirm(&format!("No other group takes sends. Have {name} refuse them too?"), force)?;
         }
         self.set_read_only(true).await?;
-        let (progress, mut heard) = (Progress::new(), Instant::now());
-        let unread = loop {
-            match answer(self.admin.describe_backlog(pb::GroupRequest { group: self.server.group() }).await) {
-                Ok(backlog) => match left(&backlog) {
-                    Some(left) => (progress.say(left), heard = Instant::now()).0,
-                    None => break backlog.unread_topics,
-                },
-                Err(cause) if heard.elapsed() > SILENCE_MAX => return Err(cause),
-                Err(cause) => progress.say(cause.to_string()),
-            }
-            sleep(5 * POLL_PAUSE).await;
-        };
-        drop(progress);
+        let unread = poll(5 * POLL_PAUSE, async || {
+            let backlog = answer(self.admin.describe_backlog(pb::GroupRequest { group: self.server.group() }).await)?;
+            Ok(left(&backlog).map_or(Ok(backlog.unread_topics), Err))
+        });
+        let unread = unread.await?;
         ensure!(
             unread.is_empty(),
             "no consumer group reads {}, so the messages there would go with the group; consume them, \
@@ -250,7 +236,38 @@ impl Session {
             cluster.home.as_ref() != Some(&name) || cluster.groups.len() == 1,
             "{name} is drained, but keeps the cluster-wide settings; run `ferrymq cluster home --group OTHER` before it stops"
         );
-        print(format!("{name} is drained, and its nodes can be stopped"))
+        self.output.tell(format!("Group {name} is drained, and its nodes can be stopped."))
+    }
+}
+
+/// Shows what `look` is waiting for, until it has that. An outer error is a call that has failed.
+async fn poll<T>(
+    pause: Duration,
+    mut look: impl AsyncFnMut() -> anyhow::Result<Result<T, String>>,
+) -> anyhow::Result<T> {
+    let (progress, mut heard) = (Progress::new(), Instant::now());
+    loop {
+        match look().await {
+            Ok(Ok(found)) => return Ok(found),
+            Ok(Err(state)) => {
+                progress.say(state);
+                heard = Instant::now();
+            }
+            Err(cause) if heard.elapsed() > SILENCE_MAX => return Err(cause),
+            Err(cause) => progress.say(cause.to_string()),
+        }
+        sleep(pause).await;
+    }
+}
+
+/// A change is refused because of how the members and groups stand.
+fn changed(answered: Result<Response<pb::Empty>, Status>) -> anyhow::Result<()> {
+    let is_refused = answered.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument);
+    let is_unknown = answered.as_ref().is_err_and(|status| !is_refusal(status));
+    match answer(answered) {
+        Err(cause) if is_refused => bail!("{cause}; see `ferrymq cluster status`"),
+        Err(cause) if is_unknown => bail!("{cause}; `ferrymq cluster status` shows whether it has taken effect"),
+        answered => answered.map(drop),
     }
 }
 

@@ -10,9 +10,15 @@ use ferrymq_state::{State, Summary};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use super::terminal::{Progress, or_dash, print, table, time};
+use super::output::{Output, fields};
+use crate::terminal::{Progress, or_dash, time};
 
 const VERIFY_LEN: usize = 64 << 20;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  ferrymq inspect ./data-2
+  ferrymq inspect ./backups/monday --json";
 
 pub(super) struct Index {
     summary: Summary,
@@ -27,18 +33,14 @@ pub struct Inspect {
     /// The same
     #[arg(long, value_name = "DIR", conflicts_with = "dir")]
     data_dir: Option<PathBuf>,
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub fn run(arguments: Inspect) -> anyhow::Result<()> {
     let dir = arguments.dir.or(arguments.data_dir).unwrap_or_default();
     let (found, index) = with_index(|mark, show| Inspection::of(&dir, mark, show))?;
-    print(if arguments.json {
-        format!("{:#}", json(&found, index.as_ref()))
-    } else {
-        describe(&found, index.as_ref())
-    })?;
+    arguments.output.show(&json(&found, index.as_ref()), || describe(&found, index.as_ref()))?;
     ensure!(found.damage.is_empty(), "{} is damaged; a node that has peers repairs that by itself", dir.display());
     Ok(())
 }
@@ -93,10 +95,10 @@ pub(super) fn describe(found: &Inspection, index: Option<&Index>) -> String {
     rows.extend(found.unfinished.map(|task| ("unfinished", format!("the node has yet to {task}"))));
     rows.extend(found.damage.iter().map(|damage| ("damage", damage.clone())));
     rows.extend(found.damage.is_empty().then(|| ("damage", "none".to_owned())));
-    table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+    fields(rows)
 }
 
-fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Value {
+pub(super) fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Value {
     let members =
         found.members.iter().map(|it| json!({"node_id": it.node_id, "address": it.address, "voter": it.is_voter}));
     json!({

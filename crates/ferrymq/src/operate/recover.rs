@@ -5,10 +5,10 @@ use ferrymq_raft::Options;
 use ferrymq_raft::offline::{Inspection, Recovery};
 
 use super::inspect::{describe, with_index};
-use super::terminal::{confirm, or_dash, print, time};
 use crate::cli::NodeFlags;
-use crate::node;
-use crate::settings::{Origin, Report, Settings};
+use crate::node::{self, PeerPort};
+use crate::settings::{Origin, Peer, Report, Security, Settings};
+use crate::terminal::{confirm, or_dash, print, time};
 
 pub const EXAMPLES: &str = "\
 It takes the flags of `serve`. Those that are left out come from the directory, but --peers needs --node-id too.
@@ -32,13 +32,19 @@ pub struct Recover {
 pub async fn run(arguments: &Recover) -> anyhow::Result<()> {
     let (settings, report) = Settings::load(&arguments.node.sources())?;
     let (recovery, summary) = with_index(|mark, show| Recovery::plan(&settings.data_dir, mark, show))?;
-    recovery.check_that_the_group_is_down().await?;
+    let Security { peer, needs_tls, .. } = &settings.security;
+    recovery.check_that_the_group_is_down(&PeerPort::new(peer, *needs_tls)?.dialer()).await?;
     let mut options = options_for(&recovery.found, &settings, &report);
     if *report.origin("peers") == Origin::Default {
         let own = recovery.found.members.iter().find(|member| member.node_id == options.node_id);
         options.peers.extend(own.map(|own| (own.node_id, own.address.clone())));
     }
     print(format!("{}\n\n{}\n", describe(&recovery.found, summary.as_ref()), losses(&recovery, &options)))?;
+    if *peer == Peer::None {
+        print(
+            "No peer credential was given. If the group has one, this could not see whether the others are running.\n",
+        )?;
+    }
     confirm(
         "Are the other members gone for good, and is this the survivor with the highest term and longest log?",
         arguments.force,

@@ -1,41 +1,144 @@
-//! Which node a command asks.
+//! Which node a command asks, and as whom.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use clap::Args;
+use clap::builder::FalseyValueParser;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::admin_client::AdminClient;
+use ferrymq_proto::admin::consumers_client::ConsumersClient;
+use ferrymq_proto::admin::health_client::HealthClient;
+use ferrymq_proto::admin::messages_client::MessagesClient;
+use ferrymq_proto::admin::topics_client::TopicsClient;
+use ferrymq_tls::{Certificate, CertificateFiles, Connector, Roots, Trust};
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Response, Status};
 
+use super::calls::{CALL_TIMEOUT, answer};
 use crate::address::Address;
-use crate::settings::{SERVER_VARIABLE, host_port};
+use crate::credentials::{Credentials, Signer};
+use crate::dial::over_tls;
+use crate::settings::{default_ports, host_port, variables};
 
-const HTTP_PORT: u16 = 8180;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const ANSWER_LEN_MAX: usize = 256 << 20;
+const TLS_FAILED: &str = "TLS has failed";
+
+type Signed = InterceptedService<Channel, Signer>;
+pub type Admin = AdminClient<Signed>;
 
 #[derive(Args)]
+#[command(next_help_heading = "Connection")]
 pub struct Server {
     /// The HTTP port of any node, or of a group address
-    #[arg(long, global = true, env = SERVER_VARIABLE, value_name = "HOST[:PORT]", default_value = "127.0.0.1")]
-    #[arg(value_parser = |text: &str| Address::with_default_port(text, HTTP_PORT))]
+    #[arg(long, global = true, env = variables::SERVER, value_name = "HOST[:PORT]", default_value = "127.0.0.1")]
+    #[arg(value_parser = |text: &str| Address::with_default_port(text, default_ports::HTTP))]
     server: Address,
-    /// The group that is meant [default: the server's own]
+    /// The broker group that is meant [default: all, but for `cluster` and `backup` the server's own]
     #[arg(long, global = true, value_name = "NAME")]
     pub group: Option<String>,
+    #[command(flatten)]
+    credentials: Credentials,
+    /// Use TLS, and believe the system's authorities. Each of the next flags turns it on too
+    #[arg(long, global = true, env = variables::TLS, value_parser = FalseyValueParser::new())]
+    tls: bool,
+    /// The authorities to believe instead, in PEM
+    #[arg(long, global = true, env = variables::CA, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Believe any certificate, such as a node's self-signed one
+    #[arg(long, global = true)]
+    insecure: bool,
+    /// A certificate chain to show, in PEM
+    #[arg(long, global = true, env = variables::CLIENT_CERTIFICATE, value_name = "FILE", requires = "client_key")]
+    client_certificate: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, global = true, env = variables::CLIENT_KEY, value_name = "FILE", requires = "client_certificate")]
+    client_key: Option<PathBuf>,
+}
+
+/// The services of one node, over one connection.
+pub struct Api {
+    channel: Signed,
+    group: String,
+}
+
+impl Api {
+    pub fn admin(&self) -> Admin {
+        AdminClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
+    }
+
+    pub fn topics(&self) -> TopicsClient<Signed> {
+        TopicsClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
+    }
+
+    pub fn consumers(&self) -> ConsumersClient<Signed> {
+        ConsumersClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
+    }
+
+    pub fn messages(&self) -> MessagesClient<Signed> {
+        MessagesClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
+    }
+
+    pub fn health(&self) -> HealthClient<Signed> {
+        HealthClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
+    }
+
+    /// The broker group that was named, if any.
+    pub fn group(&self) -> String {
+        self.group.clone()
+    }
 }
 
 impl Server {
-    pub async fn connect(&self) -> anyhow::Result<AdminClient<Channel>> {
-        let endpoint = Endpoint::from_shared(format!("http://{}", self.server))?;
-        let channel = endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT).connect().await;
-        let channel = channel.map_err(|cause| anyhow!("{}", anyhow::Error::from(cause).root_cause()));
-        Ok(AdminClient::new(
-            channel.with_context(|| format!("cannot reach {}; name a node with --server", self.server))?,
-        ))
+    pub async fn connect(&self) -> anyhow::Result<Admin> {
+        Ok(self.open().await?.admin())
+    }
+
+    pub async fn open(&self) -> anyhow::Result<Api> {
+        self.open_at(self.host()).await
+    }
+
+    pub fn host(&self) -> &str {
+        &self.server.host
+    }
+
+    pub async fn open_at(&self, host: &str) -> anyhow::Result<Api> {
+        let address = Address { host: host.to_owned(), port: self.server.port };
+        let (signer, endpoint) = (self.credentials.signer()?, Endpoint::from_shared(format!("http://{address}"))?);
+        let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT);
+        let explain = |cause| format!("{TLS_FAILED}: {cause}");
+        let channel = match self.connector()? {
+            Some(tls) => endpoint.connect_with_connector(over_tls(move || tls.clone(), explain)).await,
+            None => endpoint.connect().await,
+        };
+        let channel = channel.map_err(|cause| anyhow::Error::from(cause).root_cause().to_string());
+        let channel = channel.map_err(|cause| match cause.starts_with(TLS_FAILED) {
+            true => anyhow!("cannot reach {address}: {cause}; see --ca and --insecure"),
+            false => anyhow!("cannot reach {address}: {cause}; start that node, or name another with --server"),
+        })?;
+        Ok(Api { channel: InterceptedService::new(channel, signer), group: self.group() })
+    }
+
+    pub fn certificate(&self) -> Option<CertificateFiles> {
+        self.client_certificate.clone().zip(self.client_key.clone()).map(|(chain, key)| CertificateFiles { chain, key })
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.tls || self.insecure || self.ca.is_some() || self.client_certificate.is_some()
+    }
+
+    fn connector(&self) -> anyhow::Result<Option<Connector>> {
+        let own = self.certificate().as_ref().map(Certificate::load).transpose()?;
+        let trust = match &self.ca {
+            _ if self.insecure => Trust::Anyone,
+            Some(path) => Trust::Hosts(Roots::load(path)?),
+            None if self.uses_tls() => Trust::Hosts(Roots::system()),
+            None => return Ok(None),
+        };
+        Ok(Some(Connector::new(trust, own.as_ref())?))
     }
 
     /// A group of one that listens on every address knows its peer port only as `localhost`.
@@ -52,11 +155,7 @@ impl Server {
         self.group.clone().unwrap_or_default()
     }
 
-    pub async fn describe(&self, admin: &mut AdminClient<Channel>) -> anyhow::Result<pb::Group> {
+    pub async fn describe(&self, admin: &mut Admin) -> anyhow::Result<pb::Group> {
         answer(admin.describe_group(pb::GroupRequest { group: self.group() }).await)
     }
-}
-
-pub fn answer<T>(answer: Result<Response<T>, Status>) -> anyhow::Result<T> {
-    answer.map(Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
 }

@@ -2,20 +2,21 @@
 
 use ferrymq_proto::admin as pb;
 
-use super::terminal::{or_dash, table};
+use super::output::{notes, titled};
+use crate::escape;
+use crate::terminal::or_dash;
 
 pub fn describe(cluster: &pb::Cluster) -> String {
     if cluster.groups.is_empty() {
-        return "no group is connected".to_owned();
+        return "No group is connected.".to_owned();
     }
     let groups = cluster.groups.iter().map(|group| {
-        let notes = [
-            (group.read_only, ", read-only"),
-            (cluster.home.as_ref() == Some(&group.name), ", home"),
-            (!group.members.iter().any(|member| member.role == "leader"), ", NO LEADER"),
-        ];
-        let notes = String::from_iter(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
-        let members = group.trouble.clone().unwrap_or_else(|| members(&group.members));
+        let notes = notes([
+            (group.read_only, "read-only"),
+            (cluster.home.as_ref() == Some(&group.name), "home"),
+            (!group.members.iter().any(|member| member.role == "leader"), "NO LEADER"),
+        ]);
+        let members = group.trouble.as_deref().map_or_else(|| members(&group.members), escape::line);
         format!("group {}: term {}, command level {}{notes}\n{members}", group.name, group.term, group.level)
     });
     Vec::from_iter(groups).join("\n\n")
@@ -26,7 +27,7 @@ fn members(members: &[pb::Member]) -> String {
         let (lag, release) = (or_dash(member.lag), or_dash(member.release.as_ref()));
         [member.node_id.to_string(), member.address.clone(), member.role.clone(), lag, release, state(member)]
     });
-    table([["NODE", "ADDRESS", "ROLE", "LAG", "RELEASE", "STATE"].map(str::to_owned)].into_iter().chain(rows))
+    titled(["NODE", "ADDRESS", "ROLE", "LAG", "RELEASE", "STATE"], rows).unwrap_or_default()
 }
 
 pub fn state(member: &pb::Member) -> String {
@@ -61,6 +62,6 @@ group a: term 7, command level 1, read-only
 NODE  ADDRESS     ROLE     LAG  RELEASE  STATE
 1     mq-1:10912  leader   0    0.1.0    ready; its disk is full
 2     mq-2:10912  joining  -    -        fetching a snapshot: 3 of 40 entries";
-        assert_eq!(describe(&pb::Cluster { groups: vec![group], home: None }), expected);
+        assert_eq!(describe(&pb::Cluster { groups: vec![group], ..Default::default() }), expected);
     }
 }

@@ -22,10 +22,6 @@ pub(super) fn run(settings: &Settings, report: &mut Report) -> anyhow::Result<()
         settings.election_timeout,
         report.origin("election_timeout"),
     );
-    ensure!(
-        settings.tls_certificate.is_some() == settings.tls_key.is_some(),
-        "only one of tls.certificate and tls.key is set; set both, or neither for a self-signed certificate"
-    );
     Ok(())
 }
 

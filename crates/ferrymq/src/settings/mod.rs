@@ -3,12 +3,16 @@
 mod address;
 mod bind;
 mod checks;
+mod exposure;
 mod file;
 mod kinds;
 mod listeners;
+mod mistakes;
+mod paths;
 mod reader;
 #[cfg(test)]
 mod reference;
+mod security;
 mod sources;
 mod table;
 #[cfg(test)]
@@ -23,10 +27,13 @@ use tracing_subscriber::filter::Targets;
 
 pub use self::address::{host_port, parse_peer};
 pub use self::listeners::{Listener, RoutedPorts};
+pub use self::mistakes::{Mistake, Mistakes};
 use self::reader::Reader;
 pub use self::reader::Report;
-pub use self::sources::{CONFIG_VARIABLE, Origin, SERVER_VARIABLE, Sources};
-pub use self::table::parse_rate;
+pub use self::security::{Peer, SecretSource, Security};
+use self::sources::Given;
+pub use self::sources::{CONFIG_VARIABLE, Origin, Sources, variables};
+pub use self::table::{default_ports, parse_rate, parse_size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -63,9 +70,8 @@ pub struct Settings {
     pub timer: Timer,
     pub transaction: Transaction,
     pub push_lease: Duration,
-    /// Both or neither.
-    pub tls_certificate: Option<PathBuf>,
-    pub tls_key: Option<PathBuf>,
+    pub security: Security,
+    pub limits: Limits,
     pub log: Log,
 }
 
@@ -109,6 +115,17 @@ pub struct Retention {
     pub interval: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub request_memory: usize,
+    pub response_memory: usize,
+    pub patience: Duration,
+    pub connections: usize,
+    pub parked_polls: usize,
+    pub names: u32,
+    pub self_created_names: u32,
+}
+
 /// Rates are in bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Storage {
@@ -137,6 +154,7 @@ pub struct Transaction {
 pub struct Log {
     pub level: Targets,
     pub format: LogFormat,
+    pub audit_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,14 +166,19 @@ pub enum LogFormat {
 impl Settings {
     /// Reads and checks every source. The report says where each value came from.
     pub fn load(sources: &Sources) -> anyhow::Result<(Self, Report)> {
-        let keys: Vec<_> = Self::describe()?.entries.into_iter().map(|entry| entry.key).collect();
-
-        let mut report = Report::default();
-        let given = sources.collect(&keys, &mut report.warnings)?;
-        let mut reader = Reader { given, report };
-        let settings = table::read(&mut reader)?;
+        let mut reader = Reader::default();
+        let read = reader.collect(sources).and_then(|()| table::read(&mut reader));
+        let settings = reader.mistakes.or(read)?;
         checks::run(&settings, &mut reader.report)?;
         Ok((settings, reader.report))
+    }
+
+    /// Also checks what depends on this machine. It writes nothing.
+    pub fn load_for_start(sources: &Sources) -> anyhow::Result<(Self, Report)> {
+        let (settings, report) = Self::load(sources)?;
+        paths::check(&settings, &report)?;
+        settings.check_exposure()?;
+        Ok((settings, report))
     }
 
     /// Every setting at its default, with one further listener that stands for any.
@@ -165,4 +188,25 @@ impl Settings {
         listeners::read_named(&mut reader, listeners::ANY_NAME, &settings.listeners[0])?;
         Ok(reader.report)
     }
+}
+
+impl LogFormat {
+    /// For settings that have a mistake, which is to be told in the format that they ask for.
+    pub fn asked_for(sources: &Sources) -> Self {
+        let mut reader = Reader::default();
+        _ = reader.collect(sources);
+        table::log_format(&mut reader).unwrap_or(Self::Text)
+    }
+}
+
+/// Checks one value by itself, and gives it as a file would hold it.
+pub fn spell(key: &str, text: &str) -> Result<toml::Value, String> {
+    let mut reader = Reader { given: vec![Given::text(key, text, Origin::Set)], ..Reader::default() };
+    // The value may need others beside it, which is no fault of its own.
+    _ = table::read(&mut reader);
+    if let Some(mistake) = reader.mistakes.iter().next() {
+        return Err(mistake.problem.clone());
+    }
+    let entry = reader.report.entries.into_iter().find(|entry| entry.key == key);
+    entry.and_then(|entry| entry.value?.parse().ok()).ok_or_else(|| format!("{key} is not a setting"))
 }

@@ -6,15 +6,23 @@ use anyhow::anyhow;
 
 use super::kinds::Kind;
 use super::sources::{Given, Origin, Raw};
+use super::{Mistakes, Settings, Sources};
 
 #[derive(Default)]
 pub(super) struct Reader {
     /// In rising precedence.
     pub given: Vec<Given>,
     pub report: Report,
+    /// A setting with a mistake keeps its default, so that the others can still be read.
+    pub mistakes: Mistakes,
 }
 
 impl Reader {
+    pub fn collect(&mut self, sources: &Sources) -> anyhow::Result<()> {
+        let keys = Vec::from_iter(Settings::describe()?.entries.into_iter().map(|entry| entry.key));
+        sources.collect(&keys, self)
+    }
+
     /// A setting whose default is spelled as a user would.
     pub fn get<K: Kind>(&mut self, key: &str, kind: K, default: &str, help: &'static str) -> anyhow::Result<K::Value> {
         let value = kind.parse(default).map_err(|problem| anyhow!("bad default for {key}: {problem}"))?;
@@ -56,17 +64,26 @@ impl Reader {
         Ok(value)
     }
 
+    /// Of the first that is set, among keys that have been read.
+    pub fn origin_of_any(&self, keys: &[&str]) -> &Origin {
+        keys.iter().map(|key| self.report.origin(key)).find(|it| **it != Origin::Default).unwrap_or(&Origin::Default)
+    }
+
     /// Overridden values are checked too, or a mistake would surface only on the day that its override goes.
-    fn find<K: Kind>(&self, key: &str, kind: &K) -> anyhow::Result<Option<(K::Value, Origin)>> {
+    fn find<K: Kind>(&mut self, key: &str, kind: &K) -> anyhow::Result<Option<(K::Value, Origin)>> {
         let mut found = None;
         for Given { raw, origin, .. } in self.given.iter().filter(|given| given.key == key) {
             let parsed = match raw {
                 Raw::Text(text) => kind.parse(text.trim()),
                 Raw::Items(items) => kind.parse_items(items),
             };
-            let expected = || kind.accepts().replace('`', "");
-            let value = parsed.map_err(|problem| anyhow!("{origin}: {key}: {problem}; expected {}", expected()))?;
-            found = Some((value, origin.clone()));
+            match parsed {
+                Ok(value) => found = Some((value, origin.clone())),
+                Err(problem) => {
+                    self.mistakes
+                        .add(origin, format!("{key}: {problem}; expected {}", kind.accepts().replace('`', "")))?;
+                }
+            }
         }
         Ok(found)
     }

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 
+use super::reader::Reader;
 use super::{file, listeners};
 
 const PREFIX: &str = "FERRYMQ_";
@@ -13,8 +14,18 @@ const PREFIX: &str = "FERRYMQ_";
 const LIKENESS_MIN: f64 = 0.55;
 /// Names the file, so it is not a setting itself.
 pub const CONFIG_VARIABLE: &str = "FERRYMQ_CONFIG";
-/// Names the node that a command asks.
-pub const SERVER_VARIABLE: &str = "FERRYMQ_SERVER";
+
+/// Those of the commands that ask a node, which are no settings either.
+pub mod variables {
+    pub const SERVER: &str = "FERRYMQ_SERVER";
+    pub const ACCESS_KEY: &str = "FERRYMQ_ACCESS_KEY";
+    pub const SECRET_KEY: &str = "FERRYMQ_SECRET_KEY";
+    pub const TLS: &str = "FERRYMQ_TLS";
+    pub const CA: &str = "FERRYMQ_CA";
+    pub const CLIENT_CERTIFICATE: &str = "FERRYMQ_CLIENT_CERTIFICATE";
+    pub const CLIENT_KEY: &str = "FERRYMQ_CLIENT_KEY";
+    pub(super) const ALL: [&str; 7] = [SERVER, ACCESS_KEY, SECRET_KEY, TLS, CA, CLIENT_CERTIFICATE, CLIENT_KEY];
+}
 
 /// Each field overrides those before it.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +43,7 @@ pub struct Sources {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Default,
-    File { path: PathBuf, line: usize },
+    File { path: PathBuf, line: usize, column: usize },
     Variable(String),
     Set,
     Flag(&'static str),
@@ -42,7 +53,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),
-            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::File { path, line, column } => write!(f, "{}:{line}:{column}", path.display()),
             Self::Variable(name) => f.write_str(name),
             Self::Set => f.write_str("--set"),
             Self::Flag(key) => write!(f, "--{}", key.replace('_', "-")),
@@ -64,27 +75,26 @@ pub(super) enum Raw {
 }
 
 impl Given {
-    fn text(key: &str, text: &str, origin: Origin) -> Self {
+    pub fn text(key: &str, text: &str, origin: Origin) -> Self {
         Self { key: key.to_owned(), raw: Raw::Text(text.to_owned()), origin }
     }
 }
 
 impl Sources {
-    /// Everything that was given, in rising precedence.
-    pub(super) fn collect(&self, keys: &[String], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
-        let mut given = Vec::from_iter(self.defaults.iter().map(|(key, text)| Given::text(key, text, Origin::Default)));
-        if let Some(path) = &self.file {
-            given.extend(file::read(path, keys)?);
-        }
-        given.extend(self.variables(keys, warnings)?);
+    /// Hands everything that was given to the reader, in rising precedence.
+    pub(super) fn collect(&self, keys: &[String], reader: &mut Reader) -> anyhow::Result<()> {
+        reader.given.extend(self.defaults.iter().map(|(key, text)| Given::text(key, text, Origin::Default)));
+        // The other sources may say in which format its error is to be logged.
+        let from_file = self.file.as_ref().map_or(Ok(()), |path| file::read(path, keys, reader));
+        reader.given.extend(self.variables(keys, &mut reader.report.warnings)?);
         for set in &self.sets {
-            let Some((key, text)) = set.split_once('=') else {
-                bail!("--set: {set:?} has no value; write KEY=VALUE, as in --set ports.http=8181");
-            };
-            given.push(Given::text(&known_key(key.trim(), keys).context(Origin::Set)?, text, Origin::Set));
+            match parse_set(set, keys) {
+                Ok(given) => reader.given.push(given),
+                Err(problem) => reader.mistakes.add(&Origin::Set, problem)?,
+            }
         }
-        given.extend(self.flags.iter().map(|(key, text)| Given::text(key, text, Origin::Flag(key))));
-        Ok(given)
+        reader.given.extend(self.flags.iter().map(|(key, text)| Given::text(key, text, Origin::Flag(key))));
+        from_file
     }
 
     fn variables(&self, keys: &[String], warnings: &mut Vec<String>) -> anyhow::Result<Vec<Given>> {
@@ -92,7 +102,7 @@ impl Sources {
         for (name, value) in &self.environment {
             let name = name.to_string_lossy();
             // Compose and Helm templates pass an empty string for what was left unset.
-            let is_setting = ![CONFIG_VARIABLE, SERVER_VARIABLE].contains(&&*name) && !value.is_empty();
+            let is_setting = name != CONFIG_VARIABLE && !variables::ALL.contains(&&*name) && !value.is_empty();
             let Some(suffix) = name.strip_prefix(PREFIX).filter(|_| is_setting) else { continue };
             let listener = listeners::name_in(&suffix.to_ascii_lowercase(), '_').map(str::to_owned);
             let keys = &listeners::keys_for(listener.as_deref(), keys).with_context(|| name.to_string())?;
@@ -107,6 +117,15 @@ impl Sources {
         }
         Ok(given)
     }
+}
+
+fn parse_set(set: &str, keys: &[String]) -> anyhow::Result<Given> {
+    let (key, text) = set.split_once('=').with_context(|| {
+        // A secret may follow its key after a colon or a space.
+        let set = set.split([':', ' ']).next().unwrap_or_default();
+        format!("{set:?} has no value; write KEY=VALUE, as in --set ports.http=8181")
+    })?;
+    Ok(Given::text(&known_key(key.trim(), keys)?, text, Origin::Set))
 }
 
 pub(super) fn variable(key: &str) -> String {

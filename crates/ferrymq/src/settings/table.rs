@@ -2,7 +2,7 @@
 //!
 //! An entry here gives a field of [`Settings`] its TOML key, its variable, its `--set`, its line in
 //! `serve --check` and its row in `docs/settings.md`. Entries must be read unconditionally, as a run without input
-//! is how the keys are listed. Those of listeners are in `listeners.rs`.
+//! is how the keys are listed. Those of listeners are in `listeners.rs`, and those of access in `security.rs`.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
@@ -10,7 +10,18 @@ use std::time::Duration;
 use super::address::{Address, Host, Ip, Peers, host_port};
 use super::kinds::{Bool, Choice, Count, Kind, List, LogFilter, Name, Path, Size, Time};
 use super::reader::Reader;
-use super::{Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction, listeners};
+use super::{
+    Limits, Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction, listeners, security,
+};
+
+/// Commands and the importer assume them too.
+pub mod default_ports {
+    pub const NAME: u16 = 9876;
+    pub const BROKER: u16 = 10911;
+    pub const GRPC: u16 = 8081;
+    pub const PEER: u16 = 10912;
+    pub const HTTP: u16 = 8180;
+}
 
 pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
 const RATE: Size = Size("1KiB", "1TiB");
@@ -60,7 +71,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "role",
             Choice(&[("broker", Role::Broker), ("name", Role::Name)]),
             "broker",
-            "A `name` node runs only the control plane, the name port and the health routes, and keeps no data.",
+            "A `name` node runs only the control plane, the name port and the HTTP port, and keeps no data.",
         )?,
         data_dir: reader.get(
             "data_dir",
@@ -150,12 +161,8 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "How long a gRPC push consumer's messages stay invisible once its connection is lost. Until then its \
              node renews them.",
         )?,
-        tls_certificate: reader.optional(
-            "tls.certificate",
-            Path,
-            "The gRPC port's certificate chain, in PEM. Without it, each start makes a self-signed one.",
-        )?,
-        tls_key: reader.optional("tls.key", Path, "The private key of `tls.certificate`, in PEM.")?,
+        security: security::read(reader)?,
+        limits: limits(reader)?,
         log: Log {
             level: reader.get(
                 "log.level",
@@ -164,11 +171,11 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
                 "What is logged to stderr. Unless they are named, `openraft` is off and the HTTP and gRPC libraries \
                  log only warnings and errors.",
             )?,
-            format: reader.get(
-                "log.format",
-                Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]),
-                "text",
-                "Lines for people, or one JSON object per line.",
+            format: log_format(reader)?,
+            audit_file: reader.optional(
+                "audit.file",
+                Path,
+                "Admin actions and refusals are appended to it, as JSON. Without it they are logged, as target `audit`.",
             )?,
         },
         listen,
@@ -179,6 +186,15 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         peers,
         ports,
     })
+}
+
+pub(super) fn log_format(reader: &mut Reader) -> anyhow::Result<LogFormat> {
+    reader.get(
+        "log.format",
+        Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]),
+        "text",
+        "Lines for people, or one JSON object per line.",
+    )
 }
 
 fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
@@ -216,10 +232,60 @@ fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
         disk_reserve: reader.optional(
             "disk.reserve",
             Size("1MiB", "1024TiB"),
-            "Room that is held back so that acks and trimming go on when the disk is full. The default is four \
+            "Room that is held back so that acks and trimming go on when the disk is full. If unset, it is four \
              segments, at least 16MiB, and at most an eighth of the volume.",
         )?,
     })
+}
+
+fn limits(reader: &mut Reader) -> anyhow::Result<Limits> {
+    const MEMORY: Size = Size("32MiB", "1TiB");
+    const NAMES: Count<u32> = Count(0, 10_000_000);
+    let names = reader.get(
+        "limits.names",
+        NAMES,
+        "100000",
+        "How many topics a group may have, and as many consumer groups. Retry and dead-letter topics may pass it.",
+    )?;
+    Ok(Limits {
+        names,
+        self_created_names: reader.derive(
+            "limits.self_created_names",
+            NAMES,
+            ("half of `limits.names`", names / 2),
+            "A topic or a consumer group creates itself only while there are fewer of its kind.",
+        )?,
+        connections: reader.get(
+            "limits.connections",
+            Count(1, 10_000_000),
+            "50000",
+            "Of all client ports together.",
+        )?,
+        parked_polls: reader.get(
+            "limits.parked_polls",
+            Count(1, 10_000_000),
+            "100000",
+            "The pulls and receives that a node holds at once. Each takes about 2 KiB.",
+        )?,
+        request_memory: reader.get(
+            "flow.request_memory",
+            MEMORY,
+            "64MiB",
+            "For requests that are arriving or unanswered; see [limits](limits.md).",
+        )?,
+        response_memory: reader.get("flow.response_memory", MEMORY, "64MiB", "For what clients have yet to take.")?,
+        patience: reader.get(
+            "flow.patience",
+            Time("0s", "1h"),
+            "1s",
+            "How long a sender without room is only held back, before it is told that the node is busy.",
+        )?,
+    })
+}
+
+/// Bytes, as a setting spells them.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    Size("0", "1TiB").parse(text)
 }
 
 /// Bytes per second, as a setting spells them.
@@ -269,8 +335,10 @@ fn transaction(reader: &mut Reader) -> anyhow::Result<Transaction> {
 }
 
 fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
-    let name = reader.get("ports.name", PORT, "9876", "Name requests: what clients take as their name server.")?;
-    let broker = reader.get("ports.broker", PORT, "10911", "Broker requests.")?;
+    use default_ports::{BROKER, GRPC, HTTP, NAME, PEER};
+    let name =
+        reader.get("ports.name", PORT, &NAME.to_string(), "Name requests: what clients take as their name server.")?;
+    let broker = reader.get("ports.broker", PORT, &BROKER.to_string(), "Broker requests.")?;
     Ok(Ports {
         name,
         broker,
@@ -280,9 +348,14 @@ fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
             ("`ports.broker` - 2", broker.saturating_sub(2)),
             "Broker requests on the VIP channel. Clients that use it always subtract 2 from the broker port.",
         )?,
-        grpc: reader.get("ports.grpc", PORT, "8081", "The gRPC SDKs, with TLS or without.")?,
-        peer: reader.get("ports.peer", PORT, "10912", "Raft and the control plane.")?,
-        http: reader.get("ports.http", PORT, "8180", "The admin API, `/metrics` and `/health/*`.")?,
+        grpc: reader.get("ports.grpc", PORT, &GRPC.to_string(), "The gRPC SDKs.")?,
+        peer: reader.get("ports.peer", PORT, &PEER.to_string(), "Raft and the control plane.")?,
+        http: reader.get(
+            "ports.http",
+            PORT,
+            &HTTP.to_string(),
+            "The console, the admin API, `/metrics` and `/health/*`.",
+        )?,
     })
 }
 

@@ -80,6 +80,7 @@ fn spellings_of_a_file_agree() {
     let files: [Vec<u8>; _] = [
         plain.into(),
         format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
+        [b"# \xb6\xcb\xbf\xda in GBK\n", plain.as_bytes()].concat(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         "peers = ['1=a:10912', '2=b:10912']\nports = { http = '8000' }\nsegment_size = 0x10_0000".into(),
@@ -118,25 +119,59 @@ fn no_two_settings_share_a_variable() {
 #[test]
 fn a_mistake_in_a_file_names_its_line_and_the_fix() {
     let cases: &[(&[u8], &[&str])] = &[
-        (b"\n[ports]\nbrokr = 1", &["node.toml:3: unknown key \"ports.brokr\"; did you mean ports.broker?"]),
+        (b"\n[ports]\nbrokr = 1", &["node.toml:3:1: unknown key \"ports.brokr\"; did you mean ports.broker?"]),
         (b"[ports]\nhttp = 1\nlisten = '::1'", &["node.toml:3", "did you mean listen?"]),
         (b"dataDir = 'x'", &["node.toml:1", "did you mean data_dir?"]),
         (b"log = 'debug'", &["node.toml:1", "did you mean log.level or log.format?"]),
         (b"zebra = 1", &["node.toml:1", "serve --check"]),
-        (b"# slow\r\nheartbeat = 50", &["node.toml:2: heartbeat: \"50\" needs a unit", "from 1ms to 10s"]),
+        (b"# slow\r\nheartbeat = 50", &["node.toml:2:13: heartbeat: \"50\" needs a unit", "from 1ms to 10s"]),
         (b"\nheartbeat = 50ms", &["node.toml:2", "heartbeat = 50ms", "need quotes"]),
-        (b"data_dir = ['a', 'b']", &["node.toml:1: data_dir", "one value"]),
-        (b"control = [['a:1']]", &["node.toml:1: control", "nested array"]),
+        (b"data_dir = ['a', 'b']", &["node.toml:1:12: data_dir", "one value"]),
+        (b"control = [['a:1']]", &["node.toml:1:11: control", "nested array"]),
         (b"group = 'a'\ngroup = 'b'", &["node.toml:2", "duplicate"]),
         (b"ports.http = 1\n'ports.http' = 2", &["node.toml:2", "also set at", "node.toml:1"]),
-        (b"\n# caf\xe9", &["node.toml:2", "UTF-8"]),
+        (b"\ndata_dir = 'caf\xe9'", &["node.toml:2:12", "UTF-8"]),
+        (b"g\0r\0", &["UTF-16 without"]),
+        (b"\ntls.key = 'k'", &["node.toml:2:11: only one of"]),
+        (b"brokerName=broker-a", &["node.toml:1:12", "config import"]),
         (b"\xff\xfea", &["UTF-16"]),
     ];
     for (file, parts) in cases {
         assert_mentions(&load_file(file, Sources::default()).unwrap_err(), parts);
     }
-    assert_mentions(&load_file("node_id = 0", sets(&["node_id=1"])).unwrap_err(), &["node.toml:1: node_id"]);
+    assert_mentions(&load_file("node_id = 0", sets(&["node_id=1"])).unwrap_err(), &["node.toml:1:11: node_id"]);
     assert_mentions(&load_file(vec![b'\n'; 2 << 20], Sources::default()).unwrap_err(), &["larger than 1MiB"]);
+}
+
+#[test]
+fn all_mistakes_are_told_at_once_in_their_order() {
+    let file = "ports.http = 0\nzebra = 1\nlog = { format = 'json' }\nlisten = 'here'";
+    let error = load_file(file, sets(&["group"])).unwrap_err();
+    assert_eq!(error.lines().count(), 4, "{error}");
+    for (line, part) in error.lines().zip([":1:14: ports.http", ":2:1: unknown key", ":4:10: listen", "--set: "]) {
+        assert_mentions(line, &[part]);
+    }
+    let foreign = String::from_iter((0..100).map(|number| format!("zebra{number} = 1\n")));
+    assert_eq!(load_file(foreign, Sources::default()).unwrap_err().lines().count(), 20);
+}
+
+#[test]
+fn a_start_needs_somewhere_to_write() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir_all(dir.path().join("store/commitlog")).unwrap();
+    fs::create_dir(dir.path().join("store/config")).unwrap();
+    fs::write(dir.path().join("file"), "").unwrap();
+    let start = |key, path| Settings::load_for_start(&sets(&[&format!("{key}={}", dir.path().join(path).display())]));
+    for (key, path, part) in [
+        ("data_dir", "store", "store of RocketMQ"),
+        ("data_dir", "file/node", "is a file"),
+        ("audit.file", "store", "is a directory"),
+        ("audit.file", "new/audit.log", "no directory"),
+    ] {
+        assert_mentions(&format!("{:#}", start(key, path).unwrap_err()), &[key, part]);
+    }
+    assert!(start("data_dir", "new/node").is_ok() && start("audit.file", "new").is_ok());
+    assert!(!dir.path().join("new").exists());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
 
-use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest, pb};
+use ferrymq_broker::{Error, Recall, Receipt, Refusal, Resource, SendRequest, pb};
+use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Position, limits, names, property};
 use futures::future::{OptionFuture, join_all};
 
@@ -28,10 +29,14 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         .first()
         .ok_or_else(|| Failure::in_field(Code::MessageCorrupted, "messages", "there are none"))?;
     let name = fields::topic(&first.topic)?.to_owned();
+    // Before anything is created for it, or told of the topic.
+    edge.broker.guard().check(&caller.user, Actions::PUBLISH, Resource::Topic(&name))?;
     // Nothing is created for a send that is refused. A lone message to a known topic is checked as it is stored.
     let is_new = edge.broker.catalog().find_topic(&name).is_none();
     let (mut messages, mut len) = (Vec::with_capacity(count), 0);
+    let mut inflated = caller.client.peer.inflow.share.take(0);
     for message in request.messages {
+        let sent_len = message.body.len();
         if fields::topic(&message.topic)? != name {
             return Err(Failure::in_field(
                 Code::MessageCorrupted,
@@ -40,6 +45,11 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
             ));
         }
         let incoming = Incoming::decode(message, caller.client.address())?;
+        let growth = incoming.message.body.bytes().len().saturating_sub(sent_len);
+        if growth > 0 && growth > inflated.share().room() {
+            return Err(crate::intake::busy(inflated.share()));
+        }
+        inflated.resize(inflated.amount() + growth);
         len += incoming.message.body.bytes().len();
         limits::check("the length of their bodies in bytes", len, BATCH_LEN_MAX)
             .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
@@ -55,8 +65,9 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         edge.broker.catch_up().await?;
         check_types(&name, edge.broker.message_type(&name), &messages)?;
     }
-    check_types(&name, edge.broker.ensure_topic(&name).await?.config.message_type(), &messages)?;
+    check_types(&name, edge.broker.ensure_topic(&caller.user, &name).await?.config.message_type(), &messages)?;
 
+    edge.broker.guard().check_quota(&caller.user, &name)?;
     let sends = messages.into_iter().map(|Incoming { kind, message }| {
         if kind == MessageType::Transaction {
             caller.client.produces(&name);
@@ -69,9 +80,10 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
             producer_group: name.as_str().into(),
             retries_max: None,
             is_reply: false,
+            is_admitted: true,
             messages: [message].into(),
         };
-        let (sent, name) = (edge.broker.send(&caller.client.session, request), &name);
+        let (sent, name) = (edge.broker.send(&caller.user, &caller.client.session, request), &name);
         async move {
             let receipt = async { sent?.await }.await.map_err(|cause| refusal(kind, cause));
             let entry = receipt.as_ref().map(|receipt| entry(edge, name, kind, receipt)).unwrap_or_default();
@@ -113,7 +125,7 @@ fn entry(edge: &Edge, topic: &str, kind: MessageType, receipt: &Receipt) -> Send
 }
 
 /// A check can get there before the producer's own call, so a decision that agrees with the first one succeeds.
-pub async fn end_transaction(edge: &Edge, _: Caller, request: EndTransactionRequest) -> Result<()> {
+pub async fn end_transaction(edge: &Edge, caller: Caller, request: EndTransactionRequest) -> Result<()> {
     let topic = fields::topic(&request.topic)?;
     let invalid = |cause: &str| {
         let id = Excerpt::from(&*request.transaction_id);
@@ -125,9 +137,10 @@ pub async fn end_transaction(edge: &Edge, _: Caller, request: EndTransactionRequ
         TransactionResolution::Unspecified => None,
         resolution => Some(resolution == TransactionResolution::Commit),
     };
-    let resolved = OptionFuture::from(commit.map(|commit| edge.broker.resolve(topic, half, commit)).transpose()?);
+    let resolved =
+        OptionFuture::from(commit.map(|commit| edge.broker.resolve(&caller.user, topic, half, commit)).transpose()?);
     match resolved.await.transpose() {
-        Err(Error::Refused(Refusal::NoSuchHalf(_))) => match edge.broker.was_committed(half).await {
+        Err(Error::Refused(Refusal::NoSuchHalf(_))) => match edge.broker.was_committed(&caller.user, half).await {
             Ok(was_committed) if Some(was_committed) == commit => Ok(()),
             Ok(true) => Err(invalid("is already committed, and the first decision stands")),
             Ok(false) => Err(invalid("is already rolled back or abandoned, and the first decision stands")),
@@ -140,7 +153,7 @@ pub async fn end_transaction(edge: &Edge, _: Caller, request: EndTransactionRequ
 }
 
 /// Returns the message's id.
-pub async fn recall(edge: &Edge, _: Caller, request: RecallMessageRequest) -> Result<String> {
+pub async fn recall(edge: &Edge, caller: Caller, request: RecallMessageRequest) -> Result<String> {
     let (topic, group) = (fields::topic(&request.topic)?, edge.broker.name());
     let recall = Recall::from_handle(group, &request.recall_handle).filter(|recall| recall.topic == topic);
     let recall = recall.ok_or_else(|| {
@@ -149,6 +162,6 @@ pub async fn recall(edge: &Edge, _: Caller, request: RecallMessageRequest) -> Re
         Failure::in_field(Code::BadRequest, "recall_handle", cause)
     })?;
     let id = recall.id.clone();
-    edge.broker.recall(recall)?.await?;
+    edge.broker.recall(&caller.user, recall)?.await?;
     Ok(id)
 }

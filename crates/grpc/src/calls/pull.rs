@@ -13,12 +13,12 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::fields;
 
-/// Returns where to pull next even if that is because the offset is wrong.
-pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> Result<(Result<Messages>, QueueOffset)> {
+/// The request is consumed here, so that nothing else of it is kept while the pull waits.
+fn decode(caller: &Caller, request: PullMessageRequest) -> Result<Pull> {
     let (kind, expression) = fields::filter(request.filter_expression)?;
     let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
     let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
-    let pull = Pull {
+    Ok(Pull {
         from: fields::group_queue(&request.group, &request.message_queue)?,
         offset,
         wanted: Wanted::Expression(kind, expression.into()),
@@ -26,8 +26,14 @@ pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> R
         len_max: usize::MAX,
         wait: caller.wait(Some(wait.unwrap_or_default())),
         commit: None,
-    };
-    let pulled = edge.broker.pull(caller.client.session.clone(), pull)?.await?;
+    })
+}
+
+/// Returns where to pull next even if that is because the offset is wrong.
+pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> Result<(Result<Messages>, QueueOffset)> {
+    let pull = decode(&caller, request)?;
+    let offset = pull.offset;
+    let pulled = edge.broker.pull(caller.user.clone(), caller.client.session.clone(), pull)?.await?;
     let audience = caller.client.telemetry.audience;
     let messages = match pulled.status {
         PullStatus::Moved => {
@@ -35,41 +41,43 @@ pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> R
             Err(Failure::in_field(Code::IllegalOffset, "offset", cause))
         }
         PullStatus::AtEnd | PullStatus::Skipped => Err(nothing_found()),
-        PullStatus::Found => Ok(stream::iter(pulled.messages).then(move |delivery| encode(audience, delivery)).boxed()),
+        PullStatus::Found => {
+            let end = stream::once(async move { drop(pulled.charge) }).flat_map(|()| stream::empty());
+            Ok(stream::iter(pulled.messages).then(move |delivery| encode(audience, delivery)).chain(end).boxed())
+        }
     };
     Ok((messages, pulled.next))
 }
 
-pub async fn commit(edge: &Edge, _: Caller, request: UpdateOffsetRequest) -> Result<()> {
+pub async fn commit(edge: &Edge, caller: Caller, request: UpdateOffsetRequest) -> Result<()> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
     let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
-    let end = edge.broker.bounds(&queue.topic, queue.queue).await?.end;
+    let end = edge.broker.bounds(&caller.user, &queue.topic, queue.queue).await?.end;
     if offset > end {
         return Err(Failure::in_field(Code::IllegalOffset, "offset", format_args!("{offset} is past the end, {end}")));
     }
-    Ok(edge.broker.commit(queue, offset)?.await?)
+    Ok(edge.broker.commit(&caller.user, queue, offset)?.await?)
 }
 
-pub async fn committed(edge: &Edge, _: Caller, request: GetOffsetRequest) -> Result<i64> {
+pub async fn committed(edge: &Edge, caller: Caller, request: GetOffsetRequest) -> Result<i64> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
-    edge.broker.bounds(&queue.topic, queue.queue).await?;
-    let offset = edge.broker.committed(queue, false).await?;
+    edge.broker.bounds(&caller.user, &queue.topic, queue.queue).await?;
+    let offset = edge.broker.committed(&caller.user, queue, false).await?;
     Ok(offset.ok_or_else(|| Failure::new(Code::OffsetNotFound, "the consumer group has no offset in this queue"))?.0
         as i64)
 }
 
-pub async fn find_offset(edge: &Edge, _: Caller, request: QueryOffsetRequest) -> Result<i64> {
+pub async fn find_offset(edge: &Edge, caller: Caller, request: QueryOffsetRequest) -> Result<i64> {
     let at = fields::queue(&request.message_queue)?;
-    let (topic, queue) =
-        (fields::topic(&at.topic)?, fields::natural(Code::BadRequest, "message_queue.id", at.id.into())? as u32);
+    let (topic, queue) = (fields::topic(&at.topic)?, fields::queue_id(at)?);
     let offset = match QueryOffsetPolicy::try_from(request.query_offset_policy) {
-        Ok(QueryOffsetPolicy::Beginning) => edge.broker.bounds(topic, queue).await?.start,
-        Ok(QueryOffsetPolicy::End) => edge.broker.bounds(topic, queue).await?.end,
+        Ok(QueryOffsetPolicy::Beginning) => edge.broker.bounds(&caller.user, topic, queue).await?.start,
+        Ok(QueryOffsetPolicy::End) => edge.broker.bounds(&caller.user, topic, queue).await?.end,
         Ok(QueryOffsetPolicy::Timestamp) => {
             let time = request
                 .timestamp
                 .ok_or_else(|| Failure::in_field(Code::BadRequest, "timestamp", "the policy needs it"))?;
-            edge.broker.offset_at(topic, queue, fields::time(time), Boundary::Lower).await?
+            edge.broker.offset_at(&caller.user, topic, queue, fields::time(time), Boundary::Lower).await?
         }
         Err(cause) => return Err(Failure::in_field(Code::BadRequest, "query_offset_policy", cause)),
     };

@@ -19,7 +19,9 @@ pub(super) fn is_in_order(is_group_ordered: bool, topic: pb::MessageType) -> boo
 }
 
 /// It takes from all of the topic's queues, whichever one is named: Node always names the first.
-pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Messages> {
+///
+/// The request is consumed here, so that nothing else of it is kept while the receive waits.
+fn decode(edge: &Edge, caller: &Caller, request: ReceiveMessageRequest) -> Result<Receive> {
     let (group, topic) =
         (fields::group(&request.group)?, fields::topic(&fields::queue(&request.message_queue)?.topic)?);
     let invisible = (!request.auto_renew).then(|| fields::invisible(request.invisible_duration)).transpose()?;
@@ -32,7 +34,7 @@ pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest
             messages_max = 1;
         }
     }
-    let receive = Receive {
+    Ok(Receive {
         consumer_group: group.to_owned(),
         topic: topic.into(),
         client_id: Some(caller.client.id.clone()),
@@ -44,8 +46,12 @@ pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest
         from_oldest: false,
         attempt_id: request.attempt_id.filter(|id| !id.is_empty()),
         wait: caller.wait(wait),
-    };
-    let (leased, unsent) = edge.broker.receive(caller.client.session.clone(), receive).await?;
+    })
+}
+
+pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Messages> {
+    let receive = decode(edge, &caller, request)?;
+    let (leased, unsent) = edge.broker.receive(caller.user.clone(), caller.client.session.clone(), receive).await?;
     if leased.is_empty() {
         return Err(nothing_found());
     }
@@ -76,7 +82,7 @@ pub async fn subscribe(edge: &Edge, caller: Caller, request: SyncLiteSubscriptio
     let checked = lite_topics.iter().try_for_each(|name| names::check_lite_topic(name));
     checked.map_err(|cause| Failure::in_field(Code::IllegalLiteTopic, "lite_topic_set", cause))?;
     let start = request.offset_option.and_then(|option| option.offset_type).map(start).transpose()?.flatten();
-    Ok(edge.broker.subscribe(of, &caller.client.id, action, lite_topics, start).await?)
+    Ok(edge.broker.subscribe(&caller.user, of, &caller.client.id, action, lite_topics, start).await?)
 }
 
 /// `None` goes on where the group is.

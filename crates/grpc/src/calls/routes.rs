@@ -33,7 +33,7 @@ pub async fn route(edge: &Edge, caller: Caller, request: QueryRouteRequest) -> R
 
 /// Not a division of the queues: a receive takes from all the queues of its group.
 pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRequest) -> Result<Vec<Assignment>> {
-    let config = edge.broker.consumer_group(fields::group(&request.group)?).await?;
+    let config = edge.broker.consumer_group(&caller.user, fields::group(&request.group)?).await?;
     let mut queues = Vec::new();
     for (broker, topic) in holders(edge, &caller, &request.topic, &request.endpoints).await? {
         let readable = (0..topic.read_queues).map(|id| queue(&request.topic, &broker, &topic, id));
@@ -59,10 +59,11 @@ async fn holders(
     access_point: &Option<Endpoints>,
 ) -> Result<Vec<(Broker, Topic)>> {
     let name = fields::topic(topic)?;
+    edge.broker.guard().check_route(&caller.user, name)?;
     edge.broker.catch_up().await?;
     let mut routes = current(edge);
     if routes.groups.values().all(|group| group.topic(name).is_none()) {
-        create(edge, &routes, name).await?;
+        create(edge, caller, &routes, name).await?;
         routes = current(edge);
     }
     edge.members.note(&routes);
@@ -79,7 +80,8 @@ async fn holders(
 
 /// In every group that takes sends and lets topics create themselves. An SDK sends only where its route points, so
 /// the topic would never spread otherwise.
-async fn create(edge: &Edge, routes: &Routes, name: &str) -> Result<()> {
+async fn create(edge: &Edge, caller: &Caller, routes: &Routes, name: &str) -> Result<()> {
+    edge.broker.check_first_use(&caller.user, name)?;
     let others = routes.groups.iter().filter(|(other, group)| {
         let template = group.topic(names::TEMPLATE_TOPIC).map(|topic| Permissions(topic.permissions));
         *other != edge.broker.name() && group.grpc.is_some() && template.is_some_and(|it| it.allow(Permissions::WRITE))
@@ -87,7 +89,7 @@ async fn create(edge: &Edge, routes: &Routes, name: &str) -> Result<()> {
     let others = Vec::from_iter(others.map(|(other, _)| other));
     let is_read_only = edge.broker.catalog().is_read_only();
     if others.is_empty() || !is_read_only {
-        edge.broker.ensure_topic(name).await?;
+        edge.broker.ensure_topic(&caller.user, name).await?;
     }
     let spread = others.into_iter().map(|other| async move {
         let mut changes = edge.control.changes();

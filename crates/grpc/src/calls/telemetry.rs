@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferrymq_broker::{RetrySchedule, pb};
 use ferrymq_model::FilterKind;
 use ferrymq_model::limits::{BODY_LEN_MAX, LITE_TOPIC_LEN_MAX, LITE_TOPICS_MAX};
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tonic::Streaming;
@@ -19,13 +20,13 @@ use crate::api::{
     Publishing, RetryPolicy, Settings, Subscription, TelemetryCommand,
 };
 use crate::caller::Caller;
-use crate::clients::Client;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result, ok};
 use crate::fields::{self, write_duration};
 
 /// A check that finds no room is not counted, and is made again.
 const COMMANDS_MAX: usize = 256;
+const COMMAND_LEN: usize = 1 << 10;
 const RECEIVE_BATCH: i32 = 32;
 const POLL: Duration = Duration::from_secs(20);
 const SEND_ATTEMPTS: i32 = 3;
@@ -43,16 +44,18 @@ pub fn open(
     let (output, commands) = mpsc::channel(COMMANDS_MAX);
     tokio::spawn(async move {
         let ended = tokio::select! {
-            ended = async { converse(&edge, &caller?.client, input, &output).await } => ended,
+            ended = async { converse(&edge, &caller?, input, &output).await } => ended,
             () = output.closed() => Ok(()),
             // The stream would keep the connection open after GOAWAY.
             () = edge.listener.farewell.leave.cancelled() => Err(Failure::new(Code::HaNotAvailable, "this node is stopping")),
         };
         // Some SDKs heed only the status, and others only the end of the stream.
         if let Err(failure) = ended {
-            let end = match failure.code >= Code::InternalError {
-                true => tonic::Status::unavailable(&failure.message),
-                false => tonic::Status::invalid_argument(&failure.message),
+            let end = match failure.code {
+                Code::Unauthorized => tonic::Status::unauthenticated(&failure.message),
+                Code::Forbidden => tonic::Status::permission_denied(&failure.message),
+                code if code >= Code::TooManyRequests => tonic::Status::unavailable(&failure.message),
+                _ => tonic::Status::invalid_argument(&failure.message),
             };
             _ = output.send(Ok(TelemetryCommand { status: Some(failure.into()), command: None })).await;
             _ = output.send(Err(end)).await;
@@ -63,19 +66,24 @@ pub fn open(
 
 async fn converse(
     edge: &Edge,
-    client: &Client,
+    caller: &Caller,
     mut input: Streaming<TelemetryCommand>,
     output: &Commands,
 ) -> Result<()> {
-    client.telemetry.attach(output);
+    let client = &caller.client;
+    let _place = client.telemetry.attach(output)?;
     let (mut answer, mut pause) = (None::<TelemetryCommand>, FIRST_REPEAT);
     loop {
         let is_repeated = client.telemetry.audience.is_node && answer.is_some() && pause < LAST_REPEAT;
         tokio::select! {
             message = input.message() => match message {
                 Ok(Some(TelemetryCommand { command: Some(Command::Settings(settings)), .. })) => {
-                    let settings = complete(edge, client, settings).await?;
+                    let settings = complete(edge, caller, settings).await?;
                     answer = Some(TelemetryCommand { status: Some(ok()), command: Some(Command::Settings(settings)) });
+                }
+                Ok(Some(TelemetryCommand { status, command: Some(Command::VerifyMessageResult(result)) })) => {
+                    client.telemetry.questions.settle(&result.nonce, status.unwrap_or_default());
+                    continue;
                 }
                 // The others answer commands that are never sent.
                 Ok(Some(_)) => continue,
@@ -84,28 +92,37 @@ async fn converse(
             () = sleep(pause), if is_repeated => pause *= 2,
         }
         if let Some(answer) = &answer {
-            _ = output.send(Ok(answer.clone())).await;
+            // A client that does not read must not pile up large answers.
+            let places = (1 + answer.encoded_len() / COMMAND_LEN).min(COMMANDS_MAX);
+            if let Some(place) = output.reserve_many(places).await.ok().and_then(|mut places| places.next()) {
+                place.send(Ok(answer.clone()));
+            }
         }
+        answer.take_if(|_| !client.telemetry.audience.is_node || pause >= LAST_REPEAT);
     }
 }
 
 /// Puts the client on the roster, and fills in what the server decides.
-async fn complete(edge: &Edge, client: &Client, mut settings: Settings) -> Result<Settings> {
+async fn complete(edge: &Edge, caller: &Caller, mut settings: Settings) -> Result<Settings> {
+    let client = &caller.client;
     let language = settings.user_agent.as_ref().map_or("", |agent| agent.language().as_str_name()).to_owned();
     let is_push = matches!(settings.client_type(), ClientType::PushConsumer | ClientType::LitePushConsumer);
     settings.backoff_policy = Some(match &mut settings.pub_sub {
         Some(PubSub::Publishing(publishing)) => {
             let topics = publishing.topics.iter().map(|topic| Ok(fields::topic(&Some(topic.clone()))?.to_owned()));
-            let producer_groups = topics.collect::<Result<_>>()?;
-            client.describe(|it| (it.language, it.producer_groups) = (language, producer_groups)).await?;
+            let producer_groups: Vec<_> = topics.collect::<Result<_>>()?;
+            producer_groups.iter().try_for_each(|topic| edge.broker.guard().check_route(&caller.user, topic))?;
+            client.describe(&caller.user, |it| (it.language, it.producer_groups) = (language, producer_groups)).await?;
             for_producer(publishing)
         }
         Some(PubSub::Subscription(subscription)) => {
             let (group, consumer) = (fields::group(&subscription.group)?.to_owned(), consumer(subscription)?);
-            let schedule = edge.broker.retry_schedule(&group).await?;
+            let schedule = edge.broker.retry_schedule(&caller.user, &group).await?;
             let mut kinds = consumer.subscriptions.keys().map(|topic| edge.broker.message_type(topic));
             let fifo = schedule.ordered || kinds.any(|kind| is_in_order(false, kind));
-            client.describe(|it| (it.language, it.consumers) = (language, [(group, consumer)].into())).await?;
+            client
+                .describe(&caller.user, |it| (it.language, it.consumers) = (language, [(group, consumer)].into()))
+                .await?;
             subscription.fifo = Some(fifo);
             subscription.receive_batch_size = Some(RECEIVE_BATCH);
             subscription.lite_subscription_quota = Some(LITE_TOPICS_MAX as i32);
@@ -166,7 +183,7 @@ fn exponential(first: Duration, last: Duration) -> Strategy {
 }
 
 pub async fn heartbeat(_: &Edge, caller: Caller, _: HeartbeatRequest) -> Result<()> {
-    caller.client.heartbeat().await
+    caller.client.heartbeat(&caller.user).await
 }
 
 pub async fn terminate(edge: &Edge, caller: Caller, _: NotifyClientTerminationRequest) -> Result<()> {

@@ -6,7 +6,6 @@ use ferrymq_broker::pb;
 use ferrymq_model::limits::{self, BODY_LEN_MAX};
 use ferrymq_model::{Body, Excerpt, Message, Properties, names, property};
 
-use super::{compression, is_reserved};
 use crate::api::{self, Code, Encoding, MessageType, SystemProperties};
 use crate::failure::{Failure, Result};
 use crate::fields;
@@ -54,7 +53,7 @@ impl Incoming {
             .map_err(|cause| Failure::in_field(Code::MessagePropertiesTooLarge, "user_properties", cause))?;
         for (name, value) in user {
             let code = Code::IllegalMessagePropertyKey;
-            if name.is_empty() || is_reserved(name) {
+            if name.is_empty() || property::is_reserved(name) {
                 return Err(Failure::in_field(
                     code,
                     "user_properties",
@@ -133,7 +132,7 @@ fn body(body: bytes::Bytes, encoding: i32) -> Result<bytes::Bytes> {
         .map_err(|cause| Failure::in_field(Code::MessageBodyTooLarge, "body", cause))?;
     let body = match Encoding::try_from(encoding) {
         Ok(Encoding::Unspecified | Encoding::Identity) => body,
-        Ok(Encoding::Gzip) => compression::inflate(&body, BODY_LEN_MAX).ok_or_else(|| {
+        Ok(Encoding::Gzip) => ferrymq_screen::inflate(&body, BODY_LEN_MAX).ok_or_else(|| {
             Failure::in_field(
                 Code::MessageCorrupted,
                 "body",

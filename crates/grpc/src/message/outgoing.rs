@@ -9,13 +9,9 @@ use ferrymq_model::{Message, Timestamp, names, property};
 use md5::{Digest as _, Md5};
 use prost::Message as _;
 
-use super::{compression, is_reserved};
 use crate::api::{self, DeadLetterQueue, Digest, DigestType, Encoding, MessageType, Resource, SystemProperties};
 use crate::fields::write_time;
 
-/// The bit of `sys_flag` that a remoting producer sets on a body that it has compressed.
-const COMPRESSED: i32 = 0x1;
-const INFLATED_LEN_MAX: usize = 16 << 20;
 /// Node takes no frame over 4 MiB. The rest is room for the receipt.
 const NODE_LEN_MAX: usize = (4 << 20) - 1024;
 
@@ -28,19 +24,17 @@ pub(crate) struct Audience {
 impl Audience {
     /// Whether encoding takes long enough to hold up other calls.
     pub fn is_heavy(delivery: &Delivery) -> bool {
-        delivery.message.sys_flag & COMPRESSED != 0 || delivery.message.body.bytes().len() > 256 << 10
+        delivery.is_compressed() || delivery.message.body.bytes().len() > 256 << 10
     }
 
     pub fn encode(self, delivery: &Delivery) -> api::Message {
         let Delivery { topic, message, .. } = delivery;
-        let stored = message.body.bytes();
-        let (encoding, body) = match message.sys_flag & COMPRESSED {
-            0 => (Encoding::Identity, stored.clone()),
-            // One that does not inflate goes as it is, for the consumer to find corrupt.
-            _ => compression::inflate(stored, INFLATED_LEN_MAX)
-                .map_or((Encoding::Gzip, stored.clone()), |body| (Encoding::Identity, body)),
+        let (encoding, body) = match delivery.plain_body() {
+            Some(body) => (Encoding::Identity, body),
+            // It goes as it is, for the consumer to find corrupt.
+            None => (Encoding::Gzip, message.body.bytes().clone()),
         };
-        let user = message.properties.iter().filter(|(name, _)| !is_reserved(name));
+        let user = message.properties.iter().filter(|(name, _)| !property::is_reserved(name));
         let mut encoded = api::Message {
             topic: Some(Resource { name: topic.to_string(), ..Resource::default() }),
             user_properties: user.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
@@ -48,7 +42,7 @@ impl Audience {
             body: Bytes::new(),
         };
         match self.is_node && encoding == Encoding::Identity && encoded.encoded_len() + body.len() > NODE_LEN_MAX {
-            true => set_body(&mut encoded, Encoding::Gzip, compression::gzip(&body)),
+            true => set_body(&mut encoded, Encoding::Gzip, ferrymq_screen::gzip(&body)),
             false => set_body(&mut encoded, encoding, body),
         }
         encoded

@@ -6,23 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
+use ferrymq_listener::Seat;
+use ferrymq_screen::Rewriter;
+use ferrymq_tls::Stream;
 use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::either::Either;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::transport::server::Connected;
 
-use super::authority::Rewriter;
-use super::tls::TlsStream;
 use crate::clients::Peer;
 
-pub(super) type Io = Either<TcpStream, Box<TlsStream>>;
-
 pub(crate) struct Socket {
-    io: Io,
+    io: Stream,
     rewriter: Rewriter,
     /// Rewritten, and not yet read.
     pending: BytesMut,
@@ -30,16 +26,16 @@ pub(crate) struct Socket {
     /// Cancelled when this node wants its clients gone.
     turned_away: CancellationToken,
     wake: Pin<Box<WaitForCancellationFutureOwned>>,
-    _slot: OwnedSemaphorePermit,
+    _seat: Seat,
     _counted: TaskTrackerToken,
 }
 
 impl Socket {
-    pub(super) fn new(io: Io, peer: Arc<Peer>, turned_away: CancellationToken, slot: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(io: Stream, peer: Arc<Peer>, turned_away: CancellationToken, seat: Seat) -> Self {
         let (rewriter, pending, wake) =
-            (Rewriter::new(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
+            (Rewriter::default(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
         let _counted = peer.listener.sdk_clients.token();
-        Self { io, rewriter, pending, peer, turned_away, wake, _slot: slot, _counted }
+        Self { io, rewriter, pending, peer, turned_away, wake, _seat: seat, _counted }
     }
 
     /// An operation that would wait fails instead once the client is turned away.
@@ -70,17 +66,25 @@ impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (this, start) = (self.get_mut(), out.filled().len());
         while this.pending.is_empty() {
-            let read = Pin::new(&mut this.io).poll_read(context, out);
+            let read = match this.peer.inflow.poll_may_read(context) {
+                Poll::Ready(()) => Pin::new(&mut this.io).poll_read(context, out),
+                Poll::Pending => Poll::Pending,
+            };
             ready!(this.unless_turned_away(context, read))?;
             if out.filled().len() == start {
                 return Poll::Ready(Ok(()));
             }
             this.rewriter.feed(&out.filled()[start..], &mut this.pending)?;
+            this.peer.inflow.note_read(this.pending.len());
             out.set_filled(start);
         }
         let len = this.pending.len().min(out.remaining());
         out.put_slice(&this.pending[..len]);
         this.pending.advance(len);
+        // A node may have tens of thousands of quiet connections.
+        if this.pending.is_empty() {
+            this.pending = BytesMut::new();
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -41,6 +41,12 @@ impl Filter {
         Rule::parse(kind, expression).map(Self).map_err(|problem| InvalidFilter::new(kind, expression, problem))
     }
 
+    /// Those that a tag expression names.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        let tags = if let Rule::Tags(tags) = &self.0 { Some(tags) } else { None };
+        tags.into_iter().flat_map(Tags::names)
+    }
+
     pub fn matches(&self, properties: &Properties) -> bool {
         match &self.0 {
             Rule::All => true,
@@ -68,4 +74,9 @@ impl Rule {
             (FilterKind::Sql, _) => Condition::parse(expression).map(Self::Sql),
         }
     }
+}
+
+/// As Java's `String.trim` does.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c| c <= ' ')
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::error::Problem;
+use super::trim;
 use crate::{Properties, digest, property};
 
 const SEPARATOR: &str = "||";
@@ -19,10 +20,14 @@ impl Tags {
             return Err(Problem::whole("it has only separators; name a tag, or use * for every message"));
         }
         // Java clients check tags again on receipt, so this trims exactly what Java does.
-        let names = expression.split(SEPARATOR).map(|name| name.trim_matches(|c| c <= ' '));
+        let names = expression.split(SEPARATOR).map(trim);
         let names: BTreeSet<Box<str>> = names.filter(|name| !name.is_empty()).map(Box::from).collect();
         let digests = names.iter().map(|name| digest::short(name)).collect();
         Ok(Self { names, digests })
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| &**name)
     }
 
     pub(super) fn matches(&self, properties: &Properties) -> bool {

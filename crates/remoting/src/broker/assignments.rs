@@ -4,25 +4,27 @@ use std::sync::Arc;
 
 use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Excerpt, Permissions};
+use ferrymq_wire::Frame;
 use ferrymq_wire::body::{
     AssignedQueue, Assignment, AssignmentQuery, Assignments, ConsumeMode, JsonBody, MessageModel, ModeChange,
 };
-use ferrymq_wire::{Connection, Frame};
 
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
+use crate::handlers::Asker;
 
 const ALL_QUEUES: i32 = -1;
 
-pub(super) async fn set_mode(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn set_mode(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let ModeChange { topic, consumer_group, mode } = ModeChange::decode(&request.body)?;
-    edge.broker.set_consume_mode(consumer_group, topic, mode == ConsumeMode::Pop).await?;
+    edge.broker.set_consume_mode(&caller, consumer_group, topic, mode == ConsumeMode::Pop).await?;
     Ok(Frame::success())
 }
 
-pub(super) async fn query(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn query(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let query = AssignmentQuery::decode(&request.body)?;
-    let config = edge.broker.consumer_group(&query.consumer_group).await?;
+    edge.broker.guard().check_route(&caller, &query.topic)?;
+    let config = edge.broker.consumer_group(&caller, &query.consumer_group).await?;
     let is_shared = query.message_model == MessageModel::Clustering;
     let mode =
         if is_shared && config.popped_topics.contains(&query.topic) { ConsumeMode::Pop } else { ConsumeMode::Pull };
@@ -42,7 +44,7 @@ pub(super) async fn query(edge: Arc<Edge>, _: Connection, request: Frame) -> Res
         }));
     }
     if is_shared && mode == ConsumeMode::Pull {
-        let members = edge.broker.members(&query.consumer_group).await?;
+        let members = edge.broker.members(&caller, &query.consumer_group).await?;
         let member = members.iter().position(|id| *id == query.client_id);
         let mut owners = owners(&query.strategy_name, queues.len(), members.len())?.into_iter();
         queues.retain(|_| owners.next().is_some_and(|owner| Some(owner) == member));

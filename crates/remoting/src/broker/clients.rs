@@ -9,15 +9,19 @@ use ferrymq_wire::body::{
     ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody, MessageModel, ProducerData,
     SubscriptionData,
 };
-use ferrymq_wire::{Connection, Frame, response};
+use ferrymq_wire::{Frame, response};
 
 use super::pull::{class_filter_refused, filter_kind};
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 
 /// One heartbeat speaks for every group in a process, so one that is refused keeps no other out.
-pub(super) fn heartbeat(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn heartbeat(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let Heartbeat { client_id, producer_data_set, consumer_data_set } = Heartbeat::decode(&request.body)?;
     let mut refusal = None;
     let producers = producer_data_set.into_iter().filter_map(|it| producer(it).map_err(|it| refusal = Some(it)).ok());
@@ -35,8 +39,8 @@ pub(super) fn heartbeat(edge: &Arc<Edge>, connection: &Connection, request: Fram
     if let Some(Failure::Refused(_, cause)) = &refusal {
         tracing::warn!(peer = %connection.peer_addr(), cause, "a client is kept out of its group");
     }
-    edge.client(connection).set_language(request.language);
-    let joined = edge.broker.heartbeat(&edge.session(connection), client)?;
+    edge.client(&connection).set_language(request.language);
+    let joined = edge.broker.heartbeat(&caller, &edge.session(&connection), client)?;
     Ok(async move {
         joined.await?;
         refusal.map_or_else(|| Ok(Frame::success()), Err)
@@ -77,19 +81,24 @@ fn subscription(data: SubscriptionData) -> Result<(String, pb::Subscription)> {
     Ok((data.topic, pb::Subscription { expression: data.sub_string, sql, version: data.sub_version }))
 }
 
-pub(super) fn unregister(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn unregister(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let command = pb::Unregister {
         client_id: request.fields.require("clientID")?,
         producer_group: request.fields.optional("producerGroup")?,
         consumer_group: request.fields.optional("consumerGroup")?,
+        ..pb::Unregister::default()
     };
-    let left = edge.broker.unregister(&edge.session(connection), command)?;
+    let left = edge.broker.unregister(&caller, &edge.session(&connection), command)?;
     Ok(async move { Ok(left.await.map(|()| Frame::success())?) })
 }
 
-pub(super) async fn members(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn members(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("consumerGroup")?;
-    let consumer_id_list = edge.broker.members(&group).await?;
+    let consumer_id_list = edge.broker.members(&caller, &group).await?;
     if consumer_id_list.is_empty() {
         return Err(Failure::refused(response::SYSTEM_ERROR, format_args!("consumer group {group} has no members")));
     }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use ferrymq_broker::pb::consumer_group_config::RetryPolicy as Policy;
 use ferrymq_broker::{RETRIES_MAX_DEFAULT, pb};
+use ferrymq_wire::Frame;
 use ferrymq_wire::body::{
     ConsumerGroupConfig, ConsumerGroupConfigs, JsonBody, RetryGrowth, RetryKind, RetryList, RetryPolicy,
 };
-use ferrymq_wire::{Connection, Frame};
 
 use crate::edge::Edge;
 use crate::failure::Result;
+use crate::handlers::Asker;
 
-pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let given = ConsumerGroupConfig::decode(&request.body)?;
     let policy = given.group_retry_policy;
     let retry_policy = match policy.kind {
@@ -34,19 +35,18 @@ pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         retry_policy,
         ..Default::default()
     };
-    edge.broker.put_consumer_group(&given.group_name, config).await?;
+    edge.broker.put_consumer_group(&caller, &given.group_name, config).await?;
     Ok(Frame::success())
 }
 
-pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group_name: String = request.fields.require("group")?;
-    let config = edge.broker.consumer_group(&group_name).await?;
+    let config = edge.broker.consumer_group(&caller, &group_name).await?;
     Ok(Frame::success().with_body(encode(&edge, group_name, config).encode()))
 }
 
-pub(super) async fn list(edge: Arc<Edge>, _: Connection, _: Frame) -> Result<Frame> {
-    edge.broker.catch_up().await?;
-    let groups = edge.broker.catalog().consumer_groups().clone();
+pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+    let groups = edge.broker.consumer_groups(&caller).await?;
     let table = groups.into_iter().map(|(name, config)| (name.clone(), encode(&edge, name, config)));
     let configs = ConsumerGroupConfigs { subscription_group_table: table.collect(), ..Default::default() };
     Ok(Frame::success().with_body(configs.encode()))
@@ -75,10 +75,10 @@ fn encode(edge: &Edge, group_name: String, config: pb::ConsumerGroupConfig) -> C
     }
 }
 
-pub(super) async fn delete(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("groupName")?;
     // 4.9 calls it removeOffset.
     let with_offsets = request.fields.optional("cleanOffset")?.or(request.fields.optional("removeOffset")?);
-    edge.broker.delete_consumer_group(&name, with_offsets.unwrap_or(false)).await?;
+    edge.broker.delete_consumer_group(&caller, &name, with_offsets.unwrap_or(false)).await?;
     Ok(Frame::success())
 }

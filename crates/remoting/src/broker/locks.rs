@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use ferrymq_broker::pb;
+use ferrymq_wire::Frame;
 use ferrymq_wire::body::{JsonBody, LockRequest, LockedQueues, MessageQueue};
-use ferrymq_wire::{Connection, Frame};
 
 use crate::edge::Edge;
 use crate::failure::Result;
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 
-pub(super) fn lock(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn lock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
     let broker_name = edge.broker.name().to_owned();
-    let locked = edge.broker.lock(consumer_group, client_id, own_queues(edge, mq_set))?;
+    let locked = edge.broker.lock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move {
         let named =
             |it: pb::TopicQueue| MessageQueue { broker_name: broker_name.clone(), queue_id: it.queue, topic: it.topic };
@@ -22,9 +22,9 @@ pub(super) fn lock(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<i
     })
 }
 
-pub(super) fn unlock(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn unlock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
-    let unlocked = edge.broker.unlock(consumer_group, client_id, own_queues(edge, mq_set))?;
+    let unlocked = edge.broker.unlock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move { Ok(unlocked.await.map(|()| Frame::success())?) })
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ferrymq_broker::{Boundary, Search};
 use ferrymq_model::{Excerpt, Position, QueueId, Timestamp};
-use ferrymq_wire::{Connection, Frame, request, response};
+use ferrymq_wire::{Frame, request, response};
 
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
+use crate::handlers::Asker;
 use crate::records::LongTopics;
 
 fn queue(request: &Frame) -> Result<(String, QueueId)> {
@@ -19,32 +20,35 @@ fn time(request: &Frame, key: &'static str) -> Result<Timestamp> {
     Ok(Timestamp(request.fields.require::<i64>(key)?.try_into().unwrap_or(0)))
 }
 
-pub(super) async fn bound(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn bound(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
-    let bounds = edge.broker.bounds(&topic, queue).await?;
+    let bounds = edge.broker.bounds(&caller, &topic, queue).await?;
     Ok(Frame::success().with("offset", if request.code == request::GET_MIN_OFFSET { bounds.start } else { bounds.end }))
 }
 
-pub(super) async fn offset_at(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn offset_at(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
     let is_upper = request.fields.get("boundaryType").is_some_and(|name| name.eq_ignore_ascii_case("UPPER"));
     let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
-    let offset = edge.broker.offset_at(&topic, queue, time(&request, "timestamp")?, boundary).await?;
+    let offset = edge.broker.offset_at(&caller, &topic, queue, time(&request, "timestamp")?, boundary).await?;
     Ok(Frame::success().with("offset", offset))
 }
 
-pub(super) async fn first_store_time(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn first_store_time(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
-    let time = edge.broker.first_store_time(&topic, queue).await?;
+    let time = edge.broker.first_store_time(&caller, &topic, queue).await?;
     Ok(Frame::success().with("timestamp", time.map_or(-1, |time| time.0 as i64)))
 }
 
-pub(super) async fn message_at(edge: Arc<Edge>, connection: Connection, request: Frame) -> Result<Frame> {
-    let message = edge.broker.message_at(Position(request.fields.require("offset")?)).await?;
+pub(super) async fn message_at(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+    let message = edge
+        .broker
+        .message_at(&caller, &edge.session(&connection), Position(request.fields.require("offset")?))
+        .await?;
     Ok(Frame::success().with_body(edge.records.encode(&connection, LongTopics::of(&request), &[message], &[])?))
 }
 
-pub(super) async fn find(edge: Arc<Edge>, connection: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn find(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
     let key: String = request.fields.require("key")?;
     let excerpt = Excerpt::from(&*key);
     let search = Search {
@@ -53,7 +57,7 @@ pub(super) async fn find(edge: Arc<Edge>, connection: Connection, request: Frame
         stored: time(&request, "beginTimestamp")?..=time(&request, "endTimestamp")?,
         messages_max: unless_negative(&request, "maxNum")?.unwrap_or(1),
     };
-    let found = edge.broker.find(search).await?;
+    let found = edge.broker.find(&caller, &edge.session(&connection), search).await?;
     let Some(newest) = found.iter().map(|found| found.placement.position).max() else {
         let remark = format!("no message of that topic and time has the key {excerpt}");
         return Err(Failure::refused(response::QUERY_NOT_FOUND, remark));

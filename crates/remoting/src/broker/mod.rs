@@ -1,7 +1,10 @@
 //! The requests of the broker port and of the VIP port.
 
+mod access;
 mod assignments;
 mod clients;
+mod config;
+mod connections;
 mod consumer_groups;
 mod locks;
 mod lookup;
@@ -9,36 +12,40 @@ mod offsets;
 mod parked;
 mod pop;
 mod pull;
+mod runtime;
 mod send;
+mod stats;
 mod topics;
 
 use std::sync::Arc;
 
 use ferrymq_wire::request::*;
-use ferrymq_wire::{Frame, Router};
+use ferrymq_wire::{Frame, Load, Router};
 
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::farewell::SendAway;
 use crate::handlers::Handlers;
+use crate::timing::Timing;
 
 pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     let mut handlers = Handlers::new(edge);
     handlers.router.hook(SendAway { has_group_address: edge.listener.has_group_address });
     for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
-        handlers.add(code, send::send);
+        // Memory bounds these before their number does.
+        handlers.add(code, send::send).load(Load::Sheds).limit(usize::MAX);
     }
     handlers.ordered(END_TRANSACTION, parked::end_transaction);
     handlers.ordered(RECALL_MESSAGE, parked::recall);
     handlers.plain(CONSUMER_SEND_MSG_BACK, parked::send_back);
 
-    handlers.ordered(PULL_MESSAGE, pull::pull);
-    handlers.ordered(LITE_PULL_MESSAGE, pull::pull);
+    handlers.parked(PULL_MESSAGE, pull::pull);
+    handlers.parked(LITE_PULL_MESSAGE, pull::pull);
     handlers.plain(CHECK_CLIENT_CONFIG, pull::check_filter);
 
     handlers.plain(SET_MESSAGE_REQUEST_MODE, assignments::set_mode);
     handlers.plain(QUERY_ASSIGNMENT, assignments::query);
-    handlers.ordered(POP_MESSAGE, pop::pop);
+    handlers.parked(POP_MESSAGE, pop::pop);
     handlers.plain(ACK_MESSAGE, pop::ack);
     handlers.plain(BATCH_ACK_MESSAGE, pop::ack_batch);
     handlers.plain(CHANGE_MESSAGE_INVISIBLETIME, pop::change_invisible);
@@ -62,12 +69,38 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
 
     handlers.plain(UPDATE_AND_CREATE_TOPIC, topics::put);
     handlers.plain(GET_TOPIC_CONFIG, topics::get);
+    handlers.plain(GET_ALL_TOPIC_CONFIG, topics::list);
     handlers.plain(DELETE_TOPIC_IN_BROKER, topics::delete);
     handlers.plain(GET_SYSTEM_TOPIC_LIST_FROM_BROKER, topics::built_in);
     handlers.plain(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, consumer_groups::put);
     handlers.plain(GET_SUBSCRIPTIONGROUP_CONFIG, consumer_groups::get);
     handlers.plain(GET_ALL_SUBSCRIPTIONGROUP_CONFIG, consumer_groups::list);
     handlers.plain(DELETE_SUBSCRIPTIONGROUP, consumer_groups::delete);
+    handlers.plain(GET_BROKER_CONFIG, config::get);
+    handlers.plain(UPDATE_BROKER_CONFIG, config::update);
+
+    handlers.plain(GET_BROKER_RUNTIME_INFO, runtime::info);
+    handlers.plain(GET_TOPIC_STATS_INFO, stats::topic);
+    handlers.plain(GET_CONSUME_STATS, stats::consumption);
+    handlers.plain(QUERY_TOPIC_CONSUME_BY_WHO, stats::consumer_groups);
+    handlers.plain(VIEW_BROKER_STATS_DATA, stats::traffic);
+    handlers.plain(GET_PRODUCER_CONNECTION_LIST, connections::producers);
+    handlers.plain(GET_CONSUMER_CONNECTION_LIST, connections::consumers);
+    handlers.plain(GET_CONSUMER_RUNNING_INFO, connections::describe);
+    handlers.plain(CONSUME_MESSAGE_DIRECTLY, connections::consume);
+
+    for code in [AUTH_CREATE_USER, AUTH_UPDATE_USER, AUTH_DELETE_USER] {
+        handlers.plain(code, access::edit_user);
+    }
+    for code in [AUTH_CREATE_ACL, AUTH_UPDATE_ACL, AUTH_DELETE_ACL] {
+        handlers.plain(code, access::edit_acl);
+    }
+    handlers.plain(AUTH_GET_USER, access::users);
+    handlers.plain(AUTH_LIST_USER, access::users);
+    handlers.plain(AUTH_GET_ACL, access::acls);
+    handlers.plain(AUTH_LIST_ACL, access::acls);
+    let timing = Timing::new(edge.broker.clone(), &handlers.router);
+    handlers.router.hook(timing);
     handlers.router
 }
 

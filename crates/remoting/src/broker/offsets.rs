@@ -5,13 +5,13 @@ use std::sync::Arc;
 use ferrymq_broker::pb;
 use ferrymq_broker::pb::reset::Target;
 use ferrymq_model::QueueOffset;
-use ferrymq_wire::{Connection, Frame, response};
+use ferrymq_wire::{Frame, response};
 use futures::future::OptionFuture;
 
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 use crate::push::offset_table;
 
 pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
@@ -22,13 +22,13 @@ pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
     })
 }
 
-pub(super) fn commit(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn commit(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
     let (queue, offset) = (group_queue(&request)?, request.fields.require::<i64>("commitOffset")?);
     let negative = |_| Failure::invalid(format_args!("commitOffset is {offset}, and must not be negative"));
     let offset = QueueOffset(offset.try_into().map_err(negative)?);
     let committed = match request.flags.is_oneway() {
-        true => edge.broker.commit_soon(queue, offset).map(|()| None)?,
-        false => Some(edge.broker.commit(queue, offset)?),
+        true => edge.broker.commit_soon(&caller, queue, offset).map(|()| None)?,
+        false => Some(edge.broker.commit(&caller, queue, offset)?),
     };
     Ok(async move {
         OptionFuture::from(committed).await.transpose()?;
@@ -36,15 +36,15 @@ pub(super) fn commit(edge: &Arc<Edge>, _: &Connection, request: Frame) -> Result
     })
 }
 
-pub(super) async fn committed(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn committed(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let start_young = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
-    match edge.broker.committed(group_queue(&request)?, start_young).await? {
+    match edge.broker.committed(&caller, group_queue(&request)?, start_young).await? {
         Some(offset) => Ok(Frame::success().with("offset", offset)),
         None => Err(Failure::refused(response::QUERY_NOT_FOUND, "the consumer group has no offset in this queue")),
     }
 }
 
-pub(super) async fn reset(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn reset(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let topic: String = request.fields.require("topic")?;
     let offset = unless_negative(&request, "offset")?.map(Target::Offset);
     let time = request.fields.require::<i64>("timestamp")?.try_into().ok().map(Target::TimeMillis);
@@ -56,6 +56,6 @@ pub(super) async fn reset(edge: Arc<Edge>, _: Connection, request: Frame) -> Res
         may_skip: offset.is_some() || request.fields.optional("isForce")?.unwrap_or(false),
         target: offset.or(time),
     };
-    let offsets = edge.broker.reset(command).await?;
+    let offsets = edge.broker.reset(&caller, command).await?;
     Ok(Frame::success().with_body(offset_table(edge.broker.name(), &topic, &offsets).encode()))
 }

@@ -1,31 +1,29 @@
 //! Pop: leases in remoting's form.
-//!
-//! The client builds each receipt from the response's fields. The token travels as `reviveQid`, which it only echoes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use ferrymq_broker::{Error, Leased, Receive, pb};
-use ferrymq_model::{Excerpt, limits};
+use ferrymq_model::{Excerpt, QueueOffset, handle, limits};
 use ferrymq_wire::body::{AckBatch, AckRange, JsonBody};
-use ferrymq_wire::{Connection, Frame, response};
+use ferrymq_wire::{Frame, response};
 use futures::future::try_join_all;
 
 use super::pull::filter_kind;
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 use crate::records::LongTopics;
 
-/// Keeps clear of 999, which means something to clients.
-const FIRST_REVIVE_ID: u32 = 1000;
 const FROM_OLDEST: i32 = 0;
 const BATCH_LEN_MAX: usize = 256 << 10;
 
-pub(super) fn pop(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn pop(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let fields = &request.fields;
     let invisible = Duration::from_millis(fields.require("invisibleTime")?);
     let receive = Receive {
@@ -41,10 +39,10 @@ pub(super) fn pop(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> 
         attempt_id: fields.optional("attemptId")?,
         wait: Duration::from_millis(unless_negative(&request, "pollTime")?.unwrap_or(0)),
     };
-    let (edge, session, connection) = (edge.clone(), edge.session(connection), connection.clone());
+    let (edge, session) = (edge.clone(), edge.session(&connection));
     let long_topics = LongTopics::of(&request);
     Ok(async move {
-        let (mut leased, unsent) = edge.broker.receive(session, receive).await?;
+        let (mut leased, unsent) = edge.broker.receive(caller, session, receive).await?;
         let code = if leased.is_empty() { response::POLLING_TIMEOUT } else { response::SUCCESS };
         let token = leased.first().map_or(0, |leased| leased.receipt.token);
         // A batch of acks counts from the first offset that the client saw in each queue.
@@ -63,13 +61,13 @@ fn with_lease(response: Frame, edge: &Edge, token: u32, invisible: Duration) -> 
     response
         .with("popTime", edge.broker.now())
         .with("invisibleTime", invisible.as_millis())
-        .with("reviveQid", FIRST_REVIVE_ID + token)
+        .with("reviveQid", handle::revive_id(token))
 }
 
 /// The consumer group, the topic and the receipt.
 fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
     let (fields, text) = (&request.fields, request.fields.require::<String>("extraInfo")?);
-    let token = text.split(' ').nth(3).and_then(|id| id.parse::<u32>().ok()?.checked_sub(FIRST_REVIVE_ID));
+    let token = handle::token_in(&text);
     let not_ours = || Failure::illegal_message(format_args!("extraInfo {} is not from a pop", Excerpt::from(&*text)));
     let receipt = pb::Receipt {
         queue: fields.require("queueId")?,
@@ -79,37 +77,38 @@ fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
     Ok((fields.require("consumerGroup")?, fields.require("topic")?, receipt))
 }
 
-pub(super) async fn ack(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn ack(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
-    acked(edge.broker.ack(&group, &topic, vec![receipt]).await?)
+    acked(edge.broker.ack(&caller, &group, &topic, vec![receipt]).await?)
 }
 
-pub(super) async fn ack_batch(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     limits::check("the batch's length in bytes", request.body.len(), BATCH_LEN_MAX).map_err(Failure::invalid)?;
     let ranges = AckBatch::decode(&request.body)?.acks;
     let receipts = ranges.iter().map(receipts_in).collect::<Result<Vec<_>>>()?;
-    let acks =
-        ranges.iter().zip(receipts).map(|(it, receipts)| edge.broker.ack(&it.consumer_group, &it.topic, receipts));
+    let acks = ranges
+        .iter()
+        .zip(receipts)
+        .map(|(it, receipts)| edge.broker.ack(&caller, &it.consumer_group, &it.topic, receipts));
     acked(try_join_all(acks).await?.concat())
 }
 
 fn receipts_in(range: &AckRange) -> Result<Vec<pb::Receipt>> {
-    let bits = BASE64_STANDARD
-        .decode(&range.bits)
-        .map_err(|cause| Failure::invalid(format_args!("b is not Base64: {cause}")))?;
-    let (queue, token) = (range.queue_id, range.revive_queue_id.wrapping_sub(FIRST_REVIVE_ID));
-    let set = (0..8 * bits.len()).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
-    Ok(set.map(|bit| pb::Receipt { queue, offset: range.start_offset.saturating_add(bit as u64), token }).collect())
+    let offsets = handle::offsets_in(&range.bits, QueueOffset(range.start_offset));
+    let offsets = offsets.ok_or_else(|| Failure::invalid("b is not Base64"))?;
+    // No lease has this token.
+    let (queue, token) = (range.queue_id, handle::token_of(range.revive_queue_id).unwrap_or(u32::MAX));
+    Ok(offsets.map(|offset| pb::Receipt { queue, offset: offset.0, token }).collect())
 }
 
 fn acked(honoured: Vec<bool>) -> Result<Frame> {
     if honoured.contains(&false) { Err(Error::StaleReceipt.into()) } else { Ok(Frame::success()) }
 }
 
-pub(super) async fn change_invisible(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn change_invisible(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
     let invisible = Duration::from_millis(request.fields.require("invisibleTime")?);
     let suspend = request.fields.optional("suspend")?.unwrap_or(false);
-    edge.broker.change_invisible(&group, &topic, receipt, invisible, suspend).await?;
+    edge.broker.change_invisible(&caller, &group, &topic, receipt, invisible, suspend).await?;
     Ok(with_lease(Frame::success(), &edge, receipt.token, invisible))
 }

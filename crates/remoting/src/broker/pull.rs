@@ -6,13 +6,13 @@ use std::time::Duration;
 use ferrymq_broker::{Error, Pull, PullStatus, Wanted};
 use ferrymq_model::{Excerpt, Filter, FilterKind, QueueOffset};
 use ferrymq_wire::body::{JsonBody, MASTER_ID, SubscriptionCheck};
-use ferrymq_wire::{Connection, Frame, response};
+use ferrymq_wire::{Frame, response};
 
 use super::offsets::group_queue;
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 use crate::records::LongTopics;
 
 /// The bits of a pull's `sysFlag`.
@@ -22,9 +22,13 @@ const HAS_EXPRESSION: i32 = 4;
 const CLASS_FILTER: i32 = 8;
 const LEN_DEFAULT: usize = 256 << 10;
 
-pub(super) fn pull(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
-    let pulled = edge.broker.pull(edge.session(connection), decode(&request)?)?;
-    let (records, connection, long_topics) = (edge.records.clone(), connection.clone(), LongTopics::of(&request));
+pub(super) fn pull(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
+    let pulled = edge.broker.pull(caller, edge.session(&connection), decode(&request)?)?;
+    let (records, long_topics) = (edge.records.clone(), LongTopics::of(&request));
     Ok(async move {
         let pulled = pulled.await?;
         let code = match pulled.status {
@@ -67,7 +71,7 @@ fn decode(request: &Frame) -> Result<Pull> {
 }
 
 /// A Java consumer asks before it starts, so that a bad expression stops it there.
-pub(super) async fn check_filter(_: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn check_filter(_: Arc<Edge>, _: Asker, request: Frame) -> Result<Frame> {
     let subscription = SubscriptionCheck::decode(&request.body)?.subscription_data;
     if subscription.class_filter_mode {
         return Err(class_filter_refused(&subscription.topic));

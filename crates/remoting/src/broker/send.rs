@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use super::unless_negative;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::{Pending, Turn};
+use crate::handlers::{Asker, Pending, Turn};
 use crate::records::TRACING;
 
 /// The bits of `sysFlag` that describe a record's layout, and so are not the producer's to set.
@@ -67,11 +67,16 @@ const SHORT_KEYS: Keys = Keys {
     batch: "m",
 };
 
-pub(super) fn send(edge: &Arc<Edge>, connection: &Connection, request: Frame) -> Result<(impl Pending + use<>, Turn)> {
-    let send = decode(connection, request)?;
-    let (topic, turn) = (send.topic.clone(), if send.is_proposed_at_once() { Turn::OfTheLog } else { Turn::Any });
-    let receipt = edge.broker.send(&edge.session(connection), send)?;
-    let (edge, first_id) = (edge.clone(), edge.records.id(connection, Default::default()));
+pub(super) fn send(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<(impl Pending + use<>, Turn)> {
+    let send = decode(&connection, request)?;
+    let (topic, turn) =
+        (send.topic.clone(), if edge.broker.answers_in_order(&send) { Turn::OfTheLog } else { Turn::Any });
+    let receipt = edge.broker.send(&caller, &edge.session(&connection), send)?;
+    let (edge, first_id) = (edge.clone(), edge.records.id(&connection, Default::default()));
     Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), turn))
 }
 
@@ -109,6 +114,7 @@ fn decode(connection: &Connection, request: Frame) -> Result<SendRequest> {
         producer_group: fields.get_shared(keys.producer_group).unwrap_or_default(),
         retries_max: unless_negative(&request, keys.retries_max)?.filter(is_meant),
         is_reply: matches!(request.code, request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2),
+        is_admitted: false,
         messages,
     })
 }

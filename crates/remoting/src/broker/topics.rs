@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use ferrymq_broker::{attributes, pb, set_attribute};
 use ferrymq_model::{Excerpt, names};
-use ferrymq_wire::body::{JsonBody, TopicConfig, TopicList};
-use ferrymq_wire::{Connection, Frame};
+use ferrymq_wire::Frame;
+use ferrymq_wire::body::{DataVersion, JsonBody, TopicConfig, TopicConfigs, TopicList};
 
 use crate::edge::Edge;
 use crate::failure::{Failure, Result};
+use crate::handlers::Asker;
 
-pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let fields = &request.fields;
     if let Some(flag) = fields.optional::<i32>("topicSysFlag")?.filter(|&flag| flag != 0) {
         return Err(Failure::invalid(format_args!("topicSysFlag is {flag}, but unit topics are not supported; use 0")));
@@ -31,7 +32,7 @@ pub(super) async fn put(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         })?;
         set_attribute(&mut config, name, value)?;
     }
-    edge.broker.put_topic(&fields.require::<String>("topic")?, config).await?;
+    edge.broker.put_topic(&caller, &fields.require::<String>("topic")?, config).await?;
     Ok(Frame::success())
 }
 
@@ -42,10 +43,23 @@ fn parse_change(change: &str) -> Option<(&str, Option<&str>)> {
     }
 }
 
-pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let topic_name: String = request.fields.require("topic")?;
-    let config = edge.broker.topic(&topic_name).await?.config;
-    let config = TopicConfig {
+    let config = edge.broker.topic(&caller, &topic_name).await?.config;
+    Ok(Frame::success().with_body(encode(topic_name, config).encode()))
+}
+
+pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+    let (topics, version) = edge.broker.topic_configs(&caller).await?;
+    let configs = TopicConfigs {
+        topic_config_table: topics.into_iter().map(|(name, config)| (name.clone(), encode(name, config))).collect(),
+        data_version: DataVersion { counter: version as i64, ..DataVersion::default() },
+    };
+    Ok(Frame::success().with_body(configs.encode()))
+}
+
+fn encode(topic_name: String, config: pb::TopicConfig) -> TopicConfig {
+    TopicConfig {
         topic_name,
         read_queue_nums: config.read_queues,
         write_queue_nums: config.write_queues,
@@ -54,16 +68,15 @@ pub(super) async fn get(edge: Arc<Edge>, _: Connection, request: Frame) -> Resul
         topic_sys_flag: 0,
         order: config.ordered,
         attributes: attributes(&config),
-    };
-    Ok(Frame::success().with_body(config.encode()))
+    }
 }
 
-pub(super) async fn delete(edge: Arc<Edge>, _: Connection, request: Frame) -> Result<Frame> {
-    edge.broker.delete_topic(&request.fields.require::<String>("topic")?).await?;
+pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+    edge.broker.delete_topic(&caller, &request.fields.require::<String>("topic")?).await?;
     Ok(Frame::success())
 }
 
-pub(super) async fn built_in(edge: Arc<Edge>, _: Connection, _: Frame) -> Result<Frame> {
+pub(super) async fn built_in(edge: Arc<Edge>, _: Asker, _: Frame) -> Result<Frame> {
     let topic_list = edge.broker.built_in_topics().into_keys().chain([names::ABANDONED_TOPIC.to_owned()]).collect();
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr: None }.encode()))
 }

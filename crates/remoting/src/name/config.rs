@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_control::EditDocument;
+use ferrymq_control::{ChangeError, EditDocument};
 use ferrymq_model::Excerpt;
+use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{JsonBody, KeyValues};
-use ferrymq_wire::{Connection, Frame, request, response};
+use ferrymq_wire::{Frame, request, response};
 
 use super::Names;
 use crate::failure::{Failure, Result};
+use crate::handlers::Asker;
 
 /// By topic: `group:queues;...`, which fixes the list of queues that an ordered producer picks from.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
@@ -30,28 +32,28 @@ pub(super) fn queue_order(names: &Names, topic: &str) -> Option<String> {
     names.control.document().namespaces.get(ORDER_NAMESPACE)?.values.get(topic).cloned()
 }
 
-pub(super) async fn edit(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let edit = EditDocument {
         namespace: request.fields.require("namespace")?,
         key: request.fields.require("key")?,
         value: (request.code == request::PUT_KV_CONFIG).then(|| request.fields.require("value")).transpose()?,
     };
-    match (&*edit.namespace, &*edit.key, &edit.value) {
-        (OWN_NAMESPACE, key @ (HOME | FORCED_HOME), Some(to)) => {
-            names.control.move_home(to, key == FORCED_HOME).await?
-        }
-        (OWN_NAMESPACE, ..) => {
-            return Err(Failure::invalid(format_args!(
-                "namespace {OWN_NAMESPACE} is reserved: only {HOME} and {FORCED_HOME} can be set, to a group's name"
-            )));
-        }
-        _ => names.control.edit_document(edit).await?,
-    }
+    let verb = if edit.value.is_some() { "put" } else { "delete" };
+    let (namespace, key) = (Excerpt::from(&*edit.namespace), Excerpt::from(&*edit.key));
+    let deed = names.begin(&caller, format!("{verb} the key {key} in {namespace}"))?;
+    deed.end(match (&*edit.namespace, &*edit.key, &edit.value) {
+        (OWN_NAMESPACE, key @ (HOME | FORCED_HOME), Some(to)) => names.control.move_home(to, key == FORCED_HOME).await,
+        (OWN_NAMESPACE, ..) => Err(ChangeError::Refused(format!(
+            "namespace {OWN_NAMESPACE} is reserved: only {HOME} and {FORCED_HOME} can be set, to a group's name"
+        ))),
+        _ => names.control.edit_document(edit).await,
+    })?;
     Ok(Frame::success())
 }
 
-pub(super) async fn get(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn get(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (name, key): (String, String) = (request.fields.require("namespace")?, request.fields.require("key")?);
+    names.check(&caller, Actions::OBSERVE)?;
     names.catch_up().await?;
     let value = namespace(&names, &name).and_then(|mut values| values.remove(&key)).ok_or_else(|| {
         let remark = format!("namespace {} has no key {}", Excerpt::from(&*name), Excerpt::from(&*key));
@@ -60,8 +62,9 @@ pub(super) async fn get(names: Arc<Names>, _: Connection, request: Frame) -> Res
     Ok(Frame::success().with("value", value))
 }
 
-pub(super) async fn list(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn list(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("namespace")?;
+    names.check(&caller, Actions::OBSERVE)?;
     names.catch_up().await?;
     let table = namespace(&names, &name).ok_or_else(|| {
         Failure::refused(response::QUERY_NOT_FOUND, format_args!("namespace {} has no keys", Excerpt::from(&*name)))

@@ -7,14 +7,15 @@ mod stock_brokers;
 
 use std::sync::Arc;
 
-use ferrymq_broker::Broker;
-use ferrymq_control::{ChangeError, Control, Routes};
+use ferrymq_broker::{Broker, Caller, Deed, Guard, Resource};
+use ferrymq_control::{Control, Routes};
+use ferrymq_model::access::Actions;
 use ferrymq_wire::Router;
 use ferrymq_wire::request::*;
 
 use crate::Options;
-use crate::failure::{Failure, Result};
-use crate::handlers::Handlers;
+use crate::failure::Result;
+use crate::handlers::{Handlers, Port};
 
 /// What the handlers of the name port share.
 pub(crate) struct Names {
@@ -24,7 +25,26 @@ pub(crate) struct Names {
     pub options: Options,
 }
 
+impl Port for Names {
+    fn guard(&self) -> &Guard {
+        &self.options.guard
+    }
+
+    fn is_ready(&self) -> bool {
+        self.broker.as_ref().is_none_or(|broker| broker.is_ready())
+    }
+}
+
 impl Names {
+    /// For a change to the cluster as a whole.
+    fn begin(&self, caller: &Caller, action: impl std::fmt::Display) -> Result<Deed> {
+        Ok(self.options.guard.begin(caller, Actions::UPDATE, Resource::Cluster, action)?)
+    }
+
+    fn check(&self, caller: &Caller, actions: Actions) -> Result<()> {
+        Ok(self.options.guard.check(caller, actions, Resource::Cluster)?)
+    }
+
     /// Makes the table show what was done just before in this node's group, through any of its nodes.
     async fn catch_up(&self) -> Result<()> {
         if let Some(broker) = &self.broker {
@@ -38,16 +58,6 @@ impl Names {
     async fn routes(&self) -> Result<Arc<Routes>> {
         self.catch_up().await?;
         Ok(self.control.routes(&self.options.listener.name))
-    }
-}
-
-impl From<ChangeError> for Failure {
-    fn from(error: ChangeError) -> Self {
-        match error {
-            ChangeError::Refused(cause) => Self::invalid(cause),
-            ChangeError::Unavailable(cause) => Self::Passing(cause),
-            ChangeError::Unknown(_) => Self::Unknown,
-        }
     }
 }
 

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
+use ferrymq_broker::Resource;
 use ferrymq_control::{BrokerGroup, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody, QueueData, TopicList, TopicRoute};
-use ferrymq_wire::{Connection, Frame, request, response};
+use ferrymq_wire::{Frame, request, response};
 
 use super::{Names, config};
 use crate::failure::{Failure, Result};
+use crate::handlers::Asker;
 
 /// The bits of a stock broker's `topicSysFlag`.
 const UNIT: i32 = 1;
 const HAS_UNIT_SUBSCRIBER: i32 = 2;
 
-pub(super) async fn route(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn route(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("topic")?;
+    names.options.guard.check_route(&caller, &name)?;
     let routes = names.routes().await?;
     let mut holders: Vec<_> = routes.groups.iter().filter_map(|group| Some((group, group.1.topic(&name)?))).collect();
     // Only if no group has it: a consumer's heartbeats go wherever its routes point, and would create it there.
@@ -49,7 +52,7 @@ fn broker_data(name: &str, group: &BrokerGroup) -> BrokerData {
     BrokerData { cluster: group.cluster.clone(), broker_name: name.to_owned(), broker_addrs: group.addresses.clone() }
 }
 
-pub(super) async fn cluster_info(names: Arc<Names>, _: Connection, _: Frame) -> Result<Frame> {
+pub(super) async fn cluster_info(names: Arc<Names>, _: Asker, _: Frame) -> Result<Frame> {
     let mut info = ClusterInfo::default();
     for (name, group) in &names.routes().await?.groups {
         let data = BrokerData { broker_addrs: group.all_addresses.clone(), ..broker_data(name, group) };
@@ -59,7 +62,7 @@ pub(super) async fn cluster_info(names: Arc<Names>, _: Connection, _: Frame) -> 
     Ok(Frame::success().with_body(info.encode()))
 }
 
-pub(super) async fn topics(names: Arc<Names>, _: Connection, request: Frame) -> Result<Frame> {
+pub(super) async fn topics(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let cluster: Option<String> =
         (request.code == request::GET_TOPICS_BY_CLUSTER).then(|| request.fields.require("cluster")).transpose()?;
     let (mask, wanted) = match request.code {
@@ -71,12 +74,13 @@ pub(super) async fn topics(names: Arc<Names>, _: Connection, request: Frame) -> 
     let routes = names.routes().await?;
     let groups = routes.groups.values().filter(|group| cluster.as_ref().is_none_or(|name| *name == group.cluster));
     let topics = groups.flat_map(|group| group.topics.iter()).filter(|(_, topic)| topic.sys_flag & mask == wanted);
+    let topics = topics.filter(|(name, _)| names.options.guard.shows(&caller, Resource::Topic(name)));
     let topic_list = topics.map(|(name, _)| name.to_string()).collect();
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr: None }.encode()))
 }
 
 /// The names of clusters and groups, which resolve as topics too.
-pub(super) async fn system_topics(names: Arc<Names>, _: Connection, _: Frame) -> Result<Frame> {
+pub(super) async fn system_topics(names: Arc<Names>, _: Asker, _: Frame) -> Result<Frame> {
     let routes = names.routes().await?;
     let topic_list = routes.groups.iter().flat_map(|(name, group)| [name.clone(), group.cluster.clone()]).collect();
     let own = names.broker.as_ref().and_then(|broker| routes.groups.get(broker.name()));

@@ -4,24 +4,36 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_broker::Resource;
 use ferrymq_control::{DataVersion, GuestId, Registration, Topic};
+use ferrymq_model::Excerpt;
+use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{self, BrokerTopics, JsonBody, KeyValues, TopicConfig};
-use ferrymq_wire::{Connection, Frame, response};
+use ferrymq_wire::{Frame, response};
 
 use super::Names;
 use super::config::{self, ORDER_NAMESPACE};
 use crate::failure::{Failure, Result};
-use crate::handlers::Pending;
+use crate::handlers::{Asker, Pending};
 
 /// No JSON text begins with it.
 const ZLIB_START: u8 = 0x78;
 
-pub(super) fn register(names: &Arc<Names>, connection: &Connection, request: Frame) -> Result<impl Pending + use<>> {
-    let registration = decode(names, &request)?;
-    let master = names.control.register(registration).map_err(|cause| {
-        tracing::warn!(peer = %connection.peer_addr(), %cause, "a stock broker's registration is refused");
-        Failure::refused(response::SYSTEM_ERROR, cause)
-    })?;
+pub(super) fn register(
+    names: &Arc<Names>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
+    // Whoever registers can draw any topic's clients to an address of its choice.
+    let address = Excerpt::from(request.fields.get("brokerAddr").unwrap_or_default());
+    let deed = names.begin(&caller, format!("register the stock broker at {address}"))?;
+    let registered = decode(names, &request).map(|registration| names.control.register(registration));
+    let master = deed.end(registered.and_then(|registered| {
+        registered.map_err(|cause| {
+            tracing::warn!(peer = %connection.peer_addr(), %cause, "a stock broker's registration is refused");
+            Failure::refused(response::SYSTEM_ERROR, cause)
+        })
+    }))?;
     let mut response = Frame::success();
     if let Some(master) = master {
         response = response.with("masterAddr", master.address).with("haServerAddr", master.replication_address);
@@ -68,21 +80,36 @@ fn data_version(body::DataVersion { timestamp, counter, state_version }: body::D
     DataVersion { timestamp, counter, state_version }
 }
 
-pub(super) fn unregister(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn unregister(
+    names: &Arc<Names>,
+    Asker { caller, .. }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let (name, address): (String, String) =
         (request.fields.require("brokerName")?, request.fields.require("brokerAddr")?);
+    let deed = names.begin(&caller, format!("unregister the stock broker at {}", Excerpt::from(&*address)))?;
     names.control.unregister(&name, &address);
-    Ok(ready(Ok(Frame::success())))
+    Ok(ready(deed.end(Ok(Frame::success()))))
 }
 
-pub(super) fn heartbeat(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn heartbeat(
+    names: &Arc<Names>,
+    Asker { caller, .. }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
+    names.check(&caller, Actions::UPDATE)?;
     let renewed = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     renewed.ok_or_else(|| Failure::refused(response::SYSTEM_ERROR, "no broker is registered at that address"))?;
     Ok(ready(Ok(Frame::success())))
 }
 
 /// The broker registers again only if it is told that its version has changed.
-pub(super) fn query_data_version(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn query_data_version(
+    names: &Arc<Names>,
+    Asker { caller, .. }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
+    names.check(&caller, Actions::UPDATE)?;
     let given = data_version(body::DataVersion::decode(&request.body)?);
     let known = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     let mut response = Frame::success().with("changed", known != Some(given));
@@ -93,8 +120,15 @@ pub(super) fn query_data_version(names: &Arc<Names>, _: &Connection, request: Fr
 }
 
 /// A FerryMQ group's topic leaves the routes when the group deletes it, so this concerns only stock brokers.
-pub(super) fn forget_topic(names: &Arc<Names>, _: &Connection, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn forget_topic(
+    names: &Arc<Names>,
+    Asker { caller, .. }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let cluster: Option<String> = request.fields.optional("clusterName")?;
-    names.control.forget_topic(&request.fields.require::<String>("topic")?, cluster.as_deref());
-    Ok(ready(Ok(Frame::success())))
+    let name: String = request.fields.require("topic")?;
+    let topic = Resource::Topic(&name);
+    let deed = names.options.guard.begin(&caller, Actions::DELETE, topic, format!("drop {topic} from the routes"))?;
+    names.control.forget_topic(&name, cluster.as_deref());
+    Ok(ready(deed.end(Ok(Frame::success()))))
 }

@@ -48,7 +48,7 @@ fn attempt_key(of: &pb::GroupTopic, attempt: u64) -> Key {
 impl Apply<'_> {
     pub fn lease(&mut self, command: &pb::Lease) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Leased(Vec::new())) };
-        self.ensure_consumer_group(&of.consumer_group, command.create_group)?;
+        self.ensure_consumer_group(&of.consumer_group, command.groups)?;
         let mut grants = Vec::new();
         // The client is still owed the answer to its earlier try.
         if let Some(attempt) = command.attempt
@@ -131,6 +131,7 @@ impl Apply<'_> {
             token: (self.index % TOKENS) as u32,
             leased_millis: self.now.0,
             suspended: false,
+            failed: false,
             pushed: command.pushed,
             holder: command.holder,
             attempt: command.attempt.filter(|_| grants.is_empty()),

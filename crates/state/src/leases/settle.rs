@@ -42,6 +42,7 @@ impl Apply<'_> {
             if let Reason::Change | Reason::Suspend = reason {
                 self.forget_attempt(of, &record);
                 (record.attempt, record.suspended) = (None, reason == Reason::Suspend);
+                record.failed = command.notes_failure && record.pushed && reason == Reason::Change;
             }
             self.schedule(of, receipt.queue, receipt.offset, record, self.now.plus_millis(command.invisible_millis));
         }

@@ -1,16 +1,16 @@
 //! Random commands of every kind. Names come from small sets and duties from the state, so that most hit something.
 
-use ferrymq_model::{Timestamp, digest};
+use ferrymq_model::{Timestamp, digest, names};
 use ferrymq_state::pb::change_document::Change;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::reset::Target;
-use ferrymq_state::{Due, Sweeper, Timer, pb};
+use ferrymq_state::{Due, Queue, Sweeper, Timer, TopicId, pb};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 31;
+pub const KINDS: usize = 32;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -33,7 +33,8 @@ impl Generator {
         if !self.recent.is_empty() && self.chance(10) {
             return self.repeat();
         }
-        let command = match self.below(136) {
+        let command = match self.below(138) {
+            136.. => self.redrive(replica),
             130.. => self.retention(replica, now),
             100.. => self.leasing(replica),
             0..35 => self.send(now),
@@ -85,6 +86,7 @@ impl Generator {
                 receipts,
                 invisible_millis: self.millis(),
                 reason: self.below(4) as i32,
+                notes_failure: self.chance(50),
                 holder: self.maybe(50, Self::connection),
             }),
             9 => {
@@ -110,10 +112,19 @@ impl Generator {
                 consumer_group: self.pick(&GROUPS),
                 topic: self.pick(&TOPICS),
                 pop: self.chance(50),
-                create_group: self.chance(50),
+                groups: self.creation(50),
             }),
         };
         kind.into()
+    }
+
+    /// All copies go to one topic, so a refusal means that none was stored.
+    fn redrive(&mut self, replica: &Replica) -> Command {
+        let letters = replica.state().catalog().find_topic(&names::dead_letter_topic(&self.pick(&GROUPS)));
+        let queue = Queue { topic: letters.map_or(TopicId(u64::MAX), |topic| topic.id), id: 0 };
+        let (end, topic) = (replica.state().bounds(queue).unwrap().end.0, self.pick(&TOPICS));
+        let letters: Vec<_> = self.some(|it| (end.saturating_sub(it.below(5).into()), topic.clone(), it.text()));
+        Command::redrive(queue, letters)
     }
 
     fn send(&mut self, now: Timestamp) -> Command {
@@ -136,6 +147,7 @@ impl Generator {
             topic: self.pick(&TOPICS),
             queue: self.maybe(70, Self::queue),
             create: self.maybe(30, |it| pb::append::Create {
+                topics_max: None,
                 template: it.maybe(50, |it| it.pick(&TOPICS)),
                 queues: it.below(4),
             }),
@@ -143,6 +155,7 @@ impl Generator {
             key: self.maybe(30, |it| it.rng.random()),
             priority: self.maybe(30, Self::queue),
             is_failure: self.chance(10),
+            is_findable: self.chance(50),
             parked_len_max: self.maybe(20, |it| it.below(200).into()),
             delay,
             half,
@@ -206,7 +219,7 @@ impl Generator {
         match self.below(6) {
             0 | 1 => {
                 let offset = |it: &mut Self| pb::commit::Offset { queue: Some(it.group_queue()), offset: it.offset() };
-                Kind::Commit(pb::Commit { offsets: self.some(offset), create_groups: self.chance(50) })
+                Kind::Commit(pb::Commit { offsets: self.some(offset), groups: self.creation(50) })
             }
             2 => Kind::Reset(pb::Reset {
                 consumer_group: self.pick(&GROUPS),
@@ -232,6 +245,7 @@ impl Generator {
         match self.below(7) {
             0 => Kind::Leave(pb::Leave { connection: Some(self.connection()) }),
             1 => Kind::Unregister(pb::Unregister {
+                user: String::new(),
                 client_id: self.pick(&CLIENTS),
                 producer_group: self.maybe(50, |it| it.pick(&PRODUCER_GROUPS)),
                 consumer_group: self.maybe(50, |it| it.pick(&GROUPS)),
@@ -247,7 +261,7 @@ impl Generator {
                     ..Default::default()
                 };
                 let connection = Some(self.connection());
-                Kind::Join(pb::Join { connection, client: Some(client), create_groups: self.chance(70) })
+                Kind::Join(pb::Join { connection, client: Some(client), groups: self.creation(70) })
             }
         }
     }
@@ -262,7 +276,11 @@ impl Generator {
             4..9 => {
                 let config =
                     pb::ConsumerGroupConfig { retry_queues: self.maybe(50, Self::queue), ..Default::default() };
-                Kind::PutConsumerGroup(pb::PutConsumerGroup { name: self.pick(&GROUPS), config: Some(config) })
+                Kind::PutConsumerGroup(pb::PutConsumerGroup {
+                    name: self.pick(&GROUPS),
+                    config: Some(config),
+                    groups_max: None,
+                })
             }
             9..13 => {
                 let change = match self.below(4) {
@@ -290,6 +308,7 @@ impl Generator {
                     name: self.pick(&TOPICS),
                     config: Some(config),
                     only_if_absent: self.chance(10),
+                    topics_max: None,
                 })
             }
         }
@@ -339,6 +358,10 @@ impl Generator {
 
     fn maybe<T>(&mut self, percent: u32, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
         self.chance(percent).then(|| make(self))
+    }
+
+    fn creation(&mut self, percent: u32) -> Option<pb::Creation> {
+        self.chance(percent).then_some(pb::Creation { count_max: u32::MAX })
     }
 
     fn chance(&mut self, percent: u32) -> bool {

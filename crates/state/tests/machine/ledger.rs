@@ -38,6 +38,8 @@ pub struct Ledger {
     sent: BTreeMap<Position, Promise>,
     /// The texts of dead letters, with their topics.
     buried: Vec<(String, String)>,
+    /// The text and the topic of each letter's copy, by the letter's topic and offset. `None` once that is deleted.
+    redriven: BTreeMap<(u64, u64), Option<(String, String)>>,
     /// Each message that has been in a queue: its text, its topic and its store time.
     seen: BTreeMap<Position, (String, TopicId, Timestamp)>,
     /// For each queue, the offset after the last message that was seen.
@@ -73,7 +75,18 @@ impl Ledger {
                 let topic = names::dead_letter_topic(&bury.of.as_ref().unwrap().consumer_group);
                 self.buried.push((command.texts[0].clone(), topic));
             }
+            (Kind::Redrive(redrive), Ok(Done::Honoured(honoured))) => {
+                for ((letter, text), _) in redrive.letters.iter().zip(&command.texts).zip(honoured).filter(|it| *it.1) {
+                    let copy = Some((text.clone(), letter.copy.as_ref().unwrap().topic.clone()));
+                    assert_eq!(
+                        self.redriven.insert((redrive.topic, letter.offset), copy),
+                        None,
+                        "{letter:?} went twice"
+                    );
+                }
+            }
             (Kind::DeleteTopic(delete), Ok(_)) => {
+                self.redriven.values_mut().for_each(|copy| drop(copy.take_if(|copy| copy.1 == delete.name)));
                 let promises = self.sent.values_mut().filter(|promise| promise.topic == delete.name);
                 promises.for_each(|promise| promise.fate = Fate::Deleted);
             }
@@ -126,7 +139,7 @@ impl Ledger {
             assert!(is_right, "{promise:?} is in {topic:?}");
             assert!(place.as_ref().is_none_or(|place| place.1 >= promise.earliest), "{promise:?} is early: {place:?}");
         }
-        for (text, topic) in &self.buried {
+        for (text, topic) in self.buried.iter().chain(self.redriven.values().flatten()) {
             assert_eq!(found.remove(&**text).map(|place| place.0).as_ref(), Some(topic));
         }
         assert!(found.is_empty(), "no producer was told of {found:?}");

@@ -77,8 +77,9 @@ impl Pair {
             self.apply(Timestamp::MAX, &[Kind::Sweep(sweep).into()]);
         }
         let mut tables = self.steady.tables();
-        // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts and lite ids.
-        tables.retain(|table, _| !"FCDRXTGNqoui".contains(*table));
+        // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts, lite ids, and
+        // one record for each queue of dead letters.
+        tables.retain(|table, _| !"FCDRXTGNqouig".contains(*table));
         assert_eq!(tables, BTreeMap::new());
         let summary = self.steady.state().summary().unwrap();
         assert_eq!((summary.retained, summary.parked), (0, pb::Tally::default()));

@@ -28,11 +28,21 @@ impl From<Kind> for Command {
 impl Command {
     pub fn put_topic(name: &str, queues: u32) -> Self {
         let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
-        Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config, only_if_absent: false }).into()
+        Kind::PutTopic(pb::PutTopic { name: name.to_owned(), config, ..Default::default() }).into()
     }
 
     pub fn trim(floor: u64) -> Self {
         Kind::Trim(pb::Trim { floor, steps_max: u32::MAX }).into()
+    }
+
+    /// Each letter is its offset, the topic of its copy, and its text.
+    pub fn redrive(queue: Queue, letters: impl IntoIterator<Item = (u64, String, String)>) -> Self {
+        let letters = letters.into_iter().map(|(offset, topic, text)| {
+            let copy = pb::Append { topic, messages: vec![describe(&text)], is_failure: true, ..Default::default() };
+            (pb::redrive::Letter { queue: queue.id, offset, copy: Some(copy) }, text)
+        });
+        let (letters, texts) = letters.unzip();
+        Self { kind: Kind::Redrive(pb::Redrive { topic: queue.topic.0, letters }), texts }
     }
 
     /// To the first queue.
@@ -195,7 +205,13 @@ impl Replica {
                 pb::lease::Run { queue: queue.id, start, end, wanted: wanted.collect() }
             });
         let due = due.filter(|_| is_taken).collect();
-        pb::Lease { of: Some(of.clone()), due, runs: runs.collect(), create_group: true, ..Default::default() }
+        pb::Lease {
+            of: Some(of.clone()),
+            due,
+            runs: runs.collect(),
+            groups: Some(pb::Creation { count_max: u32::MAX }),
+            ..Default::default()
+        }
     }
 
     pub fn is_deliverable(&self, timer: &Timer) -> bool {

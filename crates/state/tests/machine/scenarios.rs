@@ -28,6 +28,7 @@ macro_rules! scenarios {
 }
 
 scenarios!(
+    access,
     carry,
     checks,
     clients,
@@ -46,15 +47,18 @@ scenarios!(
     quota,
     read_only,
     recall,
+    redrive,
     replies,
     resets,
     restart,
     retries,
     sweep,
+    timer_counts,
     timers,
     topics,
     transactions,
-    trim
+    trim,
+    whereabouts
 );
 
 /// Twice, since a restart between any two blocks must change nothing.

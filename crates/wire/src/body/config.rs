@@ -25,6 +25,18 @@ impl JsonBody for TopicConfig {
     const NAME: &'static str = "topic config";
 }
 
+/// The answer to `GET_ALL_TOPIC_CONFIG`. Like [`ConsumerGroupConfigs`], it has no pages.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TopicConfigs {
+    pub topic_config_table: BTreeMap<String, TopicConfig>,
+    pub data_version: DataVersion,
+}
+
+impl JsonBody for TopicConfigs {
+    const NAME: &'static str = "table of topics";
+}
+
 /// RocketMQ's `SubscriptionGroupConfig`, with its defaults. The fields that steer consumers to slaves are left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

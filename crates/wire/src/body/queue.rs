@@ -43,15 +43,20 @@ impl JsonBody for LockedQueues {
     const NAME: &'static str = "list of locked queues";
 }
 
+/// A map whose keys are objects, which is not JSON.
+pub(super) fn by_queue(entries: &[(MessageQueue, impl Serialize)]) -> String {
+    let entries = entries.iter().map(|(queue, it)| format!("{}:{}", serde_json::json!(queue), serde_json::json!(it)));
+    format!("{{{}}}", Vec::from_iter(entries).join(","))
+}
+
 /// Where a reset has put each queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OffsetTable(pub Vec<(MessageQueue, u64)>);
 
 impl OffsetTable {
-    /// For Java and Go: a map whose keys are objects, which is not JSON.
+    /// For Java and Go.
     pub fn encode(&self) -> Bytes {
-        let entries = self.0.iter().map(|(queue, offset)| format!("{}:{offset}", serde_json::json!(queue)));
-        format!(r#"{{"offsetTable":{{{}}}}}"#, Vec::from_iter(entries).join(",")).into()
+        format!(r#"{{"offsetTable":{}}}"#, by_queue(&self.0)).into()
     }
 
     /// For C++.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
+use ferrymq_model::limits::{self, OverLimit};
 use serde::{Deserialize, Serialize};
 
 use super::{BodyError, JsonBody, TopicConfig, loose};
@@ -10,6 +11,8 @@ use crate::Malformed;
 use crate::cursor::Cursor;
 
 const INFLATED_BYTES_MAX: u64 = 64 << 20;
+/// A packed topic counts as four values: a name and three numbers.
+const PACKED_TOPICS_MAX: usize = Registration::VALUES_MAX / 4;
 
 /// A broker's own version of its topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +36,9 @@ pub enum RegistrationError {
     #[error("the inflated body is malformed: {0}")]
     Malformed(#[from] Malformed),
     #[error("topic {0} of the body is not a name followed by three numbers")]
-    Topic(i32),
+    Topic(usize),
+    #[error(transparent)]
+    TooMany(#[from] OverLimit),
 }
 
 /// The part of `REGISTER_BROKER`'s body that routes are made from.
@@ -53,6 +58,7 @@ struct Registration {
 
 impl JsonBody for Registration {
     const NAME: &'static str = "broker registration";
+    const VALUES_MAX: usize = 2_000_000;
 }
 
 impl BrokerTopics {
@@ -67,8 +73,10 @@ impl BrokerTopics {
     fn decode_packed(packed: &[u8]) -> Result<Self, RegistrationError> {
         let mut cursor = Cursor::new(packed);
         let data_version = DataVersion::decode(cursor.i32_prefixed("data version")?)?;
+        let count = usize::try_from(cursor.i32("number of topics")?).unwrap_or(0);
+        limits::check("the number of topics in the body", count, PACKED_TOPICS_MAX)?;
         let mut topic_config_table = BTreeMap::new();
-        for index in 0..cursor.i32("number of topics")? {
+        for index in 0..count {
             let topic = parse_topic(cursor.i32_prefixed("topic")?).ok_or(RegistrationError::Topic(index))?;
             topic_config_table.insert(topic.topic_name.clone(), topic);
         }

@@ -15,12 +15,11 @@ pub const FRAME_BYTES_MAX: usize = 16 << 20;
 const FIELDS_MAX: usize = 1024;
 const LENGTH_BYTES: usize = 4;
 const PREFIX_BYTES: usize = 8;
-const TLS_HANDSHAKE: u8 = 0x16;
 
 /// Bytes that are not a frame. Nothing after them can be trusted either.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
-    #[error("the peer sent a TLS hello, but this port speaks plain text; turn TLS off in the client")]
+    #[error("the peer sent a TLS hello, on a connection that speaks plain text")]
     TlsHello,
     #[error("a frame announces {bytes} bytes, over the limit of {FRAME_BYTES_MAX}")]
     TooLarge { bytes: u64 },
@@ -44,7 +43,7 @@ pub struct FrameTooLarge {
 
 /// The size of the frame that `input` starts with, once enough has arrived to tell.
 pub(crate) fn announced_bytes(input: &[u8]) -> Result<Option<usize>, DecodeError> {
-    if input.first() == Some(&TLS_HANDSHAKE) {
+    if input.first() == Some(&ferrymq_tls::HANDSHAKE_BYTE) {
         return Err(DecodeError::TlsHello);
     }
     let Some(length) = input.first_chunk() else { return Ok(None) };
@@ -56,17 +55,28 @@ pub(crate) fn announced_bytes(input: &[u8]) -> Result<Option<usize>, DecodeError
     }
 }
 
+/// Where the header of the frame that `input` starts with ends, once enough has arrived to tell.
+pub(crate) fn header_end(input: &[u8]) -> Option<usize> {
+    let &[.., high, middle, low] = input.first_chunk::<PREFIX_BYTES>()?;
+    Some(PREFIX_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize)
+}
+
+/// The frame that `input` starts with, less its body, and where that begins. `None` if the header is incomplete.
+pub(crate) fn decode_head(input: &[u8]) -> Result<Option<(Frame, usize)>, DecodeError> {
+    let Some(header) = header_end(input).and_then(|end| input.get(PREFIX_BYTES..end)) else { return Ok(None) };
+    let frame = match input[LENGTH_BYTES] {
+        0 => json::decode(header)?,
+        1 => binary::decode(header)?,
+        other => return Err(DecodeError::UnknownFormat(other)),
+    };
+    Ok(Some((frame, PREFIX_BYTES + header.len())))
+}
+
 impl Frame {
     /// Takes the first frame out of `input`, or nothing if it is incomplete. The body is not copied.
     pub fn decode(input: &mut BytesMut) -> Result<Option<Self>, DecodeError> {
         let Some(bytes) = announced_bytes(input)?.filter(|&bytes| bytes <= input.len()) else { return Ok(None) };
-        let header_end = PREFIX_BYTES + u32::from_be_bytes([0, input[5], input[6], input[7]]) as usize;
-        let header = input[..bytes].get(PREFIX_BYTES..header_end).ok_or(DecodeError::TooShort { bytes })?;
-        let mut frame = match input[LENGTH_BYTES] {
-            0 => json::decode(header)?,
-            1 => binary::decode(header)?,
-            other => return Err(DecodeError::UnknownFormat(other)),
-        };
+        let (mut frame, header_end) = decode_head(&input[..bytes])?.ok_or(DecodeError::TooShort { bytes })?;
         input.advance(header_end);
         // Even an empty slice would keep the buffer alive.
         if header_end < bytes {

@@ -6,14 +6,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
+use ferrymq_model::budget::{Charge, Share};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use super::inbox::Charges;
 use super::outbox::Outbox;
-use crate::{Answer, Connection, Flags, Frame, HeaderFormat, Language, Reply, Router, VERSION, response};
+use crate::{Answer, Connection, Flags, Frame, HeaderFormat, Language, Load, Reply, Router, VERSION, response};
+
+/// What a request in flight takes beside its bytes.
+const REQUEST_COST: usize = 512;
+/// Parked requests up to this size are bounded by count alone, so that they never use up the room of sends.
+const PARKED_FREE_BYTES: usize = 4 << 10;
+
+/// The memory that a request holds until it is answered.
+#[derive(Default)]
+pub struct Cost {
+    pub bytes: usize,
+    /// For the buffer that its body lies in.
+    _buffer: Option<Arc<Charge>>,
+}
 
 /// What answering needs to know of a request.
 #[derive(Clone, Copy)]
@@ -25,18 +38,25 @@ struct Ticket {
     received_at: Instant,
 }
 
+impl Ticket {
+    fn of(request: &Frame, received_at: Instant) -> Self {
+        let Frame { code, opaque, flags, format, .. } = *request;
+        Self { code, opaque, flags, format, received_at }
+    }
+}
+
 struct InFlight {
     answer: BoxFuture<'static, Answer>,
     ticket: Ticket,
     route: usize,
-    _charges: Charges,
+    cost: Cost,
 }
 
 impl Future for InFlight {
-    type Output = (Answer, Ticket, usize);
+    type Output = (Answer, Ticket, usize, usize);
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.answer.poll_unpin(context).map(|answer| (answer, self.ticket, self.route))
+        self.answer.poll_unpin(context).map(|answer| (answer, self.ticket, self.route, self.cost.bytes))
     }
 }
 
@@ -47,14 +67,61 @@ pub struct Dispatcher {
     in_turn: VecDeque<InFlight>,
     /// Indexed like the router's routes.
     in_flight_counts: Vec<usize>,
+    /// For the requests in flight, less their buffers.
+    charge: Charge,
+    /// What every request is told, on a connection that is not to be served.
+    pub refusal: Option<Arc<str>>,
     pub responses: Outbox,
 }
 
 impl Dispatcher {
-    pub fn new(connection: Connection, router: Arc<Router>) -> Self {
+    pub fn new(connection: Connection, router: Arc<Router>, share: &Share) -> Self {
         let in_flight_counts = vec![0; router.routes.len()];
         let (in_flight, in_turn, responses) = Default::default();
-        Self { connection, router, in_flight, in_turn, in_flight_counts, responses }
+        Self {
+            connection,
+            router,
+            in_flight,
+            in_turn,
+            in_flight_counts,
+            charge: share.take(0),
+            refusal: None,
+            responses,
+        }
+    }
+
+    /// `buffer` is the charge for the buffer that it was read into, if that has one.
+    pub fn cost(&self, request: &Frame, buffer: Option<&Arc<Charge>>) -> Cost {
+        let buffer = buffer.filter(|_| !request.body.is_empty()).cloned();
+        let header_bytes = request.fields.memory_bytes() + request.remark.as_ref().map_or(0, String::len);
+        let bytes = REQUEST_COST + header_bytes + if buffer.is_none() { request.body.len() } else { 0 };
+        let is_free = request.body.is_empty() && bytes <= PARKED_FREE_BYTES && self.load(request) == Load::Parks;
+        Cost { bytes: if is_free { 0 } else { bytes }, _buffer: buffer }
+    }
+
+    /// Whether an answer will give memory back.
+    pub fn is_holding(&self) -> bool {
+        self.charge.amount() > 0
+    }
+
+    /// A one-way request could not be told that it was refused.
+    pub fn may_shed(&self, request: &Frame) -> bool {
+        !request.flags.is_oneway() && self.load(request) == Load::Sheds
+    }
+
+    fn load(&self, request: &Frame) -> Load {
+        self.router.search(request.code).map(|route| self.router.routes[route].load).unwrap_or_default()
+    }
+
+    /// Answers as the request's route does when it is busy, with this remark. The handler never sees it.
+    pub fn refuse(&mut self, request: &Frame, code: Option<i32>, remark: impl ToString, received_at: Instant) {
+        let busy = self.router.search(request.code).map(|route| &self.router.routes[route].busy);
+        let answer = match busy {
+            Ok(Answer::Close) => Answer::Close,
+            Ok(Answer::Respond(busy)) => Frame::error(code.unwrap_or(busy.code), remark.to_string()).into(),
+            Err(_) => Frame::error(code.unwrap_or(response::SYSTEM_BUSY), remark.to_string()).into(),
+        };
+        self.answer(Ticket::of(request, received_at), answer);
     }
 
     /// Whether `request` is one-way and over its code's limit: refusing it would lose it without a trace.
@@ -62,9 +129,11 @@ impl Dispatcher {
         request.flags.is_oneway() && self.router.search(request.code).is_ok_and(|route| self.is_full(route))
     }
 
-    pub fn dispatch(&mut self, request: Frame, charges: Charges, received_at: Instant) {
-        let Frame { code, opaque, flags, format, .. } = request;
-        let ticket = Ticket { code, opaque, flags, format, received_at };
+    pub fn dispatch(&mut self, request: Frame, cost: Cost, received_at: Instant) {
+        if let Some(refusal) = self.refusal.clone() {
+            return self.refuse(&request, None, refusal, received_at);
+        }
+        let ticket @ Ticket { code, format, .. } = Ticket::of(&request, received_at);
         self.connection.shared.peer_uses_binary.store(format == HeaderFormat::Binary, Ordering::Relaxed);
 
         for hook in &self.router.hooks {
@@ -82,14 +151,14 @@ impl Dispatcher {
         match (self.router.routes[route].handler)(&self.connection, request) {
             Reply::Now(answer) => self.answer(ticket, answer),
             Reply::Later(answer) => {
-                self.in_flight_counts[route] += 1;
-                self.in_flight.push(InFlight { answer, ticket, route, _charges: charges });
+                self.count_in(route, &cost);
+                self.in_flight.push(InFlight { answer, ticket, route, cost });
             }
             Reply::InTurn(mut answer) => match (&mut answer).now_or_never() {
                 Some(answer) => self.answer(ticket, answer),
                 None => {
-                    self.in_flight_counts[route] += 1;
-                    self.in_turn.push_back(InFlight { answer, ticket, route, _charges: charges });
+                    self.count_in(route, &cost);
+                    self.in_turn.push_back(InFlight { answer, ticket, route, cost });
                 }
             },
         }
@@ -122,6 +191,7 @@ impl Dispatcher {
         self.in_flight.clear();
         self.in_turn.clear();
         self.in_flight_counts.fill(0);
+        self.charge.resize(0);
     }
 
     pub fn shrink(&mut self) {
@@ -133,7 +203,13 @@ impl Dispatcher {
         self.in_flight_counts[route] >= self.router.routes[route].in_flight_max
     }
 
-    fn finish(&mut self, (answer, ticket, route): (Answer, Ticket, usize)) {
+    fn count_in(&mut self, route: usize, cost: &Cost) {
+        self.in_flight_counts[route] += 1;
+        self.charge.resize(self.charge.amount() + cost.bytes);
+    }
+
+    fn finish(&mut self, (answer, ticket, route, bytes): (Answer, Ticket, usize, usize)) {
+        self.charge.resize(self.charge.amount() - bytes);
         self.in_flight_counts[route] -= 1;
         self.answer(ticket, answer);
     }

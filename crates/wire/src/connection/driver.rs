@@ -1,29 +1,33 @@
 //! The task behind a connection.
 
 use std::future::poll_fn;
-use std::io::{self, Read};
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use ferrymq_listener::Ends;
-use tokio::net::TcpStream;
+use ferrymq_listener::{Door, Ends};
+use ferrymq_model::budget::{Charge, STALL_LOOK_INTERVAL, STALL_MAX};
+use ferrymq_tls::Stream;
+use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::dispatch::Dispatcher;
-use super::inbox::{Charges, Inbox};
+use super::dispatch::{Cost, Dispatcher};
+use super::intake::{Intake, Next};
 use super::outbox::{Batch, Outbox};
 use super::{CloseReason, Connection, ConnectionOptions, after};
-use crate::{DecodeError, Flags, Frame, Router};
+use crate::{Flags, Frame, Router};
 
 /// One turn to do the work and one to find that there is no more; after that, other tasks get the thread.
 const TURNS_PER_POLL: usize = 2;
 /// In each direction. With longer turns, a client's whole window moves through the node in one lump, and each stage
 /// waits idle for the one before.
 const FRAMES_PER_TURN: usize = 64;
+/// A connection that brings more in one read is among those that queue when the node is overloaded.
+const QUIET_FRAMES_MAX: usize = 3;
 /// After this long without traffic a connection gives its buffers back.
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
 /// How long a closing connection waits for the peer to take what was already queued.
@@ -35,24 +39,27 @@ const SHORT_BYTES_MAX: usize = 1200;
 /// More than a kernel's receive buffer holds, but a peer that keeps sending cannot put off the close.
 const LAST_READ_BYTES_MAX: u64 = 32 << 20;
 
+/// However little memory is free, a connection may have this much unwritten.
+const UNWRITTEN_BYTES_MIN: usize = 4 << 10;
+
 /// Whether a step got anything done, or why the connection is over.
 type Step = Result<bool, CloseReason>;
 
 pub struct Driver {
-    stream: TcpStream,
+    stream: Stream,
     state: State,
 }
 
 struct State {
     connection: Connection,
     options: ConnectionOptions,
-    inbox: Inbox,
-    /// A request that has to wait for room under its code's limit. Nothing is read meanwhile.
-    waiting: Option<Frame>,
+    intake: Intake,
     dispatcher: Dispatcher,
     batch: Batch,
     /// How much of the batch, counted from its end, was responses when it was formed.
     batch_response_bytes: usize,
+    /// For all that is unwritten.
+    output: Charge,
     traffic_at: Instant,
     /// When the batch was formed or last advanced.
     written_at: Instant,
@@ -70,16 +77,21 @@ impl Drop for State {
 }
 
 impl Driver {
-    pub fn new(stream: TcpStream, ends: Ends, router: Arc<Router>, options: ConnectionOptions) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        let connection = Connection::new(ends, options);
-        let now = Instant::now();
+    pub fn new(stream: Stream, ends: Ends, router: Arc<Router>, options: ConnectionOptions, door: &Door) -> Self {
+        let connection = Connection::new(ends, options, &door.flow);
+        let (share, now) = (connection.requests().clone(), Instant::now());
         let state = State {
-            dispatcher: Dispatcher::new(connection.clone(), router),
+            dispatcher: Dispatcher::new(connection.clone(), router, &share),
+            output: connection.responses().take(0),
             connection,
             options,
-            inbox: Inbox::new(now),
-            waiting: None,
+            intake: Intake::new(
+                share,
+                options.request_bytes_max.max(1),
+                door.flow.patience,
+                door.turnstile.place(),
+                now,
+            ),
             batch: Batch::default(),
             batch_response_bytes: 0,
             traffic_at: now,
@@ -87,7 +99,12 @@ impl Driver {
             is_shrunk: true,
             timer: Box::pin(sleep_until(after(now, options.idle_timeout))),
         };
-        Ok(Self { stream, state })
+        Self { stream, state }
+    }
+
+    /// Every request is answered as busy, with this remark.
+    pub fn refuse_all(&mut self, remark: Arc<str>) {
+        self.state.dispatcher.refusal = Some(remark);
     }
 
     pub fn connection(&self) -> &Connection {
@@ -109,12 +126,18 @@ impl Driver {
         let (id, peer) = (state.connection.id(), state.connection.peer_addr());
         match &reason {
             CloseReason::BadFrame(cause) => tracing::warn!(id, %peer, %cause, "closing a connection over a bad frame"),
+            CloseReason::Stalled => tracing::warn!(id, %peer, %reason, "closing a connection"),
             reason => tracing::debug!(id, %peer, %reason, "connection closed"),
         }
 
-        let is_retired = reason == CloseReason::Retired;
-        let stream = state.read_last(stream).ok().filter(|stream| !(is_retired && stream.set_zero_linger().is_ok()));
-        state.dispatch_last(is_retired);
+        let is_reset = matches!(reason, CloseReason::Retired | CloseReason::Stalled);
+        // A write can fail before the peer's last frames are read.
+        let stream = stream.read_arrived(LAST_READ_BYTES_MAX).ok().and_then(|(stream, arrived)| {
+            state.intake.append(&arrived);
+            (!(is_reset && stream.socket().set_zero_linger().is_ok())).then_some(stream)
+        });
+        state.dispatch_last(&reason);
+        state.intake.clear();
         state.connection.close();
         on_close(&state.connection, &reason);
         if let Some(mut stream) = stream {
@@ -124,10 +147,11 @@ impl Driver {
 }
 
 impl State {
-    fn poll(&mut self, context: &mut Context<'_>, stream: &mut TcpStream) -> Poll<CloseReason> {
+    fn poll(&mut self, context: &mut Context<'_>, stream: &mut Stream) -> Poll<CloseReason> {
         self.connection.shared.driver.register(context.waker());
+        let may_receive = self.intake.has_turn(context);
         for _ in 0..TURNS_PER_POLL {
-            match self.turn(context, stream) {
+            match self.turn(context, stream, may_receive) {
                 Ok(true) => {}
                 Ok(false) => return Poll::Pending,
                 Err(reason) => return Poll::Ready(reason),
@@ -137,15 +161,16 @@ impl State {
         Poll::Pending
     }
 
-    fn turn(&mut self, context: &mut Context<'_>, stream: &mut TcpStream) -> Step {
+    fn turn(&mut self, context: &mut Context<'_>, stream: &mut Stream, may_receive: bool) -> Step {
         if self.connection.is_closed() {
             return Err(CloseReason::ClosedByUs);
         }
         let now = Instant::now();
-        let received = self.receive(context, stream, now)?;
+        let received = may_receive && self.receive(context, stream, now)?;
         let answered = self.answer(context, FRAMES_PER_TURN);
         let written = self.write(context, stream, now)?;
-        let timer_fired = self.keep_time(context, now, written)?;
+        self.output.resize(self.dispatcher.responses.len() + self.batch.len());
+        let timer_fired = self.keep_time(context, now, written, stream.has_unsent())?;
         Ok(received || answered || written || timer_fired)
     }
 
@@ -153,50 +178,40 @@ impl State {
     fn is_backed_up(&self) -> bool {
         let unwritten = self.dispatcher.responses.len() + self.batch.len().min(self.batch_response_bytes);
         unwritten >= self.options.response_bytes_max.max(1)
+            || (unwritten >= UNWRITTEN_BYTES_MIN && unwritten >= self.output.share().budget().free())
     }
 
-    fn receive(&mut self, context: &mut Context<'_>, stream: &mut TcpStream, now: Instant) -> Step {
+    fn receive(&mut self, context: &mut Context<'_>, stream: &mut Stream, now: Instant) -> Step {
         let taken = self.dispatch_buffered(now)?;
-        let dispatched = taken > 0;
-        let is_over_budget = self.inbox.charged_bytes() >= self.options.request_bytes_max.max(1);
         let is_overdue = self.connection.shared.retires_by.get().is_some_and(|&at| at <= now);
-        if taken == FRAMES_PER_TURN || self.waiting.is_some() || self.is_backed_up() || is_over_budget || is_overdue {
-            return Ok(dispatched);
+        if taken == FRAMES_PER_TURN || self.intake.has_waiting() || self.is_backed_up() || is_overdue {
+            self.intake.excuse();
+            return Ok(taken > 0);
         }
-        match self.inbox.poll_read(context, stream, now) {
-            Poll::Pending => Ok(dispatched),
-            Poll::Ready(Ok(0) | Err(_)) => Err(CloseReason::PeerClosed),
-            Poll::Ready(Ok(_)) => {
-                self.note_traffic(now);
-                self.dispatch_buffered(now)?;
-                Ok(true)
-            }
+        if !self.intake.read(context, stream, &mut self.dispatcher, now)? {
+            return Ok(taken > 0);
         }
+        self.connection.shared.is_encrypted.store(stream.is_encrypted(), Ordering::Relaxed);
+        self.note_traffic(now);
+        if self.dispatch_buffered(now)? > QUIET_FRAMES_MAX {
+            self.intake.note_burst();
+        }
+        Ok(true)
     }
 
     /// Returns how many frames it has disposed of.
     fn dispatch_buffered(&mut self, now: Instant) -> Result<usize, CloseReason> {
         let mut taken = 0;
-        while taken < FRAMES_PER_TURN
-            && !self.is_backed_up()
-            && let Some(frame) = self.next_frame()?
-        {
-            if frame.flags.is_response() {
-                self.complete(frame);
-            } else if self.dispatcher.must_wait(&frame) {
-                self.waiting = Some(frame);
-                break;
-            } else {
-                let charges = self.inbox.charge(&frame);
-                self.dispatcher.dispatch(frame, charges, now);
+        while taken < FRAMES_PER_TURN && !self.is_backed_up() {
+            match self.intake.next(&mut self.dispatcher, now)? {
+                Next::Response(response) => self.complete(response),
+                Next::Request(request, cost) => self.dispatcher.dispatch(request, cost, now),
+                Next::Refused => {}
+                Next::Nothing => break,
             }
             taken += 1;
         }
         Ok(taken)
-    }
-
-    fn next_frame(&mut self) -> Result<Option<Frame>, DecodeError> {
-        self.waiting.take().map_or_else(|| self.inbox.next_frame(), |request| Ok(Some(request)))
     }
 
     fn complete(&self, response: Frame) {
@@ -211,11 +226,12 @@ impl State {
         count > 0
     }
 
-    fn write(&mut self, context: &mut Context<'_>, stream: &mut TcpStream, now: Instant) -> Step {
+    fn write(&mut self, context: &mut Context<'_>, stream: &mut Stream, now: Instant) -> Step {
         if self.batch.len() == 0 {
             self.written_at = now;
             if !self.form_batch() {
-                return Ok(false);
+                let flushed = Pin::new(stream).poll_flush(context);
+                return if matches!(flushed, Poll::Ready(Err(_))) { Err(CloseReason::PeerClosed) } else { Ok(false) };
             }
         }
         match self.batch.poll_write(context, stream) {
@@ -242,14 +258,16 @@ impl State {
         self.is_shrunk = false;
     }
 
-    fn keep_time(&mut self, context: &mut Context<'_>, now: Instant, has_written: bool) -> Step {
+    fn keep_time(&mut self, context: &mut Context<'_>, now: Instant, has_written: bool, has_unsent: bool) -> Step {
         // A peer that sends but never reads must not stay for ever.
         let quiet_since = if self.batch.len() > 0 { self.written_at } else { self.traffic_at };
         let mut wake_at = after(quiet_since, self.options.idle_timeout);
         if wake_at <= now {
             return Err(CloseReason::Idle);
         }
-        match self.retirement(has_written) {
+        wake_at = wake_at.min(self.watch_output(now, has_written)?.unwrap_or(wake_at));
+        wake_at = wake_at.min(self.intake.watch(&self.dispatcher, now)?.unwrap_or(wake_at));
+        match self.retirement(has_written).filter(|_| !has_unsent) {
             Some(at) if at <= now => return Err(CloseReason::Retired),
             Some(at) => wake_at = wake_at.min(at),
             None => {}
@@ -270,21 +288,34 @@ impl State {
         Ok(self.timer.as_mut().poll(context).is_ready())
     }
 
+    /// Says when to look again at a peer that is not taking its output.
+    fn watch_output(&self, now: Instant, has_written: bool) -> Result<Option<Instant>, CloseReason> {
+        if self.batch.len() < UNWRITTEN_BYTES_MIN || has_written {
+            return Ok(None);
+        }
+        let budget = self.output.share().budget();
+        if budget.evicts(now - self.written_at) || budget.is_swamped() {
+            budget.note_refusal();
+            return Err(CloseReason::Stalled);
+        }
+        Ok(Some((self.written_at + STALL_MAX).max(now + STALL_LOOK_INTERVAL)))
+    }
+
     /// When a retiring connection is reset, unless something happens before.
     fn retirement(&self, has_written: bool) -> Option<Instant> {
         let shared = &self.connection.shared;
         let latest = *shared.retires_by.get()?;
-        if !self.dispatcher.is_idle() || self.batch.len() > 0 || self.waiting.is_some() {
+        if !self.dispatcher.is_idle() || self.batch.len() > 0 || self.intake.has_waiting() {
             return None;
         }
         let has_answered = has_written && (1..=SHORT_BYTES_MAX).contains(&self.batch_response_bytes);
         let quiet = if has_answered && !shared.is_spared.load(Ordering::Relaxed) { Duration::ZERO } else { QUIET };
-        Some(if self.inbox.is_empty() { latest.min(self.traffic_at + quiet) } else { latest })
+        Some(if self.intake.is_empty() { latest.min(self.traffic_at + quiet) } else { latest })
     }
 
     fn shrink(&mut self) {
         self.is_shrunk = true;
-        self.inbox.shrink();
+        self.intake.shrink();
         self.batch.shrink();
         self.dispatcher.shrink();
         let mut outgoing = self.connection.shared.outgoing.lock();
@@ -292,45 +323,37 @@ impl State {
         outgoing.calls.shrink();
     }
 
-    /// Takes in what the kernel has received. A write can fail before the peer's last frames are read.
-    fn read_last(&mut self, stream: TcpStream) -> io::Result<TcpStream> {
-        // tokio would not read before its next poll of the socket has reported data.
-        let stream = stream.into_std()?;
-        let mut unread = Vec::new();
-        // The socket does not block, and what was read before an error is kept.
-        _ = (&stream).take(LAST_READ_BYTES_MAX).read_to_end(&mut unread);
-        self.inbox.append(&unread);
-        TcpStream::from_std(stream)
-    }
-
     /// Hands the remaining requests to their handlers. Replies that are ready are answered, and the others dropped.
     /// After a retirement only one-way requests are wanted, since the peer repeats the others elsewhere.
-    fn dispatch_last(&mut self, is_retired: bool) {
+    /// The same goes for sends that were being held back, or when this side closes: they would pass the budget.
+    fn dispatch_last(&mut self, reason: &CloseReason) {
+        let is_retired = *reason == CloseReason::Retired;
+        let sheds = *reason != CloseReason::PeerClosed || self.intake.is_pressed();
         let mut context = Context::from_waker(Waker::noop());
         let now = Instant::now();
         loop {
             self.answer(&mut context, usize::MAX);
             self.dispatcher.abandon();
-            let Ok(Some(mut request)) = self.next_frame() else { return };
+            let Ok(Some(mut request)) = self.intake.next_left() else { return };
             if request.flags.is_response() {
                 self.complete(request);
                 continue;
             }
-            if is_retired && !request.flags.is_oneway() {
+            if (is_retired && !request.flags.is_oneway()) || (sheds && self.dispatcher.may_shed(&request)) {
                 continue;
             }
             if self.is_backed_up() {
                 // There is no room for its response.
                 request.flags = Flags::ONEWAY;
             }
-            self.dispatcher.dispatch(request, Charges::default(), now);
+            self.dispatcher.dispatch(request, Cost::default(), now);
         }
     }
 
-    fn poll_flush(&mut self, context: &mut Context<'_>, stream: &mut TcpStream) -> Poll<io::Result<()>> {
+    fn poll_flush(&mut self, context: &mut Context<'_>, stream: &mut Stream) -> Poll<io::Result<()>> {
         while self.batch.len() > 0 || self.form_batch() {
             ready!(self.batch.poll_write(context, stream))?;
         }
-        Poll::Ready(Ok(()))
+        Pin::new(stream).poll_flush(context)
     }
 }

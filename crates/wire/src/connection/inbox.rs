@@ -1,136 +1,203 @@
-//! The read buffer, and the account of the memory that unanswered requests hold.
+//! The read buffer, and what it takes from the connection's share of memory.
 //!
 //! Bodies are slices of the buffer they were read into, and the smallest keeps all of it alive. So buffers are sized
-//! by the peer's rate, and a request in flight is charged for its whole buffer.
+//! by the peer's rate, and one is charged for until its last request is answered.
 
 use std::io;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
+use ferrymq_model::budget::{Charge, Share};
+use ferrymq_tls::Stream;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use crate::codec::announced_bytes;
+use crate::codec::{announced_bytes, decode_head, header_end};
 use crate::{DecodeError, Frame};
 
+/// A buffer of this size is free, so that every connection can always be heard.
 const BUFFER_BYTES_MIN: usize = 4 << 10;
 const BUFFER_BYTES_MAX: usize = 256 << 10;
 /// A buffer that is used up sooner is followed by a larger one, and any other by a smaller one.
 const BUFFER_LIFETIME: Duration = Duration::from_millis(100);
-/// Headers up to this size are bounded by count alone, so that parked pulls never use up the budget of sends.
-const FREE_HEADER_BYTES: usize = 4 << 10;
+/// A slow sender does not keep a large buffer for longer.
+const BUFFER_AGE_MAX: Duration = Duration::from_secs(1);
+/// While so much is free, a header of this size is read without room for its frame, which can then be refused.
+const HEAD_BYTES_MAX: usize = 64 << 10;
+/// The buffer of a large frame is at most this many times what has arrived of it.
+const GROWTH: usize = 4;
 
-/// Memory that counts against the connection until this is dropped.
-pub struct Charge {
-    bytes: usize,
-    total: Arc<AtomicUsize>,
+pub enum Read {
+    Bytes,
+    End,
+    /// The frame that has begun does not fit into the connection's share.
+    NoRoom,
 }
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-/// A request's charges, for its read buffer and for an oversized header.
-pub type Charges = [Option<Arc<Charge>>; 2];
 
 pub struct Inbox {
     buffer: BytesMut,
-    /// The size of the allocation behind `buffer`, including what has been split off.
-    allocated_bytes: usize,
     allocated_at: Instant,
     usual_bytes: usize,
-    /// Shared by the requests whose bodies lie in the current allocation.
-    buffer_charge: Weak<Charge>,
-    charged_bytes: Arc<AtomicUsize>,
+    share: Share,
+    held_max: usize,
+    /// For the current allocation, or for all of the large frame that it is to hold.
+    charge: Option<Arc<Charge>>,
+    /// What has yet to arrive of a refused frame.
+    skipping: usize,
 }
 
 impl Inbox {
-    pub fn new(now: Instant) -> Self {
-        Self {
-            buffer: BytesMut::new(),
-            allocated_bytes: 0,
-            allocated_at: now,
-            usual_bytes: 0,
-            buffer_charge: Weak::new(),
-            charged_bytes: Arc::default(),
-        }
+    pub fn new(share: Share, held_max: usize, now: Instant) -> Self {
+        Self { buffer: BytesMut::new(), allocated_at: now, usual_bytes: 0, share, held_max, charge: None, skipping: 0 }
     }
 
-    pub fn charged_bytes(&self) -> usize {
-        self.charged_bytes.load(Ordering::Relaxed)
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.share.held() < self.held_max && bytes <= self.share.room()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+        self.buffer.is_empty() && self.skipping == 0
+    }
+
+    /// Whether an incomplete frame holds memory.
+    pub fn is_holding(&self) -> bool {
+        self.charge.is_some() && !self.buffer.is_empty()
+    }
+
+    /// What keeps the body of a frame that was decoded since the last read.
+    pub fn charge(&self) -> Option<&Arc<Charge>> {
+        self.charge.as_ref()
     }
 
     pub fn next_frame(&mut self) -> Result<Option<Frame>, DecodeError> {
+        if self.skipping > 0 {
+            self.skip(self.skipping);
+        }
         Frame::decode(&mut self.buffer)
     }
 
-    /// Makes one read call; 0 is the end of the stream. Complete frames must have been taken out first.
+    /// The request that has begun, less its body, if its header is all there.
+    pub fn head(&self) -> Option<Frame> {
+        let (frame, _) = decode_head(&self.buffer).ok()??;
+        (!frame.flags.is_response()).then_some(frame)
+    }
+
+    /// Whether the frame that has begun has a header that is incomplete, and short enough to wait for.
+    pub fn awaits_head(&self) -> bool {
+        header_end(&self.buffer).is_none_or(|end| self.buffer.len() < end && end <= HEAD_BYTES_MAX)
+    }
+
+    /// Throws the frame that has begun away, as it arrives.
+    pub fn skip_frame(&mut self) {
+        let length = self.buffer.first_chunk().map_or(0, |length| u32::from_be_bytes(*length));
+        self.skip(length as usize + size_of::<u32>());
+    }
+
+    /// Claims the frame that has begun without room for it, and says whether that was granted.
+    pub fn overdraw(&mut self) -> bool {
+        let charge = announced_bytes(&self.buffer).ok().flatten().and_then(|bytes| self.share.overdraw(bytes));
+        charge.map(|charge| self.charge = Some(Arc::new(charge))).is_some()
+    }
+
+    fn skip(&mut self, bytes: usize) {
+        let present = bytes.min(self.buffer.len());
+        self.buffer.advance(present);
+        self.skipping = bytes - present;
+    }
+
+    /// Makes one read call. Complete frames must have been taken out first.
     pub fn poll_read(
         &mut self,
         context: &mut Context<'_>,
-        stream: &mut TcpStream,
+        stream: &mut Stream,
         now: Instant,
-    ) -> Poll<io::Result<usize>> {
+    ) -> Poll<io::Result<Read>> {
+        if self.buffer.capacity() == 0 {
+            (self.buffer, self.charge) = Default::default();
+        }
         // Waiting first spares a silent connection its buffer.
         ready!(stream.poll_read_ready(context))?;
-        self.make_room(now);
-        pin!(stream.read_buf(&mut self.buffer)).poll(context)
+        if !self.make_room(now) {
+            return Poll::Ready(Ok(Read::NoRoom));
+        }
+        pin!(stream.read_buf(&mut self.buffer))
+            .poll(context)
+            .map_ok(|len| if len == 0 { Read::End } else { Read::Bytes })
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// Charges for a request that was decoded since the last read.
-    pub fn charge(&mut self, request: &Frame) -> Charges {
-        let buffer = (!request.body.is_empty()).then(|| {
-            self.buffer_charge.upgrade().unwrap_or_else(|| {
-                let charge = self.new_charge(self.allocated_bytes);
-                self.buffer_charge = Arc::downgrade(&charge);
-                charge
-            })
-        });
-        let header_bytes = request.fields.memory_bytes() + request.remark.as_ref().map_or(0, String::len);
-        [buffer, (header_bytes > FREE_HEADER_BYTES).then(|| self.new_charge(header_bytes))]
-    }
-
     pub fn shrink(&mut self) {
         if self.buffer.is_empty() {
-            self.buffer = BytesMut::new();
-            self.usual_bytes = 0;
+            self.clear();
         }
     }
 
-    fn new_charge(&self, bytes: usize) -> Arc<Charge> {
-        self.charged_bytes.fetch_add(bytes, Ordering::Relaxed);
-        Arc::new(Charge { bytes, total: self.charged_bytes.clone() })
+    pub fn clear(&mut self) {
+        (self.buffer, self.usual_bytes, self.charge) = Default::default();
     }
 
-    fn make_room(&mut self, now: Instant) {
-        let frame_bytes = announced_bytes(&self.buffer).ok().flatten().unwrap_or(0);
+    fn make_room(&mut self, now: Instant) -> bool {
+        let Ok(frame_bytes) = announced_bytes(&self.buffer) else { return self.make_room_for_head(usize::MAX, now) };
+        let (frame_bytes, len) = (frame_bytes.unwrap_or(0), self.buffer.len());
+        let age = now.duration_since(self.allocated_at);
         // `capacity` counts from the start of the incomplete frame. Moving that frame is cheap while it is small.
-        if self.buffer.capacity() >= frame_bytes.max(self.usual_bytes / 8).max(self.buffer.len() + 1) {
-            return;
+        if self.buffer.capacity() >= frame_bytes.max(self.usual_bytes / 8).max(len + 1)
+            && (len > 0 || age < BUFFER_AGE_MAX)
+        {
+            return true;
         }
-        let is_fast = now.duration_since(self.allocated_at) < BUFFER_LIFETIME;
-        let usual_bytes = if is_fast { self.usual_bytes * 2 } else { self.usual_bytes / 2 };
-        self.usual_bytes = usual_bytes.clamp(BUFFER_BYTES_MIN, BUFFER_BYTES_MAX);
-        self.allocated_bytes = self.usual_bytes.max(frame_bytes);
-        self.allocated_at = now;
-        self.buffer_charge = Weak::new();
-        let mut buffer = BytesMut::with_capacity(self.allocated_bytes);
+        let is_claimed =
+            self.charge.as_ref().is_some_and(|it| it.amount() == frame_bytes && Arc::strong_count(it) == 1);
+        if !is_claimed {
+            let usual_bytes = if age < BUFFER_LIFETIME { self.usual_bytes * 2 } else { self.usual_bytes / 2 };
+            // The next frame is likely to be as large, and what is read ahead of it is held while it waits for room.
+            let usual_bytes_max = if frame_bytes > BUFFER_BYTES_MAX { BUFFER_BYTES_MIN } else { BUFFER_BYTES_MAX };
+            self.usual_bytes = usual_bytes.clamp(BUFFER_BYTES_MIN, usual_bytes_max);
+            // The requests in it need room too.
+            while self.usual_bytes > BUFFER_BYTES_MIN && !self.has_room(2 * self.usual_bytes) {
+                self.usual_bytes = (self.usual_bytes / 2).max(BUFFER_BYTES_MIN);
+            }
+            if frame_bytes > self.usual_bytes && !self.has_room(frame_bytes) {
+                return self.make_room_for_head(frame_bytes, now);
+            }
+            // All of a large frame is claimed at once, or many could each get a part and none finish.
+            self.take(self.usual_bytes.max(frame_bytes));
+        }
+        if frame_bytes <= self.usual_bytes {
+            self.allocate(self.usual_bytes, now);
+        } else if self.buffer.capacity() == len || !is_claimed {
+            self.allocate(frame_bytes.min(self.usual_bytes.max(GROWTH * len)), now);
+        }
+        true
+    }
+
+    /// Also gives back a buffer that is larger than what it holds, so that one who waits holds little.
+    fn make_room_for_head(&mut self, frame_bytes: usize, now: Instant) -> bool {
+        let head_bytes = header_end(&self.buffer).unwrap_or(BUFFER_BYTES_MIN).min(frame_bytes - 1);
+        let head_bytes_max = self.share.budget().free().clamp(BUFFER_BYTES_MIN, HEAD_BYTES_MAX);
+        let len = self.buffer.len();
+        let is_wanted = len < head_bytes && head_bytes <= head_bytes_max;
+        let bytes = if is_wanted { head_bytes.min(BUFFER_BYTES_MIN.max(GROWTH * len)) } else { len };
+        if self.buffer.capacity() != bytes {
+            self.take(bytes);
+            self.allocate(bytes, now);
+        }
+        is_wanted
+    }
+
+    fn take(&mut self, bytes: usize) {
+        self.charge = (bytes > BUFFER_BYTES_MIN).then(|| Arc::new(self.share.take(bytes)));
+    }
+
+    fn allocate(&mut self, bytes: usize, now: Instant) {
+        let mut buffer = BytesMut::with_capacity(bytes);
         buffer.extend_from_slice(&self.buffer);
-        self.buffer = buffer;
+        (self.buffer, self.allocated_at) = (buffer, now);
     }
 }

@@ -7,7 +7,9 @@ mod calls;
 mod dispatch;
 mod driver;
 mod inbox;
+mod intake;
 mod outbox;
+mod pressure;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -18,6 +20,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ferrymq_listener::Ends;
+use ferrymq_model::budget::{Flow, Share};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::task::AtomicWaker;
@@ -35,8 +38,7 @@ use crate::{DecodeError, Flags, Frame, FrameTooLarge, HeaderFormat};
 pub struct ConnectionOptions {
     /// Closes after this long without traffic, or this long with output that the peer does not take.
     pub idle_timeout: Duration,
-    /// Reading pauses while unanswered requests hold this much memory. A body counts as the read buffer it lies in,
-    /// and a request with no body and an ordinary header, such as a pull, counts as nothing.
+    /// Reading pauses while unanswered requests hold this much memory. A body counts as the read buffer it lies in.
     pub request_bytes_max: usize,
     /// Reading, and the polling of replies, pause while this many bytes of responses are unwritten.
     pub response_bytes_max: usize,
@@ -65,6 +67,10 @@ pub enum CloseReason {
     PeerClosed,
     #[error("the connection was idle, or its peer had stopped reading")]
     Idle,
+    #[error("the peer held memory without moving on, while the node was short of it")]
+    Stalled,
+    #[error("TLS has failed: {0}")]
+    Tls(String),
     #[error(transparent)]
     BadFrame(#[from] DecodeError),
     #[error("this side closed the connection")]
@@ -103,6 +109,9 @@ struct Shared {
     is_spared: AtomicBool,
     options: ConnectionOptions,
     peer_uses_binary: AtomicBool,
+    is_encrypted: AtomicBool,
+    requests: Share,
+    responses: Share,
     outgoing: Mutex<Outgoing>,
     driver: AtomicWaker,
     finished: CancellationToken,
@@ -125,7 +134,7 @@ impl Drop for CloseOnDrop {
 }
 
 impl Connection {
-    fn new(ends: Ends, options: ConnectionOptions) -> Self {
+    fn new(ends: Ends, options: ConnectionOptions, flow: &Flow) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -135,6 +144,9 @@ impl Connection {
             is_spared: AtomicBool::new(false),
             options,
             peer_uses_binary: AtomicBool::new(false),
+            is_encrypted: AtomicBool::new(false),
+            requests: flow.requests.share(),
+            responses: flow.responses.share(),
             outgoing: Mutex::default(),
             driver: AtomicWaker::new(),
             finished: CancellationToken::new(),
@@ -158,6 +170,20 @@ impl Connection {
 
     pub fn local_addr(&self) -> SocketAddr {
         self.shared.ends.local
+    }
+
+    /// Known from the first request on.
+    pub fn is_encrypted(&self) -> bool {
+        self.shared.is_encrypted.load(Ordering::Relaxed)
+    }
+
+    pub fn requests(&self) -> &Share {
+        &self.shared.requests
+    }
+
+    /// What waits to be written counts against it. So should whatever a handler gathers for a response.
+    pub fn responses(&self) -> &Share {
+        &self.shared.responses
     }
 
     pub fn opened_at(&self) -> Instant {

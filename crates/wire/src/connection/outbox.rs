@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
+use ferrymq_tls::Stream;
 use tokio::io::AsyncWrite;
-use tokio::net::TcpStream;
 
 use crate::{Frame, FrameTooLarge};
 
@@ -67,7 +67,7 @@ impl Batch {
     }
 
     /// Makes one write call. The batch must not be empty.
-    pub fn poll_write(&mut self, context: &mut Context<'_>, stream: &mut TcpStream) -> Poll<io::Result<()>> {
+    pub fn poll_write(&mut self, context: &mut Context<'_>, stream: &mut Stream) -> Poll<io::Result<()>> {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
         let count = self.chunks.len().min(SLICES_PER_WRITE);
         for (slice, chunk) in slices.iter_mut().zip(&self.chunks) {

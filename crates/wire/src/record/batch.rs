@@ -1,6 +1,7 @@
 //! The body of a batch send.
 
 use bytes::{BufMut, Bytes, BytesMut};
+use ferrymq_model::limits::BATCH_MESSAGES_MAX;
 
 use super::{PROPERTIES_BYTES_MAX, TooLong, check_length};
 use crate::Malformed;
@@ -13,6 +14,8 @@ const FIXED_BYTES: usize = 22;
 pub enum BatchError {
     #[error("the batch has no entries")]
     Empty,
+    #[error("the batch has more entries than the limit of {BATCH_MESSAGES_MAX}")]
+    TooMany,
     #[error("entry {index} of the batch is malformed: {cause}")]
     Entry { index: usize, cause: Malformed },
 }
@@ -49,6 +52,9 @@ impl BatchEntry {
         let mut entries = Vec::new();
         while !cursor.is_empty() {
             let index = entries.len();
+            if index == BATCH_MESSAGES_MAX {
+                return Err(BatchError::TooMany);
+            }
             entries.push(Self::decode(&mut cursor, &input).map_err(|cause| BatchError::Entry { index, cause })?);
         }
         if entries.is_empty() { Err(BatchError::Empty) } else { Ok(entries) }

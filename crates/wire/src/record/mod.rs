@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use bytestring::ByteString;
+use ferrymq_model::properties;
 
 pub use batch::{BatchEntry, BatchError};
 pub use message_id::{InvalidMessageId, OffsetMessageId};
@@ -25,8 +26,8 @@ const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
 /// A v1 record without its two hosts, body, topic and properties.
 const FIXED_BYTES: usize = 75;
-const NAME_END: u8 = 1;
-const VALUE_END: u8 = 2;
+const NAME_END: u8 = properties::NAME_END as u8;
+const VALUE_END: u8 = properties::VALUE_END as u8;
 
 /// A part of a message that its length prefix cannot describe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -119,6 +119,17 @@ fn a_registration_reads_the_same_compressed_or_not() {
     assert!(BrokerTopics::decode(b"not zlib", true).is_err());
 }
 
+#[test]
+fn a_compressed_registration_is_refused_by_its_count_before_any_topic_is_read() {
+    let refusal = |count: u32| {
+        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&[&b"\0\0\0\x02{}"[..], &count.to_be_bytes()].concat()).unwrap();
+        BrokerTopics::decode(&encoder.finish().unwrap(), true).unwrap_err().to_string()
+    };
+    assert_eq!(refusal(500_001), "the number of topics in the body is 500001, and the limit is 500000");
+    assert!(refusal(500_000).starts_with("the inflated body is malformed"));
+}
+
 proptest! {
     #![proptest_config(config())]
 
@@ -142,5 +153,18 @@ proptest! {
                 prop_assert_eq!(Heartbeat::decode(&heartbeat.encode()).unwrap(), heartbeat);
             }
         }
+    }
+}
+
+#[test]
+fn nesting_and_the_number_of_values_are_limited_even_in_fields_that_are_ignored() {
+    let decode = |value: &str| Heartbeat::decode(format!(r#"{{"other":{value}}}"#).as_bytes()).map(drop);
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let list = |len: usize| format!("[{}0]", "0,".repeat(len - 1));
+    for (largest, over, limit) in [(nested(63), nested(64), 64), (list(249_999), list(250_000), 250_000)] {
+        decode(&largest).unwrap();
+        let refusal = decode(&over).unwrap_err().to_string();
+        assert!(refusal.contains(&format!("the limit is {limit}")), "{refusal}");
+        decode(&format!(r#""\"{over}""#)).expect("what is in a string does not count");
     }
 }

@@ -1,37 +1,17 @@
 //! What bounds the memory and the work of a connection.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use bytes::Bytes;
+use ferrymq_listener::Door;
+use ferrymq_model::budget::Flow;
 use ferrymq_wire::{
-    Answer, CallError, CloseReason, ConnectionOptions, Flags, Frame, Reply, Router, ServerOptions, connect_with,
-    response,
+    Answer, CallError, CloseReason, ConnectionOptions, DecodeError, FRAME_BYTES_MAX, Flags, Frame, Reply, Router,
+    connect_with, response,
 };
 
-use crate::loopback::{Fixture, HOLD, PATIENCE, echo, next, router, soon};
-
-const LARGE: i32 = 3;
-
-/// Gives the server, which shares the test's one thread, many turns in which to do what it should not.
-async fn let_the_server_run(fixture: &Fixture) {
-    let other = fixture.client().await;
-    for _ in 0..50 {
-        other.call(echo(""), PATIENCE).await.unwrap();
-    }
-}
-
-/// A router that answers `LARGE` with a mebibyte, and the number of times it has.
-fn large_answers() -> (Router, Arc<AtomicUsize>) {
-    let (mut router, count, body) = (router(1).0, Arc::new(AtomicUsize::new(0)), Bytes::from(vec![0; 1 << 20]));
-    let counter = count.clone();
-    router.handle(LARGE, move |_, _| {
-        counter.fetch_add(1, Ordering::Relaxed);
-        Reply::now(Frame::success().with_body(body.clone()))
-    });
-    (router, count)
-}
+use crate::codec::encoded;
+use crate::loopback::{Fixture, HOLD, LARGE, PATIENCE, assert_refusal, echo, large_answers, next, router, soon};
 
 #[tokio::test]
 async fn a_code_over_its_limit_is_busy_on_that_connection_only() {
@@ -91,7 +71,7 @@ async fn reading_pauses_while_unanswered_bodies_fill_the_budget() {
         for _ in 0..4 {
             round.push(next(&mut held).await);
         }
-        let_the_server_run(&fixture).await;
+        fixture.let_it_run().await;
         assert!(held.is_empty(), "the fourth body passes the budget, so no fifth is read");
         round.into_iter().for_each(|request| request.release());
     }
@@ -120,7 +100,7 @@ async fn a_peer_that_does_not_read_is_not_served_until_it_does() {
     let fixture = Fixture::start(router).await;
     let mut peer = fixture.raw_client().await;
     peer.send(&(0..100).map(|opaque| Frame { opaque, ..Frame::request(LARGE) }).collect::<Vec<_>>()).await;
-    let_the_server_run(&fixture).await;
+    fixture.let_it_run().await;
     // Four mebibytes of our own, and what the kernel's buffers hold.
     assert!((4..50).contains(&served.load(Ordering::Relaxed)), "{served:?}");
     for opaque in 0..100 {
@@ -149,13 +129,53 @@ async fn a_peer_that_never_reads_is_closed_though_it_keeps_sending() {
 }
 
 #[tokio::test]
-async fn connections_over_the_limit_are_closed_until_one_leaves() {
-    let mut fixture =
-        Fixture::with_options(router(1).0, ServerOptions { connections_max: 1, ..Default::default() }).await;
-    let first = fixture.client().await;
-    assert_eq!(fixture.client().await.call(echo(""), PATIENCE).await, Err(CallError::Closed));
-    assert_eq!(fixture.server.connection_count(), 1);
+async fn connections_over_the_limit_are_told_so_until_one_leaves() {
+    let (mut router, door) = (router(1).0, Door::new(1, Flow::default(), None));
+    let busy = Frame::error(response::SERVICE_NOT_AVAILABLE, "later");
+    router.handle(LARGE, |_, _| unreachable!("a refused request has reached its handler")).when_busy(busy);
+    let mut fixture = Fixture::with_door(router, door.clone()).await;
+    let (first, surplus) = (fixture.client().await, fixture.client().await);
+    let calls = [Frame::request(LARGE), echo("")].map(|request| surplus.start_call(request, PATIENCE).unwrap());
+    for (call, code) in calls.into_iter().zip([response::SERVICE_NOT_AVAILABLE, response::SYSTEM_BUSY]) {
+        assert_refusal(&call.await.unwrap(), code, "limit, 1,");
+    }
+    soon(surplus.closed()).await;
+    assert_eq!((fixture.server.connection_count(), door.seats_taken()), (1, 1));
     drop(first);
     next(&mut fixture.closed).await;
     assert_eq!(fixture.client().await.call(echo("in"), PATIENCE).await.unwrap().body, "in");
+}
+
+/// All that precedes the body of a request that is one byte too large, and the length of that body.
+fn oversized(request: &Frame) -> (Vec<u8>, usize) {
+    let mut head = encoded([request]).to_vec();
+    head[..4].copy_from_slice(&(FRAME_BYTES_MAX as u32 - 3).to_be_bytes());
+    let body_bytes = FRAME_BYTES_MAX + 1 - head.len();
+    (head, body_bytes)
+}
+
+#[tokio::test]
+async fn a_frame_over_the_limit_is_told_so_however_its_header_arrives() {
+    let fixture = Fixture::start(router(1).0).await;
+    for (note_bytes, cut) in [(0, 0), (0, 5), (0, 20), (30_000, 0)] {
+        let mut peer = fixture.raw_client().await;
+        let (head, body_bytes) = oversized(&Frame { opaque: 7, ..echo("").with("note", "x".repeat(note_bytes)) });
+        peer.write(&head[..cut]).await;
+        fixture.let_it_run().await;
+        peer.write(&head[cut..]).await;
+        let refusal = peer.receive().await.unwrap_or_else(|| panic!("closed, with {note_bytes} bytes cut at {cut}"));
+        assert_refusal(&refusal, response::MESSAGE_ILLEGAL, "16777216");
+        assert_eq!(refusal.opaque, 7);
+        peer.write(&vec![0; body_bytes]).await;
+        peer.send(&[echo("next")]).await;
+        assert_eq!(peer.receive().await.unwrap().body, "next");
+    }
+}
+
+#[tokio::test]
+async fn a_length_that_no_client_means_closes_the_connection() {
+    let mut fixture = Fixture::start(router(1).0).await;
+    let mut peer = fixture.raw_client().await;
+    peer.write(b"GET / HTTP/1.1\r\n").await;
+    assert!(matches!(next(&mut fixture.closed).await, CloseReason::BadFrame(DecodeError::TooLarge { .. })));
 }

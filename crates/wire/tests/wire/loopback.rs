@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
+use ferrymq_listener::Door;
 use ferrymq_wire::{
     Answer, CloseReason, Connection, ConnectionOptions, Frame, Observer, Reply, Router, Server, ServerOptions,
 };
@@ -21,6 +23,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const ECHO: i32 = 1;
 /// Is answered when the test says so.
 pub const HOLD: i32 = 2;
+/// Is answered with a mebibyte.
+pub const LARGE: i32 = 3;
 /// Like `HOLD`, but answered in turn. Without a body it is ready at once.
 pub const QUEUE: i32 = 9;
 
@@ -30,6 +34,22 @@ pub async fn soon<T>(event: impl Future<Output = T>) -> T {
 
 pub async fn next<T>(events: &mut mpsc::UnboundedReceiver<T>) -> T {
     soon(events.recv()).await.expect("the sender is gone")
+}
+
+/// For a state whose change wakes nobody.
+pub async fn until(mut holds: impl FnMut() -> bool) {
+    soon(async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+}
+
+#[track_caller]
+pub fn assert_refusal(answer: &Frame, code: i32, words: &str) {
+    let remark = answer.remark.as_deref().unwrap_or_default();
+    assert!(answer.code == code && remark.contains(words), "code {}: {remark}", answer.code);
 }
 
 pub fn echo(body: &str) -> Frame {
@@ -75,6 +95,17 @@ pub fn router(held_max: usize) -> (Router, mpsc::UnboundedReceiver<Held>) {
     (router, held)
 }
 
+/// A router that also has `LARGE`, and the number of times it has answered that.
+pub fn large_answers() -> (Router, Arc<AtomicUsize>) {
+    let (mut router, count, body) = (router(1).0, Arc::new(AtomicUsize::new(0)), Bytes::from(vec![0; 1 << 20]));
+    let counter = count.clone();
+    router.handle(LARGE, move |_, _| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Reply::now(Frame::success().with_body(body.clone()))
+    });
+    (router, count)
+}
+
 pub struct Fixture {
     pub address: SocketAddr,
     pub server: Server,
@@ -105,6 +136,10 @@ impl Fixture {
         Self::with_options(router, ServerOptions { connection, ..ServerOptions::default() }).await
     }
 
+    pub async fn with_door(router: Router, door: Door) -> Self {
+        Self::with_options(router, ServerOptions { door, ..ServerOptions::default() }).await
+    }
+
     pub async fn with_options(router: Router, options: ServerOptions) -> Self {
         let (listener, address) = listen().await;
         let ((on_accept, accepted), (on_close, closed)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -119,6 +154,14 @@ impl Fixture {
 
     pub async fn raw_client(&self) -> RawPeer {
         RawPeer::new(TcpStream::connect(self.address).await.unwrap())
+    }
+
+    /// Gives the server, which shares the test's one thread, many turns in which to do what it should not.
+    pub async fn let_it_run(&self) {
+        let other = self.client().await;
+        for _ in 0..50 {
+            other.call(echo(""), PATIENCE).await.unwrap();
+        }
     }
 }
 
@@ -142,7 +185,11 @@ impl RawPeer {
 
     /// Sends the frames in one write.
     pub async fn send(&mut self, frames: &[Frame]) {
-        soon(self.stream.write_all(&encoded(frames))).await.unwrap();
+        self.write(&encoded(frames)).await;
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) {
+        soon(self.stream.write_all(bytes)).await.unwrap();
     }
 
     /// The next frame, or `None` once the other side has closed.

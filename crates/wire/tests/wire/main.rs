@@ -3,9 +3,12 @@
 mod bodies;
 mod calls;
 mod codec;
+mod flow;
 mod json_header;
 mod lifetime;
 mod limits;
 mod loopback;
 mod records;
 mod seeded;
+mod stalls;
+mod tls;

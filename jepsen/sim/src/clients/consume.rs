@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ferrymq_broker::{Delivery, Error, Pull, Receive, Wanted, pb};
+use ferrymq_broker::{Caller, Delivery, Error, Pull, Receive, Wanted, pb};
 use ferrymq_model::{FilterKind, QueueId, QueueOffset};
 use tokio::time::sleep;
 
@@ -45,7 +45,7 @@ impl Client {
     async fn pull(&self, queue: QueueId, offset: QueueOffset, wait: Duration) -> Result<QueueOffset, Error> {
         let (from, wanted) = (group_queue("pullers", queue), Wanted::Expression(FilterKind::Tag, "*".into()));
         let pull = Pull { from, offset, wanted, messages_max: 32, len_max: 1 << 20, wait, commit: None };
-        let pulled = self.broker.pull(self.session.clone(), pull)?.await?;
+        let pulled = self.broker.pull(Caller::NODE, self.session.clone(), pull)?.await?;
         for (delivery, offset) in pulled.messages.iter().zip(offset.0..) {
             assert_eq!(self.see(delivery), (queue, offset), "a pull returns consecutive messages");
         }
@@ -67,7 +67,7 @@ impl Client {
             Some(Sabotage::NoBarrier) => {
                 self.broker.state().bounds(self.broker.catalog().topic(TOPIC)?.queue(queue))?
             }
-            _ => self.broker.bounds(TOPIC, queue).await?,
+            _ => self.broker.bounds(&Caller::NODE, TOPIC, queue).await?,
         };
         let (start, end) = (bounds.start.0, bounds.end.0);
         self.record(|history| {
@@ -82,13 +82,16 @@ impl Client {
             history.offset_calls.push(OffsetCall { is_commit: true, value, began, outcome: Outcome::Unknown });
             (history.offset_calls.len() - 1, value)
         });
-        let result = async { self.broker.commit(group_queue("committers", 0), QueueOffset(value))?.await }.await;
+        let result =
+            async { self.broker.commit(&Caller::NODE, group_queue("committers", 0), QueueOffset(value))?.await }.await;
         self.record(|history| history.offset_calls[place].outcome = outcome(&result, history));
     }
 
     pub async fn committed(&self) {
         let began = self.record(|history| history.moment);
-        let Ok(offset) = self.broker.committed(group_queue("committers", 0), false).await else { return };
+        let Ok(offset) = self.broker.committed(&Caller::NODE, group_queue("committers", 0), false).await else {
+            return;
+        };
         self.record(|history| {
             let (value, outcome) = (offset.map_or(0, |offset| offset.0), Outcome::Done(history.moment));
             history.offset_calls.push(OffsetCall { is_commit: false, value, began, outcome });
@@ -111,7 +114,7 @@ impl Client {
             wait: Duration::ZERO,
         };
         let began = self.record(|history| history.moment);
-        let (leased, unsent) = self.broker.receive(self.session.clone(), request).await?;
+        let (leased, unsent) = self.broker.receive(Caller::NODE, self.session.clone(), request).await?;
         unsent.sent();
         let mut receipts = Vec::new();
         for lease in leased {
@@ -119,7 +122,7 @@ impl Client {
             self.record(|history| history.leases.push((slot, began)));
             receipts.extend(rand::random_bool(0.8).then_some(lease.receipt));
         }
-        let honoured = self.broker.ack("receivers", TOPIC, receipts.clone()).await?;
+        let honoured = self.broker.ack(&Caller::NODE, "receivers", TOPIC, receipts.clone()).await?;
         for (receipt, _) in receipts.iter().zip(honoured).filter(|&(_, is_honoured)| is_honoured) {
             self.record(|history| _ = history.acks.entry((receipt.queue, receipt.offset)).or_insert(history.moment));
         }

@@ -6,7 +6,8 @@ mod produce;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Error, Link, ProposeError, Push, Session, Topic, pb};
+use ferrymq_broker::{Broker, Caller, Error, Link, ProposeError, Push, Session, Topic, pb};
+use ferrymq_model::budget::Flow;
 use ferrymq_model::{Permissions, Position, QueueId};
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -91,7 +92,7 @@ impl Clients {
     /// Starts a consumer of each queue, and a producer that answers checks.
     pub fn connect(&self, broker: &Arc<Broker>) -> Client {
         let (link, questions) = mpsc::unbounded();
-        let session = broker.open_session("client".to_owned(), Questions(link));
+        let session = broker.open_session("client".to_owned(), Questions(link), Flow::default().responses.share());
         let connection = self.history.lock().next_moment();
         let client = Client { broker: broker.clone(), session, connection, all: self.clone() };
         let answering = client.clone();
@@ -126,10 +127,12 @@ impl Client {
 
     async fn introduce(&self) -> Result<(), Error> {
         if self.broker.catalog().find_topic(TOPIC).is_none() {
-            self.broker.put_topic(TOPIC, Topic::plain_config(QUEUES, Permissions::READ_WRITE)).await?;
+            self.broker.put_topic(&Caller::NODE, TOPIC, Topic::plain_config(QUEUES, Permissions::READ_WRITE)).await?;
         }
         let (id, producer_groups) = (self.connection.to_string(), vec![PRODUCER_GROUP.to_owned()]);
-        self.broker.heartbeat(&self.session, pb::Client { id, producer_groups, ..Default::default() })?.await
+        self.broker
+            .heartbeat(&Caller::NODE, &self.session, pb::Client { id, producer_groups, ..Default::default() })?
+            .await
     }
 
     fn record<T>(&self, change: impl FnOnce(&mut History) -> T) -> T {

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use ferrymq_broker::{Error, Recall, Receipt, SendRequest};
+use ferrymq_broker::{Caller, Error, Recall, Receipt, SendRequest};
 use ferrymq_model::{Body, Message, Position, Properties, QueueId, property};
 use futures::future::TryFutureExt;
 
@@ -42,6 +42,7 @@ fn request(id: MessageId, kind: Kind, queue: QueueId) -> SendRequest {
         producer_group: PRODUCER_GROUP.into(),
         retries_max: None,
         is_reply: false,
+        is_admitted: false,
         messages: [message].into(),
     }
 }
@@ -53,7 +54,10 @@ impl Client {
             history.sends.push(Send { kind, queue, connection, began, ..Send::default() });
             history.sends.len() - 1
         });
-        let send = || futures::future::ready(self.broker.send(&self.session, request(id, kind, queue))).try_flatten();
+        let send = || {
+            futures::future::ready(self.broker.send(&Caller::NODE, &self.session, request(id, kind, queue)))
+                .try_flatten()
+        };
         let sent = send();
         if self.all.sabotage == Some(Sabotage::Resend) && kind != Kind::Plain {
             drop(send());
@@ -73,10 +77,10 @@ impl Client {
         let Some(due) = receipt.sent.due else { return };
         let recall = Recall { topic: TOPIC.into(), due, position: receipt.sent.positions[0], id: receipt.id.into() };
         if is_secret {
-            return drop(self.broker.recall(recall));
+            return drop(self.broker.recall(&Caller::NODE, recall));
         }
         self.record(|history| history.sends[id].recall = Some(Outcome::Unknown));
-        let result = async { self.broker.recall(recall)?.await }.await;
+        let result = async { self.broker.recall(&Caller::NODE, recall)?.await }.await;
         self.record(|history| history.sends[id].recall = Some(outcome(&result, history)));
     }
 
@@ -97,6 +101,6 @@ impl Client {
 
     async fn decide(&self, id: MessageId, half: Position, commit: bool) -> Result<(), Error> {
         self.record(|history| _ = history.sends[id].decided.get_or_insert(history.moment));
-        self.broker.resolve(PRODUCER_GROUP, half, commit)?.await
+        self.broker.resolve(&Caller::NODE, PRODUCER_GROUP, half, commit)?.await
     }
 }

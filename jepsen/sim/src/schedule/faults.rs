@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use clap::ValueEnum;
 use ferrymq_raft::{Change, NodeId};
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -12,7 +13,7 @@ use crate::{net, os};
 
 const YEAR_MILLIS: i64 = 365 * 86_400_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub(super) enum Fault {
     Crash,
     PowerLoss,
@@ -37,25 +38,6 @@ use Fault::*;
 
 impl Fault {
     pub const OUTAGES: [Self; 4] = [Crash, PowerLoss, Pause, Partition];
-    pub const ALL: [Self; 17] = [
-        Crash,
-        PowerLoss,
-        Restart,
-        Pause,
-        Partition,
-        Delay,
-        Reset,
-        ClockJump,
-        SlowDisk,
-        FailingDisk,
-        BitFlip,
-        Truncation,
-        DeletedFile,
-        RuinedIndex,
-        Wipe,
-        Membership,
-        Transfer,
-    ];
 }
 
 impl Schedule {

@@ -6,6 +6,7 @@ mod members;
 mod sabotage;
 mod sole_copy;
 
+use clap::ValueEnum;
 use ferrymq_raft::NodeId;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -80,7 +81,7 @@ impl Schedule {
     fn inject_faults(&mut self) -> Verdict {
         let rng = &mut self.world.rng;
         let (count, gap_max) = (rng.random_range(2..8), rng.random_range(300..1500));
-        let mut kinds = Vec::from_iter(Fault::ALL.sample(rng, count).copied());
+        let mut kinds = Vec::from_iter(Fault::value_variants().sample(rng, count).copied());
         kinds.push(*Fault::OUTAGES.choose(rng).expect("there are some"));
         let (end, mut injected) = (os::now() + FAULTS_MILLIS.choose(rng).expect("there are some"), 0);
         for _ in 0..DRAWS_MAX {

@@ -76,6 +76,10 @@ async fn start(kind: &str, name: String, args: &Value) -> Result<Client> {
     let topic = text(&args["topic"]).to_owned();
     let mut common = ClientOption::default();
     common.set_access_url(text(&args["endpoints"]));
+    if let Value::Object(credentials) = &args["credentials"] {
+        common.set_access_key(text(&credentials["key"]));
+        common.set_secret_key(text(&credentials["secret"]));
+    }
     if kind == "producer" {
         let mut options = ProducerOption::default();
         options.set_topics(vec![topic]);

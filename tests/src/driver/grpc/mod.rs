@@ -16,7 +16,7 @@ pub use self::message::Message;
 pub use self::stubs::Stubs;
 use super::link::{Handle, Link, succeeded};
 use super::{Failure, Filter, unique};
-use crate::{Sandbox, programs, wait};
+use crate::{Caller, Sandbox, programs, wait};
 
 /// tests/java/pom.xml and the lock files under tests/grpc pin the versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +57,26 @@ pub struct Driver {
     link: Arc<Link>,
     endpoints: String,
     plaintext: bool,
+    caller: Caller,
 }
 
 impl Driver {
     /// For nodes that are no [`Cluster`](crate::Cluster). Otherwise see [`Cluster::sdk`](crate::Cluster::sdk).
     pub fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
+        Self::start_as(&Caller::nobody(), sandbox, sdk, endpoints)
+    }
+
+    pub(crate) fn start_as(caller: &Caller, sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
         let folder = sandbox.folder(&format!("{sdk:?}-sdk").to_lowercase());
-        let link = Link::open(&mut programs::sdks::driver(sdk, &folder), &folder, sandbox.clone());
-        Self { sdk, link, endpoints, plaintext: false }
+        let mut command = programs::sdks::driver(sdk, &folder);
+        command.envs(caller.tls.iter().map(|tls| ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", &tls.authority)));
+        let link = Link::open(&mut command, &folder, sandbox.clone());
+        Self { sdk, link, endpoints, plaintext: false, caller: caller.clone() }
+    }
+
+    /// The same process, with new clients calling as another. Only [`Self::plaintext`] turns TLS off in Java and Go.
+    pub fn calling_as(&self, caller: &Caller) -> Self {
+        Self { caller: caller.clone(), ..self.clone() }
     }
 
     /// The same process, with new clients going to other endpoints.
@@ -81,6 +93,18 @@ impl Driver {
     #[track_caller]
     pub fn producer(&self, topic: &str) -> Producer {
         Producer(self.create("producer", json!({"topic": topic, "lite_topics": []})))
+    }
+
+    /// Makes one attempt.
+    #[track_caller]
+    pub fn try_producer(&self, topic: &str) -> Result<Producer, Failure> {
+        self.try_create("producer", json!({"topic": topic, "lite_topics": []})).map(Producer)
+    }
+
+    /// Makes one attempt.
+    #[track_caller]
+    pub fn try_simple_consumer(&self, group: &str, topic: &str) -> Result<SimpleConsumer, Failure> {
+        self.try_create("simple_consumer", subscription(group, topic, Filter::All, &[])).map(SimpleConsumer)
     }
 
     #[track_caller]
@@ -107,12 +131,18 @@ impl Driver {
     }
 
     #[track_caller]
-    fn create(&self, kind: &str, mut options: Value) -> Handle {
+    fn create(&self, kind: &str, options: Value) -> Handle {
+        succeeded(kind, past_timeouts(|| self.try_create(kind, options.clone())))
+    }
+
+    #[track_caller]
+    fn try_create(&self, kind: &str, mut options: Value) -> Result<Handle, Failure> {
+        options["credentials"] = json!(self.caller.credentials);
+        options["tls"] = json!(self.caller.tls.is_some());
         options["endpoints"] = json!(self.endpoints);
         options["plaintext"] = json!(self.plaintext);
         let handle = Handle { link: self.link.clone(), name: unique(kind) };
-        succeeded(kind, past_timeouts(|| handle.try_call::<()>(kind, options.clone())));
-        handle
+        handle.try_call::<()>(kind, options).map(|()| handle)
     }
 }
 

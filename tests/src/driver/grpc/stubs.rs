@@ -3,24 +3,53 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::driver::link::{Handle, Link};
-use crate::{Sandbox, programs};
+use crate::driver::link::{Handle, Link, succeeded};
+use crate::{Caller, Failure, HTTP_PORT, Sandbox, programs};
 
 #[derive(Clone)]
 pub struct Stubs {
     handle: Handle,
     address: SocketAddr,
+    caller: Caller,
+    /// How long ago each call seems to have been signed.
+    age: Duration,
+    /// In hex.
+    descriptors: Option<String>,
+    language: Option<String>,
 }
 
 impl Stubs {
     pub(crate) fn start(sandbox: &Arc<Sandbox>, address: SocketAddr) -> Self {
         let folder = sandbox.folder("stubs");
         let link = Link::open(&mut programs::sdks::stubs(&folder), &folder, sandbox.clone());
-        Self { handle: Handle { link, name: "stubs".into() }, address }
+        let handle = Handle { link, name: "stubs".into() };
+        Self { handle, address, caller: Caller::nobody(), age: Duration::ZERO, descriptors: None, language: None }
+    }
+
+    /// The same process, calling as another.
+    pub fn calling_as(&self, caller: &Caller) -> Self {
+        Self { caller: caller.clone(), ..self.clone() }
+    }
+
+    /// The same process, claiming to be the SDK of a language such as `PYTHON`.
+    pub fn speaking(&self, language: &str) -> Self {
+        Self { language: Some(language.into()), ..self.clone() }
+    }
+
+    /// The same process, with signatures that are so old.
+    pub fn aged(&self, age: Duration) -> Self {
+        Self { age, ..self.clone() }
+    }
+
+    /// The same process, calling the admin API of the same host instead of `MessagingService`.
+    pub fn admin(&self) -> Self {
+        let hex = ferrymq_proto::admin::DESCRIPTORS.iter().map(|byte| format!("{byte:02x}")).collect();
+        Self { descriptors: Some(hex), ..self.at((self.address.ip(), HTTP_PORT).into()) }
     }
 
     /// The same process, with its calls going to another address.
@@ -37,7 +66,17 @@ impl Stubs {
     /// own names: bytes are base64, 64-bit numbers come back as strings, and defaults are left out.
     #[track_caller]
     pub fn stream(&self, method: &str, request: Value) -> Vec<Value> {
-        self.ask("call", json!({"method": method, "request": request, "client_id": self.handle.name}))
+        succeeded(method, self.try_stream(method, request))
+    }
+
+    /// Fails if the call ends with an error of gRPC's own. Of a stream in both directions it gives the first response.
+    #[track_caller]
+    pub fn try_stream(&self, method: &str, request: Value) -> Result<Vec<Value>, Failure> {
+        let mut metadata = BTreeMap::from_iter(self.caller.headers(SystemTime::now() - self.age));
+        metadata.extend((!self.handle.name.is_empty()).then(|| ("x-mq-client-id", self.handle.name.clone())));
+        metadata.extend(self.language.clone().map(|language| ("x-mq-language", language)));
+        let args = json!({"method": method, "request": request, "metadata": metadata, "descriptors": self.descriptors});
+        self.try_ask("call", args)
     }
 
     /// The response that carries the status.
@@ -74,8 +113,14 @@ impl Stubs {
     }
 
     #[track_caller]
-    fn ask<T: DeserializeOwned>(&self, op: &str, mut args: Value) -> T {
+    fn ask<T: DeserializeOwned>(&self, op: &str, args: Value) -> T {
+        succeeded(op, self.try_ask(op, args))
+    }
+
+    #[track_caller]
+    fn try_ask<T: DeserializeOwned>(&self, op: &str, mut args: Value) -> Result<T, Failure> {
+        args["tls"] = json!(self.caller.tls);
         args["address"] = json!(self.address);
-        self.handle.call(op, args)
+        self.handle.try_call(op, args)
     }
 }

@@ -10,7 +10,7 @@ mod ledger;
 mod lite;
 mod message_types;
 mod remoting;
-mod requests;
+pub mod requests;
 mod retries;
 mod service;
 

@@ -15,15 +15,19 @@ use ferrymq_listener::{Farewell, Listener};
 use ferrymq_raft::Disk;
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::own_group::OwnGroup;
 pub use self::ports::ClientPorts;
+use super::Defences;
 use crate::settings::Settings;
 
 pub struct Front {
     settings: Settings,
+    defences: Defences,
     broker: Arc<Broker>,
     own: Arc<OwnGroup>,
     control: Arc<Control>,
@@ -34,11 +38,18 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(settings: &Settings, disk: Arc<Disk>, broker: Arc<Broker>, stop: CancellationToken) -> Self {
+    pub fn new(
+        settings: &Settings,
+        defences: &Defences,
+        disk: Arc<Disk>,
+        broker: Arc<Broker>,
+        stop: CancellationToken,
+    ) -> Self {
         let own = Arc::new(OwnGroup::new(settings, disk, broker.clone(), stop.clone()));
-        let (control, farewell) = (Control::new(Some(own.clone()), options::WIRING), Farewell::default());
-        let listeners = settings.listeners.iter().map(|listener| options::listener(listener, &farewell)).collect();
-        Self { settings: settings.clone(), broker, own, control, listeners, farewell, stop }
+        let (control, farewell) = (Control::new(Some(own.clone()), defences.peers.wiring()), Farewell::default());
+        let listeners =
+            settings.listeners.iter().map(|listener| options::listener(listener, defences, &farewell)).collect();
+        Self { settings: settings.clone(), defences: defences.clone(), broker, own, control, listeners, farewell, stop }
     }
 
     /// The peer port has to serve it.
@@ -46,20 +57,25 @@ impl Front {
         &self.control
     }
 
+    pub fn default_listener(&self) -> &Arc<Listener> {
+        &self.listeners[0]
+    }
+
     /// Serves clients until `stop` is cancelled, and returns once the node has handed over and they are gone. The
     /// broker and the peer port have to run until then.
-    pub async fn run(&self, ClientPorts { bound, tls }: ClientPorts) -> anyhow::Result<()> {
-        let Self { settings, broker, control, .. } = self;
+    pub async fn run(&self, ClientPorts { bound }: ClientPorts, clients: &Handle) -> anyhow::Result<()> {
+        let Self { settings, defences, broker, control, .. } = self;
         let mut resolvers = JoinSet::new();
         for listener in self.listeners.iter().cloned() {
             resolvers.spawn(async move { listener.store_host.keep_resolving().await });
         }
         let edges = self.listeners.iter().zip(bound).map(|(listener, (remoting, grpc))| {
-            let options = options::remoting(settings, listener.clone());
-            try_join(
+            let options = options::remoting(settings, defences, listener.clone());
+            let served = clients.spawn(try_join(
                 ferrymq_remoting::serve(broker.clone(), control.clone(), remoting, options).map(Ok),
-                ferrymq_grpc::serve(broker.clone(), control.clone(), listener.clone(), grpc, tls.clone()),
-            )
+                ferrymq_grpc::serve(broker.clone(), control.clone(), listener.clone(), grpc),
+            ));
+            AbortOnDropHandle::new(served).map(|ended| ended.map_err(std::io::Error::other).flatten())
         });
         let life = async {
             self.stop.cancelled().await;
@@ -71,6 +87,8 @@ impl Front {
             served = try_join(try_join_all(edges), life) => served.map(drop).context("the gRPC port has failed"),
             never = control.run(options::control_addresses(settings), &peers) => match never {},
             never = self.own.keep_describing(control) => match never {},
+            never = defences.keep_adopting(control) => match never {},
+            never = defences.clients.turnstile.work(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
         }
     }

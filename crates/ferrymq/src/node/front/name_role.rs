@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::Context;
 use ferrymq_control::Control;
 use ferrymq_listener::Farewell;
-use ferrymq_raft::peer_server;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::TcpIncoming;
 
 use super::options;
+use crate::node::Defences;
 use crate::node::http::Parts;
 use crate::settings::Settings;
 
@@ -20,23 +19,23 @@ use crate::settings::Settings;
 const WARM_UP: Duration = Duration::from_millis(1500);
 
 /// Returns when `stop` is cancelled, or after a fault.
-pub async fn run(settings: &Settings, stop: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationToken) -> anyhow::Result<()> {
     let (peer, http) = (settings.bind(settings.ports.peer)?, settings.bind(settings.ports.http)?);
     let ports = settings.listeners.iter().map(|listener| Ok((listener, listener.bind(listener.ports.name)?)));
     let ports = ports.collect::<anyhow::Result<Vec<_>>>()?;
-    let (control, warm_at) = (Control::new(None, options::WIRING), Instant::now() + WARM_UP);
+    let (control, warm_at) = (Control::new(None, defences.peers.wiring()), Instant::now() + WARM_UP);
 
-    let peers = peer_server().add_routes(control.serve(Default::default()));
-    let peers = peers.serve_with_incoming(TcpIncoming::from(peer).with_nodelay(Some(true)));
+    let peers = defences.peers.clone().serve(peer.into(), defences.guard.clone(), control.serve(Default::default()));
     let waiting = "the node is waiting for the groups to connect".to_owned();
-    let parts = Arc::new(Parts::new(settings, stop.clone(), Some(waiting)));
+    let parts = Arc::new(Parts::new(settings, defences, stop.clone(), Some(waiting)));
     let farewell = Farewell { close: stop.clone(), ..Farewell::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
+            defences.guard.note_informed();
             parts.control.get_or_init(|| control.clone());
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
-                let options = options::remoting(settings, options::listener(listener, &farewell));
+                let options = options::remoting(settings, defences, options::listener(listener, defences, &farewell));
                 ferrymq_remoting::serve_names(control.clone(), port, options)
             });
             join_all(servers).await;
@@ -45,7 +44,9 @@ pub async fn run(settings: &Settings, stop: CancellationToken) -> anyhow::Result
     };
     tokio::select! {
         () = names => Ok(()),
-        served = peers => served.context("the peer port has failed"),
+        served = peers => served,
+        never = defences.keep_reloading() => match never {},
+        never = defences.keep_adopting(&control) => match never {},
         served = parts.clone().serve(http) => served.context("the HTTP port has failed"),
         never = control.run(options::control_addresses(settings), &[]) => match never {},
     }

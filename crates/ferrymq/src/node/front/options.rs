@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use ferrymq_control::{Addresses, Wiring};
+use ferrymq_control::Addresses;
 use ferrymq_listener::{Farewell, Listener, StoreHost};
 use tokio_util::task::TaskTracker;
 
+use crate::node::Defences;
 use crate::settings::{self, RoutedPorts, Settings, host_port};
-
-pub(super) const WIRING: Wiring = Wiring { dial: ferrymq_raft::peer_endpoint, supersedes: ferrymq_broker::supersedes };
 
 /// None if they are just the peers, since the group's members then take their place.
 pub(super) fn control_addresses(settings: &Settings) -> &[String] {
@@ -27,7 +26,7 @@ pub(super) fn advertised(listener: &settings::Listener) -> ferrymq_control::List
     }
 }
 
-pub(super) fn listener(settings: &settings::Listener, farewell: &Farewell) -> Arc<Listener> {
+pub(super) fn listener(settings: &settings::Listener, defences: &Defences, farewell: &Farewell) -> Arc<Listener> {
     let ferrymq_control::Listener { node, group } = advertised(settings);
     // Only a closed tracker tells when it is empty.
     let counter = || {
@@ -43,10 +42,11 @@ pub(super) fn listener(settings: &settings::Listener, farewell: &Farewell) -> Ar
         remoting_clients: counter(),
         sdk_clients: counter(),
         farewell: farewell.clone(),
+        door: defences.clients.clone(),
     })
 }
 
-pub(super) fn remoting(settings: &Settings, listener: Arc<Listener>) -> ferrymq_remoting::Options {
+pub(super) fn remoting(settings: &Settings, defences: &Defences, listener: Arc<Listener>) -> ferrymq_remoting::Options {
     let Settings { idle_timeout, stock_broker_timeout, .. } = *settings;
-    ferrymq_remoting::Options { listener, idle_timeout, stock_broker_timeout }
+    ferrymq_remoting::Options { listener, guard: defences.guard.clone(), idle_timeout, stock_broker_timeout }
 }

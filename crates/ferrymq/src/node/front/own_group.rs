@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal, supersedes};
+use ferrymq_broker::{Broker, Caller, Catalog, Error, ProposeError, Refusal, supersedes};
 use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic, Topics};
 use ferrymq_raft::Disk;
 use futures::FutureExt;
@@ -39,7 +39,6 @@ impl OwnGroup {
         let listed = peers.get(&settings.node_id).filter(|_| peers.len() > 1 || !settings.listen.is_unspecified());
         let node = Node {
             peer_address: listed.cloned().unwrap_or_else(|| host_port(advertise, ports.peer)),
-            http_address: host_port(advertise, ports.http),
             listeners: settings.listeners.iter().map(|it| (it.name.clone(), options::advertised(it))).collect(),
             ..Node::default()
         };
@@ -98,9 +97,10 @@ impl OwnGroup {
             broker.adopt_document(document).await?;
         }
         match change {
-            Change::ReadOnly(read_only) => broker.set_read_only(read_only).await,
-            Change::EnsureTopic(name) => broker.ensure_topic(&name).await.map(drop),
+            Change::ReadOnly(read_only) => broker.set_read_only(&Caller::NODE, read_only).await,
+            Change::EnsureTopic(name) => broker.ensure_topic(&Caller::NODE, &name).await.map(drop),
             Change::Edit(edit) => broker.edit_document(edit).await,
+            Change::Access(access) => broker.replace_access(access).await,
             Change::Home(home) => broker.set_home(&home).await,
         }
     }
@@ -149,7 +149,9 @@ impl ferrymq_control::OwnGroup for OwnGroup {
             Error::NoMajority(_)
             | Error::Storage(_)
             | Error::Propose(ProposeError::Busy | ProposeError::NotSent)
-            | Error::Refused(Refusal::NotHome(_)) => ChangeError::Unavailable(error.to_string()),
+            | Error::Refused(Refusal::NotHome(_) | Refusal::AccessChanged) => {
+                ChangeError::Unavailable(error.to_string())
+            }
             _ => ChangeError::Refused(error.to_string()),
         };
         self.make(change, document).map(move |made| made.map_err(failure)).boxed()

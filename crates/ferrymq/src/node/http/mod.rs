@@ -1,27 +1,60 @@
 //! The parts of a node as far as they have started, and what the HTTP port makes of them.
 
-mod api;
+mod access;
+mod answers;
+mod audit;
+mod cluster;
+mod consumers;
+mod dead_letters;
+mod diagnosis;
+mod failure;
+mod fan_out;
+mod health;
+mod json;
+mod listing;
+mod messages;
 mod metrics;
+mod produce;
+mod request;
+mod stored;
+mod stories;
+mod topics;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use ferrymq_admin::{Metrics, Status};
-use ferrymq_broker::Broker;
-use ferrymq_control::Control;
+use ferrymq_broker::{Broker, Caller, Guard};
+use ferrymq_control::{Control, Groups};
+use ferrymq_listener::Listener;
 use ferrymq_proto::admin::admin_server::AdminServer;
+use ferrymq_proto::admin::consumers_server::ConsumersServer;
+use ferrymq_proto::admin::health_server::HealthServer;
+use ferrymq_proto::admin::messages_server::MessagesServer;
+use ferrymq_proto::admin::topics_server::TopicsServer;
 use ferrymq_raft::Station;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+use tonic::service::{Interceptor, Routes};
 
+use super::Defences;
 use crate::settings::{Role, Settings};
+
+/// Of a request to `Messages`: the bodies of the most drafts that one takes, and as much again.
+const REQUEST_LEN_MAX: usize = 16 << 20;
 
 pub(super) struct Parts {
     pub station: OnceLock<Arc<Station>>,
     pub broker: OnceLock<Arc<Broker>>,
     /// A node of the name role has only this, and is ready once it is set.
     pub control: OnceLock<Arc<Control>>,
+    /// The default one, whose address is in the offset ids that are shown.
+    pub listener: OnceLock<Arc<Listener>>,
+    /// Stands in for that address until it has resolved.
+    broker_port: SocketAddr,
+    defences: Defences,
     /// `None` for the name role.
     group: Option<String>,
     node_id: u32,
@@ -31,14 +64,63 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub fn new(settings: &Settings, stop: CancellationToken, waiting: Option<String>) -> Self {
-        let (station, broker, control) = Default::default();
+    pub fn new(settings: &Settings, defences: &Defences, stop: CancellationToken, waiting: Option<String>) -> Self {
+        let (station, broker, control, listener) = Default::default();
+        let (broker_port, node_id) = (SocketAddr::new(settings.listen, settings.ports.broker), settings.node_id);
         let group = (settings.role != Role::Name).then(|| settings.group.clone());
-        Self { station, broker, control, group, node_id: settings.node_id, stop, waiting }
+        let defences = defences.clone();
+        Self { station, broker, control, listener, broker_port, defences, group, node_id, stop, waiting }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
-        ferrymq_admin::serve(listener, self.clone(), Routes::new(AdminServer::from_arc(self))).await
+        ferrymq_admin::serve(
+            listener,
+            self.defences.http.clone(),
+            self.clone(),
+            self.add_services(Routes::default(), Ok),
+            json::console(&self),
+        )
+        .await
+    }
+
+    /// Another group's node passes a request on through the peer port, once it has checked the caller.
+    pub fn add_for_peers(self: &Arc<Self>, routes: Routes) -> Routes {
+        let vouch = |mut request: tonic::Request<()>| {
+            request.extensions_mut().insert(Caller::NODE);
+            request.extensions_mut().insert(request::PassedOn);
+            Ok(request)
+        };
+        self.add_services(routes, vouch)
+    }
+
+    fn add_services(
+        self: &Arc<Self>,
+        routes: Routes,
+        first: impl Interceptor + Copy + Send + Sync + 'static,
+    ) -> Routes {
+        let messages = MessagesServer::from_arc(self.clone()).max_decoding_message_size(REQUEST_LEN_MAX);
+        routes
+            .add_service(InterceptedService::new(AdminServer::from_arc(self.clone()), first))
+            .add_service(InterceptedService::new(TopicsServer::from_arc(self.clone()), first))
+            .add_service(InterceptedService::new(ConsumersServer::from_arc(self.clone()), first))
+            .add_service(InterceptedService::new(messages, first))
+            .add_service(InterceptedService::new(HealthServer::from_arc(self.clone()), first))
+    }
+
+    fn unready(&self) -> tonic::Status {
+        tonic::Status::unavailable(self.why_unready().unwrap_or_else(|| "the node is starting".to_owned()))
+    }
+
+    fn broker(&self) -> Result<&Arc<Broker>, tonic::Status> {
+        self.broker.get().ok_or_else(|| self.unready())
+    }
+
+    fn control(&self) -> Result<&Arc<Control>, tonic::Status> {
+        self.control.get().ok_or_else(|| self.unready())
+    }
+
+    fn groups(&self) -> Groups {
+        self.control.get().map(|control| control.groups()).unwrap_or_default()
     }
 
     fn why_unready(&self) -> Option<String> {
@@ -61,6 +143,10 @@ impl Parts {
 }
 
 impl ferrymq_admin::Node for Parts {
+    fn guard(&self) -> &Arc<Guard> {
+        &self.defences.guard
+    }
+
     fn status(&self) -> Status {
         let (replica, reason) = (self.broker.get().map(|broker| broker.replica()), self.why_unready());
         let raft = replica.map(|replica| *replica.status().borrow()).unwrap_or_default();

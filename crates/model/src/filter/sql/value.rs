@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use crate::filter::trim;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Value<'a> {
     /// Also the truth value UNKNOWN.
@@ -73,10 +75,6 @@ impl Value<'_> {
             Self::Null | Self::Boolean(_) | Self::Text(_) => None,
         }
     }
-}
-
-fn trim(text: &str) -> &str {
-    text.trim_matches(|c| c <= ' ')
 }
 
 fn read_number(text: &str) -> Value<'static> {

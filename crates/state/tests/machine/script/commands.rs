@@ -22,18 +22,19 @@ impl Script {
     pub(super) fn command(&self, verb: &str, args: &mut Args<'_>) -> Option<Command> {
         let kind = match verb {
             "send" => return Some(send(args)),
+            "redrive" => return Some(self.redrive(args)),
             "topic" => Kind::PutTopic(put_topic(args)),
             "delete-topic" => Kind::DeleteTopic(pb::DeleteTopic { name: args.word() }),
             "group" => {
                 let (retry_queues, retries_max) = (args.get("retry-queues"), args.get("retries"));
                 let config = Some(pb::ConsumerGroupConfig { retry_queues, retries_max, ..Default::default() });
-                Kind::PutConsumerGroup(pb::PutConsumerGroup { name: args.word(), config })
+                Kind::PutConsumerGroup(pb::PutConsumerGroup { name: args.word(), config, groups_max: args.get("max") })
             }
             "delete-group" => Kind::DeleteConsumerGroup(pb::DeleteConsumerGroup {
                 name: args.word(),
                 with_offsets: args.flag("with-offsets"),
             }),
-            "set" | "home" | "adopt" => Kind::ChangeDocument(change_document(verb, args)),
+            "set" | "home" | "adopt" | "access" => Kind::ChangeDocument(change_document(verb, args)),
             "read-only" => Kind::SetReadOnly(pb::SetReadOnly { read_only: args.word().parse().unwrap() }),
 
             "commit" => Kind::Commit(commit(args)),
@@ -81,6 +82,7 @@ impl Script {
             "join" => Kind::Join(join(args)),
             "leave" => Kind::Leave(pb::Leave { connection: Some(connection(&args.word())) }),
             "unregister" => Kind::Unregister(pb::Unregister {
+                user: args.get("user").unwrap_or_default(),
                 client_id: args.word(),
                 producer_group: args.get("produces"),
                 consumer_group: args.get("consumes"),
@@ -98,7 +100,7 @@ impl Script {
 
 /// send TOPIC[/QUEUE] TEXT... A text is the message's body, and its id unless one is given.
 fn send(args: &mut Args<'_>) -> Command {
-    let is_failure = args.flag("failure");
+    let (is_failure, is_findable) = (args.flag("failure"), args.flag("findable"));
     let ((topic, queue), mut texts) = (topic_and_queue(&args.word()), args.rest());
     if let Some(count) = args.get::<u32>("count") {
         texts = (0..count).map(|number| format!("{}{number}", texts[0])).collect();
@@ -123,7 +125,11 @@ fn send(args: &mut Args<'_>) -> Command {
         topic,
         queue,
         messages: messages.collect(),
-        create: args.get("create").map(|queues| pb::append::Create { template: args.get("template"), queues }),
+        create: args.get("create").map(|queues| pb::append::Create {
+            template: args.get("template"),
+            queues,
+            topics_max: args.get("max"),
+        }),
         delay: after
             .or(until)
             .map(|_| pb::Delay { after_millis: after.unwrap_or(0), until_millis: until.unwrap_or(0) }),
@@ -135,6 +141,7 @@ fn send(args: &mut Args<'_>) -> Command {
         key: args.get::<String>("key").map(|key| digest::long(&key)),
         priority: args.get("priority"),
         is_failure,
+        is_findable,
         parked_len_max: args.get("quota"),
     };
     Command { kind: Kind::Append(append), texts }
@@ -149,12 +156,15 @@ fn change_document(verb: &str, args: &mut Args<'_>) -> pb::ChangeDocument {
             key: args.word(),
             value: args.rest().pop().map(|value| value.repeat(args.get("repeat").unwrap_or(1))),
         }),
+        // access REVISION
+        "access" => Change::Access(pb::Access { revision: args.word().parse().unwrap(), ..Default::default() }),
         "home" => Change::Home(args.word()),
         // adopt VERSION HOME NAMESPACE KEY VALUE
         _ => Change::Copy(pb::Document {
             version: args.word().parse().unwrap(),
             home: args.word(),
             namespaces: [(args.word(), pb::document::Namespace { values: [(args.word(), args.word())].into() })].into(),
+            access: None,
         }),
     };
     pb::ChangeDocument { broker_group: args.get("in").unwrap_or("a".to_owned()), change: Some(change) }
@@ -172,17 +182,22 @@ fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {
             .map(|name| pb::MessageType::from_str_name(&format!("MESSAGE_TYPE_{name}")).unwrap().into()),
         ..Default::default()
     };
-    pb::PutTopic { name: args.word(), config: Some(config), only_if_absent: args.flag("if-absent") }
+    pb::PutTopic {
+        name: args.word(),
+        config: Some(config),
+        only_if_absent: args.flag("if-absent"),
+        topics_max: args.get("max"),
+    }
 }
 
 /// commit GROUP (QUEUE OFFSET)... [no-create]
 fn commit(args: &mut Args<'_>) -> pb::Commit {
-    let (group, create_groups, pairs) = (args.word(), !args.flag("no-create"), args.rest());
+    let (group, groups, pairs) = (args.word(), creation(args), args.rest());
     let offsets = pairs.chunks(2).map(|pair| pb::commit::Offset {
         queue: Some(group_queue(&group, &pair[0])),
         offset: pair[1].parse().unwrap(),
     });
-    pb::Commit { offsets: offsets.collect(), create_groups }
+    pb::Commit { offsets: offsets.collect(), groups }
 }
 
 /// reset GROUP TOPIC[/QUEUE] [time=TIME | offset=N] [may-skip]
@@ -211,8 +226,13 @@ fn join(args: &mut Args<'_>) -> pb::Join {
         id,
         producer_groups: args.list("produces"),
         consumers: args.list("consumes").into_iter().map(|group| (group, consumer.clone())).collect(),
+        user: args.get("user").unwrap_or_default(),
         provisional: args.flag("provisional"),
         ..Default::default()
     };
-    pb::Join { connection, client: Some(client), create_groups: !args.flag("no-create") }
+    pb::Join { connection, client: Some(client), groups: creation(args) }
+}
+
+fn creation(args: &mut Args<'_>) -> Option<pb::Creation> {
+    (!args.flag("no-create")).then(|| pb::Creation { count_max: args.get("max").unwrap_or(u32::MAX) })
 }

@@ -27,6 +27,7 @@ impl Script {
                 invisible_millis: args.millis("invisible").unwrap_or(INVISIBLE_MILLIS),
                 holder: args.get::<String>("holder").map(|text| connection(&text)),
                 attempt: args.get::<String>("attempt").map(|id| digest::long(&id)),
+                pushed: args.flag("pushed"),
                 ..self.replica.lease(
                     &of,
                     args.get("max").unwrap_or(u64::MAX),
@@ -43,6 +44,7 @@ impl Script {
                     invisible_millis: args.millis("by").unwrap(),
                     reason: holder.map_or(reason, |_| Reason::Renew).into(),
                     holder,
+                    notes_failure: args.flag("noted"),
                     receipts: self.named_receipts(args),
                 })
             }

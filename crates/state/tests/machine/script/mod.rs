@@ -1,10 +1,12 @@
-//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`], [`retention`] and [`queries`].
+//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`], [`retention`], [`operator`]
+//! and [`queries`].
 //!
 //! Positions are called `m1`, `m2` and so on, in the order in which sends return them.
 
 mod args;
 mod commands;
 mod leases;
+mod operator;
 mod output;
 mod queries;
 mod retention;

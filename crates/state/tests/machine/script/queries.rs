@@ -77,7 +77,7 @@ impl Script {
                 let until = |end: Option<u64>| optional("detached until", end.map(Timestamp).map(time));
                 roster.connections().map(|(id, end)| format!("{}{}", connection(id), until(end))).collect()
             }
-            _ => self.retention_query(verb, args),
+            _ => self.operator_query(verb, args).unwrap_or_else(|| self.retention_query(verb, args)),
         };
         if lines.is_empty() { vec!["none".to_owned()] } else { lines }
     }

@@ -40,6 +40,10 @@ impl Script {
                 let pb::Tally { timers, halves, len } = state.parked();
                 vec![format!("timers={timers} halves={halves} bytes={len}")]
             }
+            "timer-counts" => {
+                let [set, ended] = state.timer_counts();
+                vec![format!("set={set} ended={ended}")]
+            }
             "messages" => {
                 let summary = state.summary().unwrap();
                 vec![format!("retained={} expired={}", summary.retained, summary.expired)]

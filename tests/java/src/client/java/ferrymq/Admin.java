@@ -34,7 +34,8 @@ final class Admin implements Handler {
 
     Admin(Site site) throws MQClientException {
         name = site.name();
-        client = MQClientManager.getInstance().getOrCreateMQClientInstance(site.place(new ClientConfig()));
+        client = MQClientManager.getInstance()
+                .getOrCreateMQClientInstance(site.place(new ClientConfig()), site.signer());
         client.start();
         api = client.getMQClientAPIImpl();
         admin = client.getMQAdminImpl();

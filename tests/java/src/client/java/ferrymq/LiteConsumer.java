@@ -17,7 +17,7 @@ final class LiteConsumer implements Handler {
     LiteConsumer(Request request, Site site) throws MQClientException {
         name = request.client();
         ConsumerOptions options = request.as(ConsumerOptions.class);
-        consumer = site.place(new DefaultLitePullConsumer(options.group()));
+        consumer = site.place(new DefaultLitePullConsumer(options.group(), site.signer()));
         consumer.setMessageModel(Release.model(options.broadcasting()));
         consumer.setConsumeFromWhere(options.fromWhere());
         consumer.setConsumeTimestamp(options.fromTime());

@@ -37,7 +37,7 @@ final class Producer implements Handler {
         verdicts = new Verdicts(name);
         producer = site.place(options.transactional()
                 ? Transactions.producer(options.group(), site, verdicts)
-                : new DefaultMQProducer(options.group(), site.traces(), site.options().traceTopic()));
+                : new DefaultMQProducer(options.group(), site.signer(), site.traces(), site.options().traceTopic()));
         if (options.timeoutMs() != null) {
             producer.setSendMsgTimeout(options.timeoutMs());
         }

@@ -17,7 +17,8 @@ final class PullConsumer implements Handler {
     PullConsumer(Request request, Site site) throws MQClientException {
         name = request.client();
         options = request.as(ConsumerOptions.class);
-        consumer = site.place(new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(options.group()));
+        consumer = site.place(
+                new org.apache.rocketmq.client.consumer.DefaultMQPullConsumer(options.group(), site.signer()));
         consumer.setMessageModel(Release.model(options.broadcasting()));
         consumer.start();
     }

@@ -10,6 +10,7 @@ import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyContext;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.common.message.MessageExt;
 
@@ -26,7 +27,8 @@ final class PushConsumer implements Handler {
         name = request.client();
         options = request.as(ConsumerOptions.class);
         responder = options.replyWith() == null ? null : (Producer) driver.client(options.replyWith());
-        consumer = site.place(new DefaultMQPushConsumer(options.group(), site.traces(), site.options().traceTopic()));
+        consumer = site.place(new DefaultMQPushConsumer(options.group(), site.signer(),
+                new AllocateMessageQueueAveragely(), site.traces(), site.options().traceTopic()));
         consumer.setMessageModel(Release.model(options.broadcasting()));
         consumer.setConsumeFromWhere(options.fromWhere());
         consumer.setConsumeTimestamp(options.fromTime());
@@ -63,7 +65,6 @@ final class PushConsumer implements Handler {
                 return assignment();
             }
             case "subscribe" -> subscribe(request.as(Subscription.class));
-            case "unsubscribe" -> consumer.unsubscribe(request.text("topic"));
             case "close" -> consumer.shutdown();
             default -> throw request.unsupported();
         }

@@ -14,7 +14,7 @@ record Transactions(Verdicts verdicts) implements TransactionListener {
     @SuppressWarnings("deprecation") // The only ways that both major versions have.
     static TransactionMQProducer producer(String group, Site site, Verdicts verdicts) {
         TransactionMQProducer producer =
-                new TransactionMQProducer(null, group, null, site.traces(), site.options().traceTopic());
+                new TransactionMQProducer(null, group, site.signer(), site.traces(), site.options().traceTopic());
         producer.setTransactionListener(new Transactions(verdicts));
         producer.setCheckRequestHoldMax(CHECKS_WAITING_MAX);
         return producer;

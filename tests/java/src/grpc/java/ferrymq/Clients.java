@@ -14,6 +14,7 @@ import java.util.concurrent.atomic.AtomicLong;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
@@ -73,6 +74,11 @@ final class Clients {
 
     private static ClientConfiguration configuration(Arguments args) {
         var builder = ClientConfiguration.newBuilder().setEndpoints(args.endpoints());
+        var credentials = args.credentials();
+        if (credentials != null) {
+            builder.setCredentialProvider(
+                    new StaticSessionCredentialsProvider(credentials.key(), credentials.secret()));
+        }
         return (args.plaintext() ? builder.enableSsl(false) : builder).build();
     }
 

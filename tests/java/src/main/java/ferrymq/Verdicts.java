@@ -2,7 +2,6 @@ package ferrymq;
 
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
 import org.apache.rocketmq.common.message.MessageExt;
 
@@ -24,12 +23,6 @@ final class Verdicts {
     }
 
     String local(UnaryOperator<String> properties) {
-        String delay = properties.apply("local_delay_ms");
-        try {
-            TimeUnit.MILLISECONDS.sleep(delay == null ? 0 : Long.parseLong(delay));
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
-        }
         String verdict = properties.apply("local");
         return verdict == null ? "commit" : verdict;
     }

@@ -1,0 +1,90 @@
+//! The audit log: what administrators have done, and what was refused.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Caller, Who};
+
+/// The log target of its lines.
+pub const AUDIT_TARGET: &str = "audit";
+/// Anyone can cause refusals, and must not fill the disk with them. The next line counts those that were left out.
+const REFUSALS_A_SECOND: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Unauthenticated,
+    Forbidden,
+    Quota,
+    ParkedPolls,
+}
+
+#[derive(Default)]
+pub(super) struct Audit {
+    counts: [AtomicU64; 4],
+    window: Mutex<Window>,
+}
+
+#[derive(Default)]
+struct Window {
+    start: Option<Instant>,
+    written: u64,
+    omitted: u64,
+}
+
+impl Audit {
+    pub fn count(&self, reason: Reason) -> &AtomicU64 {
+        &self.counts[reason as usize]
+    }
+
+    pub fn refused(&self, reason: Reason, user: Option<&str>, address: SocketAddr, action: impl Display, cause: &str) {
+        self.count(reason).fetch_add(1, Ordering::Relaxed);
+        let mut window = self.window.lock();
+        if window.start.is_none_or(|start| start.elapsed() >= Duration::from_secs(1)) {
+            (window.start, window.written) = (Some(Instant::now()), 0);
+        }
+        if window.written == REFUSALS_A_SECOND {
+            window.omitted += 1;
+            return;
+        }
+        window.written += 1;
+        let omitted = Some(std::mem::take(&mut window.omitted)).filter(|&count| count > 0);
+        drop(window);
+        let (user, action) = (user.unwrap_or_default(), action.to_string());
+        tracing::warn!(target: AUDIT_TARGET, user, %address, action, outcome = "refused", cause, omitted);
+    }
+}
+
+/// An administrator's change that has been allowed. It is logged when it ends, or when its caller stops waiting.
+#[must_use]
+pub struct Deed {
+    caller: Caller,
+    action: String,
+    outcome: &'static str,
+    cause: Option<String>,
+}
+
+impl Deed {
+    pub(super) fn new(caller: &Caller, action: String) -> Self {
+        Self { caller: caller.clone(), action, outcome: "unknown", cause: None }
+    }
+
+    pub fn end<T, E: Display>(mut self, result: Result<T, E>) -> Result<T, E> {
+        self.outcome = if result.is_ok() { "done" } else { "failed" };
+        self.cause = result.as_ref().err().map(E::to_string);
+        result
+    }
+}
+
+impl Drop for Deed {
+    fn drop(&mut self) {
+        if !matches!(self.caller.who, Who::Node) {
+            let (user, Self { caller, action, outcome, cause }) = (self.caller.user().unwrap_or_default(), &*self);
+            tracing::info!(target: AUDIT_TARGET, user, address = %caller.address, action, outcome, cause);
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! Authentication and authorization, against the newest users that this node has heard of.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferrymq_model::access::{Actions, Kind};
+use ferrymq_model::signature::Secret;
+use ferrymq_model::{Excerpt, names};
+use ferrymq_state::{pb, supersedes};
+use parking_lot::RwLock;
+
+use super::audit::Audit;
+use super::quotas::Quotas;
+use super::rules::User;
+use super::{Caller, Credentials, Deed, Denied, Origin, Reason, Resource, Who};
+
+/// Whether a request without credentials is served. If it is, no rule binds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Anonymous {
+    #[default]
+    UntilThereAreUsers,
+    Always,
+    Never,
+}
+
+impl Anonymous {
+    pub(super) fn is_served(self, has_users: bool) -> bool {
+        match self {
+            Self::UntilThereAreUsers => !has_users,
+            Self::Always => true,
+            Self::Never => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GuardOptions {
+    pub cluster: String,
+    pub anonymous: Anonymous,
+    /// An administrator that only this node knows, which makes the first users or rescues the last.
+    pub admin: Option<(String, Secret)>,
+    pub needs_tls: bool,
+    /// Whether a remoting client may ask for a route without credentials.
+    pub has_open_routes: bool,
+}
+
+pub struct Guard {
+    pub(super) options: GuardOptions,
+    known: RwLock<Known>,
+    is_informed: AtomicBool,
+    has_users: AtomicBool,
+    has_admin: AtomicBool,
+    /// Checked in place of an unknown user's, so that the time taken tells nothing.
+    decoy: Secret,
+    pub(super) audit: Audit,
+    pub(crate) quotas: Quotas,
+}
+
+#[derive(Default)]
+struct Known {
+    document: pb::Document,
+    users: HashMap<String, Arc<User>>,
+}
+
+impl std::fmt::Debug for Guard {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.options.fmt(f)
+    }
+}
+
+impl Guard {
+    pub fn new(options: GuardOptions) -> Arc<Self> {
+        let (known, is_informed, has_users, has_admin, audit, quotas) = Default::default();
+        let guard = Self { options, known, is_informed, has_users, has_admin, decoy: Secret::new(""), audit, quotas };
+        guard.install(&mut guard.known.write());
+        Arc::new(guard)
+    }
+
+    /// Takes the users and quotas of a document, if that is newer than the last.
+    pub fn adopt(&self, document: &pb::Document) {
+        let mut known = self.known.write();
+        if *document != known.document && supersedes(document, &known.document) {
+            let has_changed = document.access != known.document.access;
+            known.document.clone_from(document);
+            if has_changed {
+                self.install(&mut known);
+            }
+        }
+    }
+
+    fn install(&self, known: &mut Known) {
+        let access = known.document.access.clone().unwrap_or_default();
+        let configured = self.options.admin.iter().map(|(name, secret)| {
+            (name.clone(), pb::User { secret: secret.expose().to_owned(), admin: true, ..Default::default() })
+        });
+        let users = access.users.into_iter().chain(configured);
+        let users = users.map(|(name, user)| (name.clone(), Arc::new(User::new(&name, &user)))).collect();
+        let old = std::mem::replace(&mut known.users, users);
+        old.values().for_each(|user| user.is_outdated.store(true, Ordering::Relaxed));
+        self.has_users.store(!known.users.is_empty(), Ordering::Relaxed);
+        self.has_admin.store(known.users.values().any(|user| user.is_admin && !user.is_disabled), Ordering::Relaxed);
+        self.quotas.set(&access.quotas);
+    }
+
+    pub(super) fn access(&self) -> pb::Access {
+        self.known.read().document.access.clone().unwrap_or_default()
+    }
+
+    /// Until the node has caught up once, that it knows of no users does not mean that there are none.
+    pub fn is_informed(&self) -> bool {
+        self.is_informed.load(Ordering::Acquire)
+    }
+
+    pub fn note_informed(&self) {
+        self.is_informed.store(true, Ordering::Release);
+    }
+
+    /// The caller for an unsigned route query, if those are open.
+    pub fn open_route(&self, origin: Origin) -> Option<Caller> {
+        (self.options.has_open_routes && (origin.is_encrypted || !self.options.needs_tls)).then_some(Caller::NODE)
+    }
+
+    pub fn has_users(&self) -> bool {
+        self.has_users.load(Ordering::Relaxed)
+    }
+
+    pub fn refusals(&self, reason: Reason) -> u64 {
+        self.audit.count(reason).load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn count_refusal(&self, reason: Reason) {
+        self.audit.count(reason).fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// A user without any grant is refused here, so that it learns nothing at all. `action` is for the audit log.
+    pub fn authenticate(
+        &self,
+        Origin { address, is_encrypted }: Origin,
+        credentials: Option<Credentials<'_>>,
+        action: impl Display,
+    ) -> Result<Caller, Denied> {
+        let key = credentials.as_ref().map(|given| &given.access_key[..given.access_key.floor_char_boundary(255)]);
+        let refuse = |reason, cause: String| {
+            self.audit.refused(reason, key, address, &action, &cause);
+            Err(if reason == Reason::Forbidden { Denied::Forbidden(cause) } else { Denied::Unauthenticated(cause) })
+        };
+        if self.options.needs_tls && !is_encrypted {
+            return refuse(Reason::Unauthenticated, "this node requires TLS; turn it on in the client".to_owned());
+        }
+        // Where there are no users, a client may keep the credentials that it had for RocketMQ.
+        if self.options.anonymous.is_served(self.has_users()) && (credentials.is_none() || !self.has_users()) {
+            return Ok(Caller { who: Who::Anonymous, address });
+        }
+        let Some(Credentials { access_key, proves }) = credentials else {
+            let cause = "this node requires credentials; give the client an access key and a secret key";
+            return refuse(Reason::Unauthenticated, cause.to_owned());
+        };
+        let user = self.known.read().users.get(access_key).cloned();
+        let is_proven = proves(user.as_ref().map_or(&self.decoy, |user| &user.secret));
+        match user.filter(|_| is_proven) {
+            None => refuse(
+                Reason::Unauthenticated,
+                format!("access key {} is not known, or the secret key is wrong", Excerpt::from(access_key)),
+            ),
+            Some(user) if user.is_disabled => refuse(Reason::Unauthenticated, format!("user {access_key} is disabled")),
+            Some(user) if !user.has_a_grant(address.ip()) => refuse(
+                Reason::Forbidden,
+                format!("user {access_key} has no grant that holds at {}; see `ferrymq user grant`", address.ip()),
+            ),
+            Some(user) => Ok(Caller { who: Who::User(user), address }),
+        }
+    }
+
+    /// Whether the caller may take any of the actions, by the rules as they are now. It logs nothing.
+    pub fn allows(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> bool {
+        let renewed;
+        let user = match &caller.who {
+            Who::Node => return true,
+            // An operator has to see why a node does not start.
+            Who::Anonymous if !self.is_informed() && (actions, resource) != (Actions::OBSERVE, Resource::Cluster) => {
+                return false;
+            }
+            Who::Anonymous if resource == Resource::Users && self.has_admin.load(Ordering::Relaxed) => return false,
+            Who::Anonymous => return self.options.anonymous.is_served(self.has_users()),
+            Who::User(user) if user.is_outdated.load(Ordering::Relaxed) => {
+                renewed = self.known.read().users.get(&user.name).cloned();
+                let Some(new) = renewed.as_ref().filter(|new| !new.is_disabled && new.secret == user.secret) else {
+                    return false;
+                };
+                new
+            }
+            Who::User(user) => user,
+        };
+        let (actions, kind, name) = match standing_for(actions, resource) {
+            _ if user.is_admin => return true,
+            (_, Resource::Users) => return false,
+            (actions, Resource::Cluster) => (actions, Kind::Cluster, &*self.options.cluster),
+            (actions, Resource::Topic(name)) => (actions, Kind::Topic, name),
+            (actions, Resource::ConsumerGroup(name)) => (actions, Kind::ConsumerGroup, name),
+        };
+        actions.each().any(|action| user.may(action, kind, name, caller.address.ip()))
+    }
+
+    /// Whether no rule can stand in the caller's way.
+    pub fn allows_all(&self, caller: &Caller) -> bool {
+        let resource = if matches!(caller.who, Who::User(_)) { Resource::Users } else { Resource::Cluster };
+        self.allows(caller, Actions::ALL, resource)
+    }
+
+    pub fn check(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> Result<(), Denied> {
+        self.check_as(caller, actions, resource, standing_for(actions, resource).1)
+    }
+
+    /// For a resource that the caller has not named, and is not to learn the name of.
+    pub(crate) fn check_as(
+        &self,
+        caller: &Caller,
+        actions: Actions,
+        resource: Resource<'_>,
+        shown: impl Display,
+    ) -> Result<(), Denied> {
+        if self.allows(caller, actions, resource) {
+            return Ok(());
+        }
+        let (actions, resource) = standing_for(actions, resource);
+        let wanted = if actions == Actions::ALL { "use".to_owned() } else { actions.words().join(" or ") };
+        let cause = match (caller.user(), resource) {
+            (_, Resource::Users) => "only an administrator manages users and quotas".to_owned(),
+            (Some(user), _) => format!("user {user} has no grant to {wanted}: {shown}"),
+            (None, _) => "this node now requires credentials".to_owned(),
+        };
+        self.refuse(caller, format_args!("{wanted} {resource}"), cause)
+    }
+
+    pub fn refuse<T>(&self, caller: &Caller, action: impl Display, cause: String) -> Result<T, Denied> {
+        self.audit.refused(Reason::Forbidden, caller.user(), caller.address, action, &cause);
+        Err(Denied::Forbidden(cause))
+    }
+
+    /// For the audit log: a connection that was refused before any request.
+    pub fn note_stranger(&self, address: std::net::SocketAddr, action: &str, cause: &str) {
+        self.audit.refused(Reason::Unauthenticated, None, address, action, cause);
+    }
+
+    /// A consumer needs both its group and the topic.
+    pub(crate) fn check_consumer(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(), Denied> {
+        self.check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(consumer_group))?;
+        self.check(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
+    }
+
+    /// Whether the caller may learn of a topic and its route. Every producer may need the template's.
+    pub fn check_route(&self, caller: &Caller, topic: &str) -> Result<(), Denied> {
+        if topic == names::TEMPLATE_TOPIC { Ok(()) } else { self.check(caller, Actions::ALL, Resource::Topic(topic)) }
+    }
+
+    /// As [`check`](Self::check), for a change that goes into the audit log as `action`.
+    pub fn begin(
+        &self,
+        caller: &Caller,
+        actions: Actions,
+        resource: Resource<'_>,
+        action: impl Display,
+    ) -> Result<Deed, Denied> {
+        self.check(caller, actions, resource)?;
+        Ok(Deed::new(caller, action.to_string()))
+    }
+}
+
+/// A retry topic stands for its consumer group, whose consumers also send to it.
+fn standing_for(actions: Actions, resource: Resource<'_>) -> (Actions, Resource<'_>) {
+    match resource {
+        Resource::Topic(topic) if let Some(group) = names::retried_group(topic) => {
+            (if actions == Actions::PUBLISH { Actions::SUBSCRIBE } else { actions }, Resource::ConsumerGroup(group))
+        }
+        _ => (actions, resource),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ORDERS: Resource<'_> = Resource::Topic("orders");
+
+    fn document(version: u64, secret: &str, resource: &str) -> pb::Document {
+        let rules = vec![pb::Rule { resource: resource.into(), actions: Actions::SUBSCRIBE.0, ..Default::default() }];
+        let users = [("ann".to_owned(), pb::User { secret: secret.into(), rules, ..Default::default() })].into();
+        pb::Document { version, access: Some(pb::Access { users, ..Default::default() }), ..Default::default() }
+    }
+
+    fn sign_in(guard: &Guard, given: Option<(&str, &str)>) -> Result<Caller, Denied> {
+        let proves = |secret: &Secret| given.is_some_and(|(_, given)| secret.is(given));
+        let origin = Origin { address: ([127, 0, 0, 1], 1).into(), is_encrypted: false };
+        guard.authenticate(origin, given.map(|(access_key, _)| Credentials { access_key, proves: &proves }), "test")
+    }
+
+    #[test]
+    fn the_first_user_ends_anonymous_access_unless_that_is_asked_for() {
+        for (anonymous, before, after) in [
+            (Anonymous::UntilThereAreUsers, true, false),
+            (Anonymous::Always, true, true),
+            (Anonymous::Never, false, false),
+        ] {
+            let guard = Guard::new(GuardOptions { anonymous, ..Default::default() });
+            guard.note_informed();
+            let early = sign_in(&guard, Some(("kept", "from before")));
+            guard.adopt(&document(1, "secret", "Topic:orders"));
+            assert_eq!((early.is_ok(), sign_in(&guard, None).is_ok()), (before, after));
+            assert_eq!(early.is_ok_and(|caller| guard.allows(&caller, Actions::PUBLISH, ORDERS)), after);
+            assert!(sign_in(&guard, Some(("ann", "guess"))).is_err() && sign_in(&guard, Some(("bob", ""))).is_err());
+        }
+    }
+
+    #[test]
+    fn before_it_has_caught_up_a_node_lets_a_stranger_only_look() {
+        let guard = Guard::new(GuardOptions::default());
+        let stranger = sign_in(&guard, None).unwrap();
+        assert!(guard.allows(&stranger, Actions::OBSERVE, Resource::Cluster));
+        assert!(
+            !guard.allows(&stranger, Actions::PUBLISH, ORDERS)
+                && !guard.allows(&stranger, Actions::UPDATE, Resource::Users)
+        );
+    }
+
+    #[test]
+    fn a_caller_is_held_to_the_newest_rules_and_secret() {
+        let guard = Guard::new(GuardOptions::default());
+        guard.adopt(&document(1, "secret", "Topic:orders"));
+        let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
+        for (version, secret, resource, expected) in [
+            (2, "secret", "Topic:refunds", false),
+            (1, "secret", "Topic:orders", false),
+            (3, "secret", "Topic:or*", true),
+            (4, "changed", "Topic:orders", false),
+        ] {
+            guard.adopt(&document(version, secret, resource));
+            assert_eq!(guard.allows(&ann, Actions::SUBSCRIBE, ORDERS), expected, "version {version}");
+        }
+    }
+
+    #[test]
+    fn a_retry_topic_is_its_group_and_no_topic_rule_opens_it() {
+        let guard = Guard::new(GuardOptions::default());
+        for (version, resource, expected) in [(1, "Group:billing", true), (2, "Topic:*", false)] {
+            guard.adopt(&document(version, "secret", resource));
+            let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
+            assert_eq!(guard.allows(&ann, Actions::PUBLISH, Resource::Topic("%RETRY%billing")), expected);
+        }
+    }
+}

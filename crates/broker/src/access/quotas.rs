@@ -1,0 +1,146 @@
+//! Rate quotas. Traffic is never cut short: it runs up a debt of time, which the next traffic has to wait out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ferrymq_model::access::{Kind, Pattern};
+use ferrymq_state::pb;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// The longest that a request is slowed before it is refused. Stock clients wait 3 s for a send.
+pub(crate) const PACE_MAX: Duration = Duration::from_secs(1);
+/// Unused rate is kept for this long.
+const BURST: Duration = Duration::from_secs(1);
+const SWEEP_FROM: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Direction {
+    Produce,
+    Consume,
+}
+
+/// Whose quotas a request counts against.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic<'a> {
+    pub direction: Direction,
+    pub topic: &'a str,
+    pub consumer_group: Option<&'a str>,
+    pub user: Option<&'a str>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Standing {
+    /// The largest, with the subject that owes it.
+    pub debt: Option<(Duration, String)>,
+    /// The lowest rates of messages and of bytes, which one request should not exceed.
+    pub rates: [Option<u64>; 2],
+}
+
+#[derive(Default)]
+pub(crate) struct Quotas {
+    are_set: AtomicBool,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    quotas: Vec<(Pattern, pb::Quota)>,
+    /// When the messages, and the bytes, are paid for.
+    paid_at: HashMap<(Direction, Kind, String), [Instant; 2]>,
+    swept_len: usize,
+}
+
+impl Quotas {
+    pub fn set(&self, quotas: &BTreeMap<String, pb::Quota>) {
+        let quotas = Vec::from_iter(quotas.iter().filter_map(|(pattern, quota)| Some((pattern.parse().ok()?, *quota))));
+        let mut ledger = self.ledger.lock();
+        if quotas != ledger.quotas {
+            self.are_set.store(!quotas.is_empty(), Ordering::Relaxed);
+            *ledger = Ledger { quotas, ..Ledger::default() };
+        }
+    }
+
+    pub fn are_set(&self) -> bool {
+        self.are_set.load(Ordering::Relaxed)
+    }
+
+    pub fn standing(&self, traffic: Traffic<'_>) -> Standing {
+        self.charge(traffic, 0, 0)
+    }
+
+    /// Returns the standing after it.
+    pub fn charge(&self, traffic: Traffic<'_>, messages: usize, bytes: usize) -> Standing {
+        let mut standing = Standing::default();
+        if !self.are_set() {
+            return standing;
+        }
+        let (mut ledger, now) = (self.ledger.lock(), Instant::now());
+        let rested = now.checked_sub(BURST).unwrap_or(now);
+        let names = [
+            (Kind::Topic, Some(traffic.topic)),
+            (Kind::ConsumerGroup, traffic.consumer_group),
+            (Kind::User, traffic.user),
+        ];
+        for (kind, name) in names.into_iter().filter_map(|(kind, name)| Some((kind, name?))) {
+            let rates = ledger.rates(traffic.direction, kind, name);
+            if rates == [None; 2] {
+                continue;
+            }
+            let paid_at = ledger.paid_at.entry((traffic.direction, kind, name.to_owned())).or_insert([rested; 2]);
+            for (place, amount) in [messages, bytes].into_iter().enumerate() {
+                let Some(rate) = rates[place] else { continue };
+                paid_at[place] = paid_at[place].max(rested) + Duration::from_secs_f64(amount as f64 / rate as f64);
+                standing.rates[place] = Some(standing.rates[place].map_or(rate, |other| other.min(rate)));
+                let debt = paid_at[place].saturating_duration_since(now);
+                if debt > standing.debt.as_ref().map_or(Duration::ZERO, |(other, _)| *other) {
+                    let unit = ["messages", "bytes"][place];
+                    standing.debt = Some((debt, format!("the quota of {kind}:{name}, {rate} {unit} a second")));
+                }
+            }
+        }
+        if ledger.paid_at.len() > SWEEP_FROM.max(2 * ledger.swept_len) {
+            ledger.paid_at.retain(|_, paid_at| paid_at.iter().any(|&at| at > rested));
+            ledger.swept_len = ledger.paid_at.len();
+        }
+        standing
+    }
+}
+
+impl Ledger {
+    /// Each from the closest pattern that sets it.
+    fn rates(&self, direction: Direction, kind: Kind, name: &str) -> [Option<u64>; 2] {
+        [0, 1].map(|place| {
+            let rates = self.quotas.iter().filter_map(|(pattern, quota)| {
+                let rates = match direction {
+                    Direction::Produce => [quota.produce_messages, quota.produce_bytes],
+                    Direction::Consume => [quota.consume_messages, quota.consume_bytes],
+                };
+                Some((pattern.closeness(kind, name)?, rates[place])).filter(|&(_, rate)| rate > 0)
+            });
+            rates.max().map(|(_, rate)| rate)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_name_has_a_burst_and_then_a_debt_at_the_rate_of_its_closest_pattern() {
+        let (quotas, rate) =
+            (Quotas::default(), |produce_messages| pb::Quota { produce_messages, ..Default::default() });
+        quotas.set(&[("Topic:*".to_owned(), rate(10)), ("Topic:orders".to_owned(), rate(100))].into());
+        let debt = |direction, topic, messages| {
+            let traffic = Traffic { direction, topic, consumer_group: None, user: None };
+            quotas.charge(traffic, messages, 1 << 30).debt.map(|(debt, _)| debt.as_millis())
+        };
+        assert_eq!([100, 50].map(|count| debt(Direction::Produce, "orders", count)), [None, Some(500)]);
+        assert_eq!(["a", "b"].map(|topic| debt(Direction::Produce, topic, 30)), [Some(2000); 2]);
+        assert_eq!(debt(Direction::Consume, "orders", 1000), None);
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert_eq!(debt(Direction::Produce, "orders", 125), Some(250));
+    }
+}

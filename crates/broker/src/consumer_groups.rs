@@ -1,0 +1,105 @@
+//! Consumer groups and their settings.
+
+use std::collections::BTreeMap;
+
+use ferrymq_model::access::Actions;
+use ferrymq_model::limits::{self, QUEUES_MAX};
+use ferrymq_model::names;
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::consumer_group_config::RetryPolicy;
+use ferrymq_state::{Catalog, Refusal, pb};
+
+use crate::options::millis;
+use crate::{Broker, Caller, Error, Resource};
+
+const RETRY_DELAYS_MAX: usize = 1024;
+
+impl Broker {
+    pub async fn put_consumer_group(
+        &self,
+        caller: &Caller,
+        name: &str,
+        config: pb::ConsumerGroupConfig,
+    ) -> Result<(), Error> {
+        names::check_consumer_group(name)?;
+        self.barrier().await?;
+        let action = if self.catalog().consumer_group(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
+        let resource = Resource::ConsumerGroup(name);
+        let deed = self.guard().begin(caller, action, resource, format!("put {resource}"))?;
+        deed.end(self.store_consumer_group(name, config).await)
+    }
+
+    async fn store_consumer_group(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
+        let delays = match &config.retry_policy {
+            Some(RetryPolicy::RetryList(list)) => &list.delays_millis[..],
+            Some(RetryPolicy::RetryGrowth(growth)) => &[growth.max_millis],
+            None => &[],
+        };
+        let longest = delays.iter().max().map_or(0, |&millis| millis as usize);
+        limits::check("the number of retry queues", config.retry_queues() as usize, QUEUES_MAX as usize)
+            .and(limits::check("the number of retry delays", delays.len(), RETRY_DELAYS_MAX))
+            .and(limits::check("the longest retry delay in ms", longest, millis(self.options.delay_max) as usize))
+            .map_err(Error::invalid_argument)?;
+        let command = pb::PutConsumerGroup {
+            name: name.to_owned(),
+            config: Some(config),
+            groups_max: Some(self.options.names_max),
+        };
+        self.propose(Kind::PutConsumerGroup(command)).await.map(drop)
+    }
+
+    pub async fn delete_consumer_group(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {
+        let resource = Resource::ConsumerGroup(name);
+        let deed = self.guard().begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
+        let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
+        deed.end(self.propose_after_commits(Kind::DeleteConsumerGroup(command)).await.map(drop))
+    }
+
+    /// The defaults, for a group that would be created on first use.
+    pub async fn consumer_group(&self, caller: &Caller, name: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        self.guard().check_shown(caller, Resource::ConsumerGroup(name))?;
+        self.barrier().await?;
+        self.config_of(name)
+    }
+
+    /// Those that the caller has any grant on.
+    pub async fn consumer_groups(&self, caller: &Caller) -> Result<BTreeMap<String, pb::ConsumerGroupConfig>, Error> {
+        self.catch_up().await?;
+        let mut groups = self.catalog().consumer_groups().clone();
+        groups.retain(|name, _| self.guard().shows(caller, Resource::ConsumerGroup(name)));
+        Ok(groups)
+    }
+
+    /// Whether remoting consumers that leave their assignments to the broker are told to pop the topic.
+    pub async fn set_consume_mode(
+        &self,
+        caller: &Caller,
+        consumer_group: String,
+        topic: String,
+        pop: bool,
+    ) -> Result<(), Error> {
+        names::check_consumer_group(&consumer_group)?;
+        names::check_topic(&topic)?;
+        if pop && names::retried_group(&topic).is_some() {
+            return Err(Error::InvalidArgument(format!("topic {topic} holds retries, which are always pulled")));
+        }
+        let action = format!("have {consumer_group} {} {topic}", if pop { "pop" } else { "pull" });
+        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
+        let command = pb::SetConsumeMode { consumer_group, topic, pop, groups: self.options.group_creation() };
+        deed.end(self.propose(Kind::SetConsumeMode(command)).await.map(drop))
+    }
+
+    /// The defaults, for a group that would be created on first use.
+    pub(crate) fn config_of(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        let catalog = self.catalog();
+        match catalog.consumer_group(group) {
+            Some(config) => Ok(config.clone()),
+            None => Ok(self.may_create_group(&catalog, group).map(|()| Default::default())?),
+        }
+    }
+
+    pub(crate) fn may_create_group(&self, catalog: &Catalog, group: &str) -> Result<(), Refusal> {
+        let creation = self.options.group_creation().ok_or_else(|| Refusal::NoSuchConsumerGroup(group.to_owned()))?;
+        catalog.check_room_for_group(group, Some(creation.count_max))
+    }
+}

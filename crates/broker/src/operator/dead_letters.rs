@@ -1,0 +1,194 @@
+//! Dead letters, and giving them to their consumer group again.
+//!
+//! A consumer that sends failures back reads its group's retry topic, so its letters go there. One that leases reads
+//! nothing but the topic itself. Its letters go back into that, addressed to the group, and all others pass over them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use ferrymq_model::{Message, QueueId, QueueOffset, digest, names, property};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Refusal, State, Topic, pb};
+
+use super::browse::{inflated, read_in_order};
+use super::search::{Finder, Sought};
+use super::{Cursors, PAGE_MESSAGES_MAX, Page, first_topic, id_of};
+use crate::leases::honoured;
+use crate::reader::{Lane, Reader, again};
+use crate::send::describe;
+use crate::{Broker, Delivery, Error};
+
+/// Of one queue. Each letter that is redriven out of turn may add one.
+const GAPS_MAX: usize = 16_384;
+
+pub struct Redrive {
+    pub consumer_group: String,
+    /// Empty for the oldest.
+    pub sought: Vec<Sought>,
+    pub count_max: usize,
+}
+
+/// The offsets of those that have not been redriven, by queue.
+type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
+
+impl Broker {
+    /// As far as this node has applied.
+    pub async fn count_dead_letters(&self, consumer_groups: Vec<String>) -> Result<Vec<u64>, Error> {
+        let counted = self.reader.run(Lane::Cold, move |reader| {
+            let count_of = |group: &String| {
+                let topic = reader.state.catalog().find_topic(&names::dead_letter_topic(group));
+                topic.map_or(Ok(0), |topic| Ok(count(&pending(&reader.state, &topic)?)))
+            };
+            consumer_groups.iter().map(count_of).collect()
+        });
+        counted.await
+    }
+
+    /// A page of those that have not been redriven, and how many there are.
+    pub async fn dead_letters(
+        &self,
+        consumer_group: &str,
+        cursors: Cursors,
+        messages_max: usize,
+    ) -> Result<(Page, u64), Error> {
+        let Some(topic) = self.dead_letter_topic(consumer_group).await? else { return Ok(Default::default()) };
+        let read = move |reader: &Reader| {
+            let mut pending = pending(&reader.state, &topic)?;
+            let total = count(&pending);
+            for (id, ranges) in &mut pending {
+                let start = cursors.get(id).copied().unwrap_or_default();
+                ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
+            }
+            Ok((Page::after(cursors.clone(), read_in_order(reader, &topic, pending, messages_max, inflated)?), total))
+        };
+        self.reader.run(Lane::Search, move |reader| again(|| read(reader))).await
+    }
+
+    /// Returns how many were redriven, and how many are left.
+    pub async fn redrive(&self, request: Redrive) -> Result<(u64, u64), Error> {
+        let Redrive { consumer_group: group, sought, count_max } = request;
+        let Some(topic) = self.dead_letter_topic(&group).await? else { return Ok((0, 0)) };
+        if let Some(node) = self.replica.full_disk() {
+            return Err(Error::DiskFull(node));
+        }
+        // Chosen once, so that a letter which dies again meanwhile is not taken a second time.
+        let chosen = self.reader.run(Lane::Search, move |reader| again(|| choose(reader, &topic, &sought)));
+        let (chosen, mut redriven, mut left) = (Arc::new(chosen.await?), 0, count_max.min(PAGE_MESSAGES_MAX));
+        while left > 0 {
+            let (chosen, group) = (chosen.clone(), group.clone());
+            let copy_page = move |reader: &Reader| {
+                let pending = among(&pending(&reader.state, &topic)?, &chosen);
+                copies(&reader.state, &group, read_in_order(reader, &topic, pending, left, |letter| letter)?)
+            };
+            let (letters, copies) = self.reader.run(Lane::Search, move |reader| again(|| copy_page(reader))).await?;
+            if letters.is_empty() {
+                break;
+            }
+            left -= letters.len();
+            let done = self.propose_with(Kind::Redrive(pb::Redrive { topic: topic.id.0, letters }), &copies).await?;
+            redriven += honoured(done).into_iter().filter(|&it| it).count() as u64;
+        }
+        Ok((redriven, self.count_dead_letters(vec![group]).await?.into_iter().sum()))
+    }
+
+    /// `None` for a consumer group that has never had a dead letter.
+    async fn dead_letter_topic(&self, consumer_group: &str) -> Result<Option<Topic>, Error> {
+        self.barrier().await?;
+        let catalog = self.catalog();
+        match catalog.find_topic(&names::dead_letter_topic(consumer_group)) {
+            None if catalog.consumer_group(consumer_group).is_none() => {
+                Err(Refusal::NoSuchConsumerGroup(consumer_group.to_owned()).into())
+            }
+            topic => Ok(topic),
+        }
+    }
+}
+
+fn pending(state: &State, topic: &Topic) -> Result<Pending, Error> {
+    (0..topic.queues()).map(|id| Ok((id, state.dead_letters(topic.queue(id))?))).collect()
+}
+
+fn count(pending: &Pending) -> u64 {
+    pending.values().flatten().map(|range| range.end.0 - range.start.0).sum()
+}
+
+/// The letters that are sought, or else all.
+fn choose(reader: &Reader, topic: &Topic, sought: &[Sought]) -> Result<Pending, Error> {
+    let all = pending(&reader.state, topic)?;
+    if sought.is_empty() {
+        return Ok(all);
+    }
+    if all.values().any(|gaps| gaps.len() >= GAPS_MAX) {
+        return Err(Error::invalid_argument("too many letters were redriven out of turn; redrive the oldest first"));
+    }
+    let (mut places, mut chosen) = (BTreeSet::new(), Pending::new());
+    Finder::new(reader).find(&[topic.id], sought, |letter| {
+        places.extend(letter.placement.offset.map(|offset| (letter.placement.queue.id, offset)));
+        true
+    })?;
+    places.into_iter().for_each(|(id, offset)| chosen.entry(id).or_default().push(offset..offset.next()));
+    Ok(chosen)
+}
+
+/// The letters that are in both.
+fn among(pending: &Pending, chosen: &Pending) -> Pending {
+    let shared = |id, range: &Range<QueueOffset>| {
+        let (ranges, Range { start, end }) = (pending.get(id).map_or(&[][..], Vec::as_slice), range.clone());
+        let touched =
+            ranges[ranges.partition_point(|it| it.end <= start)..].iter().take_while(move |it| it.start < end);
+        touched.map(move |it| it.start.max(start)..it.end.min(end))
+    };
+    chosen.iter().map(|(id, ranges)| (*id, ranges.iter().flat_map(|range| shared(id, range)).collect())).collect()
+}
+
+fn copies(
+    state: &State,
+    group: &str,
+    letters: Vec<Delivery>,
+) -> Result<(Vec<pb::redrive::Letter>, Vec<Message>), Error> {
+    let mut leasing = HashMap::new();
+    let copies = letters.into_iter().map(|letter| {
+        let first = first_topic(&letter).to_owned();
+        if !leasing.contains_key(&first) {
+            let topic = state.catalog().find_topic(&first);
+            leasing.insert(first.clone(), topic.map(|topic| state.is_leasing(group, topic.id)).transpose()?.flatten());
+        }
+        let (queue, offset) = (letter.placement.queue.id, letter.placement.offset.unwrap_or_default().0);
+        let (append, message) = copy(group, letter, leasing[&first])?;
+        Ok((pb::redrive::Letter { queue, offset, copy: Some(append) }, message))
+    });
+    copies.collect()
+}
+
+/// `is_leasing` is `None` if the group has no offset in the letter's first topic. A consumer can write any name
+/// there, so a copy goes only to a topic that the group reads.
+fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(pb::Append, Message), Error> {
+    let (first, id, mut message) = (first_topic(&letter), id_of(&letter), letter.message.clone());
+    // A send-back leaves the other id here. The offsets alone cannot tell, since a seek resets how they move.
+    let was_leased = message.properties.get(property::ORIGIN_ID) == Some(id);
+    let refuse = |cause: &str| Err(Error::InvalidArgument(format!("dead letter {id} cannot be redriven: {cause}")));
+    let mut append = pb::Append { is_failure: true, ..Default::default() };
+    message.retries = 0;
+    match is_leasing {
+        Some(is_leasing) if is_leasing || was_leased => {
+            message.properties.set(property::ADDRESSEE, group);
+            let [key, lite_topic, priority] =
+                message.properties.get_each([property::MESSAGE_GROUP, property::LITE_TOPIC, property::PRIORITY]);
+            (append.topic, append.key) = (first.to_owned(), key.or(lite_topic).map(digest::long));
+            append.priority = priority.and_then(|priority| priority.parse().ok());
+        }
+        None if was_leased => {
+            return refuse(&format!("consumer group {group} no longer reads topic {first}; start its consumers first"));
+        }
+        _ => {
+            append.topic = names::retry_topic(group);
+            append.create = Some(pb::append::Create { template: None, queues: 1, topics_max: None });
+        }
+    }
+    if message.check_limits().is_err() {
+        return refuse("its properties leave no room for its consumer group's name; redrive the others by their ids");
+    }
+    append.messages.push(describe(&message));
+    Ok((append, message))
+}

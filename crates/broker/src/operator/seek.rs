@@ -1,0 +1,94 @@
+//! Moving a consumer group to a place that an operator names.
+
+use ferrymq_model::{QueueId, QueueOffset, Timestamp};
+use ferrymq_state::pb::reset::Target;
+use ferrymq_state::{Queue, Refusal, State, pb};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::reader::{Lane, again};
+use crate::topics::queues_of;
+use crate::{Broker, Caller, Error};
+
+const RESETS_AT_ONCE: usize = 256;
+
+/// One outside a queue means its nearer end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Offset(QueueOffset),
+    BeforeEnd(u64),
+    Time(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub queue: QueueId,
+    /// Of the queue.
+    pub start: QueueOffset,
+    pub before: Option<QueueOffset>,
+    pub after: QueueOffset,
+}
+
+impl Place {
+    pub const START: Self = Self::Time(Timestamp(0));
+
+    pub(super) fn find(self, state: &State, queue: Queue) -> Result<QueueOffset, Error> {
+        let bounds = state.bounds(queue)?;
+        let offset = match self {
+            Self::Offset(offset) => offset,
+            Self::BeforeEnd(count) => QueueOffset(bounds.end.0.saturating_sub(count)),
+            Self::START => bounds.start,
+            Self::Time(time) => return Ok(state.search(queue, time)?),
+        };
+        Ok(offset.clamp(bounds.start, bounds.end))
+    }
+}
+
+impl Broker {
+    /// What [`seek`](Self::seek) would do now.
+    pub async fn plan_seek(
+        &self,
+        consumer_group: &str,
+        name: &str,
+        queue: Option<QueueId>,
+        to: Place,
+    ) -> Result<Vec<Move>, Error> {
+        self.barrier().await?;
+        let (topic, group) = (self.catalog().topic(name)?, consumer_group.to_owned());
+        if self.catalog().consumer_group(&group).is_none() {
+            return Err(Refusal::NoSuchConsumerGroup(group).into());
+        }
+        let queues = queues_of(name, &topic, queue)?;
+        let planned = self.reader.run(Lane::Cold, move |reader| {
+            let plan = |queue: Queue| {
+                let before = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
+                let start = reader.state.bounds(queue)?.start;
+                Ok(Move { queue: queue.id, start, before, after: again(|| to.find(&reader.state, queue))? })
+            };
+            queues.map(|id| plan(topic.queue(id))).collect()
+        });
+        planned.await
+    }
+
+    pub async fn seek(
+        &self,
+        consumer_group: &str,
+        topic: &str,
+        queue: Option<QueueId>,
+        to: Place,
+    ) -> Result<Vec<Move>, Error> {
+        let mut moves = self.plan_seek(consumer_group, topic, queue, to).await?;
+        // Where apply can find the place by itself, all queues move in one step.
+        let targets = match to {
+            Place::Time(time) => vec![(queue, Some(Target::TimeMillis(time.0)))],
+            Place::BeforeEnd(0) => vec![(queue, None)],
+            _ => moves.iter().map(|it| (Some(it.queue), Some(Target::Offset(it.after.0)))).collect(),
+        };
+        let resets = stream::iter(targets).map(|(queue, target)| {
+            let (consumer_group, topic) = (consumer_group.to_owned(), topic.to_owned());
+            self.reset(&Caller::NODE, pb::Reset { consumer_group, topic, queue, target, may_skip: true })
+        });
+        let reached: Vec<_> = resets.buffered(RESETS_AT_ONCE).try_concat().await?;
+        moves.iter_mut().zip(reached).for_each(|(it, (_, offset))| it.after = offset);
+        Ok(moves)
+    }
+}

@@ -1,0 +1,154 @@
+//! The admin API's health. One node of each group gathers the facts, and [`diagnosis`](super::diagnosis) judges.
+
+use std::time::Duration;
+
+use ferrymq_broker::Broker;
+use ferrymq_broker::operator::conflicts;
+use ferrymq_proto::admin as pb;
+use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
+use ferrymq_proto::admin::health_client::HealthClient;
+use ferrymq_proto::admin::health_server::Health;
+use futures::future::join_all;
+use tonic::{Code, Request, Response, Status};
+
+use super::Parts;
+use super::diagnosis::{self, Backlog};
+use super::failure::failure;
+use super::fan_out::{Effect, MISSED_FOR, there};
+use super::request::{Answer, Asked};
+use crate::dial;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Of each kind, in one group.
+const CONSUMER_FINDINGS_MAX: usize = 20;
+
+#[tonic::async_trait]
+impl Health for Parts {
+    async fn diagnose(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Diagnosis> {
+        self.check_observer(&request)?;
+        let (asked, mut all) = (Asked::new(request), pb::Diagnosis::default());
+        match self.ask(Effect::Read, &asked, |it| self.diagnose_here(it.group), there!(HealthClient::diagnose)).await {
+            Ok(answers) => {
+                for (group, answer) in answers.0 {
+                    let part = answer.unwrap_or_else(|status| pb::Diagnosis {
+                        findings: vec![diagnosis::silent_group(&group, status.message())],
+                        advertised: Vec::new(),
+                    });
+                    all.findings.extend(part.findings);
+                    all.advertised.extend(part.advertised);
+                }
+            }
+            Err(status) if status.code() == Code::Unavailable && asked.request.group.is_empty() => {
+                all.findings.push(diagnosis::no_groups());
+            }
+            Err(status) => return Err(status),
+        }
+        let long_lost = self.lost_groups().into_iter().filter(|(_, since)| *since >= MISSED_FOR);
+        let long_lost = long_lost.filter(|_| asked.request.group.is_empty());
+        all.findings.extend(long_lost.map(|(group, since)| diagnosis::lost_group(&group, since)));
+        all.findings.sort_by_key(|finding| !finding.critical);
+        Ok(Response::new(all))
+    }
+
+    async fn sample(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Samples> {
+        self.check_observer(&request)?;
+        let asked = Asked::new(request);
+        let answers = self.ask(Effect::Read, &asked, |it| self.sample_here(it.group), there!(HealthClient::sample));
+        let (parts, missing) = answers.await?.read()?;
+        let samples = parts.into_iter().flat_map(|(_, part)| part.samples).collect();
+        Ok(Response::new(pb::Samples { samples, missing }))
+    }
+}
+
+impl Parts {
+    async fn sample_here(&self, group: String) -> Result<pb::Samples, Status> {
+        let broker = self.broker()?;
+        let progress = broker.progress(&ferrymq_broker::Caller::NODE, None).await.map_err(failure)?;
+        let (totals, parked) = (broker.topic_totals().await.map_err(failure)?, broker.state().parked());
+        let sample = pb::samples::Sample {
+            group,
+            time_millis: broker.now().0,
+            produced: totals.iter().map(|it| it.end).sum(),
+            consumed: progress.iter().flat_map(|it| &it.queues).filter_map(|queue| Some(queue.offset?.0)).sum(),
+            lag: progress.iter().map(|it| it.behind().total()).sum(),
+            retained: totals.iter().map(|it| it.retained).sum(),
+            timers: parked.timers,
+            open_transactions: parked.halves,
+        };
+        Ok(pb::Samples { samples: vec![sample], missing: Vec::new() })
+    }
+
+    async fn diagnose_here(&self, group: String) -> Result<pb::Diagnosis, Status> {
+        let station = self.station.get().ok_or_else(|| self.unready())?;
+        station.greet_all().await;
+        let members = station.members();
+        let mut findings = diagnosis::of_members(&group, &members, station.trouble(), station.figures().await.log_len);
+        let is_serving =
+            |node: Option<u32>| members.iter().any(|it| it.is_ready && node.is_none_or(|id| id == it.node_id));
+        // A node that is down is reported as that.
+        let advertised = Vec::from_iter(self.advertised(&group).into_iter().filter(|it| is_serving(it.node_id)));
+        findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
+        if let Some(broker) = self.broker.get() {
+            findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
+            // Without a majority nobody consumes, and the figures may be old.
+            if self.why_unready().is_none() {
+                findings.extend(of_consumers(&group, broker).await);
+            }
+        }
+        Ok(pb::Diagnosis { findings, advertised })
+    }
+
+    fn advertised(&self, group: &str) -> Vec<Advertised> {
+        let mut all = Vec::new();
+        for (id, node) in self.groups().get(group).into_iter().flat_map(|group| group.voters()) {
+            for (listener, sides) in &node.listeners {
+                let whose = sides.node.iter().map(|it| (Some(id), it)).chain(sides.group.iter().map(|it| (None, it)));
+                let addresses = whose.flat_map(|(node_id, it)| [&it.broker, &it.grpc].map(|it| (node_id, it.clone())));
+                all.extend(addresses.map(|(node_id, address)| Advertised {
+                    group: group.to_owned(),
+                    node_id,
+                    listener: listener.clone(),
+                    address,
+                }));
+            }
+        }
+        all.sort_by_key(|it| (it.listener.clone(), it.node_id, it.address.clone()));
+        all.dedup();
+        all
+    }
+}
+
+async fn probe(advertised: &Advertised) -> Option<Finding> {
+    let cause = dial::probe(&advertised.address, PROBE_TIMEOUT).await.err()?;
+    Some(diagnosis::unreachable(advertised, &cause))
+}
+
+async fn of_consumers(group: &str, broker: &Broker) -> Vec<Finding> {
+    let (progress, now) = match broker.local_progress().await {
+        Ok(progress) => (progress, broker.now()),
+        Err(cause) => return vec![diagnosis::unreadable(group, &cause.to_string())],
+    };
+    let stuck = progress.iter().filter_map(|it| {
+        let (name, behind) = (&*it.consumer_group, it.behind());
+        let age = now.since(behind.oldest?);
+        let queue = it.queues.iter().find(|queue| queue.behind().oldest == behind.oldest);
+        let members = broker.state().roster().member_ids(name).len();
+        let is_paused = broker.catalog().consumer_group(name).is_some_and(|config| config.paused);
+        let backlog = Backlog {
+            consumer_group: name,
+            topic: &it.topic,
+            count: behind.total(),
+            age,
+            place: queue.map(|queue| (queue.id, queue.offset.unwrap_or(queue.bounds.start).0)),
+            members,
+            is_paused,
+        };
+        diagnosis::stuck(group, &backlog)
+    });
+    let names = Vec::from_iter(broker.state().roster().consumer_groups().map(str::to_owned));
+    let conflicting = names.iter().flat_map(|name| {
+        let members = broker.state().roster().consumers(name);
+        conflicts(name, &members).into_iter().map(move |conflict| diagnosis::conflict(group, name, &conflict))
+    });
+    stuck.take(CONSUMER_FINDINGS_MAX).chain(conflicting.take(CONSUMER_FINDINGS_MAX)).collect()
+}

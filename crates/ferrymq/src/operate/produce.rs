@@ -1,0 +1,163 @@
+//! `ferrymq produce`.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{anyhow, bail};
+use clap::Args;
+use ferrymq_proto::admin as pb;
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+use tonic::Code;
+
+use super::calls::{answer, is_refusal};
+use super::drafts::{Drafts, Input, Line};
+use super::output::counted;
+use super::record::parse_delay;
+use super::server::{Api, Server};
+use crate::escape;
+use crate::terminal::{Progress, note, print, time};
+
+pub const EXAMPLES: &str = "\
+It stores the lines in order, skips empty ones, and stops at the first that fails.
+
+Examples:
+  echo hello | ferrymq produce orders
+  ferrymq produce orders --tag paid --key o-7 --delay 10m < orders.txt
+  ferrymq produce orders --json < orders.jsonl
+  ferrymq consume orders --no-follow --json | ferrymq produce orders-copy";
+
+#[derive(Args)]
+pub struct Produce {
+    topic: String,
+    /// The tag of every message
+    #[arg(long)]
+    tag: Option<String>,
+    /// A key to find them by; may be repeated
+    #[arg(long = "key", value_name = "KEY")]
+    keys: Vec<String>,
+    /// A property of every message; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = parse_property)]
+    properties: Vec<(String, String)>,
+    /// Consumers get them only after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
+    delay: Option<u64>,
+    /// Messages that share one stay in order
+    #[arg(long, value_name = "NAME")]
+    message_group: Option<String>,
+    /// Store all of them in this queue
+    #[arg(long, value_name = "NUMBER")]
+    queue: Option<u32>,
+    /// What a line is [default: json with --json or after `consume --json`, and otherwise text]
+    #[arg(long, value_name = "FORM")]
+    input: Option<Input>,
+    /// Read JSON Lines, and print a receipt for each message as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE, such as shop=east")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+#[derive(Serialize)]
+struct Receipt {
+    line: u64,
+    #[serde(flatten)]
+    stored: pb::produced::Receipt,
+}
+
+struct Session {
+    api: Api,
+    /// Without drafts.
+    request: pb::ProduceRequest,
+    json: bool,
+    count: u64,
+    last: Option<Receipt>,
+}
+
+pub async fn run(arguments: Produce) -> anyhow::Result<()> {
+    let Produce { topic, tag, keys, properties, delay, message_group, queue, input, json, server } = arguments;
+    let (properties, delay_millis) = (properties.into_iter().collect(), delay.unwrap_or(0));
+    let template = pb::Draft { tag, keys, properties, delay_millis, message_group, ..Default::default() };
+    let request = pb::ProduceRequest { group: server.group(), topic, queue, drafts: Vec::new() };
+    let mut session = Session { api: server.open().await?, request, json, count: 0, last: None };
+    let drafts = Drafts::from_stdin(input.or(json.then_some(Input::Json)), template)?;
+    let empty = session.store_all(drafts).await.map_err(|cause| match &session.last {
+        Some(Receipt { line, .. }) => {
+            let stored = counted(session.count, "message");
+            anyhow!("{cause:#}. Stored before that: {stored}, up to line {line}; go on from line {}", line + 1)
+        }
+        None => anyhow!("{cause:#}. Nothing was stored before that"),
+    })?;
+    if json { Ok(()) } else { print(session.summary(empty)) }
+}
+
+impl Session {
+    /// Returns the number of empty lines.
+    async fn store_all(&mut self, mut drafts: Drafts) -> anyhow::Result<u64> {
+        // Progress would overwrite what is being typed, or the receipts.
+        let is_typed = io::stdin().is_terminal();
+        let progress = (!is_typed && !self.json).then(Progress::new);
+        if is_typed {
+            note("Type one message a line, and end with Ctrl-D.");
+        }
+        // A batch that has left is waited for, so that the count is exact.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        loop {
+            let batch = tokio::select! {
+                biased;
+                _ = interrupt.recv() => bail!("interrupted"),
+                batch = drafts.next_batch() => batch,
+            };
+            if batch.is_empty() {
+                return drafts.end();
+            }
+            self.store(batch).await?;
+            progress.iter().for_each(|progress| progress.show(format!("{} stored", self.count)));
+        }
+    }
+
+    async fn store(&mut self, batch: Vec<Line>) -> anyhow::Result<()> {
+        let (numbers, drafts): (Vec<_>, _) = batch.into_iter().map(|line| (line.number, line.draft)).unzip();
+        let lines = match numbers[..] {
+            [first, .., last] => format!("lines {first} to {last}"),
+            _ => format!("line {}", numbers[0]),
+        };
+        let answered = self.api.messages().produce(pb::ProduceRequest { drafts, ..self.request.clone() }).await;
+        let is_refused = answered.as_ref().is_err_and(|it| is_refusal(it) || it.code() == Code::ResourceExhausted);
+        let produced = answer(answered).map_err(|cause| match is_refused {
+            // It is the first of them that a node refuses.
+            true => cause.context(format!("cannot store line {}", numbers[0])),
+            false => cause.context(format!("{lines} may or may not have been stored")),
+        })?;
+        let (failed, mut receipts) = (numbers.get(produced.receipts.len()), Vec::new());
+        for (&line, stored) in numbers.iter().zip(produced.receipts) {
+            self.count += 1;
+            let receipt = self.last.insert(Receipt { line, stored });
+            if self.json {
+                receipts.push(escape::json(&serde_json::to_string(receipt)?));
+            }
+        }
+        if !receipts.is_empty() {
+            print(receipts.join("\n"))?;
+        }
+        match failed {
+            Some(line) => bail!("line {line}: {}", produced.failure.unwrap_or_default()),
+            None => Ok(()),
+        }
+    }
+
+    fn summary(&self, empty: u64) -> String {
+        let mut summary = format!("Stored {} in {}", counted(self.count, "message"), self.request.topic);
+        if let (1, Some(Receipt { stored, .. })) = (self.count, &self.last) {
+            summary += &format!(": id {}, {}, queue {}", stored.id, stored.group, stored.queue);
+            summary.extend(stored.offset.map(|offset| format!(", offset {offset}")));
+            summary.extend(stored.due_millis.map(|due| format!(", parked until {}", time(due))));
+        }
+        summary.extend((empty > 0).then(|| format!("; skipped {}", counted(empty, "empty line"))));
+        summary + "."
+    }
+}

@@ -1,0 +1,243 @@
+//! Memory that many connections draw on.
+//!
+//! A connection may hold no more than is still free. So one takes at most half, n take at most n/(n+1), and one that
+//! holds nothing finds room whatever the others do.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+/// While a budget [is tight](Budget::is_tight), a connection that holds memory for this long without moving is closed.
+pub const STALL_MAX: Duration = Duration::from_secs(5);
+/// How often to ask again whether [it is](Budget::evicts).
+pub const STALL_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// Whoever holds nothing may take this much, even from an empty budget.
+const FLOOR_LEN: usize = 5 << 10;
+/// Anything larger must leave a quarter of the budget for the small, and a stranger's must leave half.
+const SMALL_LEN_MAX: usize = 64 << 10;
+
+/// Until the next look for room. It grows with the wait, since thousands may be waiting.
+pub fn look_interval(waited: Duration) -> Duration {
+    (waited / 2).clamp(Duration::from_millis(25), Duration::from_millis(500))
+}
+
+/// A node's budgets. Each direction has its own, so that stalled consumers never hold up producers.
+#[derive(Clone, Debug)]
+pub struct Flow {
+    pub requests: Budget,
+    pub responses: Budget,
+    /// How long a sender without room is merely held back, before it is told that the node is busy.
+    pub patience: Duration,
+}
+
+impl Default for Flow {
+    fn default() -> Self {
+        let unlimited = || Budget::new(usize::MAX / 4);
+        Self { requests: unlimited(), responses: unlimited(), patience: Duration::MAX }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Budget(Arc<Pool>);
+
+#[derive(Debug)]
+struct Pool {
+    limit: usize,
+    used: AtomicUsize,
+    refusals: AtomicU64,
+    is_overdrawn: AtomicBool,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Pool { limit, used: 0.into(), refusals: 0.into(), is_overdrawn: false.into() }))
+    }
+
+    /// For one connection.
+    pub fn share(&self) -> Share {
+        Share(Arc::new(Holding { budget: self.clone(), held: 0.into(), releases: 0.into(), is_stranger: false.into() }))
+    }
+
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
+    /// It can pass the limit, by what was taken without asking.
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    pub fn free(&self) -> usize {
+        self.limit().saturating_sub(self.used())
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.used() > self.limit() / 2
+    }
+
+    /// Whether one who has held memory for so long without moving has to give it up.
+    pub fn evicts(&self, stalled_for: Duration) -> bool {
+        stalled_for >= STALL_MAX && self.is_tight()
+    }
+
+    /// A first response never waits for room, so many connections together can bring a budget to this.
+    pub fn is_swamped(&self) -> bool {
+        self.used() > 2 * self.limit()
+    }
+
+    /// Counts a request that was turned away, or a connection that was closed, for lack of room.
+    pub fn note_refusal(&self) {
+        self.0.refusals.fetch_add(1, Relaxed);
+    }
+
+    pub fn refusals(&self) -> u64 {
+        self.0.refusals.load(Relaxed)
+    }
+
+    /// What a sender without room is told.
+    pub fn busy(&self) -> String {
+        let limit = self.limit();
+        format!("this node is busy, and has stored nothing of the request: flow.request_memory is {limit} bytes")
+    }
+}
+
+/// One connection's part of a budget.
+#[derive(Clone, Debug)]
+pub struct Share(Arc<Holding>);
+
+#[derive(Debug)]
+struct Holding {
+    budget: Budget,
+    held: AtomicUsize,
+    releases: AtomicU64,
+    is_stranger: AtomicBool,
+}
+
+impl Share {
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    pub fn held(&self) -> usize {
+        self.0.held.load(Relaxed)
+    }
+
+    /// It moves whenever memory is given back.
+    pub fn releases(&self) -> u64 {
+        self.0.releases.load(Relaxed)
+    }
+
+    /// The most that one [`try_take`](Self::try_take) would get.
+    pub fn room(&self) -> usize {
+        let (budget, held) = (self.budget(), self.held());
+        let fair = budget.free().saturating_sub(held);
+        let floor = if held == 0 { FLOOR_LEN } else { 0 };
+        let reserve = budget.limit() / if self.0.is_stranger.load(Relaxed) { 2 } else { 4 };
+        fair.min(SMALL_LEN_MAX).max(fair.saturating_sub(reserve)).max(floor)
+    }
+
+    pub fn try_take(&self, len: usize) -> Option<Charge> {
+        (len <= self.room()).then(|| self.take(len))
+    }
+
+    /// A connection is a stranger's until a request on it has been let in.
+    pub fn set_stranger(&self, is_stranger: bool) {
+        self.0.is_stranger.store(is_stranger, Relaxed);
+    }
+
+    /// For one who can be neither refused nor given room. One at a time gets it, so that such waiters never deadlock.
+    pub fn overdraw(&self, len: usize) -> Option<Charge> {
+        let is_granted = !self.0.is_stranger.load(Relaxed) && !self.budget().0.is_overdrawn.swap(true, Relaxed);
+        let mut charge = is_granted.then(|| self.take(len))?;
+        charge.is_overdraft = true;
+        Some(charge)
+    }
+
+    /// For memory that is in use already.
+    pub fn take(&self, len: usize) -> Charge {
+        let mut charge = Charge { share: self.clone(), len: 0, is_overdraft: false };
+        charge.resize(len);
+        charge
+    }
+}
+
+/// Counts against its share until it is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    share: Share,
+    len: usize,
+    is_overdraft: bool,
+}
+
+impl Charge {
+    pub fn share(&self) -> &Share {
+        &self.share
+    }
+
+    pub fn amount(&self) -> usize {
+        self.len
+    }
+
+    /// Does not ask for room.
+    pub fn resize(&mut self, len: usize) {
+        let (holding, old) = (&self.share.0, std::mem::replace(&mut self.len, len));
+        let counters = [&holding.held, &holding.budget.0.used];
+        if len > old {
+            counters.iter().for_each(|counter| _ = counter.fetch_add(len - old, Relaxed));
+        } else if len < old {
+            counters.iter().for_each(|counter| _ = counter.fetch_sub(old - len, Relaxed));
+            holding.releases.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.resize(0);
+        if self.is_overdraft {
+            self.share.budget().0.is_overdrawn.store(false, Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(share: &Share, len: usize) -> Vec<Charge> {
+        std::iter::from_fn(|| share.try_take(len)).collect()
+    }
+
+    #[test]
+    fn the_greedy_leave_room_for_the_next() {
+        let budget = Budget::new(64 << 20);
+        let first = fill(&budget.share(), 1 << 10);
+        assert_eq!(budget.used(), 32 << 20);
+        let others = Vec::from_iter((0..100).map(|_| fill(&budget.share(), 1 << 10)));
+        assert!(budget.used() < budget.limit() + 100 * FLOOR_LEN);
+        assert!(budget.share().try_take(FLOOR_LEN).is_some());
+        drop((first, others));
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn strangers_leave_room_for_a_known_client_and_one_at_a_time_overdraws() {
+        let (budget, len) = (Budget::new(64 << 20), 4 << 20);
+        let strangers = Vec::from_iter((0..100).map(|_| budget.share()).inspect(|share| share.set_stranger(true)));
+        let _claims = Vec::from_iter(strangers.iter().map(|share| share.try_take(len)));
+        assert!(budget.share().try_take(len).is_some() && strangers[0].overdraw(len).is_none());
+        let overdraft = budget.share().overdraw(64 << 20).unwrap();
+        assert!(budget.share().overdraw(len).is_none());
+        drop(overdraft);
+        assert!(budget.share().overdraw(len).is_some());
+    }
+
+    #[test]
+    fn large_claims_leave_a_quarter_for_the_small() {
+        let budget = Budget::new(64 << 20);
+        let _claims = Vec::from_iter((0..100).map(|_| budget.share().try_take(1 << 20)));
+        assert_eq!(budget.free(), 16 << 20);
+        assert_eq!(budget.share().room(), SMALL_LEN_MAX);
+    }
+}

@@ -1,0 +1,132 @@
+//! RocketMQ's access-key signatures: HMAC-SHA1 under the user's secret.
+
+use std::fmt::{self, Write};
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha1::Sha1;
+
+/// The header that holds what an [`Authorization`] signs.
+pub const TIME_HEADER: &str = "x-mq-date-time";
+const SCHEME: &str = "MQv2-HMAC-SHA1";
+const TIME_LEN_MAX: usize = 40;
+
+/// It never shows in `Debug`, and compares in constant time.
+#[derive(Clone)]
+pub struct Secret {
+    text: String,
+    keyed: Hmac<Sha1>,
+}
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { keyed: Hmac::new_from_slice(text.as_bytes()).expect("HMAC takes a key of any length"), text }
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.text
+    }
+
+    /// Of the parts, joined with nothing between them.
+    pub fn sign(&self, parts: &[&[u8]]) -> [u8; 20] {
+        self.fed(parts).finalize().into_bytes().into()
+    }
+
+    pub fn has_signed(&self, parts: &[&[u8]], signature: &[u8]) -> bool {
+        self.fed(parts).verify_slice(signature).is_ok()
+    }
+
+    pub fn is(&self, text: &str) -> bool {
+        self.has_signed(&[text.as_bytes()], &self.sign(&[self.text.as_bytes()]))
+    }
+
+    fn fed(&self, parts: &[&[u8]]) -> Hmac<Sha1> {
+        let mut mac = self.keyed.clone();
+        parts.iter().for_each(|part| mac.update(part));
+        mac
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(&other.text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// The `authorization` header of a gRPC call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Authorization<'a> {
+    /// Python sends an empty one if it has none.
+    pub access_key: &'a str,
+    signature: Vec<u8>,
+}
+
+impl<'a> Authorization<'a> {
+    pub fn new(access_key: &'a str, secret: &Secret, time: &str) -> Self {
+        Self { access_key, signature: secret.sign(&[time.as_bytes()]).into() }
+    }
+
+    /// A signature that is missing or malformed proves nothing, but still names its key.
+    pub fn parse(header: &'a str) -> Option<Self> {
+        let fields = header.strip_prefix(SCHEME)?.split(',').filter_map(|field| field.trim().split_once('='));
+        let field = |name| fields.clone().find(|(key, _)| *key == name).map(|(_, value)| value);
+        let digit = |digit: u8| char::from(digit).to_digit(16);
+        let (pairs, _) = field("Signature").unwrap_or_default().as_bytes().as_chunks();
+        let signature = pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8));
+        // Go appends a region and a service.
+        let access_key = field("Credential")?.split('/').next()?;
+        Some(Self { access_key, signature: signature.collect::<Option<_>>().unwrap_or_default() })
+    }
+
+    /// `time` must look like one, or the signature of any remoting request would pass with that request as its time.
+    pub fn proves(&self, secret: &Secret, time: &str) -> bool {
+        let is_time = (1..=TIME_LEN_MAX).contains(&time.len())
+            && time.bytes().all(|byte| byte.is_ascii_digit() || b"TZ:.+-".contains(&byte));
+        is_time && secret.has_signed(&[time.as_bytes()], &self.signature)
+    }
+}
+
+impl fmt::Display for Authorization<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut hex = String::new();
+        self.signature.iter().try_for_each(|byte| write!(hex, "{byte:02x}"))?;
+        write!(f, "{SCHEME} Credential={}, SignedHeaders={TIME_HEADER}, Signature={hex}", self.access_key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIME: &str = "20270101T000000Z";
+
+    #[test]
+    fn a_header_proves_only_its_secret_and_its_time() {
+        let secret = Secret::new("open sesame");
+        let header = Authorization::new("shop", &secret, TIME).to_string();
+        let (start, hex) = header.rsplit_once('=').unwrap();
+        for header in [header.replace("=shop", "=shop//Rocketmq"), format!("{start}={}", hex.to_uppercase())] {
+            let parsed = Authorization::parse(&header).unwrap();
+            assert!(parsed.access_key == "shop" && parsed.proves(&secret, TIME));
+            assert!(!parsed.proves(&Secret::new("open barley"), TIME) && !parsed.proves(&secret, "20270101T000001Z"));
+        }
+        assert!(!Authorization::parse(&header[..header.len() - 2]).unwrap().proves(&secret, TIME));
+    }
+
+    #[test]
+    fn a_signed_request_does_not_pass_for_a_time() {
+        let secret = Secret::new("open sesame");
+        assert!(!Authorization::new("shop", &secret, "shoporders").proves(&secret, "shoporders"));
+    }
+
+    #[test]
+    fn a_secret_does_not_show() {
+        assert_eq!(format!("{:?}", Secret::new("open sesame")), "(secret)");
+    }
+}

@@ -1,0 +1,41 @@
+//! Measures the requests of a broker port.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::{Broker, Latency, RequestKind};
+use ferrymq_wire::response::*;
+use ferrymq_wire::{Connection, Frame, Hook, Load, Router};
+
+const PROTOCOL: &str = "remoting";
+
+pub(crate) struct Timing {
+    broker: Arc<Broker>,
+    /// Sorted by code.
+    latencies: Vec<(i32, Arc<Latency>)>,
+}
+
+impl Timing {
+    /// Of the codes that the router serves by now.
+    pub fn new(broker: Arc<Broker>, router: &Router) -> Self {
+        let latencies = router.codes().map(|(code, load)| {
+            let kind = RequestKind { protocol: PROTOCOL, code: code.to_string().into(), is_poll: load == Load::Parks };
+            (code, broker.latencies().of(kind))
+        });
+        Self { latencies: latencies.collect(), broker }
+    }
+}
+
+impl Hook for Timing {
+    fn after(&self, _: &Connection, request: i32, response: &mut Frame, elapsed: Duration) {
+        if let Ok(place) = self.latencies.binary_search_by_key(&request, |(code, _)| *code) {
+            self.latencies[place].1.record(elapsed);
+        }
+        if !matches!(
+            response.code,
+            SUCCESS | PULL_NOT_FOUND | PULL_RETRY_IMMEDIATELY | QUERY_NOT_FOUND | POLLING_TIMEOUT
+        ) {
+            self.broker.latencies().count_error(PROTOCOL, response.code);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Which consumer groups read a topic, as their offsets and their members' subscriptions show.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use ferrymq_model::limits::QUEUES_MAX;
+use ferrymq_model::{QueueId, QueueOffset};
+
+use crate::keys::Table;
+use crate::offsets::group_key;
+use crate::{Error, State, TopicId, pb};
+
+/// A consumer group that has an offset in a topic.
+pub(crate) struct Consumer {
+    pub group: String,
+    /// Otherwise it reads only the lite topics in which it has an offset.
+    pub reads_whole: bool,
+}
+
+impl Consumer {
+    /// How many of `offsets` it has yet to take. A message of a lite topic is in two queues, and counts in one.
+    pub fn untaken(&self, queue: QueueId, record: Option<pb::OffsetRecord>, offsets: &Range<QueueOffset>) -> u64 {
+        let next = record.map(|record| record.offset).or(self.reads_whole.then_some(0)).filter(|_| self.reads(queue));
+        next.map_or(0, |next| offsets.end.0.saturating_sub(next.max(offsets.start.0)))
+    }
+
+    pub fn reads(&self, queue: QueueId) -> bool {
+        self.reads_whole == (queue < QUEUES_MAX)
+    }
+}
+
+impl State {
+    /// The consumer groups that have an offset in the topic, or a member that subscribes to it.
+    pub fn consumer_groups_of(&self, name: &str, topic: TopicId) -> Result<BTreeSet<String>, Error> {
+        let mut groups =
+            BTreeSet::from_iter(self.existing_consumers(topic)?.into_iter().map(|consumer| consumer.group));
+        let roster = self.roster();
+        let subscribed = roster.consumer_groups().filter(|group| roster.subscription(group, name).is_some());
+        groups.extend(subscribed.map(str::to_owned));
+        Ok(groups)
+    }
+
+    /// The consumer groups that have an offset in the topic, or a member that will commit one. By name.
+    pub fn readers(&self, topic: TopicId) -> Result<Vec<String>, Error> {
+        Ok(self.readers_of(topic)?.into_iter().map(|consumer| consumer.group).collect())
+    }
+
+    pub(crate) fn readers_of(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
+        let mut consumers = self.consumers(topic)?;
+        consumers.extend(self.subscribers(None).into_iter().filter(|it| it.0 == topic).map(|it| it.1));
+        consumers.retain(|consumer| self.catalog().consumer_group(&consumer.group).is_some());
+        consumers.sort_by(|one, other| one.group.cmp(&other.group));
+        consumers.dedup_by(|one, other| one.group == other.group);
+        Ok(consumers)
+    }
+
+    /// Leaves out the deleted groups whose offsets were kept.
+    pub(crate) fn existing_consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
+        let mut consumers = self.consumers(topic)?;
+        consumers.retain(|consumer| self.catalog().consumer_group(&consumer.group).is_some());
+        Ok(consumers)
+    }
+
+    /// Reads one key of each, however many queues there are.
+    pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
+        let (mut start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
+        let end = start.prefix_end();
+        while let Some((key, _)) = self.store.scan(start, end.clone()).next().transpose()? {
+            let (group, queue) =
+                key.name_at(1).zip(key.tail()).ok_or(Error::Damaged("an offset's key is cut short"))?;
+            consumers.push(Consumer { group: group.to_owned(), reads_whole: u32::from_be_bytes(*queue) < QUEUES_MAX });
+            start = group_key(group, topic).prefix_end();
+        }
+        Ok(consumers)
+    }
+
+    /// Of every topic that has any. A topic without offsets costs nothing.
+    pub(crate) fn all_consumers(&self, only: Option<&str>) -> Result<Vec<(TopicId, Consumer)>, Error> {
+        let (mut start, mut consumers) = (Table::Offsets.key(), Vec::new());
+        let end = start.prefix_end();
+        while let Some((key, _)) = self.store.scan(start, end.clone()).next().transpose()? {
+            let parts = key.u64_at(0).map(TopicId).zip(key.name_at(1)).zip(key.tail());
+            let ((topic, group), queue) = parts.ok_or(Error::Damaged("an offset's key is cut short"))?;
+            start = match only {
+                Some(wanted) if group < wanted => group_key(wanted, topic),
+                Some(_) => Table::Offsets.key().u64(topic.0).prefix_end(),
+                None => group_key(group, topic).prefix_end(),
+            };
+            if only.is_none_or(|wanted| group == wanted) {
+                let reads_whole = u32::from_be_bytes(*queue) < QUEUES_MAX;
+                consumers.push((topic, Consumer { group: group.to_owned(), reads_whole }));
+            }
+        }
+        Ok(consumers)
+    }
+
+    /// What the members that keep their offsets here subscribe to.
+    pub(crate) fn subscribers(&self, only: Option<&str>) -> Vec<(TopicId, Consumer)> {
+        let mut wanted = BTreeSet::new();
+        let roster = self.roster();
+        for group in roster.consumer_groups().filter(|&group| only.is_none_or(|only| only == group)) {
+            let members = roster.members(group).filter(|member| !member.consumer.broadcasting);
+            let topics = members.flat_map(|member| member.consumer.subscriptions.keys());
+            wanted.extend(topics.map(|topic| (group.to_owned(), topic.clone())));
+        }
+        drop(roster);
+        let found = wanted.into_iter().filter_map(|(group, name)| {
+            let topic = self.catalog().find_topic(&name)?;
+            Some((topic.id, Consumer { group, reads_whole: topic.config.message_type() != pb::MessageType::Lite }))
+        });
+        found.collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! What an operator asks about one message.
+
+use ferrymq_model::{QueueOffset, Timestamp};
+
+use crate::pb::timer_record::Cause;
+use crate::placements::{Role, Row};
+use crate::{Due, Error, Placement, State, pb};
+
+/// What has become of a message that was parked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parking {
+    Undecided,
+    Timer(Timestamp, Cause),
+    /// It was released, recalled or rolled back. Only a release leaves a copy.
+    Over,
+}
+
+/// How far one consumer group has got with one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Untaken,
+    Leased(pb::LeaseRecord),
+    Passed,
+}
+
+impl State {
+    /// For a placement without an offset.
+    pub fn parking(&self, placement: &Placement) -> Result<Parking, Error> {
+        let position = placement.position;
+        let time = self.rows_of(placement)?.into_iter().find_map(|row| match row.role {
+            Role::Parked { due } | Role::Carried { due, .. } => due,
+            Role::Queued(_) => None,
+        });
+        let due = match time {
+            Some(time) => Some(Due { time, position }),
+            None if self.half(position)?.is_some() => return Ok(Parking::Undecided),
+            None => self.decided(position)?,
+        };
+        let Some(due) = due else { return Ok(Parking::Over) };
+        Ok(self.timer(due)?.map_or(Parking::Over, |timer| Parking::Timer(due.time, timer.cause())))
+    }
+
+    /// `None` if the message is parked, or in a lite topic that the group does not read.
+    pub fn standing(&self, consumer_group: &str, placement: &Placement) -> Result<Option<Standing>, Error> {
+        let Some(offset) = placement.offset else { return Ok(None) };
+        let (mut queue, mut offset) = (placement.queue, offset);
+        let mut record = self.offset_record(consumer_group, queue)?;
+        if record.is_none()
+            && let [_, Row { queue: lite, role: Role::Queued(lite_offset), .. }] = self.rows_of(placement)?[..]
+        {
+            (queue, offset, record) = (lite, lite_offset, self.offset_record(consumer_group, lite)?);
+            if record.is_none() {
+                return Ok(None);
+            }
+        }
+        if record.is_none_or(|record| QueueOffset(record.offset) <= offset) {
+            return Ok(Some(Standing::Untaken));
+        }
+        let of = pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: queue.topic.0 };
+        Ok(Some(self.lease(&of, queue.id, offset.0)?.map_or(Standing::Passed, Standing::Leased)))
+    }
+
+    fn rows_of(&self, placement: &Placement) -> Result<Vec<Row>, Error> {
+        let index = placement.location.index;
+        let (_, mut rows) = self.rows(index..index + 1).next().transpose()?.ok_or(Error::Overtaken)?;
+        rows.retain(|row| row.location == placement.location);
+        Ok(rows)
+    }
+}

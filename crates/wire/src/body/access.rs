@@ -1,0 +1,68 @@
+//! Users and their rules, as `mqadmin` writes and reads them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{JsonBody, loose};
+
+/// It has no `Debug`, because of the password.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UserInfo {
+    pub username: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password: Option<String>,
+    /// `Super` or `Normal`.
+    pub user_type: Option<String>,
+    /// `enable` or `disable`.
+    pub user_status: Option<String>,
+}
+
+impl JsonBody for UserInfo {
+    const NAME: &'static str = "user";
+
+    fn explain(cause: &serde_json::Error) -> String {
+        format!("see its line {}, column {}", cause.line(), cause.column())
+    }
+}
+
+impl JsonBody for Vec<UserInfo> {
+    const NAME: &'static str = "list of users";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Acl {
+    /// `User:NAME`.
+    pub subject: Option<String>,
+    #[serde(deserialize_with = "loose::or_default")]
+    pub policies: Vec<AclPolicy>,
+}
+
+impl JsonBody for Acl {
+    const NAME: &'static str = "ACL";
+}
+
+impl JsonBody for Vec<Acl> {
+    const NAME: &'static str = "list of ACLs";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AclPolicy {
+    /// `Custom` or `Default`.
+    pub policy_type: Option<String>,
+    #[serde(deserialize_with = "loose::or_default")]
+    pub entries: Vec<AclEntry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AclEntry {
+    pub resource: String,
+    #[serde(deserialize_with = "loose::or_default")]
+    pub actions: Vec<String>,
+    #[serde(deserialize_with = "loose::or_default")]
+    pub source_ips: Vec<String>,
+    /// `Allow` or `Deny`.
+    pub decision: String,
+}
