@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ferrymq_model::Excerpt;
 use ferrymq_proto::control::change_response::Failure;
-use ferrymq_proto::control::{ChangeRequest, ChangeResponse};
-use tokio::time::timeout;
+use ferrymq_proto::control::{ChangeRequest, ChangeResponse, Nothing};
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use crate::delta::VERSION;
@@ -16,6 +16,8 @@ use crate::{Access, Change, Control, Document, EditDocument, Group};
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// Each try that is lost means that another edit has won.
 const EDIT_TRIES: usize = 16;
+/// A read must not depend on the home, and stock clients wait 3 s for an answer.
+const READ_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Only after `Unknown` may the change have been made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,7 +34,8 @@ pub enum ChangeError {
 impl Control {
     /// Returns once the group has committed the change. The table follows a moment later.
     pub async fn change(&self, group: &str, change: Change) -> Result<(), ChangeError> {
-        let concerns_document = matches!(change, Change::Edit(_) | Change::Home(_) | Change::Access(_));
+        let concerns_document =
+            matches!(change, Change::Edit(_) | Change::Home(_) | Change::Access(_) | Change::Nothing(_));
         let document = concerns_document.then(|| (*self.document()).clone());
         if self.own.as_ref().is_some_and(|own| own.name() == group) {
             return self.change_own(change, document).await;
@@ -58,6 +61,8 @@ impl Control {
 
     /// Has `edit` make the next revision of the users and quotas, again if another revision comes first.
     pub async fn edit_access(&self, edit: impl Fn(&mut Access) -> Result<(), String>) -> Result<(), ChangeError> {
+        // An older revision might refuse what the newest allows.
+        self.read_home().await?;
         let (current, mut result) = (|| self.document().access.clone().unwrap_or_default(), Ok(()));
         for _ in 0..EDIT_TRIES {
             self.refresh();
@@ -72,6 +77,23 @@ impl Control {
         result
     }
 
+    /// Makes the document show every edit that was answered before the call, unless its home is slow or gone.
+    pub async fn catch_up_document(&self) {
+        _ = timeout(READ_PATIENCE, self.read_home()).await;
+    }
+
+    /// One read runs at a time, and serves all who asked before it began.
+    async fn read_home(&self) -> Result<(), ChangeError> {
+        let asked_at = Instant::now();
+        let mut last = self.last_read.lock().await;
+        if let Some((_, result)) = last.as_ref().filter(|(began_at, _)| *began_at > asked_at) {
+            return result.clone();
+        }
+        let began_at = Instant::now();
+        let result = self.change_at_home(Change::Nothing(Nothing {})).await;
+        last.insert((began_at, result)).1.clone()
+    }
+
     /// The old home makes the move, so that no edit is lost. With `force` the new one does, for a home that is gone.
     pub async fn move_home(&self, to: &str, force: bool) -> Result<(), ChangeError> {
         self.refresh();
@@ -83,17 +105,19 @@ impl Control {
     async fn change_at_home(&self, change: Change) -> Result<(), ChangeError> {
         self.refresh();
         let mut home = self.home()?;
+        let is_read = matches!(change, Change::Nothing(_));
         let mut result = self.change(&home, change.clone()).await;
         // The answer has told that the home has moved.
-        if matches!(result, Err(ChangeError::Unavailable(_))) && self.home()? != home {
+        if (is_read || matches!(result, Err(ChangeError::Unavailable(_)))) && self.home()? != home {
             home = self.home()?;
             result = self.change(&home, change).await;
         }
         result.map_err(|error| match error {
-            ChangeError::Unavailable(cause) => ChangeError::Unavailable(format!(
+            ChangeError::Unknown(_) if !is_read => error,
+            ChangeError::Refused(_) => error,
+            ChangeError::Unavailable(cause) | ChangeError::Unknown(cause) => ChangeError::Unavailable(format!(
                 "the cluster's settings are changed only in their home group, {home}, but {cause}"
             )),
-            error => error,
         })
     }
 

@@ -47,7 +47,11 @@ pub struct Control {
     pub(crate) wiring: Wiring,
     known: Mutex<Known>,
     pub(crate) changed: watch::Sender<()>,
+    pub(crate) last_read: tokio::sync::Mutex<Option<HomeRead>>,
 }
+
+/// When a read of the document from its home began, and how it ended.
+type HomeRead = (Instant, Result<(), ChangeError>);
 
 #[derive(Default)]
 struct Known {
@@ -60,8 +64,8 @@ struct Known {
 
 impl Control {
     pub fn new(own: Option<Arc<dyn OwnGroup>>, wiring: Wiring) -> Arc<Self> {
-        let (known, changed) = Default::default();
-        Arc::new(Self { own, wiring, known, changed })
+        let (known, changed, last_read) = Default::default();
+        Arc::new(Self { own, wiring, known, changed, last_read })
     }
 
     /// Has the node's own group described again.

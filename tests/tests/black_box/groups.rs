@@ -204,18 +204,20 @@ fn routes_and_the_config_reach_every_node() {
     let wait_for = |ports: &[Raw], namespace, key, value: &str| {
         ports.iter().for_each(|port| wait::for_value(key, Some(value.to_owned()), || get(port, namespace, key)));
     };
-    // Each port edits, and reads its own edit at once.
+    let assert_read = |namespace, key, value: &str| {
+        ports.iter().for_each(|port| assert_eq!(get(port, namespace, key).as_deref(), Some(value), "{key}"));
+    };
+    // Each port edits, and all read the edit at once.
     for (number, port) in ports.iter().enumerate().rev() {
         port.ask(put("limits", "orders", &number.to_string()));
-        assert_eq!(get(port, "limits", "orders"), Some(number.to_string()));
+        assert_read("limits", "orders", &number.to_string());
     }
-    wait_for(&ports, "limits", "orders", "0");
-    wait_for(&ports, "FERRYMQ", "home", A);
+    assert_read("FERRYMQ", "home", A);
 
     ports[0].ask(put("FERRYMQ", "home", B));
     ports[1].ask(put("limits", "refunds", "20"));
-    wait_for(&ports, "FERRYMQ", "home", B);
-    wait_for(&ports, "limits", "refunds", "20");
+    assert_read("FERRYMQ", "home", B);
+    assert_read("limits", "refunds", "20");
     assert_eq!(ports[0].call(put("FERRYMQ", "home", "nowhere")).code, response::SERVICE_NOT_AVAILABLE);
     assert_eq!(ports[0].call(put("FERRYMQ", "other", A)).code, response::INVALID_PARAMETER);
 
@@ -225,6 +227,7 @@ fn routes_and_the_config_reach_every_node() {
         let refusal = port.call(put("limits", "orders", "lost"));
         assert_eq!(refusal.code, response::SERVICE_NOT_AVAILABLE);
         assert!(refusal.remark.as_deref().is_some_and(|remark| remark.contains("home group, broker-b")), "{refusal:?}");
+        assert_eq!(get(port, "limits", "orders").as_deref(), Some("0"));
     }
     ports[0].ask(put("FERRYMQ", "forced_home", A));
     ports[0].ask(put("limits", "returns", "30"));

@@ -99,6 +99,8 @@ async fn select(
     filter: Option<&str>,
 ) -> Result<Vec<(String, pb::User)>> {
     edge.broker.catch_up().await?;
+    edge.control.catch_up_document().await;
+    edge.broker.guard().adopt(&edge.control.document());
     let mut users = edge.broker.guard().users(caller)?;
     let Some(name) = name else {
         let filter = filter.unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ferrymq_broker::Caller;
 use ferrymq_control::{ChangeError, EditDocument};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
@@ -51,10 +52,17 @@ pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request
     Ok(Frame::success())
 }
 
+/// For a read, which shows what was put just before through any node of the cluster.
+async fn catch_up(names: &Names, caller: &Caller) -> Result<()> {
+    names.check(caller, Actions::OBSERVE)?;
+    names.catch_up().await?;
+    names.control.catch_up_document().await;
+    Ok(())
+}
+
 pub(super) async fn get(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (name, key): (String, String) = (request.fields.require("namespace")?, request.fields.require("key")?);
-    names.check(&caller, Actions::OBSERVE)?;
-    names.catch_up().await?;
+    catch_up(&names, &caller).await?;
     let value = namespace(&names, &name).and_then(|mut values| values.remove(&key)).ok_or_else(|| {
         let remark = format!("namespace {} has no key {}", Excerpt::from(&*name), Excerpt::from(&*key));
         Failure::refused(response::QUERY_NOT_FOUND, remark)
@@ -64,8 +72,7 @@ pub(super) async fn get(names: Arc<Names>, Asker { caller, .. }: Asker, request:
 
 pub(super) async fn list(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("namespace")?;
-    names.check(&caller, Actions::OBSERVE)?;
-    names.catch_up().await?;
+    catch_up(&names, &caller).await?;
     let table = namespace(&names, &name).ok_or_else(|| {
         Failure::refused(response::QUERY_NOT_FOUND, format_args!("namespace {} has no keys", Excerpt::from(&*name)))
     })?;

@@ -53,8 +53,8 @@ fn users_reach_every_node_and_outlast_a_restart_of_all() {
     wait_for(&nobody, response::NO_PERMISSION);
     let run = |cluster: &Cluster, command: &str| cluster.try_run_as(&boss, 1, command).unwrap();
     run(&b, &format!("user create shop --secret {}", shop.secret()));
-    wait::until("the name node to hear of the user", || run(&names, "user list").contains("shop"));
     run(&names, "user grant shop publish topic:ord*");
+    assert!(run(&b, "user describe shop").contains("topic:ord*"));
     wait_for(&first, response::SUCCESS);
     run(&a, "user update shop --enabled false");
     wait_for(&first, response::NO_PERMISSION);

@@ -102,6 +102,7 @@ impl OwnGroup {
             Change::Edit(edit) => broker.edit_document(edit).await,
             Change::Access(access) => broker.replace_access(access).await,
             Change::Home(home) => broker.set_home(&home).await,
+            Change::Nothing(_) => broker.catch_up().await,
         }
     }
 }

@@ -19,8 +19,17 @@ impl Parts {
         changed(edited)
     }
 
-    pub(super) async fn users(&self, caller: &Caller) -> Answer<pb::Users> {
+    /// So that what was changed just before, through any node of the cluster, shows.
+    async fn catch_up_access(&self) -> Result<(), Status> {
         self.catch_up().await?;
+        let control = self.control()?;
+        control.catch_up_document().await;
+        self.defences.guard.adopt(&control.document());
+        Ok(())
+    }
+
+    pub(super) async fn users(&self, caller: &Caller) -> Answer<pb::Users> {
+        self.catch_up_access().await?;
         let users = self.defences.guard.users(caller).map_err(status_of)?.into_iter().map(|(name, user)| {
             let rules = user.rules.into_iter().map(|state::Rule { resource, actions, deny, sources, fallback }| {
                 let actions = Actions(actions).words().into_iter().map(str::to_owned).collect();
@@ -39,7 +48,7 @@ impl Parts {
     }
 
     pub(super) async fn quotas(&self, caller: &Caller) -> Answer<pb::Quotas> {
-        self.catch_up().await?;
+        self.catch_up_access().await?;
         let set = |rate| Some(rate).filter(|&rate| rate > 0);
         let quotas =
             self.defences.guard.quotas(caller).map_err(status_of)?.into_iter().map(|(subject, quota)| pb::Quota {
