@@ -4,6 +4,8 @@
 pub const BODY_LEN_MAX: usize = 4 << 20;
 pub const PROPERTIES_LEN_MAX: usize = 32_767;
 pub const BATCH_MESSAGES_MAX: usize = 65_536;
+/// That one request settles.
+pub const RECEIPTS_MAX: usize = 65_536;
 pub const TOPIC_LEN_MAX: usize = 127;
 /// Of a consumer group or a producer group.
 pub const GROUP_LEN_MAX: usize = 255;

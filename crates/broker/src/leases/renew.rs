@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_model::Timestamp;
+use ferrymq_model::limits::RECEIPTS_MAX;
 use ferrymq_state::pb;
 use ferrymq_state::pb::extend::Reason;
 
-use super::settle::RECEIPTS_MAX;
 use crate::options::millis;
 use crate::reader::{Lane, Reader};
 use crate::{Broker, Error, Session};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ferrymq_model::{QueueOffset, limits, property};
+use ferrymq_model::limits::{self, RECEIPTS_MAX};
+use ferrymq_model::{QueueOffset, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{Queue, TopicId, pb};
@@ -14,8 +15,6 @@ use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
 use crate::send::describe;
 use crate::{Broker, Caller, Delivery, Error};
-
-pub(super) const RECEIPTS_MAX: usize = 65_536;
 
 impl Broker {
     /// Returns whether each receipt was good.

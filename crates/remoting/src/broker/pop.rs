@@ -85,7 +85,10 @@ pub(super) async fn ack(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: F
 pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     limits::check("the batch's length in bytes", request.body.len(), BATCH_LEN_MAX).map_err(Failure::invalid)?;
     let ranges = AckBatch::decode(&request.body)?.acks;
-    let receipts = ranges.iter().map(receipts_in).collect::<Result<Vec<_>>>()?;
+    // A bit becomes a receipt, so they are counted before any is kept.
+    let count = ranges.iter().map(|range| Ok(receipts_in(range)?.count())).sum::<Result<usize>>()?;
+    limits::check("the number of receipts", count, limits::RECEIPTS_MAX).map_err(Failure::invalid)?;
+    let receipts = ranges.iter().map(|range| Ok(receipts_in(range)?.collect())).collect::<Result<Vec<_>>>()?;
     let acks = ranges
         .iter()
         .zip(receipts)
@@ -93,12 +96,12 @@ pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     acked(try_join_all(acks).await?.concat())
 }
 
-fn receipts_in(range: &AckRange) -> Result<Vec<pb::Receipt>> {
+fn receipts_in(range: &AckRange) -> Result<impl Iterator<Item = pb::Receipt>> {
     let offsets = handle::offsets_in(&range.bits, QueueOffset(range.start_offset));
     let offsets = offsets.ok_or_else(|| Failure::invalid("b is not Base64"))?;
     // No lease has this token.
     let (queue, token) = (range.queue_id, handle::token_of(range.revive_queue_id).unwrap_or(u32::MAX));
-    Ok(offsets.map(|offset| pb::Receipt { queue, offset: offset.0, token }).collect())
+    Ok(offsets.map(move |offset| pb::Receipt { queue, offset: offset.0, token }))
 }
 
 fn acked(honoured: Vec<bool>) -> Result<Frame> {

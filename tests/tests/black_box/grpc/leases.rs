@@ -198,9 +198,15 @@ fn pops_are_acked_in_a_batch() {
     let (response, popped) = pop();
     assert_eq!(popped, [(0, 0), (1, 0), (2, 0), (3, 0)]);
 
-    // The bits of offsets 0 and 2.
     let token: u32 = response.fields.require("reviveQid").unwrap();
-    let acks = json!({"acks": [{"c": "jobs", "t": "jobs", "q": 0, "rq": token, "so": 0, "b": "BQ=="}]});
-    cluster.raw_to(2).ask(Frame::request(request::BATCH_ACK_MESSAGE).with_body(acks.to_string()));
+    let batch = |ranges, bits: &str| {
+        let range = json!({"c": "jobs", "t": "jobs", "q": 0, "rq": token, "so": 0, "b": bits});
+        Frame::request(request::BATCH_ACK_MESSAGE).with_body(json!({"acks": vec![range; ranges]}).to_string())
+    };
+    // The limit is for all ranges together.
+    let refusal = raw.call(batch(2, &"/".repeat(8000))).remark.unwrap();
+    assert!(refusal.contains("receipts is 96000, and the limit is 65536"), "{refusal}");
+    // The bits of offsets 0 and 2.
+    cluster.raw_to(2).ask(batch(1, "BQ=="));
     assert_eq!(pop().1, [(1, 1), (3, 1)]);
 }
