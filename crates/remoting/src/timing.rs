@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Broker, Latency, RequestKind};
+use ferrymq_wire::request::name_of;
 use ferrymq_wire::response::*;
 use ferrymq_wire::{Connection, Frame, Hook, Load, Router};
 
@@ -19,7 +20,8 @@ impl Timing {
     /// Of the codes that the router serves by now.
     pub fn new(broker: Arc<Broker>, router: &Router) -> Self {
         let latencies = router.codes().map(|(code, load)| {
-            let kind = RequestKind { protocol: PROTOCOL, code: code.to_string().into(), is_poll: load == Load::Parks };
+            let name = name_of(code).map_or_else(|| code.to_string(), str::to_lowercase);
+            let kind = RequestKind { protocol: PROTOCOL, code: name.into(), is_poll: load == Load::Parks };
             (code, broker.latencies().of(kind))
         });
         Self { latencies: latencies.collect(), broker }

@@ -2,95 +2,111 @@
 
 /// Codes of requests.
 pub mod request {
-    pub const SEND_MESSAGE: i32 = 10;
-    pub const PULL_MESSAGE: i32 = 11;
-    pub const QUERY_MESSAGE: i32 = 12;
-    pub const QUERY_CONSUMER_OFFSET: i32 = 14;
-    pub const UPDATE_CONSUMER_OFFSET: i32 = 15;
-    pub const UPDATE_AND_CREATE_TOPIC: i32 = 17;
-    pub const GET_ALL_TOPIC_CONFIG: i32 = 21;
-    pub const UPDATE_BROKER_CONFIG: i32 = 25;
-    pub const GET_BROKER_CONFIG: i32 = 26;
-    pub const GET_BROKER_RUNTIME_INFO: i32 = 28;
-    pub const SEARCH_OFFSET_BY_TIMESTAMP: i32 = 29;
-    pub const GET_MAX_OFFSET: i32 = 30;
-    pub const GET_MIN_OFFSET: i32 = 31;
-    pub const GET_EARLIEST_MSG_STORETIME: i32 = 32;
-    pub const VIEW_MESSAGE_BY_ID: i32 = 33;
-    pub const HEART_BEAT: i32 = 34;
-    pub const UNREGISTER_CLIENT: i32 = 35;
-    pub const CONSUMER_SEND_MSG_BACK: i32 = 36;
-    pub const END_TRANSACTION: i32 = 37;
-    pub const GET_CONSUMER_LIST_BY_GROUP: i32 = 38;
-    /// From broker to client.
-    pub const CHECK_TRANSACTION_STATE: i32 = 39;
-    /// From broker to client.
-    pub const NOTIFY_CONSUMER_IDS_CHANGED: i32 = 40;
-    pub const LOCK_BATCH_MQ: i32 = 41;
-    pub const UNLOCK_BATCH_MQ: i32 = 42;
-    pub const CHECK_CLIENT_CONFIG: i32 = 46;
-    pub const PUT_KV_CONFIG: i32 = 100;
-    pub const GET_KV_CONFIG: i32 = 101;
-    pub const DELETE_KV_CONFIG: i32 = 102;
-    pub const REGISTER_BROKER: i32 = 103;
-    pub const UNREGISTER_BROKER: i32 = 104;
-    pub const GET_ROUTEINFO_BY_TOPIC: i32 = 105;
-    pub const GET_BROKER_CLUSTER_INFO: i32 = 106;
-    pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP: i32 = 200;
-    pub const GET_ALL_SUBSCRIPTIONGROUP_CONFIG: i32 = 201;
-    pub const GET_TOPIC_STATS_INFO: i32 = 202;
-    pub const GET_CONSUMER_CONNECTION_LIST: i32 = 203;
-    pub const GET_PRODUCER_CONNECTION_LIST: i32 = 204;
-    pub const WIPE_WRITE_PERM_OF_BROKER: i32 = 205;
-    pub const GET_ALL_TOPIC_LIST_FROM_NAMESERVER: i32 = 206;
-    pub const DELETE_SUBSCRIPTIONGROUP: i32 = 207;
-    pub const GET_CONSUME_STATS: i32 = 208;
-    pub const DELETE_TOPIC_IN_BROKER: i32 = 215;
-    pub const DELETE_TOPIC_IN_NAMESRV: i32 = 216;
-    pub const GET_KVLIST_BY_NAMESPACE: i32 = 219;
-    /// From broker to client.
-    pub const RESET_CONSUMER_CLIENT_OFFSET: i32 = 220;
-    pub const INVOKE_BROKER_TO_RESET_OFFSET: i32 = 222;
-    pub const GET_TOPICS_BY_CLUSTER: i32 = 224;
-    pub const QUERY_TOPIC_CONSUME_BY_WHO: i32 = 300;
-    pub const GET_SYSTEM_TOPIC_LIST_FROM_NS: i32 = 304;
-    pub const GET_SYSTEM_TOPIC_LIST_FROM_BROKER: i32 = 305;
-    pub const GET_CONSUMER_RUNNING_INFO: i32 = 307;
-    pub const CONSUME_MESSAGE_DIRECTLY: i32 = 309;
-    /// [`SEND_MESSAGE`] with one-letter field names.
-    pub const SEND_MESSAGE_V2: i32 = 310;
-    pub const GET_UNIT_TOPIC_LIST: i32 = 311;
-    pub const GET_HAS_UNIT_SUB_TOPIC_LIST: i32 = 312;
-    pub const GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST: i32 = 313;
-    pub const VIEW_BROKER_STATS_DATA: i32 = 315;
-    pub const SEND_BATCH_MESSAGE: i32 = 320;
-    pub const QUERY_DATA_VERSION: i32 = 322;
-    pub const SEND_REPLY_MESSAGE: i32 = 324;
-    pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
-    /// From broker to client.
-    pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
-    pub const ADD_WRITE_PERM_OF_BROKER: i32 = 327;
-    pub const GET_TOPIC_CONFIG: i32 = 351;
-    pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
-    pub const LITE_PULL_MESSAGE: i32 = 361;
-    pub const RECALL_MESSAGE: i32 = 370;
-    pub const QUERY_ASSIGNMENT: i32 = 400;
-    pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
-    pub const BROKER_HEARTBEAT: i32 = 904;
-    pub const AUTH_CREATE_USER: i32 = 3001;
-    pub const AUTH_UPDATE_USER: i32 = 3002;
-    pub const AUTH_DELETE_USER: i32 = 3003;
-    pub const AUTH_GET_USER: i32 = 3004;
-    pub const AUTH_LIST_USER: i32 = 3005;
-    pub const AUTH_CREATE_ACL: i32 = 3006;
-    pub const AUTH_UPDATE_ACL: i32 = 3007;
-    pub const AUTH_DELETE_ACL: i32 = 3008;
-    pub const AUTH_GET_ACL: i32 = 3009;
-    pub const AUTH_LIST_ACL: i32 = 3010;
-    pub const POP_MESSAGE: i32 = 200_050;
-    pub const ACK_MESSAGE: i32 = 200_051;
-    pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
-    pub const BATCH_ACK_MESSAGE: i32 = 200_151;
+    macro_rules! codes {
+        ($($(#[$doc:meta])* $name:ident = $code:literal;)*) => {
+            $($(#[$doc])* pub const $name: i32 = $code;)*
+
+            /// The name of its constant.
+            pub fn name_of(code: i32) -> Option<&'static str> {
+                match code {
+                    $($name => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
+        };
+    }
+
+    codes! {
+        SEND_MESSAGE = 10;
+        PULL_MESSAGE = 11;
+        QUERY_MESSAGE = 12;
+        QUERY_CONSUMER_OFFSET = 14;
+        UPDATE_CONSUMER_OFFSET = 15;
+        UPDATE_AND_CREATE_TOPIC = 17;
+        GET_ALL_TOPIC_CONFIG = 21;
+        UPDATE_BROKER_CONFIG = 25;
+        GET_BROKER_CONFIG = 26;
+        GET_BROKER_RUNTIME_INFO = 28;
+        SEARCH_OFFSET_BY_TIMESTAMP = 29;
+        GET_MAX_OFFSET = 30;
+        GET_MIN_OFFSET = 31;
+        GET_EARLIEST_MSG_STORETIME = 32;
+        VIEW_MESSAGE_BY_ID = 33;
+        HEART_BEAT = 34;
+        UNREGISTER_CLIENT = 35;
+        CONSUMER_SEND_MSG_BACK = 36;
+        END_TRANSACTION = 37;
+        GET_CONSUMER_LIST_BY_GROUP = 38;
+        /// From broker to client.
+        CHECK_TRANSACTION_STATE = 39;
+        /// From broker to client.
+        NOTIFY_CONSUMER_IDS_CHANGED = 40;
+        LOCK_BATCH_MQ = 41;
+        UNLOCK_BATCH_MQ = 42;
+        CHECK_CLIENT_CONFIG = 46;
+        PUT_KV_CONFIG = 100;
+        GET_KV_CONFIG = 101;
+        DELETE_KV_CONFIG = 102;
+        REGISTER_BROKER = 103;
+        UNREGISTER_BROKER = 104;
+        GET_ROUTEINFO_BY_TOPIC = 105;
+        GET_BROKER_CLUSTER_INFO = 106;
+        UPDATE_AND_CREATE_SUBSCRIPTIONGROUP = 200;
+        GET_ALL_SUBSCRIPTIONGROUP_CONFIG = 201;
+        GET_TOPIC_STATS_INFO = 202;
+        GET_CONSUMER_CONNECTION_LIST = 203;
+        GET_PRODUCER_CONNECTION_LIST = 204;
+        WIPE_WRITE_PERM_OF_BROKER = 205;
+        GET_ALL_TOPIC_LIST_FROM_NAMESERVER = 206;
+        DELETE_SUBSCRIPTIONGROUP = 207;
+        GET_CONSUME_STATS = 208;
+        DELETE_TOPIC_IN_BROKER = 215;
+        DELETE_TOPIC_IN_NAMESRV = 216;
+        GET_KVLIST_BY_NAMESPACE = 219;
+        /// From broker to client.
+        RESET_CONSUMER_CLIENT_OFFSET = 220;
+        INVOKE_BROKER_TO_RESET_OFFSET = 222;
+        GET_TOPICS_BY_CLUSTER = 224;
+        QUERY_TOPIC_CONSUME_BY_WHO = 300;
+        GET_SYSTEM_TOPIC_LIST_FROM_NS = 304;
+        GET_SYSTEM_TOPIC_LIST_FROM_BROKER = 305;
+        GET_CONSUMER_RUNNING_INFO = 307;
+        CONSUME_MESSAGE_DIRECTLY = 309;
+        /// [`SEND_MESSAGE`] with one-letter field names.
+        SEND_MESSAGE_V2 = 310;
+        GET_UNIT_TOPIC_LIST = 311;
+        GET_HAS_UNIT_SUB_TOPIC_LIST = 312;
+        GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST = 313;
+        VIEW_BROKER_STATS_DATA = 315;
+        SEND_BATCH_MESSAGE = 320;
+        QUERY_DATA_VERSION = 322;
+        SEND_REPLY_MESSAGE = 324;
+        SEND_REPLY_MESSAGE_V2 = 325;
+        /// From broker to client.
+        PUSH_REPLY_MESSAGE_TO_CLIENT = 326;
+        ADD_WRITE_PERM_OF_BROKER = 327;
+        GET_TOPIC_CONFIG = 351;
+        GET_SUBSCRIPTIONGROUP_CONFIG = 352;
+        LITE_PULL_MESSAGE = 361;
+        RECALL_MESSAGE = 370;
+        QUERY_ASSIGNMENT = 400;
+        SET_MESSAGE_REQUEST_MODE = 401;
+        BROKER_HEARTBEAT = 904;
+        AUTH_CREATE_USER = 3001;
+        AUTH_UPDATE_USER = 3002;
+        AUTH_DELETE_USER = 3003;
+        AUTH_GET_USER = 3004;
+        AUTH_LIST_USER = 3005;
+        AUTH_CREATE_ACL = 3006;
+        AUTH_UPDATE_ACL = 3007;
+        AUTH_DELETE_ACL = 3008;
+        AUTH_GET_ACL = 3009;
+        AUTH_LIST_ACL = 3010;
+        POP_MESSAGE = 200_050;
+        ACK_MESSAGE = 200_051;
+        CHANGE_MESSAGE_INVISIBLETIME = 200_053;
+        BATCH_ACK_MESSAGE = 200_151;
+    }
 }
 
 /// Codes of responses.

@@ -90,8 +90,8 @@ fn assert_own_figures(cluster: &Cluster, senders: &[Sender; 3]) {
     for (node, selector, requests, each) in [
         (1, "rocketmq_messages_in_total", 30, 1),
         (1, "rocketmq_throughput_in_total topic=orders message_type=normal", 30, BODY.len() as u64),
-        (1, "rocketmq_rpc_latency_milliseconds_count protocol_type=remoting request_code=10", 31, 1),
-        (1, "rocketmq_rpc_latency_milliseconds_bucket request_code=10 le=+Inf", 31, 1),
+        (1, "rocketmq_rpc_latency_milliseconds_count protocol_type=remoting request_code=send_message", 31, 1),
+        (1, "rocketmq_rpc_latency_milliseconds_bucket request_code=send_message le=+Inf", 31, 1),
         (1, "ferrymq_request_errors_total response_code=29", 1, 1),
         (1, "ferrymq_request_errors_total response_code=3", 2, 1),
         (2, "rocketmq_messages_in_total topic=orders message_type=normal", 20, 1),
@@ -102,14 +102,14 @@ fn assert_own_figures(cluster: &Cluster, senders: &[Sender; 3]) {
         (3, "rocketmq_rollback_messages_total", 1, 1),
         (3, "rocketmq_messages_out_total consumer_group=billing topic=orders", 2, 5),
         (3, "rocketmq_throughput_out_total consumer_group=billing", 2, 5 * BODY.len() as u64),
-        (3, "rocketmq_rpc_latency_milliseconds_count request_code=11 is_long_polling=true", 2, 1),
+        (3, "rocketmq_rpc_latency_milliseconds_count request_code=pull_message is_long_polling=true", 2, 1),
     ] {
         let (seen, doubts) = (scrapes[node - 1].sum(selector).unwrap_or(0), senders[node - 1].doubts.get());
         assert!(seen.abs_diff(requests * each) <= doubts * each, "{selector} is {seen} on node {node}");
     }
-    let buckets = scrapes[0].series("rocketmq_rpc_latency_milliseconds_bucket request_code=10");
+    let buckets = scrapes[0].series("rocketmq_rpc_latency_milliseconds_bucket request_code=send_message");
     assert!(buckets.len() == 14 && buckets.is_sorted(), "{buckets:?}");
-    assert!(scrapes[0].series("rocketmq_rpc_latency_milliseconds_sum request_code=10")[0] > 0.0);
+    assert!(scrapes[0].series("rocketmq_rpc_latency_milliseconds_sum request_code=send_message")[0] > 0.0);
     assert_eq!(scrapes[0].sum("rocketmq_rpc_latency_milliseconds_count request_code=4321"), None);
 }
 
