@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
-use ferrymq_model::{QueueId, QueueOffset, names};
+use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer::Start;
 use ferrymq_state::{Done, pb};
@@ -17,6 +17,7 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::operator::Place;
 use crate::reader::Lane;
 use crate::{Broker, Caller, Error, Resource};
 
@@ -123,7 +124,11 @@ impl Broker {
         names::check_topic(&command.topic)?;
         let pb::Reset { consumer_group, topic, target, .. } = &command;
         self.guard().check(caller, Actions::ALL, Resource::Topic(topic))?;
-        let action = format!("reset the offsets of {consumer_group} in {topic} to {target:?}");
+        let to = target.map_or(Place::BeforeEnd(0), |target| match target {
+            pb::reset::Target::Offset(offset) => Place::Offset(QueueOffset(offset)),
+            pb::reset::Target::TimeMillis(millis) => Place::Time(Timestamp(millis)),
+        });
+        let action = format!("reset the offsets of {consumer_group} in {topic} to {to}");
         let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
         match deed.end(self.propose_after_commits(Kind::Reset(command)).await)? {
             Done::Reset(offsets) => Ok(offsets),

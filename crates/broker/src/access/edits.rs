@@ -144,7 +144,9 @@ impl Guard {
         caller: &Caller,
         change @ QuotaChange { subject, rates }: &'a QuotaChange,
     ) -> Result<(Deed, impl Edit + use<'a>), Denied> {
-        let action = format!("set the quota of {} to {rates:?}", Excerpt::from(&**subject));
+        let names = ["produce_messages", "produce_bytes", "consume_messages", "consume_bytes"];
+        let given = names.iter().zip(rates).filter_map(|(name, rate)| Some(format!(" {name}={}", (*rate)?)));
+        let action = format!("set the quota of {}{}", Excerpt::from(&**subject), String::from_iter(given));
         let deed = self.begin(caller, Actions::UPDATE, Resource::Users, action)?;
         let may_edit = may_edit(caller);
         Ok((deed, move |access: &mut pb::Access| {

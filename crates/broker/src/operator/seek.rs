@@ -1,5 +1,7 @@
 //! Moving a consumer group to a place that an operator names.
 
+use std::fmt;
+
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use ferrymq_state::pb::reset::Target;
 use ferrymq_state::{Queue, Refusal, State, pb};
@@ -17,6 +19,17 @@ pub enum Place {
     Offset(QueueOffset),
     BeforeEnd(u64),
     Time(Timestamp),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Offset(QueueOffset(offset)) => write!(f, "offset {offset}"),
+            Self::BeforeEnd(0) => f.write_str("the end"),
+            Self::BeforeEnd(count) => write!(f, "{count} before the end"),
+            Self::Time(Timestamp(millis)) => write!(f, "the time {millis} ms"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -80,6 +80,14 @@ fn no_secret_shows_and_the_audit_log_says_who_did_what() {
     wait::until("the audit log to have the new topic", || is_logged("root", "orders", false));
     wait::until("the audit log to have the new user", || is_logged("root", "shop", false));
     wait::until("the audit log to have the refusal", || is_logged("shop", "payroll", true));
+    for (command, action) in [
+        ("topic update orders --queues 2 --type fifo", r#"update topic "orders" queues=2 message_type=fifo"#),
+        ("quota set topic:orders --produce-messages 5", r#"set the quota of "topic:orders" produce_messages=5"#),
+        ("cluster home --group broker-a", r#"put the home in group "broker-a""#),
+    ] {
+        cluster.run(1, command);
+        wait::until(action, || is_logged("root", action, false));
+    }
 
     cluster.stop(&[1]);
     said.push(cluster.run(1, "inspect node-1 --json"));

@@ -1,10 +1,10 @@
 //! The admin API's members, leaders and groups. Its calls about users and quotas go on to `access.rs`.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use ferrymq_admin::status_of;
 use ferrymq_broker::{Caller, Deed, Resource};
+use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::admin_client::AdminClient;
@@ -15,7 +15,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::Parts;
-use super::audit::audited;
+use super::audit::{audited, in_group};
 use super::failure::{changed, no_such_group, unavailable};
 use super::request::{Answer, caller};
 
@@ -35,9 +35,9 @@ macro_rules! pass_on {
 }
 
 impl Parts {
-    async fn begin<T: Debug>(&self, verb: &str, request: &Request<T>) -> Result<Deed, Status> {
+    async fn begin<T>(&self, request: &Request<T>, action: &str, group: &str) -> Result<Deed, Status> {
         self.learn_users(caller(request)).await?;
-        let action = format_args!("{verb}: {:?}", request.get_ref());
+        let action = format_args!("{action}{}", in_group(self.named(group).unwrap_or_default()));
         self.defences.guard.begin(caller(request), Actions::UPDATE, Resource::Cluster, action).map_err(status_of)
     }
 
@@ -135,7 +135,9 @@ impl Admin for Parts {
     }
 
     async fn add_member(&self, request: Request<pb::AddMemberRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("add a member", &request).await?;
+        let pb::AddMemberRequest { group, node_id, address, non_voter } = request.get_ref();
+        let (address, role) = (Excerpt::from(&**address), if *non_voter { "non-voter" } else { "voter" });
+        let deed = self.begin(&request, &format!("add node {node_id} at {address} as a {role}"), group).await?;
         let added = async {
             pass_on!(self, add_member, request);
             let pb::AddMemberRequest { node_id: node, address, non_voter, .. } = request;
@@ -145,7 +147,8 @@ impl Admin for Parts {
     }
 
     async fn promote_member(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("promote a member", &request).await?;
+        let pb::MemberRequest { group, node_id } = request.get_ref();
+        let deed = self.begin(&request, &format!("promote node {node_id}"), group).await?;
         let promoted = async {
             pass_on!(self, promote_member, request);
             self.change(Change::Promote(request.node_id)).await
@@ -154,7 +157,8 @@ impl Admin for Parts {
     }
 
     async fn remove_member(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("remove a member", &request).await?;
+        let pb::MemberRequest { group, node_id } = request.get_ref();
+        let deed = self.begin(&request, &format!("remove node {node_id}"), group).await?;
         let removed = async {
             pass_on!(self, remove_member, request);
             self.change(Change::Remove(request.node_id)).await
@@ -163,7 +167,9 @@ impl Admin for Parts {
     }
 
     async fn transfer_leadership(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("transfer leadership", &request).await?;
+        let pb::MemberRequest { group, node_id } = request.get_ref();
+        let to = if *node_id == 0 { "another node".to_owned() } else { format!("node {node_id}") };
+        let deed = self.begin(&request, &format!("transfer leadership to {to}"), group).await?;
         let transferred = async {
             pass_on!(self, transfer_leadership, request);
             self.change(Change::Lead(Some(request.node_id).filter(|&node| node != 0))).await
@@ -172,7 +178,8 @@ impl Admin for Parts {
     }
 
     async fn set_read_only(&self, request: Request<pb::SetReadOnlyRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("set read-only", &request).await?;
+        let pb::SetReadOnlyRequest { group, read_only } = request.get_ref();
+        let deed = self.begin(&request, if *read_only { "refuse sends" } else { "take sends" }, group).await?;
         let set = async {
             pass_on!(self, set_read_only, request);
             let changed = self.broker()?.set_read_only(&Caller::NODE, request.read_only).await;
@@ -182,9 +189,9 @@ impl Admin for Parts {
     }
 
     async fn move_home(&self, request: Request<pb::MoveHomeRequest>) -> Answer<pb::Empty> {
-        let deed = self.begin("move the home", &request).await?;
-        let pb::MoveHomeRequest { group, force } = request.into_inner();
-        let moved = async { changed(self.control()?.move_home(self.named(&group)?, force).await) };
+        let pb::MoveHomeRequest { group, force } = request.get_ref();
+        let deed = self.begin(&request, if *force { "put the home by force" } else { "put the home" }, group).await?;
+        let moved = async { changed(self.control()?.move_home(self.named(group)?, *force).await) };
         audited(deed, moved.await)
     }
 

@@ -79,7 +79,7 @@ impl Consumers for Parts {
             moved(Effect::Read).await?
         } else {
             let queue = queue.map(|queue| format!(", queue {queue},")).unwrap_or_default();
-            let action = format!("seek {resource} in topic {topic}{queue}{} to {to:?}", in_group(group));
+            let action = format!("seek {resource} in topic {topic}{queue}{} to {to}", in_group(group));
             let deed = guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
             audited(deed, moved(Effect::Change).await)?
         };

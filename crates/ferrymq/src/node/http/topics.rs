@@ -111,7 +111,7 @@ impl Parts {
     fn begin_put(&self, asked: &Asked<pb::PutTopicRequest>, actions: Actions) -> Result<(TopicChange, Deed), Status> {
         let pb::PutTopicRequest { group, name, settings } = &asked.request;
         let (change, resource) = (read_settings(settings.clone().unwrap_or_default())?, Resource::Topic(name));
-        let action = format!("{} {resource}{}: {change:?}", actions.words().concat(), in_group(group));
+        let action = format!("{} {resource}{}{}", actions.words().concat(), in_group(group), told(change));
         Ok((change, self.defences.guard.begin_named(&asked.caller, actions, resource, action).map_err(failure)?))
     }
 
@@ -120,7 +120,7 @@ impl Parts {
         let listed = self.broker()?.list_topics(request.with_internal, count + 1, matcher(&request)).await;
         let topics = listed.map_err(failure)?.into_iter().map(|(totals, config)| pb::TopicSummary {
             name: totals.name.to_string(),
-            message_type: type_name(&config).to_owned(),
+            message_type: type_name(config.message_type()).to_owned(),
             queues: queues(&config),
             retained: totals.retained,
             produced: totals.end,
@@ -136,7 +136,7 @@ impl Parts {
             queues: Some(queues(&config)),
             readable: Some(permissions.allow(Permissions::READ)),
             writable: Some(permissions.allow(Permissions::WRITE)),
-            message_type: Some(type_name(&config).to_owned()),
+            message_type: Some(type_name(config.message_type()).to_owned()),
             dedup_window_millis: Some(config.dedup_window_millis()),
         });
         let queues = (0..).zip(facts.queues).map(|(queue, it)| Queue {
@@ -167,14 +167,26 @@ fn end(deed: Deed, answers: Result<Answers<pb::Empty>, Status>, needless: Code) 
     audited(deed, answers.and_then(|answers| answers.changed(needless))).map(|_| Response::new(pb::Empty {}))
 }
 
+/// For the audit log: each setting that is given.
+fn told(TopicChange { queues, readable, writable, message_type, dedup_window_millis }: TopicChange) -> String {
+    let settings = [
+        queues.map(|it| format!(" queues={it}")),
+        readable.map(|it| format!(" readable={it}")),
+        writable.map(|it| format!(" writable={it}")),
+        message_type.map(|it| format!(" message_type={}", type_name(it))),
+        dedup_window_millis.map(|it| format!(" dedup_window_millis={it}")),
+    ];
+    settings.into_iter().flatten().collect()
+}
+
 /// Those that take sends. A topic that has shrunk may have more, which are only read.
 fn queues(config: &state::TopicConfig) -> u32 {
     if config.write_queues > 0 { config.write_queues } else { config.read_queues }
 }
 
 /// A topic without a type takes what a mixed one does.
-fn type_name(config: &state::TopicConfig) -> &'static str {
-    TYPES.iter().find(|(_, kind)| *kind == config.message_type()).map_or("mixed", |(name, _)| name)
+fn type_name(message_type: state::MessageType) -> &'static str {
+    TYPES.iter().find(|(_, kind)| *kind == message_type).map_or("mixed", |(name, _)| name)
 }
 
 fn read_settings(settings: pb::TopicSettings) -> Result<TopicChange, Status> {
