@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferrymq_model::Excerpt;
 use ferrymq_proto::control::change_response::Failure;
 use ferrymq_proto::control::{ChangeRequest, ChangeResponse, Nothing};
+use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
@@ -16,8 +17,9 @@ use crate::{Access, Change, Control, Document, EditDocument, Group};
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// Each try that is lost means that another edit has won.
 const EDIT_TRIES: usize = 16;
-/// A read must not depend on the home, and stock clients wait 3 s for an answer.
-const READ_PATIENCE: Duration = Duration::from_secs(1);
+/// For a group that an answer does not depend on. Stock clients wait 3 s.
+const PATIENCE: Duration = Duration::from_secs(1);
+const COPIES_AT_ONCE: usize = 16;
 
 /// Only after `Unknown` may the change have been made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,7 +58,9 @@ impl Control {
 
     /// Edits the document in its home group. The first edit makes the ready group with the lowest name the home.
     pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
-        self.change_at_home(Change::Edit(edit)).await
+        self.change_at_home(Change::Edit(edit)).await?;
+        self.spread().await;
+        Ok(())
     }
 
     /// Has `edit` make the next revision of the users and quotas, again if another revision comes first.
@@ -74,12 +78,23 @@ impl Control {
                 break;
             }
         }
-        result
+        result?;
+        self.spread().await;
+        Ok(())
+    }
+
+    /// Has every group store the document, so that one which crashes after the answer does not come back with
+    /// earlier users. One that is slow or away copies it later by itself.
+    async fn spread(&self) {
+        let copies = stream::iter(self.groups().into_keys()).for_each_concurrent(COPIES_AT_ONCE, |name| async move {
+            _ = self.change(&name, Change::Nothing(Nothing {})).await;
+        });
+        _ = timeout(PATIENCE, copies).await;
     }
 
     /// Makes the document show every edit that was answered before the call, unless its home is slow or gone.
     pub async fn catch_up_document(&self) {
-        _ = timeout(READ_PATIENCE, self.read_home()).await;
+        _ = timeout(PATIENCE, self.read_home()).await;
     }
 
     /// One read runs at a time, and serves all who asked before it began.
@@ -99,7 +114,9 @@ impl Control {
         self.refresh();
         self.ready_group(to)?;
         let change = Change::Home(to.to_owned());
-        if force { self.change(to, change).await } else { self.change_at_home(change).await }
+        if force { self.change(to, change).await } else { self.change_at_home(change).await }?;
+        self.spread().await;
+        Ok(())
     }
 
     async fn change_at_home(&self, change: Change) -> Result<(), ChangeError> {

@@ -64,7 +64,7 @@ fn users_reach_every_node_and_outlast_a_restart_of_all() {
     wait_for(&first, response::NO_PERMISSION);
 
     all.iter().for_each(|cluster| cluster.kill(&[1]));
-    // Each group keeps a copy, which may lack the very last change, and is not open before it has read that.
+    // Each group keeps a copy, and is not open before it has read that.
     for group in [&b, &a] {
         group.restart(&[1]);
         let answer = broker_port(group, &Caller::nobody()).call(Raw::send_request("orders", 0, "hello"));
