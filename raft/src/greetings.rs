@@ -25,6 +25,7 @@ const PAUSE_MIN: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// A replica that has been silent for this long is taken to be down.
 pub(crate) const FRESH: Duration = Duration::from_millis(2500);
+pub(crate) const NO_ANSWER: &str = "no answer";
 const REMEMBERED_MAX: usize = 64;
 
 #[derive(Clone)]
@@ -162,7 +163,7 @@ impl Station {
             let mut client = self.peers.client_at(address.clone(), ReplicaId::default(), Lane::Prompt)?;
             client.greet(self.report()).await
         };
-        let answer = timeout(TIMEOUT, call).await.map_err(|_| "no answer".to_owned())?;
+        let answer = timeout(TIMEOUT, call).await.map_err(|_| NO_ANSWER.to_owned())?;
         let report = answer.map_err(|status| status.message().to_owned())?.into_inner();
         self.hear(report.clone(), Some(address));
         Ok(report)

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::{is_voter, memberships};
-use crate::greetings::FRESH;
+use crate::greetings::{FRESH, NO_ANSWER, Peer};
 use crate::replica::Core;
 use crate::volume::Space;
 use crate::{NodeId, Progress, Station, rivals};
@@ -71,15 +72,34 @@ pub(crate) fn seats(core: &Core) -> Seats {
 }
 
 impl Station {
-    /// Asks the members how they are, and waits a short while for their answers.
-    pub async fn greet_all(&self) {
-        join_all(self.peers.all_addresses().into_iter().map(|address| self.greet(address))).await;
+    /// Asks the members how they are, and waits a short while for their answers. Returns the addresses at which the
+    /// call has failed, rather than taken too long.
+    pub(crate) async fn greet_all(&self) -> Vec<String> {
+        let greetings = self.peers.all_addresses().into_iter().map(|address| async {
+            self.greet(address.clone()).await.is_err_and(|cause| cause != NO_ANSWER).then_some(address)
+        });
+        join_all(greetings).await.into_iter().flatten().collect()
+    }
+
+    /// As [`members`](Self::members), after asking them. One that has just died is down, however fresh its last word.
+    pub async fn poll_members(&self) -> Vec<MemberStatus> {
+        let (asked_at, failed) = (Instant::now(), self.greet_all().await);
+        self.members_without(|peer| {
+            peer.at < asked_at
+                && !is_unreachable(peer)
+                && peer.reached_at.as_ref().is_some_and(|at| failed.contains(at))
+        })
     }
 
     /// By node id, as of each one's last greeting.
     pub fn members(&self) -> Vec<MemberStatus> {
+        self.members_without(|_| false)
+    }
+
+    fn members_without(&self, is_gone: impl Fn(&Peer) -> bool) -> Vec<MemberStatus> {
         let (mut heard, own) = (self.peers.heard.borrow().clone(), self.own_peer());
         heard.0.insert(own.replica(), own);
+        heard.0.values_mut().filter(|peer| is_gone(peer)).for_each(|peer| peer.report.leads = false);
         let (membership, leader) = (self.peers.membership.lock().clone(), heard.leader());
         let (mut replicas, rivals) = (Vec::from_iter(membership.nodes()), self.rivals.nodes());
         // A learner stands for its node, rather than the voter that it replaces.
@@ -95,18 +115,19 @@ impl Station {
             };
             let peer = heard.last(replica);
             let report = peer.map(|peer| peer.report.clone()).unwrap_or_default();
-            let trouble = match peer {
+            let present = peer.filter(|peer| peer.is_fresh() && !is_gone(peer));
+            let trouble = match present {
                 _ if rivals.contains(&node_id) => Some(rivals::describe(node_id)),
-                Some(peer) if peer.is_fresh() && peer.answered.elapsed() > 2 * FRESH => {
+                Some(peer) if is_unreachable(peer) => {
                     Some("it calls, but cannot be reached at its address; check its own entry in --peers".to_owned())
                 }
-                None if member.level == 0 => Some("it has not called in yet".to_owned()),
-                Some(peer) if peer.is_fresh() && report.ready => None,
-                Some(peer) if peer.is_fresh() && report.trouble.is_empty() => Some("the node is stopping".to_owned()),
-                Some(peer) if peer.is_fresh() => Some(report.trouble),
-                _ => Some("it does not answer".to_owned()),
+                Some(_) if report.ready => None,
+                Some(_) if report.trouble.is_empty() => Some("the node is stopping".to_owned()),
+                Some(_) => Some(report.trouble),
+                None if peer.is_none() && member.level == 0 => Some("it has not called in yet".to_owned()),
+                None => Some("it does not answer".to_owned()),
             };
-            let age = peer.filter(|peer| peer.is_fresh()).map(|peer| peer.at.elapsed().as_millis() as u64);
+            let age = present.map(|peer| peer.at.elapsed().as_millis() as u64);
             MemberStatus {
                 node_id,
                 address: member.address.clone(),
@@ -128,4 +149,8 @@ impl Station {
         });
         describe.collect()
     }
+}
+
+fn is_unreachable(peer: &Peer) -> bool {
+    peer.answered.elapsed() > 2 * FRESH
 }

@@ -46,6 +46,8 @@ fn each_fault_of_a_group_is_named_with_its_fix() {
 
     // Its volume goes with it, so it has all to fetch.
     cluster.kill(&[3]);
+    // At the first asking, since a rolling upgrade goes by it.
+    assert_eq!(shell.run("ferrymq doctor").code, Some(1));
     finding(&shell, "", &["WARNING: member-down", "Fix: Start node 3"]);
     cluster.configure(3, |launch| launch.set("snapshot.rate", "1KiB"));
     cluster.restart(&[3]);

@@ -102,8 +102,7 @@ impl Admin for Parts {
         self.check_observer(&request)?;
         pass_on!(self, describe_group, request);
         let (station, broker) = (self.station.get().ok_or_else(|| self.unready())?, self.broker.get());
-        station.greet_all().await;
-        let members = Vec::from_iter(station.members().into_iter().map(member));
+        let members = Vec::from_iter(station.poll_members().await.into_iter().map(member));
         Ok(Response::new(pb::Group {
             name: station.options().group.clone(),
             cluster: station.options().cluster.clone(),

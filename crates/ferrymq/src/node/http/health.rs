@@ -80,8 +80,7 @@ impl Parts {
 
     async fn diagnose_here(&self, group: String) -> Result<pb::Diagnosis, Status> {
         let station = self.station.get().ok_or_else(|| self.unready())?;
-        station.greet_all().await;
-        let members = station.members();
+        let members = station.poll_members().await;
         let mut findings = diagnosis::of_members(&group, &members, station.trouble(), station.figures().await.log_len);
         let is_serving =
             |node: Option<u32>| members.iter().any(|it| it.is_ready && node.is_none_or(|id| id == it.node_id));
