@@ -1,12 +1,14 @@
 //! `ferrymq produce`.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use clap::Args;
 use ferrymq_proto::admin as pb;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
 use tonic::Code;
 
 use super::calls::{answer, is_refusal};
@@ -17,8 +19,10 @@ use super::server::{Api, Server};
 use crate::escape;
 use crate::terminal::{Progress, note, print, time};
 
+const BUSY_PAUSE: Duration = Duration::from_millis(500);
+
 pub const EXAMPLES: &str = "\
-It stores the lines in order, skips empty ones, and stops at the first that fails.
+It stores the lines in order, skips empty ones, waits for quotas, and stops at the first that fails.
 
 Examples:
   echo hello | ferrymq produce orders
@@ -76,6 +80,7 @@ struct Session {
     json: bool,
     count: u64,
     last: Option<Receipt>,
+    has_waited: bool,
 }
 
 pub async fn run(arguments: Produce) -> anyhow::Result<()> {
@@ -83,7 +88,7 @@ pub async fn run(arguments: Produce) -> anyhow::Result<()> {
     let (properties, delay_millis) = (properties.into_iter().collect(), delay.unwrap_or(0));
     let template = pb::Draft { tag, keys, properties, delay_millis, message_group, ..Default::default() };
     let request = pb::ProduceRequest { group: server.group(), topic, queue, drafts: Vec::new() };
-    let mut session = Session { api: server.open().await?, request, json, count: 0, last: None };
+    let mut session = Session { api: server.open().await?, request, json, count: 0, last: None, has_waited: false };
     let drafts = Drafts::from_stdin(input.or(json.then_some(Input::Json)), template)?;
     let empty = session.store_all(drafts).await.map_err(|cause| match &session.last {
         Some(Receipt { line, .. }) => {
@@ -105,23 +110,25 @@ impl Session {
             note("Type one message a line, and end with Ctrl-D.");
         }
         // A batch that has left is waited for, so that the count is exact.
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let (mut interrupt, mut held) = (signal(SignalKind::interrupt())?, Vec::new());
         loop {
             let batch = tokio::select! {
                 biased;
                 _ = interrupt.recv() => bail!("interrupted"),
-                batch = drafts.next_batch() => batch,
+                batch = drafts.next_batch(), if held.is_empty() => batch,
+                () = sleep(BUSY_PAUSE), if !held.is_empty() => held,
             };
             if batch.is_empty() {
                 return drafts.end();
             }
-            self.store(batch).await?;
+            held = self.store(batch).await?;
             progress.iter().for_each(|progress| progress.show(format!("{} stored", self.count)));
         }
     }
 
-    async fn store(&mut self, batch: Vec<Line>) -> anyhow::Result<()> {
-        let (numbers, drafts): (Vec<_>, _) = batch.into_iter().map(|line| (line.number, line.draft)).unzip();
+    /// Returns the lines that have to wait for a quota.
+    async fn store(&mut self, mut batch: Vec<Line>) -> anyhow::Result<Vec<Line>> {
+        let (numbers, drafts): (Vec<_>, _) = batch.iter().map(|line| (line.number, line.draft.clone())).unzip();
         let lines = match numbers[..] {
             [first, .., last] => format!("lines {first} to {last}"),
             _ => format!("line {}", numbers[0]),
@@ -133,7 +140,7 @@ impl Session {
             true => cause.context(format!("cannot store line {}", numbers[0])),
             false => cause.context(format!("{lines} may or may not have been stored")),
         })?;
-        let (failed, mut receipts) = (numbers.get(produced.receipts.len()), Vec::new());
+        let (rest, mut receipts) = (batch.split_off(produced.receipts.len().min(numbers.len())), Vec::new());
         for (&line, stored) in numbers.iter().zip(produced.receipts) {
             self.count += 1;
             let receipt = self.last.insert(Receipt { line, stored });
@@ -144,10 +151,15 @@ impl Session {
         if !receipts.is_empty() {
             print(receipts.join("\n"))?;
         }
-        match failed {
-            Some(line) => bail!("line {line}: {}", produced.failure.unwrap_or_default()),
-            None => Ok(()),
+        let cause = produced.failure.unwrap_or_default();
+        match rest.first() {
+            Some(line) if !produced.busy => bail!("line {}: {cause}", line.number),
+            Some(line) if !std::mem::replace(&mut self.has_waited, true) => {
+                note(&format!("Waiting at line {}: {cause}.", line.number));
+            }
+            _ => {}
         }
+        Ok(rest)
     }
 
     fn summary(&self, empty: u64) -> String {

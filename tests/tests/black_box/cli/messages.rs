@@ -110,6 +110,19 @@ fn contents_stay_text(shell: &Shell) {
 }
 
 #[test]
+fn produce_waits_for_a_quota() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let shell = Shell::new(&cluster, 1);
+    shell.ok("ferrymq topic create slow --queues 1; ferrymq quota set topic:slow --produce-bytes 1");
+    // This leaves a debt of hours, so the next lines are stored only once the quota is gone.
+    shell.ok("seq -s, 5000 | ferrymq produce slow");
+    let lift = "{ read -r said; echo $said; ferrymq quota delete topic:slow; cat; }";
+    let produce = format!("seq 3 | ferrymq produce slow 2>&1 | {lift}");
+    shell.says(&produce, &["Waiting at line 1: the quota of", "Stored 3 messages"]);
+    assert_eq!(cluster.raw().max_offset("slow", 0), 4);
+}
+
+#[test]
 fn consume_follows_a_topic_past_the_death_of_its_server() {
     let cluster = Cluster::serve().start();
     cluster.create_topic("orders", 2);

@@ -1,7 +1,7 @@
 //! The admin API's sends: which group gets each draft.
 
 use ferrymq_broker::operator::{Draft, PAGE_MESSAGES_MAX};
-use ferrymq_broker::{Caller, Resource};
+use ferrymq_broker::{Caller, Error, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Permissions, digest, limits};
 use ferrymq_proto::admin as pb;
@@ -28,11 +28,11 @@ impl Parts {
         let deed =
             self.defences.guard.begin_named(&asked.caller, Actions::PUBLISH, resource, action).map_err(failure)?;
         let mut produced = pb::Produced::default();
-        let ended = self.store_drafts(&asked, drafts, &mut produced.receipts).await;
+        let ended = self.store_drafts(&asked, drafts, &mut produced).await;
         // The cause may quote a draft.
-        _ = deed.end(ended.as_ref().map_err(|it| format!("{:?} after {}", it.code(), produced.receipts.len())));
+        _ = deed.end(ended.as_ref().map_err(|it| format!("{}; {} were stored", it.code(), produced.receipts.len())));
         match ended {
-            Err(status) if produced.receipts.is_empty() => Err(status),
+            Err(status) if produced.receipts.is_empty() && !produced.busy => Err(status),
             ended => Ok(pb::Produced { failure: ended.err().map(|status| status.message().to_owned()), ..produced }),
         }
     }
@@ -41,7 +41,7 @@ impl Parts {
         &self,
         asked: &Asked<pb::ProduceRequest>,
         drafts: Vec<pb::Draft>,
-        receipts: &mut Vec<Receipt>,
+        all: &mut pb::Produced,
     ) -> Result<(), Status> {
         limits::check("the number of drafts", drafts.len(), PAGE_MESSAGES_MAX)
             .and(limits::check("the length of all bodies in bytes", len_of(&drafts), BODIES_LEN_MAX))
@@ -60,15 +60,17 @@ impl Parts {
             // Another node does not learn whose quota it is.
             let mut answer_at = None;
             if self.group.as_ref() != Some(&group) || self.why_unready().is_some() {
-                guard.check_quota(&asked.caller, topic).map_err(failure)?;
+                guard.check_quota(&asked.caller, topic).inspect_err(|_| all.busy = true).map_err(failure)?;
                 answer_at = guard.charge_production(&asked.caller, topic, run.len(), len_of(run));
             }
             let part = asked.with(pb::ProduceRequest { group, drafts: run.to_vec(), ..asked.request.clone() });
             let here = |request| self.produce_here(&asked.caller, request);
             let answers = self.ask(Effect::Change, &part, here, there!(MessagesClient::produce)).await?;
             for (_, produced) in answers.changed(Code::Ok)? {
-                receipts.extend(produced.receipts);
-                produced.failure.map_or(Ok(()), |cause| Err(Status::aborted(cause)))?;
+                all.receipts.extend(produced.receipts);
+                all.busy = produced.busy;
+                let code = if produced.busy { Code::ResourceExhausted } else { Code::Aborted };
+                produced.failure.map_or(Ok(()), |cause| Err(Status::new(code, cause)))?;
             }
             OptionFuture::from(answer_at.map(sleep_until)).await;
         }
@@ -112,15 +114,17 @@ impl Parts {
             offset: receipt.sent.offset.map(|offset| offset.0),
             due_millis: receipt.sent.due.map(|due| due.0),
         }));
+        // The first draft goes alone, so no other has been tried.
+        let busy = receipts.is_empty() && matches!(produced.failure, Some(Error::Busy(_)));
         let failure = match (produced.failure.map(failure), produced.stored_later) {
-            (Some(status), _) if receipts.is_empty() => return Err(status),
+            (Some(status), _) if receipts.is_empty() && !busy => return Err(status),
             (Some(status), _) if status.code() == Code::Unavailable && count > receipts.len() + 1 => {
                 Some(format!("{}. The next {} may have been stored too", status.message(), count - receipts.len() - 1))
             }
             (Some(status), later @ 1..) => Some(format!("{}. {later} of those after it were stored", status.message())),
             (status, _) => status.map(|status| status.message().to_owned()),
         };
-        Ok(pb::Produced { receipts, failure })
+        Ok(pb::Produced { receipts, failure, busy })
     }
 }
 
