@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ferrymq_model::limits::QUEUES_MAX;
-use ferrymq_model::{QueueId, QueueOffset};
+use ferrymq_model::{QueueId, QueueOffset, names};
 
 use crate::keys::Table;
 use crate::offsets::group_key;
@@ -92,6 +92,24 @@ impl State {
             }
         }
         Ok(consumers)
+    }
+
+    /// The retry topics that hold a message, which is their group's even before that has an offset there.
+    pub(crate) fn retriers(&self, only: Option<&str>) -> Result<Vec<(TopicId, Consumer)>, Error> {
+        let catalog = self.catalog();
+        let groups = catalog.consumer_groups().keys().filter(|&group| only.is_none_or(|only| only == group));
+        let topics = groups.filter_map(|group| Some((catalog.find_topic(&names::retry_topic(group))?, group.clone())));
+        let (topics, mut retriers) = (Vec::from_iter(topics), Vec::new());
+        drop(catalog);
+        for (topic, group) in topics {
+            for id in 0..topic.queues() {
+                if !self.bounds(topic.queue(id))?.is_empty() {
+                    retriers.push((topic.id, Consumer { group, reads_whole: true }));
+                    break;
+                }
+            }
+        }
+        Ok(retriers)
     }
 
     /// What the members that keep their offsets here subscribe to.

@@ -114,11 +114,13 @@ impl Progress {
 }
 
 impl State {
-    /// In each topic where a group has an offset, or a member that will commit one. By consumer group, then by topic.
+    /// In each topic where a group has an offset, a member that will commit one, or a retry. By consumer group, then by
+    /// topic.
     pub fn progress(&self, only: Option<&str>, now: Timestamp) -> Result<Vec<Progress>, Error> {
         let mut all = Vec::new();
         let mut consumers = self.all_consumers(only)?;
         consumers.extend(self.subscribers(only));
+        consumers.extend(self.retriers(only)?);
         // The sort is stable, so a consumer with an offset is the one that is kept.
         consumers.sort_by(|(topic, one), (other_topic, other)| (&one.group, topic).cmp(&(&other.group, other_topic)));
         consumers.dedup_by(|(topic, one), (other_topic, other)| one.group == other.group && topic == other_topic);

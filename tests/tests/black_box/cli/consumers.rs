@@ -1,7 +1,7 @@
 //! `ferrymq consumer`, `message`, `dlq` and `transaction`, about what stock clients of both protocols have done.
 
 use ferrymq_tests::grpc::Sdk;
-use ferrymq_tests::{Client, Cluster, Consume, Driver, Filter, Message, Produce, Verdict, texts, wait};
+use ferrymq_tests::{Client, Cluster, Consume, Driver, Filter, Message, Produce, Raw, Verdict, texts, wait};
 
 use super::{Shell, has};
 
@@ -16,6 +16,20 @@ fn the_commands_tell_what_clients_have_done_and_change_it() {
     members_lag_and_seek(&shell, &driver);
     leases(&cluster, &shell);
     transactions(&shell, &driver);
+}
+
+#[test]
+fn a_retry_is_lag_before_its_group_has_an_offset_for_it() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let (shell, raw) = (Shell::new(&cluster, 1), cluster.raw());
+    for topic in ["orders", "%RETRY%billing"] {
+        cluster.create_topic(topic, 1);
+    }
+    raw.ask(Raw::offset_request("billing", "orders", 0, 0));
+    assert_eq!(raw.committed("billing", "orders", 0), Some(0));
+    shell.says("ferrymq consumer describe billing", &["lag 0"]);
+    raw.ask(Raw::send_request("%RETRY%billing", 0, "again"));
+    shell.says("ferrymq consumer describe billing", &["lag 1"]);
 }
 
 fn dead_letters_and_stories(shell: &Shell, driver: &Driver) {
