@@ -157,7 +157,9 @@ pub async fn run(Noun { verb, output, server }: User) -> anyhow::Result<()> {
         }
         Verb::Delete { name, force } => {
             let count = session.user(&name).await?.rules.len();
-            confirm(&format!("Delete user {name}, with {}?", counted(count as u64, "rule")), force)?;
+            let is_last = session.users().await?.users.len() == 1;
+            let effect = if is_last { " It is the last, so nodes on loopback may serve anyone again." } else { "" };
+            confirm(&format!("Delete user {name}, with {}?{effect}", counted(count as u64, "rule")), force)?;
             session.edit(&name, [Edit::Delete(pb::Empty {})]).await?;
             output.show(&json!({"deleted": name}), || format!("Deleted user {name}."))
         }
@@ -174,9 +176,21 @@ pub async fn run(Noun { verb, output, server }: User) -> anyhow::Result<()> {
                     || rules.resources.iter().all(|it| it.kind != Some(Kind::ConsumerGroup)),
                 "a consumer group and its retry topic take subscribe, and a producer group needs no grant"
             );
+            ensure!(
+                rules.actions.without(Actions::PUBLISH | Actions::SUBSCRIBE) != Actions::default()
+                    || rules.resources.iter().all(|it| it.kind != Some(Kind::Cluster)),
+                "the cluster takes observe or administer; for all of its topics, write 'topic:*'"
+            );
             session.change(rules, |rule| Edit::AddRule(pb::Rule { sources: from.clone(), ..rule })).await
         }
-        Verb::Deny(rules) => session.change(rules, |rule| Edit::AddRule(pb::Rule { deny: true, ..rule })).await,
+        Verb::Deny(rules) => {
+            let name = &rules.name;
+            ensure!(
+                !session.user(name).await?.admin,
+                "no rule binds {name}, who is an administrator; first run `ferrymq user update {name} --admin false`"
+            );
+            session.change(rules, |rule| Edit::AddRule(pb::Rule { deny: true, ..rule })).await
+        }
         Verb::Revoke(rules) => session.revoke(rules).await,
         Verb::Import { file, force, .. } => session.import(plain_acl::read(&file)?, force).await,
     }

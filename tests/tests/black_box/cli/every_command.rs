@@ -119,6 +119,7 @@ fn users_and_quotas(shell: &Shell) {
     shell.says("ferrymq cluster transfer 1", &["Node 1 leads."]);
     assert_eq!(shell.json("ferrymq user create root --admin --secret 12345678")["created"], "root");
     shell.fails("ferrymq topic list", &["--access-key"]);
+    shell.fails("ferrymq user delete root --access-key root --secret-key 12345678", &["serve anyone again"]);
 
     let root = "export FERRYMQ_ACCESS_KEY=root FERRYMQ_SECRET_KEY=12345678 FERRYMQ_TLS=0; ferrymq user";
     shell.ok(&format!("{root} create shop --secret 87654321; {root} grant shop publish topic:orders"));
@@ -126,6 +127,8 @@ fn users_and_quotas(shell: &Shell) {
     shell.says(&format!("{root} describe shop"), &["shop: user\n", "grant publish topic:orders -\n"]);
     shell.fails(&format!("{root} delete shop"), &["with 1 rule?", "--force"]);
     assert_eq!(shell.ok(&format!("{root} list --names")), "root\nshop\n");
+    shell.fails(&format!("{root} deny root publish topic:orders"), &["administrator", "--admin false"]);
+    shell.fails(&format!("{root} grant shop publish cluster"), &["observe or administer"]);
     let shop = "--access-key shop --secret-key 87654321";
     shell.ok(&format!("echo hello | ferrymq produce orders {shop}"));
     shell.fails(&format!("ferrymq consume orders {shop}"), &["shop", "subscribe", "orders"]);
