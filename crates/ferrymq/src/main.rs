@@ -61,9 +61,12 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Dev(arguments) => {
                 let sources = arguments.sources();
                 let plan = dev::Plan::new(arguments.nodes, &sources);
-                let (plan, report) = plan.inspect_err(|_| logging::fail_in(LogFormat::asked_for(&sources)))?;
+                let checked = plan.and_then(|(plan, mut report)| {
+                    plan.settings.check_exposure(&mut report)?;
+                    Ok((plan, report))
+                });
+                let (plan, report) = checked.inspect_err(|_| logging::fail_in(LogFormat::asked_for(&sources)))?;
                 start_logging(&plan.settings, &report)?;
-                plan.settings.check_exposure()?;
                 dev::run(&plan, stop_on_signal()?).await
             }
             Command::Config(command) => config::run(&command),

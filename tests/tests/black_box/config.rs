@@ -103,6 +103,9 @@ fn a_node_runs_as_its_broker_conf_says_and_logs_only_json() {
         assert!(report.contains(words), "{report}");
     }
 
+    let unfinished = folder.run("config check node.toml").error;
+    assert!(unfinished.contains("warning: allow_anonymous is false, so nobody can sign in"), "{unfinished}");
+
     // The proposed lines are comments without a space.
     folder.write("node.toml", folder.read("node.toml").replace("\n#auth.", "\nauth."));
     folder.fails("config check node.toml", "admin.secret");

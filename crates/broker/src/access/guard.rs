@@ -228,7 +228,7 @@ impl Guard {
         let wanted = if actions == Actions::ALL { "use".to_owned() } else { actions.words().join(" or ") };
         let cause = match (caller.user(), resource) {
             (_, Resource::Users) => "only an administrator manages users and quotas".to_owned(),
-            (Some(user), _) => format!("user {user} has no grant to {wanted}: {shown}"),
+            (Some(user), _) => format!("user {user} has no grant to {wanted}: {shown}; see `ferrymq user grant`"),
             (None, _) => "this node now requires credentials".to_owned(),
         };
         self.refuse(caller, format_args!("{wanted} {resource}"), cause)

@@ -49,7 +49,7 @@ pub fn answer<T>(answer: Result<Response<T>, Status>) -> anyhow::Result<T> {
         }
         (_, Some(_)) => anyhow!(
             "the connection to the server has failed: {}; check that the node is running, that --server names its \
-             HTTP port, and whether it needs --tls",
+             HTTP port, and whether it needs --tls or --client-certificate",
             anyhow::Error::from(status.clone()).root_cause()
         ),
         (_, None) => anyhow!("{}", status.message()),

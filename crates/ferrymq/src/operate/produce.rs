@@ -155,7 +155,7 @@ impl Session {
         match rest.first() {
             Some(line) if !produced.busy => bail!("line {}: {cause}", line.number),
             Some(line) if !std::mem::replace(&mut self.has_waited, true) => {
-                note(&format!("Waiting at line {}: {cause}.", line.number));
+                note(&format!("Waiting at line {}: {}.", line.number, cause.split(';').next().unwrap_or_default()));
             }
             _ => {}
         }

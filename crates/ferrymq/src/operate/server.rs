@@ -116,6 +116,9 @@ impl Server {
         };
         let channel = channel.map_err(|cause| anyhow::Error::from(cause).root_cause().to_string());
         let channel = channel.map_err(|cause| match cause.starts_with(TLS_FAILED) {
+            true if cause.contains("CaUsedAsEndEntity") => {
+                anyhow!("cannot reach {address}: its certificate is an authority's; issue it one with CA:FALSE")
+            }
             true => anyhow!("cannot reach {address}: {cause}; see --ca and --insecure"),
             false => anyhow!("cannot reach {address}: {cause}; start that node, or name another with --server"),
         })?;

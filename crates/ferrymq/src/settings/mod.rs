@@ -175,9 +175,9 @@ impl Settings {
 
     /// Also checks what depends on this machine. It writes nothing.
     pub fn load_for_start(sources: &Sources) -> anyhow::Result<(Self, Report)> {
-        let (settings, report) = Self::load(sources)?;
+        let (settings, mut report) = Self::load(sources)?;
         paths::check(&settings, &report)?;
-        settings.check_exposure()?;
+        settings.check_exposure(&mut report)?;
         Ok((settings, report))
     }
 

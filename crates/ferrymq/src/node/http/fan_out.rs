@@ -116,6 +116,9 @@ impl Parts {
     }
 
     fn scope(&self, named: &str, groups: &Groups, is_passed_on: bool) -> Result<Vec<String>, Status> {
+        if is_passed_on && named.is_empty() {
+            return Err(Status::failed_precondition("this is a peer port; give --server the node's HTTP port"));
+        }
         if is_passed_on && self.group.as_deref() != Some(named) {
             return Err(Status::unavailable(format!("the node at the address of group {named} belongs to another")));
         }
