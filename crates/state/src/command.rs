@@ -7,7 +7,7 @@ use crate::pb;
 use crate::pb::command::Kind;
 
 /// The highest level among the commands that this release applies.
-pub const LEVEL: u32 = 2;
+pub const LEVEL: u32 = 3;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
