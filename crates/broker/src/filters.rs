@@ -8,7 +8,7 @@ use ferrymq_model::{Filter, FilterKind};
 use ferrymq_state::pb;
 use parking_lot::Mutex;
 
-use crate::{Broker, Error};
+use crate::{Broker, Error, Session};
 
 /// Of the expressions whose parsed form is kept.
 const CACHE_LEN: usize = 1 << 20;
@@ -56,6 +56,7 @@ impl Filters {
 impl Broker {
     pub(crate) async fn filter(
         &self,
+        _session: &Session,
         consumer_group: &str,
         topic: &str,
         wanted: &Wanted,

@@ -97,7 +97,7 @@ impl Broker {
             let allowance = self.pace_poll(consumption(caller, group, name), start, pull.wait).await?;
             let (topic, queue) = self.confirmed(|| async { self.readable(&pull.from) }).await?;
             // Looked up each time, since it may change while the pull waits.
-            let filter = self.filter(&pull.from.consumer_group, &pull.from.topic, &pull.wanted).await?;
+            let filter = self.filter(session, group, name, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
             let scan =
