@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytestring::ByteString;
-use ferrymq_model::{Filter, FilterKind};
-use ferrymq_state::pb;
+use ferrymq_model::{Filter, FilterKind, names};
+use ferrymq_state::{Roster, pb};
 use parking_lot::Mutex;
 
 use crate::{Broker, Error, Session};
@@ -17,9 +17,12 @@ const CACHE_ENTRY_COST: usize = 256;
 #[derive(Clone, Debug)]
 pub enum Wanted {
     Expression(FilterKind, ByteString),
-    /// What the group subscribes to, in this version or a later one.
+    /// An expression from a client that does not say of which kind it is.
+    Unlabelled(ByteString),
+    /// What a heartbeat has subscribed to, in this version or a later one.
     Subscription {
-        kind: FilterKind,
+        /// `None` if the client does not say.
+        kind: Option<FilterKind>,
         version: i64,
     },
 }
@@ -54,33 +57,87 @@ impl Filters {
 }
 
 impl Broker {
+    /// Fails where only a heartbeat can tell. A guess would hand the application what it has not asked for, or move
+    /// its offset past what it has.
     pub(crate) async fn filter(
         &self,
-        _session: &Session,
+        session: &Session,
         consumer_group: &str,
         topic: &str,
         wanted: &Wanted,
     ) -> Result<Arc<Filter>, Error> {
+        if let Wanted::Expression(kind, expression) = wanted {
+            return self.filters.get(*kind, expression);
+        }
+        let chosen = self.confirmed(|| async {
+            let presence = session.presence.lock();
+            let own = presence.client.as_ref().and_then(|client| client.consumers.get(consumer_group));
+            let roster = self.state.roster();
+            Asker { roster: &roster, consumer_group, topic, own }.choose(wanted)
+        });
+        self.filters.of(&chosen.await?)
+    }
+}
+
+/// What is known of a consumer that pulls.
+struct Asker<'a> {
+    roster: &'a Roster,
+    consumer_group: &'a str,
+    topic: &'a str,
+    /// From the last heartbeat on its connection. After a reconnect there is none for up to half a minute.
+    own: Option<&'a pb::Consumer>,
+}
+
+impl<'a> Asker<'a> {
+    fn choose(&self, wanted: &Wanted) -> Result<pb::Subscription, Error> {
+        let given = |sql, expression: &str| pb::Subscription { expression: expression.to_owned(), sql, version: 0 };
+        let (consumer_group, topic) = (|| self.consumer_group.to_owned(), || self.topic.to_owned());
+        let unknown = || Error::NoSubscription { consumer_group: consumer_group(), topic: topic() };
         match *wanted {
-            Wanted::Expression(kind, ref expression) => self.filters.get(kind, expression),
-            Wanted::Subscription { kind, version } => {
-                match self.confirmed(|| async { self.subscribed(consumer_group, topic, version) }).await {
-                    // Clients filter by tag again, so they need not wait for their next heartbeat.
-                    Err(Error::NoSubscription { .. } | Error::StaleSubscription { .. }) if kind == FilterKind::Tag => {
-                        Ok(Arc::new(Filter::all()))
-                    }
-                    found => found,
+            Wanted::Expression(kind, ref expression) => Ok(given(kind == FilterKind::Sql, expression)),
+            Wanted::Unlabelled(ref expression) => Ok(given(self.is_sql(expression).ok_or_else(unknown)?, expression)),
+            Wanted::Subscription { kind, version } => match self.subscription(version) {
+                Some(found) if found.version >= version => Ok(found.clone()),
+                // Clients filter by tag again, and take all of their retries, so these need not wait for a heartbeat.
+                _ if kind == Some(FilterKind::Tag) || names::retried_group(self.topic) == Some(self.consumer_group) => {
+                    Ok(given(false, "*"))
                 }
+                Some(_) => Err(Error::StaleSubscription { consumer_group: consumer_group(), topic: topic() }),
+                None => Err(unknown()),
+            },
+        }
+    }
+
+    fn subscription(&self, version: i64) -> Option<&'a pb::Subscription> {
+        match self.own {
+            Some(own) if own.broadcasting => self.own_subscription(),
+            None if self.roster.members(self.consumer_group).any(|member| member.consumer.broadcasting) => {
+                // It need not be any of the members, but a version is a time that its client has taken.
+                let mut same = self.subscriptions().filter(|it| version != 0 && it.version == version);
+                same.next().filter(|&first| same.all(|other| other == first))
+            }
+            _ => {
+                let members = self.roster.members(self.consumer_group).filter(|member| !member.consumer.broadcasting);
+                let shared = members.filter_map(|member| member.consumer.subscriptions.get(self.topic));
+                shared.chain(self.own_subscription()).max_by_key(|subscription| subscription.version)
             }
         }
     }
 
-    fn subscribed(&self, consumer_group: &str, topic: &str, version: i64) -> Result<Arc<Filter>, Error> {
-        let found = self.state.roster().subscription(consumer_group, topic).cloned();
-        match found {
-            Some(found) if found.version >= version => self.filters.of(&found),
-            Some(_) => Err(Error::StaleSubscription { consumer_group: consumer_group.into(), topic: topic.into() }),
-            None => Err(Error::NoSubscription { consumer_group: consumer_group.into(), topic: topic.into() }),
-        }
+    /// `None` if it could be either kind.
+    fn is_sql(&self, expression: &str) -> Option<bool> {
+        let mut known = self.own_subscription().into_iter().chain(self.subscriptions());
+        let same = known.find(|it| it.expression == expression).map(|it| it.sql);
+        let is_tags = || self.own_subscription().is_some() || Filter::parse(FilterKind::Sql, expression).is_err();
+        same.or_else(|| is_tags().then_some(false))
+    }
+
+    fn own_subscription(&self) -> Option<&'a pb::Subscription> {
+        self.own?.subscriptions.get(self.topic)
+    }
+
+    fn subscriptions(&self) -> impl Iterator<Item = &'a pb::Subscription> + use<'a> {
+        let topic = self.topic;
+        self.roster.members(self.consumer_group).filter_map(move |member| member.consumer.subscriptions.get(topic))
     }
 }

@@ -25,10 +25,11 @@ pub fn filter_text(subscription: &pb::Subscription) -> String {
     }
 }
 
-/// `members` has one record for each client.
+/// `members` has one record for each process. Those that broadcast each get their own, and so may differ.
 pub fn conflicts(consumer_group: &str, members: &[pb::ClientRecord]) -> Vec<Conflict> {
     let clients = members.iter().filter(|record| record.expires_millis.is_none()).filter_map(|it| it.client.as_ref());
-    let consumers = Vec::from_iter(clients.filter_map(|it| Some((&it.id, it.consumers.get(consumer_group)?))));
+    let consumers = clients.filter_map(|it| Some((&it.id, it.consumers.get(consumer_group)?)));
+    let consumers = Vec::from_iter(consumers.filter(|(_, consumer)| !consumer.broadcasting));
     let topics = consumers.iter().flat_map(|(_, consumer)| consumer.subscriptions.keys());
     let topics = BTreeSet::from_iter(topics.filter(|topic| names::retried_group(topic).is_none()));
     let conflicts = topics.into_iter().map(|topic| {
@@ -36,7 +37,7 @@ pub fn conflicts(consumer_group: &str, members: &[pb::ClientRecord]) -> Vec<Conf
         for &(id, consumer) in &consumers {
             let filter = consumer.subscriptions.get(topic).map(filter_text);
             // Only a member that is given a share of the queues does harm by not subscribing.
-            if filter.is_some() || (consumer.mode() != pb::consumer::Mode::Pop && !consumer.broadcasting) {
+            if filter.is_some() || consumer.mode() != pb::consumer::Mode::Pop {
                 sides.entry(filter).or_default().push(id.clone());
             }
         }
@@ -71,6 +72,9 @@ mod tests {
         assert_eq!(topics(member("b", Mode::Pop, "refunds", "*"), Mode::Pop), "");
         let gone = pb::ClientRecord { expires_millis: Some(1), ..member("b", Mode::Push, "orders", "*") };
         assert_eq!(topics(gone, Mode::Push), "");
+        let mut apart = member("b", Mode::Push, "orders", "*");
+        apart.client.iter_mut().flat_map(|it| it.consumers.values_mut()).for_each(|it| it.broadcasting = true);
+        assert_eq!(topics(apart, Mode::Push), "");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrymq_broker::{Error, Pull, PullStatus, Wanted};
 use ferrymq_model::{Excerpt, Filter, FilterKind, QueueOffset};
 use ferrymq_wire::body::{JsonBody, MASTER_ID, SubscriptionCheck};
-use ferrymq_wire::{Frame, response};
+use ferrymq_wire::{Frame, Language, response};
 
 use super::offsets::group_queue;
 use super::unless_negative;
@@ -54,9 +54,13 @@ fn decode(request: &Frame) -> Result<Pull> {
         return Err(class_filter_refused(&from.topic));
     }
     let kind = filter_kind(fields.get("expressionType").unwrap_or_default())?;
-    let wanted = match has(HAS_EXPRESSION) {
-        true => Wanted::Expression(kind, fields.get_shared("subscription").unwrap_or_default()),
-        false => Wanted::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
+    // The Go client calls the filter of every push and poll a list of tags.
+    let kind = Some(kind).filter(|&kind| kind == FilterKind::Sql || request.language != Language::Go);
+    let expression = has(HAS_EXPRESSION).then(|| fields.get_shared("subscription").unwrap_or_default());
+    let wanted = match (expression, kind) {
+        (Some(expression), Some(kind)) => Wanted::Expression(kind, expression),
+        (Some(expression), None) => Wanted::Unlabelled(expression),
+        (None, kind) => Wanted::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
     };
     let wait_millis = unless_negative(request, "suspendTimeoutMillis")?.filter(|_| has(MAY_WAIT));
     Ok(Pull {
