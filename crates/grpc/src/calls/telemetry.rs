@@ -11,7 +11,6 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tonic::Streaming;
 
-use super::receive::is_in_order;
 use crate::api::retry_policy::Strategy;
 use crate::api::settings::PubSub;
 use crate::api::telemetry_command::Command;
@@ -118,12 +117,11 @@ async fn complete(edge: &Edge, caller: &Caller, mut settings: Settings) -> Resul
         Some(PubSub::Subscription(subscription)) => {
             let (group, consumer) = (fields::group(&subscription.group)?.to_owned(), consumer(subscription)?);
             let schedule = edge.broker.retry_schedule(&caller.user, &group).await?;
-            let mut kinds = consumer.subscriptions.keys().map(|topic| edge.broker.message_type(topic));
-            let fifo = schedule.ordered || kinds.any(|kind| is_in_order(false, kind));
             client
                 .describe(&caller.user, |it| (it.language, it.consumers) = (language, [(group, consumer)].into()))
                 .await?;
-            subscription.fifo = Some(fifo);
+            // This holds for all of a client's topics, so no topic's type may set it. Leases keep a FIFO topic in order.
+            subscription.fifo = Some(schedule.ordered);
             subscription.receive_batch_size = Some(RECEIVE_BATCH);
             subscription.lite_subscription_quota = Some(LITE_TOPICS_MAX as i32);
             subscription.max_lite_topic_size = Some(LITE_TOPIC_LEN_MAX as i32);
