@@ -67,3 +67,4 @@ pub use relay::{Answer, Question};
 pub use retries::{RETRIES_MAX_DEFAULT, RetrySchedule, SendBack};
 pub use send::{Receipt, SendRequest, Template, keys_of};
 pub use session::{Addressee, Link, Push, Session};
+pub use topics::self_created;

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{Permissions, QueueId, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Refusal, Topic, pb};
+use tokio::time::{Instant, sleep};
 
 use crate::{Broker, Caller, Error, Resource};
 
 pub(crate) const TEMPLATE_QUEUES: u32 = 8;
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Broker {
     /// Creates the topic or changes it. An attribute that `config` lacks stays as it is.
@@ -87,23 +90,12 @@ impl Broker {
         Ok((topics.map(|(name, topic)| (name.to_string(), topic.config)).collect(), catalog.topics_index()))
     }
 
-    /// Whether the caller's first use of a topic may create it.
-    pub fn check_first_use(&self, caller: &Caller, name: &str) -> Result<(), Error> {
-        Ok(self.guard().check(
-            caller,
-            Actions::PUBLISH | Actions::SUBSCRIBE | Actions::CREATE,
-            Resource::Topic(name),
-        )?)
-    }
-
-    /// Creates the topic if topics create themselves. gRPC clients name no template, and ask before they send.
+    /// For a send that names no template, as gRPC's. Nothing that a consumer does may lead here.
     pub async fn ensure_topic(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
         names::check_topic(name)?;
-        self.check_first_use(caller, name)?;
-        match self.confirmed(|| async { Ok(self.catalog().topic(name)?) }).await {
-            Err(Error::Refused(_)) if self.options.create_topics && !names::is_reserved(name) => {
-                let queues = if group_of(name).is_some() { 1 } else { TEMPLATE_QUEUES };
-                let config = Some(Topic::plain_config(queues, Permissions::READ_WRITE));
+        self.guard().check(caller, Actions::PUBLISH, Resource::Topic(name))?;
+        match (self.confirmed(|| async { Ok(self.catalog().topic(name)?) }).await, self_created(name)) {
+            (Err(Error::Refused(_)), config @ Some(_)) if self.options.create_topics => {
                 self.propose(Kind::PutTopic(pb::PutTopic {
                     name: name.to_owned(),
                     config,
@@ -113,8 +105,23 @@ impl Broker {
                 .await?;
                 Ok(self.catalog().topic(name)?)
             }
-            found => found,
+            (found, _) => found,
         }
+    }
+
+    /// For a poll that began at `start`, and has found no such topic. Returns whether it has come in time.
+    pub async fn wait_for_topic(&self, name: &str, start: Instant, wait: Duration) -> Result<bool, Error> {
+        let _place = self.park("")?;
+        // No queue can be watched yet, and the deadline moves when the node begins to drain.
+        while let Some(left) = self.signals.polls.deadline(start, wait).checked_duration_since(Instant::now())
+            && !left.is_zero()
+        {
+            if self.catalog().find_topic(name).is_some() {
+                return Ok(true);
+            }
+            sleep(left.min(LOOK_INTERVAL)).await;
+        }
+        Ok(false)
     }
 
     /// A retry topic that its consumer's first heartbeat will create. The consumer asks for the route before that,
@@ -170,6 +177,12 @@ impl Broker {
         }
         Ok(())
     }
+}
+
+/// What a first send without a template creates, where topics create themselves. `None` for a reserved name.
+pub fn self_created(name: &str) -> Option<pb::TopicConfig> {
+    let queues = if group_of(name).is_some() { 1 } else { TEMPLATE_QUEUES };
+    (!names::is_reserved(name)).then(|| Topic::plain_config(queues, Permissions::READ_WRITE))
 }
 
 /// The consumer group whose retries or dead letters the topic holds.

@@ -5,11 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Addressee, Answer, Broker, Caller, Delivery, Link, Origin, Push, Question, Session, pb};
+use ferrymq_broker::{Addressee, Answer, Broker, Caller, Delivery, Link, Origin, Push, Question, Receive, Session, pb};
 use ferrymq_listener::{Ends, Listener, Seat};
+use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
 use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
+use prost::Message as _;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::api::telemetry_command::Command;
@@ -24,6 +26,8 @@ const WAITING_LEN_MAX: usize = 1 << 20;
 const CLIENTS_MAX: usize = 4096;
 /// Of one client.
 const PRODUCED_TOPICS_MAX: usize = 4096;
+/// Receives add no topic to a client whose entry on the roster is this long.
+const NOTED_LEN_MAX: usize = 64 << 10;
 /// Of one client on one connection. The SDKs open two at most, and another before a broken one is noticed.
 const TELEMETRY_STREAMS_MAX: usize = 8;
 
@@ -153,6 +157,22 @@ impl Client {
         {
             client.producer_groups.push(topic.to_owned());
         }
+    }
+
+    /// For a receive from a topic that does not exist. The roster must show that, and settings list the topic late or
+    /// never.
+    pub async fn awaits(&self, caller: &Caller, receive: &Receive) -> Result<()> {
+        let (kind, expression) = &receive.filter;
+        let note = |client: &mut pb::Client| {
+            if client.encoded_len() < NOTED_LEN_MAX {
+                let leasing = || pb::Consumer { mode: pb::consumer::Mode::Pop.into(), ..Default::default() };
+                let consumer = client.consumers.entry(receive.consumer_group.clone()).or_insert_with(leasing);
+                let (expression, sql) = (expression.clone(), *kind == FilterKind::Sql);
+                let subscription = pb::Subscription { expression, sql, version: 0 };
+                consumer.subscriptions.entry(receive.topic.to_string()).or_insert(subscription);
+            }
+        };
+        self.describe(caller, note).await
     }
 
     pub fn leave(&self) {

@@ -5,6 +5,7 @@ use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Position, limits, names, property};
 use futures::future::{OptionFuture, join_all};
 
+use super::routes::spread;
 use crate::api::{
     Code, EndTransactionRequest, MessageType, RecallMessageRequest, SendMessageRequest, SendResultEntry,
     TransactionResolution,
@@ -65,7 +66,11 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         edge.broker.catch_up().await?;
         check_types(&name, edge.broker.message_type(&name), &messages)?;
     }
+    let is_new = is_new && edge.broker.catalog().find_topic(&name).is_none();
     check_types(&name, edge.broker.ensure_topic(&caller.user, &name).await?.config.message_type(), &messages)?;
+    if is_new {
+        spread(edge, &name).await;
+    }
 
     edge.broker.guard().check_quota(&caller.user, &name)?;
     let sends = messages.into_iter().map(|Incoming { kind, message }| {

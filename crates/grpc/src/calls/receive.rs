@@ -1,9 +1,10 @@
 //! Receives, and the lite topics that they are for.
 
 use ferrymq_broker::pb::subscribe::{Action, Start};
-use ferrymq_broker::{Leased, Receive, pb};
+use ferrymq_broker::{Error, Leased, Receive, Refusal, Unsent, pb, self_created};
 use ferrymq_model::names;
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
 use super::{Messages, encode, nothing_found};
 use crate::api::offset_option::{OffsetType, Policy};
@@ -13,7 +14,7 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::fields;
 
-/// Whether a push consumer is told to consume in order. The order of leases does not depend on that.
+/// Whether a push consumer gets one message at a time. The order of leases does not depend on that.
 pub(super) fn is_in_order(is_group_ordered: bool, topic: pb::MessageType) -> bool {
     is_group_ordered || topic == pb::MessageType::Fifo
 }
@@ -49,9 +50,28 @@ fn decode(edge: &Edge, caller: &Caller, request: ReceiveMessageRequest) -> Resul
     })
 }
 
+/// A route names a topic that a first send would create, so a receive waits for that as it does for a message.
+async fn lease(edge: &Edge, caller: &Caller, request: Receive) -> Result<(Vec<Leased>, Unsent)> {
+    let (broker, start) = (&edge.broker, Instant::now());
+    loop {
+        let rest = Receive { wait: request.wait.saturating_sub(start.elapsed()), ..request.clone() };
+        match broker.receive(caller.user.clone(), caller.client.session.clone(), rest).await {
+            Err(Error::Refused(Refusal::NoSuchTopic(name)))
+                if broker.options().create_topics && self_created(&name).is_some() =>
+            {
+                caller.client.awaits(&caller.user, &request).await?;
+                if !broker.wait_for_topic(&name, start, request.wait).await? {
+                    return Err(nothing_found());
+                }
+            }
+            leased => return Ok(leased?),
+        }
+    }
+}
+
 pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Messages> {
     let receive = decode(edge, &caller, request)?;
-    let (leased, unsent) = edge.broker.receive(caller.user.clone(), caller.client.session.clone(), receive).await?;
+    let (leased, unsent) = lease(edge, &caller, receive).await?;
     if leased.is_empty() {
         return Err(nothing_found());
     }

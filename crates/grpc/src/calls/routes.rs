@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::pb;
+use ferrymq_broker::{Error, Refusal, pb, self_created};
 use ferrymq_control::{Change, Routes, Topic};
 use ferrymq_model::{Permissions, names};
 use futures::future::join_all;
@@ -20,7 +20,7 @@ use crate::fields;
 use crate::message::accepted_types;
 
 const ANY_QUEUE: i32 = -1;
-/// How long a route waits for other groups to create a topic. It leaves most of the SDKs' 3 s.
+/// How long a send waits for other groups to create a topic. It leaves most of the SDKs' 3 s.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn route(edge: &Edge, caller: Caller, request: QueryRouteRequest) -> Result<Vec<MessageQueue>> {
@@ -51,7 +51,8 @@ pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRe
     Ok(queues.into_iter().map(|queue| Assignment { message_queue: Some(queue) }).collect())
 }
 
-/// The groups that have the topic. If none has, it is created.
+/// The groups that have the topic. If none has, those in which a first send would create it: producers and consumers
+/// ask alike, and the SDKs do not start without a route.
 async fn holders(
     edge: &Edge,
     caller: &Caller,
@@ -61,47 +62,52 @@ async fn holders(
     let name = fields::topic(topic)?;
     edge.broker.guard().check_route(&caller.user, name)?;
     edge.broker.catch_up().await?;
-    let mut routes = current(edge);
-    if routes.groups.values().all(|group| group.topic(name).is_none()) {
-        create(edge, caller, &routes, name).await?;
-        routes = current(edge);
+    let routes = current(edge);
+    let mut holders = Vec::from_iter(routes.groups.iter().filter_map(|(group, it)| Some((&**group, it.topic(name)?))));
+    if holders.is_empty() {
+        let mut groups = Vec::from_iter(creators(&routes));
+        // While no group takes sends, a consumer can wait here.
+        groups.extend((groups.is_empty() && edge.broker.options().create_topics).then(|| edge.broker.name()));
+        let config = self_created(name).filter(|_| !groups.is_empty());
+        let pb::TopicConfig { read_queues, write_queues, permissions, .. } =
+            config.ok_or_else(|| Error::from(Refusal::NoSuchTopic(name.to_owned())))?;
+        let topic = Topic { read_queues, write_queues, permissions, ..Topic::default() };
+        holders.extend(groups.into_iter().map(|group| (group, topic)));
     }
     edge.members.note(&routes);
     let is_node = caller.client.telemetry.audience.is_node;
     let from = Standpoint { access_point: access_point.as_ref(), is_node, group: edge.broker.name() };
-    let holders = routes.groups.iter().filter_map(|(group_name, group)| {
-        let (topic, endpoints) = (group.topic(name)?, edge.members.endpoints(group_name, from)?);
-        Some((Broker { name: group_name.clone(), id: 0, endpoints: Some(endpoints) }, topic))
+    let holders = holders.into_iter().filter_map(|(group, topic)| {
+        let endpoints = Some(edge.members.endpoints(group, from)?);
+        Some((Broker { name: group.to_owned(), id: 0, endpoints }, topic))
     });
     let only_elsewhere =
         || Failure::new(Code::TopicNotFound, format_args!("no group that serves gRPC has topic {name}"));
     Some(Vec::from_iter(holders)).filter(|holders| !holders.is_empty()).ok_or_else(only_elsewhere)
 }
 
-/// In every group that takes sends and lets topics create themselves. An SDK sends only where its route points, so
-/// the topic would never spread otherwise.
-async fn create(edge: &Edge, caller: &Caller, routes: &Routes, name: &str) -> Result<()> {
-    edge.broker.check_first_use(&caller.user, name)?;
-    let others = routes.groups.iter().filter(|(other, group)| {
+/// The groups that take sends and let topics create themselves.
+fn creators(routes: &Routes) -> impl Iterator<Item = &str> {
+    let creators = routes.groups.iter().filter(|(_, group)| {
         let template = group.topic(names::TEMPLATE_TOPIC).map(|topic| Permissions(topic.permissions));
-        *other != edge.broker.name() && group.grpc.is_some() && template.is_some_and(|it| it.allow(Permissions::WRITE))
+        group.grpc.is_some() && template.is_some_and(|it| it.allow(Permissions::WRITE))
     });
-    let others = Vec::from_iter(others.map(|(other, _)| other));
-    let is_read_only = edge.broker.catalog().is_read_only();
-    if others.is_empty() || !is_read_only {
-        edge.broker.ensure_topic(&caller.user, name).await?;
+    creators.map(|(name, _)| &**name)
+}
+
+/// For a send that has just created the topic here. If it is new to the cluster, the other groups that its route has
+/// named get it too: an SDK sends only where its next route points, so the topic would never spread otherwise.
+pub(super) async fn spread(edge: &Edge, name: &str) {
+    let (routes, own) = (current(edge), edge.broker.name());
+    if routes.groups.iter().any(|(other, group)| other != own && group.topics.contains_key(name)) {
+        return;
     }
-    let spread = others.into_iter().map(|other| async move {
-        let mut changes = edge.control.changes();
+    let spread = creators(&routes).filter(|&other| other != own).map(|other| async move {
         if let Err(cause) = edge.control.change(other, Change::EnsureTopic(name.to_owned())).await {
-            return tracing::debug!(topic = name, group = other, %cause, "cannot create a topic in another group");
+            tracing::debug!(topic = name, group = other, %cause, "cannot create a topic in another group");
         }
-        // A Node producer keeps its first route for good.
-        let has_it = || current(edge).groups.get(other).is_some_and(|group| group.topics.contains_key(name));
-        while !has_it() && changes.changed().await.is_ok() {}
     });
     _ = tokio::time::timeout(SPREAD_TIMEOUT, join_all(spread)).await;
-    Ok(())
 }
 
 fn current(edge: &Edge) -> Arc<Routes> {

@@ -41,7 +41,7 @@ fn bad_sends() -> Vec<Case> {
 fn bad_receives() -> Vec<Case> {
     [
         (json!({"group": {"name": "no spaces"}}), "ILLEGAL_CONSUMER_GROUP", "group"),
-        (json!({"message_queue": queue("missing")}), "TOPIC_NOT_FOUND", "topic"),
+        (json!({"message_queue": queue("SCHEDULE_TOPIC_XXXX")}), "TOPIC_NOT_FOUND", "topic"),
         (json!({"batch_size": -1}), "BAD_REQUEST", "batch_size"),
         (json!({"invisible_duration": "0.001s"}), "ILLEGAL_INVISIBLE_TIME", "invisible_duration"),
         (json!({"invisible_duration": "43201s"}), "ILLEGAL_INVISIBLE_TIME", "invisible_duration"),
@@ -95,7 +95,7 @@ fn bad_requests_are_refused_by_name_and_store_nothing() {
     for (message, code) in [(urgent, "MESSAGE_PROPERTY_CONFLICT_WITH_TYPE"), (half, "BAD_REQUEST")] {
         assert_eq!(stubs.call("SendMessage", json!({"messages": [message]}))["status"]["code"], code);
     }
-    assert_eq!(stubs.call("ReceiveMessage", receive("new"))["status"]["code"], "TOPIC_NOT_FOUND");
+    assert!(cluster.name_port(1).route("new").is_none());
 
     for topic in ["orders", "typed"] {
         stubs.ok("SendMessage", json!({"messages": [message(topic, "good")]}));
