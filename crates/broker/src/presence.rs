@@ -63,6 +63,7 @@ impl Broker {
         client.producer_groups.sort_unstable();
         client.producer_groups.dedup();
         client.address.clone_from(&session.address);
+        client.is_sole_connection &= self.replica.level() >= 3;
         client.user = caller.user().unwrap_or_default().to_owned();
         let mut refusal = None;
         let mut is_granted = |resource: Resource<'_>| {
@@ -83,6 +84,8 @@ impl Broker {
         Ok(OptionFuture::from(joined).map(|joined| joined.transpose().and(refusal.map_or(Ok(()), |it| Err(it.into())))))
     }
 
+    /// Another process may have the same client id, so a connection that has sent a heartbeat speaks only for itself.
+    /// Clients unregister on each of theirs.
     pub fn unregister(
         &self,
         caller: &Caller,
@@ -101,8 +104,11 @@ impl Broker {
             ferrymq_state::withdraw(client, &command);
             if client.id != command.client_id {
                 drop(self.join(session, client));
+            } else if !client.provisional {
+                return Ok(self.propose_after_commits(self.join_command(session, client)).map_ok(drop));
             }
         }
+        // It has reconnected since its last heartbeat. If this takes out a twin too, a sweep brings that back.
         Ok(self.propose_after_commits(Kind::Unregister(command)).map_ok(drop))
     }
 
@@ -166,9 +172,12 @@ impl Broker {
         if presence.heard.elapsed() > self.options.heartbeat_timeout {
             presence.client.take_if(|client| !client.provisional);
         }
-        let is_attached = self.state.roster().attached(session.id).is_some();
+        let roster = self.state.roster();
+        let attached = roster.attached(session.id);
+        let (is_attached, is_true) = (attached.is_some(), attached == presence.client.as_ref());
+        drop(roster);
         match &presence.client {
-            Some(client) if !is_attached => drop(self.join(session, client)),
+            Some(client) if !is_true => drop(self.join(session, client)),
             None if is_attached => {
                 drop(self.propose_after_commits(Kind::Leave(pb::Leave { connection: Some(session.id) })))
             }
@@ -208,8 +217,12 @@ impl Broker {
     }
 
     fn join(&self, session: &Session, client: &pb::Client) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
+        self.propose(self.join_command(session, client))
+    }
+
+    fn join_command(&self, session: &Session, client: &pb::Client) -> Kind {
         let groups = self.options.group_creation();
-        self.propose(Kind::Join(pb::Join { connection: Some(session.id), client: Some(client.clone()), groups }))
+        Kind::Join(pb::Join { connection: Some(session.id), client: Some(client.clone()), groups })
     }
 
     fn detach(&self, connections: Vec<pb::ConnectionId>) -> Kind {

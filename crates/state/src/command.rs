@@ -66,6 +66,7 @@ impl Parser {
 fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
+        Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
         Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,
         Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 1,
         PutTopic(_) | DeleteTopic(_) | PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetConsumeMode(_) => 1,

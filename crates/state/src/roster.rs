@@ -96,32 +96,51 @@ impl Roster {
         self.by_consumer_group.0.keys().map(String::as_str)
     }
 
-    /// One for each client of the consumer group.
+    /// One connection for each process in the consumer group, by client id.
+    pub fn processes<'a>(&'a self, consumer_group: &'a str) -> impl Iterator<Item = Member<'a>> {
+        self.speakers(self.by_consumer_group.get(consumer_group)).into_iter().map(move |(connection, entry)| Member {
+            connection,
+            client: &entry.client,
+            consumer: &entry.client.consumers[consumer_group],
+        })
+    }
+
+    /// One for each process in the consumer group, by client id.
     pub fn consumers(&self, consumer_group: &str) -> Vec<pb::ClientRecord> {
         self.records(self.by_consumer_group.get(consumer_group))
     }
 
-    /// One for each client of the producer group.
+    /// One for each process in the producer group, by client id.
     pub fn producers(&self, producer_group: &str) -> Vec<pb::ClientRecord> {
         self.records(self.by_producer_group.get(producer_group))
     }
 
-    /// A client has a connection to each node. Its oldest open one speaks for it.
     fn records(&self, connections: impl Iterator<Item = ConnectionId>) -> Vec<pb::ClientRecord> {
-        let mut entries = Vec::from_iter(connections.map(|connection| (connection, &self.entries[&connection])));
-        entries.sort_by_key(|&(_, entry)| (&entry.client.id, entry.expires_millis.is_some(), entry.since_millis));
-        entries.dedup_by(|(_, one), (_, other)| !one.client.id.is_empty() && one.client.id == other.client.id);
-        entries.into_iter().map(|(connection, entry)| entry.clone().into_record(connection)).collect()
+        let speakers = self.speakers(connections).into_iter();
+        speakers.map(|(connection, entry)| entry.clone().into_record(connection)).collect()
     }
 
+    /// A process may have a connection to each node. Its oldest open one speaks for it.
+    fn speakers(&self, connections: impl Iterator<Item = ConnectionId>) -> Vec<(ConnectionId, &Entry)> {
+        let mut entries = Vec::from_iter(connections.map(|connection| (connection, &self.entries[&connection])));
+        entries.sort_by_key(|&(_, entry)| (&entry.client.id, entry.expires_millis.is_some(), entry.since_millis));
+        let by_id =
+            entries.chunk_by(|(_, one), (_, other)| !one.client.id.is_empty() && one.client.id == other.client.id);
+        by_id.flat_map(|sharers| twins(sharers).unwrap_or_else(|| sharers[..1].to_vec())).collect()
+    }
+
+    /// Without repeats. Clients find their share of the queues by the first place of their id in this list, so
+    /// nobody would read the share of a second.
     pub fn member_ids<'a>(&'a self, consumer_group: &'a str) -> BTreeSet<&'a str> {
         self.members(consumer_group).map(|member| member.client.id.as_str()).collect()
     }
 
-    /// The filter of the whole group. As in RocketMQ, the newest among its members' wins.
+    /// The filter of the whole group. As in RocketMQ, the newest among its members' wins. One that broadcasts
+    /// filters only for itself, and so counts last.
     pub fn subscription<'a>(&'a self, consumer_group: &'a str, topic: &str) -> Option<&'a pb::Subscription> {
-        let subscriptions = self.members(consumer_group).filter_map(|member| member.consumer.subscriptions.get(topic));
-        subscriptions.max_by_key(|subscription| subscription.version)
+        let consumers = self.members(consumer_group).map(|member| member.consumer);
+        let subscriptions = consumers.filter_map(|it| Some((it.broadcasting, it.subscriptions.get(topic)?)));
+        subscriptions.max_by_key(|&(broadcasting, it)| (!broadcasting, it.version)).map(|(_, it)| it)
     }
 
     /// An open connection of some producer in the group. Each `turn` picks the next.
@@ -156,4 +175,29 @@ impl Roster {
         client.consumers.keys().for_each(|group| self.by_consumer_group.set(group, connection, is_present));
         client.producer_groups.iter().for_each(|group| self.by_producer_group.set(group, connection, is_present));
     }
+}
+
+/// One connection of each process among those of one client id, if they show that there are several.
+///
+/// Addresses tell nothing, since balancers and NAT change them. But a remoting client sends heartbeats on one
+/// connection to a node. Behind a group address it has just one in all, though the node that it has left may not know
+/// that yet; the versions of its subscriptions, which are times of its own, are then the same on both.
+fn twins<'a>(sharers: &[(ConnectionId, &'a Entry)]) -> Option<Vec<(ConnectionId, &'a Entry)>> {
+    // The gRPC SDKs have no version. They make up unique ids, and some open two connections to a node.
+    let is_evidence = |it: &Entry| it.expires_millis.is_none() && !it.client.provisional && it.client.version != 0;
+    let open = sharers.iter().copied().filter(|(_, entry)| is_evidence(entry));
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    open.clone().for_each(|it| by_node.entry((it.0.replica, it.0.boot)).or_default().push(it));
+    let mut found = by_node.into_values().max_by_key(Vec::len)?;
+
+    let versions = |entry: &Entry| {
+        let subscriptions = entry.client.consumers.values().flat_map(|consumer| consumer.subscriptions.values());
+        Vec::from_iter(subscriptions.map(|subscription| subscription.version))
+    };
+    if open.clone().all(|(_, entry)| entry.client.is_sole_connection) {
+        let mut seen = BTreeSet::from_iter(found.iter().map(|(_, entry)| versions(entry)));
+        found.extend(open.filter(|(_, entry)| seen.insert(versions(entry))));
+    }
+    found.sort_by_key(|&(connection, entry)| (entry.since_millis, connection));
+    (found.len() > 1).then_some(found)
 }

@@ -6,6 +6,7 @@
 mod browse;
 mod conflicts;
 mod dead_letters;
+mod members;
 mod parked;
 mod produce;
 mod rights;
@@ -19,6 +20,7 @@ use ferrymq_model::{names, property};
 pub use self::browse::{Browse, Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page};
 pub use self::conflicts::{Conflict, conflicts, filter_text};
 pub use self::dead_letters::Redrive;
+pub use self::members::{Mix, Twins, awaited_topics, mixes, twins};
 pub use self::parked::{OpenTransaction, PARKED_MAX, PendingTimer};
 pub use self::produce::{Draft, Produced};
 pub use self::rights::Sight;

@@ -33,6 +33,7 @@ pub(super) fn heartbeat(
         version: request.version,
         producer_groups,
         consumers: consumers.collect(),
+        is_sole_connection: edge.listener.has_group_address,
         ..pb::Client::default()
     };
     // Clients keep a failed heartbeat from the application, whose consumer just stays idle.

@@ -42,8 +42,9 @@ impl Consumers for Parts {
         let answers = self.ask(Effect::Read, &asked, here, there!(ConsumersClient::describe_consumer_group));
         let (parts, missing) = answers.await?.read()?;
         let mut all = pb::ConsumerGroupDetail { name, missing, ..Default::default() };
+        let mut members = Vec::new();
         for (_, part) in parts {
-            all.members.extend(part.members);
+            members.extend(numbered(part.members));
             all.queues.extend(part.queues);
             all.conflicts.extend(part.conflicts);
             all.paused |= part.paused;
@@ -51,8 +52,9 @@ impl Consumers for Parts {
             all.lag = add(all.lag, part.lag);
         }
         // A client is a member in every group, and so are its conflicts.
-        all.members.sort_by(|one, other| (&one.id, one.detached).cmp(&(&other.id, other.detached)));
-        all.members.dedup_by(|one, other| one.id == other.id);
+        members.sort_by_cached_key(|(number, member)| (member.id.clone(), *number, member.detached));
+        members.dedup_by(|one, other| one.0 == other.0 && one.1.id == other.1.id);
+        all.members = members.into_iter().map(|(_, member)| member).collect();
         all.conflicts.sort_by(|one, other| one.topic.cmp(&other.topic));
         all.conflicts.dedup_by(|one, other| one.topic == other.topic);
         all.queues.sort_by(|one, other| one.topic.cmp(&other.topic));
@@ -111,7 +113,7 @@ impl Parts {
             let own = progress[start..].iter().take_while(|it| it.consumer_group == name);
             let topics = own.clone().filter(|it| names::retried_group(&it.topic).is_none()).count() as u32;
             let lag = lag(own.map(Progress::behind).sum(), broker.now());
-            let members = broker.state().roster().member_ids(&name).len() as u32;
+            let members = broker.state().roster().processes(&name).count() as u32;
             pb::ConsumerGroupSummary { name, members, topics, lag, dead_letters }
         });
         let Listing { items: consumer_groups, next, missing } = Listing::new(summaries.collect(), count, Vec::new());
@@ -190,6 +192,11 @@ fn add(one: Option<pb::Lag>, other: Option<pb::Lag>) -> Option<pb::Lag> {
     let (one, other) = (one.unwrap_or_default(), other.unwrap_or_default());
     let (ready, in_flight) = (one.ready + other.ready, one.in_flight + other.in_flight);
     Some(pb::Lag { ready, in_flight, age_millis: one.age_millis.max(other.age_millis) })
+}
+
+/// Numbers the processes of each client id. One group lists them together.
+fn numbered(members: Vec<Client>) -> Vec<(usize, Client)> {
+    members.chunk_by(|one, other| one.id == other.id).flat_map(|twins| twins.iter().cloned().enumerate()).collect()
 }
 
 fn member(consumer_group: &str, record: &state::ClientRecord) -> Option<Client> {

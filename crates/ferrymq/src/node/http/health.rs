@@ -1,9 +1,11 @@
 //! The admin API's health. One node of each group gathers the facts, and [`diagnosis`](super::diagnosis) judges.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ferrymq_broker::Broker;
-use ferrymq_broker::operator::conflicts;
+use ferrymq_broker::operator::{awaited_topics, conflicts, mixes, twins};
+use ferrymq_broker::{Broker, merge_pulls};
+use ferrymq_control::DEFAULT_LISTENER;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
 use ferrymq_proto::admin::health_client::HealthClient;
@@ -12,7 +14,7 @@ use futures::future::join_all;
 use tonic::{Code, Request, Response, Status};
 
 use super::Parts;
-use super::diagnosis::{self, Backlog};
+use super::diagnosis::{self, Backlog, members};
 use super::failure::failure;
 use super::fan_out::{Effect, MISSED_FOR, there};
 use super::request::{Answer, Asked};
@@ -21,6 +23,8 @@ use crate::dial;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Of each kind, in one group.
 const CONSUMER_FINDINGS_MAX: usize = 20;
+/// Clients give a pull 30 s, and then make the next.
+const PULLING_FOR: Duration = Duration::from_secs(40);
 
 #[tonic::async_trait]
 impl Health for Parts {
@@ -92,9 +96,38 @@ impl Parts {
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {
                 findings.extend(of_consumers(&group, broker).await);
+                findings.extend(self.of_members(&group, broker).await);
             }
         }
         Ok(pb::Diagnosis { findings, advertised })
+    }
+
+    async fn of_members(&self, group: &str, broker: &Broker) -> Vec<Finding> {
+        let routes = self.control.get().map(|control| control.routes(DEFAULT_LISTENER));
+        // A group that has just gone silent may have the topic.
+        let routes = routes.filter(|_| self.lost_groups().iter().all(|(_, since)| *since >= MISSED_FOR));
+        let exists = |topic: &str| {
+            broker.catalog().find_topic(topic).is_some()
+                || routes.as_ref().is_none_or(|it| it.groups.values().any(|group| group.topics.contains_key(topic)))
+        };
+        let pops = broker.catalog().consumer_groups().values().any(|config| !config.popped_topics.is_empty());
+        let pullers = if pops { recent_pullers(broker).await } else { BTreeSet::new() };
+
+        let mut kinds = <[Vec<Finding>; 4]>::default();
+        let names = Vec::from_iter(broker.state().roster().consumer_groups().map(str::to_owned));
+        for name in &names {
+            let records = broker.state().roster().consumers(name);
+            let popped = broker.catalog().consumer_group(name).map(|it| it.popped_topics.clone()).unwrap_or_default();
+            let is_pulling = |topic: &str, id: &str| pullers.contains(&[name.as_str(), topic, id].map(str::to_owned));
+            let [conflicting, shared, mixed, missing] = &mut kinds;
+            conflicting.extend(conflicts(name, &records).iter().map(|it| diagnosis::conflict(group, name, it)));
+            shared.extend(twins(name, &records).iter().map(|it| members::shared_id(group, name, it)));
+            mixed.extend(mixes(name, &records, &popped, is_pulling).iter().map(|it| members::mix(group, name, it)));
+            let awaited = awaited_topics(name, &records, exists).into_iter();
+            missing.extend(awaited.map(|topic| members::missing_topic(group, name, topic)));
+            kinds.iter_mut().for_each(|findings| findings.truncate(CONSUMER_FINDINGS_MAX));
+        }
+        kinds.concat()
     }
 
     fn advertised(&self, group: &str) -> Vec<Advertised> {
@@ -122,6 +155,18 @@ async fn probe(advertised: &Advertised) -> Option<Finding> {
     Some(diagnosis::unreachable(advertised, &cause))
 }
 
+/// Each as its consumer group, its topic and its client id.
+async fn recent_pullers(broker: &Broker) -> BTreeSet<[String; 3]> {
+    // A failure to read is a finding of its own.
+    let (mut progress, now) = (broker.local_progress().await.unwrap_or_default(), broker.now());
+    merge_pulls(&mut progress, broker.pulls_elsewhere(None).await);
+    let pullers = progress.iter().flat_map(|it| {
+        let recent = it.queues.iter().flat_map(|queue| &queue.puller).filter(|it| now.since(it.seen) < PULLING_FOR);
+        recent.map(|puller| [it.consumer_group.to_string(), it.topic.to_string(), puller.client_id.clone()])
+    });
+    pullers.collect()
+}
+
 async fn of_consumers(group: &str, broker: &Broker) -> Vec<Finding> {
     let (progress, now) = match broker.local_progress().await {
         Ok(progress) => (progress, broker.now()),
@@ -144,10 +189,5 @@ async fn of_consumers(group: &str, broker: &Broker) -> Vec<Finding> {
         };
         diagnosis::stuck(group, &backlog)
     });
-    let names = Vec::from_iter(broker.state().roster().consumer_groups().map(str::to_owned));
-    let conflicting = names.iter().flat_map(|name| {
-        let members = broker.state().roster().consumers(name);
-        conflicts(name, &members).into_iter().map(move |conflict| diagnosis::conflict(group, name, &conflict))
-    });
-    stuck.take(CONSUMER_FINDINGS_MAX).chain(conflicting.take(CONSUMER_FINDINGS_MAX)).collect()
+    stuck.take(CONSUMER_FINDINGS_MAX).collect()
 }

@@ -228,6 +228,8 @@ fn join(args: &mut Args<'_>) -> pb::Join {
         consumers: args.list("consumes").into_iter().map(|group| (group, consumer.clone())).collect(),
         user: args.get("user").unwrap_or_default(),
         provisional: args.flag("provisional"),
+        version: (!args.flag("sdk")).into(),
+        is_sole_connection: args.flag("sole"),
         ..Default::default()
     };
     pb::Join { connection, client: Some(client), groups: creation(args) }

@@ -72,6 +72,9 @@ impl Script {
                 lines.collect()
             }
             "members" => vec![joined(roster.member_ids(&args.word()))],
+            "processes" => Vec::from_iter(
+                roster.processes(&args.word()).map(|it| format!("{} on {}", it.client.id, connection(it.connection))),
+            ),
             "filter" => Vec::from_iter(roster.subscription(&args.word(), &args.word()).map(|it| it.expression.clone())),
             "connections" => {
                 let until = |end: Option<u64>| optional("detached until", end.map(Timestamp).map(time));

@@ -1,5 +1,6 @@
 //! From facts about a group to what is wrong with it, and the fix.
 
+pub mod members;
 #[cfg(test)]
 mod tests;
 

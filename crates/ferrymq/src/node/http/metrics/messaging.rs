@@ -151,9 +151,9 @@ impl Scrape<'_> {
     fn consumers(&mut self) {
         let (roster, mut counts) = (self.broker.state().roster(), BTreeMap::<_, u64>::new());
         for (place, group) in roster.consumer_groups().enumerate() {
-            let modes = BTreeMap::from_iter(roster.members(group).map(|it| (&it.client.id, it.consumer.mode())));
+            let modes = roster.processes(group).map(|it| it.consumer.mode());
             let group = if place < SERIES_MAX { group } else { OTHER };
-            modes.into_values().for_each(|mode| *counts.entry((group.to_owned(), mode)).or_default() += 1);
+            modes.for_each(|mode| *counts.entry((group.to_owned(), mode)).or_default() += 1);
         }
         drop(roster);
         for ((group, mode), count) in counts {

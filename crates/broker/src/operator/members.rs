@@ -1,0 +1,116 @@
+//! What is amiss among the members of one consumer group, beside their [conflicts](super::conflicts()).
+//!
+//! Each function takes one record for each process, by client id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ferrymq_model::names;
+use ferrymq_state::pb;
+use ferrymq_state::pb::consumer::Mode;
+
+use crate::topics::group_of;
+
+/// Processes that share a client id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Twins {
+    pub client_id: String,
+    pub addresses: Vec<String>,
+    /// Otherwise none of them is given a share of the queues.
+    pub divide_queues: bool,
+}
+
+/// A topic that some members pull, and others lease. Both lists have client ids.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mix {
+    pub topic: String,
+    pub pulling: Vec<String>,
+    pub leasing: Vec<String>,
+}
+
+pub fn twins(consumer_group: &str, members: &[pb::ClientRecord]) -> Vec<Twins> {
+    let members = Vec::from_iter(attached(consumer_group, members));
+    let shared = members.chunk_by(|one, other| one.0.id == other.0.id).filter(|sharers| sharers.len() > 1);
+    let twins = shared.map(|sharers| Twins {
+        client_id: sharers[0].0.id.clone(),
+        addresses: sharers.iter().map(|(client, _)| client.address.clone()).collect(),
+        divide_queues: sharers.iter().any(|(_, consumer)| !consumer.broadcasting && consumer.mode() != Mode::Pop),
+    });
+    twins.collect()
+}
+
+/// A remoting consumer that pops calls itself a push consumer, and one that divides the queues itself pulls even what
+/// its group is told to pop. So in those topics `is_pulling`, given a topic and a client id, has to tell them apart.
+pub fn mixes(
+    consumer_group: &str,
+    members: &[pb::ClientRecord],
+    popped_topics: &[String],
+    is_pulling: impl Fn(&str, &str) -> bool,
+) -> Vec<Mix> {
+    let mut topics = BTreeMap::<_, Mix>::new();
+    for (client, consumer) in attached(consumer_group, members).filter(|(_, consumer)| !consumer.broadcasting) {
+        for topic in consumer.subscriptions.keys().filter(|topic| names::retried_group(topic).is_none()) {
+            let mix = topics.entry(topic).or_insert_with(|| Mix { topic: topic.clone(), ..Mix::default() });
+            let leases = match consumer.mode() {
+                Mode::Pop => true,
+                Mode::Push => popped_topics.contains(topic) && !is_pulling(topic, &client.id),
+                Mode::Pull => false,
+            };
+            if leases { &mut mix.leasing } else { &mut mix.pulling }.push(client.id.clone());
+        }
+    }
+    topics.into_values().filter(|mix| !mix.pulling.is_empty() && !mix.leasing.is_empty()).collect()
+}
+
+/// The topics that members subscribe to and that do not exist, but for those that the first failure creates.
+pub fn awaited_topics<'a>(
+    consumer_group: &'a str,
+    members: &'a [pb::ClientRecord],
+    exists: impl Fn(&str) -> bool,
+) -> BTreeSet<&'a str> {
+    let topics = attached(consumer_group, members).flat_map(|(_, consumer)| consumer.subscriptions.keys());
+    let topics = topics.map(String::as_str).filter(|&it| group_of(it).is_none() && it != names::ABANDONED_TOPIC);
+    topics.filter(|topic| !exists(topic)).collect()
+}
+
+fn attached<'a>(
+    consumer_group: &'a str,
+    members: &'a [pb::ClientRecord],
+) -> impl Iterator<Item = (&'a pb::Client, &'a pb::Consumer)> {
+    let clients = members.iter().filter(|record| record.expires_millis.is_none()).filter_map(|it| it.client.as_ref());
+    clients.filter_map(move |client| Some((client, client.consumers.get(consumer_group)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn member(id: &str, mode: Mode, topics: &[&str]) -> pb::ClientRecord {
+        let subscriptions = topics.iter().map(|&topic| (topic.to_owned(), pb::Subscription::default())).collect();
+        let consumer = pb::Consumer { mode: mode.into(), subscriptions, ..Default::default() };
+        let client = pb::Client { id: id.into(), consumers: [("g".to_owned(), consumer)].into(), ..Default::default() };
+        pb::ClientRecord { client: Some(client), ..Default::default() }
+    }
+
+    #[test]
+    fn a_mix_is_one_topic_both_pulled_and_leased() {
+        let mixed = |other, popped: &[String], pullers: &str| {
+            let members = [member("a", Mode::Push, &["orders", "%RETRY%g"]), other];
+            let found = mixes("g", &members, popped, |_, id| pullers.contains(id)).into_iter();
+            String::from_iter(found.map(|it| format!("{} {:?} {:?}", it.topic, it.pulling, it.leasing)))
+        };
+        let (popped, found) = (["orders".to_owned()], r#"orders ["a"] ["b"]"#);
+        assert_eq!(mixed(member("b", Mode::Pop, &["orders"]), &[], ""), found);
+        assert_eq!(mixed(member("b", Mode::Pop, &["refunds", "%RETRY%g"]), &[], "a"), "");
+        assert_eq!(mixed(member("b", Mode::Pull, &["orders"]), &[], "a"), "");
+        assert_eq!(mixed(member("b", Mode::Pop, &["orders"]), &popped, ""), "");
+        assert_eq!(mixed(member("b", Mode::Push, &["orders"]), &popped, "a"), found);
+        let gone = pb::ClientRecord { expires_millis: Some(1), ..member("b", Mode::Pop, &["orders"]) };
+        assert_eq!(mixed(gone, &[], "a"), "");
+    }
+
+    #[test]
+    fn a_topic_for_failures_is_not_missed() {
+        let members = [member("a", Mode::Push, &["orders", "odrers", "%RETRY%g", "%DLQ%h", names::ABANDONED_TOPIC])];
+        assert_eq!(awaited_topics("g", &members, |topic| topic == "orders"), ["odrers"].into());
+    }
+}
