@@ -36,6 +36,7 @@ lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources, a
 	scripts/java-clients lint
 	scripts/go-client lint
 	scripts/grpc-sdks lint
+	scripts/cpp-client lint
 	scripts/console lint
 	scripts/deploy lint
 
@@ -46,7 +47,7 @@ test: lint ## Run the lints, the unit tests, and the tests of real clusters with
 black-box: quick drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(QUICK_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
-drivers: target/java/.built target/go/driver target/grpc/.built target/console/.built target/deploy/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients and the browser
+drivers: target/java/.built target/go/driver target/cpp/.built target/grpc/.built target/console/.built target/deploy/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients and the browser
 
 target/libfaketime.so:
 	scripts/faketime
@@ -62,6 +63,10 @@ target/java/.built: scripts/java-clients $(shell find tests/java)
 
 target/go/driver: scripts/go-client $(shell find tests/go)
 	scripts/go-client build
+	@touch $@
+
+target/cpp/.built: scripts/cpp-client tests/cpp/requirements.txt
+	scripts/cpp-client build
 	@touch $@
 
 target/grpc/.built: scripts/grpc-sdks $(shell find tests/grpc examples/grpc)

@@ -104,3 +104,12 @@ use_npm_packages() {
     fi
     ln -sfn "$(node --print process.execPath)" "$2/node"
 }
+
+# use_python_packages SOURCE DIRECTORY: installs what SOURCE/requirements.txt names into a virtual environment.
+use_python_packages() {
+    cmp --silent "$1/requirements.txt" "$2/installed" && return
+    use_toolchain python 'python>=3.11' python3-venv python3
+    python3 -m venv --clear "$2"
+    "$2/bin/pip" install --quiet --no-compile --no-deps --requirement "$1/requirements.txt"
+    cp "$1/requirements.txt" "$2/installed"
+}

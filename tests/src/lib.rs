@@ -41,7 +41,7 @@ pub const PEER_PORT: u16 = 10912;
 
 /// Makes a test for each kind of client out of `fn name(client: Client)`.
 ///
-/// `for_clients!(name)` covers all three kinds, and `for_clients!(name: java4, java5)` those that are listed.
+/// `for_clients!(name)` covers Java and Go, and `for_clients!(name: java5, cpp)` the kinds that are listed.
 #[macro_export]
 macro_rules! for_clients {
     ($name:ident) => { $crate::for_clients!($name: java4, java5, go); };
@@ -56,4 +56,5 @@ macro_rules! for_clients {
     (@java4) => { $crate::Client::Java4 };
     (@java5) => { $crate::Client::Java5 };
     (@go) => { $crate::Client::Go };
+    (@cpp) => { $crate::Client::Cpp };
 }

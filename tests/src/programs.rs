@@ -59,6 +59,14 @@ pub fn go_driver(directory: &Path, has_tls: bool) -> Command {
     command(&existing(target().join(if has_tls { "go/driver-tls" } else { "go/driver" }), "make drivers"), directory)
 }
 
+pub fn cpp_driver(directory: &Path) -> Command {
+    let mut python = command(&existing(target().join("cpp/bin/python"), "make drivers"), directory);
+    // The Python drivers share the module that speaks the driver protocol.
+    python.env("PYTHONPATH", repository().join("tests/grpc/python"));
+    python.env("PYTHONPYCACHEPREFIX", target().join("cpp/bytecode")).arg(repository().join("tests/cpp/driver.py"));
+    python
+}
+
 /// The driver, the Chromium that it is to start, and the library that keeps that on loopback.
 pub fn browser_driver(directory: &Path) -> (Command, PathBuf, PathBuf) {
     let built = |name| existing(target().join("console").join(name), "make drivers");

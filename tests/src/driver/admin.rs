@@ -54,7 +54,7 @@ impl Admin {
     /// One that has every call: from `driver` if that runs a Java `client`, and otherwise from a new Java 5 driver.
     #[track_caller]
     pub fn in_java(cluster: &Cluster, driver: &Driver, client: Client) -> Self {
-        if client == Client::Go { cluster.driver(Client::Java5).admin() } else { driver.admin() }
+        if matches!(client, Client::Go | Client::Cpp) { cluster.driver(Client::Java5).admin() } else { driver.admin() }
     }
 
     /// One whose name server is a single node. Java only, since all Go admin clients of a process share theirs.

@@ -19,10 +19,11 @@ pub struct Failure {
 /// The acknowledgement of one message.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Sent {
-    /// Empty for the entries of a Go batch.
+    /// Empty for the entries of a Go or C++ batch.
     pub msg_id: String,
-    /// Absent from a Java transaction.
+    /// Absent from a Java transaction, and in C++.
     pub offset_msg_id: Option<String>,
+    /// C++ tells neither this nor the queue. They are those that the message named, or else empty and 0.
     pub broker: String,
     pub queue: u32,
     pub offset: u64,

@@ -40,12 +40,15 @@ pub use self::spring::Spring;
 use crate::sandbox::Sandbox;
 use crate::{Caller, programs};
 
-/// A kind of stock client. tests/java/pom.xml and tests/go/go.mod pin the versions.
+/// A kind of stock client. tests/java/pom.xml, tests/go/go.mod and tests/cpp/requirements.txt pin the versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
     Java4,
     Java5,
     Go,
+    /// It has producers, push consumers and pull consumers, with tag filters only. It tells neither its assignment nor
+    /// the broker of a delivery, and of the properties only the usual ones and those that its own driver has sent.
+    Cpp,
 }
 
 /// Where a driver runs, and what it connects to.
@@ -91,6 +94,7 @@ impl Driver {
             Client::Java4 => java("v4"),
             Client::Java5 => java("v5"),
             Client::Go => programs::go_driver(&folder, caller.tls.is_some()),
+            Client::Cpp => programs::cpp_driver(&folder),
         };
         Self { link: site.open(&mut command, &folder, tuning), broker: site.broker, caller: caller.clone() }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Producer;
 
-/// What holds for every client in a driver. The Go client's intervals are constants, so it ignores them.
+/// What holds for every client in a driver. The intervals of the Go and C++ clients are constants, so they ignore them.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tuning {
     /// Java only.

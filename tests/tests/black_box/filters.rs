@@ -12,7 +12,7 @@ fn sorted_texts(deliveries: &[Delivery]) -> String {
     texts.concat()
 }
 
-for_clients!(tags_are_compared_as_strings);
+for_clients!(tags_are_compared_as_strings: java4, java5, go, cpp);
 fn tags_are_compared_as_strings(client: Client) {
     let cluster = Cluster::serve().start();
     let queue = &cluster.create_topic("orders", 1)[0];

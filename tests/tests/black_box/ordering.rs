@@ -29,7 +29,7 @@ fn assert_in_order_by_key(deliveries: &[Delivery], sent: &[u64]) {
     assert!(awaited.is_empty(), "{awaited:?} did not arrive");
 }
 
-for_clients!(order_holds_in_one_queue_and_by_key);
+for_clients!(order_holds_in_one_queue_and_by_key: java4, java5, go, cpp);
 fn order_holds_in_one_queue_and_by_key(client: Client) {
     let cluster = Cluster::serve().start();
     cluster.create_topic("ledger", 1);

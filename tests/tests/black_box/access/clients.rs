@@ -51,6 +51,20 @@ fn the_released_go_client_needs_credentials_and_a_grant() {
     assert!(!cluster.assert_replicas_agree("orders").numbers().contains(&REFUSED));
 }
 
+/// It has no TLS, and reports every failed send as a missing route.
+#[test]
+fn the_cpp_client_needs_credentials_and_a_grant() {
+    let cluster = guarded().set("timer.levels", "10ms").start();
+    let users = set_up(&cluster);
+    let driver = cluster.driver_as(&users.shop, Client::Cpp);
+    send(&driver.producer(), Message::numbered("orders", 1).fail_first(1));
+    driver.push_consumer(Consume::group("billing").topic("orders")).wait_for_numbers([1]);
+    for stranger in users.outsiders.iter().chain([&users.reader]) {
+        assert!(try_send(&driver.calling_as(stranger)).is_err(), "{stranger:?}");
+    }
+    assert_eq!(cluster.assert_replicas_agree("orders").numbers(), [1]);
+}
+
 /// The number of each message that must not be stored.
 const REFUSED: u64 = 666;
 

@@ -1,0 +1,123 @@
+//! The C++ client, where it cannot run the scenarios of the other clients as they are.
+
+use ferrymq_tests::{
+    Client, Cluster, Consume, Load, Message, PullStatus, acknowledged, numbers, sorted_numbers, wait, wait_for_numbers,
+};
+use serde_json::Value;
+
+#[test]
+fn each_kind_of_send_reaches_each_kind_of_consumer() {
+    let cluster = Cluster::dev().start();
+    let queue = &cluster.create_topic("orders", 1)[0];
+    let (driver, raw) = (cluster.driver(Client::Cpp), cluster.raw());
+    let (producer, push) = (driver.producer(), driver.push_consumer(Consume::group("push").topic("orders")));
+    let message = |number| Message::numbered("orders", number).flag(7).key("o-{n}").property("city", "Zürich 北京");
+
+    let sent = producer.send(message(0).tag("new"));
+    assert_eq!(producer.send(message(1).size(50_000)).offset, 1);
+    assert!(raw.pull("orders", 0, 1)[0].body.len() < 50_000, "the body is stored as the client compressed it");
+    assert_eq!(producer.send_async(message(2)).offset, 2);
+    for first in (3..38).step_by(7) {
+        assert_eq!(producer.send_batch(&Vec::from_iter((first..first + 7).map(message)))[0].offset, first);
+    }
+    producer.send_oneway(message(38));
+    producer.send(message(39).delay_level(1));
+
+    let java = cluster.driver(Client::Java5).push_consumer(Consume::group("java").topic("orders"));
+    for consumer in [&push, &java] {
+        let mut deliveries = consumer.wait_for_numbers(0..40);
+        assert_eq!(sorted_numbers(&deliveries), Vec::from_iter(0..40));
+        deliveries.sort_by_key(|it| it.number);
+        assert_eq!((&deliveries[0].msg_id, deliveries[0].tag.as_deref()), (&sent.msg_id, Some("new")));
+        assert!(deliveries[39].received_ms >= deliveries[39].born_ms + 1000, "early: {:?}", deliveries[39]);
+        for (it, number) in deliveries.iter().zip(0..) {
+            assert_eq!((it.flag, &*it.properties["city"], &it.keys), (7, "Zürich 北京", &vec![format!("o-{number}")]));
+        }
+    }
+    push.close();
+    wait::for_value("the offset", Some(40), || raw.committed("push", "orders", 0));
+
+    let pull = driver.pull_consumer(Consume::group("pull").topic("orders"));
+    let pulled = pull.pull(queue, 2, 3).unwrap();
+    assert_eq!((numbers(&pulled.messages), pulled.next, pulled.min, pulled.max), (vec![2, 3, 4], 5, 0, 40));
+    for (offset, status) in [(40, PullStatus::NothingNew), (41, PullStatus::OffsetIllegal)] {
+        let pulled = pull.pull(queue, offset, 3).unwrap();
+        assert_eq!((pulled.status, pulled.next), (status, 40));
+    }
+}
+
+#[test]
+fn a_group_shares_its_queues_and_a_broadcast_does_not() {
+    let cluster = Cluster::serve().start();
+    let queues = cluster.create_topic("orders", 2);
+    let driver = cluster.driver(Client::Cpp);
+    let producer = driver.producer();
+    let templates = Vec::from_iter(queues.iter().map(|queue| Message::template("orders").queue(queue)));
+    let send = |numbers| producer.send_all(Load::cycle(templates.clone(), numbers));
+    let caches = [(); 2].map(|()| driver.push_consumer(Consume::group("caches").topic("orders").broadcasting()));
+    let [first, second] = [(); 2].map(|()| driver.push_consumer(Consume::group("billing").topic("orders")));
+
+    // The client does not tell its queues, so they are judged by what it gets.
+    let mut next = 0;
+    wait::for_value("the members' shares of a round", [1, 1], || {
+        let round = next..next + 2;
+        next = round.end;
+        send(round.clone());
+        wait_for_numbers(&[&first, &second], round.clone());
+        [&first, &second].map(|it| numbers(&it.deliveries()).iter().filter(|number| round.contains(number)).count())
+    });
+    let described: Value = serde_json::from_str(&cluster.run(1, "consumer describe billing --json")).unwrap();
+    assert_eq!(described.to_string().matches("\"CPP\"").count(), 2, "{described}");
+
+    first.close();
+    send(next..next + 10);
+    second.wait_for_numbers(next..next + 10);
+    for cache in caches {
+        assert_eq!(sorted_numbers(&cache.wait_for_numbers(0..next + 10)), Vec::from_iter(0..next + 10));
+    }
+    assert_eq!(cluster.raw().committed("caches", "orders", 0), None);
+}
+
+/// The client names no limit, so that of its consumer group applies.
+#[test]
+fn a_failed_message_comes_back_until_the_limit() {
+    let cluster = Cluster::dev().set("timer.levels", "10ms").start();
+    cluster.create_topic("orders", 1);
+    let driver = cluster.driver(Client::Cpp);
+    let producer = driver.producer();
+    let sent = producer.send(Message::numbered("orders", 0).fail_first(2));
+    producer.send(Message::numbered("orders", 1));
+    let consumer = driver.push_consumer(Consume::group("billing").topic("orders"));
+    let orderly = driver.push_consumer(Consume::group("ledger").topic("orders").orderly());
+
+    let mut attempts = consumer.wait_for_numbers(0..2);
+    attempts.retain(|it| it.number == Some(0));
+    let seen = Vec::from_iter(attempts.iter().map(|it| (&*it.topic, &it.msg_id, it.reconsume_times)));
+    assert_eq!(seen, [0, 1, 2].map(|times| ("orders", &sent.msg_id, times)));
+    assert_eq!(numbers(&orderly.wait_for_numbers(0..2)), [0, 0, 0, 1]);
+
+    producer.send(Message::numbered("orders", 2).fail_first(1000));
+    cluster.name_port(1).wait_for_route("%DLQ%billing", Cluster::GROUP);
+    let letters = driver.push_consumer(Consume::group("operator").topic("%DLQ%billing")).wait_for(1);
+    assert_eq!((letters[0].number, letters[0].reconsume_times), (Some(2), 17));
+}
+
+#[test]
+fn every_acknowledged_message_arrives_through_the_death_of_the_leader() {
+    let cluster = Cluster::serve().start();
+    cluster.create_topic("orders", 4);
+    let leader = cluster.leader();
+    cluster.steer_to(leader);
+    let driver = cluster.driver(Client::Cpp);
+    let consumers = [Consume::group("billing"), Consume::group("ledger").orderly()]
+        .map(|group| driver.push_consumer(group.topic("orders").brief()));
+    let load = driver.producer().start_load(Load::new(Message::template("orders"), 0..1_000_000).rate(100));
+    consumers.iter().for_each(|consumer| drop(consumer.wait_for(50)));
+
+    cluster.steer_to(cluster.others(leader)[0]);
+    cluster.kill(&[leader]);
+    load.wait_for_more(50);
+
+    let sent = acknowledged(&load.stop());
+    consumers.iter().for_each(|consumer| drop(consumer.wait_for_numbers(sent.clone())));
+}
