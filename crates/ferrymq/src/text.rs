@@ -41,6 +41,11 @@ pub fn check(text: &str) -> anyhow::Result<&str> {
     Ok(text)
 }
 
+/// Whether a value holds a template's `${NAME}` or `{{ name }}`, which something was meant to fill in.
+pub fn has_placeholder(text: &str) -> bool {
+    [("${", "}"), ("{{", "}}")].iter().any(|(open, close)| text.split_once(open).is_some_and(|it| it.1.contains(close)))
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum LineError {
     #[error("line {line} is longer than {len_max} bytes")]

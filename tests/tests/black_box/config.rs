@@ -142,6 +142,37 @@ fn a_node_runs_as_its_broker_conf_says_and_logs_only_json() {
 }
 
 #[test]
+fn the_files_of_a_dledger_group_give_nodes_that_form_one_group() {
+    let sandbox = Sandbox::new();
+    let hosts = sandbox.addresses(3);
+    let peers = Vec::from_iter(hosts.iter().enumerate().map(|(n, host)| format!("n{n}-{host}:40911"))).join(";");
+    let _nodes = [0, 1, 2].map(|n| {
+        let folder = Folder(sandbox.folder("node"));
+        let own = format!("brokerName=node-{n}\nbrokerIP1={}\ndLegerSelfId=n{n}", hosts[n]);
+        folder
+            .write("broker.conf", format!("{own}\nenableDLegerCommitLog=true\ndLegerGroup=east\ndLegerPeers={peers}"));
+        assert!(folder.succeeds("config import broker.conf --output node.toml").contains("Nothing is left to add"));
+        let mut command = programs::ferrymq(&folder.0);
+        command.args(["serve", "--stop-with-stdin", "--config=node.toml", "--set=segment_size=8MiB"]);
+        Process::spawn(&mut command, &folder.0.join("node.log"))
+    });
+    let port = Raw::connect((hosts[0], NAME_PORT));
+    let is_ready = |&host| Caller::nobody().get((host, HTTP_PORT), "/health/ready").is_ok_and(|answer| answer.0 == 200);
+    wait::until("the nodes to be ready", || hosts.iter().all(is_ready));
+    wait::for_value("the groups and their sizes", vec![("east".to_owned(), 3)], || {
+        port.cluster_info().broker_addr_table.into_iter().map(|(name, it)| (name, it.broker_addrs.len())).collect()
+    });
+}
+
+#[test]
+fn user_import_refuses_a_template() {
+    let sandbox = Sandbox::new();
+    let folder = Folder(sandbox.folder("files"));
+    folder.write("plain_acl.yml", "accounts:\n- accessKey: shop\n  secretKey: ${sesame}\n");
+    folder.fails("user import plain_acl.yml --dry-run", "account 1: its secretKey holds a placeholder");
+}
+
+#[test]
 fn files_read_the_same_however_they_are_saved() {
     let sandbox = Sandbox::new();
     let (folder, clean) = (Folder(sandbox.folder("files")), broker_conf(Ipv4Addr::LOCALHOST));

@@ -31,6 +31,7 @@ fn users(ledger: &mut Ledger, is_exposed: bool) {
     // Not an error if it does not parse, as RocketMQ takes more than JSON.
     let first_user = ledger.read("initAuthenticationUser", Verbatim, |text| Ok(serde_json::from_str(text).ok()));
     let name = first_user.flatten().map(|FirstUser { username }| username);
+    let name = name.filter(|name| !crate::text::has_placeholder(name));
     let name = name.filter(|name| ferrymq_model::access::check_user_name(name).is_ok()).unwrap_or("admin".to_owned());
     let administrator = [("auth.admin_key", name), ("auth.admin_secret_file", "admin.secret".to_owned())];
 

@@ -194,6 +194,8 @@ fn may_show(property: &Property) -> bool {
 fn normalize(value: &str, form: Form) -> Parsed<String> {
     text::check(value).map_err(|_| "it is not UTF-8, or has a broken \\u escape")?;
     match form {
+        // RocketMQ fills in none, so the file is a template that has not been through its tool.
+        Form::Text if text::has_placeholder(value) => Err("it holds a placeholder that was not filled in".to_owned()),
         Form::Text | Form::Verbatim => Ok(value.to_owned()),
         Form::Switch => {
             Some(value.to_lowercase()).filter(|it| it == "true" || it == "false").ok_or("expected true or false".into())

@@ -17,6 +17,21 @@ struct Member {
     address: Address,
 }
 
+/// The nodes of a group must agree on its name. DLedger asks that only of `dLegerGroup`, and not of `brokerName`.
+pub fn name_group(ledger: &mut Ledger) {
+    let uses_dledger = ledger.switch("enableDLegerCommitLog") == Some(true);
+    let shared = uses_dledger.then(|| ledger.carry("dLegerGroup", Text, "group")).flatten();
+    let Some(shared) = shared else { return drop(ledger.carry("brokerName", Text, "group")) };
+    let own = ledger.text("brokerName", Text);
+    ledger.leave("brokerName", Kind::NotNeeded, "The group is named by dLegerGroup.".to_owned());
+    if own.is_some_and(|own| own != shared) {
+        ledger.outcome.notes.push(format!(
+            "Clients will see the broker name {shared}: all members share dLegerGroup, while their brokerName may \
+             differ. If another DLedger group of the cluster has that name too, change `group` on all nodes of one."
+        ));
+    }
+}
+
 /// Returns whether the node listens beyond loopback, or must.
 pub fn carry(ledger: &mut Ledger) -> bool {
     // namesrv.conf has the same key for its own port.

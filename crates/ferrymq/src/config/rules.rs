@@ -12,7 +12,6 @@ const READ_AND_WRITE: &str = "6";
 /// Those that mean the same on both sides.
 const COUNTERPARTS: &[(&str, Form, &str)] = &[
     ("brokerClusterName", Text, "cluster"),
-    ("brokerName", Text, "group"),
     ("autoCreateTopicEnable", Switch, "topic.auto_create"),
     ("autoCreateSubscriptionGroup", Switch, "consumer_group.auto_create"),
     ("fileReservedTime", Number("h"), "retention.age"),
@@ -34,6 +33,7 @@ pub fn convert(text: &str) -> anyhow::Result<Outcome> {
     for &(key, form, setting) in COUNTERPARTS {
         ledger.carry(key, form, setting);
     }
+    network::name_group(&mut ledger);
     if ledger.switch("enableShutdownGracefully") == Some(true) {
         ledger.carry("shutdownWaitTimeSeconds", Number("s"), "drain_delay");
     }

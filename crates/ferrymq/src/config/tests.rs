@@ -115,6 +115,40 @@ fn a_dledger_group_becomes_a_raft_group() {
 }
 
 #[test]
+fn the_members_of_a_dledger_group_agree_on_its_name() {
+    let member = |switch: bool, more: &str| {
+        let peers = "dLegerPeers=n0-mq-a:40911;n1-mq-b:40911\ndLegerSelfId=n0";
+        convert(&format!("enableDLegerCommitLog={switch}\n{peers}\n{more}")).unwrap()
+    };
+    for (switch, more, group, is_noted) in [
+        (true, "brokerName=node-0\ndLegerGroup=east", "east", true),
+        (true, "brokerName=east\ndLegerGroup=east", "east", false),
+        (true, "dLegerGroup=east", "east", false),
+        (true, "brokerName=node-0", "node-0", false),
+        (false, "brokerName=node-0\ndLegerGroup=east", "node-0", false),
+    ] {
+        let outcome = member(switch, more);
+        assert_eq!(completed(&outcome).group, group, "{outcome}");
+        assert_eq!(outcome.notes.concat().contains("dLegerGroup"), is_noted, "{outcome}");
+    }
+    let outcome = member(true, "brokerName=node-0\ndLegerGroup=a.b");
+    assert!(outcome.not_carried.iter().any(|it| it.key == "dLegerGroup" && it.kind == Kind::Unreadable), "{outcome}");
+}
+
+#[test]
+fn a_placeholder_is_never_taken_for_a_value() {
+    let outcome = convert(
+        "brokerIP1=${POD_IP}\ntls.server.keyPath=${HOME}/mq.key\nauthenticationEnabled=true\n\
+         initAuthenticationUser={\"username\":\"${ADMIN}\"}",
+    )
+    .unwrap();
+    let unfilled =
+        outcome.not_carried.iter().filter(|it| it.kind == Kind::Unreadable && it.why.contains("placeholder"));
+    assert_eq!(Vec::from_iter(unfilled.map(|it| it.line)), [1, 2], "{outcome}");
+    assert!(!outcome.toml().contains("${"), "{outcome}");
+}
+
+#[test]
 fn what_is_proposed_is_what_the_check_lacks() {
     let secrets = ["peer.secret_file", "auth.admin_key", "auth.admin_secret_file"];
     for (file, first) in [

@@ -70,6 +70,13 @@ fn parse(text: &str) -> anyhow::Result<Import> {
 fn account(entry: &Node, notes: &mut Vec<String>) -> anyhow::Result<(pb::User, String)> {
     let name = entry.text("accessKey")?.context("it has no accessKey")?;
     let secret = entry.text("secretKey")?.context("it has no secretKey")?;
+    // Anyone who has seen the template would know such a secret.
+    for (key, value) in [("accessKey", name), ("secretKey", secret)] {
+        ensure!(
+            !crate::text::has_placeholder(value),
+            "its {key} holds a placeholder such as ${{NAME}}; fill that in, or use `ferrymq user create` if it is meant"
+        );
+    }
     check_user_name(name).and(check_secret(secret)).map_err(anyhow::Error::msg)?;
     let admin = match entry.text("admin")?.map(str::to_lowercase).as_deref() {
         Some("true" | "yes" | "on") => true,
@@ -176,10 +183,16 @@ accounts:
             ("= SUB", "=READ", "account 1: item 2 of topicPerms: the permission"),
             ("0012345678", "00123", "from 7 to 1024 bytes"),
             ("0012345678", "\"0012345678", "not valid YAML"),
+            ("0012345678", "${SECRET_00123}", "account 1: its secretKey holds a placeholder"),
+            ("0012345678", "x-${SECRET:-00123}", "its secretKey holds a placeholder"),
+            ("0012345678", "'{{ secret_00123 }}'", "its secretKey holds a placeholder"),
+            ("shop ", "${KEY} ", "its accessKey holds a placeholder"),
+            ("wages", "${TOPIC}", "item 1 of topicPerms"),
             ("accounts", "acounts", "no accounts"),
         ] {
             let error = format!("{:#}", parse(&FILE.replace(from, to)).err().unwrap());
             assert!(error.contains(words) && !error.contains("00123"), "{error}");
         }
+        assert_eq!(parse(&FILE.replace("0012345678", "pa$$}w${rd")).unwrap().users[0].1, "pa$$}w${rd");
     }
 }
