@@ -58,10 +58,10 @@ fn every_node_answers_name_requests(client: Client) {
         assert_eq!(admin.kv_list("nothing").unwrap_err().code, Some(response::QUERY_NOT_FOUND));
     }
 
-    // The ordered-topic config overrides the number of queues that producers write to.
+    // As in RocketMQ by default, producers write to the queues that exist, whatever the ordered-topic config says.
     admins[0].put_kv("ORDER_TOPIC_CONFIG", "orders", "broker-a:2").unwrap();
     let sent = driver.producer().send_all(Load::new(Message::template("orders"), 0..6));
-    assert_eq!(BTreeSet::from_iter(sent.iter().flat_map(|it| &it.sent).map(|sent| sent.queue)), [0, 1].into());
+    assert_eq!(BTreeSet::from_iter(sent.iter().flat_map(|it| &it.sent).map(|sent| sent.queue)), [0, 1, 2].into());
 
     let survivor = &admins[cluster.others(cluster.kill_leader())[0] - 1];
     assert_eq!(wait::for_ok("the config", || survivor.kv("limits", "orders")), "10 größe");

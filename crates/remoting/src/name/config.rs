@@ -14,7 +14,7 @@ use super::Names;
 use crate::failure::{Failure, Result};
 use crate::handlers::Asker;
 
-/// By topic: `group:queues;...`, which fixes the list of queues that an ordered producer picks from.
+/// By topic: `group:queues;...`, which `mqadmin updateTopic -o true` writes. Only stock brokers are told of it.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 /// Its keys are not stored. They let stock tools see the document's home, and move it.
 const OWN_NAMESPACE: &str = "FERRYMQ";
@@ -27,10 +27,6 @@ pub(super) fn namespace(names: &Names, name: &str) -> Option<BTreeMap<String, St
         OWN_NAMESPACE => (!document.home.is_empty()).then(|| [(HOME.to_owned(), document.home.clone())].into()),
         _ => Some(document.namespaces.get(name)?.values.clone()),
     }
-}
-
-pub(super) fn queue_order(names: &Names, topic: &str) -> Option<String> {
-    names.control.document().namespaces.get(ORDER_NAMESPACE)?.values.get(topic).cloned()
 }
 
 pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {

@@ -8,7 +8,7 @@ use ferrymq_model::Excerpt;
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody, QueueData, TopicList, TopicRoute};
 use ferrymq_wire::{Frame, request, response};
 
-use super::{Names, config};
+use super::Names;
 use crate::failure::{Failure, Result};
 use crate::handlers::Asker;
 
@@ -34,7 +34,8 @@ pub(super) async fn route(names: Arc<Names>, Asker { caller, .. }: Asker, reques
         let remark = format!("topic {} does not exist in any broker group", Excerpt::from(&*name));
         return Err(Failure::refused(response::TOPIC_NOT_EXIST, remark));
     }
-    let mut route = TopicRoute { order_topic_conf: config::queue_order(&names, &name), ..TopicRoute::default() };
+    // `ORDER_TOPIC_CONFIG` is left out, as RocketMQ does by default. Nothing keeps its counts in step with the topic.
+    let mut route = TopicRoute::default();
     for ((name, group), topic) in holders {
         route.broker_datas.push(broker_data(name, group));
         route.queue_datas.push(QueueData {
