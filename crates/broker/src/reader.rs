@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_model::limits::BODY_LEN_MAX;
+use ferrymq_model::limits::INFLATED_LEN_MAX;
 use ferrymq_model::{Message, Position};
 use ferrymq_raft::{Station, spawn_blocking};
 use ferrymq_state::{Placement, State, pb};
@@ -17,7 +17,6 @@ const HOT_READS_MAX: usize = 8;
 const COLD_READS_MAX: usize = 8;
 const SEARCHES_MAX: usize = 2;
 const TRIES_MAX: usize = 8;
-const INFLATED_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 
 /// A stored message, with all that a consumer is told of it.
 #[derive(Clone, Debug, PartialEq, Eq)]

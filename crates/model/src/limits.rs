@@ -2,6 +2,8 @@
 
 /// Of one message, or of a whole batch.
 pub const BODY_LEN_MAX: usize = 4 << 20;
+/// A body that its producer has compressed is inflated, for those who cannot do that, up to this length.
+pub const INFLATED_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 pub const PROPERTIES_LEN_MAX: usize = 32_767;
 pub const BATCH_MESSAGES_MAX: usize = 65_536;
 /// That one request settles.

@@ -58,6 +58,8 @@ pub struct DamagedMessage;
 impl Message {
     /// The bit of `sys_flag` that a remoting producer sets on a body that it has compressed.
     pub const COMPRESSED: i32 = 0x1;
+    /// That bit, and those that name the format.
+    pub const COMPRESSION: i32 = Self::COMPRESSED | 0x700;
 
     pub fn check_limits(&self) -> Result<(), OverLimit> {
         limits::check("the body's length in bytes", self.body.bytes.len(), BODY_LEN_MAX)?;

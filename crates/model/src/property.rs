@@ -18,6 +18,10 @@ pub const DELAY_LEVEL: &str = "DELAY";
 pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELAY_MILLIS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DUE_MILLIS: &str = "TIMER_DELIVER_MS";
+/// When a timer was due. It marks one that has been delivered, which does not wait again if it is sent on.
+pub const TIMER_FIRED_MILLIS: &str = "TIMER_OUT_MS";
+/// The id of a timer that this message cancels, or its topic, a plus sign and its id.
+pub const TIMER_CANCEL: &str = "TIMER_DEL_UNIQKEY";
 pub const HALF: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
@@ -36,6 +40,9 @@ pub const POP_RECEIPT: &str = "POP_CK";
 pub const CLUSTER: &str = "CLUSTER";
 pub const REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
+
+/// The reserved properties in which a producer describes its message, besides tag and keys. A copy keeps them.
+pub const DESCRIPTIVE: [&str; 3] = [LITE_TOPIC, PRIORITY, "BUYER_ID"];
 
 /// RocketMQ's own properties. A producer cannot set them as user properties, and a consumer does not see them there.
 pub fn is_reserved(name: &str) -> bool {

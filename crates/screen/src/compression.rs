@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use bytes::Bytes;
 use flate2::read::{GzDecoder, ZlibDecoder};
-use flate2::write::GzEncoder;
+use flate2::write::{GzEncoder, ZlibEncoder};
 
 /// A zstd frame says how much memory it wants. This much serves every level up to 19.
 const WINDOW_LEN_MAX: u64 = 8 << 20;
@@ -26,6 +26,12 @@ pub fn inflate(body: &[u8], len_max: usize) -> Option<Bytes> {
 
 pub fn gzip(body: &[u8]) -> Bytes {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(body).and_then(|()| encoder.finish()).expect("a vector takes any bytes").into()
+}
+
+/// The one format that every remoting client reads. The result is as small as that can make it.
+pub fn zlib(body: &[u8]) -> Bytes {
+    let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::best());
     encoder.write_all(body).and_then(|()| encoder.finish()).expect("a vector takes any bytes").into()
 }
 

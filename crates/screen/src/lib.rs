@@ -5,5 +5,5 @@ mod compression;
 mod shape;
 
 pub use authority::{HEADERS_LEN_MAX, Rewriter};
-pub use compression::{gzip, inflate};
+pub use compression::{gzip, inflate, zlib};
 pub use shape::check_send;

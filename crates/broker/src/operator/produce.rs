@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrymq_model::properties::{NAME_END, VALUE_END};
 use ferrymq_model::{Body, Excerpt, Message, Properties, QueueId, property};
 use futures::future::join_all;
 
 use crate::{Broker, Caller, Error, Receipt, SendRequest};
 
+#[derive(Default)]
 pub struct Draft {
     pub body: Bytes,
     pub tag: Option<String>,
@@ -16,6 +18,14 @@ pub struct Draft {
     pub properties: BTreeMap<String, String>,
     pub delay_millis: u64,
     pub message_group: Option<String>,
+    /// The producer's own number.
+    pub flag: i32,
+    /// Only those of [`property::DESCRIPTIVE`].
+    pub system_properties: BTreeMap<String, String>,
+    /// The bits of [`Message::COMPRESSION`], if the body is compressed.
+    pub compression: i32,
+    /// It repeats a stored message, and so may hold whatever a remoting producer can send.
+    pub is_copy: bool,
 }
 
 #[derive(Default)]
@@ -28,25 +38,42 @@ pub struct Produced {
 }
 
 impl Draft {
-    /// Clients of both protocols must be able to read it.
+    /// A new message must be one that clients of both protocols could send. A copy only has to be stored unchanged.
     fn check(&self) -> Result<(), String> {
-        let check = |what: &str, text: &str, is_illegal: fn(char) -> bool| match text.chars().find(|&it| is_illegal(it))
-        {
-            Some(found) => Err(format!("the {what} {} contains {found:?}, which it may not", Excerpt::from(text))),
-            None if text.trim().is_empty() => Err(format!("a {what} is blank; leave it out")),
-            None => Ok(()),
+        let check = |what: &str, text: &str, separators: &[char]| {
+            let is_illegal = |it: char| it == VALUE_END || separators.contains(&it) || it.is_control() && !self.is_copy;
+            match text.chars().find(|&it| is_illegal(it)) {
+                Some(found) => Err(format!("the {what} {} contains {found:?}, which it may not", Excerpt::from(text))),
+                None if text.is_empty() || text.trim().is_empty() && !self.is_copy => {
+                    Err(format!("a {what} is blank; leave it out"))
+                }
+                None => Ok(()),
+            }
         };
-        if self.body.is_empty() {
+        if self.compression != 0 && self.compression != self.compression & Message::COMPRESSION | Message::COMPRESSED {
+            return Err(format!(
+                "the compression is {}; use 1 for zlib, 257 for LZ4 or 513 for zstd",
+                self.compression
+            ));
+        }
+        if self.body.is_empty() && !self.is_copy {
             return Err("the body is empty, and needs at least one byte".to_owned());
         }
-        self.tag.iter().try_for_each(|tag| check("tag", tag, |it| it == '|' || it.is_control()))?;
-        self.keys.iter().try_for_each(|key| check("key", key, |it| it == ' ' || it.is_control()))?;
-        self.message_group.iter().try_for_each(|group| check("message group", group, char::is_control))?;
+        self.tag.iter().try_for_each(|tag| check("tag", tag, if self.is_copy { &[] } else { &['|'] }))?;
+        self.keys.iter().try_for_each(|key| check("key", key, &[' ']))?;
+        self.message_group.iter().try_for_each(|group| check("message group", group, &[]))?;
+        self.system_properties.iter().try_for_each(|(name, value)| {
+            if !property::DESCRIPTIVE.contains(&&**name) {
+                let (name, known) = (Excerpt::from(&**name), property::DESCRIPTIVE.join(", "));
+                return Err(format!("the system property {name} cannot be set; there are {known}"));
+            }
+            check("property value", value, &[])
+        })?;
         self.properties.iter().try_for_each(|(name, value)| {
             if property::is_reserved(name) {
                 return Err(format!("the property {name} belongs to RocketMQ; use another name"));
             }
-            check("property name", name, char::is_control).and(check("property value", value, char::is_control))
+            check("property name", name, &[NAME_END]).and(check("property value", value, &[]))
         })
     }
 
@@ -61,9 +88,10 @@ impl Draft {
             (property::TIMER_DELAY_MILLIS, delay),
         ];
         let own = own.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
-        let properties = Properties::from_iter(self.properties.iter().map(|(name, it)| (&**name, &**it)).chain(own));
+        let given = self.properties.iter().chain(&self.system_properties).map(|(name, it)| (&**name, &**it));
+        let (properties, flag, sys_flag) = (Properties::from_iter(given.chain(own)), self.flag, self.compression);
         let (born_host, body) = (caller.address(), Body::new(self.body));
-        Ok(Message { flag: 0, sys_flag: 0, born_millis, born_host, retries: 0, half: None, properties, body })
+        Ok(Message { flag, sys_flag, born_millis, born_host, retries: 0, half: None, properties, body })
     }
 }
 
@@ -115,5 +143,33 @@ impl Broker {
             }
         }
         produced
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_may_hold_all_but_what_would_become_other_properties() {
+        let one = |name: &str, value: &str| BTreeMap::from([(name.to_owned(), value.to_owned())]);
+        let plain = || Draft { body: "b".into(), ..Draft::default() };
+        for (draft, is_copied) in [
+            (Draft { body: Bytes::new(), ..plain() }, true),
+            (Draft { tag: Some("paid|gift".into()), ..plain() }, true),
+            (Draft { keys: vec!["\t".into()], message_group: Some(" ".into()), ..plain() }, true),
+            (Draft { properties: one("\n", "a\u{1}b"), ..plain() }, true),
+            (Draft { tag: Some("a\u{2}DELAY\u{1}3".into()), ..plain() }, false),
+            (Draft { keys: vec!["a b".into()], ..plain() }, false),
+            (Draft { properties: one("DELAY\u{1}3", "b"), ..plain() }, false),
+            (Draft { properties: one("DELAY", "3"), ..plain() }, false),
+            (Draft { properties: one("a", ""), ..plain() }, false),
+            (Draft { system_properties: one("DELAY", "3"), ..plain() }, false),
+            (Draft { compression: 0x5, ..plain() }, false),
+            (Draft { compression: 0x100, ..plain() }, false),
+        ] {
+            let refusal = draft.check().unwrap_err();
+            assert_eq!(Draft { is_copy: true, ..draft }.check().is_ok(), is_copied, "{refusal}");
+        }
     }
 }

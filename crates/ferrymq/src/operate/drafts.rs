@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use ferrymq_broker::operator::PAGE_MESSAGES_MAX;
-use ferrymq_model::limits::{self, BODY_LEN_MAX};
+use ferrymq_model::limits::{self, BODY_LEN_MAX, INFLATED_LEN_MAX};
 use ferrymq_proto::admin as pb;
 use prost::Message;
 use tokio::runtime::Handle;
@@ -21,13 +21,13 @@ const BATCH_LEN: usize = 1 << 20;
 /// Of the messages that are read ahead.
 const AHEAD_LEN_MAX: usize = 8 << 20;
 /// JSON may take six characters for a byte.
-const LINE_LEN_MAX: usize = 7 * BODY_LEN_MAX;
+const LINE_LEN_MAX: usize = 7 * INFLATED_LEN_MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Input {
     /// Each line is a body, in UTF-8 or UTF-16
     Text,
-    /// Each line is an object with body or body_base64, and any of tag, key, keys, properties, delay, message_group
+    /// Each line is an object with body or body_base64, and any of tag, key, keys, properties, delay, message_group, flag
     Json,
     /// Each line is a body, in any encoding
     Bytes,

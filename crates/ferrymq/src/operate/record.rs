@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use ferrymq_model::{Excerpt, parse_duration, property};
+use ferrymq_model::limits::BODY_LEN_MAX;
+use ferrymq_model::{Excerpt, Message, parse_duration, property};
 use ferrymq_proto::admin as pb;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,11 +45,22 @@ pub struct Record<'a> {
     keys: &'a [String],
     message_group: Option<&'a str>,
     properties: BTreeMap<&'a str, &'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    system_properties: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_zero")]
+    flag: i32,
+    /// Set for a body that could not be inflated.
+    #[serde(skip_serializing_if = "is_zero")]
+    compression: i32,
     body_len: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     body_is_cut: bool,
     #[serde(flatten)]
     body: Body<'a>,
+}
+
+fn is_zero(number: &i32) -> bool {
+    *number == 0
 }
 
 #[derive(Serialize)]
@@ -79,6 +91,9 @@ impl<'a> From<&'a pb::Stored> for Record<'a> {
             keys: &stored.keys,
             message_group: properties.remove(property::MESSAGE_GROUP),
             properties,
+            system_properties: &stored.system_properties,
+            flag: stored.flag,
+            compression: stored.compression,
             body_len: stored.body_len,
             body_is_cut: (stored.body.len() as u64) < stored.body_len,
             body: body.map_or_else(|_| Body::Base64(BASE64_STANDARD.encode(&stored.body)), Body::Text),
@@ -86,10 +101,14 @@ impl<'a> From<&'a pb::Stored> for Record<'a> {
     }
 }
 
-/// Whether `consume --json` has written the line. No application's message has these keys by chance.
+/// Whether `consume --json` has written the line.
 pub fn is_record(line: &[u8]) -> bool {
-    let fields = serde_json::from_slice::<BTreeMap<String, &RawValue>>(line);
-    fields.is_ok_and(|fields| HISTORY.iter().all(|key| fields.contains_key(*key)))
+    serde_json::from_slice(line).is_ok_and(|fields| has_history(&fields))
+}
+
+/// No application's message has all these keys by chance.
+fn has_history(fields: &BTreeMap<String, &RawValue>) -> bool {
+    HISTORY.iter().all(|key| fields.contains_key(*key))
 }
 
 /// Whether it would be a message with --json.
@@ -99,8 +118,9 @@ pub fn is_draft(line: &[u8]) -> bool {
 
 /// What the line leaves out comes from `draft`.
 pub fn read(line: &str, mut draft: pb::Draft) -> anyhow::Result<pb::Draft> {
-    let mut bodies = 0;
-    for (key, value) in fields(line)? {
+    let (fields, mut bodies) = (fields(line)?, 0);
+    draft.is_copy = has_history(&fields);
+    for (key, value) in fields {
         match &*key {
             _ if value.get() == "null" => {}
             "body" => {
@@ -118,19 +138,26 @@ pub fn read(line: &str, mut draft: pb::Draft) -> anyhow::Result<pb::Draft> {
             "keys" => draft.keys.extend(parse::<Vec<String>>(&key, value, r#"a list of texts, such as ["o-7"]"#)?),
             "message_group" => draft.message_group = Some(parse(&key, value, "text")?),
             "properties" => draft.properties.append(&mut parse(&key, value, r#"texts by name, such as {"n": "7"}"#)?),
+            "system_properties" => draft.system_properties = parse(&key, value, "texts by name")?,
+            "flag" => draft.flag = parse(&key, value, "a whole number of 32 bits")?,
+            "compression" => draft.compression = parse(&key, value, "a whole number")?,
             "delay" => {
                 let text: String = parse(&key, value, r#"a duration, such as "10s""#)?;
                 draft.delay_millis = parse_delay(&text).map_err(|cause| anyhow!("the delay {cause}"))?;
             }
             _ if HISTORY.contains(&&*key) || key == "first_topic" => {}
             _ => bail!(
-                "{} is no key of a message: there are body, body_base64, tag, key, keys, properties, delay and \
-                 message_group. To send each line as a body, pass --input text",
+                "{} is no key of a message: there are body, body_base64, tag, key, keys, properties, delay, \
+                 message_group and flag. To send each line as a body, pass --input text",
                 Excerpt::from(&*key)
             ),
         }
     }
     ensure!(bodies == 1, "a message needs exactly one of body and body_base64");
+    // Only a body that its producer had compressed can be this long, and the copy has to be compressed too.
+    if draft.is_copy && draft.compression == 0 && draft.body.len() > BODY_LEN_MAX {
+        (draft.body, draft.compression) = (ferrymq_screen::zlib(&draft.body), Message::COMPRESSED);
+    }
     Ok(draft)
 }
 

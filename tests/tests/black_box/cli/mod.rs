@@ -1,6 +1,7 @@
 //! The commands for operators, typed into a shell.
 
 mod consumers;
+mod copies;
 mod doctor;
 mod every_command;
 mod messages;

@@ -3,7 +3,7 @@
 use ferrymq_broker::operator::{Draft, PAGE_MESSAGES_MAX};
 use ferrymq_broker::{Caller, Error, Resource};
 use ferrymq_model::access::Actions;
-use ferrymq_model::{Permissions, digest, limits};
+use ferrymq_model::{Permissions, digest, limits, property};
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::messages_client::MessagesClient;
 use ferrymq_proto::admin::produced::Receipt;
@@ -51,7 +51,11 @@ impl Parts {
         // A queue's number is meant to name one place.
         let turn = if asked.request.queue.is_some() { 0 } else { rand::random_range(0..open.len().max(1)) };
         let usual = &open.get(turn).copied().unwrap_or(&homes[0]).0;
-        let home = |draft: &pb::Draft| match &draft.message_group {
+        let home = |draft: &pb::Draft| match draft
+            .message_group
+            .as_ref()
+            .or(draft.system_properties.get(property::LITE_TOPIC))
+        {
             Some(name) => &homes[digest::bucket(digest::long(name), homes.len() as u32) as usize].0,
             None => usual,
         };
@@ -97,15 +101,7 @@ impl Parts {
 
     async fn produce_here(&self, caller: &Caller, request: pb::ProduceRequest) -> Result<pb::Produced, Status> {
         let (count, pb::ProduceRequest { group, topic, queue, drafts }) = (request.drafts.len(), request);
-        let drafts =
-            drafts.into_iter().map(|pb::Draft { body, tag, keys, properties, delay_millis, message_group }| Draft {
-                body,
-                tag,
-                keys,
-                properties,
-                delay_millis,
-                message_group,
-            });
+        let drafts = drafts.into_iter().map(read_draft);
         let produced = self.broker()?.produce(caller, &topic, queue, drafts.collect()).await;
         let receipts = Vec::from_iter(produced.receipts.into_iter().map(|receipt| Receipt {
             id: receipt.id.to_string(),
@@ -126,6 +122,12 @@ impl Parts {
         };
         Ok(pb::Produced { receipts, failure, busy })
     }
+}
+
+fn read_draft(draft: pb::Draft) -> Draft {
+    let pb::Draft { body, tag, keys, properties, delay_millis, message_group, .. } = draft;
+    let pb::Draft { flag, system_properties, compression, is_copy, .. } = draft;
+    Draft { body, tag, keys, properties, delay_millis, message_group, flag, system_properties, compression, is_copy }
 }
 
 fn len_of(drafts: &[pb::Draft]) -> usize {

@@ -20,7 +20,11 @@ impl Parts {
         let Delivery { topic, placement, message } = delivery;
         let [id, tag, keys, born_host] =
             message.properties.get_each([property::ID, property::TAG, property::KEYS, property::BORN_HOST]);
-        let own = message.properties.iter().filter(|(name, _)| !property::is_reserved(name));
+        let properties = |is_wanted: fn(&str) -> bool| {
+            let wanted = message.properties.iter().filter(|(name, _)| is_wanted(name));
+            wanted.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+        };
+        let compression = message.sys_flag & ferrymq_model::Message::COMPRESSION;
         let (body, listener) = (message.body.bytes(), self.listener.get());
         let store_host = listener.map_or(self.broker_port, |it| it.store_host.for_client(self.broker_port));
         pb::Stored {
@@ -33,7 +37,10 @@ impl Parts {
             offset: placement.offset.map(|offset| offset.0),
             tag: tag.map(str::to_owned),
             keys: keys_of(keys).map(str::to_owned).collect(),
-            properties: own.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            properties: properties(|name| !property::is_reserved(name)),
+            system_properties: properties(|name| property::DESCRIPTIVE.contains(&name)),
+            flag: message.flag,
+            compression: if delivery.is_compressed() { compression } else { 0 },
             body: body.slice(..body.len().min(body_len_max)),
             body_len: body.len() as u64,
             born_millis: message.born_millis.try_into().unwrap_or(0),
@@ -54,6 +61,7 @@ pub(super) fn sight(guard: &Guard, caller: &Caller, stored: &pb::Stored) -> Sigh
 pub(super) fn seal(guard: &Guard, caller: &Caller, stored: &mut pb::Stored) {
     if sight(guard, caller, stored) != Sight::Contents {
         (stored.body, stored.tag, stored.keys, stored.properties) = (Bytes::new(), None, Vec::new(), BTreeMap::new());
+        (stored.flag, stored.system_properties) = (0, BTreeMap::new());
     }
 }
 
