@@ -123,7 +123,7 @@ impl Broker {
         self.signals.polls.drain();
     }
 
-    /// Whether it is in touch with a majority, up to date, and has its built-in topics.
+    /// Whether it is in touch with a majority, up to date, and has its built-in topics and consumer groups.
     pub fn readiness(&self) -> watch::Receiver<bool> {
         self.ready.subscribe()
     }
@@ -184,11 +184,12 @@ impl Broker {
     }
 
     async fn follow_readiness(self: Arc<Self>) -> std::convert::Infallible {
-        let (mut status, mut has_topics) = (self.replica.status(), false);
+        let (mut status, mut has_built_ins) = (self.replica.status(), false);
         loop {
             let in_touch = status.borrow_and_update().in_touch;
-            if in_touch && !has_topics {
-                has_topics = self.create_built_in_topics().await.is_ok();
+            if in_touch && !has_built_ins {
+                has_built_ins =
+                    future::try_join(self.create_built_in_topics(), self.create_built_in_groups()).await.is_ok();
                 continue;
             }
             if in_touch {

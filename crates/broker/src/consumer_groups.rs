@@ -13,6 +13,17 @@ use crate::options::millis;
 use crate::{Broker, Caller, Error, Resource};
 
 const RETRY_DELAYS_MAX: usize = 1024;
+/// The groups that every RocketMQ broker has. `mqadmin` and the dashboard read messages as the first.
+const BUILT_IN_GROUPS: [&str; 8] = [
+    "TOOLS_CONSUMER",
+    "FILTERSRV_CONSUMER",
+    "SELF_TEST_C_GROUP",
+    "CID_ONS-HTTP-PROXY",
+    "CID_ONSAPI_PULL",
+    "CID_ONSAPI_PERMISSION",
+    "CID_ONSAPI_OWNER",
+    "CID_RMQ_SYS_TRANS",
+];
 
 impl Broker {
     pub async fn put_consumer_group(
@@ -46,6 +57,17 @@ impl Broker {
             groups_max: Some(self.options.names_max),
         };
         self.propose(Kind::PutConsumerGroup(command)).await.map(drop)
+    }
+
+    /// Where groups create themselves these do too, and so stay out of the lists until something uses them.
+    pub(crate) async fn create_built_in_groups(&self) -> Result<(), Error> {
+        let is_lacking =
+            |name: &&str| !self.options.create_consumer_groups && self.catalog().consumer_group(name).is_none();
+        let puts = BUILT_IN_GROUPS.into_iter().filter(is_lacking).map(|name| {
+            let command = pb::PutConsumerGroup { name: name.to_owned(), config: None, groups_max: None };
+            self.propose(Kind::PutConsumerGroup(command))
+        });
+        futures::future::try_join_all(Vec::from_iter(puts)).await.map(drop)
     }
 
     pub async fn delete_consumer_group(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {

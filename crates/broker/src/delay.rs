@@ -2,19 +2,24 @@
 
 use std::time::Duration;
 
-use ferrymq_model::{Excerpt, Timestamp, property};
+use ferrymq_model::{Excerpt, Message, Properties, Timestamp, property};
 use ferrymq_state::pb;
 
 use crate::options::millis;
 use crate::{Error, Options};
 
-/// The values of the four properties. The first that asks for a delay decides.
+const TIMER_PROPERTIES: [&str; 3] =
+    [property::TIMER_DELAY_SECONDS, property::TIMER_DELAY_MILLIS, property::TIMER_DUE_MILLIS];
+
+/// The values of the properties. Of the first four, the first that asks for a delay decides.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Request<'a> {
     pub level: Option<&'a str>,
     pub seconds: Option<&'a str>,
     pub millis: Option<&'a str>,
     pub due: Option<&'a str>,
+    /// The message has been delivered as a timer, so only a level can delay it again.
+    pub fired: Option<&'a str>,
 }
 
 impl Request<'_> {
@@ -24,6 +29,7 @@ impl Request<'_> {
             return Ok(Some(after(of_level(&options.delay_levels, level))));
         }
         let (name, text, unit_millis) = match self {
+            Self { fired: Some(_), .. } => return Ok(None),
             Self { seconds: Some(text), .. } => (property::TIMER_DELAY_SECONDS, text, 1000),
             Self { millis: Some(text), .. } => (property::TIMER_DELAY_MILLIS, text, 1),
             Self { due: Some(text), .. } => (property::TIMER_DUE_MILLIS, text, 1),
@@ -43,6 +49,38 @@ impl Request<'_> {
         }
         Ok(Some(delay))
     }
+}
+
+/// Whether a message waits, or would wait, for a time of its own and not for a level.
+pub(crate) fn is_timer(properties: &Properties) -> bool {
+    has_time(properties) && !has_level(properties) && properties.get(property::TIMER_FIRED_MILLIS).is_none()
+}
+
+fn has_time(properties: &Properties) -> bool {
+    properties.get_each(TIMER_PROPERTIES).iter().any(Option::is_some)
+}
+
+fn has_level(properties: &Properties) -> bool {
+    properties
+        .get(property::DELAY_LEVEL)
+        .is_some_and(|level| number(property::DELAY_LEVEL, level).is_ok_and(|it| it > 0))
+}
+
+/// Keeps a message that has waited until `due` from asking for its time again when an application sends it on.
+pub(crate) fn mark_fired(message: &mut Message, due: Timestamp) {
+    if !has_time(&message.properties) {
+        return;
+    }
+    // As in RocketMQ, a time that a level has overridden is dropped. So is one that leaves no room for the mark.
+    if !has_level(&message.properties) {
+        let unmarked = message.properties.clone();
+        message.properties.set_if_absent(property::TIMER_FIRED_MILLIS, due.0);
+        if message.check_limits().is_ok() {
+            return;
+        }
+        message.properties = unmarked;
+    }
+    TIMER_PROPERTIES.into_iter().for_each(|name| message.properties.remove(name));
 }
 
 /// Level 1 is the first, and a level past the last means the last.
@@ -67,7 +105,34 @@ pub(crate) fn number(name: &str, text: &str) -> Result<u64, Error> {
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_model::{Body, limits};
+
     use super::*;
+
+    #[test]
+    fn what_has_fired_is_no_timer_any_more() {
+        let fired = |pairs: &[(&str, &str)]| {
+            let mut message = Message {
+                flag: 0,
+                sys_flag: 0,
+                born_millis: 0,
+                born_host: ([127, 0, 0, 1], 1).into(),
+                retries: 0,
+                half: None,
+                properties: Properties::from_iter(pairs.iter().copied()),
+                body: Body::new("b".into()),
+            };
+            mark_fired(&mut message, Timestamp(1_800_000_000_000));
+            assert!(message.check_limits().is_ok() && !is_timer(&message.properties));
+            Vec::from_iter(message.properties.iter().map(|(name, _)| name)).join(" ")
+        };
+        assert_eq!(fired(&[("TIMER_DELAY_SEC", "5")]), "TIMER_DELAY_SEC TIMER_OUT_MS");
+        assert_eq!(fired(&[("DELAY", "0"), ("TIMER_DELIVER_MS", "5")]), "DELAY TIMER_DELIVER_MS TIMER_OUT_MS");
+        assert_eq!(fired(&[("DELAY", "1"), ("TIMER_DELAY_MS", "5")]), "DELAY");
+        assert_eq!(fired(&[("shop", "east")]), "shop");
+        let filler = "v".repeat(limits::PROPERTIES_LEN_MAX - 30);
+        assert_eq!(fired(&[("TIMER_DELAY_MS", "5"), ("note", &filler)]), "note");
+    }
 
     #[test]
     fn the_first_property_that_asks_for_a_delay_decides() {
@@ -95,8 +160,13 @@ mod tests {
         };
         let resolve = |[level, seconds, millis, due]: [&'static str; 4]| {
             let given = |text: &'static str| Some(text).filter(|text| !text.is_empty());
-            let request =
-                Request { level: given(level), seconds: given(seconds), millis: given(millis), due: given(due) };
+            let request = Request {
+                level: given(level),
+                seconds: given(seconds),
+                millis: given(millis),
+                due: given(due),
+                fired: None,
+            };
             let delay = request.resolve(&options, || Timestamp(100_000)).map_err(|error| error.to_string())?;
             Ok::<_, String>(delay.map(|delay| (delay.after_millis, delay.until_millis)))
         };
@@ -112,6 +182,10 @@ mod tests {
             "TIMER_DELIVER_MS=160001 is 60001 ms ahead, and the limit, timer.max_delay, is 60000 ms"
         );
         assert!(resolve(["", "9223372036854775807", "", ""]).is_err());
+        let forwarded = Request { seconds: Some("5"), fired: Some("1"), ..Request::default() };
+        assert_eq!(forwarded.resolve(&options, Timestamp::default), Ok(None));
+        let with_level = Request { level: Some("1"), ..forwarded };
+        assert_eq!(with_level.resolve(&options, Timestamp::default), Ok(Some(after(second))));
         assert_eq!(
             resolve(["soon", "", "", ""]).unwrap_err(),
             r#"DELAY="soon" is not a whole number of at most 63 bits"#

@@ -91,7 +91,8 @@ impl Broker {
         let is_orderly = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.holds_a_lock(&name, now)?)).await?;
         // An operator who puts a message into the retry topic wants it delivered.
         let is_failure = message.retries > 0 || request.retries_max.is_some();
-        let is_dead = is_failure && (is_orderly || is_spent(&config, request.retries_max, message.retries));
+        // Unlike in a send-back, the client has already counted the attempt that has just failed.
+        let is_dead = is_failure && (is_orderly || was_last(&config, request.retries_max, message.retries));
         self.store_failure(group, message, is_dead, delay).await
     }
 
@@ -138,7 +139,12 @@ pub(crate) fn mark_failed(message: &mut Message, topic: &str, origin_id: &str, f
 }
 
 pub(crate) fn is_last_attempt(config: &pb::ConsumerGroupConfig, attempt: u32) -> bool {
-    attempt.checked_sub(1).is_some_and(|retries| is_spent(config, None, retries))
+    was_last(config, None, attempt)
+}
+
+/// Attempts are counted from 1.
+fn was_last(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, attempt: u32) -> bool {
+    attempt.checked_sub(1).is_some_and(|retries| is_spent(config, consumers_max, retries))
 }
 
 fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retries: u32) -> bool {

@@ -15,6 +15,7 @@ use futures::future::Either;
 use smallvec::SmallVec;
 use tokio::time::sleep_until;
 
+use crate::timers::Cancel;
 use crate::{Broker, Caller, Error, Recall, Resource, SendKind, Session, delay};
 
 pub struct SendRequest {
@@ -54,10 +55,13 @@ impl Receipt {
 }
 
 impl Broker {
-    /// Whether the send is proposed at once and answered when that ends. A retry has to read first, and a quota may
-    /// hold an answer back.
+    /// Whether the send is proposed at once and answered when that ends. A retry and a cancel have to read first, and
+    /// a quota may hold an answer back.
     pub fn answers_in_order(&self, request: &SendRequest) -> bool {
-        names::retried_group(&request.topic).is_none() && !self.guard().quotas.are_set()
+        let may_cancel = |message: &Message| message.properties.text().contains(property::TIMER_CANCEL);
+        !request.messages.first().is_some_and(may_cancel)
+            && names::retried_group(&request.topic).is_none()
+            && !self.guard().quotas.are_set()
     }
 
     pub fn send(
@@ -99,6 +103,7 @@ impl Broker {
                 "a batch cannot hold delayed messages, transactions, retries or replies",
             ));
         }
+        let cancel = Cancel::of(&request, &append, || self.now())?;
 
         if !request.is_admitted {
             self.guard().check_quota(caller, &request.topic)?;
@@ -109,7 +114,9 @@ impl Broker {
 
         #[cfg(feature = "planted-bugs")]
         let place = (request.topic.clone(), request.queue.unwrap_or(0));
-        let sent = if let Some(group) = retried_group {
+        let sent = if let Some(cancel) = cancel {
+            Either::Right(self.cancel(caller, request, cancel).boxed())
+        } else if let Some(group) = retried_group {
             if append.half.is_some() {
                 return Err(Error::InvalidArgument(format!("topic {} takes no transactions", request.topic)));
             }
@@ -175,7 +182,7 @@ impl Broker {
     fn admit(&self, message: &mut Message, producer_group: &str, append: &mut pb::Append) -> Result<ByteString, Error> {
         message.check_limits().map_err(Error::illegal_message)?;
         let properties = message.properties.clone();
-        let [id, tag, keys, level, seconds, millis, due, half, receipt, message_group, lite_topic, priority] =
+        let [id, tag, keys, level, seconds, millis, due, fired, half, receipt, message_group, lite_topic, priority] =
             properties.get_each([
                 property::ID,
                 property::TAG,
@@ -184,6 +191,7 @@ impl Broker {
                 property::TIMER_DELAY_SECONDS,
                 property::TIMER_DELAY_MILLIS,
                 property::TIMER_DUE_MILLIS,
+                property::TIMER_FIRED_MILLIS,
                 property::HALF,
                 property::POP_RECEIPT,
                 property::MESSAGE_GROUP,
@@ -194,7 +202,7 @@ impl Broker {
         append.key = append.key.or(message_group.or(lite_topic).map(digest::long));
         let priority = priority.map(|priority| delay::number(property::PRIORITY, priority)).transpose()?;
         append.priority = append.priority.or(priority.map(|priority| priority.try_into().unwrap_or(u32::MAX)));
-        let delay = delay::Request { level, seconds, millis, due }.resolve(&self.options, || self.now())?;
+        let delay = delay::Request { level, seconds, millis, due, fired }.resolve(&self.options, || self.now())?;
         append.delay = append.delay.or(delay);
         // A consumer that sends a committed message back may leave the mark on it.
         if half.is_some_and(|half| half.eq_ignore_ascii_case("true")) && message.retries == 0 {

@@ -10,6 +10,7 @@ mod cli;
 mod config;
 mod console;
 mod consumption;
+mod conventions;
 mod cpp;
 mod damage;
 mod dedup;

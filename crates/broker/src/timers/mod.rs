@@ -1,17 +1,21 @@
 //! The leader appends a copy of each parked message that is due. A queue so only ever points forward in the log.
 
+mod cancel;
+
 use std::convert::Infallible;
 
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::timer_record::Cause;
 use ferrymq_state::{Due, Timer, pb};
 use futures::TryFutureExt;
 
+pub(crate) use self::cancel::Cancel;
 use crate::duty::Round;
 use crate::reader::Reader;
 use crate::send::describe;
-use crate::{Broker, Caller, Error, Recall, Resource, transactions};
+use crate::{Broker, Caller, Error, Recall, Resource, delay, transactions};
 
 /// Of one command. Only one is in flight, so an ordinary send waits for at most this much work.
 const RELEASE_TIMERS_MAX: usize = 1024;
@@ -72,5 +76,9 @@ fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
     }
     let mut message = reader.message(timer.message.location.unwrap_or_default())?;
     transactions::mark_decided(&mut message, timer, &reader.state.catalog());
+    // An abandoned half has not waited for its time.
+    if timer.cause != Cause::Abandoned {
+        delay::mark_fired(&mut message, timer.due.time);
+    }
     Ok(Some(message))
 }

@@ -1,0 +1,138 @@
+//! RocketMQ's older way to take back a timer: a send that names the timer's id, and is due when the timer is.
+//!
+//! Such a send is not stored. Its node finds the timers that it means, and recalls each.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ferrymq_model::access::Actions;
+use ferrymq_model::{Permissions, Position, Timestamp, digest, limits, property};
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::timer_record::Cause;
+use ferrymq_state::{Due, Refusal, Sent, TopicId, pb};
+use futures::future::join_all;
+
+use crate::reader::{Lane, Reader, again};
+use crate::{Broker, Caller, Error, Resource, SendRequest, delay};
+
+/// RocketMQ matches a cancel with the timers of the same second, and two times in one second differ by at most this.
+const TOLERANCE_MILLIS: u64 = 999;
+/// The most timers that one cancel recalls. They share an id, so they are a producer's resends.
+const MATCHES_MAX: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cancel {
+    /// The timer's id, or its topic, a plus sign and its id.
+    key: String,
+    due: Timestamp,
+}
+
+impl Cancel {
+    /// `None` for an ordinary send. As in RocketMQ, that includes one which has the property but is no timer.
+    pub fn of(request: &SendRequest, append: &pb::Append, now: impl Fn() -> Timestamp) -> Result<Option<Self>, Error> {
+        let (Some(delay), [message]) = (append.delay, &request.messages[..]) else { return Ok(None) };
+        let key = message.properties.get(property::TIMER_CANCEL);
+        let Some(key) = key.filter(|_| delay::is_timer(&message.properties)) else { return Ok(None) };
+        if append.half.is_some() {
+            return Err(Error::IllegalMessage(format!("a transaction cannot have {}", property::TIMER_CANCEL)));
+        }
+        let now = now();
+        let due = now.plus_millis(delay.after_millis).max(Timestamp(delay.until_millis));
+        if due <= now {
+            return Err(too_late());
+        }
+        Ok(Some(Self { key: key.to_owned(), due }))
+    }
+
+    /// The id that it names in this topic.
+    fn id_in(&self, topic: &str) -> &str {
+        self.key.strip_prefix(topic).and_then(|rest| rest.strip_prefix('+')).unwrap_or(&self.key)
+    }
+
+    /// Most cancels repeat their timer's time exactly, which spares them the walk over two seconds of timers.
+    fn find(&self, reader: &Reader, is_allowed: impl Fn(&str) -> bool) -> Result<Vec<pb::Recall>, Error> {
+        let exact = self.find_within(reader, self.due..=self.due, &is_allowed)?;
+        if !exact.is_empty() {
+            return Ok(exact);
+        }
+        let (first, last) = (self.due.0.saturating_sub(TOLERANCE_MILLIS), self.due.plus_millis(TOLERANCE_MILLIS));
+        self.find_within(reader, Timestamp(first)..=last, &is_allowed)
+    }
+
+    fn find_within(
+        &self,
+        reader: &Reader,
+        times: RangeInclusive<Timestamp>,
+        is_allowed: impl Fn(&str) -> bool,
+    ) -> Result<Vec<pb::Recall>, Error> {
+        // No topic's name has a plus sign, so an id can only be the whole key or what follows the first.
+        let ids = [&*self.key, self.key.split_once('+').map_or(&*self.key, |(_, id)| id)].map(digest::short);
+        let mut recalls = Vec::new();
+        for timer in reader.state.timers(Due { time: *times.start(), ..Due::default() }) {
+            let (Due { time, position }, cause, parked) = timer.map(|it| (it.due, it.cause, it.message))?;
+            if time > *times.end() {
+                break;
+            }
+            if cause != Cause::Delayed || !ids.contains(&parked.id) {
+                continue;
+            }
+            let topic = reader.state.catalog().topic_by_id(TopicId(parked.topic)).map(|(name, _)| name.to_string());
+            let Some(topic) = topic.filter(|topic| is_allowed(topic)) else { continue };
+            // The digest is short, so the message decides. A retry has its message's id too, but is no timer.
+            let properties = reader.message(parked.location.unwrap_or_default())?.properties;
+            if properties.get(property::ID) == Some(self.id_in(&topic)) && delay::is_timer(&properties) {
+                recalls.push(pb::Recall { topic, due_millis: time.0, position: position.0, id: parked.id });
+                limits::check("the number of timers with that id", recalls.len(), MATCHES_MAX)
+                    .map_err(Error::illegal_message)?;
+            }
+        }
+        Ok(recalls)
+    }
+}
+
+impl Broker {
+    /// Succeeds if no timer matches, as in RocketMQ. The position is that of the first that does.
+    pub(crate) fn cancel(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: SendRequest,
+        cancel: Cancel,
+    ) -> impl Future<Output = Result<Sent, Error>> + Send + use<> {
+        // This changes nothing. Unlike a barrier, it also waits for the sends that this node has yet to answer.
+        let earlier_sends = self.propose(Kind::Release(pb::Release::default()));
+        let (broker, caller) = (self.clone(), caller.clone());
+        let SendRequest { topic, queue, template, .. } = request;
+        async move {
+            earlier_sends.await?;
+            let found = broker.catalog().find_topic(&topic);
+            match found {
+                None if template.is_none() || !broker.options.create_topics => {
+                    return Err(Refusal::NoSuchTopic(topic.into()).into());
+                }
+                Some(found) if !found.allows(Permissions::WRITE) => {
+                    return Err(Refusal::NotWritable(topic.into()).into());
+                }
+                _ => {}
+            }
+            let guard = broker.guard().clone();
+            let is_allowed = move |topic: &str| guard.allows(&caller, Actions::PUBLISH, Resource::Topic(topic));
+            let recalls =
+                broker.reader.run(Lane::Cold, move |reader| again(|| cancel.find(reader, &is_allowed))).await?;
+            let position = Position(recalls.first().map_or(0, |recall| recall.position));
+            for outcome in join_all(recalls.into_iter().map(|recall| broker.propose(Kind::Recall(recall)))).await {
+                match outcome {
+                    Err(Error::Refused(Refusal::AlreadyDue { .. })) => return Err(too_late()),
+                    // Its topic has been deleted meanwhile.
+                    Ok(_) | Err(Error::Refused(Refusal::NoSuchTopic(_) | Refusal::NoSuchTimer)) => {}
+                    Err(cause) => return Err(cause),
+                }
+            }
+            Ok(Sent { queue: queue.unwrap_or(0), offset: None, positions: [position][..].into(), due: None })
+        }
+    }
+}
+
+fn too_late() -> Error {
+    let name = property::TIMER_CANCEL;
+    Error::IllegalMessage(format!("a message with {name} must be due when its timer is, and that time has passed"))
+}
