@@ -128,8 +128,10 @@ impl<'a> Asker<'a> {
     fn is_sql(&self, expression: &str) -> Option<bool> {
         let mut known = self.own_subscription().into_iter().chain(self.subscriptions());
         let same = known.find(|it| it.expression == expression).map(|it| it.sql);
-        let is_tags = || self.own_subscription().is_some() || Filter::parse(FilterKind::Sql, expression).is_err();
-        same.or_else(|| is_tags().then_some(false))
+        // A lone word would parse too, as a property that is true or false.
+        let is_condition =
+            || expression.contains([' ', '=', '<', '>']) && Filter::parse(FilterKind::Sql, expression).is_ok();
+        same.or_else(|| (self.own_subscription().is_some() || !is_condition()).then_some(false))
     }
 
     fn own_subscription(&self) -> Option<&'a pb::Subscription> {

@@ -73,6 +73,9 @@ func create(kind, name string, args arguments) (client, error) {
 	if args.SQL {
 		subscriptions[args.Topic] = rmq.NewFilterExpressionWithType(args.Filter, rmq.SQL92)
 	}
+	for _, topic := range args.MoreTopics {
+		subscriptions[topic] = subscriptions[args.Topic]
+	}
 	switch {
 	case kind == "producer":
 		return rmq.NewProducer(config, rmq.WithTopics(args.Topic), rmq.WithTransactionChecker(checker(name)))

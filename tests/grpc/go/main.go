@@ -25,6 +25,7 @@ type arguments struct {
 
 	Plaintext, SQL bool
 	LiteTopics     []string `json:"lite_topics"`
+	MoreTopics     []string `json:"more_topics"`
 	Tag            *string
 	Keys           []string
 	Properties     map[string]string

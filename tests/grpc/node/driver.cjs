@@ -37,7 +37,7 @@ const describe = (client, message) => ({
 });
 
 /** @type {(kind: string, name: string, args: Json) => any} */
-function create(kind, name, { endpoints, topic, group, filter, sql, lite_topics, credentials, tls }) {
+function create(kind, name, { endpoints, topic, more_topics = [], group, filter, sql, lite_topics, credentials, tls }) {
   const sessionCredentials = credentials && { accessKey: credentials.key, accessSecret: credentials.secret };
   const common = { endpoints, namespace: '', sessionCredentials, sslEnabled: tls };
   if (kind === 'producer') {
@@ -49,7 +49,8 @@ function create(kind, name, { endpoints, topic, group, filter, sql, lite_topics,
     };
     return new rocketmq.Producer({ ...common, topic, checker: { check } });
   }
-  const subscriptions = new Map([[topic, new rocketmq.FilterExpression(filter, sql ? SQL : TAG)]]);
+  const expression = new rocketmq.FilterExpression(filter, sql ? SQL : TAG);
+  const subscriptions = new Map([topic, ...more_topics].map((each) => [each, expression]));
   const consumer = { ...common, consumerGroup: group, subscriptions };
   if (kind === 'simple_consumer') {
     return new rocketmq.SimpleConsumer(consumer);

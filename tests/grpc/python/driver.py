@@ -73,7 +73,8 @@ def create(kind: str, name: str, args: Json) -> Any:
         if kind == "push_consumer":
             return rocketmq.LitePushConsumer(configuration, group, topic, Listener(name), tls_enable=tls)
         return rocketmq.LiteSimpleConsumer(topic, configuration, group, tls_enable=tls)
-    subscription = {topic: rocketmq.FilterExpression(args["filter"], FilterType.SQL if args["sql"] else FilterType.TAG)}
+    expression = rocketmq.FilterExpression(args["filter"], FilterType.SQL if args["sql"] else FilterType.TAG)
+    subscription = dict.fromkeys([topic, *args.get("more_topics", [])], expression)
     if kind == "push_consumer":
         return rocketmq.PushConsumer(configuration, group, Listener(name), subscription, tls_enable=tls)
     return rocketmq.SimpleConsumer(configuration, group, subscription, tls_enable=tls)

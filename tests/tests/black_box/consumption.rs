@@ -1,5 +1,8 @@
 //! The kinds of consumer, how a group shares queues, and where it starts and resumes.
 
+mod members;
+mod own_filters;
+
 use bytes::BufMut;
 use ferrymq_tests::{
     Client, Cluster, Consume, Delivery, Filter, Load, Message, Produce, PullStatus, Queue, Raw, Start, Tuning,

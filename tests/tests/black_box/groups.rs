@@ -81,6 +81,7 @@ fn a_group_joins_fails_is_drained_and_leaves() {
     wait_for_route(&ports, "refunds", &[(A, READ_WRITE), (B, READ_WRITE)]);
     let sdk = a.sdk(Sdk::Go);
     let sdk_producer = sdk.producer("events");
+    sdk_producer.send(grpc::Message::new("events", "first"));
     wait_for_route(&ports, "events", &[(A, READ_WRITE), (B, READ_WRITE)]);
     let sdk_consumer = sdk.push_consumer("audit", "events", Filter::All);
     let mut events = Vec::new();

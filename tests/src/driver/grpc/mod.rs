@@ -118,6 +118,14 @@ impl Driver {
         PushConsumer(self.create("push_consumer", subscription(group, topic, filter, &[])))
     }
 
+    /// As [`Self::push_consumer`], for all of several topics.
+    #[track_caller]
+    pub fn push_consumer_of(&self, group: &str, topics: &[&str]) -> PushConsumer {
+        let mut options = subscription(group, topics[0], Filter::All, &[]);
+        options["more_topics"] = json!(topics[1..]);
+        PushConsumer(self.create("push_consumer", options))
+    }
+
     /// Java and Python only.
     #[track_caller]
     pub fn lite_simple_consumer(&self, group: &str, topic: &str, lite_topics: &[&str]) -> SimpleConsumer {

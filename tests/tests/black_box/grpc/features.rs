@@ -6,7 +6,7 @@ use std::thread;
 use ferrymq_tests::grpc::{Driver, Sdk};
 use ferrymq_tests::{Cluster, for_sdks};
 
-use super::{connections, message_types, retries};
+use super::{connections, message_types, missing_topics, retries};
 
 type Scenario = fn(&Cluster, &Driver);
 
@@ -28,6 +28,9 @@ const SCENARIOS: &[(&str, &[Sdk], Scenario)] = &[
     ("change of invisible time", BUT_RUST, retries::change_of_invisible_time),
     ("push retries", BUT_RUST, retries::push),
     ("FIFO push retries", BUT_RUST, retries::fifo_push),
+    ("a FIFO topic beside a normal one", BUT_RUST, retries::fifo_beside_normal),
+    ("a consumer before its topic", ALL, missing_topics::consumer_first),
+    ("a deleted topic", BUT_RUST, missing_topics::deleted_under_a_push_consumer),
 ];
 
 for_sdks!(every_feature_works);

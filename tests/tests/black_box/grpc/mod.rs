@@ -9,6 +9,7 @@ mod leases;
 mod ledger;
 mod lite;
 mod message_types;
+mod missing_topics;
 mod remoting;
 pub mod requests;
 mod retries;

@@ -87,3 +87,27 @@ pub fn fifo_push(cluster: &Cluster, driver: &Driver) {
     assert_eq!(calls, [("flaky", 1), ("flaky", 2), ("poison", 1), ("poison", 2), ("poison", 3), ("last", 1)]);
     assert_one_dead_letter(cluster, driver, "orderly", "poison");
 }
+
+pub fn fifo_beside_normal(cluster: &Cluster, driver: &Driver) {
+    cluster.create_typed_topic("steps", 1, "FIFO");
+    cluster.create_typed_topic("news", 1, "NORMAL");
+    cluster.configure_group(json!({"groupName": "both", "retryMaxTimes": 2}));
+    let (steps, news) = (driver.producer("steps"), driver.producer("news"));
+    let step = |text| Message::new("steps", text).message_group("order-1");
+    steps.send(step("flaky").fail_first(1));
+    steps.send(step("poison").tag("doomed").fail_first(99));
+    steps.send(step("last"));
+    // They come in one batch.
+    news.send(Message::new("news", "stubborn").fail_first(2));
+    news.send(Message::new("news", "behind"));
+
+    let deliveries = driver.push_consumer_of("both", &["steps", "news"]).wait_for(&["last", "stubborn", "behind"]);
+    let calls = |topic| {
+        let own = deliveries.iter().filter(|it| it.topic == topic);
+        Vec::from_iter(own.map(|it| (it.text.as_deref().unwrap(), it.attempt)))
+    };
+    let in_order = [("flaky", 1), ("flaky", 2), ("poison", 1), ("poison", 2), ("poison", 3), ("last", 1)];
+    assert_eq!(calls("steps"), in_order);
+    assert_eq!(calls("news").last(), Some(&("stubborn", 3)), "a failure has held up another message");
+    assert_one_dead_letter(cluster, driver, "both", "poison");
+}

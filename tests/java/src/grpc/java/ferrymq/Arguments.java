@@ -7,7 +7,7 @@ import java.util.Map;
 record Arguments(String endpoints, boolean plaintext, String topic, String group, String filter, boolean sql,
         List<String> liteTopics, String text, String tag, List<String> keys, Map<String, String> properties,
         String messageGroup, String liteTopic, Integer priority, Long deliverAt, String transaction, String handle,
-        int max, int seconds, long receipt, Credentials credentials) {
+        int max, int seconds, long receipt, List<String> moreTopics, Credentials credentials) {
 
     record Credentials(String key, String secret) {}
 }

@@ -4,6 +4,7 @@ import java.io.Closeable;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -84,7 +85,12 @@ final class Clients {
 
     private static Map<String, FilterExpression> subscriptions(Arguments args) {
         var type = args.sql() ? FilterExpressionType.SQL92 : FilterExpressionType.TAG;
-        return Map.of(args.topic(), new FilterExpression(args.filter(), type));
+        var expression = new FilterExpression(args.filter(), type);
+        var subscriptions = new HashMap<>(Map.of(args.topic(), expression));
+        if (args.moreTopics() != null) {
+            args.moreTopics().forEach(topic -> subscriptions.put(topic, expression));
+        }
+        return subscriptions;
     }
 
     private Closeable simpleConsumer(Arguments args) throws ClientException {
