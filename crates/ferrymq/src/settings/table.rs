@@ -97,7 +97,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "topic.auto_create",
             Bool,
             "true",
-            "Create a topic on the first send to it, or the first gRPC query for its route.",
+            "Create a topic on the first send to it.",
         )?,
         consumer_group_auto_create: reader.get(
             "consumer_group.auto_create",
