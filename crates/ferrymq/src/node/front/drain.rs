@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use ferrymq_listener::Listener;
+use ferrymq_raft::{MemberStatus, Role};
 use futures::future::{join, join_all, maybe_done};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Front;
 
@@ -13,6 +14,8 @@ use super::Front;
 const MOVE_TIME_MIN: Duration = Duration::from_secs(3);
 /// For the hand-over and the requests in flight, where clients have no other node to go to.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
+/// How often the members are asked while the control plane knows of no other ready node.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Front {
     pub(super) async fn drain(&self) {
@@ -55,21 +58,30 @@ impl Front {
         join_all(self.listeners.iter().map(|listener| emptied(listener))).await;
     }
 
-    /// Whether this node can still serve, and another can take its clients.
-    fn has_successor(&self) -> bool {
-        let has_other = |group: &ferrymq_control::Group| group.ready().any(|(id, _)| id != self.settings.node_id);
-        let is_ready = *self.broker.readiness().borrow();
-        is_ready && self.control.groups().get(self.broker.name()).is_some_and(has_other)
-    }
-
+    /// Returns once this node can serve no longer, or no other can take its clients.
     async fn left_alone(&self) {
         let (mut table, mut readiness) = (self.control.changes(), self.broker.readiness());
-        while self.has_successor() {
-            // The senders live as long as `self`, so no wait fails.
-            tokio::select! {
-                _ = table.changed() => {}
-                _ = readiness.changed() => {}
+        let is_other = |node| node != self.settings.node_id;
+        let is_listed = |group: &ferrymq_control::Group| group.ready().any(|(node, _)| is_other(node));
+        let is_successor = |member: &MemberStatus| {
+            is_other(member.node_id) && member.is_ready && matches!(member.role, Role::Leader | Role::Voter)
+        };
+        let alone = async {
+            loop {
+                if self.control.groups().get(self.broker.name()).is_some_and(is_listed) {
+                    // The sender lives as long as `self`, so the wait does not fail.
+                    _ = table.changed().await;
+                // The table lacks a node whose stream has yet to open, or has broken, so the members have the last word.
+                } else if self.broker.replica().station().poll_members().await.iter().any(is_successor) {
+                    sleep(POLL_INTERVAL).await;
+                } else {
+                    return;
+                }
             }
+        };
+        tokio::select! {
+            () = alone => {}
+            _ = readiness.wait_for(|&ready| !ready) => {}
         }
     }
 }
