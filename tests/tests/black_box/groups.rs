@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ferrymq_tests::grpc::{self, Sdk};
 use ferrymq_tests::{
-    Client, Cluster, ClusterBuilder, Consume, Filter, Load, Message, Outcome, Produce, Raw, TopicConfig, Tuning,
-    acknowledged, wait, wait_for_balance,
+    Client, Cluster, ClusterBuilder, Consume, Filter, Load, Message, Outcome, Produce, Producer, Raw, TopicConfig,
+    Tuning, acknowledged, wait, wait_for_balance,
 };
 use ferrymq_wire::{Frame, request, response};
 
@@ -39,6 +39,16 @@ fn groups_of(outcomes: &[Outcome]) -> BTreeSet<&str> {
     outcomes.iter().flat_map(|outcome| &outcome.sent).map(|sent| sent.broker.as_str()).collect()
 }
 
+/// A plain send that arrives in A may have tried B first. One with a key is never tried again, and so shows the route.
+fn wait_for_producer_to_drop_b(producer: &Producer) {
+    wait::until("the producer to have its new route", || {
+        (0..8).all(|key| {
+            let probe = Message::text("orders", "probe").sharding_key(&key.to_string());
+            producer.try_send(probe).is_ok_and(|sent| sent.broker == A)
+        })
+    });
+}
+
 fn set_writable(port: &Raw, group: &str, is_writable: bool) -> Frame {
     let code = if is_writable { request::ADD_WRITE_PERM_OF_BROKER } else { request::WIPE_WRITE_PERM_OF_BROKER };
     port.call(Frame::request(code).with("brokerName", group))
@@ -51,7 +61,7 @@ fn a_group_joins_fails_is_drained_and_leaves() {
     let driver = a.driver_with(Client::Java5, Tuning::quick());
     let (producer, consumer) = (driver.producer(), driver.push_consumer(Consume::group("billing").topic("orders")));
     let mut sent = Vec::new();
-    // No send may fail on the way, whatever the producer's route still says.
+    // No send may fail on the way.
     let mut send_until_only = |groups: &[&str]| {
         wait::until(&format!("sends to go to {groups:?}"), || {
             let first = sent.len() as u64;
@@ -94,10 +104,7 @@ fn a_group_joins_fails_is_drained_and_leaves() {
 
     b.kill(&[2]);
     wait_for_route(&ports, "orders", &[(A, READ_WRITE), (B, READ)]);
-    wait::until("the producer to have its new route", || {
-        let outcomes = producer.start_load(Load::new(Message::template("orders"), 1_000_000..1_000_008)).finish();
-        acknowledged(&outcomes).len() == 8 && groups_of(&outcomes) == [A].into()
-    });
+    wait_for_producer_to_drop_b(&producer);
     b.restart(&[2]);
     b.wait_ready();
     send_until_only(&[A, B]);
@@ -114,6 +121,8 @@ fn a_group_joins_fails_is_drained_and_leaves() {
         });
     }
 
+    // `cluster drain` waits for this too.
+    wait_for_producer_to_drop_b(&producer);
     b.stop(&b.nodes());
     wait_for_route(&ports, "orders", &[(A, READ_WRITE)]);
     consumer.wait_for_numbers(send_until_only(&[A]));
@@ -275,8 +284,15 @@ fn a_drain_waits_for_consumers_and_names_what_would_be_left() {
     a.run(1, "cluster home --group broker-b");
     a.assert_refuses(1, "cluster drain --group broker-b", "ferrymq cluster home");
     a.run(1, "cluster home");
-    assert!(a.run(1, "cluster drain --group broker-b").contains("can be stopped"));
     a.assert_refuses(1, "cluster drain", "--force");
     a.run(1, "cluster writable --group broker-b");
-    raw.ask(Raw::send_request("orders", 0, "again"));
+
+    // This producer keeps its route for 30 s, and would use up its timeout at the address of a group that has stopped.
+    a.create_topic("orders", 1);
+    let producer = a.driver(Client::Java5).producer();
+    assert_eq!(groups_of(&producer.send_all(Load::new(Message::template("orders"), 0..4))), [A, B].into());
+    raw.ask(Raw::offset_request("billing", "orders", 0, raw.max_offset("orders", 0)));
+    assert!(a.run(1, "cluster drain --group broker-b").contains("can be stopped"));
+    b.stop(&[1]);
+    producer.send_all(Load::new(Message::template("orders"), 4..8));
 }

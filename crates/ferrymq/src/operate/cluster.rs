@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use clap::Subcommand;
 use ferrymq_proto::admin as pb;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Code, Response, Status};
 
 use super::calls::{answer, is_refusal};
@@ -13,7 +13,7 @@ use super::noun::Noun;
 use super::output::{Output, complete, counted};
 use super::server::{Admin, Server};
 use super::status;
-use crate::settings::parse_peer;
+use crate::settings::{ROUTE_DELAY, parse_peer};
 use crate::terminal::{Progress, confirm};
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
@@ -85,7 +85,7 @@ pub enum Verb {
     ReadOnly,
     /// Have a group take sends again
     Writable,
-    /// Make a group read-only, and wait until its consumers, timers and transactions have nothing left
+    /// Make a group read-only, and wait until producers know that, and nothing is left to consume
     Drain {
         /// Do not ask, even if no other group takes sends
         #[arg(long)]
@@ -216,10 +216,12 @@ impl Session {
     async fn drain(&mut self, force: bool) -> anyhow::Result<()> {
         let name = self.server.describe(&mut self.admin).await?.name;
         let groups = answer(self.admin.describe_cluster(pb::Empty {}).await)?.groups;
-        if groups.iter().all(|group| group.name == name || group.read_only) {
+        let has_successor = groups.iter().any(|group| group.name != name && !group.read_only);
+        if !has_successor {
             confirm(&format!("No other group takes sends. Have {name} refuse them too?"), force)?;
         }
         self.set_read_only(true).await?;
+        let rerouted_at = Instant::now() + ROUTE_DELAY;
         let unread = poll(5 * POLL_PAUSE, async || {
             let backlog = answer(self.admin.describe_backlog(pb::GroupRequest { group: self.server.group() }).await)?;
             Ok(left(&backlog).map_or(Ok(backlog.unread_topics), Err))
@@ -236,6 +238,13 @@ impl Session {
             cluster.home.as_ref() != Some(&name) || cluster.groups.len() == 1,
             "{name} is drained, but keeps the cluster-wide settings; run `ferrymq cluster home --group OTHER` before it stops"
         );
+        // A producer with an old route tries another group when this one refuses. Once this one has stopped, the first
+        // try can use up the whole timeout.
+        if has_successor {
+            let progress = Progress::new();
+            progress.say("waiting for producers to fetch their new routes".to_owned());
+            sleep_until(rerouted_at).await;
+        }
         self.output.tell(format!("Group {name} is drained, and its nodes can be stopped."))
     }
 }

@@ -22,7 +22,7 @@ const LISTENERS_MAX: usize = 16;
 /// Two probes of a load balancer that probes each second.
 const BALANCER_DELAY: Duration = Duration::from_secs(2);
 /// Stock clients ask for their routes every 30 s.
-const ROUTE_DELAY: Duration = Duration::from_secs(32);
+pub const ROUTE_DELAY: Duration = Duration::from_secs(32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {

@@ -26,7 +26,7 @@ use std::time::Duration;
 use tracing_subscriber::filter::Targets;
 
 pub use self::address::{host_port, parse_peer};
-pub use self::listeners::{Listener, RoutedPorts};
+pub use self::listeners::{Listener, ROUTE_DELAY, RoutedPorts};
 pub use self::mistakes::{Mistake, Mistakes};
 use self::reader::Reader;
 pub use self::reader::Report;
