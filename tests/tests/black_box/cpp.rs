@@ -1,8 +1,12 @@
 //! The C++ client, where it cannot run the scenarios of the other clients as they are.
 
+use std::time::{Duration, Instant};
+
 use ferrymq_tests::{
-    Client, Cluster, Consume, Load, Message, PullStatus, acknowledged, numbers, sorted_numbers, wait, wait_for_numbers,
+    Client, Cluster, Consume, Load, Message, PullStatus, Raw, acknowledged, numbers, sorted_numbers, wait,
+    wait_for_numbers,
 };
+use ferrymq_wire::{Frame, Language, response};
 use serde_json::Value;
 
 #[test]
@@ -120,4 +124,15 @@ fn every_acknowledged_message_arrives_through_the_death_of_the_leader() {
 
     let sent = acknowledged(&load.stop());
     consumers.iter().for_each(|consumer| drop(consumer.wait_for_numbers(sent.clone())));
+}
+
+/// The client would otherwise repeat it in a busy loop.
+#[test]
+fn a_refused_pull_is_answered_after_a_pause() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let pull = Raw::pull_request("deleted", 0, 0).with("sysFlag", 6).with("suspendTimeoutMillis", 15_000);
+    let (raw, start) = (cluster.raw(), Instant::now());
+
+    assert_eq!(raw.call(Frame { language: Language::Cpp, ..pull }).code, response::TOPIC_NOT_EXIST);
+    assert!(start.elapsed() >= Duration::from_secs(1), "{:?}", start.elapsed());
 }

@@ -7,6 +7,7 @@ use ferrymq_broker::{Error, Pull, PullStatus, Wanted};
 use ferrymq_model::{Excerpt, Filter, FilterKind, QueueOffset};
 use ferrymq_wire::body::{JsonBody, MASTER_ID, SubscriptionCheck};
 use ferrymq_wire::{Frame, Language, response};
+use tokio::time::sleep;
 
 use super::offsets::group_queue;
 use super::unless_negative;
@@ -21,16 +22,24 @@ const MAY_WAIT: i32 = 2;
 const HAS_EXPRESSION: i32 = 4;
 const CLASS_FILTER: i32 = 8;
 const LEN_DEFAULT: usize = 256 << 10;
+/// The C++ client repeats a refused pull at once, so a deleted topic or a paused group would have it spin.
+const CPP_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) fn pull(
     edge: &Arc<Edge>,
     Asker { connection, caller }: Asker,
     request: Frame,
 ) -> Result<impl Pending + use<>> {
-    let pulled = edge.broker.pull(caller, edge.session(&connection), decode(&request)?)?;
+    let pull = decode(&request)?;
+    let refusal_delay = if request.language == Language::Cpp { pull.wait.min(CPP_PAUSE) } else { Duration::ZERO };
+    let pulled = edge.broker.pull(caller, edge.session(&connection), pull);
     let (records, long_topics) = (edge.records.clone(), LongTopics::of(&request));
     Ok(async move {
-        let pulled = pulled.await?;
+        let pulled = async { pulled?.await }.await.map_err(Failure::from);
+        if matches!(pulled, Err(Failure::Refused(..))) && !refusal_delay.is_zero() {
+            sleep(refusal_delay).await;
+        }
+        let pulled = pulled?;
         let code = match pulled.status {
             PullStatus::Found => response::SUCCESS,
             PullStatus::Skipped => response::PULL_RETRY_IMMEDIATELY,
