@@ -153,6 +153,11 @@ impl Disk {
         self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.incarnation))
     }
 
+    /// The first entry that is not from the earlier group, if this one was restored or recovered from that.
+    pub fn forced_index(&self) -> Option<u64> {
+        self.identity.look(|identity| identity.charter.as_ref()?.forced_index)
+    }
+
     /// A part of an applied entry's data, if it is in memory.
     pub fn cached_data(&self, index: u64, range: Range<usize>) -> Option<Bytes> {
         self.log.cached_data(index, range)

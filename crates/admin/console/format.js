@@ -68,3 +68,14 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
  * @param {(item: T) => number} figure
  */
 export const sum = (items, figure) => items.reduce((total, item) => total + figure(item), 0);
+
+/** @type {Record<string, string>} */
+const SKIP_CAUSES = {
+  retention: 'taken by retention',
+  seek: 'a seek',
+  start: 'the group was new to the topic',
+  client: 'a client went ahead',
+};
+
+/** @param {string} cause */
+export const skipCause = (cause) => SKIP_CAUSES[cause] ?? cause;

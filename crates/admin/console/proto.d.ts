@@ -2,7 +2,7 @@
 
 export interface Methods {
   'Admin/DescribeCluster': [{}, { groups: Group[] }];
-  'Health/Diagnose': [{}, { findings: Finding[] }];
+  'Health/Diagnose': [{}, { findings: Finding[]; notices: Finding[] }];
   'Health/Sample': [{}, { samples: Sample[] } & Incomplete];
   'Topics/ListTopics': [ListRequest, { topics: TopicSummary[] } & Paged];
   'Topics/DescribeTopic': [{ name: string }, TopicDetail];
@@ -118,6 +118,16 @@ export interface ConsumerGroupSummary {
 export interface ConsumerGroupDetail extends Incomplete {
   name: string;
   paused: boolean;
+  skips: {
+    topic: string;
+    group: string;
+    queue: number;
+    start: number;
+    end: number;
+    count: number;
+    cause: string;
+    time_millis: number;
+  }[];
   members: {
     id: string;
     address: string;
@@ -154,6 +164,7 @@ export interface SeekRequest {
   queue?: number;
   to: Place;
   dry_run?: boolean;
+  confirmed?: Move[];
 }
 
 export interface Move {
@@ -162,6 +173,7 @@ export interface Move {
   before: number | null;
   after: number;
   start: number;
+  topic_id: number;
 }
 
 export interface Stored {
@@ -187,7 +199,13 @@ export interface Story {
   message: Stored | null;
   state: string;
   due_millis: number | null;
-  fates: { consumer_group: string; state: string; failures: number; until_millis: number | null }[];
+  fates: {
+    consumer_group: string;
+    state: string;
+    failures: number;
+    until_millis: number | null;
+    cause: string | null;
+  }[];
 }
 
 export interface Cursor {

@@ -139,7 +139,7 @@ export function openSeek({ name, queues }, changed) {
     const confirm = h(
       'span',
       {},
-      button('Move the offsets', () => dialog.attempt(() => seek(request), doubt), { class: 'danger' }),
+      button('Move the offsets', () => dialog.attempt(() => seek({ ...request, confirmed: moves }), doubt), { class: 'danger' }),
     );
     const warning = notice('warn', `Preview: ${effect(moves)}`, h('p', {}, 'Running consumers move too.'));
     return { body: [form(), warning, moveTable(moves)], confirm, isDone: false };

@@ -2,7 +2,7 @@
 
 import { body } from './body.js';
 import { h } from './dom.js';
-import { capital, count, moment, plural, relative, size } from './format.js';
+import { capital, count, moment, plural, relative, size, skipCause } from './format.js';
 import { consumerLink, link, messageLink, topicLink } from './links.js';
 import { badge, card } from './widgets.js';
 
@@ -18,6 +18,7 @@ const TONES = {
   'in-flight': 'info',
   uncommitted: 'warn',
   retrying: 'warn',
+  skipped: 'warn',
   dead: 'bad',
   abandoned: 'bad',
 };
@@ -36,11 +37,12 @@ const time = (millis) => `${moment(millis)} (${relative(millis)})`;
 const step = (tone, what, ...details) => h(`li.${tone}`, {}, h('div', {}, what), h('div.muted', {}, details));
 
 /** @param {Story['fates'][number]} fate */
-function fateStep({ consumer_group, state, failures, until_millis }) {
+function fateStep({ consumer_group, state, failures, until_millis, cause }) {
   const notes = [
     failures > 0 && plural(failures, 'failed attempt'),
     until_millis !== null && `${state === 'retrying' ? 'next attempt' : 'its lease ends'} ${relative(until_millis)}`,
-    state === 'consumed' && 'its offset has passed this message, perhaps by a filter, a seek or a late start',
+    state === 'consumed' && 'its offset has passed this message, perhaps by the filter of a consumer that has left',
+    cause !== null && `its offset has passed this message unconsumed: ${skipCause(cause)}`,
     state === 'filtered' && 'its filter passes over this message',
   ].filter(Boolean);
   const redrive = state === 'dead' && h('a', { href: link('dead-letters', consumer_group) }, 'Dead letters');

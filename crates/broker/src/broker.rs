@@ -188,8 +188,8 @@ impl Broker {
         loop {
             let in_touch = status.borrow_and_update().in_touch;
             if in_touch && !has_built_ins {
-                has_built_ins =
-                    future::try_join(self.create_built_in_topics(), self.create_built_in_groups()).await.is_ok();
+                let (topics, groups) = (self.create_built_in_topics(), self.create_built_in_groups());
+                has_built_ins = future::try_join3(self.note_restoration(), topics, groups).await.is_ok();
                 continue;
             }
             if in_touch {

@@ -68,6 +68,7 @@ impl Broker {
                 never = self.release_timers() => match never {},
                 never = self.check_halves() => match never {},
                 never = self.keep_retention() => match never {},
+                never = self.keep_retiring_queues() => match never {},
                 never = self.watch_clients() => match never {},
             }
         }

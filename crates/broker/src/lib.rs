@@ -30,15 +30,18 @@ mod presence;
 mod progress;
 mod pull;
 mod reader;
+mod readers;
 mod relay;
 mod replies;
 mod retention;
 mod retries;
 mod send;
 mod session;
+mod shrink;
 mod signals;
 mod timers;
 mod topics;
+mod tracks;
 mod transactions;
 
 pub use access::{
@@ -51,7 +54,9 @@ pub use broker::Broker;
 pub use error::Error;
 pub use ferrymq_model::handle::Recall;
 pub use ferrymq_raft::ProposeError;
-pub use ferrymq_state::{Catalog, LEVEL, Lag, Placement, Refusal, Sent, Summary, Topic, pb, supersedes};
+pub use ferrymq_state::{
+    Catalog, LEVEL, Lag, Placement, Refusal, Sent, Skipped, Summary, Topic, TopicId, pb, supersedes,
+};
 pub use figures::{
     Counts, Glance, LATENCY_BOUNDS_MILLIS, Latencies, Latency, Query, Reading, RequestKind, SendKind, Series, Survey,
     TransactionCounters, Window, delivery_key, rate,
@@ -63,6 +68,7 @@ pub use options::Options;
 pub use progress::{Behind, Progress, Puller, Pulling, QueueProgress, merge_pulls};
 pub use pull::{Pull, PullStatus, Pulled};
 pub use reader::Delivery;
+pub use readers::Readers;
 pub use relay::{Answer, Question};
 pub use retries::{RETRIES_MAX_DEFAULT, RetrySchedule, SendBack};
 pub use send::{Receipt, SendRequest, Template, keys_of};

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,22 +9,20 @@ use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::pb::consumer::Start;
-use ferrymq_state::{Done, pb};
+use ferrymq_state::{Done, GUARDED_LEVEL, Refusal, pb};
 use futures::future::{BoxFuture, OptionFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::operator::Place;
-use crate::reader::Lane;
-use crate::{Broker, Caller, Error, Resource};
+use crate::reader::{Lane, again};
+use crate::tracks::Backing;
+use crate::{Broker, Caller, Error, Resource, Session};
 
 /// Nearly every pull carries a commit, and only the last of each queue matters.
 const COALESCE_FOR: Duration = Duration::from_millis(50);
 const PENDING_MAX: usize = 4096;
-/// A new group that asks to start at the end reads a queue of at most this many messages from its start.
-const YOUNG_QUEUE_LEN: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Commits {
@@ -36,13 +33,9 @@ pub(crate) struct Commits {
 
 #[derive(Default)]
 struct Pending {
-    offsets: BTreeMap<pb::GroupQueue, QueueOffset>,
+    offsets: BTreeMap<pb::GroupQueue, pb::commit::Offset>,
     /// Ends when the last proposal has been applied, or has failed.
     settled: Option<Shared<BoxFuture<'static, ()>>>,
-}
-
-pub(crate) fn is_young(bounds: &Range<QueueOffset>) -> bool {
-    bounds.start.0 == 0 && bounds.end.0 <= YOUNG_QUEUE_LEN
 }
 
 pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
@@ -53,11 +46,18 @@ pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
 
 impl Broker {
     /// For a commit that nobody waits for.
-    pub fn commit_soon(&self, caller: &Caller, queue: pb::GroupQueue, offset: QueueOffset) -> Result<(), Error> {
+    pub fn commit_soon(
+        &self,
+        caller: &Caller,
+        session: &Session,
+        queue: pb::GroupQueue,
+        offset: QueueOffset,
+    ) -> Result<(), Error> {
         check_queue(&queue)?;
         self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
+        let Ok(commit) = self.back(session, &queue, offset, false) else { return Ok(()) };
         let mut pending = self.commits.pending.lock();
-        pending.offsets.insert(queue, offset);
+        pending.offsets.insert(queue, commit);
         match pending.offsets.len() {
             1 => self.commits.added.notify_one(),
             PENDING_MAX => self.propose_pending(&mut pending),
@@ -69,25 +69,55 @@ impl Broker {
     pub fn commit(
         &self,
         caller: &Caller,
+        session: &Session,
         queue: pb::GroupQueue,
         offset: QueueOffset,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         check_queue(&queue)?;
         self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
+        let commit = self.back(session, &queue, offset, true)?;
         let mut pending = self.commits.pending.lock();
         pending.offsets.remove(&queue);
-        let outcome = self.propose_commit([(queue, offset)]).map_ok(drop).shared();
+        let outcome = self.propose_commit([(queue, commit)]).map_ok(drop).shared();
         pending.settled = Some(outcome.clone().map(drop).boxed().shared());
         Ok(outcome)
     }
 
-    /// Where the group goes on. With `start_young`, a group that has no offset is given the start of a young queue,
-    /// as in RocketMQ, so that it does not miss what was sent while it was starting.
+    /// Adds to a commit what this node knows of how its client has come to the offset.
+    fn back(
+        &self,
+        session: &Session,
+        queue: &pb::GroupQueue,
+        offset: QueueOffset,
+        is_awaited: bool,
+    ) -> Result<pb::commit::Offset, Refusal> {
+        let (group, commit) = (&queue.consumer_group, pb::commit::Offset { offset: offset.0, ..Default::default() });
+        // Through the VIP port a client commits on one connection what it has pulled on another.
+        let of_members = || {
+            let connections = Vec::from_iter(self.state.roster().members(group).map(|member| member.connection));
+            let sessions = connections.into_iter().filter_map(|connection| self.signals.sessions.get(connection));
+            let covers = |it: &Backing| matches!(it, Backing::Served(it) if (it.start..=it.end).contains(&offset.0));
+            sessions.filter_map(|session| session.tracks.backing(queue, offset)).find(covers)
+        };
+        match session.tracks.backing(queue, offset).or_else(of_members) {
+            Some(Backing::Served(served)) => Ok(pb::commit::Offset { served: Some(served), ..commit }),
+            Some(Backing::Superseded(offset)) => Err(Refusal::Fenced(offset)),
+            // Consumers commit without waiting, but for the C++ one.
+            None => {
+                let is_outsider = is_awaited && session.member(group, |_, _| ()).is_none();
+                Ok(pb::commit::Offset { is_outsider, ..commit })
+            }
+        }
+    }
+
+    /// Where the group goes on. With `or_start`, a group that has no offset is told where it starts, unless that is
+    /// for its consumer to choose.
     pub async fn committed(
         &self,
         caller: &Caller,
+        session: &Session,
         at: pb::GroupQueue,
-        start_young: bool,
+        or_start: bool,
     ) -> Result<Option<QueueOffset>, Error> {
         check_queue(&at)?;
         self.guard().check(caller, Actions::ALL, Resource::ConsumerGroup(&at.consumer_group))?;
@@ -104,18 +134,22 @@ impl Broker {
         }
         #[cfg(not(feature = "planted-bugs"))]
         self.barrier().await?;
-        let Some(topic) = self.catalog().find_topic(&at.topic) else { return Ok(None) };
-        let (queue, group) = (topic.queue(at.queue), at.consumer_group);
-        let wants_a_time =
-            self.state.roster().members(&group).any(|member| member.consumer.start() == Start::Timestamp);
-        self.reader
-            .run(Lane::Hot, move |reader| {
-                let bounds = reader.state.bounds(queue)?;
-                // A slow consumer may have committed an offset that had expired by then.
-                let committed = reader.state.committed(&group, queue)?.map(|it| it.offset.max(bounds.start));
-                Ok(committed.or((is_young(&bounds) && start_young && !wants_a_time).then_some(bounds.start)))
+        let Some(topic) = self.catalog().find_topic(&at.topic) else {
+            // A consumer's first heartbeat creates its retry topic, and its query may overtake that.
+            return Ok((or_start && names::retried_group(&at.topic).is_some()).then_some(QueueOffset(0)));
+        };
+        let (queue, group) = (topic.queue(at.queue), at.consumer_group.clone());
+        let read = self.reader.run(Lane::Hot, move |reader| {
+            again(|| match reader.state.resumption(&group, queue)? {
+                None if or_start => Ok(reader.state.start(&group, queue, reader.state.wish_of(&group))?),
+                found => Ok(found),
             })
-            .await
+        });
+        let answer = read.await?;
+        if or_start || answer.is_some() {
+            session.tracks.note_answer(&at, topic.id, answer);
+        }
+        Ok(answer)
     }
 
     /// Returns the new offsets. Consumers that are running move to them with their next pull.
@@ -133,6 +167,17 @@ impl Broker {
         match deed.end(self.propose_after_commits(Kind::Reset(command)).await)? {
             Done::Reset(offsets) => Ok(offsets),
             other => unreachable!("a reset ended in {other:?}"),
+        }
+    }
+
+    /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.
+    pub(crate) async fn note_restoration(&self) -> Result<(), Error> {
+        let noted = self.catalog().restoration().map(|moment| moment.index);
+        match self.replica.station().disk().forced_index().filter(|&index| Some(index) > noted) {
+            Some(index) if self.replica.level() >= GUARDED_LEVEL => {
+                self.propose(Kind::Restored(pb::Restored { index })).await.map(drop)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -164,10 +209,9 @@ impl Broker {
 
     fn propose_commit(
         &self,
-        offsets: impl IntoIterator<Item = (pb::GroupQueue, QueueOffset)>,
+        offsets: impl IntoIterator<Item = (pb::GroupQueue, pb::commit::Offset)>,
     ) -> BoxFuture<'static, Result<Done, Error>> {
-        let offsets =
-            offsets.into_iter().map(|(queue, offset)| pb::commit::Offset { queue: Some(queue), offset: offset.0 });
+        let offsets = offsets.into_iter().map(|(queue, commit)| pb::commit::Offset { queue: Some(queue), ..commit });
         let command = pb::Commit { offsets: offsets.collect(), groups: self.options.group_creation() };
         self.propose(Kind::Commit(command)).boxed()
     }

@@ -1,44 +1,18 @@
 //! Who consumes and produces, and how far each consumer group is behind.
 
-use std::collections::HashMap;
-
 use ferrymq_model::access::Actions;
-use ferrymq_model::{Excerpt, QueueOffset, Timestamp, names};
+use ferrymq_model::{Excerpt, names};
 use ferrymq_state::pb;
 pub use ferrymq_state::{Behind, Progress, Puller, QueueProgress};
-use parking_lot::Mutex;
 
 use crate::reader::Lane;
 use crate::{Broker, Caller, Error, Resource, Session};
-
-/// Of one connection. One that goes beyond it starts afresh, and its next pulls fill in what is still true.
-const PULLED_QUEUES_MAX: usize = 1 << 14;
 
 /// A queue that a client pulls on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pulling {
     pub queue: pb::GroupQueue,
     pub puller: Puller,
-}
-
-/// How far a connection has pulled each queue, and when it last asked.
-#[derive(Default)]
-pub(crate) struct Pulls(Mutex<HashMap<pb::GroupQueue, (QueueOffset, Timestamp)>>);
-
-impl Pulls {
-    pub fn note(&self, queue: &pb::GroupQueue, next: QueueOffset, asked: Timestamp) {
-        let mut pulls = self.0.lock();
-        if let Some(known) = pulls.get_mut(queue) {
-            if known.1 <= asked {
-                *known = (next, asked);
-            }
-            return;
-        }
-        if pulls.len() >= PULLED_QUEUES_MAX {
-            pulls.clear();
-        }
-        pulls.insert(queue.clone(), (next, asked));
-    }
 }
 
 /// Gives each queue its latest puller. `progress` is in the order in which the broker returned it.
@@ -137,12 +111,9 @@ impl Session {
             only.is_none_or(|only| only == group)
                 && client.is_none_or(|client| client.consumers.get(group).is_some_and(|it| !it.broadcasting))
         };
-        let pulls = self.pulls.0.lock();
-        let pulls = pulls.iter().filter(|(queue, _)| counts(&queue.consumer_group));
-        let pulls = pulls.map(|(queue, &(next, seen))| Pulling {
-            queue: queue.clone(),
-            puller: Puller { client_id: client_id.clone(), next, seen },
-        });
+        let pulls = self.tracks.latest(|queue| counts(&queue.consumer_group)).into_iter();
+        let pulls = pulls
+            .map(|(queue, next, seen)| Pulling { queue, puller: Puller { client_id: client_id.clone(), next, seen } });
         pulls.collect()
     }
 }

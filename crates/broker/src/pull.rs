@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_model::budget::{Charge, Share, look_interval};
-use ferrymq_model::{Filter, Permissions, QueueOffset};
+use ferrymq_model::{Filter, Permissions, QueueOffset, Timestamp};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Queue, Refusal, Topic, pb};
+use ferrymq_state::pb::consumer::Mode;
+use ferrymq_state::{GUARDED_LEVEL, Held, Queue, Refusal, State, Topic, pb};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::access::PACE_MAX;
 use crate::offsets::check_queue;
 use crate::pacing::{Allowance, consumption, no_room};
 use crate::reader::{Lane, Reader};
+use crate::tracks::{Arrival, Asked};
 use crate::{Broker, Caller, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
@@ -42,6 +44,28 @@ impl Pull {
         let is_pushed = matches!(self.wanted, Wanted::Subscription { .. });
         let consumed = self.commit.or(is_pushed.then_some(QueueOffset(0)));
         self.offset == offset && consumed.is_none_or(|consumed| consumed == offset)
+    }
+
+    /// What kind of client makes it, and whether that is known to keep its offsets here.
+    fn client(&self, session: &Session) -> (Held, Option<bool>) {
+        let member = session.member(&self.from.consumer_group, |client, consumer| {
+            (consumer.mode() == Mode::Push, consumer.broadcasting, client.language == "CPP")
+        });
+        let is_pushed = self.commit.is_some() || matches!(self.wanted, Wanted::Subscription { .. });
+        let kind = match member {
+            // If its query for the group's offset fails, this client takes the end of the queue.
+            Some((true, false, true)) if self.commit.is_none() => Held::Outdated,
+            Some((true, ..)) => Held::Pushed,
+            _ if is_pushed => Held::Pushed,
+            None if self.wait.is_zero() => Held::Browsed,
+            _ => Held::Pulled,
+        };
+        let keeps_offsets = match member {
+            Some((_, true, _)) => Some(false),
+            Some((true, ..)) => Some(true),
+            _ => self.commit.map(|_| true),
+        };
+        (kind, keeps_offsets)
     }
 }
 
@@ -74,7 +98,7 @@ impl Broker {
         pull: Pull,
     ) -> Result<impl Future<Output = Result<Pulled, Error>> + Send + use<>, Error> {
         match pull.commit {
-            Some(offset) => self.commit_soon(&caller, pull.from.clone(), offset)?,
+            Some(offset) => self.commit_soon(&caller, &session, pull.from.clone(), offset)?,
             None => check_queue(&pull.from)?,
         }
         let broker = self.clone();
@@ -88,20 +112,31 @@ impl Broker {
     }
 
     async fn poll(&self, caller: &Caller, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
-        let (start, asked) = (Instant::now(), self.now());
+        let (start, asked) = (Instant::now(), Asked { time: self.now(), term: self.replica.status().borrow().term });
+        let ((kind, keeps_offsets), mut has_resumed) = (pull.client(session), false);
         let (mut offset, mut has_waited, mut is_current) = (pull.offset, false, false);
         let (group, name) = (&*pull.from.consumer_group, &*pull.from.topic);
         loop {
             // Checked each time, since a grant may go while the pull waits.
             self.guard().check_consumer(caller, group, name)?;
             let allowance = self.pace_poll(consumption(caller, group, name), start, pull.wait).await?;
-            let (topic, queue) = self.confirmed(|| async { self.readable(&pull.from) }).await?;
+            let topic = self.confirmed(|| async { self.readable(&pull.from) }).await?;
+            let queue = topic.queue(pull.from.queue);
             // Looked up each time, since it may change while the pull waits.
             let filter = self.filter(session, group, name, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
-            let scan =
-                Scan { pull: pull.clone(), topic, queue, filter, offset, allowance, share: session.responses.clone() };
+            let arrival = session.tracks.arrival(&pull.from, topic.id, offset);
+            let may_start = !has_resumed && arrival != Arrival::Continued && self.replica.level() >= GUARDED_LEVEL;
+            let claim = Claim {
+                arrival,
+                held: arrival.held(kind),
+                may_start: may_start && keeps_offsets.unwrap_or(arrival == Arrival::Answered),
+                may_confirm: may_start && kind != Held::Browsed,
+                now: self.now(),
+            };
+            let (name_shared, share) = (name.into(), session.responses.clone());
+            let scan = Scan { pull: pull.clone(), name: name_shared, topic, filter, offset, claim, allowance, share };
             let pulled = match self.scan(session, scan).await {
                 Ok(Scanned::Pulled(pulled)) => pulled,
                 Ok(Scanned::NoRoom)
@@ -113,8 +148,22 @@ impl Broker {
                     sleep(look_interval(start.elapsed())).await;
                     continue;
                 }
-                Ok(Scanned::Resuming) => {
-                    let resume = pb::Resume { queue: Some(pull.from.clone()), offset: offset.0 };
+                Ok(Scanned::Moved { pulled, is_forced }) if is_current => {
+                    session.tracks.note_moved(&pull.from, topic.id, pulled.next, asked, is_forced);
+                    return Ok(pulled);
+                }
+                Ok(Scanned::Moved { .. }) => {
+                    self.barrier().await?;
+                    is_current = true;
+                    continue;
+                }
+                Ok(Scanned::Resuming { is_reset }) => {
+                    if is_reset {
+                        session.tracks.note_moved(&pull.from, topic.id, offset, asked, true);
+                    }
+                    let (queue, groups) = (Some(pull.from.clone()), self.options.group_creation());
+                    let resume = pb::Resume { queue, offset: offset.0, topic: topic.id.0, groups };
+                    has_resumed = true;
                     match self.propose_after_commits(Kind::Resume(resume)).await {
                         Ok(_) | Err(Error::Refused(_)) => continue,
                         Err(cause) => return Err(cause),
@@ -125,7 +174,7 @@ impl Broker {
                 Err(cause) => return Err(cause),
             };
 
-            session.pulls.note(&pull.from, pulled.next, asked);
+            session.tracks.note_served(&pull.from, topic.id, (offset, pulled.next), asked, kind != Held::Pushed);
             let (has_skipped, deadline) = (pulled.next != pull.offset, self.signals.polls.deadline(start, pull.wait));
             match pulled.status {
                 PullStatus::Found => {
@@ -168,13 +217,13 @@ impl Broker {
         Ok((topic, config))
     }
 
-    fn readable(&self, from: &pb::GroupQueue) -> Result<(Arc<str>, Queue), Error> {
+    fn readable(&self, from: &pb::GroupQueue) -> Result<Topic, Error> {
         let (topic, _) = self.consumable(&from.consumer_group, &from.topic)?;
         if from.queue >= topic.config.read_queues {
             let (queue, queues) = (from.queue, topic.config.read_queues);
             return Err(Refusal::NoSuchQueue { topic: from.topic.clone(), queue, queues }.into());
         }
-        Ok((from.topic.as_str().into(), topic.queue(from.queue)))
+        Ok(topic)
     }
 
     async fn scan(&self, session: &Session, scan: Scan) -> Result<Scanned, Error> {
@@ -193,40 +242,87 @@ impl Broker {
 /// One look at a queue.
 struct Scan {
     pull: Arc<Pull>,
-    topic: Arc<str>,
-    queue: Queue,
+    name: Arc<str>,
+    topic: Topic,
     filter: Arc<Filter>,
     offset: QueueOffset,
+    claim: Claim,
     allowance: Allowance,
     share: Share,
+}
+
+/// What the pull's offset is worth.
+struct Claim {
+    arrival: Arrival,
+    held: Held,
+    /// The group starts there, if it has no offset in the queue.
+    may_start: bool,
+    /// It shows that the group has got over a break in the queue's history.
+    may_confirm: bool,
+    now: Timestamp,
 }
 
 enum Scanned {
     /// The next message does not fit into the consumer's share of memory.
     NoRoom,
     Pulled(Pulled),
-    /// It starts where a reset has put the group, so the fence can go.
-    Resuming,
+    /// It is forced unless the offset is merely outside the queue.
+    Moved {
+        pulled: Pulled,
+        is_forced: bool,
+    },
+    /// The log has yet to show that the group goes on from there. If a reset has put it there, the fence can go.
+    Resuming {
+        is_reset: bool,
+    },
 }
 
 impl Scan {
+    fn queue(&self) -> Queue {
+        self.topic.queue(self.pull.from.queue)
+    }
+
+    /// `None` if the pull is to be served from its offset.
+    fn admit(&self, state: &State, bounds: &Range<QueueOffset>) -> Result<Option<Scanned>, Error> {
+        let (group, queue, claim) = (&self.pull.from.consumer_group, self.queue(), &self.claim);
+        let moved = |next, is_forced| {
+            let (status, messages, charge) = (PullStatus::Moved, Vec::new(), self.share.take(0));
+            Some(Scanned::Moved {
+                pulled: Pulled { status, messages, next, bounds: bounds.clone(), charge },
+                is_forced,
+            })
+        };
+        let committed = state.committed(group, queue)?;
+        if let Some(reset) = committed.filter(|it| it.fenced) {
+            // A client that was told, and obeys, may still commit where it was.
+            let has_obeyed = claim.arrival == Arrival::Sent || self.pull.starts_afresh_at(reset.offset);
+            return Ok(match has_obeyed && self.offset == reset.offset {
+                true => Some(Scanned::Resuming { is_reset: true }),
+                false => moved(reset.offset, true),
+            });
+        }
+        if claim.arrival == Arrival::Continued && (bounds.start..=bounds.end).contains(&self.offset) {
+            return Ok(None);
+        }
+        if let Some(next) = state.redirection(group, &self.topic, queue, (self.offset, claim.held), claim.now)? {
+            let is_forced = self.offset > bounds.start
+                && (next < bounds.end || !matches!(claim.held, Held::Led | Held::Browsed | Held::Pulled));
+            return Ok(moved(next, is_forced));
+        }
+        let is_news = (claim.may_start && committed.is_none())
+            || (claim.may_confirm && state.awaits_resumption(group, &self.topic, queue)?);
+        Ok(is_news.then_some(Scanned::Resuming { is_reset: false }))
+    }
+
     /// `None` if the hot lane would have to read the disk.
     fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>, Error> {
-        let bounds = reader.state.bounds(self.queue)?;
+        let bounds = reader.state.bounds(self.queue())?;
         let pulled = |status, next, messages, charge| {
             Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone(), charge }))
         };
         let mut charge = self.share.take(0);
-        if let Some(reset) = reader.state.committed(&self.pull.from.consumer_group, self.queue)?.filter(|it| it.fenced)
-        {
-            if self.pull.starts_afresh_at(reset.offset) && self.offset == reset.offset {
-                return Ok(Some(Scanned::Resuming));
-            }
-            return Ok(pulled(PullStatus::Moved, reset.offset, Vec::new(), charge));
-        }
-        let nearest = self.offset.clamp(bounds.start, bounds.end);
-        if nearest != self.offset {
-            return Ok(pulled(PullStatus::Moved, nearest, Vec::new(), charge));
+        if let Some(instead) = self.admit(&reader.state, &bounds)? {
+            return Ok(Some(instead));
         }
 
         let end = bounds.end.min(QueueOffset(self.offset.0 + SKIPPED_MAX));
@@ -235,7 +331,7 @@ impl Scan {
         let len_max = self.pull.len_max.min(self.allowance.len).min(LEN_MAX).min(room);
         let (mut next, mut messages, mut len, mut read_len) = (self.offset, Vec::new(), 0, 0);
         'pages: while next < end {
-            for slot in reader.state.slots(self.queue, next..end)? {
+            for slot in reader.state.slots(self.queue(), next..end)? {
                 let (placement, slot_len) = (slot.placement, slot.placement.location.len as usize);
                 if self.filter.may_match(slot.tag) {
                     if read_len == 0 && lane == Lane::Hot && !reader.is_cached(placement.location) {
@@ -261,7 +357,7 @@ impl Scan {
                         && message.properties.admit(&self.pull.from.consumer_group)
                     {
                         len += slot_len;
-                        messages.push(Delivery { topic: self.topic.clone(), placement, message });
+                        messages.push(Delivery { topic: self.name.clone(), placement, message });
                     }
                 }
                 next = next.next();

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::progress::Pulls;
+use crate::tracks::Tracks;
 use crate::{Answer, Caller, Delivery, Guard, Question, Resource};
 
 /// Bounds the messages that are in memory for a client that is slow to take them.
@@ -71,10 +71,17 @@ pub struct Session {
     pub(crate) renewed: Mutex<HashSet<pb::GroupTopic>>,
     /// Leases from these times are not renewed. Newest first.
     pub(crate) disowned: Mutex<VecDeque<Range<Timestamp>>>,
-    pub(crate) pulls: Pulls,
+    pub(crate) tracks: Tracks,
 }
 
 impl Session {
+    /// Looks at what its last heartbeat has said of its client, if that is a member of the group.
+    pub(crate) fn member<T>(&self, group: &str, look: impl FnOnce(&pb::Client, &pb::Consumer) -> T) -> Option<T> {
+        let presence = self.presence.lock();
+        let client = presence.client.as_ref()?;
+        Some(look(client, client.consumers.get(group)?))
+    }
+
     /// Anyone can claim a producer group or a client id, so a message is pushed only to a user who is entitled to it.
     pub(crate) fn may_get(&self, guard: &Guard, actions: Actions, delivery: &Delivery) -> bool {
         let caller = self.presence.lock().caller.clone();
@@ -105,8 +112,8 @@ impl Sessions {
     pub fn open(&self, address: String, link: Box<dyn Link>, responses: Share) -> Arc<Session> {
         let id = pb::ConnectionId { number: self.count.fetch_add(1, Ordering::Relaxed), ..self.node };
         let presence = Mutex::new(Presence { caller: None, client: None, heard: Instant::now() });
-        let (reads, (renewed, disowned, pulls)) = (Semaphore::new(READS_MAX), Default::default());
-        let session = Arc::new(Session { id, address, link, reads, responses, presence, renewed, disowned, pulls });
+        let (reads, (renewed, disowned, tracks)) = (Semaphore::new(READS_MAX), Default::default());
+        let session = Arc::new(Session { id, address, link, reads, responses, presence, renewed, disowned, tracks });
         self.open.write().insert(id, session.clone());
         session
     }

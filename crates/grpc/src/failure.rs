@@ -89,7 +89,7 @@ impl From<Error> for Failure {
                 | Refusal::ParkedFull { .. }
                 | Refusal::TooManyNames { .. } => Code::Forbidden,
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
-                Refusal::OutsideQueue { .. } | Refusal::Fenced(_) => Code::IllegalOffset,
+                Refusal::OutsideQueue { .. } | Refusal::Fenced(_) | Refusal::Outdated(_) => Code::IllegalOffset,
                 Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,
                 Refusal::TooManyLiteTopics { .. } => Code::LiteSubscriptionQuotaExceeded,
                 Refusal::AlreadyDue { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => Code::PreconditionFailed,

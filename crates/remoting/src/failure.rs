@@ -117,7 +117,7 @@ impl From<Error> for Failure {
                 | Refusal::DocumentTooLarge { .. }
                 | Refusal::TooManyNames { .. }
                 | Refusal::TooManyLiteTopics { .. } => INVALID_PARAMETER,
-                Refusal::NotConnected(_) | Refusal::Fenced(_) => SYSTEM_ERROR,
+                Refusal::NotConnected(_) | Refusal::Fenced(_) | Refusal::Outdated(_) => SYSTEM_ERROR,
                 Refusal::AlreadyDue { .. }
                 | Refusal::NoSuchTimer
                 | Refusal::NoSuchHalf(_)

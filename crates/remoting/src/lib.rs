@@ -11,6 +11,8 @@ mod handlers;
 mod name;
 mod push;
 mod records;
+mod stock_readers;
 mod timing;
 
 pub use edge::{Options, Ports, serve, serve_names};
+pub use stock_readers::stock_readers;

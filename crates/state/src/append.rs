@@ -4,9 +4,9 @@ use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp, dige
 use smallvec::SmallVec;
 
 use crate::apply::{Apply, Located};
-use crate::outcome::Applied;
+use crate::outcome::{Applied, Stop};
 use crate::placements::Role;
-use crate::{Done, Effect, Error, Placement, Queue, Refusal, Sent, Topic, pb};
+use crate::{Done, Effect, Error, Placement, Queue, Refusal, Sent, Topic, pb, shrink};
 
 impl Apply<'_> {
     pub fn append(&mut self, command: &pb::Append) -> Applied {
@@ -76,7 +76,7 @@ impl Apply<'_> {
     }
 
     /// Creates the topic only if the send is otherwise good.
-    fn destination(&mut self, command: &pb::Append, first: Position) -> Result<(Topic, Queue), Refusal> {
+    fn destination(&mut self, command: &pb::Append, first: Position) -> Result<(Topic, Queue), Stop> {
         let name = &command.topic;
         let found = self.state.catalog().find_topic(name);
         let config = match found {
@@ -87,15 +87,15 @@ impl Apply<'_> {
             self.state.catalog().check_room_for_topic(name, create.topics_max)?;
         }
         if !Permissions(config.permissions).allow(Permissions::WRITE) || config.write_queues == 0 {
-            return Err(Refusal::NotWritable(name.clone()));
+            return Err(Refusal::NotWritable(name.clone()).into());
         }
-        let queue = pick_queue(command, &config, first);
+        let queue = shrink::successor(&config, pick_queue(command, &config, first), self.now);
         // A producer with an older route may still pick a queue that is only being read.
         let queues = config.read_queues.max(config.write_queues);
         if queue >= queues {
-            return Err(Refusal::NoSuchQueue { topic: name.clone(), queue, queues });
+            return Err(Refusal::NoSuchQueue { topic: name.clone(), queue, queues }.into());
         }
-        let topic = found.unwrap_or_else(|| self.store_topic(name, config));
+        let topic = found.map_or_else(|| self.store_topic(name, config), Ok)?;
         Ok((topic, topic.queue(queue)))
     }
 

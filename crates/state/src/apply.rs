@@ -44,6 +44,7 @@ impl Machine {
             store,
             index,
             now,
+            level: 0,
             place,
             start,
             effects,
@@ -55,8 +56,8 @@ impl Machine {
         };
         let (mut outcomes, mut parser) = (Vec::new(), command::Parser::default());
         for (start, bytes) in commands {
-            let (kind, header_len) = parser.parse(bytes).ok_or(Error::UnknownCommand(index))?;
-            apply.start = (start + header_len) as u32;
+            let (kind, level, header_len) = parser.parse(bytes).ok_or(Error::UnknownCommand(index))?;
+            (apply.level, apply.start) = (level, (start + header_len) as u32);
             // These two never read a queue's bounds or slots.
             if !matches!(kind, Some(Kind::Append(_) | Kind::Release(_))) {
                 apply.store_slots()?;
@@ -106,6 +107,8 @@ pub(crate) struct Apply<'a> {
     pub store: &'a Store,
     pub index: u64,
     pub now: Timestamp,
+    /// Whose rules the present command is applied by.
+    level: u32,
     /// Of the next attached message: its number in the entry, and its first byte.
     place: u32,
     start: u32,
@@ -127,6 +130,15 @@ pub(crate) struct Located<'a> {
 }
 
 impl Apply<'_> {
+    /// Whether skips are recorded, and commits are checked. A log from before that has to replay as it first did.
+    pub fn guards_offsets(&self) -> bool {
+        self.level >= command::GUARDED_LEVEL
+    }
+
+    pub fn moment(&self) -> pb::Moment {
+        pb::Moment { index: self.index, millis: self.now.0 }
+    }
+
     /// Called for every attached message, stored or not, so that a position depends on the log alone.
     pub fn locate<'m>(&mut self, attached: &'m pb::Attached) -> Result<Located<'m>, Error> {
         let position = Position::new(self.index, self.place).ok_or(Error::UnknownCommand(self.index))?;
@@ -148,6 +160,9 @@ impl Apply<'_> {
             Kind::Commit(command) => self.commit(command),
             Kind::Reset(command) => self.reset(command),
             Kind::Resume(command) => self.resume(command),
+            Kind::Introduce(command) => self.introduce(&command),
+            Kind::RetireQueues(command) => self.retire_queues(command),
+            Kind::Restored(command) => self.note_restoration(command.index),
             Kind::Lock(command) => self.lock(command),
             Kind::Unlock(command) => self.unlock(&command),
             Kind::Release(command) => self.release(&command),

@@ -63,7 +63,7 @@ impl State {
         for (name, topic) in topics {
             for consumer in self.existing_consumers(topic.id)? {
                 let progress = self.progress_in(&consumer, name.clone(), &topic, self.time())?;
-                let (unconsumed, missed) = (progress.behind().total(), progress.missed);
+                let (unconsumed, missed) = (progress.behind().total(), progress.missed());
                 lags.push(Lag { consumer_group: consumer.group, topic: name.to_string(), unconsumed, missed });
             }
         }

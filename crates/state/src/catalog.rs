@@ -14,9 +14,9 @@ use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
 const RETRY_QUEUES_DEFAULT: u32 = 1;
 /// The bounds go before the pages, since readers trust them.
-const TOPIC_TABLES: [Table; 8] = {
+const TOPIC_TABLES: [Table; 10] = {
     use Table::*;
-    [Queues, Pages, Offsets, Missed, Dedup, LiteTopics, Subscribers, Redriven]
+    [Queues, Pages, Offsets, Missed, Skips, UnknownReaders, Dedup, LiteTopics, Subscribers, Redriven]
 };
 
 /// Never used twice, so nothing of a deleted topic can reach a new one of its name.
@@ -27,6 +27,10 @@ pub struct TopicId(pub u64);
 pub struct Topic {
     pub id: TopicId,
     pub config: pb::TopicConfig,
+    /// Absent if an earlier release has created it.
+    pub creation: Option<pb::Moment>,
+    /// There was one of its name before.
+    pub is_recreated: bool,
 }
 
 impl Topic {
@@ -68,7 +72,9 @@ impl Catalog {
         };
         for item in store.records::<pb::TopicRecord>(Table::Topics.key()) {
             let (key, record) = item?;
-            catalog.insert(&name(&key)?, Topic { id: TopicId(record.id), config: record.config.unwrap_or_default() });
+            let pb::TopicRecord { id, config, creation, is_recreated } = record;
+            let config = config.unwrap_or_default();
+            catalog.insert(&name(&key)?, Topic { id: TopicId(id), config, creation, is_recreated });
         }
         for item in store.records(Table::ConsumerGroups.key()) {
             let (key, config) = item?;
@@ -97,6 +103,11 @@ impl Catalog {
     /// Whether the broker group takes no new sends.
     pub fn is_read_only(&self) -> bool {
         self.record.read_only
+    }
+
+    /// When the broker group was last restored or recovered.
+    pub fn restoration(&self) -> Option<pb::Moment> {
+        self.record.restoration
     }
 
     /// The log index of the last change to the topics, or to whether they take sends.
@@ -148,49 +159,64 @@ impl Apply<'_> {
     pub fn put_topic(&mut self, command: pb::PutTopic) -> Applied {
         self.state.catalog().check_room_for_topic(&command.name, command.topics_max)?;
         let new = command.config.unwrap_or_default();
-        let old = self.state.catalog().find_topic(&command.name).map(|topic| topic.config);
-        if old.is_some() && command.only_if_absent {
+        let found = self.state.catalog().find_topic(&command.name);
+        if found.is_some() && command.only_if_absent {
             return Ok(Done::Nothing);
         }
-        let old = old.unwrap_or_default();
-        let config = pb::TopicConfig {
+        let old = found.map(|topic| topic.config).unwrap_or_default();
+        let mut config = pb::TopicConfig {
             dedup_window_millis: new.dedup_window_millis.or(old.dedup_window_millis).filter(|&window| window > 0),
             message_type: new.message_type.or(old.message_type).filter(|&kind| kind != 0),
+            shrink: None,
             ..new
         };
-        let topic = self.store_topic(&command.name, config);
+        if let Some(found) = found.filter(|_| self.guards_offsets()) {
+            config = self.keep_undrained(&command.name, &found, config)?;
+        }
+        let topic = self.store_topic(&command.name, config)?;
         if old.dedup_window_millis.is_some() && config.dedup_window_millis.is_none() {
             self.forget_sends(topic.id);
         }
         Ok(Done::Nothing)
     }
 
-    pub fn store_topic(&mut self, name: &str, config: pb::TopicConfig) -> Topic {
-        let mut catalog = self.state.catalog.write();
-        let id = match catalog.find_topic(name) {
-            Some(topic) if topic.config == config => return topic,
-            Some(topic) => topic.id,
+    pub fn store_topic(&mut self, name: &str, config: pb::TopicConfig) -> Result<Topic, Error> {
+        let found = self.state.catalog().find_topic(name);
+        let topic = match found {
+            Some(topic) if topic.config == config => return Ok(topic),
+            Some(topic) => Topic { config, ..topic },
             None => {
-                catalog.record.last_topic_id += 1;
-                TopicId(catalog.record.last_topic_id)
+                let id = TopicId(self.state.catalog().record.last_topic_id + 1);
+                let mut topic = Topic { id, config, creation: None, is_recreated: false };
+                topic.is_recreated = self.inherit_readers(name, &topic)?;
+                topic.creation = (self.guards_offsets() || topic.is_recreated).then(|| self.moment());
+                topic
             }
         };
-        catalog.insert(name, Topic { id, config });
-        self.store.put(Table::Topics.key().name(name), &pb::TopicRecord { id: id.0, config: Some(config) });
+        let Topic { id, creation, is_recreated, .. } = topic;
+        let mut catalog = self.state.catalog.write();
+        catalog.record.last_topic_id = catalog.record.last_topic_id.max(id.0);
+        catalog.insert(name, topic);
+        let record = pb::TopicRecord { id: id.0, config: Some(config), creation, is_recreated };
+        self.store.put(Table::Topics.key().name(name), &record);
         self.topic_changed(&mut catalog, id);
-        Topic { id, config }
+        Ok(topic)
     }
 
     /// Creates a plain topic, unless one has that name.
-    pub fn ensure_topic(&mut self, name: &str, queues: u32) -> Topic {
+    pub fn ensure_topic(&mut self, name: &str, queues: u32) -> Result<Topic, Error> {
         let found = self.state.catalog().find_topic(name);
-        found.unwrap_or_else(|| self.store_topic(name, Topic::plain_config(queues, Permissions::READ_WRITE)))
+        found.map_or_else(|| self.store_topic(name, Topic::plain_config(queues, Permissions::READ_WRITE)), Ok)
     }
 
     /// Its timers and halves go when they fall due.
     pub fn delete_topic(&mut self, name: &str) -> Applied {
+        let Some(topic) = self.state.catalog().find_topic(name) else { return Ok(Done::Nothing) };
+        if self.guards_offsets() {
+            self.remember_readers(name, topic.id)?;
+        }
         let mut catalog = self.state.catalog.write();
-        let Some(topic) = catalog.topics.remove(name) else { return Ok(Done::Nothing) };
+        catalog.topics.remove(name);
         catalog.names.remove(&topic.id);
         self.topic_changed(&mut catalog, topic.id);
         drop(catalog);
@@ -213,6 +239,16 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    /// `index` is that of the first entry which the log did not have before.
+    pub fn note_restoration(&mut self, index: u64) -> Applied {
+        let mut catalog = self.state.catalog.write();
+        if catalog.record.restoration.is_none_or(|known| known.index < index) {
+            catalog.record.restoration = Some(pb::Moment { index, ..self.moment() });
+            self.store.put(Table::Catalog.key(), &catalog.record);
+        }
+        Ok(Done::Nothing)
+    }
+
     fn topic_changed(&mut self, catalog: &mut Catalog, id: TopicId) {
         catalog.record.topics_index = self.index;
         self.store.put(Table::Catalog.key(), &catalog.record);
@@ -230,7 +266,10 @@ impl Apply<'_> {
         let found = self.state.catalog().find_topic(&name);
         if let Some(topic) = found.filter(|topic| topic.config.write_queues < queues) {
             let read_queues = topic.config.read_queues.max(queues);
-            self.store_topic(&name, pb::TopicConfig { read_queues, write_queues: queues, ..topic.config });
+            self.store_topic(
+                &name,
+                pb::TopicConfig { read_queues, write_queues: queues, shrink: None, ..topic.config },
+            )?;
         }
         Ok(Done::Nothing)
     }

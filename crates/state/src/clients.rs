@@ -18,7 +18,7 @@ impl Apply<'_> {
         for (group, consumer) in &client.consumers {
             let queues = self.state.catalog().retry_queues(group);
             if self.ensure_consumer_group(group, command.groups).is_ok() && !consumer.broadcasting {
-                self.ensure_topic(&names::retry_topic(group), queues.max(1));
+                self.ensure_topic(&names::retry_topic(group), queues.max(1))?;
             }
         }
         let roster = self.state.roster();

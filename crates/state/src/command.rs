@@ -8,13 +8,15 @@ use crate::pb::command::Kind;
 
 /// The highest level among the commands that this release applies.
 pub const LEVEL: u32 = 3;
+/// From this level on, a consumer group's offset passes no message unrecorded.
+pub const GUARDED_LEVEL: u32 = 3;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
 
 impl Framed {
     pub fn new(kind: Kind) -> Self {
-        Self(pb::Command { kind: Some(kind) })
+        Self(pb::Command { kind: Some(kind), level: 0 })
     }
 
     /// Adds what older releases would overlook, and so apply differently, if no member of a group at `level` runs one.
@@ -22,14 +24,23 @@ impl Framed {
         match &mut kind {
             Kind::Append(it) => it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some()),
             Kind::Extend(it) => it.notes_failure = level >= 2,
+            Kind::Lease(it) => it.takes_runs &= level >= GUARDED_LEVEL,
             _ => {}
         }
-        Self::new(kind)
+        Self::new(kind).at_level(level)
+    }
+
+    /// Has it applied by the rules of that level.
+    #[must_use]
+    pub fn at_level(self, level: u32) -> Self {
+        // A plain send is the same at every level, and is spared the bytes.
+        let is_plain = matches!(self.0.kind, Some(Kind::Append(pb::Append { create: None, .. })));
+        Self(pb::Command { level: if level >= GUARDED_LEVEL && !is_plain { level.min(LEVEL) } else { 0 }, ..self.0 })
     }
 
     /// It may be proposed once every member of the group has announced this level.
     pub fn level(&self) -> u32 {
-        self.0.kind.as_ref().map_or(LEVEL, level)
+        self.0.kind.as_ref().map_or(LEVEL, level).max(self.0.level)
     }
 
     /// Of the whole command, attached messages included.
@@ -48,17 +59,18 @@ impl Framed {
 pub(crate) struct Parser(pb::Command);
 
 impl Parser {
-    /// Returns the command, and where its attached messages begin.
-    pub fn parse(&mut self, bytes: &[u8]) -> Option<(&mut Option<Kind>, usize)> {
+    /// Returns the command, its level, and where its attached messages begin.
+    pub fn parse(&mut self, bytes: &[u8]) -> Option<(&mut Option<Kind>, u32, usize)> {
         match &mut self.0.kind {
             Some(Kind::Append(append)) => append.clear(),
             other => *other = None,
         }
         let mut rest = bytes;
-        self.0.merge_length_delimited(&mut rest).ok()?;
+        self.0.level = 0;
+        self.0.merge_length_delimited(&mut rest).ok().filter(|()| self.0.level <= LEVEL)?;
         // No send is empty, so that is what a command from a later release has left.
         let kind = self.0.kind.as_ref().filter(|kind| !matches!(kind, Kind::Append(it) if it.messages.is_empty()))?;
-        (attached_len(kind) == rest.len()).then_some((&mut self.0.kind, bytes.len() - rest.len()))
+        (attached_len(kind) == rest.len()).then_some((&mut self.0.kind, self.0.level, bytes.len() - rest.len()))
     }
 }
 
@@ -66,6 +78,7 @@ impl Parser {
 fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
+        Introduce(_) | RetireQueues(_) | Restored(_) => 3,
         Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
         Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,
         Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 1,

@@ -40,6 +40,12 @@ pub enum Table {
     Offsets = b'o',
     /// Topic id, consumer group: how many messages have expired before it consumed them.
     Missed = b'u',
+    /// Topic id, consumer group, queue: a `SkipsRecord`.
+    Skips = b'z',
+    /// Topic id: when a broker that has it too was last found not to tell who reads it.
+    UnknownReaders = b'U',
+    /// Name: a `DeletedTopicRecord`.
+    DeletedTopics = b'Z',
     /// Consumer group, topic id, queue: a `LockRecord`.
     Locks = b'l',
     /// Topic id, consumer group, queue, offset: a `LeaseRecord`.

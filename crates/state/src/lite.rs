@@ -64,7 +64,9 @@ impl Apply<'_> {
             // With an offset, what expires before the group gets to it is counted.
             let lacks_offset = known.is_none() && self.state.offset_record(&of.consumer_group, queue)?.is_none();
             if let Some(start) = command.start.or(lacks_offset.then_some(Start::Offset(0))) {
-                self.move_offset(&of.consumer_group, queue, self.start_in(queue, start)?, false)?;
+                let offset = self.start_in(queue, start)?;
+                self.record_move(&of.consumer_group, queue, offset, pb::skip::Cause::Client)?;
+                self.move_offset(&of.consumer_group, queue, offset, false)?;
             }
         }
         for name in old.keys().filter(|name| !queues.contains_key(*name)) {
@@ -97,7 +99,10 @@ impl Apply<'_> {
             && self.state.is_unused(topic, &record)?
         {
             let queue = Queue { topic, id: record.queue };
-            consumers.iter().for_each(|consumer| self.store.delete(offset_key(&consumer.group, queue)));
+            for consumer in consumers {
+                self.store.delete(offset_key(&consumer.group, queue));
+                self.drop_skips_in(&consumer.group, queue);
+            }
             self.store.delete(queue.key(Table::Queues));
             self.store.delete(key);
         }

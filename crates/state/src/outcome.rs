@@ -62,6 +62,11 @@ pub enum Refusal {
     NotConnected(String),
     #[error("the offset was reset to {0}, and commits count again once a consumer has pulled from there")]
     Fenced(QueueOffset),
+    #[error(
+        "offset {0} may be from before the topic was created again or the broker group was restored, and would pass \
+         over new messages; commit what a pull has returned, or reset the offset"
+    )]
+    Outdated(QueueOffset),
     #[error("offset {offset} is outside queue {queue}, which runs from {} to {}", bounds.start, bounds.end)]
     OutsideQueue { queue: QueueId, offset: QueueOffset, bounds: Range<QueueOffset> },
     #[error("the message was due at {due}, and it is now {now}: too late to recall it")]

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
-use prost::Message;
 
 use crate::consumers::Consumer;
-use crate::keys::Table;
-use crate::leases::prefix;
-use crate::offsets::group_key;
-use crate::{Error, Queue, State, Topic, pb};
+use crate::offsets::{group_key, group_topic};
+use crate::{Error, Queue, Skipped, State, Topic, pb};
 
-/// The leases and the lite topics of one consumer group in one topic are each counted up to this.
-const RECORDS_MAX: usize = 1 << 18;
+/// Of one consumer group in one topic, so many leases are told apart from the rest of its lag.
+const IN_FLIGHT_MAX: usize = 1 << 18;
+/// The skips of so many queues and lite topics are read.
+const SKIPPED_QUEUES_MAX: usize = 4096;
 
 /// The messages that a consumer group has yet to finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,12 +101,16 @@ pub struct Progress {
     pub topic: Arc<str>,
     /// By id, from 0. Empty if the group reads only lite topics.
     pub queues: Vec<QueueProgress>,
-    /// All that have expired before it consumed them.
-    pub missed: u64,
+    pub skipped: Skipped,
     lite: Behind,
 }
 
 impl Progress {
+    /// All that have expired before it consumed them.
+    pub fn missed(&self) -> u64 {
+        self.skipped.totals.get(&pb::skip::Cause::Retention).copied().unwrap_or(0)
+    }
+
     pub fn behind(&self) -> Behind {
         self.queues.iter().map(QueueProgress::behind).sum::<Behind>() + self.lite
     }
@@ -153,14 +156,20 @@ impl State {
         topic: &Topic,
         now: Timestamp,
     ) -> Result<Progress, Error> {
-        let (mut queues, mut lite, mut leases_left) = (Vec::new(), Behind::default(), RECORDS_MAX);
-        let mut read = |id, record| self.queue_progress(consumer, topic.queue(id), record, now, &mut leases_left);
+        let (mut queues, mut lite, mut counts) = (Vec::new(), Behind::default(), None);
+        let mut read = |id, record: Option<pb::OffsetRecord>| {
+            if counts.is_none() && record.is_some_and(|record| record.leased) {
+                counts = Some(self.in_flight(&group_topic(&consumer.group, topic.id), now, IN_FLIGHT_MAX)?);
+            }
+            let in_flight = counts.as_ref().and_then(|counts| counts.get(&id)).copied().unwrap_or(0);
+            self.queue_progress(consumer, topic.queue(id), record, in_flight)
+        };
         if consumer.reads_whole {
             for id in 0..topic.queues() {
                 queues.push(read(id, self.offset_record(&consumer.group, topic.queue(id))?)?);
             }
         } else {
-            for item in self.store.records(group_key(&consumer.group, topic.id)).take(RECORDS_MAX) {
+            for item in self.store.records(group_key(&consumer.group, topic.id)) {
                 let (key, record) = item?;
                 let id = u32::from_be_bytes(*key.tail().ok_or(Error::Damaged("an offset's key is cut short"))?);
                 if id >= QUEUES_MAX {
@@ -168,37 +177,34 @@ impl State {
                 }
             }
         }
-        let missed = self.missed(&consumer.group, topic.id)?;
-        Ok(Progress { consumer_group: consumer.group.clone(), topic: name, queues, missed, lite })
+        let skipped = self.skipped(&consumer.group, topic.id, SKIPPED_QUEUES_MAX)?;
+        Ok(Progress { consumer_group: consumer.group.clone(), topic: name, queues, skipped, lite })
     }
 
-    /// `record` was read before the leases are, so that a message which is leased meanwhile is never left out.
     fn queue_progress(
         &self,
         consumer: &Consumer,
         queue: Queue,
         record: Option<pb::OffsetRecord>,
-        now: Timestamp,
-        leases_left: &mut usize,
+        in_flight: u64,
     ) -> Result<QueueProgress, Error> {
         let bounds = self.bounds(queue)?;
+        // An earlier release has stored offsets past the end, from which consumers start again.
+        let record = record.filter(|record| record.offset <= bounds.end.0);
         let mut stored = Behind { ready: consumer.untaken(queue.id, record, &bounds), ..Behind::default() };
         let (untaken, mut first_unsettled) = (QueueOffset(bounds.end.0 - stored.ready), None);
-        if record.is_some_and(|record| record.leased) {
-            let of = pb::GroupTopic { consumer_group: consumer.group.clone(), topic: queue.topic.0 };
-            let start = prefix(Table::Leases, &of).u32(queue.id);
-            for item in self.store.scan(start.clone(), start.u64(untaken.0)).take((*leases_left).max(1)) {
-                let (key, lease) = item?;
-                let lease = pb::LeaseRecord::decode(&lease[..])?;
-                let is_live = lease.attempts > 0 && lease.visible_millis.is_some_and(|millis| millis > now.0);
-                *(if is_live { &mut stored.in_flight } else { &mut stored.ready }) += 1;
-                first_unsettled = first_unsettled.or(key.tail().map(|offset| QueueOffset(u64::from_be_bytes(*offset))));
-                *leases_left = leases_left.saturating_sub(1);
-            }
+        if let Some(record) = record.filter(|record| record.leased && record.unsettled != Some(0)) {
+            // An earlier release has kept no count.
+            let count =
+                record.unsettled.map_or_else(|| self.count_unsettled(&consumer.group, queue, usize::MAX), Ok)?;
+            stored.in_flight = in_flight.min(count);
+            stored.ready += count - stored.in_flight;
+            first_unsettled = self.first_unsettled(&consumer.group, queue)?.filter(|&first| first < untaken);
         }
         let first = first_unsettled.unwrap_or(untaken);
         stored.oldest = self.stored_at(queue, Some(first), &bounds)?;
-        let (offset, (last_consumed, lock_holder, puller)) = (record.map(|_| first), Default::default());
+        let (offset, (last_consumed, lock_holder, puller)) =
+            (record.filter(|it| !it.is_placeholder).map(|_| first), Default::default());
         Ok(QueueProgress { id: queue.id, bounds, offset, last_consumed, lock_holder, puller, untaken, stored })
     }
 

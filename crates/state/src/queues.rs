@@ -135,10 +135,19 @@ impl State {
 
     /// The first message that was stored at `time` or later, or else the end. Store times never go back.
     pub fn search(&self, queue: Queue, time: Timestamp) -> Result<QueueOffset, Error> {
+        self.partition_point(queue, |placement| placement.stored < time)
+    }
+
+    /// The first message of the entry at `index` or a later one, or else the end.
+    pub(crate) fn first_from_entry(&self, queue: Queue, index: u64) -> Result<QueueOffset, Error> {
+        self.partition_point(queue, |placement| placement.location.index < index)
+    }
+
+    fn partition_point(&self, queue: Queue, is_before: impl Fn(&Placement) -> bool) -> Result<QueueOffset, Error> {
         let Range { mut start, mut end } = self.bounds(queue)?;
         while start < end {
             let middle = QueueOffset(start.0.midpoint(end.0));
-            if self.store_time(queue, middle)? < time {
+            if is_before(&self.slots(queue, middle..middle.next())?[0].placement) {
                 start = middle.next();
             } else {
                 end = middle;

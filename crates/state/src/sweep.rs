@@ -11,6 +11,7 @@ use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::lite::is_idle;
 use crate::outcome::Applied;
+use crate::readers::is_forgotten;
 use crate::{Done, Error, State, TopicId, pb};
 
 const PAGE_RECORDS: usize = 1024;
@@ -31,6 +32,7 @@ impl Apply<'_> {
                 self.forget_idle_subscriber(of, subscriber.client, command.idle_max_millis)?;
             }
         }
+        command.deleted_topics.iter().try_for_each(|name| self.forget_deleted_topic(name))?;
         let mut consumers = BTreeMap::new();
         for lite in &command.lite_topics {
             let topic = TopicId(lite.topic);
@@ -50,6 +52,7 @@ pub struct Sweeper {
     locks: Option<Key>,
     subscribers: Option<Key>,
     lite_topics: Option<Key>,
+    deleted_topics: Option<Key>,
 }
 
 impl Sweeper {
@@ -89,6 +92,12 @@ impl Sweeper {
                 && state.is_unused(TopicId(topic), &pb::LiteRecord::decode(&value[..])?)?
             {
                 sweep.lite_topics.push(pb::sweep::LiteTopic { topic, name: name.to_owned() });
+            }
+        }
+
+        for (key, value) in page(state, Table::DeletedTopics, &mut self.deleted_topics)? {
+            if is_forgotten(&pb::DeletedTopicRecord::decode(&value[..])?, now) {
+                sweep.deleted_topics.push(key.name_at(0).ok_or(CUT_SHORT)?.to_owned());
             }
         }
         Ok((sweep != pb::Sweep::default()).then_some(pb::Sweep { idle_max_millis, ..sweep }))

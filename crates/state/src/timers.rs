@@ -92,7 +92,7 @@ impl Apply<'_> {
         if let Some(queue) = self.state.destination(timer.cause(), &message) {
             let Some(copy) = copy else { return Ok(false) };
             let queue = match timer.cause() {
-                Cause::Abandoned => self.ensure_topic(names::ABANDONED_TOPIC, 1).queue(0),
+                Cause::Abandoned => self.ensure_topic(names::ABANDONED_TOPIC, 1)?.queue(0),
                 _ => queue,
             };
             self.publish(queue, copy)?;

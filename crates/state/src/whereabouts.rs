@@ -21,6 +21,8 @@ pub enum Standing {
     Untaken,
     Leased(pb::LeaseRecord),
     Passed,
+    /// Its offset has passed the message unconsumed.
+    Skipped(pb::skip::Cause),
 }
 
 impl State {
@@ -57,7 +59,10 @@ impl State {
             return Ok(Some(Standing::Untaken));
         }
         let of = pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: queue.topic.0 };
-        Ok(Some(self.lease(&of, queue.id, offset.0)?.map_or(Standing::Passed, Standing::Leased)))
+        Ok(Some(match self.lease(&of, queue.id, offset.0)?.filter(|lease| !lease.is_settled) {
+            Some(lease) => Standing::Leased(lease),
+            None => self.skip_cause(consumer_group, queue, offset)?.map_or(Standing::Passed, Standing::Skipped),
+        }))
     }
 
     fn rows_of(&self, placement: &Placement) -> Result<Vec<Row>, Error> {

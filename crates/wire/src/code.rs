@@ -43,6 +43,8 @@ pub mod request {
         NOTIFY_CONSUMER_IDS_CHANGED = 40;
         LOCK_BATCH_MQ = 41;
         UNLOCK_BATCH_MQ = 42;
+        /// From this broker to a stock one.
+        GET_ALL_CONSUMER_OFFSET = 43;
         CHECK_CLIENT_CONFIG = 46;
         PUT_KV_CONFIG = 100;
         GET_KV_CONFIG = 101;

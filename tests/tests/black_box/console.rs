@@ -170,11 +170,13 @@ fn consumers(cluster: &Cluster, tab: &Tab) {
     tab.press("Enter");
     tab.see("dialog", "Preview: 2 messages delivered again");
     assert_eq!((raw.committed("billing", "orders", 0), tab.texts(waiting)), (Some(ORDERS), vec!["0".to_owned()]));
+    // The end moves on, and the place that was previewed does not.
+    raw.ask(Raw::send_request("orders", 0, "late"));
     tab.click(&button("Move the offsets"));
     tab.see("dialog", "Moved: 2 messages delivered again");
     tab.press("Escape");
     tab.miss("dialog");
-    tab.see(waiting, "2");
+    tab.see(waiting, "3");
     assert_eq!(raw.committed("billing", "orders", 0), Some(ORDERS - 2));
 }
 

@@ -14,6 +14,7 @@ mod conventions;
 mod cpp;
 mod damage;
 mod dedup;
+mod delivery;
 mod deploy;
 mod disaster;
 mod disks;

@@ -2,7 +2,7 @@
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
-import { count, duration } from '../format.js';
+import { capital, count, duration, moment, skipCause } from '../format.js';
 import { link, topicLink } from '../links.js';
 import { openSeek } from '../seek.js';
 import { loaded, missing } from '../states.js';
@@ -76,6 +76,17 @@ const queueTable = (queues) =>
     empty('It has not read from any queue yet'),
   );
 
+/** @param {ConsumerGroupDetail['skips']} skips */
+const skipTable = (skips) =>
+  table(skips, [
+    ['Topic', (skip) => topicLink(skip.topic)],
+    ['Queue', queueName],
+    ['Offsets', ({ start, end }) => `${count(start)} to ${count(end - 1)}`],
+    ['Messages', (skip) => count(skip.count), 'figure'],
+    ['Cause', (skip) => capital(skipCause(skip.cause))],
+    ['Time', (skip) => moment(skip.time_millis)],
+  ]);
+
 /** @param {ConsumerGroupDetail['queues'][number]} queue */
 const isOld = ({ lag }) => (lag?.age_millis ?? 0) > 60_000;
 
@@ -121,6 +132,7 @@ export function consumerPage(visit) {
       ]),
       detail.queues.length > 0 && traffic.charts(),
       card('Queues', '', queueTable(detail.queues)),
+      detail.skips.length > 0 && card('Skipped', '', skipTable(detail.skips)),
       card('Members', '', memberTable(detail.members)),
     ]),
   ];

@@ -8,9 +8,11 @@ use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_proto::siblings::siblings_client::SiblingsClient;
 use ferrymq_proto::siblings::siblings_server::{Siblings, SiblingsServer};
 use ferrymq_proto::siblings::{
-    Query, RelayRequest, Relayed, ReportRequest, Reported, Window, report_request, reported,
+    Query, ReadersRequest, Readings, RelayRequest, Relayed, ReportRequest, Reported, Window, readings, report_request,
+    reported,
 };
 use ferrymq_raft::peer_endpoint;
+use ferrymq_state::Reading;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -24,6 +26,7 @@ use crate::{Broker, Puller, Pulling};
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A member that has been silent for longer is not waited for.
 const SILENCE_MAX: Duration = Duration::from_secs(3);
+const READERS_TIMEOUT: Duration = Duration::from_secs(10);
 const RESPONSE_LEN_MAX: usize = 32 << 20;
 
 /// By address.
@@ -49,6 +52,19 @@ impl Broker {
             },
         });
         pulls.collect()
+    }
+
+    /// Who reads which topic in another broker group, if its node at the peer address answers.
+    pub async fn readings_at(&self, group: &str, address: &str) -> Option<Vec<Reading>> {
+        let channel = (self.raft_options.dialer)(peer_endpoint(address).ok()?);
+        let mut node = SiblingsClient::new(channel).max_decoding_message_size(RESPONSE_LEN_MAX);
+        let answer = timeout(READERS_TIMEOUT, node.readers(ReadersRequest { group: group.to_owned() })).await;
+        let readings = answer.ok()?.ok()?.into_inner().readings.into_iter().map(|it| Reading {
+            topic: it.topic.into(),
+            consumer_group: it.consumer_group,
+            since: Timestamp(it.since_millis),
+        });
+        Some(readings.collect())
     }
 
     pub(super) async fn windows_of_siblings(&self, queries: Vec<Query>) -> impl Iterator<Item = Vec<Window>> {
@@ -84,13 +100,20 @@ impl Broker {
 
 struct Service(Arc<Broker>);
 
+impl Service {
+    fn check_group(&self, group: &str) -> Result<(), Status> {
+        match group == self.0.name() {
+            true => Ok(()),
+            false => Err(Status::failed_precondition(format!("this node belongs to group {}", self.0.name()))),
+        }
+    }
+}
+
 #[tonic::async_trait]
 impl Siblings for Service {
     async fn report(&self, request: Request<ReportRequest>) -> Result<Response<Reported>, Status> {
         let (broker, ReportRequest { group, queries, pulls }) = (self.0.clone(), request.into_inner());
-        if group != broker.name() {
-            return Err(Status::failed_precondition(format!("this node belongs to group {}", broker.name())));
-        }
+        self.check_group(&group)?;
         // Raft's heartbeats share this runtime.
         let report = ferrymq_raft::spawn_blocking(move || {
             let pulls = pulls.map(|of| broker.pulls(of.consumer_group.as_deref())).unwrap_or_default();
@@ -103,6 +126,21 @@ impl Siblings for Service {
             Reported { windows: broker.windows(&queries), pulls: pulls.collect() }
         });
         report.await.map(Response::new).map_err(|cause| Status::unavailable(cause.to_string()))
+    }
+
+    async fn readers(&self, request: Request<ReadersRequest>) -> Result<Response<Readings>, Status> {
+        self.check_group(&request.get_ref().group)?;
+        let readings = async {
+            self.0.barrier().await?;
+            self.0.own_readings().await
+        };
+        let readings = readings.await.map_err(|cause| Status::unavailable(cause.to_string()))?.into_iter();
+        let readings = readings.map(|Reading { topic, consumer_group, since }| readings::Reading {
+            topic: topic.to_string(),
+            consumer_group,
+            since_millis: since.0,
+        });
+        Ok(Response::new(Readings { readings: readings.collect() }))
     }
 
     async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<Relayed>, Status> {

@@ -141,6 +141,7 @@ impl Receiver {
             if let Some(leased) = self.repeat().await? {
                 return Ok(leased);
             }
+            let takes_runs = scan.takes_runs();
             let desk = broker.desks.open((self.of.clone(), scan.subscriber().map(str::to_owned)));
             let turn = tokio::select! {
                 biased;
@@ -156,7 +157,7 @@ impl Receiver {
             if is_repeat {
                 continue;
             }
-            let (command, proposed) = (self.command(due, runs), broker.now());
+            let (command, proposed) = (self.command(due, runs, takes_runs), broker.now());
             let (claim, proposal) = (desk.claim(command.clone()), broker.propose(Kind::Lease(command)));
             drop(turn);
             let outcome = proposal.await.inspect_err(|_| self.session.disown(proposed..broker.now()));
@@ -275,7 +276,7 @@ impl Receiver {
         reader.run(Lane::Cold, move |reader| Scan { may_block: true, ..scan }.run(reader)).await
     }
 
-    fn command(&self, due: Vec<pb::Receipt>, runs: Vec<pb::lease::Run>) -> pb::Lease {
+    fn command(&self, due: Vec<pb::Receipt>, runs: Vec<pb::lease::Run>, takes_runs: bool) -> pb::Lease {
         pb::Lease {
             of: Some(self.of.clone()),
             due,
@@ -285,6 +286,7 @@ impl Receiver {
             holder: self.holder,
             attempt: self.attempt,
             groups: self.broker.options.group_creation(),
+            takes_runs,
         }
     }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ferrymq_model::budget::{Charge, Share};
 use ferrymq_model::{Filter, Message, QueueId, QueueOffset, Timestamp, digest, property};
+use ferrymq_state::pb::consumer::Start;
 use ferrymq_state::pb::lease::{Fresh, Run};
 use ferrymq_state::{Placement, Queue, Topic, pb};
 
 use super::Receive;
-use crate::offsets::is_young;
 use crate::pacing::Allowance;
 use crate::reader::Reader;
 use crate::retries::is_last_attempt;
@@ -57,6 +57,8 @@ pub(super) struct Found {
     /// It stopped at a message that does not fit into the consumer's share of memory.
     pub lacks_room: bool,
     pub charge: Option<Charge>,
+    /// The queues and keys of which it has taken every unsettled message, so that the next may join the run.
+    open_keys: HashSet<(QueueId, u64)>,
     is_full: bool,
     len: usize,
     read_len: usize,
@@ -68,6 +70,12 @@ impl Scan {
     /// The client whose lite topics are to be read, if that is what is asked for.
     pub fn subscriber(&self) -> Option<&str> {
         self.request.client_id.as_deref().filter(|_| self.topic.config.message_type() == pb::MessageType::Lite)
+    }
+
+    /// Whether messages of one key are handed out together. The consumer then keeps their order itself.
+    pub fn takes_runs(&self) -> bool {
+        let is_orderly = self.request.ordered || self.config.ordered;
+        is_orderly && self.request.invisible.is_some() && self.subscriber().is_none()
     }
 
     pub fn run(&self, reader: &Reader) -> Result<Found, Error> {
@@ -123,20 +131,52 @@ impl Scan {
             found.spent.push(receipt);
             found.is_full = found.spent.len() >= MESSAGES_MAX;
         } else if !self.claims.iter().any(|claim| claim.due.contains(&receipt)) {
-            let placement = reader.state.slots(self.topic.queue(queue), offset..offset.next())?[0].placement;
-            if let Some(message) = self.read(reader, placement, found) {
-                found.due.push(receipt);
-                self.take(placement, message, found);
+            let is_taken = self.take_due(reader, receipt, found)?;
+            if is_taken && self.takes_runs() {
+                self.take_followers(reader, queue, record, found)?;
             }
         }
+        Ok(())
+    }
+
+    /// Returns whether it fits in, and could be read.
+    fn take_due(&self, reader: &Reader, receipt: pb::Receipt, found: &mut Found) -> Result<bool, Error> {
+        let offset = QueueOffset(receipt.offset);
+        let placement = reader.state.slots(self.topic.queue(receipt.queue), offset..offset.next())?[0].placement;
+        let Some(message) = self.read(reader, placement, found) else { return Ok(false) };
+        found.due.push(receipt);
+        self.take(placement, message, found);
+        Ok(true)
+    }
+
+    fn take_followers(
+        &self,
+        reader: &Reader,
+        queue: QueueId,
+        head: pb::LeaseRecord,
+        found: &mut Found,
+    ) -> Result<(), Error> {
+        let mut last = head;
+        while let Some((offset, record)) = reader.state.follower(&self.of, queue, &last)? {
+            // One that has only been failed along with an earlier message gets its last attempt at the head of a run.
+            let is_spared = record.attempts > 0 && is_last_attempt(&self.config, record.attempts.saturating_add(1));
+            let receipt = pb::Receipt { queue, offset: offset.0, token: record.token };
+            if is_spared || record.follows_until_millis > self.now.0 || !self.take_due(reader, receipt, found)? {
+                return Ok(());
+            }
+            last = record;
+        }
+        found.open_keys.extend(head.key.map(|key| (queue, key)));
         Ok(())
     }
 
     fn find_fresh(&self, reader: &Reader, queue: Queue, found: &mut Found) -> Result<(), Error> {
         let is_lite = self.subscriber().is_some();
         let (cursor, bounds) = (reader.state.cursor(&self.of.consumer_group, queue)?, reader.state.bounds(queue)?);
-        let from_start = is_lite || self.request.from_oldest || is_young(&bounds);
-        let mut start = cursor.unwrap_or(if from_start { bounds.start } else { bounds.end }).0;
+        let wish = Some(if self.request.from_oldest { Start::First } else { Start::Last });
+        let start =
+            cursor.map_or_else(|| reader.state.start(&self.of.consumer_group, queue, wish), |it| Ok(Some(it)))?;
+        let mut start = start.unwrap_or(bounds.end).0;
         let (mut is_recorded, mut busy_keys) = (cursor.is_some() || is_lite, HashSet::new());
         for run in self.claims.iter().flat_map(|claim| &claim.runs).filter(|run| run.queue == queue.id) {
             if (run.start..=run.end).contains(&start) {
@@ -175,6 +215,7 @@ impl Scan {
                     if self.filter.matches(&message.properties) && message.properties.admit(&self.of.consumer_group) {
                         let key = self.key_of(&message, is_lite);
                         let is_taken = match key {
+                            Some(key) if found.open_keys.contains(&(queue.id, key)) => true,
                             Some(key) => {
                                 busy_keys.insert(key) && reader.state.last_of_key(&self.of, queue.id, key)?.is_none()
                             }
@@ -183,6 +224,7 @@ impl Scan {
                         run.wanted.push(Fresh { offset: run.end, key, is_taken });
                         found.wanted += 1;
                         if is_taken {
+                            found.open_keys.extend(key.filter(|_| self.takes_runs()).map(|key| (queue.id, key)));
                             self.take(slot.placement, message, found);
                         }
                     }

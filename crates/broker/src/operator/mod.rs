@@ -16,6 +16,7 @@ mod story;
 mod topics;
 
 use ferrymq_model::{names, property};
+use ferrymq_state::pb::skip::Cause;
 
 pub use self::browse::{Browse, Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page};
 pub use self::conflicts::{Conflict, conflicts, filter_text};
@@ -36,6 +37,16 @@ pub fn origin_property(topic: &str) -> Option<&'static str> {
     match group_of(topic) {
         Some(_) => Some(property::RETRY_TOPIC),
         None => (topic == names::ABANDONED_TOPIC).then_some(property::REAL_TOPIC),
+    }
+}
+
+/// What operators are told of why messages were skipped.
+pub fn cause_name(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Retention => "retention",
+        Cause::Seek => "seek",
+        Cause::Start => "start",
+        Cause::Client => "client",
     }
 }
 

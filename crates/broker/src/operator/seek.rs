@@ -4,7 +4,7 @@ use std::fmt;
 
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use ferrymq_state::pb::reset::Target;
-use ferrymq_state::{Queue, Refusal, State, pb};
+use ferrymq_state::{Queue, Refusal, State, TopicId, pb};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::reader::{Lane, again};
@@ -34,6 +34,8 @@ impl fmt::Display for Place {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Move {
+    /// A topic that is created again has another.
+    pub topic: TopicId,
     pub queue: QueueId,
     /// Of the queue.
     pub start: QueueOffset,
@@ -75,7 +77,13 @@ impl Broker {
             let plan = |queue: Queue| {
                 let before = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
                 let start = reader.state.bounds(queue)?.start;
-                Ok(Move { queue: queue.id, start, before, after: again(|| to.find(&reader.state, queue))? })
+                Ok(Move {
+                    topic: queue.topic,
+                    queue: queue.id,
+                    start,
+                    before,
+                    after: again(|| to.find(&reader.state, queue))?,
+                })
             };
             queues.map(|id| plan(topic.queue(id))).collect()
         });
@@ -89,13 +97,47 @@ impl Broker {
         queue: Option<QueueId>,
         to: Place,
     ) -> Result<Vec<Move>, Error> {
-        let mut moves = self.plan_seek(consumer_group, topic, queue, to).await?;
+        let moves = self.plan_seek(consumer_group, topic, queue, to).await?;
         // Where apply can find the place by itself, all queues move in one step.
         let targets = match to {
             Place::Time(time) => vec![(queue, Some(Target::TimeMillis(time.0)))],
             Place::BeforeEnd(0) => vec![(queue, None)],
-            _ => moves.iter().map(|it| (Some(it.queue), Some(Target::Offset(it.after.0)))).collect(),
+            _ => each_by_offset(&moves),
         };
+        self.reach(consumer_group, topic, moves, targets).await
+    }
+
+    /// Makes the moves that [`plan_seek`](Self::plan_seek) has returned, however the queues have grown since.
+    pub async fn seek_as_planned(
+        &self,
+        consumer_group: &str,
+        topic: &str,
+        planned: &[Move],
+    ) -> Result<Vec<Move>, Error> {
+        let now = self.plan_seek(consumer_group, topic, None, Place::BeforeEnd(0)).await?;
+        let moves = planned.iter().map(|it| {
+            let found = now.get(it.queue as usize).filter(|now| now.topic == it.topic && it.after <= now.after);
+            // What has expired meanwhile is gone whatever is done.
+            found.map(|now| Move { after: it.after.max(now.start), ..*now }).ok_or_else(|| {
+                Error::InvalidArgument(format!(
+                    "queue {} of topic {topic} is no longer the one that was previewed, so nothing has moved; \
+                     preview the seek again",
+                    it.queue
+                ))
+            })
+        });
+        let moves = moves.collect::<Result<Vec<_>, _>>()?;
+        let targets = each_by_offset(&moves);
+        self.reach(consumer_group, topic, moves, targets).await
+    }
+
+    async fn reach(
+        &self,
+        consumer_group: &str,
+        topic: &str,
+        mut moves: Vec<Move>,
+        targets: Vec<(Option<QueueId>, Option<Target>)>,
+    ) -> Result<Vec<Move>, Error> {
         let resets = stream::iter(targets).map(|(queue, target)| {
             let (consumer_group, topic) = (consumer_group.to_owned(), topic.to_owned());
             self.reset(&Caller::NODE, pb::Reset { consumer_group, topic, queue, target, may_skip: true })
@@ -104,4 +146,8 @@ impl Broker {
         moves.iter_mut().zip(reached).for_each(|(it, (_, offset))| it.after = offset);
         Ok(moves)
     }
+}
+
+fn each_by_offset(moves: &[Move]) -> Vec<(Option<QueueId>, Option<Target>)> {
+    moves.iter().map(|it| (Some(it.queue), Some(Target::Offset(it.after.0)))).collect()
 }

@@ -52,6 +52,7 @@ pub enum Outcome {
     Waiting,
     InFlight,
     Consumed,
+    Skipped(pb::skip::Cause),
     Filtered,
     Retrying,
     Dead,
@@ -210,6 +211,7 @@ impl Teller<'_> {
             },
             Some(Standing::Leased(lease)) => of_lease(&lease, self.now),
             Some(_) if self.is_filtered(group, copy) => (Outcome::Filtered, failures, None),
+            Some(Standing::Skipped(cause)) => (Outcome::Skipped(cause), failures, None),
             Some(Standing::Passed) => (Outcome::Consumed, failures, None),
             Some(Standing::Untaken) if self.is_pulled(group, copy) => (Outcome::InFlight, failures, None),
             Some(Standing::Untaken) if failures > 0 => (Outcome::Retrying, failures, None),
@@ -234,7 +236,8 @@ impl Teller<'_> {
 }
 
 fn of_lease(lease: &pb::LeaseRecord, now: Timestamp) -> (Outcome, u32, Option<Timestamp>) {
-    let (earlier, until) = (lease.attempts.saturating_sub(1), lease.visible_millis.map(Timestamp));
+    let (earlier, until) =
+        (lease.attempts.saturating_sub(1), Some(Timestamp(lease.visible_millis.unwrap_or(lease.follows_until_millis))));
     match until.filter(|&until| until > now) {
         _ if lease.attempts == 0 => (Outcome::Waiting, 0, None),
         until if lease.suspended => (if earlier > 0 { Outcome::Retrying } else { Outcome::Waiting }, earlier, until),

@@ -44,6 +44,7 @@ impl TopicChange {
             ordered: old.ordered,
             dedup_window_millis: self.dedup_window_millis,
             message_type: self.message_type.map(Into::into),
+            shrink: None,
         }
     }
 }
@@ -91,14 +92,10 @@ impl Broker {
         self.store_topic(name, config, true).await.map(|()| true)
     }
 
-    /// A queue that the topic loses takes no more sends, but stays readable if it holds messages.
+    /// A queue that the topic loses takes no more sends, but stays readable until it is drained.
     pub async fn update_topic(&self, name: &str, change: TopicChange) -> Result<(), Error> {
-        let old = self.describe_topic(name).await?;
-        let mut config = change.applied_to(old.config);
-        if change.queues.is_some_and(|queues| queues > 0) {
-            let in_use = old.queues.iter().rposition(|queue| !queue.bounds.is_empty()).map_or(0, |last| last + 1);
-            config.read_queues = config.read_queues.max(in_use as u32);
-        }
-        self.store_topic(name, config, false).await
+        self.barrier().await?;
+        let old = self.catalog().topic(name)?.config;
+        self.store_topic(name, change.applied_to(old), false).await
     }
 }

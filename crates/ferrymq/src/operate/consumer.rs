@@ -15,7 +15,7 @@ use super::output::{DRY_RUN, Names, Output, complete, counted, if_complete, note
 use super::place;
 use super::server::Api;
 use crate::escape;
-use crate::terminal::{Progress, confirm, or_dash, span};
+use crate::terminal::{Progress, confirm, or_dash, span, time};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -24,6 +24,8 @@ Examples:
   ferrymq consumer seek billing --to 2h --dry-run
   ferrymq consumer seek billing --topic orders --to 2026-03-01T09:00
   ferrymq consumer seek billing --topic orders --queue 3 --to 1042 --force";
+
+const SKIPS_SHOWN: usize = 32;
 
 pub type Consumer = Noun<Verb>;
 
@@ -36,7 +38,7 @@ pub enum Verb {
         #[command(flatten)]
         names: Names,
     },
-    /// Show a consumer group's members, and the offset, lag and owner of each queue
+    /// Show a consumer group's members, the offset, lag and owner of each queue, and what it has skipped
     Describe { name: String },
     /// Move a consumer group's offsets, back or forward, whether it is running or not
     Seek(Seek),
@@ -121,10 +123,28 @@ fn describe(group: &pb::ConsumerGroupDetail) -> String {
         let (queue, end) = (it.queue.to_string(), it.end.to_string());
         [it.topic.clone(), it.group.clone(), queue, or_dash(it.offset), end, lag, in_flight, age, owner]
     });
+    let skips = group.skips.iter().take(SKIPS_SHOWN).map(|it| {
+        let (queue, offsets) = (it.queue.to_string(), format!("{} to {}", it.start, it.end.saturating_sub(1)));
+        [
+            it.count.to_string(),
+            it.cause.clone(),
+            it.topic.clone(),
+            it.group.clone(),
+            queue,
+            offsets,
+            time(it.time_millis),
+        ]
+    });
+    let earlier = group.skips.get(SKIPS_SHOWN..).filter(|rest| !rest.is_empty()).map(|rest| {
+        let messages = counted(rest.iter().map(|it| it.count).sum(), "more message");
+        format!("It has skipped {messages} before those; --json lists them.")
+    });
     let tables = [
         Some(head + paused),
         titled(["MEMBER", "ADDRESS", "LANGUAGE", "MODE", "SUBSCRIPTIONS"], group.members.iter().map(member)),
         titled(["TOPIC", "GROUP", "QUEUE", "OFFSET", "END", "LAG", "IN FLIGHT", "OLDEST", "OWNER"], queues),
+        titled(["SKIPPED", "CAUSE", "TOPIC", "GROUP", "QUEUE", "OFFSETS", "TIME"], skips),
+        earlier,
     ];
     sections(tables.into_iter().chain(group.conflicts.iter().map(|it| Some(conflict(it)))))
 }
@@ -166,16 +186,18 @@ async fn seek(api: &Api, output: Output, arguments: Seek) -> anyhow::Result<()> 
         Some(topic) => topic,
         None => only_topic(api, &name).await?,
     };
-    let ask = async |dry_run| {
+    let ask = async |dry_run, confirmed| {
         let (group, consumer_group, topic) = (api.group(), name.clone(), topic.clone());
-        let request = pb::SeekRequest { group, consumer_group, topic, queue, to: Some(to), dry_run };
+        let request = pb::SeekRequest { group, consumer_group, topic, queue, to: Some(to), dry_run, confirmed };
         answer(api.consumers().seek(request).await).map(|moved| moved.moves)
     };
     let subject = format!("{name} in {topic} to {}", place::describe(&to));
+    let mut confirmed = Vec::new();
     if !dry_run && !force {
-        confirm(&format!("Move {subject}? {}", consequence(&ask(true).await?)), false)?;
+        confirmed = ask(true, Vec::new()).await?;
+        confirm(&format!("Move {subject}? {}", consequence(&confirmed)), false)?;
     }
-    let moves = ask(dry_run).await?;
+    let moves = ask(dry_run, confirmed).await?;
     output.show(&json!({"consumer_group": name, "topic": topic, "moves": moves, "dry_run": dry_run}), || {
         let rows =
             moves.iter().map(|it| [it.group.clone(), it.queue.to_string(), or_dash(it.before), it.after.to_string()]);

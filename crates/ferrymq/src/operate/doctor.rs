@@ -67,10 +67,14 @@ pub async fn run(doctor: Doctor) -> anyhow::Result<()> {
     };
     drop(progress);
     let probed = diagnosis.advertised.iter().filter(|it| doctor.probes(it)).count();
-    doctor.output.show(&diagnosis, || match (&diagnosis.findings[..], probed) {
-        ([], 0) => "Nothing is wrong.".to_owned(),
-        ([], _) => format!("Nothing is wrong, and all {probed} advertised addresses can be reached from here."),
-        (findings, _) => sections(findings.iter().map(|finding| Some(describe(finding)))),
+    doctor.output.show(&diagnosis, || {
+        let rank = |finding: &Finding| if finding.critical { "CRITICAL" } else { "WARNING" };
+        let verdict = match (&diagnosis.findings[..], probed) {
+            ([], 0) => "Nothing is wrong.".to_owned(),
+            ([], _) => format!("Nothing is wrong, and all {probed} advertised addresses can be reached from here."),
+            (findings, _) => sections(findings.iter().map(|finding| Some(describe(rank(finding), finding)))),
+        };
+        sections([verdict].into_iter().chain(diagnosis.notices.iter().map(|it| describe("NOTICE", it))).map(Some))
     })?;
     ensure!(diagnosis.findings.is_empty(), "found {}", counted(diagnosis.findings.len() as u64, "problem"));
     Ok(())
@@ -137,9 +141,9 @@ fn unreachable(Advertised { group, node_id, listener, .. }: &Advertised, address
     }
 }
 
-fn describe(finding: &Finding) -> String {
+fn describe(rank: &str, finding: &Finding) -> String {
     let [kind, group, problem, fix] =
         [&finding.kind, &finding.group, &finding.problem, &finding.fix].map(|text| escape::line(text));
     let place = if group.is_empty() { group } else { format!(" in {group}") };
-    format!("{}: {kind}{place}\n  {problem}\n  Fix: {fix}", if finding.critical { "CRITICAL" } else { "WARNING" })
+    format!("{rank}: {kind}{place}\n  {problem}\n  Fix: {fix}")
 }

@@ -66,7 +66,9 @@ pub async fn run(Noun { verb, output, server }: Message) -> anyhow::Result<()> {
         note("There may be more; narrow the search with --topic or --group.");
     }
     if !output.json && found.stories.iter().flat_map(|story| &story.fates).any(|fate| fate.state == "consumed") {
-        note("`consumed` says that the offset has passed it. A filter, a seek or a late start may have skipped it.");
+        note(
+            "`consumed` says that the offset has passed it. The filter of a consumer that has left may have passed over it.",
+        );
     }
     Ok(())
 }
@@ -95,7 +97,8 @@ fn tell(story: &pb::Story, message: &pb::Stored) -> String {
     ]);
     let fates = story.fates.iter().map(|fate| {
         let until = or_dash(fate.until_millis.map(time));
-        [fate.consumer_group.clone(), fate.state.clone(), fate.failures.to_string(), until]
+        let state = fate.cause.as_ref().map_or(fate.state.clone(), |cause| format!("{} ({cause})", fate.state));
+        [fate.consumer_group.clone(), state, fate.failures.to_string(), until]
     });
     let unread = || (story.state == "stored").then(|| "No consumer group reads its topic.".to_owned());
     sections([Some(facts), titled(["CONSUMER GROUP", "STATE", "FAILURES", "UNTIL"], fates).or_else(unread)])

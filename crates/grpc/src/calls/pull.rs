@@ -56,13 +56,13 @@ pub async fn commit(edge: &Edge, caller: Caller, request: UpdateOffsetRequest) -
     if offset > end {
         return Err(Failure::in_field(Code::IllegalOffset, "offset", format_args!("{offset} is past the end, {end}")));
     }
-    Ok(edge.broker.commit(&caller.user, queue, offset)?.await?)
+    Ok(edge.broker.commit(&caller.user, &caller.client.session, queue, offset)?.await?)
 }
 
 pub async fn committed(edge: &Edge, caller: Caller, request: GetOffsetRequest) -> Result<i64> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
     edge.broker.bounds(&caller.user, &queue.topic, queue.queue).await?;
-    let offset = edge.broker.committed(&caller.user, queue, false).await?;
+    let offset = edge.broker.committed(&caller.user, &caller.client.session, queue, false).await?;
     Ok(offset.ok_or_else(|| Failure::new(Code::OffsetNotFound, "the consumer group has no offset in this queue"))?.0
         as i64)
 }

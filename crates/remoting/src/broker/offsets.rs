@@ -22,13 +22,18 @@ pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
     })
 }
 
-pub(super) fn commit(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn commit(
+    edge: &Arc<Edge>,
+    Asker { connection, caller }: Asker,
+    request: Frame,
+) -> Result<impl Pending + use<>> {
     let (queue, offset) = (group_queue(&request)?, request.fields.require::<i64>("commitOffset")?);
     let negative = |_| Failure::invalid(format_args!("commitOffset is {offset}, and must not be negative"));
     let offset = QueueOffset(offset.try_into().map_err(negative)?);
+    let session = edge.session(&connection);
     let committed = match request.flags.is_oneway() {
-        true => edge.broker.commit_soon(&caller, queue, offset).map(|()| None)?,
-        false => Some(edge.broker.commit(&caller, queue, offset)?),
+        true => edge.broker.commit_soon(&caller, &session, queue, offset).map(|()| None)?,
+        false => Some(edge.broker.commit(&caller, &session, queue, offset)?),
     };
     Ok(async move {
         OptionFuture::from(committed).await.transpose()?;
@@ -36,9 +41,9 @@ pub(super) fn commit(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Fra
     })
 }
 
-pub(super) async fn committed(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
-    let start_young = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
-    match edge.broker.committed(&caller, group_queue(&request)?, start_young).await? {
+pub(super) async fn committed(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+    let or_start = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
+    match edge.broker.committed(&caller, &edge.session(&connection), group_queue(&request)?, or_start).await? {
         Some(offset) => Ok(Frame::success().with("offset", offset)),
         None => Err(Failure::refused(response::QUERY_NOT_FOUND, "the consumer group has no offset in this queue")),
     }

@@ -2,21 +2,29 @@
 //!
 //! The group's offset in a queue says how far it has taken. A message before that offset has a record until it is
 //! acked or buried. Records that share a key form a list, and only its head has a time at which it can be leased.
+//! An orderly consumer may lease the head together with those that follow it. One of those that is settled first stays
+//! in the list until the head gets to it.
 
 mod reads;
 mod settle;
+
+use std::collections::BTreeMap;
 
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
 pub use self::reads::Expiry;
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
+use crate::offsets::offset_key;
 use crate::outcome::Applied;
+use crate::pb::skip::Cause;
 use crate::{Done, Effect, Error, Queue, TopicId, pb};
 
 pub(crate) const TABLES: [Table; 4] = [Table::Leases, Table::Expiries, Table::Keys, Table::Attempts];
 /// A token is its entry's index, cut to fit a field of RocketMQ's pop receipt.
 const TOKENS: u64 = 1 << 30;
+/// The leases that an earlier release has left in a queue get their count once there are fewer than this.
+const UNCOUNTED_MAX: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
@@ -45,27 +53,40 @@ fn attempt_key(of: &pb::GroupTopic, attempt: u64) -> Key {
     prefix(Table::Attempts, of).u64(attempt)
 }
 
+/// What one command has granted so far.
+#[derive(Default)]
+struct Granted {
+    all: Vec<Grant>,
+    /// By queue and key, if the command takes runs.
+    last_of_keys: BTreeMap<(QueueId, u64), u64>,
+}
+
 impl Apply<'_> {
     pub fn lease(&mut self, command: &pb::Lease) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Leased(Vec::new())) };
         self.ensure_consumer_group(&of.consumer_group, command.groups)?;
-        let mut grants = Vec::new();
+        let mut granted = Granted::default();
         // The client is still owed the answer to its earlier try.
         if let Some(attempt) = command.attempt
             && self.state.attempt(of, attempt)?.is_some()
         {
-            return Ok(Done::Leased(grants));
+            return Ok(Done::Leased(Vec::new()));
         }
         for receipt in &command.due {
-            let is_due = |record: &pb::LeaseRecord| record.token == receipt.token && self.has_expired(record);
-            if let Some(mut record) = self.state.lease(of, receipt.queue, receipt.offset)?.filter(is_due) {
-                self.unschedule(of, receipt.queue, receipt.offset, &mut record);
-                self.grant(command, of, (receipt.queue, receipt.offset), record, &mut grants);
+            let at = (receipt.queue, receipt.offset);
+            let record = self.state.lease(of, at.0, at.1)?.filter(|record| record.token == receipt.token);
+            let Some(mut record) = record else { continue };
+            if self.has_expired(&record) {
+                self.unschedule(of, at.0, at.1, &mut record);
+                self.grant(command, of, at, record, true, &mut granted);
+            } else if record.follows_until_millis <= self.now.0 && self.continues_run(of, at, &record, &granted)? {
+                self.grant(command, of, at, record, false, &mut granted);
             }
         }
         for run in &command.runs {
-            self.take_run(command, of, run, &mut grants)?;
+            self.take_run(command, of, run, &mut granted)?;
         }
+        let grants = granted.all;
         if let Some(attempt) = command.attempt.filter(|_| !grants.is_empty()) {
             let receipts = grants.iter().map(|grant| grant.receipt).collect();
             self.store.insert(attempt_key(of, attempt), &pb::AttemptRecord { receipts });
@@ -79,7 +100,7 @@ impl Apply<'_> {
         command: &pb::Lease,
         of: &pb::GroupTopic,
         run: &pb::lease::Run,
-        grants: &mut Vec<Grant>,
+        granted: &mut Granted,
     ) -> Result<(), Error> {
         let queue = Queue { topic: TopicId(of.topic), id: run.queue };
         let (cursor, bounds) = (self.state.cursor(&of.consumer_group, queue)?, self.state.bounds(queue)?);
@@ -87,22 +108,60 @@ impl Apply<'_> {
         if !(run.start..=run.end).contains(&next) || run.end > bounds.end.0 {
             return Ok(());
         }
+        if cursor.is_none() {
+            self.record_skip(&of.consumer_group, queue, bounds.start..QueueOffset(next), Cause::Start)?;
+        }
+        let mut added = 0;
         for fresh in &run.wanted {
             if !(next..run.end).contains(&fresh.offset) {
                 continue;
             }
-            next = fresh.offset + 1;
+            (next, added) = (fresh.offset + 1, added + 1);
             let record = pb::LeaseRecord { key: fresh.key, ..Default::default() };
             let is_first = fresh.key.map_or(Ok(true), |key| self.join_key(of, run.queue, key, fresh.offset))?;
             self.store.insert(lease_key(of, run.queue, fresh.offset), &record);
+            let at = (run.queue, fresh.offset);
             match (is_first, fresh.is_taken) {
-                (true, true) => self.grant(command, of, (run.queue, fresh.offset), record, grants),
+                (true, true) => self.grant(command, of, at, record, true, granted),
+                (false, true) if self.continues_run(of, at, &record, granted)? => {
+                    self.grant(command, of, at, record, false, granted);
+                }
                 (true, false) => self.schedule(of, run.queue, fresh.offset, record, self.now),
                 (false, _) => {}
             }
         }
-        self.advance_cursor(&of.consumer_group, queue, QueueOffset(run.end));
+        self.advance_cursor(&of.consumer_group, queue, QueueOffset(run.end), added)
+    }
+
+    /// `added` more messages before `offset` are unsettled. Leases follow the offset as it is in the log, so they need
+    /// no fence.
+    pub fn advance_cursor(&self, group: &str, queue: Queue, offset: QueueOffset, added: u64) -> Result<(), Error> {
+        let old = self.record_or_new(group, queue)?;
+        let unsettled = match old.unsettled {
+            Some(count) => Some(count + added),
+            None if !self.guards_offsets() => None,
+            None if !old.leased => Some(added),
+            None => {
+                Some(self.state.count_unsettled(group, queue, UNCOUNTED_MAX)?).filter(|&it| it < UNCOUNTED_MAX as u64)
+            }
+        };
+        let record =
+            pb::OffsetRecord { offset: offset.0, fenced: false, leased: true, is_placeholder: false, unsettled, ..old };
+        self.store.put(offset_key(group, queue), &record);
         Ok(())
+    }
+
+    /// Whether the command has granted the unsettled message before this one of its key.
+    fn continues_run(
+        &self,
+        of: &pb::GroupTopic,
+        (queue, offset): (QueueId, u64),
+        record: &pb::LeaseRecord,
+        granted: &Granted,
+    ) -> Result<bool, Error> {
+        let Some(&last) = record.key.and_then(|key| granted.last_of_keys.get(&(queue, key))) else { return Ok(false) };
+        let next = self.state.follower(of, queue, &self.state.listed_lease(of, queue, last)?)?;
+        Ok(next.is_some_and(|(next, _)| next.0 == offset))
     }
 
     /// Puts the message at the end of its key's list, and returns whether it is the only one there.
@@ -123,8 +182,10 @@ impl Apply<'_> {
         of: &pb::GroupTopic,
         (queue, offset): (QueueId, u64),
         old: pb::LeaseRecord,
-        grants: &mut Vec<Grant>,
+        is_head: bool,
+        granted: &mut Granted,
     ) {
+        let (grants, until) = (&mut granted.all, self.now.plus_millis(command.invisible_millis));
         self.forget_attempt(of, &old);
         let record = pb::LeaseRecord {
             attempts: old.attempts.saturating_add((!old.suspended).into()),
@@ -137,13 +198,27 @@ impl Apply<'_> {
             attempt: command.attempt.filter(|_| grants.is_empty()),
             ..old
         };
-        self.schedule(of, queue, offset, record, self.now.plus_millis(command.invisible_millis));
+        self.hold(of, (queue, offset), record, is_head, until);
+        granted.last_of_keys.extend(record.key.filter(|_| command.takes_runs).map(|key| ((queue, key), offset)));
         grants.push(Grant { receipt: pb::Receipt { queue, offset, token: record.token }, attempts: record.attempts });
     }
 
-    /// `record` has no time yet.
+    /// Nobody else gets the message before `time`. `record` has no time yet.
+    fn hold(&self, of: &pb::GroupTopic, at: (QueueId, u64), record: pb::LeaseRecord, is_head: bool, time: Timestamp) {
+        match is_head {
+            true => self.schedule(of, at.0, at.1, record, time),
+            false => {
+                self.store.put(lease_key(of, at.0, at.1), &pb::LeaseRecord { follows_until_millis: time.0, ..record })
+            }
+        }
+    }
+
+    /// For the head of a list. `record` has no time yet.
     fn schedule(&self, of: &pb::GroupTopic, queue: QueueId, offset: u64, record: pb::LeaseRecord, time: Timestamp) {
-        self.store.put(lease_key(of, queue, offset), &pb::LeaseRecord { visible_millis: Some(time.0), ..record });
+        self.store.put(
+            lease_key(of, queue, offset),
+            &pb::LeaseRecord { visible_millis: Some(time.0), follows_until_millis: 0, ..record },
+        );
         self.store.insert_bytes(expiry_key(of, time.0, queue, offset), Vec::new());
     }
 

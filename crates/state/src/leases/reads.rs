@@ -1,12 +1,15 @@
 //! What a node needs to know to choose the next messages to lease.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Buf;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
+use prost::Message;
 
 use super::{attempt_key, lease_key, prefix, tail_key};
 use crate::keys::Table;
+use crate::offsets::group_topic;
 use crate::{Error, Queue, State, pb};
 
 const CUT_SHORT: Error = Error::Damaged("a lease's key is cut short");
@@ -27,7 +30,7 @@ impl State {
     /// `None` unless the receipt is from the message's latest delivery.
     pub fn held(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<Option<pb::LeaseRecord>, Error> {
         let record = self.lease(of, receipt.queue, receipt.offset)?;
-        Ok(record.filter(|record| record.attempts > 0 && record.token == receipt.token))
+        Ok(record.filter(|record| record.attempts > 0 && !record.is_settled && record.token == receipt.token))
     }
 
     /// In order of time, from `start` on.
@@ -59,7 +62,7 @@ impl State {
     }
 
     pub fn first_unsettled(&self, consumer_group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
-        let of = pb::GroupTopic { consumer_group: consumer_group.to_owned(), topic: queue.topic.0 };
+        let of = group_topic(consumer_group, queue.topic);
         self.unsettled(&of, queue.id, QueueOffset(0)..QueueOffset(u64::MAX)).next().transpose()
     }
 
@@ -70,7 +73,58 @@ impl State {
         offsets: Range<QueueOffset>,
     ) -> impl Iterator<Item = Result<QueueOffset, Error>> + use<'_> {
         let leases = self.store.scan(lease_key(of, queue, offsets.start.0), lease_key(of, queue, offsets.end.0));
-        leases.map(|item| Ok(QueueOffset(u64::from_be_bytes(*item?.0.tail().ok_or(CUT_SHORT)?))))
+        let unsettled = leases.map(|item| {
+            let (key, record) = item?;
+            let offset = QueueOffset(u64::from_be_bytes(*key.tail().ok_or(CUT_SHORT)?));
+            Ok((!pb::LeaseRecord::decode(&record[..])?.is_settled).then_some(offset))
+        });
+        unsettled.filter_map(Result::transpose)
+    }
+
+    pub(crate) fn count_unsettled(&self, group: &str, queue: Queue, count_max: usize) -> Result<u64, Error> {
+        let all = self.unsettled(&group_topic(group, queue.topic), queue.id, QueueOffset(0)..QueueOffset(u64::MAX));
+        all.take(count_max).try_fold(0, |count, offset| offset.map(|_| count + 1))
+    }
+
+    /// The next unsettled message of the record's key.
+    pub fn follower(
+        &self,
+        of: &pb::GroupTopic,
+        queue: QueueId,
+        record: &pb::LeaseRecord,
+    ) -> Result<Option<(QueueOffset, pb::LeaseRecord)>, Error> {
+        let mut next = record.next;
+        while let Some(offset) = next {
+            // Beside apply, a reader may find that the list has moved on.
+            match self.lease(of, queue, offset)?.ok_or(Error::Overtaken)? {
+                record if record.is_settled => next = record.next,
+                record => return Ok(Some((QueueOffset(offset), record))),
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many messages of each queue are with a consumer, or wait for their retry. It counts up to `count_max`.
+    pub(crate) fn in_flight(
+        &self,
+        of: &pb::GroupTopic,
+        now: Timestamp,
+        count_max: usize,
+    ) -> Result<BTreeMap<QueueId, u64>, Error> {
+        let (mut counts, mut left) = (BTreeMap::new(), count_max);
+        for expiry in self.expiries(of, now.plus_millis(1)) {
+            let Expiry { queue, offset, .. } = expiry?;
+            let mut live = self.lease(of, queue, offset.0)?.filter(|head| head.attempts > 0);
+            while let Some(record) = live.filter(|_| left > 0) {
+                *counts.entry(queue).or_default() += u64::from(!record.is_settled);
+                let next = record.next.map(|next| self.lease(of, queue, next)).transpose()?.flatten();
+                (live, left) = (next.filter(|it| it.is_settled || it.follows_until_millis > now.0), left - 1);
+            }
+            if left == 0 {
+                break;
+            }
+        }
+        Ok(counts)
     }
 
     /// For apply, which sees every record that another one points to.

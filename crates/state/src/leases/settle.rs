@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
-use ferrymq_model::{QueueId, QueueOffset, names};
+use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 
 use super::{lease_key, tail_key};
 use crate::apply::Apply;
+use crate::offsets::offset_key;
 use crate::outcome::Applied;
 use crate::pb::extend::Reason;
 use crate::{Done, Effect, Error, Queue, TopicId, pb};
@@ -37,6 +38,7 @@ impl Apply<'_> {
             let record = self.state.held(of, receipt)?.filter(is_meant);
             honoured.push(record.is_some());
             let Some(mut record) = record else { continue };
+            let is_head = record.visible_millis.is_some();
             self.unschedule(of, receipt.queue, receipt.offset, &mut record);
             record.holder = command.holder;
             if let Reason::Change | Reason::Suspend = reason {
@@ -44,7 +46,8 @@ impl Apply<'_> {
                 (record.attempt, record.suspended) = (None, reason == Reason::Suspend);
                 record.failed = command.notes_failure && record.pushed && reason == Reason::Change;
             }
-            self.schedule(of, receipt.queue, receipt.offset, record, self.now.plus_millis(command.invisible_millis));
+            let until = self.now.plus_millis(command.invisible_millis);
+            self.hold(of, (receipt.queue, receipt.offset), record, is_head, until);
         }
         self.effects.push(Effect::LeasesChanged(of.clone()));
         Ok(Done::Honoured(honoured))
@@ -59,14 +62,14 @@ impl Apply<'_> {
             self.state.held(of, receipt)?.filter(|record| !command.only_if_expired || self.has_expired(record));
         if let Some(record) = record {
             self.settle(of, receipt, record)?;
-            let dead_letters = self.ensure_topic(&names::dead_letter_topic(&of.consumer_group), 1);
+            let dead_letters = self.ensure_topic(&names::dead_letter_topic(&of.consumer_group), 1)?;
             self.publish(dead_letters.queue(0), &copy)?;
         }
         Ok(Done::Honoured(vec![record.is_some()]))
     }
 
-    /// Settles the messages that expire, and returns how many there were.
-    pub fn expire_leases(
+    /// Settles the first messages of the queue, and returns how many there were.
+    pub fn settle_all(
         &mut self,
         of: &pb::GroupTopic,
         queue: QueueId,
@@ -83,15 +86,31 @@ impl Apply<'_> {
     }
 
     fn settle(&mut self, of: &pb::GroupTopic, at: &pb::Receipt, mut record: pb::LeaseRecord) -> Result<(), Error> {
+        let (queue, is_head) = (Queue { topic: TopicId(of.topic), id: at.queue }, record.visible_millis.is_some());
+        if let Some(mut cursor) = self.state.offset_record(&of.consumer_group, queue)?
+            && let Some(count) = &mut cursor.unsettled
+        {
+            *count = count.checked_sub(1).ok_or(Error::Damaged("a lease is not counted"))?;
+            self.store.put(offset_key(&of.consumer_group, queue), &cursor);
+        }
+        if !is_head {
+            self.store.put(lease_key(of, at.queue, at.offset), &pb::LeaseRecord { is_settled: true, ..record });
+            return Ok(());
+        }
         self.unschedule(of, at.queue, at.offset, &mut record);
         self.forget_attempt(of, &record);
         self.store.delete(lease_key(of, at.queue, at.offset));
         let Some(key) = record.key else { return Ok(()) };
-        match record.next {
-            Some(next) => self.schedule(of, at.queue, next, self.state.listed_lease(of, at.queue, next)?, self.now),
-            None => self.store.delete(tail_key(of, at.queue, key)),
-        }
         self.effects.push(Effect::LeasesChanged(of.clone()));
+        while let Some(next) = record.next {
+            record = self.state.listed_lease(of, at.queue, next)?;
+            if !record.is_settled {
+                self.schedule(of, at.queue, next, record, self.now.max(Timestamp(record.follows_until_millis)));
+                return Ok(());
+            }
+            self.store.delete(lease_key(of, at.queue, next));
+        }
+        self.store.delete(tail_key(of, at.queue, key));
         Ok(())
     }
 
@@ -99,6 +118,6 @@ impl Apply<'_> {
     fn is_settled(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<bool, Error> {
         let cursor = self.state.cursor(&of.consumer_group, Queue { topic: TopicId(of.topic), id: receipt.queue })?;
         let is_taken = cursor.is_some_and(|cursor| QueueOffset(receipt.offset) < cursor);
-        Ok(is_taken && self.state.lease(of, receipt.queue, receipt.offset)?.is_none())
+        Ok(is_taken && self.state.lease(of, receipt.queue, receipt.offset)?.is_none_or(|record| record.is_settled))
     }
 }

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 32;
+pub const KINDS: usize = 35;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -40,7 +40,7 @@ impl Generator {
             0..35 => self.send(now),
             35..41 => self.release(replica, now),
             41..63 => self.decision(replica).into(),
-            63..76 => self.consumption(now).into(),
+            63..76 => self.consumption(replica, now).into(),
             76..91 => self.presence().into(),
             _ => self.administration().into(),
         };
@@ -78,6 +78,7 @@ impl Generator {
                 invisible_millis: self.millis(),
                 holder: self.maybe(50, Self::connection),
                 attempt: self.maybe(50, |it| it.below(9).into()),
+                takes_runs: self.chance(50),
                 ..lease
             }),
             4..7 => Kind::Ack(pb::Ack { of, receipts }),
@@ -215,10 +216,31 @@ impl Generator {
         }
     }
 
-    fn consumption(&mut self, now: Timestamp) -> Kind {
-        match self.below(6) {
+    fn consumption(&mut self, replica: &Replica, now: Timestamp) -> Kind {
+        let id = |name: &str| replica.state().catalog().find_topic(name).map_or(1, |topic| topic.id.0);
+        match self.below(9) {
+            6 => Kind::Introduce(pb::Introduce {
+                topic: id(&self.pick(&TOPICS)),
+                readers: self
+                    .some(|it| pb::introduce::Reader { consumer_group: it.pick(&GROUPS), since_millis: it.millis() }),
+                groups: self.creation(50),
+                has_unknown: self.maybe(30, |it| it.chance(50)),
+            }),
+            7 => Kind::RetireQueues(pb::RetireQueues { topic: id(&self.pick(&TOPICS)) }),
+            8 => Kind::Restored(pb::Restored { index: replica.end().saturating_sub(self.below(2000).into()) }),
             0 | 1 => {
-                let offset = |it: &mut Self| pb::commit::Offset { queue: Some(it.group_queue()), offset: it.offset() };
+                let offset = |it: &mut Self| {
+                    let (queue, is_outsider) = (it.group_queue(), it.chance(30));
+                    let topic = id(&queue.topic);
+                    let bounds = replica.state().bounds(Queue { topic: TopicId(topic), id: queue.queue }).unwrap();
+                    let offset =
+                        if it.chance(50) { it.offset() } else { it.rng.random_range(bounds.start.0..=bounds.end.0) };
+                    let served = it.maybe(50, |it| {
+                        let (start, jumped_from) = (offset.saturating_sub(it.offset()), it.maybe(30, Self::offset));
+                        pb::commit::Served { topic, start, end: offset, jumped_from }
+                    });
+                    pb::commit::Offset { queue: Some(queue), offset, served, is_outsider }
+                };
                 Kind::Commit(pb::Commit { offsets: self.some(offset), groups: self.creation(50) })
             }
             2 => Kind::Reset(pb::Reset {
@@ -231,7 +253,10 @@ impl Generator {
                 }),
                 may_skip: self.chance(50),
             }),
-            3 => Kind::Resume(pb::Resume { queue: Some(self.group_queue()), offset: self.offset() }),
+            3 => {
+                let (queue, offset, groups) = (self.group_queue(), self.offset(), self.creation(50));
+                Kind::Resume(pb::Resume { topic: id(&queue.topic), queue: Some(queue), offset, groups })
+            }
             kind => (if kind == 4 { Kind::Lock } else { Kind::Unlock })(pb::Lock {
                 consumer_group: self.pick(&GROUPS),
                 client_id: self.pick(&CLIENTS),
@@ -303,6 +328,7 @@ impl Generator {
                     ordered: self.chance(50),
                     dedup_window_millis: self.maybe(50, Self::millis),
                     message_type: self.maybe(30, |it| it.below(8) as i32),
+                    shrink: None,
                 };
                 Kind::PutTopic(pb::PutTopic {
                     name: self.pick(&TOPICS),
@@ -319,7 +345,7 @@ impl Generator {
             let (expression, version) = (it.pick(&["*", "paid"]), it.below(3).into());
             (it.pick(&TOPICS), pb::Subscription { expression, sql: false, version })
         });
-        pb::Consumer { broadcasting: self.chance(20), subscriptions, ..Default::default() }
+        pb::Consumer { mode: self.below(3) as i32, broadcasting: self.chance(20), subscriptions, ..Default::default() }
     }
 
     fn connection(&mut self) -> pb::ConnectionId {

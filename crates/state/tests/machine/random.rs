@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use ferrymq_model::Timestamp;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Error, State, Sweeper, TopicId, pb};
+use ferrymq_state::{Done, Error, LEVEL, Standing, State, Sweeper, TopicId, pb};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -68,6 +68,22 @@ impl Pair {
                 (state.bounds(queue).unwrap().start, GROUPS.map(|it| state.first_unsettled(it, queue)));
             assert!(firsts.into_iter().flat_map(Result::unwrap).all(|first| first >= start), "in {queue:?}");
         }
+        self.check_lags();
+    }
+
+    /// The lag is kept as a count, and must be what a look at each message finds.
+    fn check_lags(&self) {
+        let state = self.steady.state();
+        for progress in state.progress(None, state.time()).unwrap() {
+            let topic = state.catalog().topic(&progress.topic).unwrap();
+            for it in progress.queues.iter().filter(|it| it.offset.is_some()) {
+                let standings = self.steady.slots(topic.queue(it.id)).into_iter();
+                let standings =
+                    standings.map(|slot| state.standing(&progress.consumer_group, &slot.placement).unwrap());
+                let unconsumed = standings.filter(|it| matches!(it, Some(Standing::Untaken | Standing::Leased(_))));
+                assert_eq!(it.behind().total(), unconsumed.count() as u64, "{progress:?}");
+            }
+        }
     }
 
     /// Once all has expired, nothing is left that grows with the messages.
@@ -78,8 +94,8 @@ impl Pair {
         }
         let mut tables = self.steady.tables();
         // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts, lite ids, and
-        // one record for each queue of dead letters.
-        tables.retain(|table, _| !"FCDRXTGNqouig".contains(*table));
+        // one record for each queue of dead letters, skips, and unknown readers.
+        tables.retain(|table, _| !"FCDRXTGNqouigzU".contains(*table));
         assert_eq!(tables, BTreeMap::new());
         let summary = self.steady.state().summary().unwrap();
         assert_eq!((summary.retained, summary.parked), (0, pb::Tally::default()));
@@ -164,7 +180,10 @@ fn a_store_that_restarts_at_random_equals_one_that_never_does() {
         let mut generator = Generator::new(StdRng::seed_from_u64(rng.random()));
         let (flush, history, ledger, mut now) = Default::default();
         let mut pair = Pair { flush, steady: Replica::new(), shaken: Replica::new(), history, ledger };
-        for _ in 0..ENTRIES {
+        for entry in 0..ENTRIES {
+            // The group is upgraded midway, and a node that lags still proposes at the old level for a while.
+            let level = if entry > 150 + 50 * rng.random_range(0..2) { LEVEL } else { 2 };
+            (pair.steady.level, pair.shaken.level) = (level, level);
             now = Timestamp::plus_millis(now, [0, 0, 1, 49, 100][rng.random_range(0..5)]);
             let commands: Vec<_> = (0..rng.random_range(0..6)).map(|_| generator.command(&pair.steady, now)).collect();
             let outcomes = commands.iter().zip(&pair.apply(now, &commands).0);

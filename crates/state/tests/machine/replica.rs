@@ -6,7 +6,8 @@ use std::path::Path;
 use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{
-    Due, Effect, Error, Expiry, Framed, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic, TopicId, pb,
+    Due, Effect, Error, Expiry, Framed, LEVEL, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic, TopicId,
+    pb,
 };
 use tempfile::TempDir;
 
@@ -72,12 +73,14 @@ pub struct Replica {
     /// The first has index 1.
     log: Vec<Entry>,
     dir: TempDir,
+    /// Whose rules the next commands are applied by.
+    pub level: u32,
 }
 
 impl Replica {
     pub fn new() -> Self {
         let dir = TempDir::new().unwrap();
-        Self { machine: Some(Machine::open(dir.path()).unwrap()), log: Vec::new(), dir }
+        Self { machine: Some(Machine::open(dir.path()).unwrap()), log: Vec::new(), dir, level: LEVEL }
     }
 
     pub fn machine(&mut self) -> &mut Machine {
@@ -92,7 +95,7 @@ impl Replica {
         let mut entry = Entry { now, data: Vec::new(), starts: Vec::new() };
         for command in commands {
             entry.starts.push(entry.data.len());
-            Framed::new(command.kind.clone()).store_header(&mut entry.data);
+            Framed::new(command.kind.clone()).at_level(self.level).store_header(&mut entry.data);
             entry.data.extend(command.texts.iter().flat_map(|text| text.bytes()));
         }
         self.log.push(entry);
@@ -183,8 +186,10 @@ impl Replica {
     /// A text's key is what stands before a colon.
     pub fn lease(&self, of: &pb::GroupTopic, fresh_max: u64, is_taken: bool, except: Option<String>) -> pb::Lease {
         let state = self.state();
-        let due = state.expiries(of, Timestamp(0)).map(Result::unwrap).map(|Expiry { queue, offset, .. }| {
-            pb::Receipt { queue, offset: offset.0, token: state.lease(of, queue, offset.0).unwrap().unwrap().token }
+        let due = state.expiries(of, Timestamp(0)).map(Result::unwrap).flat_map(|Expiry { queue, offset, .. }| {
+            let head = (offset, state.lease(of, queue, offset.0).unwrap().unwrap());
+            let list = std::iter::successors(Some(head), move |(_, last)| state.follower(of, queue, last).unwrap());
+            list.map(move |(offset, record)| pb::Receipt { queue, offset: offset.0, token: record.token })
         });
         let topic = state.catalog().topic_by_id(TopicId(of.topic)).map(|(_, topic)| topic);
         let runs =

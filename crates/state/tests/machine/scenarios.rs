@@ -29,6 +29,7 @@ macro_rules! scenarios {
 
 scenarios!(
     access,
+    breaks,
     carry,
     checks,
     clients,
@@ -42,6 +43,7 @@ scenarios!(
     lite,
     locks,
     message_groups,
+    mixed_groups,
     offsets,
     queues,
     quota,
@@ -52,6 +54,10 @@ scenarios!(
     resets,
     restart,
     retries,
+    runs,
+    shrinking,
+    skips,
+    starts,
     sweep,
     timer_counts,
     timers,

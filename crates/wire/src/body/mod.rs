@@ -25,6 +25,6 @@ pub use heartbeat::{
 };
 pub use json::{BodyError, JsonBody};
 pub use pop::{AckBatch, AckRange, AssignedQueue, Assignment, AssignmentQuery, Assignments, ConsumeMode, ModeChange};
-pub use queue::{LockRequest, LockedQueues, MessageQueue, OffsetTable};
+pub use queue::{ConsumerOffsets, LockRequest, LockedQueues, MessageQueue, OffsetTable};
 pub use registration::{BrokerTopics, DataVersion, RegistrationError};
 pub use route::{BrokerData, ClusterInfo, KeyValues, MASTER_ID, QueueData, TopicList, TopicRoute};

@@ -1,9 +1,24 @@
 //! Bodies that list queues.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{JsonBody, loose};
+
+/// All that a stock broker has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ConsumerOffsets {
+    /// By `topic@consumer group`, then by queue.
+    pub offset_table: BTreeMap<String, BTreeMap<i32, i64>>,
+}
+
+impl JsonBody for ConsumerOffsets {
+    const NAME: &'static str = "table of consumer offsets";
+    const VALUES_MAX: usize = 2_000_000;
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

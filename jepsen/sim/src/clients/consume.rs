@@ -14,8 +14,6 @@ use crate::setup::Sabotage;
 
 const LONG_POLL: Duration = Duration::from_secs(15);
 const INVISIBLE: Duration = Duration::from_millis(300);
-/// Beyond any queue's end, where retention leaves a committed offset alone.
-const FIRST_COMMIT: u64 = 1 << 40;
 
 fn group_queue(consumer_group: &str, queue: QueueId) -> pb::GroupQueue {
     pb::GroupQueue { consumer_group: consumer_group.to_owned(), topic: TOPIC.to_owned(), queue }
@@ -76,22 +74,32 @@ impl Client {
         Ok(bounds)
     }
 
+    /// Commits the end of the queue as far as it is known, unless that has been committed before.
     pub(super) async fn commit(&self) {
-        let (place, value) = self.record(|history| {
-            let (began, value) = (history.moment, FIRST_COMMIT + history.moment);
-            history.offset_calls.push(OffsetCall { is_commit: true, value, began, outcome: Outcome::Unknown });
-            (history.offset_calls.len() - 1, value)
+        let begun = self.record(|history| {
+            let value = history.sends.iter().filter(|it| it.queue == 0).filter_map(|it| it.offset).max()? + 1;
+            let call = OffsetCall { is_commit: true, value, began: history.moment, outcome: Outcome::Unknown };
+            history.offset_calls.iter().all(|known| known.value != value).then(|| {
+                history.offset_calls.push(call);
+                (history.offset_calls.len() - 1, value)
+            })
         });
-        let result =
-            async { self.broker.commit(&Caller::NODE, group_queue("committers", 0), QueueOffset(value))?.await }.await;
+        let Some((place, value)) = begun else { return };
+        let queue = group_queue("committers", 0);
+        let result = async { self.broker.commit(&Caller::NODE, &self.session, queue, QueueOffset(value))?.await }.await;
         self.record(|history| history.offset_calls[place].outcome = outcome(&result, history));
     }
 
     pub async fn committed(&self) {
         let began = self.record(|history| history.moment);
-        let Ok(offset) = self.broker.committed(&Caller::NODE, group_queue("committers", 0), false).await else {
+        let queue = group_queue("committers", 0);
+        let Ok(offset) = self.broker.committed(&Caller::NODE, &self.session, queue, false).await else { return };
+        // Retention moves an offset to the start of its queue, which says nothing of the commits.
+        let topic = self.broker.catalog().find_topic(TOPIC);
+        let bounds = topic.and_then(|topic| self.broker.state().bounds(topic.queue(0)).ok());
+        if offset.is_some_and(|offset| bounds.is_none_or(|bounds| offset <= bounds.start)) {
             return;
-        };
+        }
         self.record(|history| {
             let (value, outcome) = (offset.map_or(0, |offset| offset.0), Outcome::Done(history.moment));
             history.offset_calls.push(OffsetCall { is_commit: false, value, began, outcome });

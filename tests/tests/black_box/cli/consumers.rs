@@ -122,3 +122,27 @@ fn transactions(shell: &Shell, driver: &Driver) {
     shell.says("ferrymq message find --key open", &["state uncommitted"]);
     shell.comes_to_say("ferrymq message find --key undone", &["state withdrawn"]);
 }
+
+#[test]
+fn a_seek_goes_where_it_was_confirmed_to_go() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let (shell, raw) = (Shell::new(&cluster, 1), cluster.raw());
+    shell.ok("ferrymq topic create orders --queues 1 && seq 20 | ferrymq produce orders");
+    raw.ask(Raw::offset_request("billing", "orders", 0, 20));
+    // `meanwhile` runs between the question and the answer.
+    let seek = |meanwhile: &str| {
+        shell.ok("rm -f asked");
+        let answer = format!("until grep -qs 'y/N' asked; do sleep 0.05; done; ({meanwhile}) >&2; echo y");
+        shell.run(&format!("({answer}) | script -qefc 'ferrymq consumer seek billing --to -10' asked"))
+    };
+
+    let moved = seek("seq 400 | ferrymq produce orders");
+    assert_eq!(moved.out.matches("It gets 10 messages again, and skips 0.").count(), 2, "{moved:#?}");
+    assert_eq!(raw.committed("billing", "orders", 0), Some(10));
+
+    let again =
+        "ferrymq topic delete orders --force; ferrymq topic create orders --queues 1; seq 20 | ferrymq produce orders";
+    let refused = seek(again);
+    assert!(refused.out.contains("preview the seek again"), "{refused:#?}");
+    assert_eq!(raw.committed("billing", "orders", 0), None);
+}

@@ -5,6 +5,7 @@ pub mod name_role;
 mod options;
 mod own_group;
 mod ports;
+mod readers;
 
 use std::sync::Arc;
 
@@ -90,6 +91,7 @@ impl Front {
             never = defences.keep_adopting(control) => match never {},
             never = defences.clients.turnstile.work(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
+            never = readers::keep_learning(broker, control) => match never {},
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The admin API's consumer groups.
 
-use ferrymq_broker::operator::{Place, conflicts, filter_text};
-use ferrymq_broker::{Behind, Caller, Progress, Refusal, Resource, merge_pulls};
+use ferrymq_broker::operator::{Move, Place, cause_name, conflicts, filter_text};
+use ferrymq_broker::{Behind, Caller, Progress, Refusal, Resource, TopicId, merge_pulls};
 use ferrymq_model::access::Actions;
-use ferrymq_model::{Timestamp, names};
+use ferrymq_model::{QueueOffset, Timestamp, names};
 use ferrymq_proto::admin::consumer_group_detail::conflict::Side;
-use ferrymq_proto::admin::consumer_group_detail::{Client, Conflict, Queue};
+use ferrymq_proto::admin::consumer_group_detail::{Client, Conflict, Queue, Skip};
 use ferrymq_proto::admin::consumers_client::ConsumersClient;
 use ferrymq_proto::admin::consumers_server::Consumers;
 use ferrymq_proto::{admin as pb, state};
@@ -47,6 +47,7 @@ impl Consumers for Parts {
             members.extend(numbered(part.members));
             all.queues.extend(part.queues);
             all.conflicts.extend(part.conflicts);
+            all.skips.extend(part.skips);
             all.paused |= part.paused;
             all.dead_letters += part.dead_letters;
             all.lag = add(all.lag, part.lag);
@@ -58,17 +59,19 @@ impl Consumers for Parts {
         all.conflicts.sort_by(|one, other| one.topic.cmp(&other.topic));
         all.conflicts.dedup_by(|one, other| one.topic == other.topic);
         all.queues.sort_by(|one, other| one.topic.cmp(&other.topic));
+        all.skips.sort_by_key(|skip| std::cmp::Reverse(skip.time_millis));
 
         let is_shown = |topic: &str| guard.shows(&asked.caller, Resource::Topic(topic));
         all.members.iter_mut().for_each(|member| member.subscriptions.retain(|topic, _| is_shown(topic)));
         all.conflicts.retain(|conflict| is_shown(&conflict.topic));
         all.queues.retain(|queue| is_shown(&queue.topic));
+        all.skips.retain(|skip| is_shown(&skip.topic));
         Ok(Response::new(all))
     }
 
     async fn seek(&self, request: Request<pb::SeekRequest>) -> Answer<pb::Moves> {
         let (asked, guard) = (self.asked(request).await?, &self.defences.guard);
-        let pb::SeekRequest { group, consumer_group, topic, queue, to, dry_run } = &asked.request;
+        let pb::SeekRequest { group, consumer_group, topic, queue, to, dry_run, confirmed } = &asked.request;
         let (to, resource) = (read_place(*to)?, Resource::ConsumerGroup(consumer_group));
         guard.check_named(&asked.caller, Actions::UPDATE, resource).map_err(failure)?;
         guard.check_named(&asked.caller, Actions::ALL, Resource::Topic(topic)).map_err(failure)?;
@@ -81,7 +84,8 @@ impl Consumers for Parts {
             moved(Effect::Read).await?
         } else {
             let queue = queue.map(|queue| format!(", queue {queue},")).unwrap_or_default();
-            let action = format!("seek {resource} in topic {topic}{queue}{} to {to}", in_group(group));
+            let when = if confirmed.is_empty() { "" } else { ", as previewed" };
+            let action = format!("seek {resource} in topic {topic}{queue}{} to {to}{when}", in_group(group));
             let deed = guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
             audited(deed, moved(Effect::Change).await)?
         };
@@ -138,6 +142,18 @@ impl Parts {
                 owner: queue.owner().map(str::to_owned),
             })
         });
+        let skips = progress.iter().flat_map(|topic| {
+            topic.skipped.skips.iter().map(|(queue, skip)| Skip {
+                topic: topic.topic.to_string(),
+                group: group.clone(),
+                queue: *queue,
+                start: skip.start,
+                end: skip.end,
+                count: skip.count,
+                cause: cause_name(skip.cause()).to_owned(),
+                time_millis: skip.time_millis,
+            })
+        });
         let conflicts = conflicts(&name, &records).into_iter().map(|conflict| Conflict {
             topic: conflict.topic,
             sides: conflict.sides.into_iter().map(|(filter, client_ids)| Side { filter, client_ids }).collect(),
@@ -147,6 +163,7 @@ impl Parts {
             members: records.iter().filter_map(|record| member(&name, record)).collect(),
             queues: queues.collect(),
             conflicts: conflicts.collect(),
+            skips: skips.collect(),
             lag: lag(progress.iter().map(Progress::behind).sum(), now),
             dead_letters,
             missing: Vec::new(),
@@ -155,9 +172,19 @@ impl Parts {
     }
 
     async fn seek_here(&self, request: pb::SeekRequest, to: Place) -> Result<pb::Moves, Status> {
-        let (broker, pb::SeekRequest { group, consumer_group, topic, queue, dry_run, .. }) = (self.broker()?, request);
+        let (broker, pb::SeekRequest { group, consumer_group, topic, queue, dry_run, confirmed, .. }) =
+            (self.broker()?, request);
+        let planned = confirmed.iter().filter(|it| it.group == group).map(|it| Move {
+            topic: TopicId(it.topic_id),
+            queue: it.queue,
+            start: QueueOffset(it.start),
+            before: it.before.map(QueueOffset),
+            after: QueueOffset(it.after),
+        });
+        let planned = Vec::from_iter(planned);
         let moves = match dry_run {
             true => broker.plan_seek(&consumer_group, &topic, queue, to).await,
+            false if !confirmed.is_empty() => broker.seek_as_planned(&consumer_group, &topic, &planned).await,
             false => broker.seek(&consumer_group, &topic, queue, to).await,
         };
         let moves = moves.map_err(failure)?.into_iter().map(|it| pb::moves::Move {
@@ -166,6 +193,7 @@ impl Parts {
             before: it.before.map(|offset| offset.0),
             after: it.after.0,
             start: it.start.0,
+            topic_id: it.topic.0,
         });
         Ok(pb::Moves { moves: moves.collect() })
     }

@@ -14,7 +14,7 @@ use futures::future::join_all;
 use tonic::{Code, Request, Response, Status};
 
 use super::Parts;
-use super::diagnosis::{self, Backlog, members};
+use super::diagnosis::{self, Backlog, members, skips};
 use super::failure::failure;
 use super::fan_out::{Effect, MISSED_FOR, there};
 use super::request::{Answer, Asked};
@@ -36,9 +36,10 @@ impl Health for Parts {
                 for (group, answer) in answers.0 {
                     let part = answer.unwrap_or_else(|status| pb::Diagnosis {
                         findings: vec![diagnosis::silent_group(&group, status.message())],
-                        advertised: Vec::new(),
+                        ..Default::default()
                     });
                     all.findings.extend(part.findings);
+                    all.notices.extend(part.notices);
                     all.advertised.extend(part.advertised);
                 }
             }
@@ -91,15 +92,16 @@ impl Parts {
         // A node that is down is reported as that.
         let advertised = Vec::from_iter(self.advertised(&group).into_iter().filter(|it| is_serving(it.node_id)));
         findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
+        let mut notices = Vec::new();
         if let Some(broker) = self.broker.get() {
             findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {
-                findings.extend(of_consumers(&group, broker).await);
+                findings.extend(of_consumers(&group, broker, &mut notices).await);
                 findings.extend(self.of_members(&group, broker).await);
             }
         }
-        Ok(pb::Diagnosis { findings, advertised })
+        Ok(pb::Diagnosis { findings, advertised, notices })
     }
 
     async fn of_members(&self, group: &str, broker: &Broker) -> Vec<Finding> {
@@ -167,7 +169,7 @@ async fn recent_pullers(broker: &Broker) -> BTreeSet<[String; 3]> {
     pullers.collect()
 }
 
-async fn of_consumers(group: &str, broker: &Broker) -> Vec<Finding> {
+async fn of_consumers(group: &str, broker: &Broker, notices: &mut Vec<Finding>) -> Vec<Finding> {
     let (progress, now) = match broker.local_progress().await {
         Ok(progress) => (progress, broker.now()),
         Err(cause) => return vec![diagnosis::unreadable(group, &cause.to_string())],
@@ -189,5 +191,8 @@ async fn of_consumers(group: &str, broker: &Broker) -> Vec<Finding> {
         };
         diagnosis::stuck(group, &backlog)
     });
-    stuck.take(CONSUMER_FINDINGS_MAX).collect()
+    let skipped = || progress.iter().map(|it| (&*it.consumer_group, &*it.topic, &it.skipped));
+    notices.extend(skipped().flat_map(|it| skips::on_request(group, it, now)).take(CONSUMER_FINDINGS_MAX));
+    let expired = skipped().filter_map(|it| skips::expired(group, it, now));
+    stuck.take(CONSUMER_FINDINGS_MAX).chain(expired.take(CONSUMER_FINDINGS_MAX)).collect()
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ferrymq_broker::Resource;
-use ferrymq_broker::operator::{Outcome, STORIES_MAX, Sight, Sought, Stage, Story};
+use ferrymq_broker::operator::{Outcome, STORIES_MAX, Sight, Sought, Stage, Story, cause_name};
 use ferrymq_model::Position;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
@@ -108,12 +108,15 @@ impl Parts {
                 Outcome::Waiting => "waiting",
                 Outcome::InFlight => "in-flight",
                 Outcome::Consumed => "consumed",
+                Outcome::Skipped(_) => "skipped",
                 Outcome::Filtered => "filtered",
                 Outcome::Retrying => "retrying",
                 Outcome::Dead => "dead",
             };
             let (consumer_group, until_millis) = (fate.consumer_group, fate.until.map(|time| time.0));
-            pb::story::Fate { consumer_group, state: state.to_owned(), failures: fate.failures, until_millis }
+            let cause =
+                if let Outcome::Skipped(cause) = fate.outcome { Some(cause_name(cause).to_owned()) } else { None };
+            pb::story::Fate { consumer_group, state: state.to_owned(), failures: fate.failures, until_millis, cause }
         });
         let message = Some(pb::Stored { body_len: body_len as u64, ..self.stored(&message, PREVIEW_LEN) });
         pb::Story { message, state: state.to_owned(), due_millis: due, fates: fates.collect() }

@@ -7,7 +7,7 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::reset::Target;
 
 use super::Script;
-use super::args::{Args, connection, group_queue, topic_and_queue};
+use super::args::{Args, connection, topic_and_queue};
 use crate::replica::{Command, describe};
 
 const LEASE_MILLIS: u64 = 60_000;
@@ -37,13 +37,7 @@ impl Script {
             "set" | "home" | "adopt" | "access" => Kind::ChangeDocument(change_document(verb, args)),
             "read-only" => Kind::SetReadOnly(pb::SetReadOnly { read_only: args.word().parse().unwrap() }),
 
-            "commit" => Kind::Commit(commit(args)),
             "reset" => Kind::Reset(reset(args)),
-            // resume GROUP QUEUE OFFSET
-            "resume" => Kind::Resume(pb::Resume {
-                queue: Some(group_queue(&args.word(), &args.word())),
-                offset: args.word().parse().unwrap(),
-            }),
             "lock" => Kind::Lock(lock(args)),
             "unlock" => Kind::Unlock(lock(args)),
 
@@ -92,7 +86,12 @@ impl Script {
                 grace_millis: GRACE_MILLIS,
             }),
             "expire" => Kind::ExpireClients(pb::ExpireClients {}),
-            _ => return self.lease_command(verb, args).or_else(|| self.retention_command(verb, args)),
+            _ => {
+                let consuming = self.consuming_command(verb, args).map(Command::from);
+                return consuming
+                    .or_else(|| self.lease_command(verb, args))
+                    .or_else(|| self.retention_command(verb, args));
+            }
         };
         Some(kind.into())
     }
@@ -190,16 +189,6 @@ fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {
     }
 }
 
-/// commit GROUP (QUEUE OFFSET)... [no-create]
-fn commit(args: &mut Args<'_>) -> pb::Commit {
-    let (group, groups, pairs) = (args.word(), creation(args), args.rest());
-    let offsets = pairs.chunks(2).map(|pair| pb::commit::Offset {
-        queue: Some(group_queue(&group, &pair[0])),
-        offset: pair[1].parse().unwrap(),
-    });
-    pb::Commit { offsets: offsets.collect(), groups }
-}
-
 /// reset GROUP TOPIC[/QUEUE] [time=TIME | offset=N] [may-skip]
 fn reset(args: &mut Args<'_>) -> pb::Reset {
     let (consumer_group, (topic, queue)) = (args.word(), topic_and_queue(&args.word()));
@@ -221,7 +210,8 @@ fn join(args: &mut Args<'_>) -> pb::Join {
     let (expression, version) = (args.get("filter").unwrap_or("*".to_owned()), args.get("version").unwrap_or(0));
     let subscription = pb::Subscription { expression, sql: false, version };
     let subscriptions = args.list("topics").into_iter().map(|topic| (topic, subscription.clone())).collect();
-    let consumer = pb::Consumer { broadcasting: args.flag("broadcasting"), subscriptions, ..Default::default() };
+    let mode = args.get::<String>("mode").map_or(0, |name| pb::consumer::Mode::from_str_name(&name).unwrap().into());
+    let consumer = pb::Consumer { mode, broadcasting: args.flag("broadcasting"), subscriptions, ..Default::default() };
     let client = pb::Client {
         id,
         producer_groups: args.list("produces"),
@@ -235,6 +225,6 @@ fn join(args: &mut Args<'_>) -> pb::Join {
     pb::Join { connection, client: Some(client), groups: creation(args) }
 }
 
-fn creation(args: &mut Args<'_>) -> Option<pb::Creation> {
+pub(super) fn creation(args: &mut Args<'_>) -> Option<pb::Creation> {
     (!args.flag("no-create")).then(|| pb::Creation { count_max: args.get("max").unwrap_or(u32::MAX) })
 }

@@ -28,6 +28,7 @@ impl Script {
                 holder: args.get::<String>("holder").map(|text| connection(&text)),
                 attempt: args.get::<String>("attempt").map(|id| digest::long(&id)),
                 pushed: args.flag("pushed"),
+                takes_runs: args.flag("runs"),
                 ..self.replica.lease(
                     &of,
                     args.get("max").unwrap_or(u64::MAX),

@@ -1,10 +1,11 @@
-//! The language of the scenario files. Its verbs are here, in [`commands`], [`leases`], [`retention`], [`operator`]
+//! The language of the scenario files. Its verbs are here, in [`commands`], [`consuming`], [`leases`], [`retention`], [`operator`]
 //! and [`queries`].
 //!
 //! Positions are called `m1`, `m2` and so on, in the order in which sends return them.
 
 mod args;
 mod commands;
+mod consuming;
 mod leases;
 mod operator;
 mod output;
@@ -48,6 +49,7 @@ impl Script {
             "advance" => self.now = self.now.plus_millis(args::millis(&args.word())),
             "flush" => self.replica.flush(),
             "restart" => drop(self.replica.restart()),
+            "level" => self.replica.level = args.word().parse().unwrap(),
             "watch" => self.watched = args.rest(),
             // hold COMMAND: prepares it now, for each later `land` to apply.
             "hold" => self.held = self.command(&args.word(), &mut args),

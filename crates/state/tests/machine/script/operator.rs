@@ -85,6 +85,7 @@ fn standing(standing: Option<Standing>) -> String {
         None => "not for it".to_owned(),
         Some(Standing::Untaken) => "untaken".to_owned(),
         Some(Standing::Passed) => "passed".to_owned(),
+        Some(Standing::Skipped(cause)) => format!("skipped by {}", cause.as_str_name().to_lowercase()),
         Some(Standing::Leased(lease)) => {
             let until = optional("until", lease.visible_millis.map(Timestamp).map(time));
             format!("leased attempts={}{until}{}", lease.attempts, if lease.failed { " failed" } else { "" })

@@ -80,7 +80,10 @@ impl Script {
                 let until = |end: Option<u64>| optional("detached until", end.map(Timestamp).map(time));
                 roster.connections().map(|(id, end)| format!("{}{}", connection(id), until(end))).collect()
             }
-            _ => self.operator_query(verb, args).unwrap_or_else(|| self.retention_query(verb, args)),
+            _ => {
+                let found = self.operator_query(verb, args).or_else(|| self.consuming_query(verb, args));
+                found.unwrap_or_else(|| self.retention_query(verb, args))
+            }
         };
         if lines.is_empty() { vec!["none".to_owned()] } else { lines }
     }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrymq_admin::Metrics;
+use ferrymq_broker::operator::cause_name;
 use ferrymq_broker::pb::consumer::Mode;
+use ferrymq_broker::pb::skip::Cause;
 use ferrymq_broker::{Behind, Broker, Glance, LATENCY_BOUNDS_MILLIS, Reading, SendKind, Series, Survey};
 use ferrymq_model::{Permissions, Timestamp, names};
 
@@ -42,6 +44,7 @@ pub(super) fn add(
     if let Some(survey) = survey {
         scrape.topics(survey);
         scrape.lags(survey);
+        scrape.skips(survey);
     }
     scrape.out
 }
@@ -237,7 +240,7 @@ impl Scrape<'_> {
     fn lags(&mut self, Survey { progress, .. }: &Survey) {
         const LAG: &str = "What a consumer group has yet to finish.";
         let mut lags =
-            Vec::from_iter(progress.iter().map(|it| (&*it.consumer_group, &*it.topic, it.behind(), it.missed)));
+            Vec::from_iter(progress.iter().map(|it| (&*it.consumer_group, &*it.topic, it.behind(), it.missed())));
         let missed = lags.iter().map(|(.., missed)| missed).sum();
         self.out.counter("expired_unconsumed", "The sum of consumer_expired_messages.", &[], missed);
         lags.sort_by_key(|&(.., behind, missed)| Reverse((behind.total(), missed)));
@@ -258,6 +261,25 @@ impl Scrape<'_> {
             }
             self.out.gauge("consumer_lag_messages", LAG, &labels[..2], behind.total());
             self.out.counter("consumer_expired_messages", "What has expired unconsumed.", &labels[..2], missed);
+        }
+    }
+
+    fn skips(&mut self, Survey { progress, .. }: &Survey) {
+        const SKIPPED: &str = "What a consumer group's offset has passed unconsumed.";
+        for cause in [Cause::Retention, Cause::Seek, Cause::Start, Cause::Client] {
+            let counts = progress
+                .iter()
+                .filter_map(|it| Some((&*it.consumer_group, &*it.topic, *it.skipped.totals.get(&cause)?)));
+            let mut counts = Vec::from_iter(counts);
+            let (total, cause) = (counts.iter().map(|it| it.2).sum(), ("cause", cause_name(cause)));
+            self.out.counter("skipped_unconsumed", "The sum of consumer_skipped_messages.", &[cause], total);
+            counts.sort_by_key(|it| Reverse(it.2));
+            let rest = counts.split_off(counts.len().min(SERIES_MAX));
+            counts.extend((!rest.is_empty()).then(|| (OTHER, OTHER, rest.iter().map(|it| it.2).sum())));
+            for (group, topic, count) in counts {
+                let labels = self.consumption(group, topic);
+                self.out.counter("consumer_skipped_messages", SKIPPED, &[labels[0], labels[1], cause], count);
+            }
         }
     }
 }

@@ -1,0 +1,119 @@
+//! While a node leads, it asks the other broker groups and the stock brokers who reads the topics that they share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrymq_broker::{Broker, Readers};
+use ferrymq_control::{BrokerGroup, Control, DEFAULT_LISTENER, Groups, Routes};
+use ferrymq_model::{Excerpt, Timestamp, names};
+use ferrymq_wire::body::MASTER_ID;
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+/// A topic that comes to be shared is asked about at once, since its first message may soon expire.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const ASK_INTERVAL: Duration = Duration::from_secs(30);
+const FAILURE_PAUSE: Duration = Duration::from_secs(3);
+const STOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const CALLS_AT_ONCE: usize = 8;
+
+/// By the name of the other broker group.
+type Shared = BTreeMap<String, BTreeSet<String>>;
+/// Each is a topic, a consumer group, and since when that reads it.
+type Told = Result<Vec<(String, String, Timestamp)>, String>;
+
+pub(super) async fn keep_learning(broker: &Broker, control: &Control) -> Infallible {
+    let (mut seen, mut asked, mut ask_at) = (None, (0, Shared::new()), Instant::now());
+    let mut has_answered = BTreeMap::new();
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let start = Instant::now();
+        if !broker.replica().is_leader() {
+            ask_at = start;
+            continue;
+        }
+        // The routes are computed anew after each change of any group's topics.
+        let routes = control.routes(DEFAULT_LISTENER);
+        if seen.replace(routes.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &routes)) && start < ask_at {
+            continue;
+        }
+        let topics_index = broker.catalog().topics_index();
+        let now = (topics_index, shared_topics(broker, &routes));
+        if now != asked || start >= ask_at {
+            let is_complete = learn(broker, &routes, &control.groups(), &now.1, &mut has_answered).await;
+            (asked, ask_at) = (now, Instant::now() + if is_complete { ASK_INTERVAL } else { FAILURE_PAUSE });
+        }
+        // In a burst of new topics, this takes at most half of the time.
+        sleep(start.elapsed()).await;
+    }
+}
+
+fn shared_topics(broker: &Broker, routes: &Routes) -> Shared {
+    let (built_in, catalog) = (broker.built_in_topics(), broker.catalog());
+    let is_shared = |name: &str| {
+        catalog.find_topic(name).is_some() && !built_in.contains_key(name) && names::retried_group(name).is_none()
+    };
+    let others = routes.groups.iter().filter(|(name, _)| *name != broker.name());
+    let shared = others.map(|(name, group)| {
+        (name.clone(), BTreeSet::from_iter(group.topics.keys().filter(|it| is_shared(it)).map(|it| it.to_string())))
+    });
+    shared.filter(|(_, topics)| !topics.is_empty()).collect()
+}
+
+/// `has_answered` says of each stock broker that was asked whether it ever has. Returns whether all went well.
+async fn learn(
+    broker: &Broker,
+    routes: &Routes,
+    groups: &Groups,
+    shared: &Shared,
+    has_answered: &mut BTreeMap<String, bool>,
+) -> bool {
+    has_answered.retain(|name, _| shared.contains_key(name));
+    let calls = Vec::from_iter(shared.keys().map(|name| ask(broker, name, &routes.groups[name], groups)));
+    let answers: Vec<Told> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+    let (mut all, mut is_complete) = (BTreeMap::<&str, Readers>::new(), true);
+    for ((name, topics), told) in shared.iter().zip(answers) {
+        let mut is_unknown = None;
+        if !groups.contains_key(name) {
+            if let (Err(cause), None) = (&told, has_answered.get(name)) {
+                tracing::warn!(
+                    broker = name,
+                    cause = %Excerpt::from(&**cause),
+                    "a stock broker does not tell its consumer groups, so every consumer group starts at the first \
+                     message of the topics that it shares with this group"
+                );
+            }
+            let has = has_answered.entry(name.clone()).or_default();
+            *has |= told.is_ok();
+            is_unknown = Some(!*has);
+        }
+        for topic in topics {
+            let readers = all.entry(topic).or_insert_with(|| Readers { topic: topic.clone(), ..Readers::default() });
+            readers.has_unknown = readers.has_unknown.max(is_unknown);
+        }
+        is_complete &= told.is_ok();
+        for (topic, group, since) in told.into_iter().flatten() {
+            all.get_mut(&*topic).into_iter().for_each(|readers| readers.known.push((group.clone(), since)));
+        }
+    }
+    let introduced = broker.introduce(all.into_values().collect()).await;
+    is_complete && introduced.inspect_err(|cause| tracing::debug!(%cause, "cannot note who reads elsewhere")).is_ok()
+}
+
+async fn ask(broker: &Broker, name: &str, route: &BrokerGroup, groups: &Groups) -> Told {
+    let Some(group) = groups.get(name) else {
+        let address = route.addresses.get(&MASTER_ID).or(route.addresses.values().next()).ok_or("it has no address")?;
+        // A stock broker does not know when a consumer group has begun.
+        let pairs = ferrymq_remoting::stock_readers(address, STOCK_TIMEOUT).await?;
+        return Ok(pairs.into_iter().map(|(topic, group)| (topic, group, Timestamp(0))).collect());
+    };
+    let addresses = Vec::from_iter(group.ready().map(|(_, node)| &*node.peer_address));
+    for address in addresses {
+        if let Some(readings) = broker.readings_at(name, address).await {
+            return Ok(readings.into_iter().map(|it| (it.topic.to_string(), it.consumer_group, it.since)).collect());
+        }
+    }
+    Err("none of its nodes answers".to_owned())
+}

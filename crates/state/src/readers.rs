@@ -1,0 +1,147 @@
+//! Consumer groups that read a topic before they have an offset in it: they have read an earlier topic of its name, or
+//! read it in another broker group. Each gets a placeholder for one, so its lag shows and nothing passes it unrecorded.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ferrymq_model::{QueueOffset, Timestamp, names};
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::offsets::offset_key;
+use crate::outcome::Applied;
+use crate::pb::consumer::Mode;
+use crate::pb::skip::Cause;
+use crate::{Done, Error, State, Topic, TopicId, pb};
+
+/// How long a deleted topic's readers are remembered, and a topic's unknown ones are reckoned with.
+const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
+
+/// A consumer group that reads a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub topic: Arc<str>,
+    pub consumer_group: String,
+    pub since: Timestamp,
+}
+
+fn deleted_key(name: &str) -> Key {
+    Table::DeletedTopics.key().name(name)
+}
+
+fn unknown_key(topic: TopicId) -> Key {
+    Table::UnknownReaders.key().u64(topic.0)
+}
+
+pub(crate) fn is_forgotten(record: &pb::DeletedTopicRecord, now: Timestamp) -> bool {
+    Timestamp(record.deleted_millis).plus_millis(MEMORY_MILLIS) <= now
+}
+
+impl Apply<'_> {
+    /// Before the topic is deleted.
+    pub fn remember_readers(&self, name: &str, topic: TopicId) -> Result<(), Error> {
+        let consumers = self.state.existing_consumers(topic)?.into_iter().filter(|it| it.reads_whole);
+        let mut readers = BTreeSet::from_iter(consumers.map(|it| it.group));
+        let roster = self.state.roster();
+        // One that pulls for itself may keep its offsets elsewhere.
+        let will_commit = |it: &pb::Consumer| !it.broadcasting && it.mode() != Mode::Pull;
+        let is_read = |it: &pb::Consumer| will_commit(it) && it.subscriptions.contains_key(name);
+        let subscribed = roster.consumer_groups().filter(|group| roster.members(group).any(|it| is_read(it.consumer)));
+        readers.extend(subscribed.map(str::to_owned));
+        let record = pb::DeletedTopicRecord { readers: readers.into_iter().collect(), deleted_millis: self.now.0 };
+        self.store.put(deleted_key(name), &record);
+        Ok(())
+    }
+
+    /// For a topic that is new. Returns whether there was one of its name.
+    pub fn inherit_readers(&self, name: &str, topic: &Topic) -> Result<bool, Error> {
+        let Some(record) = self.store.get::<pb::DeletedTopicRecord>(&deleted_key(name))? else { return Ok(false) };
+        self.store.delete(deleted_key(name));
+        let is_whole = topic.config.message_type() != pb::MessageType::Lite;
+        for group in record.readers.iter().filter(|it| is_whole && self.state.catalog().consumer_group(it).is_some()) {
+            self.store.put(
+                offset_key(group, topic.queue(0)),
+                &pb::OffsetRecord { is_placeholder: true, ..Default::default() },
+            );
+        }
+        Ok(true)
+    }
+
+    pub fn forget_deleted_topic(&self, name: &str) -> Result<(), Error> {
+        if self.store.get(&deleted_key(name))?.is_some_and(|record| is_forgotten(&record, self.now)) {
+            self.store.delete(deleted_key(name));
+        }
+        Ok(())
+    }
+
+    pub fn introduce(&mut self, command: &pb::Introduce) -> Applied {
+        let found = self.state.catalog().topic_by_id(TopicId(command.topic)).map(|(name, it)| (name.to_string(), it));
+        let Some((name, topic)) = found else { return Ok(Done::Nothing) };
+        match command.has_unknown {
+            Some(true) => self.store.put(unknown_key(topic.id), &self.now.0),
+            Some(false) => self.store.delete(unknown_key(topic.id)),
+            None => {}
+        }
+        for pb::introduce::Reader { consumer_group: group, since_millis } in &command.readers {
+            if !self.state.needs_introduction(group, &name, &topic, Timestamp(*since_millis))? {
+                continue;
+            }
+            // The placeholder of a group that does not exist counts once it does.
+            let exists = self.ensure_consumer_group(group, command.groups).is_ok();
+            let offset = self.state.bounds(topic.queue(0))?.start.0;
+            let record =
+                pb::OffsetRecord { offset, since_millis: *since_millis, is_placeholder: true, ..Default::default() };
+            self.store.put(offset_key(group, topic.queue(0)), &record);
+            for queue in (0..topic.queues()).filter(|_| exists).map(|id| topic.queue(id)) {
+                let expired = QueueOffset(0)..self.state.bounds(queue)?.start;
+                self.count_missed(group, topic.id, expired.end.0)?;
+                self.record_skip(group, queue, expired, Cause::Retention)?;
+            }
+        }
+        Ok(Done::Nothing)
+    }
+}
+
+impl State {
+    /// Of all topics, for the other broker groups.
+    pub fn readings(&self) -> Result<Vec<Reading>, Error> {
+        let mut readings = Vec::new();
+        for (id, consumer) in self.all_consumers(None)?.into_iter().filter(|(_, it)| it.reads_whole) {
+            let exists = self.catalog().consumer_group(&consumer.group).is_some();
+            let topic = self.catalog().topic_by_id(id).map(|(name, _)| name.clone()).filter(|_| exists);
+            if let Some((topic, since)) = topic.zip(self.reading_since(&consumer.group, id)?) {
+                readings.push(Reading { topic, consumer_group: consumer.group, since });
+            }
+        }
+        Ok(readings)
+    }
+
+    /// Whether a group that has read the topic elsewhere since then is unknown here, and is owed all that is here.
+    /// Otherwise it is up to its consumers where they start.
+    pub fn needs_introduction(&self, group: &str, name: &str, topic: &Topic, since: Timestamp) -> Result<bool, Error> {
+        let is_special = names::retried_group(name).is_some() || topic.config.message_type() == pb::MessageType::Lite;
+        if is_special || self.reading_since(group, topic.id)?.is_some() {
+            return Ok(false);
+        }
+        if topic.creation.is_some_and(|creation| creation.millis >= since.0) {
+            return Ok(true);
+        }
+        for queue in (0..topic.queues()).map(|id| topic.queue(id)) {
+            let bounds = self.bounds(queue)?;
+            if bounds.start.0 > 0 || !self.is_newer(queue, &bounds, since)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// When a broker that has the topic was last found not to tell who reads it.
+    pub fn unknown_readers_at(&self, topic: TopicId) -> Result<Option<Timestamp>, Error> {
+        Ok(self.store.get(&unknown_key(topic))?.map(Timestamp))
+    }
+
+    /// Then any group may be one of them.
+    pub(crate) fn has_unknown_readers(&self, topic: TopicId) -> Result<bool, Error> {
+        Ok(self.unknown_readers_at(topic)?.is_some_and(|time| self.time() < time.plus_millis(MEMORY_MILLIS)))
+    }
+}
