@@ -72,8 +72,10 @@ impl Apply<'_> {
             self.check_unserved(group, &topic, queue, record, &commit)?;
         }
         let Some(old) = record.filter(|old| !old.is_placeholder) else {
-            let first = served.map_or(bounds.start, |served| QueueOffset(served.start));
-            self.record_skip(group, queue, bounds.start..first, Cause::Start)?;
+            if let Some(pb::commit::Served { jumped_from, start, .. }) = served {
+                let (from, cause) = jumped_from.map_or((0, Cause::Start), |from| (from, Cause::Client));
+                self.record_skip(group, queue, bounds.start.max(QueueOffset(from))..QueueOffset(start), cause)?;
+            }
             return Ok(self.store_commit(group, queue, offset, served.is_some())?);
         };
         let is_rewound = commit.is_outsider && !self.state.has_leasers(group);

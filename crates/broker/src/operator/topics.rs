@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_model::{Permissions, names};
-use ferrymq_state::{Extent, Topic, TopicTotals, pb};
+use ferrymq_state::{Extent, GUARDED_LEVEL, Topic, TopicTotals, pb};
 
 use crate::reader::Lane;
 use crate::topics::{TEMPLATE_QUEUES, group_of};
@@ -96,6 +96,11 @@ impl Broker {
     pub async fn update_topic(&self, name: &str, change: TopicChange) -> Result<(), Error> {
         self.barrier().await?;
         let old = self.catalog().topic(name)?.config;
+        let level = self.replica.level();
+        // An earlier release would strand what the queue holds.
+        if change.queues.is_some_and(|queues| queues < old.read_queues) && level < GUARDED_LEVEL {
+            return Err(Error::Level { needed: GUARDED_LEVEL, level });
+        }
         self.store_topic(name, change.applied_to(old), false).await
     }
 }

@@ -73,7 +73,12 @@ fn all_that_follows_a_restore_reaches_running_consumers() {
     set_readable(&cluster, true);
 
     consumers.iter().chain([&known]).for_each(|consumer| drop(consumer.wait_for_numbers(100..150)));
-    assert_eq!(numbers(&lite.poll_for(50)), Vec::from_iter(100..150));
+    // It has committed nothing to the backup, so a rebalance may take it back to the start.
+    let mut new = Vec::new();
+    while new.len() < 50 {
+        new.extend(numbers(&lite.poll_for(1)).into_iter().filter(|&number| number >= 100));
+    }
+    assert_eq!(new, Vec::from_iter(100..150));
 }
 
 #[test]

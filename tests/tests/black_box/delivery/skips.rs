@@ -1,7 +1,5 @@
 //! A skip holds, and shows wherever an operator looks.
 
-use std::time::Duration;
-
 use ferrymq_tests::{Client, Cluster, Consume, Load, Message, Tuning, for_clients, numbers, wait};
 
 use super::{describe, skips};
@@ -23,9 +21,7 @@ fn a_skip_holds_while_a_lite_consumer_works_off_its_cache(client: Client) {
     cluster.run(1, "consumer seek billing --to end --force");
     // Once it has fetched this, it has resumed.
     producer.send(Message::numbered("orders", 200));
-    while describe(&cluster, "billing")["lag"]["in_flight"] != 1 {
-        lite.poll(Duration::from_millis(50));
-    }
+    wait::until("the consumer to resume", || describe(&cluster, "billing")["lag"]["in_flight"] == 1);
     lite.poll_for(1);
     lite.commit();
     lite.close();

@@ -4,6 +4,7 @@ use ferrymq_tests::grpc::Sdk;
 use ferrymq_tests::{
     Client, Cluster, ClusterBuilder, Consume, Filter, Message, Raw, Start, Tuning, for_clients, now_ms, texts, wait,
 };
+use ferrymq_wire::{Frame, request};
 
 use super::{fill, lag, skips};
 use crate::holdings::trimming_often;
@@ -83,6 +84,9 @@ fn a_group_that_is_down_during_a_cut_over_from_a_stock_broker_gets_all() {
     let stock = cluster.stock_broker(&[]);
     stock.create_topic("orders", 1);
     fill(&stock.raw(), "orders", 0, 1);
+    stock
+        .raw()
+        .ask(Frame::request(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).with_body(r#"{"groupName":"billing"}"#));
     stock.raw().ask(Raw::offset_request("billing", "orders", 0, 1));
     cluster.create_topic("orders", 1);
     wait_until_known(&cluster);
