@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_model::Position;
-use ferrymq_state::{Effect, Placement, State, pb};
+use ferrymq_state::{Effect, Member, Placement, State, pb};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::duty::Alarm;
@@ -45,12 +45,13 @@ impl Signals {
                 Effect::CheckSet(due) => self.checks.set(due),
                 Effect::MembersChanged(consumer_group) => {
                     if !state.catalog().consumer_group(&consumer_group).is_some_and(|config| config.quiet) {
-                        self.tell(state, &consumer_group, Push::MembersChanged { consumer_group: &consumer_group });
+                        let push = Push::MembersChanged { consumer_group: &consumer_group };
+                        self.tell(state, &consumer_group, push, |_| true);
                     }
                 }
                 Effect::Rewind { consumer_group, topic, offsets } => {
                     let push = Push::Rewind { consumer_group: &consumer_group, topic: &topic, offsets: &offsets };
-                    self.tell(state, &consumer_group, push);
+                    self.tell(state, &consumer_group, push, |member| member.needs_rewind());
                 }
                 Effect::Conflict { consumer_group, topic } => tracing::warn!(
                     consumer_group,
@@ -78,8 +79,9 @@ impl Signals {
     }
 
     /// Tells the members that are connected to this node.
-    fn tell(&self, state: &State, consumer_group: &str, push: Push<'_>) {
-        let connections: Vec<_> = state.roster().members(consumer_group).map(|member| member.connection).collect();
+    fn tell(&self, state: &State, consumer_group: &str, push: Push<'_>, is_meant: fn(&Member<'_>) -> bool) {
+        let connections: Vec<_> =
+            state.roster().members(consumer_group).filter(is_meant).map(|member| member.connection).collect();
         for session in connections.into_iter().filter_map(|connection| self.sessions.get(connection)) {
             session.link.push(push);
         }

@@ -29,7 +29,7 @@ pub enum Effect {
         connection: pb::ConnectionId,
         message: Box<Placement>,
     },
-    /// Broadcasting consumers keep their own offsets, so each has to be told.
+    /// For the members that the answer to a pull does not move; see [`Member::needs_rewind`](crate::Member).
     Rewind {
         consumer_group: String,
         topic: String,

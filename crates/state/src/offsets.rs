@@ -181,14 +181,20 @@ impl Apply<'_> {
         let offsets: Vec<(QueueId, QueueOffset)> = targets.collect::<Result<_, Stop>>()?;
 
         let fenced = self.state.has_committers(group);
+        let broadcasts = self.state.roster().members(group).any(|member| member.consumer.broadcasting);
+        let mut pushed = Vec::new();
         for &(id, offset) in &offsets {
+            // A member that keeps what it has fetched must drop that only if it is to be skipped.
+            if broadcasts || self.state.committed(group, topic.queue(id))?.is_none_or(|old| old.offset <= offset) {
+                pushed.push((id, offset));
+            }
             self.record_move(group, topic.queue(id), offset, Cause::Seek)?;
             self.move_offset(group, topic.queue(id), offset, fenced)?;
             self.effects.push(Effect::QueueChanged(topic.queue(id)));
         }
-        if self.state.roster().members(group).any(|member| member.consumer.broadcasting) {
+        if !pushed.is_empty() && self.state.roster().members(group).any(|member| member.needs_rewind()) {
             let pb::Reset { consumer_group, topic, .. } = command;
-            self.effects.push(Effect::Rewind { consumer_group, topic, offsets: offsets.clone() });
+            self.effects.push(Effect::Rewind { consumer_group, topic, offsets: pushed });
         }
         Ok(Done::Reset(offsets))
     }

@@ -31,6 +31,15 @@ pub struct Member<'a> {
     pub consumer: &'a pb::Consumer,
 }
 
+impl Member<'_> {
+    /// Whether the answer to a pull is not enough to move it. A broadcasting member keeps its own offsets, and a C++
+    /// push consumer goes on with the messages that it has fetched.
+    pub fn needs_rewind(&self) -> bool {
+        self.consumer.broadcasting
+            || (self.client.language == "CPP" && self.consumer.mode() == pb::consumer::Mode::Push)
+    }
+}
+
 #[derive(Default)]
 struct Index(BTreeMap<String, BTreeSet<ConnectionId>>);
 

@@ -6,8 +6,8 @@ use ferrymq_tests::{
     Client, Cluster, Consume, Load, Message, PullStatus, Raw, acknowledged, numbers, sorted_numbers, wait,
     wait_for_numbers,
 };
-use ferrymq_wire::{Frame, Language, response};
-use serde_json::Value;
+use ferrymq_wire::{Frame, Language, request, response};
+use serde_json::{Value, json};
 
 #[test]
 fn each_kind_of_send_reaches_each_kind_of_consumer() {
@@ -135,4 +135,98 @@ fn a_refused_pull_is_answered_after_a_pause() {
 
     assert_eq!(raw.call(Frame { language: Language::Cpp, ..pull }).code, response::TOPIC_NOT_EXIST);
     assert!(start.elapsed() >= Duration::from_secs(1), "{:?}", start.elapsed());
+}
+
+/// When it is told that its offset has moved, the client pulls from the new one, but goes on committing the old one.
+#[test]
+fn a_seek_takes_a_running_consumer_back() {
+    let cluster = Cluster::serve().start();
+    cluster.create_topic("orders", 1);
+    let (driver, raw) = (cluster.driver(Client::Cpp), cluster.raw());
+    let producer = driver.producer();
+    producer.send_all(Load::new(Message::template("orders"), 0..50));
+    let consumers = [("billing", Consume::group("billing")), ("ledger", Consume::group("ledger").orderly())]
+        .map(|(group, options)| (group, driver.push_consumer(options.topic("orders"))));
+    let wait_for_offsets = |offset| {
+        for (group, _) in &consumers {
+            wait::for_value("the offset", Some(offset), || raw.committed(group, "orders", 0));
+        }
+    };
+
+    // At 0 its pulls commit nothing.
+    let mut seen = 50;
+    for target in [40, 0] {
+        wait_for_offsets(50);
+        for (group, consumer) in &consumers {
+            cluster.run(1, &format!("consumer seek {group} --topic orders --to {target} --force"));
+            let again = consumer.wait_for(seen + 50 - target as usize);
+            assert_eq!(sorted_numbers(&again[seen..]), Vec::from_iter(target..50), "{group}");
+        }
+        seen += 50 - target as usize;
+    }
+
+    producer.send(Message::numbered("orders", 50));
+    wait_for_offsets(51);
+    consumers.iter().for_each(|(group, consumer)| assert_eq!(consumer.wait_for(seen + 1).len(), seen + 1, "{group}"));
+}
+
+/// It has fetched the whole backlog, which would take it longer than the test waits.
+#[test]
+fn a_seek_takes_a_slow_consumer_past_its_backlog() {
+    let cluster = Cluster::serve().start();
+    cluster.create_topic("orders", 1);
+    let (driver, raw) = (cluster.driver(Client::Cpp), cluster.raw());
+    let producer = driver.producer();
+    producer.send_all(Load::new(Message::template("orders"), 0..200).batches(20));
+    let consumer =
+        driver.push_consumer(Consume::group("ledger").topic("orders").orderly().work(Duration::from_secs(1)));
+    consumer.wait_for(2);
+
+    cluster.run(1, "consumer seek ledger --topic orders --to 199 --force");
+    producer.send(Message::numbered("orders", 200));
+
+    let seen = numbers(&consumer.wait_for_numbers([199, 200]));
+    assert!(!seen.contains(&198), "{seen:?}");
+    wait::for_value("the offset", Some(201), || raw.committed("ledger", "orders", 0));
+}
+
+#[test]
+fn a_running_consumer_gets_all_of_a_topic_that_is_created_anew() {
+    let cluster = Cluster::serve().start();
+    cluster.create_topic("orders", 1);
+    let (driver, raw) = (cluster.driver(Client::Cpp), cluster.raw());
+    let producer = driver.producer();
+    let consumer = driver.push_consumer(Consume::group("billing").topic("orders"));
+
+    let let_consume = |may: bool| cluster.configure_group(json!({"groupName": "billing", "consumeEnable": may}));
+
+    // Before the consumer's next pull, the second queue grows past the offset that it holds. The third stays short.
+    for numbers in [0..20, 100..160, 200..210] {
+        let_consume(false);
+        if numbers.start > 0 {
+            cluster.run(1, "topic delete orders --force");
+            cluster.create_topic("orders", 1);
+        }
+        producer.send_all(Load::new(Message::template("orders"), numbers.clone()).batches(20));
+        let_consume(true);
+        consumer.wait_for_numbers(numbers.clone());
+        wait::for_value("the offset", Some(numbers.count() as u64), || raw.committed("billing", "orders", 0));
+    }
+}
+
+/// It keeps its own offsets, so only the request that the broker pushes can move it.
+#[test]
+fn a_reset_moves_a_broadcasting_consumer() {
+    let cluster = Cluster::serve().start();
+    cluster.create_topic("orders", 1);
+    let driver = cluster.driver(Client::Cpp);
+    let producer = driver.producer();
+    producer.send_all(Load::new(Message::template("orders"), 0..3));
+    let consumer = driver.push_consumer(Consume::group("caches").topic("orders").broadcasting());
+    consumer.wait_for(3);
+
+    let reset = Frame::request(request::INVOKE_BROKER_TO_RESET_OFFSET).with("group", "caches").with("topic", "orders");
+    cluster.raw().ask(reset.with("timestamp", 0).with("isForce", true));
+
+    assert_eq!(sorted_numbers(&consumer.wait_for(6)[3..]), [0, 1, 2]);
 }
