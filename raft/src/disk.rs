@@ -153,9 +153,10 @@ impl Disk {
         self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.incarnation))
     }
 
-    /// The first entry that is not from the earlier group, if this one was restored or recovered from that.
-    pub fn forced_index(&self) -> Option<u64> {
-        self.identity.look(|identity| identity.charter.as_ref()?.forced_index)
+    /// The first entry that is not from the earlier group, if a release of at least this level of commands has
+    /// restored or recovered this one from that.
+    pub fn forced_index(&self, level: u32) -> Option<u64> {
+        self.identity.look(|identity| identity.charter.as_ref().filter(|it| it.forced_level >= level)?.forced_index)
     }
 
     /// A part of an applied entry's data, if it is in memory.

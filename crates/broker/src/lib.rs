@@ -7,6 +7,7 @@
 //! calls, and take effect even if the future is dropped.
 
 mod access;
+mod admission;
 mod attributes;
 mod backlog;
 mod broker;

@@ -10,7 +10,7 @@ use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Done, GUARDED_LEVEL, Refusal, pb};
-use futures::future::{BoxFuture, OptionFuture, Shared};
+use futures::future::{BoxFuture, OptionFuture, Shared, join_all};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -23,6 +23,7 @@ use crate::{Broker, Caller, Error, Resource, Session};
 /// Nearly every pull carries a commit, and only the last of each queue matters.
 const COALESCE_FOR: Duration = Duration::from_millis(50);
 const PENDING_MAX: usize = 4096;
+const MEND_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Commits {
@@ -92,14 +93,15 @@ impl Broker {
         is_awaited: bool,
     ) -> Result<pb::commit::Offset, Refusal> {
         let (group, commit) = (&queue.consumer_group, pb::commit::Offset { offset: offset.0, ..Default::default() });
+        let term = self.replica.status().borrow().term;
         // Through the VIP port a client commits on one connection what it has pulled on another.
         let of_members = || {
             let connections = Vec::from_iter(self.state.roster().members(group).map(|member| member.connection));
             let sessions = connections.into_iter().filter_map(|connection| self.signals.sessions.get(connection));
             let covers = |it: &Backing| matches!(it, Backing::Served(it) if (it.start..=it.end).contains(&offset.0));
-            sessions.filter_map(|session| session.tracks.backing(queue, offset)).find(covers)
+            sessions.filter_map(|session| session.tracks.backing(queue, offset, term)).find(covers)
         };
-        match session.tracks.backing(queue, offset).or_else(of_members) {
+        match session.tracks.backing(queue, offset, term).or_else(of_members) {
             Some(Backing::Served(served)) => Ok(pb::commit::Offset { served: Some(served), ..commit }),
             Some(Backing::Superseded(offset)) => Err(Refusal::Fenced(offset)),
             // Consumers commit without waiting, but for the C++ one.
@@ -173,12 +175,30 @@ impl Broker {
     /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.
     pub(crate) async fn note_restoration(&self) -> Result<(), Error> {
         let noted = self.catalog().restoration().map(|moment| moment.index);
-        match self.replica.station().disk().forced_index().filter(|&index| Some(index) > noted) {
+        match self.replica.station().disk().forced_index(GUARDED_LEVEL).filter(|&index| Some(index) > noted) {
             Some(index) if self.replica.level() >= GUARDED_LEVEL => {
                 self.propose(Kind::Restored(pb::Restored { index })).await.map(drop)
             }
             _ => Ok(()),
         }
+    }
+
+    /// A duty, once in each term: a group whose offset is past the end of a queue would pass over each message as that
+    /// arrives. An earlier release has stored such commits.
+    pub(crate) async fn mend_offsets(&self) -> Infallible {
+        let mend = async || {
+            let found = self.reader.run(Lane::Duty, |reader| Ok(reader.state.offsets_past_the_end(PENDING_MAX)?));
+            let resets = found.await?.into_iter().map(|pb::GroupQueue { consumer_group, topic, queue }| {
+                let (queue, target) = (Some(queue), Some(pb::reset::Target::TimeMillis(0)));
+                self.propose(Kind::Reset(pb::Reset { consumer_group, topic, queue, target, may_skip: false }))
+            });
+            let outcomes = join_all(Vec::from_iter(resets)).await;
+            Ok::<_, Error>(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::Refused(_)))))
+        };
+        while self.replica.level() < GUARDED_LEVEL || !self.is_ready() || !matches!(mend().await, Ok(true)) {
+            tokio::time::sleep(MEND_PAUSE).await;
+        }
+        std::future::pending().await
     }
 
     /// Returns once all that this node has taken on so far is applied.

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_model::budget::{Charge, Share, look_interval};
-use ferrymq_model::{Filter, Permissions, QueueOffset, Timestamp};
+use ferrymq_model::{Filter, Permissions, QueueOffset};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::pb::consumer::Mode;
-use ferrymq_state::{GUARDED_LEVEL, Held, Queue, Refusal, State, Topic, pb};
+use ferrymq_state::{GUARDED_LEVEL, Refusal, Topic, pb};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::access::PACE_MAX;
+use crate::admission::{Admission, Claim, Client};
 use crate::offsets::check_queue;
 use crate::pacing::{Allowance, consumption, no_room};
 use crate::reader::{Lane, Reader};
-use crate::tracks::{Arrival, Asked};
+use crate::tracks::{Arrival, Asked, Life};
 use crate::{Broker, Caller, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
@@ -35,38 +35,6 @@ pub struct Pull {
     pub wait: Duration,
     /// How far the consumer has got.
     pub commit: Option<QueueOffset>,
-}
-
-impl Pull {
-    /// A consumer that has fetched up to `offset`, but commits less, still holds earlier messages.
-    fn starts_afresh_at(&self, offset: QueueOffset) -> bool {
-        // Push consumers, which leave out the expression, commit with every pull unless they are still at 0.
-        let is_pushed = matches!(self.wanted, Wanted::Subscription { .. });
-        let consumed = self.commit.or(is_pushed.then_some(QueueOffset(0)));
-        self.offset == offset && consumed.is_none_or(|consumed| consumed == offset)
-    }
-
-    /// What kind of client makes it, and whether that is known to keep its offsets here.
-    fn client(&self, session: &Session) -> (Held, Option<bool>) {
-        let member = session.member(&self.from.consumer_group, |client, consumer| {
-            (consumer.mode() == Mode::Push, consumer.broadcasting, client.language == "CPP")
-        });
-        let is_pushed = self.commit.is_some() || matches!(self.wanted, Wanted::Subscription { .. });
-        let kind = match member {
-            // If its query for the group's offset fails, this client takes the end of the queue.
-            Some((true, false, true)) if self.commit.is_none() => Held::Outdated,
-            Some((true, ..)) => Held::Pushed,
-            _ if is_pushed => Held::Pushed,
-            None if self.wait.is_zero() => Held::Browsed,
-            _ => Held::Pulled,
-        };
-        let keeps_offsets = match member {
-            Some((_, true, _)) => Some(false),
-            Some((true, ..)) => Some(true),
-            _ => self.commit.map(|_| true),
-        };
-        (kind, keeps_offsets)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,8 +80,9 @@ impl Broker {
     }
 
     async fn poll(&self, caller: &Caller, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
-        let (start, asked) = (Instant::now(), Asked { time: self.now(), term: self.replica.status().borrow().term });
-        let ((kind, keeps_offsets), mut has_resumed) = (pull.client(session), false);
+        let (start, client, mut has_resumed) = (Instant::now(), Client::of(&pull, session), false);
+        let term = self.replica.status().borrow().term;
+        let asked = Asked { time: self.now(), term, may_jump: client.chooses_its_offsets() };
         let (mut offset, mut has_waited, mut is_current) = (pull.offset, false, false);
         let (group, name) = (&*pull.from.consumer_group, &*pull.from.topic);
         loop {
@@ -126,19 +95,13 @@ impl Broker {
             let filter = self.filter(session, group, name, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
-            let arrival = session.tracks.arrival(&pull.from, topic.id, offset);
-            let may_start = !has_resumed && arrival != Arrival::Continued && self.replica.level() >= GUARDED_LEVEL;
-            let claim = Claim {
-                arrival,
-                held: arrival.held(kind),
-                may_start: may_start && keeps_offsets.unwrap_or(arrival == Arrival::Answered),
-                may_confirm: may_start && kind != Held::Browsed,
-                now: self.now(),
-            };
-            let (name_shared, share) = (name.into(), session.responses.clone());
-            let scan = Scan { pull: pull.clone(), name: name_shared, topic, filter, offset, claim, allowance, share };
-            let pulled = match self.scan(session, scan).await {
-                Ok(Scanned::Pulled(pulled)) => pulled,
+            let (arrival, reset_index) = session.tracks.arrival(&pull.from, topic.id, offset);
+            let may_resume = !has_resumed && self.replica.level() >= GUARDED_LEVEL;
+            let claim = Claim { client, offset, arrival, reset_index, may_resume, now: self.now() };
+            let share = session.responses.clone();
+            let scan = Scan { pull: pull.clone(), name: name.into(), topic, filter, claim, allowance, share };
+            let (life, pulled) = match self.scan(session, scan).await {
+                Ok(Scanned::Pulled(life, pulled)) => (life, pulled),
                 Ok(Scanned::NoRoom)
                     if Instant::now() >= self.signals.polls.deadline(start, pull.wait.max(PACE_MAX)) =>
                 {
@@ -148,8 +111,8 @@ impl Broker {
                     sleep(look_interval(start.elapsed())).await;
                     continue;
                 }
-                Ok(Scanned::Moved { pulled, is_forced }) if is_current => {
-                    session.tracks.note_moved(&pull.from, topic.id, pulled.next, asked, is_forced);
+                Ok(Scanned::Moved { life, pulled, is_forced }) if is_current => {
+                    session.tracks.note_moved(&pull.from, life, pulled.next, asked, is_forced);
                     return Ok(pulled);
                 }
                 Ok(Scanned::Moved { .. }) => {
@@ -157,12 +120,14 @@ impl Broker {
                     is_current = true;
                     continue;
                 }
-                Ok(Scanned::Resuming { is_reset }) => {
+                Ok(Scanned::Resuming { life, is_reset }) => {
                     if is_reset {
-                        session.tracks.note_moved(&pull.from, topic.id, offset, asked, true);
+                        session.tracks.note_moved(&pull.from, life, offset, asked, true);
                     }
                     let (queue, groups) = (Some(pull.from.clone()), self.options.group_creation());
-                    let resume = pb::Resume { queue, offset: offset.0, topic: topic.id.0, groups };
+                    let was_running =
+                        arrival != Arrival::Answered && (pull.commit.is_some() || arrival != Arrival::Unknown);
+                    let resume = pb::Resume { queue, offset: offset.0, topic: topic.id.0, groups, was_running };
                     has_resumed = true;
                     match self.propose_after_commits(Kind::Resume(resume)).await {
                         Ok(_) | Err(Error::Refused(_)) => continue,
@@ -174,7 +139,7 @@ impl Broker {
                 Err(cause) => return Err(cause),
             };
 
-            session.tracks.note_served(&pull.from, topic.id, (offset, pulled.next), asked, kind != Held::Pushed);
+            session.tracks.note_served(&pull.from, life, offset, pulled.next, asked);
             let (has_skipped, deadline) = (pulled.next != pull.offset, self.signals.polls.deadline(start, pull.wait));
             match pulled.status {
                 PullStatus::Found => {
@@ -245,93 +210,51 @@ struct Scan {
     name: Arc<str>,
     topic: Topic,
     filter: Arc<Filter>,
-    offset: QueueOffset,
     claim: Claim,
     allowance: Allowance,
     share: Share,
 }
 
-/// What the pull's offset is worth.
-struct Claim {
-    arrival: Arrival,
-    held: Held,
-    /// The group starts there, if it has no offset in the queue.
-    may_start: bool,
-    /// It shows that the group has got over a break in the queue's history.
-    may_confirm: bool,
-    now: Timestamp,
-}
-
 enum Scanned {
     /// The next message does not fit into the consumer's share of memory.
     NoRoom,
-    Pulled(Pulled),
-    /// It is forced unless the offset is merely outside the queue.
+    Pulled(Life, Pulled),
     Moved {
+        life: Life,
         pulled: Pulled,
         is_forced: bool,
     },
-    /// The log has yet to show that the group goes on from there. If a reset has put it there, the fence can go.
     Resuming {
+        life: Life,
         is_reset: bool,
     },
 }
 
 impl Scan {
-    fn queue(&self) -> Queue {
-        self.topic.queue(self.pull.from.queue)
-    }
-
-    /// `None` if the pull is to be served from its offset.
-    fn admit(&self, state: &State, bounds: &Range<QueueOffset>) -> Result<Option<Scanned>, Error> {
-        let (group, queue, claim) = (&self.pull.from.consumer_group, self.queue(), &self.claim);
-        let moved = |next, is_forced| {
-            let (status, messages, charge) = (PullStatus::Moved, Vec::new(), self.share.take(0));
-            Some(Scanned::Moved {
-                pulled: Pulled { status, messages, next, bounds: bounds.clone(), charge },
-                is_forced,
-            })
-        };
-        let committed = state.committed(group, queue)?;
-        if let Some(reset) = committed.filter(|it| it.fenced) {
-            // A client that was told, and obeys, may still commit where it was.
-            let has_obeyed = claim.arrival == Arrival::Sent || self.pull.starts_afresh_at(reset.offset);
-            return Ok(match has_obeyed && self.offset == reset.offset {
-                true => Some(Scanned::Resuming { is_reset: true }),
-                false => moved(reset.offset, true),
-            });
-        }
-        if claim.arrival == Arrival::Continued && (bounds.start..=bounds.end).contains(&self.offset) {
-            return Ok(None);
-        }
-        if let Some(next) = state.redirection(group, &self.topic, queue, (self.offset, claim.held), claim.now)? {
-            let is_forced = self.offset > bounds.start
-                && (next < bounds.end || !matches!(claim.held, Held::Led | Held::Browsed | Held::Pulled));
-            return Ok(moved(next, is_forced));
-        }
-        let is_news = (claim.may_start && committed.is_none())
-            || (claim.may_confirm && state.awaits_resumption(group, &self.topic, queue)?);
-        Ok(is_news.then_some(Scanned::Resuming { is_reset: false }))
-    }
-
     /// `None` if the hot lane would have to read the disk.
     fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>, Error> {
-        let bounds = reader.state.bounds(self.queue())?;
-        let pulled = |status, next, messages, charge| {
-            Some(Scanned::Pulled(Pulled { status, messages, next, bounds: bounds.clone(), charge }))
-        };
-        let mut charge = self.share.take(0);
-        if let Some(instead) = self.admit(&reader.state, &bounds)? {
-            return Ok(Some(instead));
+        let (queue, offset) = (self.topic.queue(self.pull.from.queue), self.claim.offset);
+        let (bounds, mut charge) = (reader.state.bounds(queue)?, self.share.take(0));
+        let (life, admission) = self.claim.judge(&reader.state, &self.pull, &self.topic, &bounds)?;
+        let answer = |status, next, messages, charge| Pulled { status, messages, next, bounds: bounds.clone(), charge };
+        let pulled =
+            |status, next, messages, charge| Some(Scanned::Pulled(life, answer(status, next, messages, charge)));
+        match admission {
+            Admission::Served => {}
+            Admission::Moved { next, is_forced } => {
+                let pulled = answer(PullStatus::Moved, next, Vec::new(), charge);
+                return Ok(Some(Scanned::Moved { life, pulled, is_forced }));
+            }
+            Admission::Resuming { is_reset } => return Ok(Some(Scanned::Resuming { life, is_reset })),
         }
 
-        let end = bounds.end.min(QueueOffset(self.offset.0 + SKIPPED_MAX));
+        let end = bounds.end.min(QueueOffset(offset.0 + SKIPPED_MAX));
         let messages_max = self.pull.messages_max.min(self.allowance.messages).clamp(1, MESSAGES_MAX);
         let room = self.share.room();
         let len_max = self.pull.len_max.min(self.allowance.len).min(LEN_MAX).min(room);
-        let (mut next, mut messages, mut len, mut read_len) = (self.offset, Vec::new(), 0, 0);
+        let (mut next, mut messages, mut len, mut read_len) = (offset, Vec::new(), 0, 0);
         'pages: while next < end {
-            for slot in reader.state.slots(self.queue(), next..end)? {
+            for slot in reader.state.slots(queue, next..end)? {
                 let (placement, slot_len) = (slot.placement, slot.placement.location.len as usize);
                 if self.filter.may_match(slot.tag) {
                     if read_len == 0 && lane == Lane::Hot && !reader.is_cached(placement.location) {
@@ -341,7 +264,7 @@ impl Scan {
                         break 'pages;
                     }
                     if slot_len > room {
-                        return Ok(if next == self.offset {
+                        return Ok(if next == offset {
                             Some(Scanned::NoRoom)
                         } else {
                             pulled(PullStatus::Skipped, next, messages, charge)
@@ -350,7 +273,7 @@ impl Scan {
                     read_len += slot_len;
                     let message = match reader.message(placement.location) {
                         Ok(message) => message,
-                        Err(cause) if next == self.offset => return Err(cause),
+                        Err(cause) if next == offset => return Err(cause),
                         Err(_) => break 'pages,
                     };
                     if self.filter.matches(&message.properties)
@@ -367,7 +290,7 @@ impl Scan {
             }
         }
         charge.resize(len);
-        let status = match (messages.is_empty(), next == self.offset) {
+        let status = match (messages.is_empty(), next == offset) {
             (false, _) => PullStatus::Found,
             (true, false) => PullStatus::Skipped,
             (true, true) => PullStatus::AtEnd,

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 /// Of one connection. One that goes beyond it starts afresh, and its next pulls fill in what is still true.
 const QUEUES_MAX: usize = 1 << 14;
+const GAPS_MAX: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Tracks(Mutex<Known>);
@@ -20,7 +21,6 @@ struct Known {
     answers: HashMap<pb::GroupQueue, (TopicId, Option<QueueOffset>)>,
 }
 
-#[derive(Clone, Copy)]
 struct Track {
     served: pb::commit::Served,
     /// Where its latest pull was told to go on.
@@ -38,6 +38,15 @@ pub(crate) struct Asked {
     pub time: Timestamp,
     /// Clients change their node with the leader, so within a term they have not pulled elsewhere meanwhile.
     pub term: u64,
+    /// Its client can choose its offsets.
+    pub may_jump: bool,
+}
+
+/// The history of a queue that an offset belongs to, as one consumer group sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Life {
+    pub topic: TopicId,
+    pub reset_index: u64,
 }
 
 /// How a pull has come to its offset.
@@ -66,7 +75,7 @@ impl Arrival {
 }
 
 /// What is known of a commit.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Backing {
     Served(pb::commit::Served),
     /// It is from before the client was moved to this offset.
@@ -84,84 +93,96 @@ impl Known {
             _ => Arrival::Unknown,
         }
     }
-
-    fn set(&mut self, queue: &pb::GroupQueue, track: Track) {
-        match self.tracks.get_mut(queue) {
-            Some(known) => *known = track,
-            None => insert_bounded(&mut self.tracks, queue, track),
-        }
-    }
 }
 
 fn insert_bounded<T>(map: &mut HashMap<pb::GroupQueue, T>, queue: &pb::GroupQueue, value: T) {
-    if map.len() >= QUEUES_MAX {
+    if map.len() >= QUEUES_MAX && !map.contains_key(queue) {
         map.clear();
     }
     map.insert(queue.clone(), value);
 }
 
-fn served_from(topic: TopicId, start: QueueOffset) -> pb::commit::Served {
-    pb::commit::Served { topic: topic.0, start: start.0, end: start.0, jumped_from: None }
+fn served_from(life: Life, start: QueueOffset) -> pb::commit::Served {
+    let Life { topic: TopicId(topic), reset_index } = life;
+    pb::commit::Served { topic, start: start.0, end: start.0, gaps: Vec::new(), reset_index }
+}
+
+fn add_gap(gaps: &mut Vec<pb::commit::Gap>, start: u64, end: u64) {
+    gaps.push(pb::commit::Gap { start, end });
+    gaps.drain(..gaps.len().saturating_sub(GAPS_MAX));
 }
 
 impl Tracks {
-    pub fn arrival(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> Arrival {
-        self.0.lock().arrival(queue, topic, offset)
+    /// With the last reset that the connection's pulls have followed, if it has made any.
+    pub fn arrival(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> (Arrival, u64) {
+        let known = self.0.lock();
+        (known.arrival(queue, topic, offset), known.tracks.get(queue).map_or(0, |track| track.served.reset_index))
     }
 
     pub fn note_answer(&self, queue: &pb::GroupQueue, topic: TopicId, answer: Option<QueueOffset>) {
         insert_bounded(&mut self.0.lock().answers, queue, (topic, answer));
     }
 
-    /// A pull at `offset` is to go on at `next`. With `may_jump`, its client can choose its offsets.
+    /// A pull at `offset` is to go on at `next`.
     pub fn note_served(
         &self,
         queue: &pb::GroupQueue,
-        topic: TopicId,
-        (offset, next): (QueueOffset, QueueOffset),
+        life: Life,
+        offset: QueueOffset,
+        next: QueueOffset,
         asked: Asked,
-        may_jump: bool,
     ) {
-        let mut known = self.0.lock();
-        let old = known.tracks.get(queue).copied().filter(|old| old.served.topic == topic.0);
+        let Known { tracks, answers } = &mut *self.0.lock();
+        let is_same = |it: &pb::commit::Served| (it.topic, it.reset_index) == (life.topic.0, life.reset_index);
+        let mut old = tracks.get_mut(queue).filter(|old| is_same(&old.served));
         // A pull that its client has given up on may end after the next one.
-        if old.is_some_and(|old| old.asked.time > asked.time) {
+        if old.as_ref().is_some_and(|old| old.asked.time > asked.time) {
             return;
         }
-        let arrival = known.arrival(queue, topic, offset);
-        let answer = known.answers.remove(queue).filter(|it| it.0 == topic).and_then(|it| it.1);
-        let is_within =
-            |old: &Track| arrival != Arrival::Answered && (old.served.start..=old.served.end).contains(&offset.0);
-        let (mut served, was_moved) = match old.filter(is_within) {
-            Some(old) => (old.served, old.was_moved),
-            None => {
-                let last = old.filter(|old| old.asked.term == asked.term).map(|old| QueueOffset(old.served.end));
-                let from = answer.max(last).filter(|&from| may_jump && from < offset && arrival != Arrival::Answered);
-                (pb::commit::Served { jumped_from: from.map(|from| from.0), ..served_from(topic, offset) }, false)
-            }
+        let answer = answers.remove(queue).filter(|it| it.0 == life.topic).map(|it| it.1);
+        let is_answered = answer.is_some_and(|answer| answer.is_none_or(|answer| answer == offset));
+        let goes_on = |old: &&mut &mut Track| {
+            (!is_answered || old.is_sent) && (old.served.start..=old.served.end).contains(&offset.0)
         };
-        served.end = served.end.max(next.0);
-        known.set(queue, Track { served, next, asked, is_sent: false, was_moved });
+        if let Some(old) = old.as_mut().filter(goes_on) {
+            (old.served.end, old.next, old.asked, old.is_sent) = (old.served.end.max(next.0), next, asked, false);
+            return;
+        }
+        let mut served = pb::commit::Served { end: next.0, ..served_from(life, offset) };
+        let last = old.filter(|old| old.asked.term == asked.term).map(|old| &old.served);
+        let from = answer.flatten().map(|answer| answer.0).max(last.map(|last| last.end));
+        if let Some(from) = from.filter(|&from| asked.may_jump && !is_answered && from < offset.0) {
+            served.gaps.extend(last.into_iter().flat_map(|last| &last.gaps));
+            add_gap(&mut served.gaps, from, offset.0);
+        }
+        insert_bounded(tracks, queue, Track { served, next, asked, is_sent: false, was_moved: false });
     }
 
     /// The client is told to go on at `next`. With `is_forced`, what it holds from before no longer counts.
-    pub fn note_moved(&self, queue: &pb::GroupQueue, topic: TopicId, next: QueueOffset, asked: Asked, is_forced: bool) {
+    pub fn note_moved(&self, queue: &pb::GroupQueue, life: Life, next: QueueOffset, asked: Asked, is_forced: bool) {
         let mut known = self.0.lock();
         known.answers.remove(queue);
-        known.set(queue, Track { served: served_from(topic, next), next, asked, is_sent: true, was_moved: is_forced });
+        let track = Track { served: served_from(life, next), next, asked, is_sent: true, was_moved: is_forced };
+        insert_bounded(&mut known.tracks, queue, track);
     }
 
     /// `None` if the connection has not pulled the queue, nor been left to choose where to start.
-    pub fn backing(&self, queue: &pb::GroupQueue, offset: QueueOffset) -> Option<Backing> {
+    pub fn backing(&self, queue: &pb::GroupQueue, offset: QueueOffset, term: u64) -> Option<Backing> {
         let known = self.0.lock();
-        let Some(&Track { served, was_moved, .. }) = known.tracks.get(queue) else {
-            let (topic, _) = known.answers.get(queue).filter(|(_, answer)| answer.is_none())?;
-            return Some(Backing::Served(served_from(*topic, offset)));
+        let Some(Track { served, was_moved, asked, .. }) = known.tracks.get(queue) else {
+            let &(topic, _) = known.answers.get(queue).filter(|(_, answer)| answer.is_none())?;
+            let mut served = served_from(Life { topic, reset_index: 0 }, offset);
+            add_gap(&mut served.gaps, 0, offset.0);
+            return Some(Backing::Served(served));
         };
-        Some(match was_moved && !(served.start..=served.end).contains(&offset.0) {
-            true => Backing::Superseded(QueueOffset(served.start)),
-            false => Backing::Served(served),
-        })
+        if *was_moved && !(served.start..=served.end).contains(&offset.0) {
+            return Some(Backing::Superseded(QueueOffset(served.start)));
+        }
+        let mut served = served.clone();
+        if asked.may_jump && asked.term == term && offset.0 > served.end {
+            add_gap(&mut served.gaps, served.end, offset.0);
+        }
+        Some(Backing::Served(served))
     }
 
     /// Each wanted queue, with how far it was pulled and when.
@@ -177,30 +198,32 @@ mod tests {
     use super::*;
 
     const TOPIC: TopicId = TopicId(1);
-    const ASKED: Asked = Asked { time: Timestamp(0), term: 1 };
+    const LIFE: Life = Life { topic: TOPIC, reset_index: 0 };
+    const ASKED: Asked = Asked { time: Timestamp(0), term: 1, may_jump: true };
 
     fn pull(tracks: &Tracks, offset: u64, next: u64, asked: Asked) {
-        tracks.note_served(&Default::default(), TOPIC, (QueueOffset(offset), QueueOffset(next)), asked, true);
+        tracks.note_served(&Default::default(), LIFE, QueueOffset(offset), QueueOffset(next), asked);
     }
 
     fn backing(tracks: &Tracks, offset: u64) -> Option<Backing> {
-        tracks.backing(&Default::default(), QueueOffset(offset))
+        tracks.backing(&Default::default(), QueueOffset(offset), ASKED.term)
     }
 
-    fn served(start: u64, end: u64, jumped_from: Option<u64>) -> Option<Backing> {
-        Some(Backing::Served(pb::commit::Served { topic: TOPIC.0, start, end, jumped_from }))
+    fn served(start: u64, end: u64, gaps: &[(u64, u64)]) -> Option<Backing> {
+        let gaps = gaps.iter().map(|&(start, end)| pb::commit::Gap { start, end }).collect();
+        Some(Backing::Served(pb::commit::Served { topic: TOPIC.0, start, end, gaps, reset_index: 0 }))
     }
 
     #[test]
     fn an_offset_from_a_deleted_topic_is_outdated_whatever_the_client_asks_meanwhile() {
         let (tracks, queue, new) = (Tracks::default(), pb::GroupQueue::default(), TopicId(2));
-        let arrival = |topic, offset| tracks.arrival(&queue, topic, QueueOffset(offset));
+        let arrival = |topic, offset| tracks.arrival(&queue, topic, QueueOffset(offset)).0;
         assert_eq!(arrival(TOPIC, 0), Arrival::Unknown);
         pull(&tracks, 0, 100, ASKED);
         tracks.note_answer(&queue, new, Some(QueueOffset(0)));
         assert_eq!([arrival(TOPIC, 100), arrival(new, 100)], [Arrival::Continued, Arrival::Outdated]);
         assert_eq!(arrival(new, 0), Arrival::Answered);
-        tracks.note_moved(&queue, new, QueueOffset(0), ASKED, true);
+        tracks.note_moved(&queue, Life { topic: new, ..LIFE }, QueueOffset(0), ASKED, true);
         assert_eq!([arrival(new, 0), arrival(new, 100)], [Arrival::Sent, Arrival::Unknown]);
     }
 
@@ -209,13 +232,13 @@ mod tests {
         let tracks = Tracks::default();
         assert_eq!(backing(&tracks, 0), None);
         pull(&tracks, 0, 100, ASKED);
-        tracks.note_moved(&Default::default(), TOPIC, QueueOffset(40), ASKED, true);
+        tracks.note_moved(&Default::default(), LIFE, QueueOffset(40), ASKED, true);
         pull(&tracks, 40, 50, ASKED);
         let superseded = || Some(Backing::Superseded(QueueOffset(40)));
-        assert_eq!([39, 45, 100].map(|it| backing(&tracks, it)), [superseded(), served(40, 50, None), superseded()]);
+        assert_eq!([39, 45, 100].map(|it| backing(&tracks, it)), [superseded(), served(40, 50, &[]), superseded()]);
         // The client goes back by itself.
         pull(&tracks, 10, 20, ASKED);
-        assert_eq!(backing(&tracks, 15), served(10, 20, None));
+        assert_eq!(backing(&tracks, 15), served(10, 20, &[]));
     }
 
     #[test]
@@ -223,12 +246,14 @@ mod tests {
         let tracks = Tracks::default();
         pull(&tracks, 0, 10, ASKED);
         pull(&tracks, 30, 40, ASKED);
-        assert_eq!(backing(&tracks, 35), served(30, 40, Some(10)));
+        assert_eq!(backing(&tracks, 35), served(30, 40, &[(10, 30)]));
+        pull(&tracks, 45, 50, ASKED);
+        assert_eq!(backing(&tracks, 55), served(45, 50, &[(10, 30), (40, 45), (50, 55)]));
         pull(&tracks, 60, 70, Asked { term: 3, ..ASKED });
-        assert_eq!(backing(&tracks, 65), served(60, 70, None));
+        assert_eq!(backing(&tracks, 65), served(60, 70, &[]));
         // Another member has had the queue meanwhile.
         tracks.note_answer(&Default::default(), TOPIC, Some(QueueOffset(90)));
         pull(&tracks, 90, 95, Asked { term: 3, ..ASKED });
-        assert_eq!(backing(&tracks, 95), served(90, 95, None));
+        assert_eq!(backing(&tracks, 95), served(90, 95, &[]));
     }
 }

@@ -66,7 +66,7 @@ impl Apply<'_> {
             if let Some(start) = command.start.or(lacks_offset.then_some(Start::Offset(0))) {
                 let offset = self.start_in(queue, start)?;
                 self.record_move(&of.consumer_group, queue, offset, pb::skip::Cause::Client)?;
-                self.move_offset(&of.consumer_group, queue, offset, false)?;
+                self.move_offset(&of.consumer_group, queue, offset)?;
             }
         }
         for name in old.keys().filter(|name| !queues.contains_key(*name)) {

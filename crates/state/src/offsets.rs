@@ -23,6 +23,10 @@ pub struct Committed {
     /// The next one to consume.
     pub offset: QueueOffset,
     pub fenced: bool,
+    /// Of the last reset that a consumer may have to be told of, or zero.
+    pub reset_index: u64,
+    /// No consumer has got any further since that.
+    pub is_pinned: bool,
 }
 
 pub(crate) fn group_key(consumer_group: &str, topic: TopicId) -> Key {
@@ -60,39 +64,42 @@ impl Apply<'_> {
             return if old.offset == offset.0 { Ok(()) } else { Err(Refusal::Fenced(QueueOffset(old.offset)).into()) };
         }
         if !self.guards_offsets() {
-            return Ok(self.move_offset(group, queue, offset, false)?);
+            return Ok(self.move_offset(group, queue, offset)?);
         }
 
         let bounds = self.state.bounds(queue)?;
         if offset > bounds.end {
             return Err(Refusal::OutsideQueue { queue: queue.id, offset, bounds }.into());
         }
-        let served = commit.served.filter(|it| it.topic == topic.id.0 && (it.start..=it.end).contains(&offset.0));
-        if served.is_none() {
+        let served = commit.served.take().filter(|served| served.topic == topic.id.0);
+        let old = record.filter(|old| !old.is_placeholder);
+        if let Some((served, old)) = served.as_ref().zip(old)
+            && served.reset_index < old.reset_index
+        {
+            return if old.offset == offset.0 { Ok(()) } else { Err(Refusal::Fenced(QueueOffset(old.offset)).into()) };
+        }
+        let is_served = served.as_ref().is_some_and(|served| (served.start..=served.end).contains(&offset.0));
+        if !is_served {
             self.check_unserved(group, &topic, queue, record, &commit)?;
         }
-        let Some(old) = record.filter(|old| !old.is_placeholder) else {
-            if let Some(pb::commit::Served { jumped_from, start, .. }) = served {
-                let (from, cause) = jumped_from.map_or((0, Cause::Start), |from| (from, Cause::Client));
-                self.record_skip(group, queue, bounds.start.max(QueueOffset(from))..QueueOffset(start), cause)?;
-            }
-            return Ok(self.store_commit(group, queue, offset, served.is_some())?);
-        };
         let is_rewound = commit.is_outsider && !self.state.has_leasers(group);
-        if old.leased && !is_rewound {
+        if let Some(old) = old.filter(|old| old.leased && !is_rewound) {
             return Ok(self.commit_beside_leases(group, queue, old, offset)?);
         }
-        // A client that has fetched what it commits has consumed it, unless it has said otherwise by jumping.
-        if let Some(pb::commit::Served { jumped_from: Some(from), start, .. }) = served {
-            self.record_skip(group, queue, QueueOffset(from.max(old.offset))..QueueOffset(start), Cause::Client)?;
+
+        // A client has consumed what it commits, unless it is known not to have fetched that.
+        let from = old.map_or(0, |old| old.offset).max(bounds.start.0);
+        for gap in served.iter().flat_map(|served| &served.gaps) {
+            let cause = if old.is_none() && gap.start == 0 { Cause::Start } else { Cause::Client };
+            self.record_skip(group, queue, QueueOffset(gap.start.max(from))..QueueOffset(gap.end).min(offset), cause)?;
         }
-        if commit.is_outsider && !self.state.has_committers(group) {
+        if old.is_some() && commit.is_outsider && !self.state.has_waiting_committers(group) {
             self.record_move(group, queue, offset, Cause::Client)?;
-        } else if offset.0 < old.offset {
+        } else if offset.0 < from {
             self.unskip(group, queue, offset)?;
         }
-        if offset.0 != old.offset || old.fenced || old.leased || (served.is_some() && !old.is_pinned) {
-            self.store_commit(group, queue, offset, served.is_some())?;
+        if old.is_none_or(|old| offset.0 != old.offset || old.fenced || old.leased || (is_served && !old.is_pinned)) {
+            self.store_commit(group, queue, offset, is_served)?;
         }
         Ok(())
     }
@@ -109,7 +116,6 @@ impl Apply<'_> {
         let offset = QueueOffset(commit.offset);
         if let Some(old) = record.filter(|old| old.is_pinned && old.offset != offset.0)
             && !commit.is_outsider
-            && self.state.has_committers(group)
         {
             return Err(Refusal::Fenced(QueueOffset(old.offset)).into());
         }
@@ -138,25 +144,36 @@ impl Apply<'_> {
         if offset.0 >= old.offset {
             match self.state.has_leasers(group) {
                 true => self.advance_cursor(group, queue, offset, 0)?,
-                false => self.move_offset(group, queue, offset, false)?,
+                false => self.move_offset(group, queue, offset)?,
             }
         }
         Ok(())
     }
 
     /// The group goes on from `offset`, so its leases in the queue end, and their receipts are void.
-    pub fn move_offset(&mut self, group: &str, queue: Queue, offset: QueueOffset, fenced: bool) -> Result<(), Error> {
-        let (record, is_pinned) = (self.moved_record(group, queue, offset)?, fenced && self.guards_offsets());
-        self.store.put(offset_key(group, queue), &pb::OffsetRecord { fenced, is_pinned, ..record });
+    pub fn move_offset(&mut self, group: &str, queue: Queue, offset: QueueOffset) -> Result<(), Error> {
+        let record = self.moved_record(group, queue, offset)?;
+        self.store.put(offset_key(group, queue), &record);
+        Ok(())
+    }
+
+    fn reset_offset(&mut self, group: &str, queue: Queue, offset: QueueOffset, fenced: bool) -> Result<(), Error> {
+        let mut record = pb::OffsetRecord { fenced, ..self.moved_record(group, queue, offset)? };
+        // A consumer that has pulled the queue may still be running, though it is out of touch.
+        if self.guards_offsets() && (fenced || record.confirmed_index > 0) {
+            (record.is_pinned, record.reset_index) = (true, self.index);
+        }
+        self.store.put(offset_key(group, queue), &record);
         Ok(())
     }
 
     fn moved_record(&mut self, group: &str, queue: Queue, offset: QueueOffset) -> Result<pb::OffsetRecord, Error> {
-        let pb::OffsetRecord { leased, since_millis, confirmed_index, .. } = self.record_or_new(group, queue)?;
+        let pb::OffsetRecord { leased, since_millis, confirmed_index, reset_index, .. } =
+            self.record_or_new(group, queue)?;
         if leased {
             self.drop_leases(&group_topic(group, queue.topic), queue.id)?;
         }
-        Ok(pb::OffsetRecord { offset: offset.0, since_millis, confirmed_index, ..Default::default() })
+        Ok(pb::OffsetRecord { offset: offset.0, since_millis, confirmed_index, reset_index, ..Default::default() })
     }
 
     pub fn record_or_new(&self, group: &str, queue: Queue) -> Result<pb::OffsetRecord, Error> {
@@ -189,7 +206,7 @@ impl Apply<'_> {
                 pushed.push((id, offset));
             }
             self.record_move(group, topic.queue(id), offset, Cause::Seek)?;
-            self.move_offset(group, topic.queue(id), offset, fenced)?;
+            self.reset_offset(group, topic.queue(id), offset, fenced)?;
             self.effects.push(Effect::QueueChanged(topic.queue(id)));
         }
         if !pushed.is_empty() && self.state.roster().members(group).any(|member| member.needs_rewind()) {
@@ -229,7 +246,7 @@ impl Apply<'_> {
         }
         if !self.guards_offsets() {
             if committed.is_some_and(|old| old.fenced) {
-                self.move_offset(group, queue, offset, false)?;
+                self.move_offset(group, queue, offset)?;
             }
             return Ok(Done::Nothing);
         }
@@ -240,7 +257,9 @@ impl Apply<'_> {
         let mut record = self.record_or_new(group, queue)?;
         if committed.is_none() {
             self.ensure_consumer_group(group, command.groups)?;
-            self.record_skip(group, queue, bounds.start..offset, Cause::Start)?;
+            if !command.was_running {
+                self.record_skip(group, queue, bounds.start..offset, Cause::Start)?;
+            }
             (record.offset, record.is_placeholder) = (offset.0, false);
         }
         let fenced = record.fenced && record.offset != offset.0;
@@ -251,6 +270,11 @@ impl Apply<'_> {
     /// Moves the group past `offsets`, which expire, and returns how many of them it had not consumed.
     pub fn pass_over(&mut self, consumer: &Consumer, queue: Queue, offsets: Range<QueueOffset>) -> Result<u64, Error> {
         let (group, record) = (&consumer.group, self.state.offset_record(&consumer.group, queue)?);
+        let queues = self.state.catalog().topic_by_id(queue.topic).map_or(0, |(_, topic)| topic.queues());
+        // Nothing is owed of a queue that had left the topic before the group came.
+        if record.is_none() && (queues..QUEUES_MAX).contains(&queue.id) && self.guards_offsets() {
+            return Ok(0);
+        }
         let (untaken, mut unsettled) = (consumer.untaken(queue.id, record, &offsets), 0);
         let mut first = QueueOffset(offsets.end.0 - untaken);
         if let Some(record) = record {
@@ -298,6 +322,8 @@ impl State {
         Ok(Some(Committed {
             offset: unsettled.unwrap_or(QueueOffset(record.offset)),
             fenced: record.fenced && self.has_committers(consumer_group),
+            reset_index: record.reset_index,
+            is_pinned: record.is_pinned,
         }))
     }
 
@@ -331,6 +357,28 @@ impl State {
     /// Broadcasting members keep their own offsets, so a fence is not for them.
     fn has_committers(&self, consumer_group: &str) -> bool {
         self.roster().members(consumer_group).any(|member| !member.consumer.broadcasting)
+    }
+
+    /// Whether a member commits as a tool does, waiting for the answer. So its first commit on a connection looks like one.
+    fn has_waiting_committers(&self, consumer_group: &str) -> bool {
+        self.roster().members(consumer_group).any(|member| member.client.language == "CPP")
+    }
+
+    /// The offsets past the end of their queues that an earlier release has stored. It returns at most `count_max`.
+    pub fn offsets_past_the_end(&self, count_max: usize) -> Result<Vec<pb::GroupQueue>, Error> {
+        let mut found = Vec::new();
+        for item in self.store.records::<pb::OffsetRecord>(Table::Offsets.key()) {
+            let (key, record) = item?;
+            let parts = key.u64_at(0).map(TopicId).zip(key.name_at(1)).zip(key.tail().copied().map(u32::from_be_bytes));
+            let ((topic, group), id) = parts.ok_or(Error::Damaged("an offset's key is cut short"))?;
+            let name = self.catalog().topic_by_id(topic).map(|(name, _)| name.to_string());
+            if let Some(name) = name.filter(|_| record.since_millis == 0 && found.len() < count_max)
+                && record.offset > self.bounds(Queue { topic, id })?.end.0
+            {
+                found.push(pb::GroupQueue { consumer_group: group.to_owned(), topic: name, queue: id });
+            }
+        }
+        Ok(found)
     }
 
     fn has_leasers(&self, consumer_group: &str) -> bool {

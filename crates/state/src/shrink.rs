@@ -17,8 +17,14 @@ impl Apply<'_> {
             return Ok(pb::TopicConfig { shrink: old.config.shrink, ..new });
         }
         let needed = self.state.undrained_end(name, old, new.read_queues..old.queues())?;
-        let shrink = pb::Shrink { read_queues: new.read_queues, former_queues: old.queues(), time_millis: self.now.0 };
-        Ok(pb::TopicConfig { read_queues: needed, shrink: (needed > new.read_queues).then_some(shrink), ..new })
+        let earlier = old.config.shrink.filter(|shrink| is_recent(shrink, self.now)).map(|shrink| shrink.former_queues);
+        let mut is_in_use = earlier.is_some();
+        for id in new.read_queues..old.queues() {
+            is_in_use = is_in_use || !self.state.bounds(old.queue(id))?.is_empty();
+        }
+        let (former_queues, time_millis) = (earlier.unwrap_or(0).max(old.queues()), self.now.0);
+        let shrink = pb::Shrink { read_queues: new.read_queues, former_queues, time_millis };
+        Ok(pb::TopicConfig { read_queues: needed, shrink: is_in_use.then_some(shrink), ..new })
     }
 
     pub fn retire_queues(&mut self, command: pb::RetireQueues) -> Applied {
@@ -34,8 +40,11 @@ impl Apply<'_> {
 /// Where a send to `queue` goes. A queue can drain and leave while a producer's route still has it.
 pub(crate) fn successor(config: &pb::TopicConfig, queue: QueueId, now: Timestamp) -> QueueId {
     let is_gone = |it: &pb::Shrink| (config.read_queues.max(config.write_queues)..it.former_queues).contains(&queue);
-    let is_recent = |it: &pb::Shrink| now < Timestamp(it.time_millis).plus_millis(OLD_ROUTE_MILLIS);
-    config.shrink.filter(is_gone).filter(is_recent).map_or(queue, |_| queue % config.write_queues)
+    config.shrink.filter(|it| is_gone(it) && is_recent(it, now)).map_or(queue, |_| queue % config.write_queues)
+}
+
+fn is_recent(shrink: &pb::Shrink, now: Timestamp) -> bool {
+    now < Timestamp(shrink.time_millis).plus_millis(OLD_ROUTE_MILLIS)
 }
 
 impl Topic {

@@ -141,10 +141,15 @@ pub(super) fn found_anew(
         *state = pb::HardState { vote: Some(encode_vote(Vote { leader_id, committed: false })), purged }
     })?;
     wait(|done| disk.log.append(vec![entry], done))?;
-    let forced_index = Some(log_id.index);
+    let (forced_index, forced_level) = (Some(log_id.index), options.level);
     Ok(disk.identity.change(|identity| {
-        identity.charter =
-            Some(pb::Charter { incarnation: rand::random(), members: founders, superseded, forced_index });
+        identity.charter = Some(pb::Charter {
+            incarnation: rand::random(),
+            members: founders,
+            superseded,
+            forced_index,
+            forced_level,
+        });
         identity.superseded = false;
         identity.others.clear();
         identity.set_need(Need::Nothing);

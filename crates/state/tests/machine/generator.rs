@@ -237,7 +237,9 @@ impl Generator {
                         if it.chance(50) { it.offset() } else { it.rng.random_range(bounds.start.0..=bounds.end.0) };
                     let served = it.maybe(50, |it| {
                         let (start, jumped_from) = (offset.saturating_sub(it.offset()), it.maybe(30, Self::offset));
-                        pb::commit::Served { topic, start, end: offset, jumped_from }
+                        let gaps = Vec::from_iter(jumped_from.map(|from| pb::commit::Gap { start: from, end: start }));
+                        let reset_index = replica.end().saturating_sub(it.below(200).into());
+                        pb::commit::Served { topic, start, end: offset, gaps, reset_index }
                     });
                     pb::commit::Offset { queue: Some(queue), offset, served, is_outsider }
                 };
@@ -255,7 +257,13 @@ impl Generator {
             }),
             3 => {
                 let (queue, offset, groups) = (self.group_queue(), self.offset(), self.creation(50));
-                Kind::Resume(pb::Resume { topic: id(&queue.topic), queue: Some(queue), offset, groups })
+                Kind::Resume(pb::Resume {
+                    topic: id(&queue.topic),
+                    queue: Some(queue),
+                    offset,
+                    groups,
+                    was_running: self.chance(30),
+                })
             }
             kind => (if kind == 4 { Kind::Lock } else { Kind::Unlock })(pb::Lock {
                 consumer_group: self.pick(&GROUPS),

@@ -14,10 +14,11 @@ impl Script {
     pub(super) fn consuming_command(&self, verb: &str, args: &mut Args<'_>) -> Option<Kind> {
         let id = |name: &str| self.replica.state().catalog().find_topic(name).map_or(0, |topic| topic.id.0);
         Some(match verb {
-            // commit GROUP (QUEUE OFFSET)... [served=START [jumped-from=N]] [outsider] [no-create]
+            // commit GROUP (QUEUE OFFSET)... [served=START [jumped-from=N] [before-reset]] [outsider] [no-create]
             "commit" => {
                 let (is_outsider, groups) = (args.flag("outsider"), creation(args));
-                let (group, start, jumped_from) = (args.word(), args.get("served"), args.get("jumped-from"));
+                let reset_index = if args.flag("before-reset") { 0 } else { u64::MAX };
+                let (group, start, jumped_from) = (args.word(), args.get("served"), args.get::<u64>("jumped-from"));
                 let pairs = args.rest();
                 let offsets = pairs.chunks(2).map(|pair| {
                     let (queue, offset) = (group_queue(&group, &pair[0]), pair[1].parse().unwrap());
@@ -25,17 +26,19 @@ impl Script {
                         topic: id(&queue.topic),
                         start,
                         end: offset,
-                        jumped_from,
+                        gaps: Vec::from_iter(jumped_from.map(|from| pb::commit::Gap { start: from, end: start })),
+                        reset_index,
                     });
                     pb::commit::Offset { queue: Some(queue), offset, served, is_outsider }
                 });
                 Kind::Commit(pb::Commit { offsets: offsets.collect(), groups })
             }
-            // resume GROUP QUEUE OFFSET
+            // resume GROUP QUEUE OFFSET [running]
             "resume" => {
+                let was_running = args.flag("running");
                 let (groups, queue) = (creation(args), group_queue(&args.word(), &args.word()));
                 let (offset, topic) = (args.word().parse().unwrap(), id(&queue.topic));
-                Kind::Resume(pb::Resume { queue: Some(queue), offset, topic, groups })
+                Kind::Resume(pb::Resume { queue: Some(queue), offset, topic, groups, was_running })
             }
             // introduce TOPIC GROUP... [since=TIME] [unknown=BOOL]
             "introduce" => {

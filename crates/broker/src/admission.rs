@@ -1,0 +1,138 @@
+//! Whether a pull is served from its offset. The rules are the state's, and this tells it what the offset is worth.
+
+use std::ops::Range;
+
+use ferrymq_model::{QueueOffset, Timestamp};
+use ferrymq_state::pb::consumer::Mode;
+use ferrymq_state::{Committed, Held, State, Topic};
+
+use crate::tracks::{Arrival, Life};
+use crate::{Error, Pull, Session, Wanted};
+
+/// What a pull and its connection's heartbeat say of the client.
+#[derive(Clone, Copy)]
+pub(crate) struct Client {
+    pub kind: Held,
+    /// Whether it keeps its offsets here, if that is known.
+    commits: Option<bool>,
+}
+
+impl Client {
+    pub fn of(pull: &Pull, session: &Session) -> Self {
+        let member = session.member(&pull.from.consumer_group, |client, consumer| {
+            (consumer.mode() == Mode::Push, consumer.broadcasting, client.language == "CPP")
+        });
+        let is_pushed = pull.commit.is_some() || matches!(pull.wanted, Wanted::Subscription { .. });
+        let kind = match member {
+            // If its query for the group's offset fails, this client takes the end of the queue.
+            Some((true, false, true)) if pull.commit.is_none() => Held::Outdated,
+            Some((true, ..)) => Held::Pushed,
+            _ if is_pushed => Held::Pushed,
+            None if pull.wait.is_zero() => Held::Browsed,
+            _ => Held::Pulled,
+        };
+        let commits = match member {
+            Some((_, true, _)) => Some(false),
+            Some((true, ..)) => Some(true),
+            _ => pull.commit.map(|_| true),
+        };
+        Self { kind, commits }
+    }
+
+    pub fn chooses_its_offsets(self) -> bool {
+        matches!(self.kind, Held::Pulled | Held::Browsed)
+    }
+}
+
+/// A pull's claim to its offset.
+pub(crate) struct Claim {
+    pub client: Client,
+    pub offset: QueueOffset,
+    pub arrival: Arrival,
+    /// The last reset that its connection has followed.
+    pub reset_index: u64,
+    /// The log may be told where the group starts. One pull does that once.
+    pub may_resume: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Admission {
+    Served,
+    /// It is forced unless the offset is merely outside the queue.
+    Moved {
+        next: QueueOffset,
+        is_forced: bool,
+    },
+    /// The log has yet to show that the group goes on from there. If a reset has put it there, the fence can go.
+    Resuming {
+        is_reset: bool,
+    },
+}
+
+impl Claim {
+    pub fn judge(
+        &self,
+        state: &State,
+        pull: &Pull,
+        topic: &Topic,
+        bounds: &Range<QueueOffset>,
+    ) -> Result<(Life, Admission), Error> {
+        let committed = state.committed(&pull.from.consumer_group, topic.queue(pull.from.queue))?;
+        let life = Life { topic: topic.id, reset_index: committed.map_or(0, |it| it.reset_index) };
+        let admission = match committed.filter(|it| it.fenced || self.has_missed(it)) {
+            // A client that was told, and obeys, may still commit where it was.
+            Some(reset)
+                if self.offset == reset.offset
+                    && (self.arrival == Arrival::Sent || starts_afresh(pull, reset.offset)) =>
+            {
+                Admission::Resuming { is_reset: true }
+            }
+            Some(reset) => Admission::Moved { next: reset.offset, is_forced: true },
+            None if self.arrival == Arrival::Continued && (bounds.start..=bounds.end).contains(&self.offset) => {
+                Admission::Served
+            }
+            None => self.judge_newcomer(state, pull, topic, bounds, committed.is_some())?,
+        };
+        Ok((life, admission))
+    }
+
+    /// Whether the client knows nothing of a reset that has no fence: it was out of touch, or another has resumed.
+    fn has_missed(&self, committed: &Committed) -> bool {
+        let follows_the_group = self.client.kind != Held::Browsed && self.client.commits != Some(false);
+        follows_the_group
+            && match self.arrival {
+                Arrival::Continued | Arrival::Sent => self.reset_index < committed.reset_index,
+                Arrival::Answered => false,
+                Arrival::Outdated | Arrival::Unknown => committed.is_pinned,
+            }
+    }
+
+    fn judge_newcomer(
+        &self,
+        state: &State,
+        pull: &Pull,
+        topic: &Topic,
+        bounds: &Range<QueueOffset>,
+        has_offset: bool,
+    ) -> Result<Admission, Error> {
+        let (group, queue) = (&pull.from.consumer_group, topic.queue(pull.from.queue));
+        let held = self.arrival.held(self.client.kind);
+        if let Some(next) = state.redirection(group, topic, queue, (self.offset, held), self.now)? {
+            let is_past_the_end = next == bounds.end && matches!(held, Held::Led | Held::Browsed | Held::Pulled);
+            return Ok(Admission::Moved { next, is_forced: self.offset > bounds.start && !is_past_the_end });
+        }
+        let starts = !has_offset && self.client.commits.unwrap_or(self.arrival == Arrival::Answered);
+        let is_consumer = self.client.kind != Held::Browsed;
+        let is_news = self.may_resume && (starts || (is_consumer && state.awaits_resumption(group, topic, queue)?));
+        Ok(if is_news { Admission::Resuming { is_reset: false } } else { Admission::Served })
+    }
+}
+
+/// A consumer that has fetched up to `offset`, but commits less, still holds earlier messages.
+fn starts_afresh(pull: &Pull, offset: QueueOffset) -> bool {
+    // Push consumers, which leave out the expression, commit with every pull unless they are still at 0.
+    let is_pushed = matches!(pull.wanted, Wanted::Subscription { .. });
+    let consumed = pull.commit.or(is_pushed.then_some(QueueOffset(0)));
+    pull.offset == offset && consumed.is_none_or(|consumed| consumed == offset)
+}
