@@ -6,12 +6,12 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box drivers freeze-format chaos chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
+.PHONY: help setup build quick run hello lint test black-box drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-18s %s\n", $$1, $$2 }' Makefile
 
 setup: ## Obtain RocksDB and libclang; plain cargo commands use them from then on
 	@scripts/setup
@@ -91,6 +91,11 @@ chaos: build chaos-tools ## Run the matrix of chaos tests, or with ARGS="--workl
 	cargo build --profile quick --locked -p ferrymq-chaos
 	FERRYMQ_BIN="$(RELEASE_BIN)" target/quick/chaos $(or $(ARGS),matrix)
 
+chaos-applications: $(if $(FERRYMQ_BIN),,build) chaos-tools ## Run stock consumers under an operator's actions; takes MINUTES, JOBS, SEED and MEMORY (MiB a job)
+	cargo build --workspace --locked --bin chaos --test black_box
+	FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(RELEASE_BIN))" target/debug/chaos applications --minutes $(or $(MINUTES),60) \
+		--jobs $(or $(JOBS),2) --seed $(or $(SEED),1) --memory-max $(or $(MEMORY),4096) --out target/chaos-applications
+
 # With a test among its targets, Cargo picks the features of the unit tests, and so reuses what they have built.
 chaos-smoke: quick chaos-tools ## Run a short chaos test of every workload
 	cargo build --workspace --locked --bin chaos --test black_box
@@ -101,7 +106,7 @@ chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are
 	mv target/debug/ferrymq target/ferrymq-planted
 	FERRYMQ_BIN=target/ferrymq-planted target/debug/chaos planted --out target/chaos-planted
 
-chaos-tools: setup target/java/.built target/libfaketime.so target/libdisk_faults.so
+chaos-tools: setup target/java/.built target/go/driver target/cpp/.built target/libfaketime.so target/libdisk_faults.so
 	@scripts/chaos-tools
 
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds

@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use clap::{Args, Parser};
 use parking_lot::Mutex;
 
-use crate::options::default_out;
+use crate::options::{MEMORY_MAX, default_out};
 use crate::report::{self, Report, Totals};
 use crate::{Cli, bed, suites};
 
@@ -19,6 +19,9 @@ pub struct Batch {
     /// How many tests run at a time
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=64))]
     jobs: u32,
+    /// End a test whose processes together hold more memory than this
+    #[arg(long, value_name = "MIB", default_value_t = MEMORY_MAX)]
+    memory_max: u64,
     /// Where the tests make their folders
     #[arg(long, value_name = "DIR", default_value_os_t = default_out())]
     out: PathBuf,
@@ -26,7 +29,7 @@ pub struct Batch {
 
 impl Batch {
     /// Returns whether all have passed.
-    pub fn run(&self, lines: Vec<String>) -> bool {
+    pub fn run(&self, lines: impl IntoIterator<Item = String, IntoIter: Send>) -> bool {
         let totals = Mutex::new(Totals::default());
         self.in_parallel(lines, |line| {
             let Some(report) = self.run_one(&line).transpose() else { return };
@@ -56,7 +59,7 @@ impl Batch {
             println!("{}", caught.unwrap_or_else(|| format!("MISSED {bug}")));
         });
         let controls = suites::PLANTED.iter().map(|(_, line, _)| format!("{line} --seconds 20 --seed 0"));
-        self.run(controls.collect()) && all.into_inner()
+        self.run(controls) && all.into_inner()
     }
 
     fn in_parallel<T>(&self, items: impl IntoIterator<Item = T, IntoIter: Send>, work: impl Fn(T) + Sync) {
@@ -69,7 +72,8 @@ impl Batch {
 
     /// `None` if it has no fault that can be had without root.
     fn run_one(&self, line: &str) -> anyhow::Result<Option<Report>> {
-        let arguments = Vec::from_iter(line.split(' ').map(Into::into).chain(["--out".into(), self.out.clone()]));
+        let shared = [format!("--memory-max={}", self.memory_max).into(), "--out".into(), self.out.clone()];
+        let arguments = Vec::from_iter(line.split(' ').map(Into::into).chain(shared));
         let test = Cli::try_parse_from([PathBuf::from("chaos")].iter().chain(&arguments))?.test;
         if !bed::is_privileged()
             && env::var_os("CI").is_none()

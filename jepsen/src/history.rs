@@ -1,11 +1,14 @@
 //! What the clients did and saw. The checkers know nothing else about the workload.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use ferrymq_tests::{NodeId, now_ms};
 use parking_lot::Mutex;
 use serde::Serialize;
+
+use crate::application::Application;
 
 /// Since the start of the run, on the harness's monotonic clock.
 pub type Micros = u64;
@@ -35,6 +38,12 @@ pub enum Topic {
     #[default]
     Main,
     DeadLetters,
+    /// This and those below belong to the application workload.
+    Events,
+    /// Its messages have keys.
+    Orders,
+    /// The retry topic of the application in question.
+    Retries,
 }
 
 impl fmt::Display for Queue {
@@ -42,6 +51,9 @@ impl fmt::Display for Queue {
         match self.topic {
             Topic::Main => write!(out, "queue {} of group {}", self.id, self.group),
             Topic::DeadLetters => write!(out, "the dead letters of group {}", self.group),
+            Topic::Events => write!(out, "queue {} of the events of group {}", self.id, self.group),
+            Topic::Orders => write!(out, "queue {} of the orders of group {}", self.id, self.group),
+            Topic::Retries => write!(out, "the retries of group {}", self.group),
         }
     }
 }
@@ -158,6 +170,51 @@ pub enum Event {
         id: u64,
         found: bool,
     },
+    /// An application's handler was called. If it has `failed` the message, that is to come again.
+    Handle {
+        application: Application,
+        id: Option<Id>,
+        failed: bool,
+    },
+    /// What the admin API said of every queue that it counts for the application.
+    Lag {
+        application: Application,
+        queues: Vec<QueueLag>,
+    },
+    /// The admin API showed this record of a jump for the first time.
+    Skip {
+        application: Application,
+        queue: Queue,
+        offsets: Range<u64>,
+        cause: Cause,
+    },
+    /// `moves` has the new offsets.
+    Seek {
+        application: Application,
+        moves: Vec<(Queue, u64)>,
+    },
+    DeleteTopic {
+        topic: Topic,
+    },
+    /// It lasts from the start of the backup until the group's old nodes have ended.
+    Restore {},
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct QueueLag {
+    pub queue: Queue,
+    pub offset: Option<u64>,
+    pub end: u64,
+    pub lag: u64,
+}
+
+/// Why an offset has passed messages, as the broker has recorded it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Seek,
+    Retention,
+    Other(String),
 }
 
 impl Event {
@@ -177,6 +234,12 @@ impl Event {
             Self::Ack { .. } => "ack",
             Self::CreateTopic { .. } => "create",
             Self::FindTopic { .. } => "find",
+            Self::Handle { .. } => "handle",
+            Self::Lag { .. } => "lag",
+            Self::Skip { .. } => "skip",
+            Self::Seek { .. } => "seek",
+            Self::DeleteTopic { .. } => "delete",
+            Self::Restore {} => "restore",
         }
     }
 

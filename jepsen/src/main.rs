@@ -1,5 +1,6 @@
 //! Runs real clusters under faults, and checks what their clients saw. `jepsen/README.md` is the manual.
 
+mod application;
 mod batch;
 mod bed;
 mod check;
@@ -14,6 +15,7 @@ mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use clap::{Parser, Subcommand};
 
@@ -48,6 +50,17 @@ enum Suite {
         #[command(flatten)]
         batch: Batch,
     },
+    /// Run the application workload, with one seed after another
+    Applications {
+        /// For how long new tests begin; each takes about four minutes
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+        minutes: u64,
+        /// That of the first; the others count on from it
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[command(flatten)]
+        batch: Batch,
+    },
     /// Show that the tests catch the bugs in a binary that was built with planted ones
     Planted(Batch),
     /// Add up the reports of earlier tests
@@ -65,9 +78,13 @@ fn main() -> anyhow::Result<ExitCode> {
             println!("{report}The report, plot, history and logs are in {}", test.folder().display());
             report.has_passed()
         }
-        Some(Suite::Smoke(batch)) => batch.run(suites::SMOKE.map(|line| format!("{line} --seconds 15")).into()),
+        Some(Suite::Smoke(batch)) => batch.run(suites::smoke()),
         Some(Suite::Matrix { minutes, seed, no_scenarios, batch }) => {
             batch.run(suites::matrix(minutes, seed, !no_scenarios))
+        }
+        Some(Suite::Applications { minutes, seed, batch }) => {
+            let end = Instant::now() + Duration::from_mins(minutes);
+            batch.run((seed..).take_while(|_| Instant::now() < end).map(suites::applications))
         }
         Some(Suite::Planted(batch)) => batch.catch_planted_bugs(),
         Some(Suite::Totals { out }) => {

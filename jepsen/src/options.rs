@@ -8,13 +8,15 @@ use ferrymq_tests::programs;
 
 use crate::nemesis::Choice;
 
+/// In MiB.
+pub const MEMORY_MAX: u64 = 4096;
 const FAULTS_IN_NAME_LEN_MAX: usize = 48;
 
 #[derive(Args, Clone, Debug)]
 pub struct Test {
     #[arg(long, value_enum, default_value = "queue")]
     pub workload: Workload,
-    /// Kinds of fault, families of them (kill, partition, power, disk), or all
+    /// Kinds of fault, families of them (kill, partition, power, disk, operator), or all
     #[arg(long, value_name = "KIND,...", default_value = "all")]
     pub nemesis: Choice,
     /// The Java clients run the queue, timers and transactions workloads
@@ -51,6 +53,9 @@ pub struct Test {
     pub plant: Option<String>,
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
+    /// End the test if its processes together hold more memory than this
+    #[arg(long, value_name = "MIB", default_value_t = MEMORY_MAX)]
+    pub memory_max: u64,
     /// Where the test makes the folder for its report and logs
     #[arg(long, value_name = "DIR", default_value_os_t = default_out())]
     pub out: PathBuf,
@@ -89,6 +94,7 @@ pub enum Workload {
     Transactions,
     Leases,
     Dedup,
+    Application,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -25,20 +25,32 @@ pub fn run(test: &Test) -> anyhow::Result<Report> {
         !test.client.is_stock() || matches!(test.workload, Workload::Queue | Workload::Timers | Workload::Transactions),
         "the Java clients run only the queue, timers and transactions workloads"
     );
+    let suits = |kind: &&nemesis::Kind| match kind {
+        nemesis::Kind::AddGroup if test.groups == 1 => false,
+        _ => test.workload == Workload::Application || !kind.is_about_applications(),
+    };
+    ensure!(
+        test.nemesis.kinds.iter().any(|kind| suits(&kind)),
+        "the operator's actions need --workload application, and add-group also needs --groups 2"
+    );
     let (kinds, left_out): (Vec<_>, Vec<_>) =
-        test.nemesis.kinds.iter().partition(|kind| bed::is_privileged() || !kind.needs_root());
+        test.nemesis.kinds.iter().filter(suits).partition(|kind| bed::is_privileged() || !kind.needs_root());
     let (folder, list) = (test.folder(), report::list(&left_out));
     ensure!(!kinds.is_empty(), "these faults need root: {list}");
     ensure!(left_out.is_empty() || env::var_os("CI").is_none(), "CI is set, and these faults need root: {list}");
     // Each test has a mount of its own there.
     let jail = bed::is_privileged().then(|| bed::enter(&folder.with_file_name(".scratch"))).transpose()?;
     report::make_room(&folder)?;
+    bed::cap_memory(test.memory_max);
 
     let groups = bed::start(test, &kinds, jail.as_ref(), &folder.join("logs"));
     let recorder = Recorder::start();
     let (faults, mut anomalies) = exercise(test, &kinds, &groups, &recorder);
     let ops = recorder.ops();
-    anomalies.extend(check::history(&ops, &faults, terms(test, &kinds)));
+    anomalies.extend(match test.workload {
+        Workload::Application => [check::applications(&ops), check::cluster(&ops, &faults)].concat(),
+        _ => check::history(&ops, &faults, terms(test, &kinds)),
+    });
     anomalies.extend(check::pauses(test, &ops));
     anomalies.extend(check::effort(test, &ops, &faults));
     anomalies.extend(groups.iter().flat_map(Group::crashes).map(|crash| Anomaly::new(Kind::Crash, crash)));
@@ -60,10 +72,10 @@ fn terms(test: &Test, kinds: &[nemesis::Kind]) -> Terms {
 
 /// Returns the anomalies that are not in the history.
 fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &Recorder) -> (Vec<Fault>, Vec<Anomaly>) {
-    let (stage, mut nemesis) = (Stage::set_up(test, groups, recorder), Nemesis::new(test, kinds, groups, recorder));
-    let mut anomalies = Vec::new();
+    let stage = Stage::set_up(test, groups, recorder);
+    let (mut nemesis, mut anomalies) = (Nemesis::new(&stage, kinds), Vec::new());
     let recovered = thread::scope(|scope| {
-        let running = stage.start(scope);
+        let running = stage.start(scope)?;
         let terms_before = Vec::from_iter(groups.iter().map(Group::term));
         nemesis.run()?;
         if let Some(max) = test.elections_max {
@@ -74,9 +86,14 @@ fn exercise(test: &Test, kinds: &[nemesis::Kind], groups: &[Group], recorder: &R
             );
         }
         running.drain();
+        if test.workload == Workload::Application {
+            return stage.settle();
+        }
         let has_drained = drain(groups, recorder, terms(test, kinds));
         has_drained.then_some(()).ok_or("messages, timers or transactions are left after the drain".to_owned())
     });
+    // Their commits would keep the replicas from coming to rest.
+    stage.applications.hosts.iter().for_each(|host| _ = host.stop(&stage, false));
     let compared = recovered.and_then(|()| workload::read_everything(&stage, PATIENCE)).and_then(|()| {
         groups.iter().try_for_each(|group| {
             anomalies.extend(check::replicas(group.cluster.group(), &group.inspect_at_rest(PATIENCE)?));

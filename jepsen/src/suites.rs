@@ -2,8 +2,11 @@
 
 use crate::check::Kind;
 
-/// Every workload, client and shape of cluster.
-pub const SMOKE: [&str; 12] = [
+/// It waits out the stock clients' rounds, so it starts first and runs beside the others.
+const APPLICATION_SMOKE: &str = "--workload application --nemesis grow,shrink,recreate,seek,restore,restart-consumers,pause-consumers,kill-one --seconds 20 --faults 8";
+
+/// Every other workload, client and shape of cluster.
+const SMOKE: [&str; 12] = [
     "--workload queue --nemesis kill,partition",
     "--workload timers --nemesis power,clock,pause",
     "--workload transactions --nemesis kill-all,member,transfer",
@@ -54,6 +57,19 @@ const SHAPES: [&str; 5] = ["--nodes 3", "--nodes 5", "--nodes 3", "--groups 2", 
 /// Wrong clocks loosen the checks of timers and leases, so not every test has them.
 const FAULTS: [&str; 3] =
     ["all", "all", "kill,pause,left-behind,partition,loss,power,disk,member,transfer,rolling-restart"];
+
+/// The operator's actions alone, with the faults that move clients between nodes, and with all.
+const APPLICATION_FAULTS: [&str; 3] = ["operator", "operator,kill,pause,isolate,transfer,rolling-restart", "all"];
+
+pub fn smoke() -> impl Iterator<Item = String> {
+    [APPLICATION_SMOKE.to_owned()].into_iter().chain(SMOKE.map(|line| format!("{line} --seconds 15")))
+}
+
+/// The seed also picks the faults and the number of groups.
+pub fn applications(seed: u64) -> String {
+    let (faults, groups) = (APPLICATION_FAULTS[(seed % 3) as usize], 1 + seed % 2);
+    format!("--workload application --groups {groups} --nemesis {faults} --seconds 90 --faults 12 --seed {seed}")
+}
 
 /// The scenarios, and then a test for each minute. A test's seed says which combination it is.
 pub fn matrix(minutes: u64, first_seed: u64, with_scenarios: bool) -> Vec<String> {

@@ -9,6 +9,7 @@ use ferrymq_tests::{Cluster, HTTP_PORT, NodeId, PEER_PORT, wait};
 use parking_lot::Mutex;
 use rand::prelude::*;
 use rustix::process::{Pid, Signal, kill_process};
+use tonic::Status;
 use tonic::transport::Channel;
 
 use super::{Disk, within};
@@ -118,17 +119,21 @@ impl Group {
         self.cluster.health(node)?.applied_index
     }
 
-    /// Asks any ready node.
+    /// Calls the admin API of any ready node.
+    pub fn call<T>(&self, call: impl AsyncFnOnce(Channel) -> tonic::Result<tonic::Response<T>>) -> tonic::Result<T> {
+        let mut nodes = self.nodes();
+        nodes.shuffle(&mut rand::rng());
+        let node = nodes.into_iter().find(|&node| self.is_ready(node));
+        let ip = self.cluster.ip(node.ok_or_else(|| Status::unavailable("no node is ready"))?);
+        let channel = connect(ip, HTTP_PORT).map_err(|status| Status::unavailable(format!("{status:?}")))?;
+        RUNTIME.block_on(call(channel)).map(tonic::Response::into_inner)
+    }
+
     fn admin<T>(
         &self,
         call: impl AsyncFnOnce(AdminClient<Channel>) -> tonic::Result<tonic::Response<T>>,
     ) -> Result<T, String> {
-        let mut nodes = self.nodes();
-        nodes.shuffle(&mut rand::rng());
-        let node = nodes.into_iter().find(|&node| self.is_ready(node)).ok_or("no node is ready")?;
-        let channel = connect(self.cluster.ip(node), HTTP_PORT).map_err(|status| format!("{status:?}"))?;
-        let answer = RUNTIME.block_on(call(AdminClient::new(channel)));
-        answer.map(tonic::Response::into_inner).map_err(|status| status.message().to_owned())
+        self.call(async |channel| call(AdminClient::new(channel)).await).map_err(|status| status.message().to_owned())
     }
 
     pub fn has_nothing_parked(&self) -> bool {

@@ -3,6 +3,7 @@
 mod disk;
 mod group;
 mod jail;
+mod memory;
 mod network;
 mod replicas;
 
@@ -17,23 +18,24 @@ use ferrymq_tests::{Cluster, Launch, Sandbox};
 pub use self::disk::Disk;
 pub use self::group::Group;
 pub use self::jail::{Jail, enter, is_privileged};
+pub use self::memory::cap_memory;
 pub use self::network::{Filter, Rule};
 use crate::nemesis::Kind;
-use crate::options::{Client, Test};
+use crate::options::{Client, Test, Workload};
 
 /// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
 pub const RETENTION_LEN: usize = 3 << 20;
 
+pub const PEER_SECRET: &str = "chaos-tests-only";
+
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
-const SETTINGS: [(&str, &str); 11] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("segment_size", "256KiB"),
     ("retention.interval", "1s"),
     ("flush_interval", "1s"),
     ("scrub.interval", "3s"),
     ("drain_timeout", "1s"),
-    ("client_grace", "3s"),
-    ("lease.push_duration", "3s"),
     ("transaction.first_check", "1s"),
     ("transaction.check_interval", "1s"),
     // So that every transaction ends as its producer says.
@@ -41,6 +43,12 @@ const SETTINGS: [(&str, &str); 11] = [
     // So that a topic which has been lost does not come back unnoticed.
     ("topic.auto_create", "false"),
 ];
+
+/// The application workload keeps the defaults, which suit the stock clients' timings.
+const QUICK_CLIENT_SETTINGS: [(&str, &str); 2] = [("client_grace", "3s"), ("lease.push_duration", "3s")];
+
+/// Five processes of stock clients that start at once would otherwise cause election after election on a small machine.
+const APPLICATION_SETTINGS: [(&str, &str); 1] = [("election_timeout", "500ms")];
 
 /// The gRPC SDK for Java answers checks one at a time, with a round trip each, and queues the rest without bound. On a
 /// busy machine a check every second buries it in repeats.
@@ -54,11 +62,14 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
         let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
         builder = builder.set("retention.size", format!("{}KiB", RETENTION_LEN >> 10));
         // A jail's addresses are not on loopback, where a node would start without either.
-        builder = builder.set("peer.secret", "chaos-tests-only").set("allow_anonymous", true);
+        builder = builder.set("peer.secret", PEER_SECRET).set("allow_anonymous", true);
         let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
         let for_sdk = SDK_SETTINGS.into_iter().filter(|_| test.client == Client::JavaGrpc);
+        let for_workload: &[_] =
+            if test.workload == Workload::Application { &APPLICATION_SETTINGS } else { &QUICK_CLIENT_SETTINGS };
         builder = SETTINGS
             .into_iter()
+            .chain(for_workload.iter().copied())
             .chain(for_sdk)
             .chain(given)
             .fold(builder, |builder, (key, value)| builder.set(key, value));

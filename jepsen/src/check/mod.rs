@@ -1,5 +1,6 @@
 //! Finds anomalies in a history. The checkers are pure, and assume no more than what is promised to clients.
 
+mod applications;
 mod index;
 mod leases;
 mod locks;
@@ -16,6 +17,7 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+pub use self::applications::{applications, outstanding};
 use self::index::Index;
 pub use self::whole::{effort, elections, longest_pause, pauses, replicas};
 use crate::history::{Event, Id, Micros, Op};
@@ -53,6 +55,11 @@ pub enum Kind {
     DeadLetterDoubled,
     EarlyDeadLetter,
     LostTopic,
+    Missed,
+    Unwanted,
+    ConsumerStopped,
+    LagTooLow,
+    LagTooHigh,
     ReplicasDiffer,
     NoRecovery,
     Crash,
@@ -137,6 +144,12 @@ pub fn history(ops: &[Op], faults: &[Fault], terms: Terms) -> Vec<Anomaly> {
     leases::check(&index, terms, &mut found);
     offsets::check(ops, &mut found);
     locks::check(ops, &mut found);
+    [found.0, cluster(ops, faults)].concat()
+}
+
+/// The part of [`history`] that holds beside every workload.
+pub fn cluster(ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
+    let mut found = Findings::default();
     topics::check(ops, &mut found);
     whole::check_minorities(ops, faults, &mut found);
     found.0

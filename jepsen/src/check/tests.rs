@@ -289,6 +289,9 @@ fn a_topic_stays() {
     expect(&[], PLAIN, [at(0, Event::CreateTopic { id: 1 }), find(true)]);
     expect(&[LostTopic], PLAIN, [at(0, Event::CreateTopic { id: 1 }), find(false)]);
     expect(&[], PLAIN, [at(0, Event::CreateTopic { id: 1 }).unknown(), find(false)]);
+    let restored = |backup| [at(0, Event::CreateTopic { id: 1 }), Op { start: backup, ..at(0, Event::Restore {}) }];
+    expect(&[], PLAIN, [&restored(SECOND / 4)[..], &[find(false)]].concat());
+    expect(&[LostTopic], PLAIN, [&restored(SECOND / 2)[..], &[find(false)]].concat());
 }
 
 #[test]

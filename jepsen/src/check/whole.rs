@@ -36,6 +36,7 @@ pub fn effort(test: &Test, ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
         Workload::Leases | Workload::Ordered => &["send", "read", "receive", "ack"],
         Workload::Offsets => &["commit", "query"],
         Workload::Locks => &["lock", "unlock"],
+        Workload::Application => &[],
     };
     let counts = |op: &&Op| match &op.event {
         Event::Read { messages, .. } => !messages.is_empty(),
@@ -44,6 +45,9 @@ pub fn effort(test: &Test, ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
         _ => op.is_ok(),
     };
     let (least, mut found) = ((test.seconds as f64 * SUCCESSES_PER_SECOND_MIN).ceil() as usize, Vec::new());
+    if test.workload == Workload::Application {
+        found.extend(super::applications::effort(ops));
+    }
     for name in needed {
         let good = Vec::from_iter(ops.iter().filter(|op| op.event.name() == *name).filter(counts));
         let mut need = |least: usize, whose: String, is_theirs: &dyn Fn(&Op) -> bool| {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::grpc::{Grpc, connect};
-pub use self::remoting::Remoting;
+pub use self::remoting::{Remoting, field};
 use crate::history::{Id, Leased, Queue, Seen, Status, Topic};
 
 /// Also the producer group, which is how gRPC has it.
@@ -80,9 +80,12 @@ pub fn topic_name(topic: Topic) -> String {
     match topic {
         Topic::Main => TOPIC.to_owned(),
         Topic::DeadLetters => ferrymq_model::names::dead_letter_topic(CONSUMER_GROUP),
+        Topic::Events => "events".to_owned(),
+        Topic::Orders => "orders".to_owned(),
+        Topic::Retries => unreachable!("each application has a retry topic of its own"),
     }
 }
 
-fn message_id(id: Id) -> String {
+pub fn message_id(id: Id) -> String {
     format!("{id:032X}")
 }

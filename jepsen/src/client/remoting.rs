@@ -181,7 +181,7 @@ fn records(frame: &Frame) -> Vec<Record> {
     Record::decode_all(frame.body.clone()).expect("a node has sent malformed records")
 }
 
-fn field<T: FromStr>(frame: &Frame, name: &str) -> T {
+pub fn field<T: FromStr>(frame: &Frame, name: &str) -> T {
     let value = frame.fields.get(name).and_then(|text| text.parse().ok());
     value.unwrap_or_else(|| panic!("a node has sent no good {name} in {frame:?}"))
 }

@@ -34,15 +34,27 @@ pub enum Kind {
     Member,
     Transfer,
     RollingRestart,
+    Grow,
+    Shrink,
+    Recreate,
+    AddGroup,
+    Seek,
+    Restore,
+    RestartConsumers,
+    PauseConsumers,
+    Expire,
 }
 
 use Kind::*;
 
-const FAMILIES: [(&str, &[Kind]); 4] = [
+const OPERATOR: &[Kind] = &[Grow, Shrink, Recreate, AddGroup, Seek, Restore, RestartConsumers, PauseConsumers, Expire];
+
+const FAMILIES: [(&str, &[Kind]); 5] = [
     ("kill", &[KillOne, KillMajority, KillAll]),
     ("partition", &[Isolate, Halves, Link, OneWay]),
     ("power", &[PowerOne, PowerAll]),
     ("disk", &[BitFlip, Truncate, Wipe, LastCopy, FullDisk, FailingSync, HangingSync]),
+    ("operator", OPERATOR),
 ];
 
 impl Kind {
@@ -50,13 +62,21 @@ impl Kind {
         matches!(self, Isolate | Halves | Link | OneWay | Loss | PowerOne | PowerAll | FullDisk)
     }
 
+    /// Only the application workload has these, and they begin on a cluster that is whole.
+    pub fn is_about_applications(self) -> bool {
+        OPERATOR.contains(&self)
+    }
+
     /// Faults that are to overlap begin in this order, so that none waits for a node that an earlier one has frozen.
     pub(super) fn stage(self) -> u8 {
         match self {
-            LeftBehind => 0,
-            KillOne | KillMajority | KillAll | PowerOne | PowerAll => 2,
-            Pause | HangingSync => 3,
-            _ => 1,
+            RestartConsumers | Expire => 0,
+            PauseConsumers => 1,
+            Grow | Shrink | Recreate | AddGroup | Seek | Restore => 2,
+            LeftBehind => 3,
+            KillOne | KillMajority | KillAll | PowerOne | PowerAll => 5,
+            Pause | HangingSync => 6,
+            _ => 4,
         }
     }
 }

@@ -3,11 +3,14 @@
 //! Faults come in episodes: one or a few begin, last a while and are healed. The next episode may begin before the
 //! group has recovered.
 
+mod consumers;
 mod kind;
 mod network;
 mod operator;
 mod process;
+mod restore;
 mod storage;
+mod topics;
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -20,6 +23,7 @@ pub use self::kind::{Choice, Kind};
 use crate::bed::Group;
 use crate::history::{Micros, Recorder, SECOND};
 use crate::options::Test;
+use crate::workload::Stage;
 
 /// How long a group may take to recover, and its consumers to catch up. It bounds a hang, and says nothing of speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -41,6 +45,7 @@ pub struct Fault {
 
 /// What a fault may choose from.
 struct Scene<'a> {
+    stage: &'a Stage<'a>,
     group: &'a Group,
     rng: StdRng,
     /// The largest minority. No other node loses data or has a wrong clock until the group is whole again.
@@ -106,7 +111,7 @@ fn strike<'a>(kind: Kind, scene: &mut Scene<'a>) -> Strike<'a> {
         Kind::KillMajority => process::kill(scene, majority),
         Kind::KillAll => process::kill(scene, all),
         Kind::Pause => process::pause(scene),
-        Kind::LeftBehind => process::leave_behind(scene),
+        Kind::LeftBehind => scene.stage.with_ballast(|| process::leave_behind(scene)),
         Kind::Clock => process::clock(scene),
         Kind::Isolate => network::isolate(scene),
         Kind::Halves => network::halves(scene),
@@ -125,10 +130,20 @@ fn strike<'a>(kind: Kind, scene: &mut Scene<'a>) -> Strike<'a> {
         Kind::Member => operator::member(scene),
         Kind::Transfer => operator::transfer(scene),
         Kind::RollingRestart => operator::rolling_restart(scene),
+        Kind::Grow => topics::grow(scene),
+        Kind::Shrink => topics::shrink(scene),
+        Kind::Recreate => topics::recreate(scene),
+        Kind::AddGroup => topics::add_group(scene),
+        Kind::Seek => topics::seek(scene),
+        Kind::Restore => restore::restore(scene),
+        Kind::RestartConsumers => consumers::restart(scene),
+        Kind::PauseConsumers => consumers::pause(scene),
+        Kind::Expire => consumers::expire(scene),
     }
 }
 
 pub struct Nemesis<'a> {
+    stage: &'a Stage<'a>,
     test: &'a Test,
     kinds: &'a [Kind],
     groups: &'a [Group],
@@ -145,9 +160,11 @@ pub struct Nemesis<'a> {
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(test: &'a Test, kinds: &'a [Kind], groups: &'a [Group], recorder: &'a Recorder) -> Self {
+    pub fn new(stage: &'a Stage<'a>, kinds: &'a [Kind]) -> Self {
+        let Stage { test, groups, recorder, .. } = *stage;
         let (rng, victims) = (StdRng::seed_from_u64(test.seed), vec![Vec::new(); groups.len()]);
         Self {
+            stage,
             test,
             kinds,
             groups,
@@ -187,7 +204,7 @@ impl<'a> Nemesis<'a> {
 
     fn episode(&mut self) -> Result<(), String> {
         let kinds = self.draw();
-        if kinds == [Kind::LastCopy] {
+        if kinds == [Kind::LastCopy] || kinds.iter().any(|kind| kind.is_about_applications()) {
             self.recover()?;
         }
         let (mut strikes, home) = (Vec::new(), self.rng.random_range(0..self.groups.len()));
@@ -227,7 +244,8 @@ impl<'a> Nemesis<'a> {
     }
 
     fn scene(&mut self, group: usize) -> Scene<'a> {
-        let mut scene = Scene { group: &self.groups[group], rng: StdRng::from_rng(&mut self.rng), victims: Vec::new() };
+        let rng = StdRng::from_rng(&mut self.rng);
+        let mut scene = Scene { stage: self.stage, group: &self.groups[group], rng, victims: Vec::new() };
         if self.victims[group].is_empty() {
             self.victims[group] = scene.first(scene.majority() - 1);
         }

@@ -27,6 +27,7 @@ const AHEAD_MAX: usize = RETENTION_LEN / 3 / LEN;
 pub(super) enum Pin {
     Reader(Queue),
     Message(Id),
+    Applications,
 }
 
 /// A mark is a point in time, counted in ballast.

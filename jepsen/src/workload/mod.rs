@@ -1,5 +1,6 @@
 //! What the clients do while the faults strike.
 
+mod applications;
 mod ballast;
 mod leases;
 mod locks;
@@ -16,6 +17,8 @@ use std::thread::Scope;
 use ferrymq_tests::NodeId;
 use serde_json::json;
 
+use self::applications::Applications;
+pub use self::applications::{Host, Stream};
 use self::ballast::Pins;
 pub use self::ballast::offsets as ballast_offsets;
 pub use self::leases::ATTEMPTS_MAX;
@@ -28,9 +31,11 @@ use crate::options::{Test, Workload};
 
 /// What the clients of one test share.
 pub struct Stage<'a> {
-    test: &'a Test,
-    groups: &'a [Group],
-    recorder: &'a Recorder,
+    pub test: &'a Test,
+    pub groups: &'a [Group],
+    pub recorder: &'a Recorder,
+    /// They run only in the application workload.
+    pub applications: Applications,
     pins: Pins,
     ids: AtomicU64,
     workers: AtomicU32,
@@ -72,11 +77,22 @@ impl<'a> Stage<'a> {
             }
         }
         let (pins, ids, workers) = Default::default();
-        Self { test, groups, recorder, pins, ids, workers, is_loading: true.into(), is_running: true.into() }
+        let applications = Applications::new(groups.len());
+        Self {
+            test,
+            groups,
+            recorder,
+            applications,
+            pins,
+            ids,
+            workers,
+            is_loading: true.into(),
+            is_running: true.into(),
+        }
     }
 
     /// Returns once the clients are at work.
-    pub fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Running<'scope> {
+    pub fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Running<'scope>, String> {
         let running = Running(self);
         scope.spawn(|| ballast::keep_sending(self));
         let spawn = |group, home, work: fn(&mut Worker<'_>)| {
@@ -86,6 +102,7 @@ impl<'a> Stage<'a> {
         // One client stays with each node, whatever happens to that, and two go where they are served.
         let everywhere = |work| self.homes().for_each(|(group, home)| spawn(group, home, work));
         match self.test.workload {
+            Workload::Application => applications::start(self, scope)?,
             _ if self.test.client.is_stock() => stock::start(self, scope),
             Workload::Queue => everywhere(producers::plain),
             Workload::Dedup => everywhere(producers::resending),
@@ -109,7 +126,7 @@ impl<'a> Stage<'a> {
                 .filter(|(_, home)| home.is_some())
                 .for_each(|(group, home)| spawn(group, home, readers::browse));
         }
-        running
+        Ok(running)
     }
 
     fn homes(&self) -> impl Iterator<Item = (usize, Option<NodeId>)> {
@@ -120,7 +137,7 @@ impl<'a> Stage<'a> {
     /// Those that get messages.
     fn queues(&self) -> Vec<Queue> {
         let topics: &[_] = match self.test.workload {
-            Workload::Locks | Workload::Offsets => &[],
+            Workload::Locks | Workload::Offsets | Workload::Application => &[],
             Workload::Leases => &[(Topic::Main, QUEUES), (Topic::DeadLetters, 1)],
             _ => &[(Topic::Main, QUEUES)],
         };

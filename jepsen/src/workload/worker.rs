@@ -34,6 +34,7 @@ impl<'a> Worker<'a> {
         let id = stage.workers.fetch_add(1, Ordering::Relaxed);
         let mut rng = StdRng::seed_from_u64(stage.test.seed ^ u64::from(id + 1) << 32);
         let speaks_grpc = match stage.test.client {
+            _ if stage.test.workload == options::Workload::Application => false,
             options::Client::Remoting => false,
             options::Client::Grpc => true,
             _ => stage.test.seed.wrapping_add(id.into()).is_multiple_of(2),

@@ -112,6 +112,10 @@ impl Link {
         MutexGuard::map(self.inbox.lock(), |inbox| inbox.events_of(client))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.lock().id()
+    }
+
     pub fn kill(&self) {
         let mut process = self.process.lock();
         process.kill().and_then(|()| process.wait()).expect("cannot kill a driver");

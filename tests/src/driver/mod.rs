@@ -151,6 +151,10 @@ impl Driver {
         Admin { handle, broker: self.broker }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.link.pid()
+    }
+
     /// Crashes the application: SIGKILL, so that its clients say no goodbye.
     pub fn kill(&self) {
         self.link.kill();

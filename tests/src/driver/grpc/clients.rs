@@ -120,7 +120,7 @@ impl PushConsumer {
     }
 
     #[track_caller]
-    pub fn close(self) {
+    pub fn close(&self) {
         self.0.call("close", json!({}))
     }
 }

@@ -89,6 +89,15 @@ impl Driver {
         Self { plaintext: true, ..self.clone() }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.link.pid()
+    }
+
+    /// Crashes the application: SIGKILL, so that its clients say no goodbye.
+    pub fn kill(&self) {
+        self.link.kill();
+    }
+
     /// Its transaction checker answers as [`Message::check`] says.
     #[track_caller]
     pub fn producer(&self, topic: &str) -> Producer {
