@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
+.PHONY: help setup build quick run hello lint test black-box differential drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -46,6 +46,12 @@ test: lint ## Run the lints, the unit tests, and the tests of real clusters with
 
 black-box: quick drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
 	FERRYMQ_BIN="$(QUICK_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
+
+# The limit is on each process: the test, the node and the stock broker.
+differential: $(if $(FERRYMQ_BIN),setup,quick) target/java/.built ## Compare FerryMQ's answers with a stock broker's; SEEDS=0..500 picks the seeds
+	cargo test --workspace --locked --test black_box --no-run
+	ulimit -d $$((4 << 20)) && SEEDS=$(or $(SEEDS),0..500) FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(QUICK_BIN))" \
+		cargo test --workspace --locked --test black_box -- --nocapture differential::
 
 drivers: target/java/.built target/go/driver target/cpp/.built target/grpc/.built target/console/.built target/deploy/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients and the browser
 

@@ -16,6 +16,7 @@ mod damage;
 mod dedup;
 mod delivery;
 mod deploy;
+mod differential;
 mod disaster;
 mod disks;
 mod durability;
