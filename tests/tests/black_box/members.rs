@@ -48,7 +48,7 @@ fn one_node_becomes_three_and_five_and_three_again() {
     });
     wait_for_roles(&cluster, 5, "1=voter 2=voter 3=voter 4=voter 5=voter");
     wait_for_routes(&cluster, &[1, 2, 3, 4, 5]);
-    assert!(cluster.members(5).iter().all(|it| it["release"] == env!("CARGO_PKG_VERSION") && it["level"] == 2));
+    assert!(cluster.members(5).iter().all(|it| it["release"] == env!("CARGO_PKG_VERSION") && it["level"] == 3));
 
     // The first node's --peers still lists only itself.
     cluster.kill(&[1, 2]);

@@ -22,16 +22,19 @@ fn random(below: u64) -> u64 {
     RandomState::new().hash_one(()) % below
 }
 
-/// Notes each step just before its ack, and asserts that the key's previous step had got that far.
-fn consume_in_order(consumer: &SimpleConsumer, done: &Mutex<BTreeSet<(usize, usize)>>) {
+/// Notes each step just before its ack, and asserts that the key's previous step had got that far. With `takes_runs`,
+/// that may be earlier in the same batch instead.
+fn consume_in_order(consumer: &SimpleConsumer, takes_runs: bool, done: &Mutex<BTreeSet<(usize, usize)>>) {
     wait::until("every step to be consumed", || {
         let deliveries = consumer.try_receive(8, 3).unwrap_or_default();
-        let steps = Vec::from_iter(deliveries.iter().map(|delivery| {
+        let mut steps = Vec::new();
+        for delivery in &deliveries {
             let (key, step) = delivery.text.as_ref().unwrap().split_once('/').unwrap();
             let (key, step) = (key.parse().unwrap(), step.parse().unwrap());
-            assert!(step == 0 || done.lock().contains(&(key, step - 1)), "{delivery:?} overtook its predecessor");
-            (key, step)
-        }));
+            let has_passed = |before| done.lock().contains(&before) || (takes_runs && steps.contains(&before));
+            assert!(step == 0 || has_passed((key, step - 1)), "{delivery:?} overtook its predecessor");
+            steps.push((key, step));
+        }
         for (delivery, step) in deliveries.iter().zip(steps) {
             thread::sleep(Duration::from_millis(random(20)));
             done.lock().insert(step);
@@ -58,9 +61,9 @@ fn message_groups_stay_in_order_among_consumers_and_through_a_failover() {
         ([(); 3].map(|()| driver.simple_consumer(group, "steps", Filter::All)), Mutex::new(BTreeSet::new()))
     });
     thread::scope(|scope| {
-        for (consumers, done) in &groups {
+        for ((consumers, done), takes_runs) in groups.iter().zip([true, false]) {
             for consumer in consumers {
-                scope.spawn(|| consume_in_order(consumer, done));
+                scope.spawn(move || consume_in_order(consumer, takes_runs, done));
             }
         }
         wait::until("some progress", || groups.iter().all(|(_, done)| done.lock().len() > KEYS / 2));
@@ -125,7 +128,7 @@ fn a_reset_rewinds_an_ordered_group_and_fences_its_receipts() {
     cluster.configure_group(json!({"groupName": "steps", "consumeMessageOrderly": true}));
     let stubs = cluster.stubs();
     stubs.ok("SendMessage", json!({"messages": (["1", "2", "3"].map(|tag| fifo_message("steps", tag, "key")))}));
-    let next = || received(&stubs, &receive("steps"));
+    let next = || received(&stubs, &merged(receive("steps"), json!({"batch_size": 1})));
     stubs.ok("AckMessage", ack(&next()[0]));
     let in_flight = next();
     assert_eq!(tags(&in_flight), ["2"]);

@@ -8,7 +8,7 @@ use ferrymq_admin::Metrics;
 use ferrymq_broker::operator::cause_name;
 use ferrymq_broker::pb::consumer::Mode;
 use ferrymq_broker::pb::skip::Cause;
-use ferrymq_broker::{Behind, Broker, Glance, LATENCY_BOUNDS_MILLIS, Reading, SendKind, Series, Survey};
+use ferrymq_broker::{Behind, Broker, Glance, LATENCY_BOUNDS_MILLIS, Progress, Reading, SendKind, Series, Survey};
 use ferrymq_model::{Permissions, Timestamp, names};
 
 /// Of one gauge. Beyond it, the smallest are summed under [`OTHER`].
@@ -266,15 +266,16 @@ impl Scrape<'_> {
 
     fn skips(&mut self, Survey { progress, .. }: &Survey) {
         const SKIPPED: &str = "What a consumer group's offset has passed unconsumed.";
-        for cause in [Cause::Retention, Cause::Seek, Cause::Start, Cause::Client] {
-            let counts = progress
-                .iter()
-                .filter_map(|it| Some((&*it.consumer_group, &*it.topic, *it.skipped.totals.get(&cause)?)));
+        const CAUSES: [Cause; 4] = [Cause::Retention, Cause::Seek, Cause::Start, Cause::Client];
+        for cause in CAUSES {
+            // Zeros too, or a query for the increase would miss the first skip.
+            let count = |it: &Progress| it.skipped.totals.get(&cause).copied().unwrap_or(0);
+            let counts = progress.iter().map(|it| (&*it.consumer_group, &*it.topic, count(it)));
             let mut counts = Vec::from_iter(counts);
             let (total, cause) = (counts.iter().map(|it| it.2).sum(), ("cause", cause_name(cause)));
             self.out.counter("skipped_unconsumed", "The sum of consumer_skipped_messages.", &[cause], total);
             counts.sort_by_key(|it| Reverse(it.2));
-            let rest = counts.split_off(counts.len().min(SERIES_MAX));
+            let rest = counts.split_off(counts.len().min(SERIES_MAX / CAUSES.len() - 1));
             counts.extend((!rest.is_empty()).then(|| (OTHER, OTHER, rest.iter().map(|it| it.2).sum())));
             for (group, topic, count) in counts {
                 let labels = self.consumption(group, topic);
