@@ -12,7 +12,7 @@ use crate::offsets::offset_key;
 use crate::outcome::Applied;
 use crate::pb::consumer::Mode;
 use crate::pb::skip::Cause;
-use crate::{Done, Error, State, Topic, TopicId, pb};
+use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
 /// How long a deleted topic's readers are remembered, and a topic's unknown ones are reckoned with.
 const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
@@ -65,6 +65,18 @@ impl Apply<'_> {
             );
         }
         Ok(true)
+    }
+
+    /// Before messages of the topic expire. Retries are their group's before it has pulled one.
+    pub fn note_retrier(&self, name: &str, topic: TopicId) -> Result<(), Error> {
+        let group = names::retried_group(name).filter(|it| self.state.catalog().consumer_group(it).is_some());
+        if let Some(group) = group.filter(|_| self.guards_offsets())
+            && self.state.reading_since(group, topic)?.is_none()
+        {
+            let record = pb::OffsetRecord { is_placeholder: true, ..Default::default() };
+            self.store.put(offset_key(group, Queue { topic, id: 0 }), &record);
+        }
+        Ok(())
     }
 
     pub fn forget_deleted_topic(&self, name: &str) -> Result<(), Error> {

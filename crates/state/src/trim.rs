@@ -90,6 +90,7 @@ impl Apply<'_> {
             Entry::Vacant(place) => {
                 let name = self.state.catalog().topic_by_id(row.queue.topic).map(|(name, _)| name.to_string());
                 let Some(name) = name else { return Ok(()) };
+                self.note_retrier(&name, row.queue.topic)?;
                 place.insert(TopicCut { name, consumers: self.state.consumers(row.queue.topic)?, starts: [].into() })
             }
         };
