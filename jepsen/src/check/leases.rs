@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::index::{Index, Lease, Story};
 use super::{Findings, Kind as Anomaly, Terms};
-use crate::history::{Id, Kind, Micros, Op};
+use crate::history::{Event, Id, Kind, Micros, Op};
 
 /// Nodes count in whole milliseconds.
 const ROUNDING: Micros = 2000;
@@ -80,7 +80,7 @@ fn check_ending(id: Id, story: &Story<'_>, terms: Terms, found: &mut Findings) {
     }
 }
 
-/// A message is not leased until the one before it with the same key has been acked.
+/// A message is not leased until each one before it with the same key has been acked, or is before it in the same batch.
 fn check_order(index: &Index<'_>, found: &mut Findings) {
     let mut keyed = BTreeMap::new();
     for (&id, story) in &index.messages {
@@ -88,13 +88,20 @@ fn check_order(index: &Index<'_>, found: &mut Findings) {
             keyed.extend(story.copies.keys().map(|&(queue, offset)| ((queue, key, offset), (id, story))));
         }
     }
-    for ((before, (earlier, earlier_story)), (after, (id, story))) in keyed.iter().zip(keyed.iter().skip(1)) {
-        if let Some(first) = story.leases.iter().map(|lease| lease.receive).min_by_key(|receive| receive.end)
-            && (before.0, before.1) == (after.0, after.1)
-            && !earlier_story.acks.iter().any(|(ack, _)| ack.may_have_happened() && ack.start < first.end)
-        {
+    for (&(queue, key, offset), &(id, story)) in &keyed {
+        let Some(first) = story.leases.iter().map(|lease| lease.receive).min_by_key(|receive| receive.end) else {
+            continue;
+        };
+        let Event::Receive { leases, .. } = &first.event else { continue };
+        let run = || leases.iter().map(|lease| lease.id).take_while(|&other| other != Some(id));
+        let has_passed = |&&(earlier, story): &&(Id, &Story<'_>)| {
+            story.acks.iter().any(|(ack, _)| ack.may_have_happened() && ack.start < first.end)
+                || run().any(|other| other == Some(earlier))
+        };
+        let mut ahead = keyed.range((queue, key, 0)..(queue, key, offset)).rev().map(|(_, earlier)| earlier);
+        if let Some((earlier, earlier_story)) = ahead.find(|earlier| !has_passed(earlier)) {
             let summary = format!("was delivered before message {earlier}, which is ahead of it, was acked");
-            found.about(*id, Anomaly::OutOfOrder, summary, &[earlier_story.sends[0], story.sends[0], first]);
+            found.about(id, Anomaly::OutOfOrder, summary, &[earlier_story.sends[0], story.sends[0], first]);
         }
     }
 }

@@ -249,6 +249,14 @@ fn messages_of_one_key_are_leased_in_turn() {
     expect(&[], LEASES, history(7, 6));
     expect(&[OutOfOrder], LEASES, history(7, 4));
     expect(&[], LEASES, history(8, 4));
+
+    let batch = |ids: [Id; 2]| {
+        let leases = ids.map(|id| Leased { id: Some(id), attempt: 1 }).into();
+        let ops = [at(3, Event::Receive { invisible: 3 * SECOND, leases }), ack(4, 1, 1), ack(5, 2, 1)];
+        history(7, 6).take(3).chain(ops)
+    };
+    expect(&[], LEASES, batch([1, 2]));
+    expect(&[OutOfOrder], LEASES, batch([2, 1]));
 }
 
 #[test]
