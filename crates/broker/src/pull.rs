@@ -123,8 +123,8 @@ impl Broker {
                 Ok(Scanned::Resuming { life, is_reset }) => {
                     if is_reset {
                         session.tracks.note_moved(&pull.from, life, offset, asked, true);
-                        // After a reset the C++ client takes up none of its queues until this pull is answered.
-                        wait = Duration::ZERO;
+                        // After a reset the C++ client takes up none of its queues until its parked pull is answered.
+                        wait = if has_waited { Duration::ZERO } else { wait };
                     }
                     let (queue, groups) = (Some(pull.from.clone()), self.options.group_creation());
                     let was_running =
