@@ -6,7 +6,7 @@ use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_state::pb::consumer::Mode;
 use ferrymq_state::{Committed, Held, State, Topic};
 
-use crate::tracks::{Arrival, Life};
+use crate::tracks::{Arrival, History, Life};
 use crate::{Error, Pull, Session, Wanted};
 
 /// What a pull and its connection's heartbeat say of the client.
@@ -48,11 +48,7 @@ impl Client {
 pub(crate) struct Claim {
     pub client: Client,
     pub offset: QueueOffset,
-    pub arrival: Arrival,
-    /// The last reset that its connection has followed.
-    pub reset_index: u64,
-    /// Where a reset has sent this client alone.
-    pub rewind: Option<QueueOffset>,
+    pub history: History,
     /// The log may be told where the group starts. One pull does that once.
     pub may_resume: bool,
     pub now: Timestamp,
@@ -82,19 +78,21 @@ impl Claim {
     ) -> Result<(Life, Admission), Error> {
         let committed = state.committed(&pull.from.consumer_group, topic.queue(pull.from.queue))?;
         let life = Life { topic: topic.id, reset_index: committed.map_or(0, |it| it.reset_index) };
-        if let Some(next) = self.rewind {
+        if let Some(next) = self.history.rewind {
             return Ok((life, Admission::Moved { next, is_forced: true }));
         }
         let admission = match committed.filter(|it| it.fenced || self.has_missed(it)) {
             // A client that was told, and obeys, may still commit where it was.
             Some(reset)
                 if self.offset == reset.offset
-                    && (self.arrival == Arrival::Sent || starts_afresh(pull, reset.offset)) =>
+                    && (self.history.arrival == Arrival::Sent || starts_afresh(pull, reset.offset)) =>
             {
                 Admission::Resuming { is_reset: true }
             }
             Some(reset) => Admission::Moved { next: reset.offset, is_forced: true },
-            None if self.arrival == Arrival::Continued && (bounds.start..=bounds.end).contains(&self.offset) => {
+            None if self.history.arrival == Arrival::Continued
+                && (bounds.start..=bounds.end).contains(&self.offset) =>
+            {
                 Admission::Served
             }
             None => self.judge_newcomer(state, pull, topic, bounds, committed.is_some())?,
@@ -106,8 +104,8 @@ impl Claim {
     fn has_missed(&self, committed: &Committed) -> bool {
         let follows_the_group = self.client.kind != Held::Browsed && self.client.commits != Some(false);
         follows_the_group
-            && match self.arrival {
-                Arrival::Continued | Arrival::Sent => self.reset_index < committed.reset_index,
+            && match self.history.arrival {
+                Arrival::Continued | Arrival::Sent => self.history.reset_index < committed.reset_index,
                 Arrival::Answered => false,
                 Arrival::Outdated | Arrival::Unknown => committed.is_pinned,
             }
@@ -122,12 +120,12 @@ impl Claim {
         has_offset: bool,
     ) -> Result<Admission, Error> {
         let (group, queue) = (&pull.from.consumer_group, topic.queue(pull.from.queue));
-        let held = self.arrival.held(self.client.kind);
+        let held = self.history.arrival.held(self.client.kind);
         if let Some(next) = state.redirection(group, topic, queue, (self.offset, held), self.now)? {
             let is_past_the_end = next == bounds.end && matches!(held, Held::Led | Held::Browsed | Held::Pulled);
             return Ok(Admission::Moved { next, is_forced: self.offset > bounds.start && !is_past_the_end });
         }
-        let starts = !has_offset && self.client.commits.unwrap_or(self.arrival == Arrival::Answered);
+        let starts = !has_offset && self.client.commits.unwrap_or(self.history.arrival == Arrival::Answered);
         let is_consumer = self.client.kind != Held::Browsed;
         let is_news = self.may_resume && (starts || (is_consumer && state.awaits_resumption(group, topic, queue)?));
         Ok(if is_news { Admission::Resuming { is_reset: false } } else { Admission::Served })

@@ -92,8 +92,7 @@ impl Broker {
         offset: QueueOffset,
         is_awaited: bool,
     ) -> Result<pb::commit::Offset, Refusal> {
-        let (group, commit) = (&queue.consumer_group, pb::commit::Offset { offset: offset.0, ..Default::default() });
-        let term = self.replica.status().borrow().term;
+        let (group, term) = (&queue.consumer_group, self.replica.status().borrow().term);
         // Through the VIP port a client commits on one connection what it has pulled on another.
         let of_members = || {
             let connections = Vec::from_iter(self.state.roster().members(group).map(|member| member.connection));
@@ -101,19 +100,17 @@ impl Broker {
             let covers = |it: &Backing| matches!(it, Backing::Served(it) if it.covers(offset.0));
             sessions.filter_map(|session| session.tracks.backing(queue, offset, term)).find(covers)
         };
-        match session.tracks.backing(queue, offset, term).or_else(of_members) {
-            Some(Backing::Superseded(offset)) => Err(Refusal::Fenced(offset)),
-            Some(Backing::Served(served)) if offset.0 <= served.end || !session.repeats_old_commits(group) => {
-                Ok(pb::commit::Offset { served: Some(served), ..commit })
-            }
-            Some(_) => Err(Refusal::Outdated(offset)),
-            None if session.repeats_old_commits(group) => Err(Refusal::Outdated(offset)),
-            // The other consumers commit without waiting.
-            None => {
-                let is_outsider = is_awaited && session.member(group, |_, _| ()).is_none();
-                Ok(pb::commit::Offset { is_outsider, ..commit })
-            }
+        let served = match session.tracks.backing(queue, offset, term).or_else(of_members) {
+            Some(Backing::Superseded(offset)) => return Err(Refusal::Fenced(offset)),
+            Some(Backing::Served(served)) => Some(served),
+            None => None,
+        };
+        if served.as_ref().is_none_or(|served| offset.0 > served.end) && session.repeats_old_commits(group) {
+            return Err(Refusal::Outdated(offset));
         }
+        // The other consumers commit without waiting.
+        let is_outsider = served.is_none() && is_awaited && session.member(group, |_, _| ()).is_none();
+        Ok(pb::commit::Offset { queue: None, offset: offset.0, served, is_outsider })
     }
 
     /// Where the group goes on. With `or_start`, a group that has no offset is told where it starts, unless that is

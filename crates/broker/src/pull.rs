@@ -15,7 +15,7 @@ use crate::admission::{Admission, Claim, Client};
 use crate::offsets::check_queue;
 use crate::pacing::{Allowance, consumption, no_room};
 use crate::reader::{Lane, Reader};
-use crate::tracks::{Arrival, Asked, Life};
+use crate::tracks::{Arrival, Asked, History, Life};
 use crate::{Broker, Caller, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
@@ -95,10 +95,9 @@ impl Broker {
             let filter = self.filter(session, group, name, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
-            let (arrival, reset_index) = session.tracks.arrival(&pull.from, topic.id, offset);
+            let history @ History { arrival, .. } = session.tracks.history(&pull.from, topic.id, offset);
             let may_resume = !has_resumed && self.replica.level() >= GUARDED_LEVEL;
-            let rewind = session.tracks.rewind(&pull.from, topic.id);
-            let claim = Claim { client, offset, arrival, reset_index, rewind, may_resume, now: self.now() };
+            let claim = Claim { client, offset, history, may_resume, now: self.now() };
             let share = session.responses.clone();
             let scan = Scan { pull: pull.clone(), name: name.into(), topic, filter, claim, allowance, share };
             let (life, pulled) = match self.scan(session, scan).await {

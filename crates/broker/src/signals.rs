@@ -35,33 +35,32 @@ impl Signals {
     }
 
     pub fn perform(&self, state: &State, effects: Vec<Effect>) {
-        self.polls.wake(&effects);
-        for effect in effects {
+        for effect in &effects {
             match effect {
                 Effect::QueueChanged(_) | Effect::LeasesChanged(_) => {}
                 Effect::TopicChanged(_) | Effect::ReadOnlyChanged => self.topics.send_replace(()),
                 Effect::DocumentChanged => self.document_changed(state),
-                Effect::TimerSet(due) => self.timers.set(due),
-                Effect::CheckSet(due) => self.checks.set(due),
+                Effect::TimerSet(due) => self.timers.set(*due),
+                Effect::CheckSet(due) => self.checks.set(*due),
                 Effect::MembersChanged(consumer_group) => {
-                    if !state.catalog().consumer_group(&consumer_group).is_some_and(|config| config.quiet) {
-                        let push = Push::MembersChanged { consumer_group: &consumer_group };
-                        self.tell(state, &consumer_group, push, |_| true);
+                    if !state.catalog().consumer_group(consumer_group).is_some_and(|config| config.quiet) {
+                        let push = Push::MembersChanged { consumer_group };
+                        self.tell(state, consumer_group, push, |_| true);
                     }
                 }
-                Effect::Rewind { consumer_group, topic, offsets } => {
-                    self.rewind(state, &consumer_group, &topic, &offsets)
-                }
+                Effect::Rewind { consumer_group, topic, offsets } => self.rewind(state, consumer_group, topic, offsets),
                 Effect::Conflict { consumer_group, topic } => tracing::warn!(
                     consumer_group,
                     topic,
                     "the members of a consumer group subscribe differently: the newest filter applies to all, \
                      and a member gets its share of the queues even of a topic that it does not read"
                 ),
-                Effect::Check { connection, half } => self.questions.add(self.sessions.get(connection), half),
-                Effect::Reply { connection, message } => self.replies.add(self.sessions.get(connection), *message),
+                Effect::Check { connection, half } => self.questions.add(self.sessions.get(*connection), *half),
+                Effect::Reply { connection, message } => self.replies.add(self.sessions.get(*connection), **message),
             }
         }
+        // This comes last, so that a pull which wakes finds its rewind.
+        self.polls.wake(&effects);
     }
 
     /// The state was replaced, so anything may have changed without an effect.
@@ -81,16 +80,12 @@ impl Signals {
     fn rewind(&self, state: &State, consumer_group: &str, topic: &str, offsets: &[(QueueId, QueueOffset)]) {
         let push = Push::Rewind { consumer_group, topic, offsets };
         self.tell(state, consumer_group, push, |member| member.consumer.broadcasting && !member.client.is_cpp());
-        let others =
-            self.members(state, consumer_group, |member| member.consumer.broadcasting && member.client.is_cpp());
         let mut at = pb::GroupQueue { consumer_group: consumer_group.to_owned(), topic: topic.to_owned(), queue: 0 };
-        for &(queue, offset) in offsets {
-            at.queue = queue;
-            others.iter().for_each(|session| session.tracks.note_rewind(&at, offset));
-        }
-        // Their pulls may have been woken too early to find that.
-        if !others.is_empty() {
-            self.polls.wake_all();
+        for session in self.members(state, consumer_group, |it| it.consumer.broadcasting && it.client.is_cpp()) {
+            for &(queue, offset) in offsets {
+                at.queue = queue;
+                session.tracks.note_rewind(&at, offset);
+            }
         }
     }
 

@@ -51,6 +51,16 @@ pub(crate) struct Life {
     pub reset_index: u64,
 }
 
+/// What a pull's connection has done in its queue before.
+#[derive(Clone, Copy)]
+pub(crate) struct History {
+    pub arrival: Arrival,
+    /// The last reset that it has followed, or 0.
+    pub reset_index: u64,
+    /// Where a reset has sent this client alone.
+    pub rewind: Option<QueueOffset>,
+}
+
 /// How a pull has come to its offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
@@ -90,19 +100,6 @@ impl Track {
     }
 }
 
-impl Known {
-    fn arrival(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> Arrival {
-        let is_answer = |&(of, answer): &(_, Option<_>)| of == topic && allows(answer, offset);
-        match self.tracks.get(queue) {
-            Some(track) if track.served.topic == topic.0 && track.is_sent && track.next == offset => Arrival::Sent,
-            _ if self.answers.get(queue).is_some_and(is_answer) => Arrival::Answered,
-            Some(track) if track.served.topic == topic.0 && !track.is_sent => Arrival::Continued,
-            Some(track) if track.served.topic != topic.0 && track.next == offset => Arrival::Outdated,
-            _ => Arrival::Unknown,
-        }
-    }
-}
-
 /// Whether a client that has had this answer to its query may go on at `offset`.
 fn allows(answer: Option<QueueOffset>, offset: QueueOffset) -> bool {
     answer.is_none_or(|answer| answer == offset)
@@ -126,14 +123,19 @@ fn add_gap(gaps: &mut Vec<pb::commit::Gap>, start: u64, end: u64) {
 }
 
 impl Tracks {
-    /// With the last reset that the connection's pulls have followed, if it has made any.
-    pub fn arrival(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> (Arrival, u64) {
+    pub fn history(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> History {
         let known = self.0.lock();
-        (known.arrival(queue, topic, offset), known.tracks.get(queue).map_or(0, |track| track.served.reset_index))
-    }
-
-    pub fn rewind(&self, queue: &pb::GroupQueue, topic: TopicId) -> Option<QueueOffset> {
-        self.0.lock().tracks.get(queue)?.rewind_in(topic)
+        let track = known.tracks.get(queue);
+        let is_answer = |&(of, answer): &(_, Option<_>)| of == topic && allows(answer, offset);
+        let arrival = match track {
+            Some(track) if track.served.topic == topic.0 && track.is_sent && track.next == offset => Arrival::Sent,
+            _ if known.answers.get(queue).is_some_and(is_answer) => Arrival::Answered,
+            Some(track) if track.served.topic == topic.0 && !track.is_sent => Arrival::Continued,
+            Some(track) if track.served.topic != topic.0 && track.next == offset => Arrival::Outdated,
+            _ => Arrival::Unknown,
+        };
+        let reset_index = track.map_or(0, |track| track.served.reset_index);
+        History { arrival, reset_index, rewind: track.and_then(|track| track.rewind_in(topic)) }
     }
 
     /// It does nothing if the client pulls the queue on another connection.
@@ -241,7 +243,7 @@ mod tests {
     #[test]
     fn an_offset_from_a_deleted_topic_is_outdated_whatever_the_client_asks_meanwhile() {
         let (tracks, queue, new) = (Tracks::default(), pb::GroupQueue::default(), TopicId(2));
-        let arrival = |topic, offset| tracks.arrival(&queue, topic, QueueOffset(offset)).0;
+        let arrival = |topic, offset| tracks.history(&queue, topic, QueueOffset(offset)).arrival;
         assert_eq!(arrival(TOPIC, 0), Arrival::Unknown);
         pull(&tracks, 0, 100, ASKED);
         tracks.note_answer(&queue, new, Some(QueueOffset(0)));
@@ -271,9 +273,10 @@ mod tests {
         pull(&tracks, 0, 10, ASKED);
         tracks.note_rewind(&queue, QueueOffset(3));
         pull(&tracks, 30, 40, ASKED);
-        assert_eq!([TOPIC, TopicId(2)].map(|topic| tracks.rewind(&queue, topic)), [Some(QueueOffset(3)), None]);
+        let rewind = |topic| tracks.history(&queue, topic, QueueOffset(40)).rewind;
+        assert_eq!([TOPIC, TopicId(2)].map(rewind), [Some(QueueOffset(3)), None]);
         tracks.note_moved(&queue, LIFE, QueueOffset(3), ASKED, true);
-        assert_eq!(tracks.rewind(&queue, TOPIC), None);
+        assert_eq!(rewind(TOPIC), None);
     }
 
     #[test]
