@@ -98,7 +98,7 @@ impl Link {
 
     #[track_caller]
     pub fn reply<T: DeserializeOwned>(&self, id: u64, op: &str) -> Result<T, Failure> {
-        wait::until(&format!("the driver's reply to {op}"), || self.has_reply(id));
+        self.wait_for_reply(id, op);
         let mut inbox = self.inbox.lock();
         let Some(reply) = inbox.replies.remove(&id) else { panic!("no reply to {op}: {:?}", inbox.end) };
         match (reply.error, T::deserialize(&reply.ok)) {
@@ -106,6 +106,12 @@ impl Link {
             (None, Ok(value)) => Ok(value),
             (None, Err(error)) => panic!("cannot read the reply to {op}: {error} in {}", reply.ok),
         }
+    }
+
+    /// It also returns if the driver ends.
+    #[track_caller]
+    fn wait_for_reply(&self, id: u64, op: &str) {
+        wait::until(&format!("the driver's reply to {op}"), || self.has_reply(id));
     }
 
     pub fn events(&self, client: &str) -> MappedMutexGuard<'_, Events> {
@@ -170,7 +176,7 @@ impl Handle {
     #[track_caller]
     pub fn call_or_end(&self, op: &str, args: Value) {
         let id = self.link.request(&self.name, op, args);
-        wait::until(&format!("the driver's reply to {op}"), || self.link.has_reply(id));
+        self.link.wait_for_reply(id, op);
         if self.link.inbox.lock().replies.contains_key(&id) {
             succeeded(op, self.link.reply(id, op))
         }
