@@ -3,21 +3,23 @@
 //! Members that lease never read the retry topic. So while a group has only those, each retry goes back into its first
 //! topic as a redriven dead letter does: addressed to the group, and marked so that it is copied once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_model::{Message, QueueOffset, names};
+use ferrymq_model::{QueueId, QueueOffset, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer::Mode;
-use ferrymq_state::{GUARDED_LEVEL, State, Topic, pb};
+use ferrymq_state::{GUARDED_LEVEL, State, Topic, TopicId, pb};
 use tokio::time::sleep;
 
-use crate::operator::{PAGE_MESSAGES_MAX, addressed_copy, first_topic, read_in_order};
+use crate::operator::{
+    Cursors, GAPS_MAX, PAGE_MESSAGES_MAX, Page, Pending, addressed_copy, first_topic, read_in_order, start_at,
+};
 use crate::reader::{Lane, Reader, again};
-use crate::{Broker, Error};
+use crate::{Broker, Delivery, Error};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -28,20 +30,30 @@ struct Stranded {
     subscribed: BTreeSet<String>,
 }
 
+/// How far a group's retries have been looked at, so that those which have nowhere to go hold up no others.
+#[derive(Clone)]
+struct Progress {
+    retries: TopicId,
+    /// The topics that took copies then. If those change, each retry gets another look.
+    targets: BTreeSet<String>,
+    cursors: Cursors,
+}
+
 impl Broker {
     pub(crate) async fn keep_passing_on_retries(&self) -> Infallible {
+        let mut progress = HashMap::new();
         loop {
             sleep(INTERVAL).await;
             // Whatever stays behind shows in its group's lag.
-            if let Err(cause) = self.pass_on_all().await {
+            if let Err(cause) = self.pass_on_all(&mut progress).await {
                 tracing::debug!(%cause, "retries could not be passed on, and will be tried again");
             }
         }
     }
 
     /// One group's failure holds up no other.
-    async fn pass_on_all(&self) -> Result<(), Error> {
-        let mut groups = self.stranded();
+    async fn pass_on_all(&self, progress: &mut HashMap<String, Progress>) -> Result<(), Error> {
+        let (mut groups, mut earlier) = (self.stranded(), std::mem::take(progress));
         if groups.is_empty() {
             return Ok(());
         }
@@ -51,8 +63,12 @@ impl Broker {
             Ok(groups)
         });
         let mut outcome = Ok(());
-        for group in behind.await? {
-            outcome = outcome.and(self.pass_on(Arc::new(group)).await);
+        for stranded in behind.await? {
+            let group = stranded.group.clone();
+            match self.pass_on(Arc::new(stranded), earlier.remove(&group)).await {
+                Ok(now) => _ = progress.insert(group, now),
+                Err(cause) => outcome = Err(cause),
+            }
         }
         outcome
     }
@@ -77,55 +93,65 @@ impl Broker {
     }
 
     /// At most one page of them.
-    async fn pass_on(&self, stranded: Arc<Stranded>) -> Result<(), Error> {
+    async fn pass_on(&self, stranded: Arc<Stranded>, earlier: Option<Progress>) -> Result<Progress, Error> {
         let (topic, of) = (stranded.retries.id.0, stranded.clone());
-        let (letters, copies) = self.reader.run(Lane::Cold, move |reader| again(|| of.copies(reader))).await?;
+        let read = self.reader.run(Lane::Cold, move |reader| again(|| of.next_page(reader, earlier.clone())));
+        let (retries, progress) = read.await?;
+        let copies = retries.iter().filter_map(|retry| addressed_copy(&stranded.group, retry));
+        let (letters, copies): (Vec<_>, Vec<_>) = copies.unzip();
         if !letters.is_empty() {
             self.propose_with(Kind::Redrive(pb::Redrive { topic, letters }), &copies).await?;
         }
         for command in self.reader.run(Lane::Cold, move |reader| stranded.commits(&reader.state)).await? {
             self.propose(command).await?;
         }
-        Ok(())
+        Ok(progress)
     }
 }
 
 impl Stranded {
-    fn is_behind(&self, state: &State) -> Result<bool, Error> {
-        for queue in (0..self.retries.queues()).map(|id| self.retries.queue(id)) {
-            let bounds = state.bounds(queue)?;
-            if !bounds.is_empty() && state.resumption(&self.group, queue)? != Some(bounds.end) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Where the group goes on in a retry queue, and the retries from there on that have not been copied.
-    fn pending(&self, state: &State, id: u32) -> Result<(QueueOffset, Vec<Range<QueueOffset>>), Error> {
+    /// The offsets of a retry queue that the group has yet to pass.
+    fn ahead(&self, state: &State, id: QueueId) -> Result<Range<QueueOffset>, Error> {
         let queue = self.retries.queue(id);
-        let from = state.resumption(&self.group, queue)?.unwrap_or(state.bounds(queue)?.start);
-        let ranges = state.dead_letters(queue)?.into_iter().filter(|range| range.end > from);
-        Ok((from, ranges.map(|range| range.start.max(from)..range.end).collect()))
+        let bounds = state.bounds(queue)?;
+        Ok(state.resumption(&self.group, queue)?.unwrap_or(bounds.start)..bounds.end)
     }
 
-    fn copies(&self, reader: &Reader) -> Result<(Vec<pb::redrive::Letter>, Vec<Message>), Error> {
-        let pending = (0..self.retries.queues()).map(|id| Ok((id, self.pending(&reader.state, id)?.1)));
-        let pending = pending.collect::<Result<_, Error>>()?;
-        let mut copies = (Vec::new(), Vec::new());
-        for retry in read_in_order(reader, &self.retries, pending, PAGE_MESSAGES_MAX, |retry| retry)? {
-            // A consumer can write any name there, so a copy goes only to a topic that the group reads.
-            let first = first_topic(&retry);
-            let topic = reader.state.catalog().find_topic(first).filter(|_| self.subscribed.contains(first));
-            if topic.map(|topic| reader.state.is_leasing(&self.group, topic.id)).transpose()?.flatten().is_some()
-                && let Some((append, message)) = addressed_copy(&self.group, &retry)
-            {
-                let (queue, offset) = (retry.placement.queue.id, retry.placement.offset.unwrap_or_default().0);
-                copies.0.push(pb::redrive::Letter { queue, offset, copy: Some(append) });
-                copies.1.push(message);
-            }
+    fn is_behind(&self, state: &State) -> Result<bool, Error> {
+        (0..self.retries.queues()).try_fold(false, |found, id| Ok(found || !self.ahead(state, id)?.is_empty()))
+    }
+
+    /// The retries at `from` and later that have not been copied.
+    fn pending(&self, state: &State, id: QueueId, from: QueueOffset) -> Result<Vec<Range<QueueOffset>>, Error> {
+        let ranges = state.dead_letters(self.retries.queue(id))?.into_iter().filter(|range| range.end > from);
+        Ok(ranges.map(|range| range.start.max(from)..range.end).collect())
+    }
+
+    /// A consumer can write any name into a retry, so a copy goes only to a topic that the group reads.
+    fn targets(&self, state: &State) -> Result<BTreeSet<String>, Error> {
+        let mut targets = BTreeSet::new();
+        for name in &self.subscribed {
+            let Some(topic) = state.catalog().find_topic(name) else { continue };
+            targets.extend(state.is_leasing(&self.group, topic.id)?.map(|_| name.clone()));
         }
-        Ok(copies)
+        Ok(targets)
+    }
+
+    /// Those of the next page of retries that have somewhere to go, and the progress once they are there.
+    fn next_page(&self, reader: &Reader, earlier: Option<Progress>) -> Result<(Vec<Delivery>, Progress), Error> {
+        let (state, retries) = (&reader.state, self.retries.id);
+        let pending =
+            (0..self.retries.queues()).map(|id| Ok((id, self.pending(state, id, self.ahead(state, id)?.start)?)));
+        let (mut pending, targets) = (pending.collect::<Result<Pending, Error>>()?, self.targets(state)?);
+        // Each retry that is passed over may add a gap to a record, which must not grow without end.
+        let has_room = pending.values().all(|gaps| gaps.len() < GAPS_MAX);
+        let earlier = earlier.filter(|it| has_room && it.retries == retries && it.targets == targets);
+        let cursors = earlier.map(|it| it.cursors).unwrap_or_default();
+        start_at(&mut pending, &cursors);
+        let read = read_in_order(reader, &self.retries, pending, PAGE_MESSAGES_MAX, |retry| retry)?;
+        let Page { mut messages, cursors } = Page::after(cursors, read);
+        messages.retain(|retry| targets.contains(first_topic(retry)));
+        Ok((messages, Progress { retries, targets, cursors }))
     }
 
     /// Moves the group past the retries that have been copied, as a consumer of the retry topic would.
@@ -133,9 +159,9 @@ impl Stranded {
         let (topic, mut commands) = (self.retries.id.0, Vec::new());
         for id in 0..self.retries.queues() {
             // The end is read first, so that a retry which comes meanwhile is not passed.
-            let end = state.bounds(self.retries.queue(id))?.end;
-            let (QueueOffset(from), pending) = self.pending(state, id)?;
-            let offset = pending.first().map_or(end, |range| range.start.min(end)).0;
+            let Range { start, end } = self.ahead(state, id)?;
+            let (from, offset) =
+                (start.0, self.pending(state, id, start)?.first().map_or(end, |it| it.start.min(end)).0);
             if offset <= from {
                 continue;
             }

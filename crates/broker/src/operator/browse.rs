@@ -55,7 +55,7 @@ impl Broker {
 
 impl Page {
     /// `cursors` are those from before the messages.
-    pub(super) fn after(mut cursors: Cursors, messages: Vec<Delivery>) -> Self {
+    pub(crate) fn after(mut cursors: Cursors, messages: Vec<Delivery>) -> Self {
         cursors.extend(messages.iter().filter_map(|it| Some((it.placement.queue.id, it.placement.offset?.next()))));
         Self { messages, cursors }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use ferrymq_model::{Message, QueueId, QueueOffset, digest, names, property};
 use ferrymq_state::pb::command::Kind;
+use ferrymq_state::pb::redrive::Letter;
 use ferrymq_state::{Refusal, State, Topic, pb};
 
 use super::browse::{inflated, read_in_order};
@@ -20,7 +21,7 @@ use crate::send::describe;
 use crate::{Broker, Delivery, Error};
 
 /// Of one queue. Each letter that is redriven out of turn may add one.
-const GAPS_MAX: usize = 16_384;
+pub(crate) const GAPS_MAX: usize = 16_384;
 
 pub struct Redrive {
     pub consumer_group: String,
@@ -30,7 +31,7 @@ pub struct Redrive {
 }
 
 /// The offsets of those that have not been redriven, by queue.
-type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
+pub(crate) type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
 impl Broker {
     /// As far as this node has applied.
@@ -56,10 +57,7 @@ impl Broker {
         let read = move |reader: &Reader| {
             let mut pending = pending(&reader.state, &topic)?;
             let total = count(&pending);
-            for (id, ranges) in &mut pending {
-                let start = cursors.get(id).copied().unwrap_or_default();
-                ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
-            }
+            start_at(&mut pending, &cursors);
             Ok((Page::after(cursors.clone(), read_in_order(reader, &topic, pending, messages_max, inflated)?), total))
         };
         self.reader.run(Lane::Search, move |reader| again(|| read(reader))).await
@@ -109,6 +107,13 @@ fn pending(state: &State, topic: &Topic) -> Result<Pending, Error> {
     (0..topic.queues()).map(|id| Ok((id, state.dead_letters(topic.queue(id))?))).collect()
 }
 
+pub(crate) fn start_at(pending: &mut Pending, cursors: &Cursors) {
+    for (id, ranges) in pending {
+        let start = cursors.get(id).copied().unwrap_or_default();
+        ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
+    }
+}
+
 fn count(pending: &Pending) -> u64 {
     pending.values().flatten().map(|range| range.end.0 - range.start.0).sum()
 }
@@ -142,11 +147,7 @@ fn among(pending: &Pending, chosen: &Pending) -> Pending {
     chosen.iter().map(|(id, ranges)| (*id, ranges.iter().flat_map(|range| shared(id, range)).collect())).collect()
 }
 
-fn copies(
-    state: &State,
-    group: &str,
-    letters: Vec<Delivery>,
-) -> Result<(Vec<pb::redrive::Letter>, Vec<Message>), Error> {
+fn copies(state: &State, group: &str, letters: Vec<Delivery>) -> Result<(Vec<Letter>, Vec<Message>), Error> {
     let mut leasing = HashMap::new();
     let copies = letters.into_iter().map(|letter| {
         let first = first_topic(&letter).to_owned();
@@ -154,16 +155,14 @@ fn copies(
             let topic = state.catalog().find_topic(&first);
             leasing.insert(first.clone(), topic.map(|topic| state.is_leasing(group, topic.id)).transpose()?.flatten());
         }
-        let (queue, offset) = (letter.placement.queue.id, letter.placement.offset.unwrap_or_default().0);
-        let (append, message) = copy(group, letter, leasing[&first])?;
-        Ok((pb::redrive::Letter { queue, offset, copy: Some(append) }, message))
+        copy(group, letter, leasing[&first])
     });
     copies.collect()
 }
 
 /// `is_leasing` is `None` if the group has no offset in the letter's first topic. A consumer can write any name
 /// there, so a copy goes only to a topic that the group reads.
-fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(pb::Append, Message), Error> {
+fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(Letter, Message), Error> {
     let (first, id) = (first_topic(&letter), id_of(&letter));
     // A send-back leaves the other id here. The offsets alone cannot tell, since a seek resets how they move.
     let was_leased = letter.message.properties.get(property::ORIGIN_ID) == Some(id);
@@ -177,21 +176,27 @@ fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(pb::
         }
         _ => {
             let message = Message { retries: 0, ..letter.message.clone() };
+            message.check_limits().map_err(|cause| refusal(&cause.to_string()))?;
             let create = Some(pb::append::Create { template: None, queues: 1, topics_max: None });
-            Ok((pb::Append { create, ..append_of(names::retry_topic(group), &message) }, message))
+            Ok((letter_of(&letter, pb::Append { create, ..append_of(names::retry_topic(group), &message) }), message))
         }
     }
 }
 
 /// A copy of a failed message for its first topic, which only `group` gets. `None` if there is no room for that name.
-pub(crate) fn addressed_copy(group: &str, failed: &Delivery) -> Option<(pb::Append, Message)> {
+pub(crate) fn addressed_copy(group: &str, failed: &Delivery) -> Option<(Letter, Message)> {
     let mut message = Message { retries: 0, ..failed.message.clone() };
     message.properties.set(property::ADDRESSEE, group);
     message.check_limits().ok()?;
     let [key, lite_topic, priority] =
         message.properties.get_each([property::MESSAGE_GROUP, property::LITE_TOPIC, property::PRIORITY]);
     let (key, priority) = (key.or(lite_topic).map(digest::long), priority.and_then(|priority| priority.parse().ok()));
-    Some((pb::Append { key, priority, ..append_of(first_topic(failed).to_owned(), &message) }, message))
+    let append = pb::Append { key, priority, ..append_of(first_topic(failed).to_owned(), &message) };
+    Some((letter_of(failed, append), message))
+}
+
+fn letter_of(failed: &Delivery, copy: pb::Append) -> Letter {
+    Letter { queue: failed.placement.queue.id, offset: failed.placement.offset.unwrap_or_default().0, copy: Some(copy) }
 }
 
 fn append_of(topic: String, failed: &Message) -> pb::Append {

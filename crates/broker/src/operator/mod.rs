@@ -22,7 +22,7 @@ pub(crate) use self::browse::read_in_order;
 pub use self::browse::{Browse, Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page};
 pub use self::conflicts::{Conflict, conflicts, filter_text};
 pub use self::dead_letters::Redrive;
-pub(crate) use self::dead_letters::addressed_copy;
+pub(crate) use self::dead_letters::{GAPS_MAX, Pending, addressed_copy, start_at};
 pub use self::members::{Mix, Twins, awaited_topics, mixes, twins};
 pub use self::parked::{OpenTransaction, PARKED_MAX, PendingTimer};
 pub use self::produce::{Draft, Produced};

@@ -51,14 +51,23 @@ fn the_retries_of_the_last_pulling_member_reach_those_that_lease() {
     let leasing = sdk.simple_consumer("billing", "orders", Filter::All);
     leasing.consume(&["failed"]);
     wait::for_value("the lag", 0, || lag(&cluster, "billing"));
-    // One that nobody subscribes to stays, and holds up no other.
-    raw.ask(Raw::send_request("%RETRY%billing", 0, "stray").with("properties", "RETRY_TOPIC\u{1}refunds\u{2}"));
+    // Those that nobody subscribes to stay, and hold up no other, even if they fill more than one read.
+    let stray = Raw::send_request("%RETRY%billing", 0, "stray").with("properties", "RETRY_TOPIC\u{1}refunds\u{2}");
+    (0..1100).for_each(|_| drop(raw.ask(stray.clone())));
     raw.ask(send_back(position));
     leasing.consume(&["failed"]);
     assert_eq!((raw.committed("billing", "%RETRY%billing", 0), raw.max_offset("orders", 0)), (Some(1), 4));
     assert_eq!(skips(&cluster, "billing"), [""; 0]);
     raw.ask(Raw::send_request("orders", 0, "last"));
     sdk.simple_consumer("audit", "orders", Filter::All).consume(&["failed", "handled", "last"]);
+
+    cluster.create_topic("refunds", 1);
+    let late = sdk.simple_consumer("billing", "refunds", Filter::All);
+    assert_eq!(
+        texts(&wait::for_some("a stray", || Some(late.receive(1, 3600)).filter(|it| !it.is_empty()))),
+        ["stray"]
+    );
+    wait::for_value("the retries' offset", Some(1102), || raw.committed("billing", "%RETRY%billing", 0));
 }
 
 #[test]
