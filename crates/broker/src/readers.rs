@@ -39,6 +39,17 @@ impl Broker {
         self.other_brokers.get_or_init(|| Box::new(others));
     }
 
+    /// Records the names of the other broker groups, unless the log has them.
+    pub async fn set_neighbours(&self, names: Vec<String>) -> Result<(), Error> {
+        if self.replica.level() < GUARDED_LEVEL || self.catalog().neighbours() == names {
+            return Ok(());
+        }
+        let groups = names.join(",");
+        self.propose(Kind::SetNeighbours(pb::SetNeighbours { names })).await?;
+        tracing::info!(groups, "noted the cluster's other groups");
+        Ok(())
+    }
+
     /// Of one topic here, or of all, as far as this node has applied.
     pub(crate) async fn own_readings(&self, only: Option<String>) -> Result<Vec<Reading>, Error> {
         self.reader.run(Lane::Cold, move |reader| Ok(reader.state.readings(only.as_deref())?)).await

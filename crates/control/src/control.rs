@@ -1,6 +1,6 @@
 //! One node's part in the control plane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tonic::transport::{self, Channel};
 
-use crate::sources::Sources;
+use crate::sources::{MISSED_FOR, Sources};
 use crate::table::Edition;
 use crate::{Change, ChangeError, DataVersion, Document, Group, Groups, Master, Refused, Registration, Routes};
 
@@ -74,7 +74,7 @@ impl Control {
         let mut known = self.known.lock();
         let old = known.sources.own.get(own.name());
         if let Some(new) = own.describe(old).filter(|new| old != Some(new)) {
-            known.sources.own.insert(own.name().to_owned(), new);
+            known.sources.set_own(own.name(), new);
             self.invalidate(&mut known);
         }
         if let Some(document) = own.document(known.own_version) {
@@ -96,9 +96,21 @@ impl Control {
         self.read(Sources::groups)
     }
 
-    /// Those that it has known of within a day and no longer does, with how long ago. No route has them.
+    /// Those that it has known of within a day and no longer does, or knows only by name, with how long ago. No route
+    /// has them.
     pub fn lost_groups(&self) -> Vec<(String, Duration)> {
+        // A node that has just replayed its log may be asked before its next description.
+        self.refresh();
         self.read(Sources::lost_groups)
+    }
+
+    /// The names of those that run, and of those that are missing but do not yet count as retired.
+    pub fn expected_groups(&self) -> BTreeSet<String> {
+        self.refresh();
+        self.read(|sources| {
+            let missed = sources.lost_groups().into_iter().filter(|(_, since)| *since < MISSED_FOR);
+            sources.groups().into_keys().chain(missed.map(|(name, _)| name)).collect()
+        })
     }
 
     /// The cluster-wide settings: the newest version that this node has heard of.

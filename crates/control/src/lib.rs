@@ -1,7 +1,8 @@
 //! The control plane: which broker groups there are, where they are, and which topics they have.
 //!
 //! A node describes its own group to each control address over one stream, and gets back what that address has been
-//! told. All of it is soft state. Nothing waits for it, and a restart rebuilds it from the streams.
+//! told. All of it is soft state. Nothing waits for it, and a restart rebuilds it from the streams. Only the
+//! groups' names last, in each group's log.
 
 mod changes;
 mod control;
@@ -20,4 +21,5 @@ pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node,
 pub use ferrymq_proto::state::{Access, Document, EditDocument};
 pub use guests::{GuestId, Master, Refused, Registration};
 pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
+pub use sources::MISSED_FOR;
 pub use table::{Group, Groups, Topics};

@@ -6,8 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::guests::Guests;
-use crate::table::{Edition, Groups, Table};
+use crate::table::{Edition, Group, Groups, Table};
 
+/// A group that has vanished counts as missing for this long, and after that as retired.
+pub const MISSED_FOR: Duration = Duration::from_mins(10);
 /// For how long the name of a group that has vanished is kept.
 const LOST_FOR: Duration = Duration::from_hours(24);
 
@@ -34,12 +36,18 @@ pub(crate) struct Sources {
     settled: BTreeSet<Source>,
     /// What control addresses said before they were lost. Clients keep their routes until one has settled again.
     remembered: Groups,
-    /// When a stream last stopped telling of each group.
+    /// When a stream last stopped telling of each group, or else when it was first named as a neighbour.
     dropped: BTreeMap<String, Instant>,
 }
 
 impl Sources {
+    pub fn set_own(&mut self, name: &str, group: Group) {
+        self.expect(&group.neighbours);
+        self.own.insert(name.to_owned(), group);
+    }
+
     pub fn set(&mut self, source: Source, groups: Groups) {
+        groups.values().for_each(|group| self.expect(&group.neighbours));
         self.remembered.retain(|name, _| !groups.contains_key(name));
         let old = self.live.insert(source, groups).unwrap_or_default();
         self.note_dropped(Vec::from_iter(old.into_keys().filter(|name| !self.live[&source].contains_key(name))));
@@ -84,6 +92,11 @@ impl Sources {
         all.filter(|(name, since)| *since < LOST_FOR && !known.contains_key(name)).collect()
     }
 
+    /// A name that is told again keeps its time, or groups would remind each other of a retired one for ever.
+    fn expect(&mut self, names: &BTreeSet<String>) {
+        names.iter().for_each(|name| _ = self.dropped.entry(name.clone()).or_insert_with(Instant::now));
+    }
+
     fn note_dropped(&mut self, names: impl IntoIterator<Item = String>) {
         self.dropped.retain(|_, at| at.elapsed() < LOST_FOR);
         self.dropped.extend(names.into_iter().map(|name| (name, Instant::now())));
@@ -120,5 +133,18 @@ mod tests {
         }
         sources.settle(restarted);
         assert_eq!(sources.groups(), groups(&["a"]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_neighbour_is_lost_from_its_first_mention_until_it_is_heard() {
+        let naming = |name: &str| Group { neighbours: [name.into()].into(), ..Default::default() };
+        let (control, mut sources) = (Source::Control(0), Sources::default());
+        sources.set_own("a", naming("b"));
+        assert_eq!(sources.lost_groups(), [("b".into(), Duration::ZERO)]);
+        sources.set(control, [("b".into(), naming("c"))].into());
+        assert_eq!(sources.lost_groups(), [("c".into(), Duration::ZERO)]);
+        tokio::time::advance(MISSED_FOR).await;
+        sources.set(control, [("b".into(), naming("c"))].into());
+        assert_eq!(sources.lost_groups(), [("c".into(), MISSED_FOR)]);
     }
 }

@@ -1,6 +1,6 @@
 //! What the streams carry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub struct Group {
     pub members: BTreeMap<u32, Member>,
     /// The control addresses that its nodes were given, if any.
     pub control_addresses: Vec<String>,
+    /// The other groups that its log names. They are how a node that has just started knows whom it has yet to hear.
+    pub neighbours: BTreeSet<String>,
     /// A node describes only itself, so these are the ones that are heard from.
     pub nodes: BTreeMap<u32, Node>,
     /// The log index of the last change to the topics or to `read_only`.
@@ -65,6 +67,7 @@ impl Group {
         if self.control_addresses.is_empty() {
             self.control_addresses.clone_from(&other.control_addresses);
         }
+        self.neighbours.extend(other.neighbours.iter().cloned());
         for (&id, node) in &other.nodes {
             self.nodes.entry(id).or_insert_with(|| node.clone());
         }

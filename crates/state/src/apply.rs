@@ -157,6 +157,7 @@ impl Apply<'_> {
             Kind::DeleteConsumerGroup(command) => self.delete_consumer_group(&command),
             Kind::ChangeDocument(command) => self.change_document(command),
             Kind::SetReadOnly(command) => self.set_read_only(command.read_only),
+            Kind::SetNeighbours(command) => self.set_neighbours(&command.names),
             Kind::Commit(command) => self.commit(command),
             Kind::Reset(command) => self.reset(command),
             Kind::Resume(command) => self.resume(command),

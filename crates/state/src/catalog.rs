@@ -115,6 +115,11 @@ impl Catalog {
         self.record.read_only
     }
 
+    /// The cluster's other broker groups.
+    pub fn neighbours(&self) -> &[String] {
+        &self.record.neighbours
+    }
+
     /// When the broker group was last restored or recovered.
     pub fn restoration(&self) -> Option<pb::Moment> {
         self.record.restoration
@@ -249,6 +254,13 @@ impl Apply<'_> {
             self.store.put(Table::Catalog.key(), &catalog.record);
             self.effects.push(Effect::ReadOnlyChanged);
         }
+        Ok(Done::Nothing)
+    }
+
+    pub fn set_neighbours(&mut self, names: &[String]) -> Applied {
+        let mut catalog = self.state.catalog.write();
+        catalog.record.neighbours = names.to_vec();
+        self.store.put(Table::Catalog.key(), &catalog.record);
         Ok(Done::Nothing)
     }
 

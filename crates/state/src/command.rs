@@ -78,7 +78,7 @@ impl Parser {
 fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
-        Introduce(_) | RetireQueues(_) | Restored(_) => 3,
+        Introduce(_) | RetireQueues(_) | Restored(_) | SetNeighbours(_) => 3,
         PutTopic(put) if !put.readers.is_empty() => 3,
         Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
         Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,

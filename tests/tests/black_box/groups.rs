@@ -257,6 +257,32 @@ fn routes_and_the_config_reach_every_node() {
 }
 
 #[test]
+fn a_node_that_has_yet_to_hear_from_a_group_does_not_answer_for_the_whole_cluster() {
+    let names = Cluster::serve().nodes(1).start_name_nodes();
+    let (a, b) = (joining(&names, A, 1).start(), joining(&names, B, 1).start());
+    for raw in [a.raw(), b.raw()] {
+        raw.create_topic("orders", 1);
+        raw.ask(Raw::offset_request("billing", "orders", 0, 0));
+        assert_eq!(raw.committed("billing", "orders", 0), Some(0));
+    }
+    b.raw().ask(Raw::send_request("orders", 0, "waits"));
+    wait::until("broker-a to have noted broker-b", || a.log(1).contains("noted the cluster's other groups"));
+    [&names, &a, &b].iter().for_each(|cluster| cluster.kill(&[1]));
+
+    a.restart(&[1]);
+    a.wait_ready();
+    a.assert_refuses(1, "consumer describe billing", B);
+    a.assert_refuses(1, "topic delete orders --force", B);
+    // This one has no disk, and takes the name from broker-a.
+    names.restart(&[1]);
+    wait_for_route(&name_ports(&[&names]), "orders", &[(A, READ_WRITE)]);
+    names.assert_refuses(1, "consumer describe billing", B);
+
+    b.restart(&[1]);
+    wait::until("a whole answer", || a.try_run(1, "consumer describe billing").is_ok_and(|told| told.contains(B)));
+}
+
+#[test]
 fn a_drain_waits_for_consumers_and_names_what_would_be_left() {
     let a = Cluster::serve().nodes(1).start();
     let b = joining(&a, B, 1).start();

@@ -326,7 +326,8 @@ impl Generator {
                 };
                 Kind::ChangeDocument(pb::ChangeDocument { broker_group: self.pick(&CLIENTS), change: Some(change) })
             }
-            13..16 => Kind::SetReadOnly(pb::SetReadOnly { read_only: self.chance(10) }),
+            13 => Kind::SetNeighbours(pb::SetNeighbours { names: vec![self.pick(&CLIENTS)] }),
+            14..16 => Kind::SetReadOnly(pb::SetReadOnly { read_only: self.chance(10) }),
             _ => {
                 let config = pb::TopicConfig {
                     read_queues: 1 + self.below(3),

@@ -166,7 +166,7 @@ fn in_memory(state: &State) -> String {
     let connections: Vec<_> = roster.connections().map(|(id, expires)| (id, expires, roster.attached(id))).collect();
     let members = GROUPS.map(|group| roster.members(group).collect::<Vec<_>>());
     let settings = (catalog.topics_index(), catalog.is_read_only(), catalog.consumer_groups(), catalog.document());
-    format!("{:?}", (topics, settings, connections, members, state.floor(), state.parked()))
+    format!("{:?}", (topics, settings, catalog.neighbours(), connections, members, state.floor(), state.parked()))
 }
 
 /// `FERRYMQ_TEST_SEED` picks the first seed.

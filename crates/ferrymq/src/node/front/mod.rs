@@ -92,6 +92,7 @@ impl Front {
             never = defences.keep_adopting(control) => match never {},
             never = defences.clients.turnstile.work(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
+            never = self.own.keep_noting_neighbours(control) => match never {},
             never = readers::keep_learning(broker, control) => match never {},
         }
     }

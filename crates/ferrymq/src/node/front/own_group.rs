@@ -20,6 +20,8 @@ use crate::settings::{Settings, host_port};
 const PACE: Duration = Duration::from_millis(20);
 /// For what gives no signal: the membership, and a document that this group has yet to copy.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// Keeps their command small.
+const NEIGHBOURS_MAX: usize = 1024;
 
 pub(super) struct OwnGroup {
     disk: Arc<Disk>,
@@ -91,6 +93,20 @@ impl OwnGroup {
         }
     }
 
+    /// While this node leads, it keeps the names of the other groups in the group's log.
+    pub async fn keep_noting_neighbours(&self, control: &Control) -> Infallible {
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            if !self.broker.replica().is_leader() {
+                continue;
+            }
+            let others = control.expected_groups().into_iter().filter(|name| name != self.broker.name());
+            if let Err(cause) = self.broker.set_neighbours(others.take(NEIGHBOURS_MAX).collect()).await {
+                tracing::debug!(%cause, "cannot note the other groups; trying again");
+            }
+        }
+    }
+
     async fn make(&self, change: Change, document: Option<Document>) -> Result<(), Error> {
         let broker = &self.broker;
         if let Some(document) = document {
@@ -133,6 +149,7 @@ impl ferrymq_control::OwnGroup for OwnGroup {
             members_index: seats.index,
             members: members.collect(),
             control_addresses: options::control_addresses(&self.settings).to_vec(),
+            neighbours: catalog.neighbours().iter().cloned().collect(),
             nodes: [(node_id, Node { ready, is_voter: raft.is_voter, ..self.node.clone() })].into(),
             topics_index: catalog.topics_index(),
             topics: unchanged.map_or_else(|| topics(&catalog), |previous| previous.topics.clone()),

@@ -1,9 +1,8 @@
 //! How one node answers for the whole cluster: it asks one node of each group, and the caller merges.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ferrymq_control::Groups;
+use ferrymq_control::{Groups, MISSED_FOR};
 use ferrymq_proto::admin as pb;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout};
@@ -17,8 +16,6 @@ use super::request::{Answer, Asked};
 
 /// Of a request or an answer between nodes.
 pub(super) const MESSAGE_LEN_MAX: usize = 64 << 20;
-/// A group that has vanished counts as missing for this long, and after that as retired.
-pub(super) const MISSED_FOR: Duration = Duration::from_mins(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 /// After this, no further node of a group is tried. A node without a majority takes nearly 3 s to say so.
@@ -110,9 +107,10 @@ impl Parts {
 
     /// Those that run or have lately, and the named one if it is remembered at all.
     pub(super) fn known_groups(&self, named: &str, groups: &Groups) -> Vec<String> {
-        let missed = self.lost_groups().into_iter().filter(|(name, since)| *since < MISSED_FOR || name == named);
-        let known = groups.keys().chain(&self.group).cloned().chain(missed.map(|(name, _)| name));
-        Vec::from_iter(BTreeSet::from_iter(known))
+        let mut known = self.control.get().map(|control| control.expected_groups()).unwrap_or_default();
+        known.extend(groups.keys().chain(&self.group).cloned());
+        known.extend(self.lost_groups().into_iter().map(|(name, _)| name).filter(|name| name == named));
+        Vec::from_iter(known)
     }
 
     fn scope(&self, named: &str, groups: &Groups, is_passed_on: bool) -> Result<Vec<String>, Status> {

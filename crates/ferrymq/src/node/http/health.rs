@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrymq_broker::operator::{awaited_topics, conflicts, mixes, twins};
 use ferrymq_broker::{Broker, merge_pulls};
-use ferrymq_control::DEFAULT_LISTENER;
+use ferrymq_control::{DEFAULT_LISTENER, MISSED_FOR};
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
 use ferrymq_proto::admin::health_client::HealthClient;
@@ -16,7 +16,7 @@ use tonic::{Code, Request, Response, Status};
 use super::Parts;
 use super::diagnosis::{self, Backlog, members, skips};
 use super::failure::failure;
-use super::fan_out::{Effect, MISSED_FOR, there};
+use super::fan_out::{Effect, there};
 use super::request::{Answer, Asked};
 use crate::dial;
 
