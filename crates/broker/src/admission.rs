@@ -19,22 +19,20 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn of(pull: &Pull, session: &Session) -> Self {
-        let member = session.member(&pull.from.consumer_group, |client, consumer| {
-            (consumer.mode() == Mode::Push, consumer.broadcasting, client.is_cpp())
-        });
+        let member = session
+            .member(&pull.from.consumer_group, |_, consumer| (consumer.mode() == Mode::Push, consumer.broadcasting));
         let is_pushed = pull.commit.is_some() || matches!(pull.wanted, Wanted::Subscription { .. });
         let kind = match member {
-            // If its query for the group's offset fails, this client takes the end of the queue.
-            Some((true, false, true)) if pull.commit.is_none() => Held::Outdated,
-            Some((true, ..)) => Held::Pushed,
+            _ if pull.is_guess => Held::Outdated,
+            Some((true, _)) => Held::Pushed,
             _ if is_pushed => Held::Pushed,
             None if pull.wait.is_zero() => Held::Browsed,
             _ => Held::Pulled,
         };
         let commits = match member {
-            Some((_, true, _)) => Some(false),
-            Some((true, ..)) => Some(true),
-            _ => pull.commit.map(|_| true),
+            Some((_, true)) => Some(false),
+            Some((true, _)) => Some(true),
+            _ => (pull.commit.is_some() || pull.is_guess).then_some(true),
         };
         Self { kind, commits }
     }

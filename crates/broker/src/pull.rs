@@ -35,6 +35,8 @@ pub struct Pull {
     pub wait: Duration,
     /// How far the consumer has got.
     pub commit: Option<QueueOffset>,
+    /// The consumer follows its group's offset, but was not told one. So its own may be a guess.
+    pub is_guess: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +97,7 @@ impl Broker {
             let filter = self.filter(session, group, name, &pull.wanted).await?;
             let watch = self.signals.polls.watch(queue);
             let changed = watch.changed();
-            let history @ History { arrival, .. } = session.tracks.history(&pull.from, topic.id, offset);
+            let history @ History { arrival, .. } = session.tracks.history(&pull.from, topic.id, offset, pull.is_guess);
             let may_resume = !has_resumed && self.replica.level() >= GUARDED_LEVEL;
             let claim = Claim { client, offset, history, may_resume, now: self.now() };
             let share = session.responses.clone();

@@ -123,13 +123,15 @@ fn add_gap(gaps: &mut Vec<pb::commit::Gap>, start: u64, end: u64) {
 }
 
 impl Tracks {
-    pub fn history(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset) -> History {
+    /// A guess goes on from an earlier pull only as far as that was served.
+    pub fn history(&self, queue: &pb::GroupQueue, topic: TopicId, offset: QueueOffset, is_guess: bool) -> History {
         let known = self.0.lock();
         let track = known.tracks.get(queue);
         let is_answer = |&(of, answer): &(_, Option<_>)| of == topic && allows(answer, offset);
         let arrival = match track {
             Some(track) if track.served.topic == topic.0 && track.is_sent && track.next == offset => Arrival::Sent,
             _ if known.answers.get(queue).is_some_and(is_answer) => Arrival::Answered,
+            Some(track) if is_guess && !track.served.covers(offset.0) => Arrival::Unknown,
             Some(track) if track.served.topic == topic.0 && !track.is_sent => Arrival::Continued,
             Some(track) if track.served.topic != topic.0 && track.next == offset => Arrival::Outdated,
             _ => Arrival::Unknown,
@@ -243,7 +245,7 @@ mod tests {
     #[test]
     fn an_offset_from_a_deleted_topic_is_outdated_whatever_the_client_asks_meanwhile() {
         let (tracks, queue, new) = (Tracks::default(), pb::GroupQueue::default(), TopicId(2));
-        let arrival = |topic, offset| tracks.history(&queue, topic, QueueOffset(offset)).arrival;
+        let arrival = |topic, offset| tracks.history(&queue, topic, QueueOffset(offset), false).arrival;
         assert_eq!(arrival(TOPIC, 0), Arrival::Unknown);
         pull(&tracks, 0, 100, ASKED);
         tracks.note_answer(&queue, new, Some(QueueOffset(0)));
@@ -251,6 +253,14 @@ mod tests {
         assert_eq!(arrival(new, 0), Arrival::Answered);
         tracks.note_moved(&queue, Life { topic: new, ..LIFE }, QueueOffset(0), ASKED, true);
         assert_eq!([arrival(new, 0), arrival(new, 100)], [Arrival::Sent, Arrival::Unknown]);
+    }
+
+    #[test]
+    fn a_guess_continues_only_from_what_was_served() {
+        let tracks = Tracks::default();
+        pull(&tracks, 0, 10, ASKED);
+        let arrival = |offset| tracks.history(&Default::default(), TOPIC, QueueOffset(offset), true).arrival;
+        assert_eq!([10, 11].map(arrival), [Arrival::Continued, Arrival::Unknown]);
     }
 
     #[test]
@@ -273,7 +283,7 @@ mod tests {
         pull(&tracks, 0, 10, ASKED);
         tracks.note_rewind(&queue, QueueOffset(3));
         pull(&tracks, 30, 40, ASKED);
-        let rewind = |topic| tracks.history(&queue, topic, QueueOffset(40)).rewind;
+        let rewind = |topic| tracks.history(&queue, topic, QueueOffset(40), false).rewind;
         assert_eq!([TOPIC, TopicId(2)].map(rewind), [Some(QueueOffset(3)), None]);
         tracks.note_moved(&queue, LIFE, QueueOffset(3), ASKED, true);
         assert_eq!(rewind(TOPIC), None);

@@ -156,6 +156,32 @@ fn a_commit_counts_only_as_far_as_its_connection_was_served() {
     assert_eq!([8, 3, 6].map(commit), [2, 3, 6].map(Some));
 }
 
+/// A query that times out closes the connection. So the pull comes on a new one, before any heartbeat.
+#[test]
+fn a_consumer_whose_query_has_failed_is_sent_back_from_the_end_of_the_queue() {
+    let cluster = Cluster::serve().nodes(1).start();
+    cluster.create_topic("orders", 2);
+    let tool = cluster.raw();
+    (0..18).for_each(|number| drop(tool.ask(Raw::send_request("orders", number % 2, "m"))));
+    tool.ask(Raw::offset_request("billing", "orders", 0, 2));
+    let pull = |client: &Raw, queue, offset, commit: i64| {
+        let pull = Raw::pull_request("orders", queue, offset).with("consumerGroup", "billing").with("maxMsgNums", 2);
+        let answer = client.call(Frame { language: Language::Cpp, ..pull.with("commitOffset", commit) });
+        (answer.code, answer.fields.require::<u64>("nextBeginOffset").unwrap())
+    };
+
+    for (queue, own) in [(0, 2), (1, 0)] {
+        let client = cluster.raw();
+        assert_eq!(pull(&client, queue, 9, -1), (response::PULL_OFFSET_MOVED, own));
+        // It says -1 until it has handled a message.
+        assert_eq!(pull(&client, queue, own, -1), (response::SUCCESS, own + 2));
+        assert_eq!(pull(&client, queue, own + 2, -1), (response::SUCCESS, own + 4));
+        assert_eq!(pull(&client, queue, 9, -1), (response::PULL_OFFSET_MOVED, own));
+    }
+    // A pull consumer, and one that broadcasts, choose their offsets.
+    assert_eq!(pull(&cluster.raw(), 0, 7, 0), (response::SUCCESS, 9));
+}
+
 /// When it is told that its offset has moved, the client pulls from the new one, but goes on committing the old one.
 #[test]
 fn a_seek_takes_a_running_consumer_back() {

@@ -26,6 +26,7 @@ fn decode(caller: &Caller, request: PullMessageRequest) -> Result<Pull> {
         len_max: usize::MAX,
         wait: caller.wait(Some(wait.unwrap_or_default())),
         commit: None,
+        is_guess: false,
     })
 }
 

@@ -72,6 +72,7 @@ fn decode(request: &Frame) -> Result<Pull> {
         (None, kind) => Wanted::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
     };
     let wait_millis = unless_negative(request, "suspendTimeoutMillis")?.filter(|_| has(MAY_WAIT));
+    let commit = unless_negative(request, "commitOffset")?.map(QueueOffset);
     Ok(Pull {
         from,
         offset: QueueOffset(fields.require::<i64>("queueOffset")?.try_into().unwrap_or(0)),
@@ -79,7 +80,9 @@ fn decode(request: &Frame) -> Result<Pull> {
         messages_max: unless_negative(request, "maxMsgNums")?.unwrap_or(1),
         len_max: unless_negative(request, "maxMsgBytes")?.filter(|&len| len > 0).unwrap_or(LEN_DEFAULT),
         wait: Duration::from_millis(wait_millis.unwrap_or(0)),
-        commit: unless_negative(request, "commitOffset")?.filter(|_| has(COMMITS)).map(QueueOffset),
+        commit: commit.filter(|_| has(COMMITS)),
+        // If its query for the group's offset fails, a C++ push consumer takes the end of the queue, and says -1 here.
+        is_guess: request.language == Language::Cpp && commit.is_none(),
     })
 }
 
