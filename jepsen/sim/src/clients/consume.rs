@@ -42,7 +42,8 @@ impl Client {
 
     async fn pull(&self, queue: QueueId, offset: QueueOffset, wait: Duration) -> Result<QueueOffset, Error> {
         let (from, wanted) = (group_queue("pullers", queue), Wanted::Expression(FilterKind::Tag, "*".into()));
-        let pull = Pull { from, offset, wanted, messages_max: 32, len_max: 1 << 20, wait, commit: None };
+        let pull =
+            Pull { from, offset, wanted, messages_max: 32, len_max: 1 << 20, wait, commit: None, is_guess: false };
         let pulled = self.broker.pull(Caller::NODE, self.session.clone(), pull)?.await?;
         for (delivery, offset) in pulled.messages.iter().zip(offset.0..) {
             assert_eq!(self.see(delivery), (queue, offset), "a pull returns consecutive messages");
