@@ -188,6 +188,15 @@ mod tests {
     }
 
     #[test]
+    fn a_consumers_own_send_to_its_retry_topic_leaves_it_as_many_retries_as_a_send_back() {
+        let config = pb::ConsumerGroupConfig::default();
+        // The own send counts the attempt that has just failed, and the send-back does not.
+        assert_eq!([0, 1].map(|retries| is_spent(&config, Some(1), retries)), [false, true]);
+        assert_eq!([0, 1, 2].map(|attempt| was_last(&config, Some(1), attempt)), [false, false, true]);
+        assert_eq!([16, 17].map(|attempt| was_last(&config, None, attempt)), [false, true]);
+    }
+
+    #[test]
     fn a_message_with_full_properties_can_still_be_retried() {
         let filler = "v".repeat(limits::PROPERTIES_LEN_MAX - 30);
         let mut message = Message {

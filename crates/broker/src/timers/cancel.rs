@@ -136,3 +136,56 @@ fn too_late() -> Error {
     let name = property::TIMER_CANCEL;
     Error::IllegalMessage(format!("a message with {name} must be due when its timer is, and that time has passed"))
 }
+
+#[cfg(test)]
+mod tests {
+    use ferrymq_model::{Body, Message, Properties};
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp(1000);
+    const CANCEL: (&str, &str) = (property::TIMER_CANCEL, "orders+7");
+
+    fn cancel_of(properties: &[(&str, &str)], until_millis: u64, is_half: bool) -> Result<Option<Cancel>, String> {
+        let message = Message {
+            flag: 0,
+            sys_flag: 0,
+            born_millis: 0,
+            born_host: ([127, 0, 0, 1], 1).into(),
+            retries: 0,
+            half: None,
+            properties: Properties::from_iter(properties.iter().copied()),
+            body: Body::new("b".into()),
+        };
+        let request = SendRequest {
+            topic: "orders".into(),
+            queue: None,
+            template: None,
+            producer_group: "shop".into(),
+            retries_max: None,
+            is_reply: false,
+            is_admitted: false,
+            messages: [message].into(),
+        };
+        let (delay, half) = (Some(pb::Delay { after_millis: 0, until_millis }), is_half.then(Default::default));
+        Cancel::of(&request, &pb::Append { delay, half, ..Default::default() }, || NOW).map_err(|it| it.to_string())
+    }
+
+    #[test]
+    fn only_a_timer_that_names_another_is_a_cancel() {
+        let timer = (property::TIMER_DUE_MILLIS, "5000");
+        let cancel = Cancel { key: "orders+7".into(), due: Timestamp(5000) };
+        assert_eq!(cancel_of(&[timer, CANCEL], 5000, false), Ok(Some(cancel)));
+        assert_eq!(cancel_of(&[timer], 5000, false), Ok(None));
+        assert_eq!(cancel_of(&[(property::DELAY_LEVEL, "2"), CANCEL], 5000, false), Ok(None));
+        assert!(cancel_of(&[timer, CANCEL], NOW.0, false).unwrap_err().contains("that time has passed"));
+        assert!(cancel_of(&[timer, CANCEL], 5000, true).unwrap_err().contains("a transaction cannot have"));
+    }
+
+    #[test]
+    fn a_key_is_an_id_with_or_without_its_topic() {
+        let id_in_orders = |key: &str| Cancel { key: key.into(), due: NOW }.id_in("orders").to_owned();
+        let keys = ["7", "orders+7", "orders+a+b", "orders7", "refunds+7"];
+        assert_eq!(keys.map(id_in_orders), ["7", "7", "a+b", "orders7", "refunds+7"]);
+    }
+}

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 35;
+pub const KINDS: usize = 36;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
