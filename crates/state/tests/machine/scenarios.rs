@@ -58,6 +58,7 @@ scenarios!(
     shrinking,
     skips,
     starts,
+    stuck_key,
     sweep,
     timer_counts,
     timers,

@@ -68,7 +68,8 @@ impl Script {
         let [outcome] = &outcomes[..] else { panic!("one command gave {outcomes:?}") };
         if let Ok(Done::Sent(sent)) = outcome {
             for &position in &sent.positions {
-                if self.sent.iter().all(|known| known.0 != position) {
+                // Positions rise, so any other is the answer to a repeated send.
+                if self.sent.last().is_none_or(|last| last.0 < position) {
                     self.sent.push((position, sent.due));
                 }
             }
