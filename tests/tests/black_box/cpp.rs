@@ -1,11 +1,13 @@
 //! The C++ client, where it cannot run the scenarios of the other clients as they are.
 
 use std::fs;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrymq_tests::grpc::Forwarder;
 use ferrymq_tests::{
-    Client, Cluster, Consume, Load, Message, PullStatus, Raw, acknowledged, numbers, sorted_numbers, texts, wait,
-    wait_for_numbers,
+    BROKER_PORT, Client, Cluster, Consume, Load, Message, PullStatus, Raw, Sandbox, acknowledged, numbers,
+    sorted_numbers, texts, wait, wait_for_numbers,
 };
 use ferrymq_wire::{Frame, Language, request, response};
 use serde_json::{Value, json};
@@ -156,9 +158,28 @@ fn a_commit_counts_only_as_far_as_its_connection_was_served() {
     assert_eq!([8, 3, 6].map(commit), [2, 3, 6].map(Some));
 }
 
+/// The client then takes the end of the queue for its group's offset.
+#[test]
+fn a_consumer_whose_query_for_its_offset_is_lost_misses_nothing() {
+    let sandbox = Arc::new(Sandbox::new());
+    let front = sandbox.addresses(1)[0];
+    let cluster =
+        Cluster::serve().within(&sandbox).nodes(1).without_group_address().set("group_address", front).start();
+    let forwarder = Forwarder::at((front, BROKER_PORT).into(), [(cluster.ip(1), BROKER_PORT).into()], b"");
+    cluster.create_topic("orders", 1);
+    let (driver, raw) = (cluster.driver(Client::Cpp), cluster.raw());
+    driver.producer().send_all(Load::new(Message::template("orders"), 0..20));
+    raw.ask(Raw::offset_request("billing", "orders", 0, 5));
+
+    forwarder.lose_next(format!(r#""code":{},"#, request::QUERY_CONSUMER_OFFSET));
+    let consumer = driver.push_consumer(Consume::group("billing").topic("orders"));
+    assert_eq!(sorted_numbers(&consumer.wait_for_numbers(5..20)), Vec::from_iter(5..20));
+    assert!(forwarder.has_lost());
+}
+
 /// A query that times out closes the connection. So the pull comes on a new one, before any heartbeat.
 #[test]
-fn a_consumer_whose_query_has_failed_is_sent_back_from_the_end_of_the_queue() {
+fn a_guess_is_sent_back_from_the_end_of_the_queue() {
     let cluster = Cluster::serve().nodes(1).start();
     cluster.create_topic("orders", 2);
     let tool = cluster.raw();

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, copy};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -14,8 +14,11 @@ use crate::raw::RUNTIME;
 pub struct Forwarder {
     pub address: SocketAddr,
     connections: Arc<Mutex<JoinSet<()>>>,
+    to_lose: ToLose,
     task: JoinHandle<()>,
 }
+
+type ToLose = Arc<Mutex<Option<String>>>;
 
 impl Forwarder {
     /// On a free port of 127.0.0.1, so the name `localhost` reaches it too.
@@ -29,13 +32,23 @@ impl Forwarder {
         let listener = RUNTIME.block_on(TcpListener::bind(address)).expect("cannot bind a port");
         let address = listener.local_addr().expect("a bound socket has an address");
         let connections = Arc::new(Mutex::new(JoinSet::new()));
-        let open = connections.clone();
+        let to_lose = ToLose::default();
+        let (open, lost) = (connections.clone(), to_lose.clone());
         let task = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                open.lock().spawn(forward(client, targets.clone(), preamble.clone()));
+                open.lock().spawn(forward(client, targets.clone(), preamble.clone(), lost.clone()));
             }
         });
-        Self { address, connections, task }
+        Self { address, connections, to_lose, task }
+    }
+
+    /// Swallows the next write of a client that holds `text`, so that its request times out.
+    pub fn lose_next(&self, text: String) {
+        *self.to_lose.lock() = Some(text);
+    }
+
+    pub fn has_lost(&self) -> bool {
+        self.to_lose.lock().is_none()
     }
 
     /// Breaks the connections that are open, whatever is on its way through them. Returns how many those were.
@@ -52,13 +65,23 @@ impl Drop for Forwarder {
     }
 }
 
-async fn forward(mut client: TcpStream, targets: Vec<SocketAddr>, preamble: Vec<u8>) {
+async fn forward(mut client: TcpStream, targets: Vec<SocketAddr>, preamble: Vec<u8>, to_lose: ToLose) {
     let Ok(mut node) = TcpStream::connect(targets.as_slice()).await else { return };
     let Ok(()) = node.write_all(&preamble).await else { return };
     let _ = (client.set_nodelay(true), node.set_nodelay(true));
     let ((mut from_client, mut to_client), (mut from_node, mut to_node)) = (client.split(), node.split());
+    let requests = async {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(len @ 1..) = from_client.read(&mut buffer).await {
+            let written = &buffer[..len];
+            let lost = to_lose.lock().take_if(|text| String::from_utf8_lossy(written).contains(&*text));
+            if lost.is_none() && to_node.write_all(written).await.is_err() {
+                break;
+            }
+        }
+    };
     tokio::select! {
-        _ = copy(&mut from_client, &mut to_node) => {}
+        () = requests => {}
         _ = copy(&mut from_node, &mut to_client) => {}
     }
 }
