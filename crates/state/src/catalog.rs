@@ -20,6 +20,9 @@ const TOPIC_TABLES: [Table; 10] = {
     [Queues, Pages, Offsets, Missed, Skips, UnknownReaders, Dedup, LiteTopics, Subscribers, Redriven]
 };
 
+/// A consumer may hold an offset from before any of them, so the last one is not enough.
+const RESTORATIONS_MAX: usize = 64;
+
 /// Never used twice, so nothing of a deleted topic can reach a new one of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(pub u64);
@@ -120,9 +123,9 @@ impl Catalog {
         &self.record.neighbours
     }
 
-    /// When the broker group was last restored or recovered.
-    pub fn restoration(&self) -> Option<pb::Moment> {
-        self.record.restoration
+    /// When the broker group was restored or recovered, oldest first.
+    pub fn restorations(&self) -> &[pb::Moment] {
+        &self.record.restorations
     }
 
     /// The log index of the last change to the topics, or to whether they take sends.
@@ -267,8 +270,10 @@ impl Apply<'_> {
     /// `index` is that of the first entry which the log did not have before.
     pub fn note_restoration(&mut self, index: u64) -> Applied {
         let mut catalog = self.state.catalog.write();
-        if catalog.record.restoration.is_none_or(|known| known.index < index) {
-            catalog.record.restoration = Some(pb::Moment { index, ..self.moment() });
+        let known = &mut catalog.record.restorations;
+        if known.last().is_none_or(|last| last.index < index) {
+            known.push(pb::Moment { index, ..self.moment() });
+            known.drain(..known.len().saturating_sub(RESTORATIONS_MAX));
             self.store.put(Table::Catalog.key(), &catalog.record);
         }
         Ok(Done::Nothing)

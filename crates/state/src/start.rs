@@ -121,8 +121,9 @@ impl State {
         queue: Queue,
         now: Option<Timestamp>,
     ) -> Result<Option<u64>, Error> {
-        let breaks = [topic.creation.filter(|_| topic.is_recreated), self.catalog().restoration()];
-        if breaks == [None, None] {
+        let mut breaks = self.catalog().restorations().to_vec();
+        breaks.extend(topic.creation.filter(|_| topic.is_recreated));
+        if breaks.is_empty() {
             return Ok(None);
         }
         let since = self.reading_since(group, queue.topic)?;
@@ -132,7 +133,7 @@ impl State {
             Some(since) if since.0 >= at.millis && confirmed_index >= at.index => false,
             _ => now.is_some_and(|now| now < Timestamp(at.millis).plus_millis(AFTERMATH_MILLIS)),
         };
-        Ok(breaks.into_iter().flatten().filter(is_open).map(|at| at.index).min())
+        Ok(breaks.into_iter().filter(is_open).map(|at| at.index).min())
     }
 
     /// When the group began to read the topic, here or in another broker group.
