@@ -19,6 +19,7 @@ mod error;
 mod figures;
 mod filters;
 mod leases;
+mod leftovers;
 mod locks;
 mod lookup;
 mod machine;

@@ -93,14 +93,19 @@ impl Broker {
         is_awaited: bool,
     ) -> Result<pb::commit::Offset, Refusal> {
         let (group, term) = (&queue.consumer_group, self.replica.status().borrow().term);
+        // Clients repeat their offsets without waiting, and so one that is held back comes again.
+        let backing = |session: &Session| match !is_awaited && session.tracks.holds_back(queue, offset, self.now()) {
+            true => Some(Backing::Doubtful),
+            false => session.tracks.backing(queue, offset, term),
+        };
         // Through the VIP port a client commits on one connection what it has pulled on another.
         let of_members = || {
             let connections = Vec::from_iter(self.state.roster().members(group).map(|member| member.connection));
             let sessions = connections.into_iter().filter_map(|connection| self.signals.sessions.get(connection));
-            let covers = |it: &Backing| matches!(it, Backing::Served(it) if it.covers(offset.0));
-            sessions.filter_map(|session| session.tracks.backing(queue, offset, term)).find(covers)
+            sessions.filter_map(|session| backing(&session)).find(|it| it.covers(offset))
         };
-        let served = match session.tracks.backing(queue, offset, term).or_else(of_members) {
+        let served = match backing(session).or_else(of_members) {
+            Some(Backing::Doubtful) => return Err(Refusal::Outdated(offset)),
             Some(Backing::Superseded(offset)) => return Err(Refusal::Fenced(offset)),
             Some(Backing::Served(served)) => Some(served),
             None => None,

@@ -115,6 +115,10 @@ impl Broker {
                 }
                 Ok(Scanned::Moved { life, pulled, is_forced }) if is_current => {
                     session.tracks.note_moved(&pull.from, life, pulled.next, asked, is_forced);
+                    let keeps_its_offset = asked.may_jump || (session.repeats_old_commits(group) && !pull.is_guess);
+                    if is_forced && pulled.next < offset && keeps_its_offset {
+                        session.tracks.note_leftovers(&pull.from, offset);
+                    }
                     return Ok(pulled);
                 }
                 Ok(Scanned::Moved { .. }) => {

@@ -7,6 +7,8 @@ use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_state::{Held, TopicId, pb};
 use parking_lot::Mutex;
 
+use crate::leftovers::Leftovers;
+
 /// Of one connection. One that goes beyond it starts afresh, and its next pulls fill in what is still true.
 const QUEUES_MAX: usize = 1 << 14;
 const GAPS_MAX: usize = 16;
@@ -32,6 +34,7 @@ struct Track {
     was_moved: bool,
     /// Where its next pull is to be sent, since its client keeps its own offsets and cannot take a pushed rewind.
     rewind: Option<QueueOffset>,
+    leftovers: Option<Leftovers>,
 }
 
 /// When a pull came.
@@ -92,6 +95,18 @@ pub(crate) enum Backing {
     Served(pb::commit::Served),
     /// It is from before the client was moved to this offset.
     Superseded(QueueOffset),
+    /// It was served since a move, but may be from before that.
+    Doubtful,
+}
+
+impl Backing {
+    pub fn covers(&self, offset: QueueOffset) -> bool {
+        match self {
+            Self::Served(served) => served.covers(offset.0),
+            Self::Superseded(_) => false,
+            Self::Doubtful => true,
+        }
+    }
 }
 
 impl Track {
@@ -162,6 +177,7 @@ impl Tracks {
     ) {
         let Known { tracks, answers } = &mut *self.0.lock();
         let rewind = tracks.get(queue).and_then(|old| old.rewind_in(life.topic));
+        let leftovers = tracks.get(queue).and_then(|old| old.leftovers);
         let is_same = |it: &pb::commit::Served| (it.topic, it.reset_index) == (life.topic.0, life.reset_index);
         let mut old = tracks.get_mut(queue).filter(|old| is_same(&old.served));
         // A pull that its client has given up on may end after the next one.
@@ -182,16 +198,36 @@ impl Tracks {
             served.gaps.extend(last.into_iter().flat_map(|last| &last.gaps));
             add_gap(&mut served.gaps, from, offset.0);
         }
-        insert_bounded(tracks, queue, Track { served, next, asked, is_sent: false, was_moved: false, rewind });
+        // A client that starts from an answer has dropped its old offset.
+        let leftovers = leftovers.filter(|_| !is_answered);
+        let track = Track { served, next, asked, is_sent: false, was_moved: false, rewind, leftovers };
+        insert_bounded(tracks, queue, track);
     }
 
     /// The client is told to go on at `next`. With `is_forced`, what it holds from before no longer counts.
     pub fn note_moved(&self, queue: &pb::GroupQueue, life: Life, next: QueueOffset, asked: Asked, is_forced: bool) {
         let mut known = self.0.lock();
         known.answers.remove(queue);
-        let track =
-            Track { served: served_from(life, next), next, asked, is_sent: true, was_moved: is_forced, rewind: None };
+        let (served, leftovers) = (served_from(life, next), known.tracks.get(queue).and_then(|old| old.leftovers));
+        let track = Track { served, next, asked, is_sent: true, was_moved: is_forced, rewind: None, leftovers };
         insert_bounded(&mut known.tracks, queue, track);
+    }
+
+    /// The client was just moved back from `offset`, and is of a kind that goes on committing what it had.
+    pub fn note_leftovers(&self, queue: &pb::GroupQueue, offset: QueueOffset) {
+        if let Some(track) = self.0.lock().tracks.get_mut(queue) {
+            track.leftovers = Some(Leftovers::up_to(offset, track.leftovers));
+        }
+    }
+
+    /// Whether a commit may be left over from before a move, although the client has been served that far since.
+    pub fn holds_back(&self, queue: &pb::GroupQueue, offset: QueueOffset, now: Timestamp) -> bool {
+        let mut known = self.0.lock();
+        let is_ahead = |track: &&mut Track| track.served.start < offset.0 && track.served.covers(offset.0);
+        known.tracks.get_mut(queue).filter(is_ahead).is_some_and(|track| {
+            track.leftovers = track.leftovers.and_then(|it| it.after_commit(offset, now));
+            track.leftovers.is_some()
+        })
     }
 
     /// `None` if the connection has not pulled the queue, nor been left to choose where to start.
@@ -275,6 +311,19 @@ mod tests {
         // The client goes back by itself.
         pull(&tracks, 10, 20, ASKED);
         assert_eq!(backing(&tracks, 15), served(10, 20, &[]));
+    }
+
+    #[test]
+    fn an_old_offset_is_held_back_when_the_client_has_fetched_that_far_again() {
+        let (tracks, queue) = (Tracks::default(), pb::GroupQueue::default());
+        let holds_back = |offset| tracks.holds_back(&queue, QueueOffset(offset), ASKED.time);
+        for (from, to) in [(99, 70), (80, 63)] {
+            tracks.note_moved(&queue, LIFE, QueueOffset(to), ASKED, true);
+            tracks.note_leftovers(&queue, QueueOffset(from));
+        }
+        pull(&tracks, 63, 117, ASKED);
+        assert_eq!([63, 95, 118, 99].map(holds_back), [false, true, false, true]);
+        assert_eq!([100, 95].map(holds_back), [false, false]);
     }
 
     #[test]

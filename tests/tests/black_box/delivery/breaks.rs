@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrymq_tests::{Client, Cluster, Consume, Driver, Load, Message, Raw, Tuning, for_clients, numbers, wait};
 use ferrymq_wire::response;
 
-use super::{fill, lag, skips};
+use super::{describe, fill, lag, skips};
 
 fn send(driver: &Driver, numbers: Range<u64>) {
     let producer = driver.producer();
@@ -40,6 +40,28 @@ fn all_of_a_topic_that_is_created_again_reaches_running_consumers(client: Client
     lite.iter().for_each(|lite| assert_eq!(numbers(&lite.poll_for(150)), Vec::from_iter(100..250)));
     wait::for_value("the lag", 0, || lag(&cluster, "push"));
     assert_eq!(skips(&cluster, "push"), [""; 0]);
+}
+
+for_clients!(what_a_lite_consumer_has_only_fetched_of_a_new_topic_is_not_lost: java4, java5);
+fn what_a_lite_consumer_has_only_fetched_of_a_new_topic_is_not_lost(client: Client) {
+    let cluster = Cluster::serve().nodes(1).start();
+    cluster.create_topic("orders", 1);
+    let (driver, group) = (cluster.driver(client), || Consume::group("billing").topic("orders").manual_commit());
+    send(&driver, 0..20);
+    let lite = driver.lite_consumer(group());
+    lite.poll_for(20);
+    lite.commit();
+
+    cluster.run(1, "topic delete orders --force");
+    cluster.run(1, "topic create orders --queues 1 --readable false");
+    send(&driver, 100..130);
+    set_readable(&cluster, true);
+    wait::until("the consumer to fetch all", || describe(&cluster, "billing")["lag"]["ready"] == 0);
+    // It commits its offset in the old topic once more.
+    lite.close();
+
+    let lite = driver.lite_consumer(group());
+    assert_eq!(numbers(&lite.poll_for(30)), Vec::from_iter(100..130));
 }
 
 #[test]
