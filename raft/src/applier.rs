@@ -18,13 +18,14 @@ use prost::Message;
 use tokio::sync::{Notify, watch};
 
 use crate::batch::{Expected, Origin};
+use crate::clock::{AppliedTime, Clocks};
 use crate::codec::{
     decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
 };
 use crate::host::blocking;
 use crate::proposals::Proposals;
 use crate::types::{Entry, LogId, StoredMembership, Types};
-use crate::{CommittedBatch, Disk, Durable, StateMachine, Stored};
+use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored};
 
 /// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
 /// By node id: members apply the same log, and would otherwise all be slowed at the same moment.
@@ -57,7 +58,7 @@ pub(crate) struct Applied {
     pub last: Option<LogId>,
     pub membership: StoredMembership,
     expected: Expected,
-    pub time_millis: u64,
+    pub time: AppliedTime,
     floor: u64,
 }
 
@@ -68,7 +69,14 @@ impl Applied {
             membership_id: self.membership.log_id().map(encode_log_id),
             membership: Some(encode_membership(self.membership.membership())),
             origins: self.expected.iter().map(encode_origin).collect(),
-            time_millis: self.time_millis,
+            time_millis: self.time.now.millis,
+            era: self.time.now.era,
+            gaps: self
+                .time
+                .gaps
+                .iter()
+                .map(|gap| pb::applied::Gap { start_millis: gap.start, end_millis: gap.end })
+                .collect(),
             floor: self.floor,
         }
     }
@@ -79,7 +87,10 @@ impl Applied {
             last: applied.last.map(decode_log_id),
             membership: StoredMembership::new(applied.membership_id.map(decode_log_id), membership),
             expected: applied.origins.into_iter().map(decode_origin).collect(),
-            time_millis: applied.time_millis,
+            time: AppliedTime {
+                now: Stamp { era: applied.era, millis: applied.time_millis },
+                gaps: applied.gaps.iter().map(|gap| gap.start_millis..gap.end_millis).collect(),
+            },
             floor: applied.floor,
         })
     }
@@ -112,9 +123,10 @@ impl Core {
             }
             EntryPayload::Normal(batch) => {
                 if self.applied.expected.admit(batch.origin) {
-                    let time_millis = self.applied.time_millis.max(batch.stamp_millis);
-                    self.applied.time_millis = time_millis;
-                    let committed = CommittedBatch { index: entry.log_id.index, time_millis, data: &batch.data };
+                    let rewound_millis =
+                        self.applied.time.advance(Stamp { era: batch.era, millis: batch.stamp_millis });
+                    let (index, time_millis) = (entry.log_id.index, self.applied.time.now.millis);
+                    let committed = CommittedBatch { index, time_millis, rewound_millis, data: &batch.data };
                     let apply = AssertUnwindSafe(|| self.machine.apply(batch.origin, committed));
                     catch_unwind(apply).unwrap_or_else(|_| Err(io::Error::other("apply has panicked")))?;
                 }
@@ -140,6 +152,8 @@ struct Shared {
     /// Every entry below this index is applied.
     applied_end: watch::Sender<u64>,
     floor: AtomicU64,
+    time: Mutex<AppliedTime>,
+    clocks: Arc<Clocks>,
     /// Set once an apply or a flush has failed. The state no longer matches `applied`, so a flush would make the
     /// next start skip entries.
     failure: Mutex<Option<(io::ErrorKind, String)>>,
@@ -159,6 +173,8 @@ impl Shared {
     fn publish(&self, core: &mut Core) {
         core.applied.floor = core.machine.durable().floor();
         self.floor.store(core.applied.floor, Ordering::Relaxed);
+        self.time.lock().clone_from(&core.applied.time);
+        self.clocks.note_applied(core.applied.time.now);
         self.disk.committed_end.store(core.applied.last.next_index(), Ordering::Release);
         self.applied_end.send_replace(core.applied.last.next_index());
     }
@@ -194,20 +210,36 @@ impl Shared {
 impl Applier {
     pub(crate) fn new<M: StateMachine>(
         disk: &Arc<Disk>,
+        clocks: Arc<Clocks>,
         machine: M,
         proposals: Arc<Proposals<M::Outcome>>,
     ) -> io::Result<Self> {
         let (applied, stored) = (Applied::of_mark(machine.mark()?)?, machine.stored());
         let flush_len = UNFLUSHED_LENS[disk.node_id() as usize % UNFLUSHED_LENS.len()];
         let core = Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0, flush_len });
-        let (flushing, flush_wanted, applied_end, floor, failure) = Default::default();
-        let shared = Shared { core, flushing, flush_wanted, applied_end, floor, failure, stored, disk: disk.clone() };
+        let (flushing, flush_wanted, applied_end, floor, time, failure) = Default::default();
+        let shared = Shared {
+            core,
+            flushing,
+            flush_wanted,
+            applied_end,
+            floor,
+            time,
+            clocks,
+            failure,
+            stored,
+            disk: disk.clone(),
+        };
         shared.publish(&mut shared.core.lock());
         Ok(Self(Arc::new(shared)))
     }
 
     pub(crate) fn floor(&self) -> u64 {
         self.0.floor.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn time(&self) -> AppliedTime {
+        self.0.time.lock().clone()
     }
 
     pub(crate) fn failure(&self) -> Option<io::Error> {

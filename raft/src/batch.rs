@@ -19,6 +19,7 @@ pub struct Origin {
 #[derive(Clone)]
 pub struct Batch {
     pub origin: Origin,
+    pub era: u32,
     pub stamp_millis: u64,
     pub data: Bytes,
 }
@@ -47,8 +48,10 @@ pub(crate) fn push_command(data: &mut BytesMut, len: usize, write: impl FnOnce(&
 #[derive(Clone, Copy, Debug)]
 pub struct CommittedBatch<'a> {
     pub index: u64,
-    /// The leader's time, in Unix milliseconds. It never goes back.
+    /// The leader's time, in Unix milliseconds. It goes back only when an operator asks for that.
     pub time_millis: u64,
+    /// How far this batch has brought the time back.
+    pub rewound_millis: u64,
     pub(crate) data: &'a [u8],
 }
 

@@ -60,13 +60,13 @@ pub(crate) fn decode_origin(origin: pb::Origin) -> Origin {
 }
 
 pub(crate) fn decode_member(member: pb::Member) -> (ReplicaId, Member) {
-    let pb::Member { replica, node_id, address, non_voter, moved, level } = member;
-    (ReplicaId(replica), Member { node_id, address, non_voter, moved, level })
+    let pb::Member { replica, node_id, address, non_voter, moved, level, settings } = member;
+    (ReplicaId(replica), Member { node_id, address, non_voter, moved, level, settings })
 }
 
 pub(crate) fn encode_member((replica, member): (&ReplicaId, &Member)) -> pb::Member {
-    let Member { node_id, address, non_voter, moved, level } = member.clone();
-    pb::Member { replica: replica.0, node_id, address, non_voter, moved, level }
+    let Member { node_id, address, non_voter, moved, level, settings } = member.clone();
+    pb::Member { replica: replica.0, node_id, address, non_voter, moved, level, settings }
 }
 
 pub(crate) fn encode_membership(membership: &Membership) -> pb::Membership {
@@ -90,8 +90,8 @@ fn encode_entry(entry: Entry) -> (pb::EntryMeta, Bytes) {
     let (kind, data) = match entry.payload {
         EntryPayload::Blank => (Kind::Blank(pb::Empty {}), Bytes::new()),
         EntryPayload::Membership(membership) => (Kind::Membership(encode_membership(&membership)), Bytes::new()),
-        EntryPayload::Normal(Batch { origin, stamp_millis, data }) => {
-            (Kind::Batch(pb::entry_meta::Batch { stamp_millis, origin: Some(encode_origin(origin)) }), data)
+        EntryPayload::Normal(Batch { origin, era, stamp_millis, data }) => {
+            (Kind::Batch(pb::entry_meta::Batch { stamp_millis, era, origin: Some(encode_origin(origin)) }), data)
         }
     };
     (pb::EntryMeta { id: Some(encode_log_id(entry.log_id)), kind: Some(kind) }, data)
@@ -104,7 +104,7 @@ fn decode_entry(meta: Option<pb::EntryMeta>, data: Bytes) -> Result<Entry, Malfo
         Kind::Membership(membership) => EntryPayload::Membership(decode_membership(membership)?),
         Kind::Batch(batch) => {
             let origin = decode_origin(required(batch.origin, "origin")?);
-            EntryPayload::Normal(Batch { origin, stamp_millis: batch.stamp_millis, data })
+            EntryPayload::Normal(Batch { origin, era: batch.era, stamp_millis: batch.stamp_millis, data })
         }
     };
     Ok(Entry { log_id: decode_log_id(required(meta.id, "log id")?), payload })

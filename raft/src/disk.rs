@@ -66,7 +66,7 @@ impl Disk {
         let volume = Volume::new(dir, options);
         volume.adjust().map_err(commitlog::Error::io("hold room in", dir))?;
         let (fs, log_dir) = (volume.watch(fs), dir.join(LOG));
-        let log_options = commitlog::Options { segment_len: options.segment_len, cache_len: CACHE_LEN };
+        let log_options = commitlog::Options { segment_len: volume.segment_len(), cache_len: CACHE_LEN };
         let wanted = pb::Identity {
             replica: rand::random(),
             node_id: options.node_id,
@@ -168,6 +168,12 @@ impl Disk {
     pub fn read_data(&self, index: u64, range: Range<usize>) -> Result<Bytes, Error> {
         let lost = || commitlog::Error::damaged(&self.dir, format!("the log has no entry {index}"));
         Ok(self.log.read_data(index, range)?.ok_or_else(lost)?)
+    }
+
+    /// Whether the entry is whole and holds no commands, as when `recover` has replaced one that was lost. Blocks on the
+    /// disk.
+    pub fn is_blank(&self, index: u64) -> bool {
+        self.log.read(index).is_ok_and(|record| record.is_some_and(|record| record.data.is_empty()))
     }
 
     /// Raft has given up the entries before this one.

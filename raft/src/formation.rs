@@ -68,8 +68,8 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
                 Ok((peer, _)) if peer.need() != Need::Nothing => {
                     obstacles.push(format!("node {node_id} at {address} holds data, and has lost its identity"));
                 }
-                Ok((pb::Identity { replica, address, .. }, level)) => {
-                    members.push(pb::Member { replica, node_id, address, level, ..Default::default() });
+                Ok((pb::Identity { replica, address, .. }, pb::Report { level, settings, .. })) => {
+                    members.push(pb::Member { replica, node_id, address, level, settings, ..Default::default() });
                 }
                 Err(cause) => obstacles.push(format!("node {node_id} at {address}: {cause}")),
             }
@@ -109,18 +109,18 @@ async fn wait_for_copies(station: &Station, own: &pb::Identity, charter: &pb::Ch
     }
 }
 
-/// Returns the peer's level too.
+/// Returns what else the peer has said too.
 async fn greet(
     station: &Station,
     own: &pb::Identity,
     node_id: NodeId,
     address: &str,
-) -> Result<(pb::Identity, u32), String> {
+) -> Result<(pb::Identity, pb::Report), String> {
     if node_id == own.node_id {
-        return Ok((own.clone(), station.options.level));
+        return Ok((own.clone(), station.report()));
     }
-    let report = station.greet(address.to_owned()).await?;
-    let peer = report.identity.unwrap_or_default();
+    let mut report = station.greet(address.to_owned()).await?;
+    let peer = report.identity.take().unwrap_or_default();
     // Once the group has formed, its log says who the members are.
     let has_same_founders = peer.charter.is_some() || peer.founders == own.founders;
     if (peer.node_id, &peer.cluster, &peer.group) != (node_id, &own.cluster, &own.group) || !has_same_founders {
@@ -129,5 +129,5 @@ async fn greet(
             "it is node {node_id} of {founders:?} in group {group}, cluster {cluster}; check the settings"
         ));
     }
-    Ok((peer, report.level))
+    Ok((peer, report))
 }

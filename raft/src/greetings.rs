@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
@@ -16,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::codec::{decode_membership, encode_membership};
 use crate::peers::Lane;
-use crate::{ReplicaId, Station};
+use crate::{GroupSpace, ReplicaId, Station, room};
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// While this node waits for the others to let it start.
@@ -79,7 +78,16 @@ impl Station {
             disk_full: disk.volume.is_full(),
             free_len: disk.volume.free_len(),
             total_len: disk.volume.total_len(),
+            room: disk.volume.room().into(),
+            log_len_max: self.usage().log_len_max,
+            settings: self.options.settings.clone(),
+            held_floor: self.held_floor.lock().clone(),
             clock_millis: Some(self.peers.clocks.own_millis()),
+            jump: self
+                .peers
+                .clocks
+                .jump()
+                .map(|it| pb::report::Jump { millis: it.millis, left_millis: it.left.as_millis() as u64 }),
             damaged: self.mender.counts().0,
             log_start: entries.start,
             log_end: entries.end,
@@ -153,10 +161,12 @@ impl Station {
         {
             *membership = theirs;
         }
-        let own = self.disk().volume.is_full().then(|| (self.disk().replica_id(), self.options.node_id));
-        let others = heard.fresh().filter(|peer| peer.report.disk_full).map(|it| (it.replica(), it.identity.node_id));
-        let full = own.into_iter().chain(others).find(|(replica, _)| membership.voter_ids().any(|id| id == *replica));
-        peers.full_disk.store(full.map_or(0, |(_, node)| node), Ordering::Relaxed);
+        let own = (self.disk().replica_id(), self.options.node_id, self.disk().volume.room(), self.usage().log_len_max);
+        let others = heard
+            .fresh()
+            .map(|it| (it.replica(), it.identity.node_id, room::of_report(&it.report), it.report.log_len_max));
+        let voters = [own].into_iter().chain(others).filter(|it| membership.voter_ids().any(|id| id == it.0));
+        *peers.space.lock() = voters.fold(GroupSpace::default(), |all, (_, node, room, len)| all.with(node, room, len));
     }
 
     pub(crate) async fn greet(&self, address: String) -> Result<pb::Report, String> {

@@ -32,7 +32,8 @@ pub(crate) async fn accept(
                     None => return Status::cancelled("the origin has ended the stream"),
                 };
                 let (responder, result) = ProgressResponder::complete_only();
-                let batch = Batch { origin, stamp_millis: clocks.stamp_millis(), data };
+                let stamp = clocks.stamp();
+                let batch = Batch { origin, era: stamp.era, stamp_millis: stamp.millis, data };
                 if let Err(error) = raft.write(batch).with_leader(leader).responder(responder).await {
                     return Status::unavailable(error.to_string());
                 }

@@ -3,10 +3,11 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use bytes::Bytes;
 use openraft::{Config, SnapshotPolicy};
 
-use crate::clock::{WallClock, system_clock};
-use crate::volume::Space;
+use crate::clock::{Clock, system_clock, uptime};
+use crate::volume::{self, Space};
 use crate::{Dialer, Error, NodeId, host};
 
 #[derive(Clone)]
@@ -16,6 +17,7 @@ pub struct Options {
     pub node_id: NodeId,
     /// The peer port of this node, and of the members that it first looks for.
     pub peers: BTreeMap<NodeId, String>,
+    /// On a small volume, segments are smaller.
     pub segment_len: usize,
     pub flush_interval: Duration,
     pub heartbeat: Duration,
@@ -23,12 +25,21 @@ pub struct Options {
     pub election_timeout: Duration,
     /// How long a proposal or a barrier waits for a majority.
     pub hold: Duration,
-    pub clock: WallClock,
+    /// Unix time.
+    pub clock: Clock,
+    /// A clock that cannot jump.
+    pub uptime: Clock,
+    /// How long a jump of `clock` must last to be believed.
+    pub jump_hold: Duration,
     /// Measures the volume under a directory.
     pub space: fn(&Path) -> io::Result<Space>,
+    /// Measures the state machine's files in a data directory.
+    pub index_len: fn(&Path) -> u64,
     pub dialer: Dialer,
     /// The highest level of commands that the state machine can apply, from 1.
     pub level: u32,
+    /// What the members should agree on. Like the level, it is announced and put into the log, and not looked at here.
+    pub settings: Bytes,
     /// In bytes a second, like `scrub_rate`.
     pub snapshot_rate: u64,
     pub scrub_interval: Duration,
@@ -51,9 +62,13 @@ impl Options {
             // A little under the 3 s after which stock clients give up.
             hold: Duration::from_millis(2800),
             clock: system_clock(),
+            uptime: uptime(),
+            jump_hold: Duration::from_mins(15),
             space: Space::under,
+            index_len: volume::index_len,
             dialer: host::plain_dialer(),
             level: 1,
+            settings: Bytes::new(),
             snapshot_rate: 64 << 20,
             scrub_interval: Duration::from_secs(24 * 3600),
             scrub_rate: 8 << 20,

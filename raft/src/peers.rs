@@ -20,6 +20,7 @@ use tower::util::MapRequest;
 
 use crate::clock::Clocks;
 use crate::greetings::Heard;
+use crate::room::GroupSpace;
 use crate::types::{Member, Membership};
 use crate::{Dialer, Disk, NodeId, Options, ReplicaId, uncopied};
 
@@ -89,7 +90,7 @@ pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -
 
 pub(crate) struct Peers {
     pub disk: Arc<Disk>,
-    pub clocks: Clocks,
+    pub clocks: Arc<Clocks>,
     /// From the settings.
     pub addresses: BTreeMap<NodeId, String>,
     /// No borrow of it leaves this file: a second one on the same thread would deadlock with a waiting writer.
@@ -98,25 +99,24 @@ pub(crate) struct Peers {
     pub membership: Mutex<Membership>,
     pub greeting_due: Notify,
     pub level: AtomicU32,
-    /// A node id, or zero.
-    pub full_disk: AtomicU32,
+    pub space: Mutex<GroupSpace>,
     dialer: Dialer,
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
 
 impl Peers {
     pub fn new(disk: Arc<Disk>, options: &Options) -> Self {
-        let (clocks, addresses) = (Clocks::new(options.clock.clone()), options.peers.clone());
-        let (heard, membership, greeting_due, full_disk, channels) = Default::default();
+        let (clocks, addresses) = (Clocks::new(options), options.peers.clone());
+        let (heard, membership, greeting_due, space, channels) = Default::default();
         Self {
             disk,
-            clocks,
+            clocks: Arc::new(clocks),
             addresses,
             heard,
             membership,
             greeting_due,
             level: 1.into(),
-            full_disk,
+            space,
             dialer: options.dialer.clone(),
             channels,
         }
@@ -124,10 +124,6 @@ impl Peers {
 
     pub fn level(&self) -> u32 {
         self.level.load(Ordering::Relaxed)
-    }
-
-    pub fn full_disk(&self) -> Option<NodeId> {
-        Some(self.full_disk.load(Ordering::Relaxed)).filter(|&node| node != 0)
     }
 
     pub fn heard(&self) -> Arc<Heard> {

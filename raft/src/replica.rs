@@ -1,6 +1,7 @@
 //! One member of a group: the parts of this crate, wired together.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ use crate::peers::Peers;
 use crate::proposals::Proposals;
 use crate::types::Raft;
 use crate::{
-    Change, ChangeError, Error, NoMajority, NodeId, Proposal, ReplicaId, Seats, StateMachine, Station, failover,
-    formation, members, relay, repair, trim,
+    Change, ChangeError, Error, GroupSpace, NoMajority, NodeId, Proposal, ReplicaId, Seats, StateMachine, Station,
+    expiry, failover, formation, members, relay, repair, trim,
 };
 
 const TOUCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -158,7 +159,8 @@ impl<O: Send + 'static> Replica<O> {
     pub async fn start(station: Arc<Station>, machine: impl StateMachine<Outcome = O>) -> Result<Self, Error> {
         let disk = station.disk();
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), station.options.hold));
-        let applier = Applier::new(disk, machine, proposals.clone()).map_err(|cause| station.state_failed(&cause))?;
+        let applier = Applier::new(disk, station.peers.clocks.clone(), machine, proposals.clone())
+            .map_err(|cause| station.state_failed(&cause))?;
         Ok(Self { core: Core::start(station, applier).await?, proposals })
     }
 
@@ -219,7 +221,23 @@ impl<O: Send + 'static> Replica<O> {
 
     /// The time that this node would stamp on an entry as leader, in Unix milliseconds.
     pub fn time_millis(&self) -> u64 {
-        self.core.peers.clocks.stamp_millis()
+        self.core.peers.clocks.stamp().millis
+    }
+
+    /// How far that is ahead of the clocks, since they were wrong when an entry was stamped.
+    pub fn lead_millis(&self) -> u64 {
+        self.core.peers.clocks.lead_millis()
+    }
+
+    /// The time of the last batch that was applied.
+    pub fn applied_millis(&self) -> u64 {
+        self.core.applier.time().now.millis
+    }
+
+    /// The latest stretches of more than [`GAP_MIN`](crate::GAP_MIN) in which nothing was written. One that a longer
+    /// one has followed is left out.
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        self.core.applier.time().gaps
     }
 
     /// Whether a member has answered this node within `period`. Only a leader asks them regularly.
@@ -231,6 +249,11 @@ impl<O: Send + 'static> Replica<O> {
         members::seats(&self.core)
     }
 
+    /// The settings that the voters may be running with.
+    pub fn announcements(&self) -> Vec<crate::Announcement> {
+        members::announcements(&self.core)
+    }
+
     /// The highest level of commands that every member has announced.
     pub fn level(&self) -> u32 {
         self.core.peers.level()
@@ -238,13 +261,21 @@ impl<O: Send + 'static> Replica<O> {
 
     /// A voter whose disk is down to its reserve.
     pub fn full_disk(&self) -> Option<NodeId> {
-        self.core.peers.full_disk()
+        Some(self.space()).filter(|space| space.room > crate::Room::Ample).map(|space| space.node)
     }
 
-    /// Every entry below the result is applied, and was stamped before `since_millis` or lies further than `len_max`
-    /// bytes from the end of the log.
-    pub async fn retention_floor(&self, since_millis: u64, len_max: Option<u64>) -> Result<u64, Error> {
-        trim::retention_floor(&self.core, since_millis, len_max).await
+    pub fn space(&self) -> GroupSpace {
+        *self.core.peers.space.lock()
+    }
+
+    /// The first of the newest entries that fit in `len_max` bytes. Those from the floor up to it are applied.
+    pub async fn first_within(&self, len_max: u64) -> Result<u64, Error> {
+        expiry::first_within(&self.core, len_max).await
+    }
+
+    /// The first entry from the floor on that is not applied, or not old. `is_old` gets an index and its stamp.
+    pub async fn first_young(&self, is_old: impl Fn(u64, u64) -> bool + Send + 'static) -> u64 {
+        expiry::first_young(&self.core, is_old).await
     }
 
     /// Has the leader make the change. A new voter gets its vote later, once it has caught up.

@@ -133,6 +133,12 @@ impl Peer for Service {
         Ok(Response::new(pb::Empty {}))
     }
 
+    async fn accept_clock(&self, request: Request<pb::Empty>) -> Answer<pb::Reading> {
+        self.0.peers.admit(request.metadata())?;
+        self.0.peers.clocks.accept_jump();
+        Ok(Response::new(pb::Reading { millis: self.0.peers.clocks.own_millis() }))
+    }
+
     async fn offer(&self, request: Request<pb::OfferRequest>) -> Answer<pb::OfferResponse> {
         let (core, offer) = self.admit(request)?;
         transfer::answer_offer(&core, offer).await.map(Response::new)

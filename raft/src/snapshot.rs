@@ -16,7 +16,7 @@ use crate::ReplicaId;
 use crate::record_file::{self, RecordFile, unless_damaged};
 
 pub(crate) const SNAPSHOT: &str = "snapshot";
-const CHECKPOINTS: &str = "checkpoints";
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
 /// A reader that is silent for this long must start over.
 const PIN_LIFETIME: Duration = Duration::from_secs(60);
 const PINS_MAX: usize = 8;

@@ -10,6 +10,7 @@ use ferrymq_commitlog as commitlog;
 use ferrymq_proto::raft::Charter;
 use ferrymq_proto::raft::identity::Need;
 use ferrymq_proto::raft::peer_server::PeerServer;
+use ferrymq_proto::raft::report::HeldFloor;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -24,9 +25,11 @@ use crate::repair::Mender;
 use crate::replica::Core;
 use crate::rivals::Rivals;
 use crate::service::Service;
-use crate::{Disk, Error, Options, Progress, repair};
+use crate::{Disk, Error, Options, Progress, Room, Usage, repair};
 
 const SPACE_INTERVAL: Duration = Duration::from_millis(100);
+/// The files are measured at every so many looks at the free space.
+const USAGE_LOOKS: u32 = 3;
 /// An idle node would otherwise not notice that its disk has failed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A leader whose disk takes longer than this hands over.
@@ -42,6 +45,9 @@ pub struct Station {
     /// Of a group that has called on this node before it had one, with the other members' addresses.
     pub(crate) claim: Mutex<Option<(Charter, Vec<String>)>>,
     pub(crate) rivals: Rivals,
+    /// What keeps retention from going on, if this node leads.
+    pub(crate) held_floor: Mutex<Option<HeldFloor>>,
+    usage: Mutex<Usage>,
     core: OnceLock<Weak<Core>>,
     fault: watch::Sender<Option<Error>>,
     is_retiring: AtomicBool,
@@ -83,6 +89,8 @@ impl Station {
             scrubs,
             claim,
             rivals,
+            held_floor: Mutex::default(),
+            usage: Mutex::default(),
             core,
             fault,
             is_retiring,
@@ -164,6 +172,16 @@ impl Station {
             repairs,
             scrubs: self.scrubs.load(Ordering::Relaxed),
         }
+    }
+
+    /// As of a moment ago.
+    pub fn usage(&self) -> Usage {
+        *self.usage.lock()
+    }
+
+    /// Tells the other members, so that any of them can report it.
+    pub fn set_held_floor(&self, held: Option<HeldFloor>) {
+        *self.held_floor.lock() = held;
     }
 
     /// Stops the node, which rebuilds its state when it starts again. Blocks on the disk.
@@ -257,22 +275,38 @@ impl Station {
     }
 
     async fn keep_room(&self) -> std::convert::Infallible {
-        let mut was_full = false;
+        let (mut known, mut looks, mut last_len_max) = (Room::Ample, 0_u32, None);
         loop {
-            let volume = self.disk().volume.clone();
+            let (disk, index_len, is_measured) =
+                (self.disk().clone(), self.options.index_len, looks % USAGE_LOOKS == 0);
             // A volume that cannot even be measured fails the probe too.
-            let is_full = blocking(move || (volume.adjust(), volume.is_full()).1).await;
-            if std::mem::replace(&mut was_full, is_full) != is_full {
-                let (dir, free) = (self.disk().dir.display(), self.disk().volume.free_len());
-                match is_full {
-                    true => {
-                        tracing::error!(%dir, free, "the disk is full, so the group refuses sends until there is room")
-                    }
-                    false => tracing::info!(%dir, free, "the disk has room again"),
+            let usage = blocking(move || {
+                _ = disk.volume.adjust();
+                is_measured.then(|| disk.volume.usage(disk.log.stored_len(), index_len(&disk.dir)))
+            });
+            let mut is_short = false;
+            if let Some(usage) = usage.await {
+                // A segment leaves the log a moment before its room is free, so only two low readings in a row count.
+                let log_len_max = usage.log_len_max.max(std::mem::replace(&mut last_len_max, usage.log_len_max));
+                is_short = log_len_max.is_some_and(|len_max| len_max < usage.log_len);
+                *self.usage.lock() = Usage { log_len_max, ..usage };
+            }
+            let (room, dir, free) =
+                (self.disk().volume.room(), self.disk().dir.display(), self.disk().volume.free_len());
+            let earlier = std::mem::replace(&mut known, room);
+            match (earlier, room) {
+                (old, new) if old == new => {}
+                (_, Room::Ample) => tracing::info!(%dir, free, "the disk has room again"),
+                (Room::Ample, _) => {
+                    tracing::error!(%dir, free, "the disk is full, so the group refuses sends until there is room");
                 }
+                (_, room) => tracing::error!(%dir, free, room = room.as_str_name(), "the disk is down to its reserve"),
+            }
+            if is_short || room != earlier {
                 self.take_stock();
                 self.peers.greet_soon();
             }
+            looks = looks.wrapping_add(1);
             sleep(SPACE_INTERVAL).await;
         }
     }

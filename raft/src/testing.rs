@@ -40,8 +40,9 @@ impl<M: StateMachine, F: Fn(&Path) -> io::Result<M>> Builder<F> {
         let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
         let disk = Disk::open(Arc::new(OsFs), &dir, &options).map_err(io::Error::other)?;
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), options.hold));
-        let applier = Applier::new(&disk, (self.open)(&dir)?, proposals)?;
-        Ok(((), LogStore::new(Station::new(disk, options)), applier))
+        let station = Station::new(disk, options);
+        let applier = Applier::new(station.disk(), station.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
+        Ok(((), LogStore::new(station), applier))
     }
 }
 

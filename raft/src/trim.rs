@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use ferrymq_commitlog::CommitLog;
+use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{EntryPayload, LogIdOptionExt};
 use tokio::time::sleep;
 
 use crate::Error;
-use crate::codec::decode_record;
 use crate::host::blocking;
 use crate::replica::Core;
 use crate::snapshot::floor_of;
@@ -64,31 +62,4 @@ async fn step(core: &Core) -> Result<bool, Error> {
         blocking(move || log.discard_before(start)).await?;
     }
     Ok(true)
-}
-
-pub(crate) async fn retention_floor(core: &Core, since_millis: u64, len_max: Option<u64>) -> Result<u64, Error> {
-    let (log, floor, end) = (core.peers.disk.log.clone(), core.applier.floor(), *core.applier.applied_end().borrow());
-    blocking(move || {
-        let by_size = len_max.map_or(Ok(0), |len_max| log.first_within(len_max))?;
-        let (mut start, mut end) = (floor.max(log.range().start).max(by_size).min(end), end);
-        // Usually little has expired since the last look, so the search gallops from there.
-        let mut step = 1;
-        while start < end {
-            let middle = (start + step - 1).min(start.midpoint(end));
-            match next_stamp(&log, middle..end) {
-                Some((index, stamp)) if stamp < since_millis => (start, step) = (index + 1, 2 * step),
-                _ => end = middle,
-            }
-        }
-        Ok(start)
-    })
-    .await
-}
-
-/// Of the first entry that has one and can be read.
-fn next_stamp(log: &CommitLog, mut indexes: std::ops::Range<u64>) -> Option<(u64, u64)> {
-    indexes.find_map(|index| match decode_record(log.read(index).ok()??).ok()?.payload {
-        EntryPayload::Normal(batch) => Some((index, batch.stamp_millis)),
-        _ => None,
-    })
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bytes::Bytes;
+
 use crate::applier::Applier;
 use crate::batch::Batch;
 
@@ -32,6 +34,7 @@ pub struct Member {
     pub non_voter: bool,
     pub moved: bool,
     pub level: u32,
+    pub settings: Bytes,
 }
 
 openraft::declare_raft_types!(pub Types: D = Batch, R = (), NodeId = ReplicaId, Node = Member);

@@ -1,24 +1,31 @@
 //! The file system under a data directory: how long it takes, whether it has failed, and the room held back on it.
 //!
 //! The reserve is a real file, so that another program that fills the volume cannot take it. It is given out in
-//! steps while the volume is full, and taken back once there is room.
+//! steps while the volume is full, and taken back once there is room. The less of it is left, the less the group
+//! writes, so that its last part is always there for a start and a trim.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ferrymq_commitlog::{File, FileSystem};
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use crate::Options;
+use crate::disk::INDEX;
+use crate::snapshot::CHECKPOINTS;
+use crate::{Options, Room, Usage};
 
 const RESERVE: &str = "reserve";
 const RESERVE_SEGMENTS: u64 = 4;
 const RESERVE_LEN_MIN: u64 = 16 << 20;
+const SEGMENT_LEN_MIN: u64 = 64 << 10;
+/// By then every node has heard that the room is spent, and what was on its way has arrived.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 /// Of the volume with a node's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,16 +42,28 @@ impl Space {
     }
 }
 
+/// The tables of the index and of its checkpoints, which share those that they have in common.
+pub(crate) fn index_len(dir: &Path) -> u64 {
+    let list = |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = list(dir.join(CHECKPOINTS)).chain([dir.join(INDEX)]).flat_map(list);
+    let tables =
+        files.filter(|path| path.extension().is_some_and(|it| it == "sst")).filter_map(|it| it.metadata().ok());
+    BTreeMap::from_iter(tables.map(|table| (table.ino(), table.len()))).values().sum()
+}
+
 pub(crate) struct Volume {
     dir: PathBuf,
     space: fn(&Path) -> io::Result<Space>,
     /// Zero if it is unknown.
     total_len: u64,
     reserve_len: u64,
-    /// Held while the reserve changes.
-    reserve: Mutex<()>,
-    is_full: AtomicBool,
+    segment_len: u64,
+    /// Held while the reserve changes. The last part of it may be given out from this time on.
+    reserve: Mutex<Option<Instant>>,
+    room: Mutex<Room>,
     free_len: AtomicU64,
+    /// With what is left of the reserve.
+    available_len: AtomicU64,
     /// When each change that is under way began, by its number.
     changes: Mutex<(u64, BTreeMap<u64, Instant>)>,
     failure: Mutex<Option<String>>,
@@ -56,9 +75,44 @@ impl Volume {
         let total_len = space(&dir).map_or(0, |space| space.total_len);
         let share_len = if total_len == 0 { u64::MAX } else { total_len / 8 };
         let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN).min(share_len);
-        let (reserve, is_full, free_len, changes, failure) = Default::default();
+        let (room, free_len, available_len, changes, failure) = Default::default();
         let reserve_len = options.reserve_len.unwrap_or(usual_len);
-        Arc::new(Self { dir, space, total_len, reserve_len, reserve, is_full, free_len, changes, failure })
+        // Freeing a segment may take carrying all of it forward, and the reserve must have room for that.
+        let fitting_len =
+            if reserve_len == 0 { u64::MAX } else { (reserve_len / RESERVE_SEGMENTS).max(SEGMENT_LEN_MIN) };
+        let (segment_len, reserve) = (fitting_len.min(options.segment_len as u64), Mutex::new(Some(Instant::now())));
+        Arc::new(Self {
+            dir,
+            space,
+            total_len,
+            reserve_len,
+            segment_len,
+            reserve,
+            room,
+            free_len,
+            available_len,
+            changes,
+            failure,
+        })
+    }
+
+    pub fn segment_len(&self) -> usize {
+        self.segment_len as usize
+    }
+
+    pub fn room(&self) -> Room {
+        *self.room.lock()
+    }
+
+    /// A log of up to `log_len_max` leaves one and a half reserves free, where sends are refused at half of one.
+    pub fn usage(&self, log_len: u64, index_len: u64) -> Usage {
+        let (reserve_len, segment_len) = (self.reserve_len, self.segment_len);
+        let available_len = self.available_len.load(Ordering::Relaxed);
+        let reach_len = (log_len + available_len).saturating_sub(reserve_len);
+        // The newest segment cannot be freed.
+        let can_help = reach_len >= 3 * (reserve_len / 4) + segment_len;
+        let log_len_max = can_help.then(|| reach_len.saturating_sub(reserve_len + reserve_len / 2));
+        Usage { log_len, index_len, segment_len, log_len_max }
     }
 
     pub fn watch(self: &Arc<Self>, fs: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
@@ -66,7 +120,7 @@ impl Volume {
     }
 
     pub fn is_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
+        self.room() > Room::Ample
     }
 
     pub fn free_len(&self) -> u64 {
@@ -89,27 +143,46 @@ impl Volume {
 
     /// Looks at the free space, and gives or takes from the reserve. Blocks on the disk.
     pub fn adjust(&self) -> io::Result<()> {
-        let _reserve = self.reserve.lock();
-        let (free_len, step) = ((self.space)(&self.dir)?.free_len, self.reserve_len / 4);
-        self.free_len.store(free_len, Ordering::Relaxed);
-        let held_len = self.held_len();
-        let spare_len = (free_len + held_len).saturating_sub(self.reserve_len);
+        let mut last_part_at = self.reserve.lock();
+        let (free_len, held_len) = self.measure(&mut last_part_at)?;
+        let step = self.reserve_len / 4;
         if free_len < step {
-            self.hold(held_len.saturating_sub(step))?;
-        } else if held_len != self.reserve_len && spare_len >= 2 * step {
-            self.hold(self.reserve_len)?;
+            self.hold(held_len.saturating_sub(step).max(self.kept_len(*last_part_at).min(held_len)))
+        } else if free_len + held_len >= self.reserve_len + 2 * step {
+            self.hold(self.reserve_len)
+        } else {
+            Ok(())
         }
+    }
+
+    /// Returns what is free, and what the reserve holds.
+    fn measure(&self, last_part_at: &mut Option<Instant>) -> io::Result<(u64, u64)> {
+        let (free_len, held_len) = ((self.space)(&self.dir)?.free_len, self.held_len());
+        let (available_len, sixteenth) = (free_len + held_len, self.reserve_len / 16);
+        self.free_len.store(free_len, Ordering::Relaxed);
+        self.available_len.store(available_len, Ordering::Relaxed);
         // The gap between the two keeps sends from stuttering.
-        self.is_full.store(spare_len < if self.is_full() { 3 * step } else { 2 * step }, Ordering::Relaxed);
-        Ok(())
+        let ample = if self.is_full() { 28 } else { 24 };
+        let limits = [(1, Room::Exhausted), (8, Room::Spent), (12, Room::Low), (ample, Room::Full)];
+        let room =
+            limits.into_iter().find(|(parts, _)| available_len < parts * sixteenth).map_or(Room::Ample, |it| it.1);
+        *self.room.lock() = room;
+        *last_part_at = (room >= Room::Spent).then(|| last_part_at.unwrap_or_else(|| Instant::now() + SETTLE_TIME));
+        Ok((free_len, held_len))
+    }
+
+    /// What stays in the reserve whatever is being written. A burst that was let in while there was room fails the
+    /// disk rather than take it, and the node starts again.
+    fn kept_len(&self, last_part_at: Option<Instant>) -> u64 {
+        if last_part_at.is_some_and(|at| at <= Instant::now()) { 0 } else { 3 * (self.reserve_len / 8) }
     }
 
     /// Returns whether there was anything left to give.
     fn give(&self) -> bool {
-        let _reserve = self.reserve.lock();
-        self.is_full.store(true, Ordering::Relaxed);
-        let held_len = self.held_len();
-        held_len > 0 && self.hold(held_len.saturating_sub(self.reserve_len.div_ceil(4).max(1 << 20))).is_ok()
+        let mut last_part_at = self.reserve.lock();
+        let Ok((_, held_len)) = self.measure(&mut last_part_at) else { return false };
+        let len = held_len.saturating_sub(self.reserve_len.div_ceil(4)).max(self.kept_len(*last_part_at));
+        len < held_len && self.hold(len).is_ok()
     }
 
     fn held_len(&self) -> u64 {
@@ -198,6 +271,11 @@ impl FileSystem for Watched<Arc<dyn FileSystem>> {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         self.volume.change(true, || self.inner.sync_dir(dir))
+    }
+
+    fn has_room_to_spare(&self) -> bool {
+        let Volume { reserve_len, segment_len, available_len, .. } = &*self.volume;
+        available_len.load(Ordering::Relaxed) >= 2 * reserve_len + segment_len
     }
 }
 

@@ -63,7 +63,9 @@ impl Broker {
     }
 
     async fn retention_floor(&self, since_millis: u64, len_max: Option<u64>) -> Result<u64, Error> {
-        self.replica.retention_floor(since_millis, len_max).await.map_err(|cause| Error::Storage(cause.to_string()))
+        let by_size = self.replica.first_within(len_max.unwrap_or(u64::MAX)).await;
+        let by_age = self.replica.first_young(move |_, stamp| stamp < since_millis).await;
+        Ok(by_age.max(by_size.map_err(|cause| Error::Storage(cause.to_string()))?))
     }
 
     /// In steps, so that the old bodies can go while later ones are still being copied.

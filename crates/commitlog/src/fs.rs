@@ -28,6 +28,11 @@ pub trait FileSystem: Send + Sync + 'static {
         self.open(path)
     }
 
+    /// Whether room may be taken before it is needed.
+    fn has_room_to_spare(&self) -> bool {
+        true
+    }
+
     fn remove_if_there(&self, path: &Path) -> io::Result<()> {
         self.remove(path).or_else(unless_missing)
     }

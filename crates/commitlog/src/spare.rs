@@ -56,7 +56,7 @@ impl Spare {
         while !state.closed {
             if state.resting {
                 self.taken.wait(&mut state);
-            } else if self.excess_len.swap(0, Ordering::Relaxed) > 0 {
+            } else if self.excess_len.swap(0, Ordering::Relaxed) > 0 || !self.fs.has_room_to_spare() {
                 self.taken.wait_for(&mut state, PAUSE);
             } else if let Err(error) = self.step(&mut state) {
                 tracing::warn!(%error, "the next segment will not be pre-written");

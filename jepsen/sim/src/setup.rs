@@ -82,8 +82,10 @@ impl Setup {
             heartbeat: Duration::from_millis(self.heartbeat_millis),
             election_timeout: Duration::from_millis(3 * self.heartbeat_millis),
             clock: Arc::new(move || os::now().saturating_add_signed(skew_millis.load(Ordering::Relaxed))),
+            uptime: Arc::new(os::now),
             // Members tell each other their room, so the real volume's would spoil a replay.
             space: |_| Ok(ferrymq_raft::Space { free_len: 1 << 39, total_len: 1 << 40 }),
+            index_len: |_| 0,
             level: ferrymq_broker::LEVEL,
             snapshot_rate: self.snapshot_rate,
             scrub_interval: Duration::from_millis(self.scrub_millis),

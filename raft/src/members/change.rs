@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::change::Kind;
+use futures::future::join_all;
 use openraft::ChangeMembers;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
 
 use super::plan::{LAG_MAX, Step, replicas_of};
@@ -20,6 +21,7 @@ use crate::{NodeId, ReplicaId, failover, peer_endpoint};
 
 const NODES_MAX: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +35,11 @@ pub enum Change {
     Remove(NodeId),
     /// Passes leadership to that node, or to any other.
     Lead(Option<NodeId>),
+    /// Has every member go by its wall clock as it is. With `may_rewind`, the next entry brings applied time back to
+    /// the clocks if it is ahead of them.
+    ConfirmClock {
+        may_rewind: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,6 +74,7 @@ impl From<Change> for pb::Change {
             Change::Promote(node) => (node, Kind::Promote(pb::Empty {})),
             Change::Remove(node) => (node, Kind::Remove(pb::Empty {})),
             Change::Lead(node) => (node.unwrap_or(0), Kind::Lead(pb::Empty {})),
+            Change::ConfirmClock { may_rewind } => (0, Kind::ConfirmClock(pb::change::ConfirmClock { may_rewind })),
         };
         Self { node_id, kind: Some(kind) }
     }
@@ -81,6 +89,7 @@ impl TryFrom<pb::Change> for Change {
             Kind::Promote(_) => Self::Promote(node),
             Kind::Remove(_) => Self::Remove(node),
             Kind::Lead(_) => Self::Lead((node != 0).then_some(node)),
+            Kind::ConfirmClock(pb::change::ConfirmClock { may_rewind }) => Self::ConfirmClock { may_rewind },
         })
     }
 }
@@ -140,6 +149,10 @@ pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeErr
             step
         }
         Change::Lead(node) => return lead(core, membership, node).await,
+        Change::ConfirmClock { may_rewind } => {
+            confirm_clock(core, membership, may_rewind).await;
+            None
+        }
     };
     match step {
         Some(step) => commit(core, &latest, step).await,
@@ -164,7 +177,7 @@ fn add(membership: &Membership, node: NodeId, address: String, non_voter: bool) 
         None if membership.nodes().count() >= NODES_MAX => refused(format!("a group has at most {NODES_MAX} members")),
         None => {
             let news = format!("node {node} at {address} has been added");
-            let member = Member { node_id: node, address, non_voter, moved: false, level: 0 };
+            let member = Member { node_id: node, address, non_voter, ..Member::default() };
             Ok(Some(Step { change: ChangeMembers::AddNodes([(ReplicaId(rand::random()), member)].into()), news }))
         }
     }
@@ -206,6 +219,24 @@ async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Op
     }
     let change = ChangeMembers::Batch(vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::RemoveVoters(voters)]);
     Ok(Some(Step { change, news: format!("node {node} has been removed") }))
+}
+
+/// A member that does not answer keeps its jump until the log's time agrees with it.
+async fn confirm_clock(core: &Core, membership: &Membership, may_rewind: bool) {
+    let clocks = &core.peers.clocks;
+    clocks.accept_jump();
+    let others = membership.nodes().filter(|(replica, _)| *replica != core.raft.node_id());
+    let calls = others.map(async |(&replica, member)| {
+        let call = async { core.peers.client(replica, member, Lane::Prompt)?.accept_clock(pb::Empty {}).await };
+        match timeout(ANSWER_TIMEOUT, call).await {
+            Ok(Ok(answer)) => clocks.record(replica, answer.into_inner().millis),
+            _ => clocks.forget(replica),
+        }
+    });
+    join_all(Vec::from_iter(calls)).await;
+    if may_rewind && clocks.lead_millis() > 0 {
+        clocks.rewind();
+    }
 }
 
 async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Result<(), ChangeError> {

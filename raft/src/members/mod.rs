@@ -18,8 +18,8 @@ pub use change::{Change, ChangeError};
 pub(crate) use change::{perform, request};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
-pub(crate) use status::seats;
-pub use status::{MemberStatus, Role, Seat, Seats};
+pub use status::{Announcement, MemberStatus, Role, Seat, Seats};
+pub(crate) use status::{announcements, seats};
 use tokio::time::timeout;
 
 use self::plan::Step;

@@ -56,8 +56,9 @@ fn admit(membership: &Membership, heard: &Heard, peer: &Peer, is_settled: bool) 
     {
         return None;
     }
+    let (level, settings) = (peer.report.level, peer.report.settings.clone());
     let moved = seat.moved || seat.address != *address;
-    let member = Member { address: address.clone(), moved, level: peer.report.level, ..seat.clone() };
+    let member = Member { address: address.clone(), moved, level, settings, ..seat.clone() };
     let learners = earlier.into_iter().filter(|&replica| !is_voter(membership, replica)).collect();
     let changes =
         vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::AddNodes([(peer.replica(), member)].into())];
@@ -66,11 +67,11 @@ fn admit(membership: &Membership, heard: &Heard, peer: &Peer, is_settled: bool) 
 
 fn update(member: &Member, peer: &Peer) -> Option<Step> {
     let (node, address, level) = (member.node_id, &peer.identity.address, peer.report.level);
-    let updated =
-        Member { address: address.clone(), moved: member.moved || member.address != *address, level, ..*member };
+    let (moved, settings) = (member.moved || member.address != *address, peer.report.settings.clone());
+    let updated = Member { address: address.clone(), moved, level, settings, ..*member };
     (updated != *member).then(|| Step {
         change: ChangeMembers::SetNodes([(peer.replica(), updated)].into()),
-        news: format!("node {node} is now at {address}, with commands of level {level}"),
+        news: format!("node {node} is now at {address}, with commands of level {level} and its present settings"),
     })
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use ferrymq_proto::raft::report::HeldFloor;
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -11,7 +13,7 @@ use super::{is_voter, memberships};
 use crate::greetings::{FRESH, NO_ANSWER, Peer};
 use crate::replica::Core;
 use crate::volume::Space;
-use crate::{NodeId, Progress, Station, rivals};
+use crate::{Jump, NodeId, Progress, Room, Station, rivals, room};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -34,15 +36,22 @@ pub struct MemberStatus {
     /// Why it is not ready.
     pub trouble: Option<String>,
     pub is_disk_full: bool,
+    pub room: Room,
     pub space: Option<Space>,
     /// What its clock says now, if it answers.
     pub clock_millis: Option<u64>,
+    /// The jump that it holds back, if it answers. `clock_millis` is without that.
+    pub jump: Option<Jump>,
     pub damaged_entries: u64,
     /// How many entries it lacks, if a leader has said.
     pub lag: Option<u64>,
     pub progress: Option<Progress>,
     pub release: String,
     pub level: u32,
+    /// As it has last announced them, or else as the log has them. Empty if they are unknown.
+    pub settings: Bytes,
+    /// What keeps retention from going on, if it leads.
+    pub held_floor: Option<HeldFloor>,
 }
 
 /// The committed membership, by node id.
@@ -58,6 +67,26 @@ pub struct Seat {
     /// Where this node reaches its peer port.
     pub address: String,
     pub is_voter: bool,
+}
+
+/// What a voter has announced at some time that still counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Announcement {
+    pub node_id: NodeId,
+    pub level: u32,
+    pub settings: Bytes,
+}
+
+/// Of each voter: what the committed membership has, and what the voter has said since, which is not in the log yet.
+pub(crate) fn announcements(core: &Core) -> Vec<Announcement> {
+    let (committed, heard, own) = (memberships(core).1, core.peers.heard(), &core.station.options);
+    let mut all = vec![Announcement { node_id: own.node_id, level: own.level, settings: own.settings.clone() }];
+    for (&replica, member) in committed.nodes().filter(|(replica, _)| is_voter(committed.membership(), **replica)) {
+        let said = heard.last(replica).map(|peer| (peer.report.level, peer.report.settings.clone()));
+        let both = [(member.level, member.settings.clone())].into_iter().chain(said);
+        all.extend(both.map(|(level, settings)| Announcement { node_id: member.node_id, level, settings }));
+    }
+    all
 }
 
 pub(crate) fn seats(core: &Core) -> Seats {
@@ -138,6 +167,13 @@ impl Station {
                 is_ready: trouble.is_none(),
                 trouble,
                 is_disk_full: report.disk_full,
+                room: peer.map_or(Room::Ample, |peer| room::of_report(&peer.report)),
+                jump: report
+                    .jump
+                    .filter(|_| age.is_some())
+                    .map(|it| Jump { millis: it.millis, left: Duration::from_millis(it.left_millis) }),
+                settings: if peer.is_some() { report.settings } else { member.settings.clone() },
+                held_floor: report.held_floor.filter(|_| role == Role::Leader),
                 space: (report.total_len > 0)
                     .then_some(Space { free_len: report.free_len, total_len: report.total_len }),
                 clock_millis: report.clock_millis.zip(age).map(|(millis, age)| millis.saturating_add(age)),

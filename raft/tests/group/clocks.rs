@@ -1,7 +1,11 @@
-//! One wrong clock destroys nothing.
+//! No wrong clock destroys anything.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+
+use std::time::Duration;
+
+use ferrymq_raft::Change;
 
 use crate::harness::Group;
 
@@ -11,9 +15,15 @@ const HOUR_MILLIS: u64 = 3_600_000;
 
 /// Moves the clock of node 1, the first leader, once it is set.
 fn skew_first_node(group: &mut Group) -> Arc<AtomicI64> {
+    skew_nodes(group, &[1])
+}
+
+fn skew_nodes(group: &mut Group, nodes: &[u32]) -> Arc<AtomicI64> {
     let skew = Arc::new(AtomicI64::new(0));
-    let (clock, offset) = (group[1].options.clock.clone(), skew.clone());
-    group[1].options.clock = Arc::new(move || clock().saturating_add_signed(offset.load(Ordering::Relaxed)));
+    for &node in nodes {
+        let (clock, offset) = (group[node].options.clock.clone(), skew.clone());
+        group[node].options.clock = Arc::new(move || clock().saturating_add_signed(offset.load(Ordering::Relaxed)));
+    }
     skew
 }
 
@@ -26,7 +36,7 @@ fn assert_times_are_true(group: &Group, count: usize) {
 #[test]
 fn a_leader_whose_clock_jumps_stamps_the_true_time_and_hands_over() {
     for jump in [YEAR_MILLIS, -YEAR_MILLIS] {
-        let mut group = Group::new(3, |_| {});
+        let mut group = Group::new(3, |options| options.jump_hold = Duration::ZERO);
         let skew = skew_first_node(&mut group);
         group.start_all();
         skew.store(jump, Ordering::Relaxed);
@@ -65,4 +75,31 @@ fn time_goes_on_when_the_leader_dies_and_leaves_a_slow_clock_and_a_true_one() {
     group.wait_until("a later time in the log", || {
         group[other].try_write(2).is_ok() && group[other].items().last().unwrap().time_millis > first + 100
     });
+}
+
+#[test]
+fn a_jump_of_all_clocks_waits_for_an_operator_who_can_also_bring_time_back() {
+    let mut group = Group::new(3, |_| {});
+    let (now, skew) = (group[1].options.clock.clone(), skew_nodes(&mut group, &[1, 2, 3]));
+    group.start_all();
+    let hours_ahead = |node| {
+        group[node].write(0);
+        (group[node].items().last().unwrap().time_millis + HOUR_MILLIS / 2 - now()) / HOUR_MILLIS
+    };
+    let confirm = |may_rewind| group[2].change(Change::ConfirmClock { may_rewind }).unwrap();
+    assert_eq!(hours_ahead(1), 0);
+    skew.store(5 * HOUR_MILLIS as i64, Ordering::Relaxed);
+    assert_eq!([1, 2, 3].map(hours_ahead), [0; 3]);
+    confirm(true);
+    assert_eq!([1, 2, 3].map(hours_ahead), [5; 3]);
+
+    skew.store(0, Ordering::Relaxed);
+    confirm(false);
+    assert_eq!(hours_ahead(1), 5);
+    let first = group[1].items().last().unwrap().time_millis;
+    group.wait_until("time to go on", || {
+        hours_ahead(1) == 5 && group[1].items().last().unwrap().time_millis > first + 100
+    });
+    confirm(true);
+    assert_eq!([1, 2, 3].map(hours_ahead), [0; 3]);
 }

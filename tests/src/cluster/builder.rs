@@ -71,8 +71,14 @@ impl ClusterBuilder {
         Self { has_group_address: false, ..self }
     }
 
-    /// Gives each node a wall clock of its own, for [`Cluster::set_clocks`].
+    /// Gives each node a wall clock of its own, for [`Cluster::set_clocks`]. A step of those passes for time in which the
+    /// group was in service.
     pub fn with_own_clocks(self) -> Self {
+        self.with_wrong_clocks().set("clock.jump_hold", "0s")
+    }
+
+    /// The same, but the nodes treat a step as they do by default.
+    pub fn with_wrong_clocks(self) -> Self {
         assert!(!self.is_dev, "the nodes of `ferrymq dev` share one environment");
         Self { has_own_clocks: true, ..self }
     }

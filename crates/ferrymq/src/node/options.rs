@@ -12,6 +12,7 @@ pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
         flush_interval: settings.flush_interval,
         heartbeat: settings.heartbeat,
         election_timeout: settings.election_timeout,
+        jump_hold: settings.jump_hold,
         level: ferrymq_broker::LEVEL,
         snapshot_rate: settings.storage.snapshot_rate as u64,
         scrub_interval: settings.storage.scrub_interval,

@@ -63,6 +63,7 @@ pub struct Settings {
     pub flush_interval: Duration,
     pub heartbeat: Duration,
     pub election_timeout: Duration,
+    pub jump_hold: Duration,
     pub idle_timeout: Duration,
     pub client_grace: Duration,
     pub client_timeout: Duration,

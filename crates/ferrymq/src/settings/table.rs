@@ -127,6 +127,12 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "150ms",
             "A follower campaigns when its leader has been silent for three to four times this.",
         )?,
+        jump_hold: reader.get(
+            "clock.jump_hold",
+            Time("0s", "1y"),
+            "15m",
+            "How long a jump of the wall clock must last before the node goes by it; see [clocks](operations.md#clocks).",
+        )?,
         idle_timeout: reader.get(
             "idle_timeout",
             Time("100ms", "1d"),

@@ -1,0 +1,232 @@
+//! The time that a leader stamps on entries. What fires or expires at a wrong time cannot be taken back, so a leader
+//! stamps only a time that a majority's clocks have reached, and each node holds back the jumps of its own.
+
+mod applied;
+mod steady;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::Instant;
+
+pub(crate) use self::applied::AppliedTime;
+pub use self::applied::{GAP_MIN, Stamp};
+pub use self::steady::Jump;
+use self::steady::{Reading, Steady};
+use crate::{Options, ReplicaId};
+
+/// A peer's reading is as old as its trip here, so clocks this close count as agreeing.
+const TOLERANCE_MILLIS: u64 = 1000;
+/// A leader that is further than this from a majority hands over, and a larger step of a clock is a jump.
+const SKEW_MAX_MILLIS: u64 = 5000;
+/// An operator's wish to bring time back holds for this long, within which its node writes an entry.
+const REWIND_MILLIS: u64 = 5000;
+
+/// In milliseconds.
+pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
+
+pub(crate) fn system_clock() -> Clock {
+    Arc::new(|| SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64))
+}
+
+/// Unlike `Instant`, it counts the time that the machine is suspended, so waking up is no jump.
+pub(crate) fn uptime() -> Clock {
+    Arc::new(|| Duration::try_from(clock_gettime(ClockId::Boottime)).map_or(0, |time| time.as_millis() as u64))
+}
+
+pub(crate) struct Clocks {
+    wall: Clock,
+    uptime: Clock,
+    own: Mutex<Own>,
+    /// The clocks of other members do not count.
+    voters: Mutex<BTreeSet<ReplicaId>>,
+    /// Each peer's last reading, with when it came.
+    readings: Mutex<BTreeMap<ReplicaId, (u64, Instant)>>,
+}
+
+struct Own {
+    steady: Steady,
+    /// A time that was applied, and the uptime at that moment. While applied time is ahead of the clocks, it runs on
+    /// from here, so that leases and delays still end.
+    applied: Option<(Stamp, u64)>,
+    /// An era that is to begin, and the uptime until which that holds.
+    rewind: Option<(u32, u64)>,
+}
+
+impl Own {
+    fn running(&self, uptime: u64) -> Option<Stamp> {
+        self.applied.map(|(stamp, at)| Stamp { millis: stamp.millis + uptime.saturating_sub(at), ..stamp })
+    }
+}
+
+impl Clocks {
+    pub fn new(options: &Options) -> Self {
+        let (wall, uptime) = (options.clock.clone(), options.uptime.clone());
+        let steady = Steady::new(Reading { wall: wall(), uptime: uptime() }, options.jump_hold);
+        let own = Mutex::new(Own { steady, applied: None, rewind: None });
+        Self { wall, uptime, own, voters: Mutex::default(), readings: Mutex::default() }
+    }
+
+    pub fn set_voters(&self, voters: BTreeSet<ReplicaId>) {
+        *self.voters.lock() = voters;
+    }
+
+    fn majority(&self) -> usize {
+        self.voters.lock().len() / 2 + 1
+    }
+
+    fn read(&self) -> Reading {
+        Reading { wall: (self.wall)(), uptime: (self.uptime)() }
+    }
+
+    /// This node's wall clock, without a jump that is held back.
+    pub fn own_millis(&self) -> u64 {
+        let (mut own, now) = (self.own.lock(), self.read());
+        let expected = own.running(now.uptime).map(|stamp| stamp.millis);
+        own.steady.read(now, expected)
+    }
+
+    pub fn jump(&self) -> Option<Jump> {
+        self.own_millis();
+        self.own.lock().steady.jump((self.uptime)())
+    }
+
+    pub fn accept_jump(&self) {
+        self.own.lock().steady.accept(self.read());
+    }
+
+    /// Has this leader's next stamps bring applied time back to the clocks.
+    pub fn rewind(&self) {
+        let mut own = self.own.lock();
+        own.rewind = own.applied.map(|(stamp, _)| (stamp.era + 1, (self.uptime)() + REWIND_MILLIS));
+    }
+
+    pub fn note_applied(&self, time: Stamp) {
+        let (agreed, uptime) = (self.agreed_millis(), (self.uptime)());
+        let mut own = self.own.lock();
+        // An entry is applied some time after its stamp. Starting over from each would lose that time again and again.
+        if own.running(uptime).is_none_or(|running| time > running || running.millis <= agreed + TOLERANCE_MILLIS) {
+            own.applied = Some((time, uptime));
+        }
+    }
+
+    pub fn record(&self, peer: ReplicaId, millis: u64) {
+        self.readings.lock().insert(peer, (millis, Instant::now()));
+    }
+
+    pub fn forget(&self, peer: ReplicaId) {
+        self.readings.lock().remove(&peer);
+    }
+
+    /// Whether the peer has answered this node within `period`.
+    pub fn heard_within(&self, peer: ReplicaId, period: Duration) -> bool {
+        self.readings.lock().get(&peer).is_some_and(|(_, at)| at.elapsed() < period)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let (agreed, uptime, own) = (self.agreed_millis(), (self.uptime)(), self.own.lock());
+        let running = own.running(uptime).unwrap_or_default();
+        match own.rewind {
+            Some((era, until)) if era > running.era && uptime < until => Stamp { era, millis: agreed },
+            _ if running.millis > agreed + TOLERANCE_MILLIS => running,
+            _ => Stamp { millis: agreed, ..running },
+        }
+    }
+
+    /// How far applied time is ahead of every clock that this node knows of. Zero if it is close to one.
+    pub fn lead_millis(&self) -> u64 {
+        let latest = self.peers_now().into_iter().fold(self.own_millis(), u64::max);
+        let lead = self.own.lock().running((self.uptime)()).map_or(0, |it| it.millis.saturating_sub(latest));
+        if lead > TOLERANCE_MILLIS { lead } else { 0 }
+    }
+
+    fn agreed_millis(&self) -> u64 {
+        let own = self.own_millis();
+        let mut clocks = self.peers_now();
+        clocks.push(own);
+        clocks.sort_unstable_by(|a, b| b.cmp(a));
+        // The votes that made this node leader came with readings, so there is a majority of them.
+        let reached = clocks[self.majority().min(clocks.len()) - 1];
+        if reached.abs_diff(own) <= TOLERANCE_MILLIS { own } else { reached }
+    }
+
+    /// Whether a majority is far ahead of this node, or far behind.
+    pub fn is_outlier(&self) -> bool {
+        let (own, peers) = (self.own_millis(), self.peers_now());
+        let ahead = peers.iter().filter(|peer| peer.saturating_sub(own) > SKEW_MAX_MILLIS).count();
+        let behind = peers.iter().filter(|&&peer| own.saturating_sub(peer) > SKEW_MAX_MILLIS).count();
+        ahead.max(behind) >= self.majority()
+    }
+
+    /// Whether any peer is far from this node.
+    pub fn is_disputed(&self) -> bool {
+        let own = self.own_millis();
+        self.peers_now().iter().any(|peer| peer.abs_diff(own) > SKEW_MAX_MILLIS)
+    }
+
+    fn peers_now(&self) -> Vec<u64> {
+        let (voters, readings) = (self.voters.lock(), self.readings.lock());
+        voters
+            .iter()
+            .filter_map(|voter| readings.get(voter))
+            .map(|(millis, at)| millis.saturating_add(at.elapsed().as_millis() as u64))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000_000;
+    const YEAR: u64 = 365 * 86_400_000;
+
+    fn clocks_at(wall: impl Fn() -> u64 + Send + Sync + 'static) -> Clocks {
+        let start = Instant::now();
+        let uptime = Arc::new(move || start.elapsed().as_millis() as u64);
+        Clocks::new(&Options { clock: Arc::new(wall), uptime, ..Options::new("cluster", "group", 1, [].into()) })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn applied_time_that_is_ahead_runs_on_until_it_is_brought_back() {
+        let start = Instant::now();
+        let clocks = clocks_at(move || NOW + start.elapsed().as_millis() as u64);
+        clocks.note_applied(Stamp { era: 0, millis: NOW + YEAR });
+        for step in 1..=100 {
+            let stamp = clocks.stamp();
+            tokio::time::advance(Duration::from_millis(10)).await;
+            clocks.note_applied(stamp);
+            assert_eq!((clocks.stamp().millis, clocks.lead_millis()), (NOW + YEAR + 10 * step, YEAR));
+        }
+        let late = clocks.stamp();
+        clocks.rewind();
+        clocks.note_applied(late);
+        assert_eq!(clocks.stamp(), Stamp { era: 1, millis: NOW + 1000 });
+        clocks.note_applied(clocks.stamp());
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert_eq!((clocks.stamp(), clocks.lead_millis()), (Stamp { era: 1, millis: NOW + 61_000 }, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_wrong_clock_never_moves_the_stamp_forward() {
+        for (own, peers, stamp, outlier) in [
+            (NOW, &[NOW - 20, NOW - 30][..], NOW, false),
+            (NOW + YEAR, &[NOW, NOW], NOW, true),
+            (NOW - YEAR, &[NOW, NOW], NOW, true),
+            (NOW, &[NOW + YEAR, NOW], NOW, false),
+            (NOW, &[NOW - YEAR, NOW], NOW, false),
+            // With one peer heard from, nobody knows who is right, and only an early stamp can be made up for.
+            (NOW + YEAR, &[NOW], NOW, false),
+            (NOW, &[NOW + YEAR], NOW, false),
+        ] {
+            let clocks = clocks_at(move || own);
+            clocks.set_voters((0..3).map(ReplicaId).collect());
+            clocks.record(ReplicaId(9), NOW + YEAR);
+            (1..).zip(peers).for_each(|(peer, &millis)| clocks.record(ReplicaId(peer), millis));
+            assert_eq!((clocks.stamp().millis, clocks.is_outlier()), (stamp, outlier), "{own} beside {peers:?}");
+        }
+    }
+}
