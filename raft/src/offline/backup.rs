@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::Channel;
 
+use super::generations::LATEST;
 use super::inspect::{Inspection, Mark};
 use super::recover::found_anew;
 use crate::disk::{BACKUP, LOG};
@@ -34,45 +35,57 @@ pub(super) async fn greet_as_stranger(dialer: &Dialer, address: &str) -> Result<
     Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
 }
 
-/// Fetches everything that the group had committed before the call from the member whose peer port is at `address`.
-/// An incomplete backup in `dir` is continued.
-pub async fn back_up(
-    dialer: &Dialer,
-    address: &str,
-    group: Option<&str>,
-    dir: &Path,
-    rate: u64,
-    show: &(dyn Fn(Progress) + Sync),
-) -> Result<(), Error> {
-    let failed = |cause: &str| Error::Refused(format!("cannot back up from {address}: {cause}"));
-    let (report, channel) = greet_as_stranger(dialer, address).await.map_err(|status| failed(status.message()))?;
-    let source = report.identity.unwrap_or_default();
-    if let Some(group) = group.filter(|group| *group != source.group) {
-        return Err(failed(&format!("it belongs to {}, not {group}", source.group)));
-    }
-    let incarnation = source.charter.filter(|_| report.caught_up).ok_or_else(|| failed(&report.trouble))?.incarnation;
+/// A member that is up to date, and so can be backed up.
+pub struct Source {
+    pub charter: pb::Charter,
+    identity: pb::Identity,
+    address: String,
+    channel: Channel,
+}
 
-    let wanted = pb::Backup { cluster: source.cluster, group: source.group, incarnation, ..Default::default() };
-    let dir = dir.to_owned();
-    let (_lock, manifest, target) = blocking(move || begin(&dir, wanted)).await?;
-    let source = peers::client(channel, incarnation, ReplicaId(source.replica));
-    let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
-        Ok(snapshot) => snapshot,
-        Err(Failure::Source(cause)) => {
-            return Err(failed(&format!("{cause}; run the command again to go on, if need be with another --peer")));
+fn failed(address: &str, cause: &str) -> Error {
+    Error::Refused(format!("cannot back up from {address}: {cause}"))
+}
+
+impl Source {
+    /// `address` is that of its peer port.
+    pub async fn greet(dialer: &Dialer, address: &str, group: Option<&str>) -> Result<Self, Error> {
+        let greeted = greet_as_stranger(dialer, address).await;
+        let (report, channel) = greeted.map_err(|status| failed(address, status.message()))?;
+        let mut identity = report.identity.unwrap_or_default();
+        if let Some(group) = group.filter(|group| *group != identity.group) {
+            return Err(failed(address, &format!("it belongs to {}, not {group}", identity.group)));
         }
-        Err(Failure::Disk(error)) => return Err(error.into()),
-    };
-    settled(|done| target.log.truncate(end_of(&snapshot), done)).await?;
-    blocking(move || {
-        let dir = target.snapshots.dir_of(snapshot.id);
-        let sums = snapshot.files.iter().map(|file| Ok((file.name.clone(), checksum(&dir.join(&file.name))?)));
-        let checksums = sums.collect::<io::Result<_>>().map_err(commitlog::Error::io("read", &dir))?;
-        target.snapshots.adopt(snapshot)?;
-        Arc::into_inner(target.log).map(CommitLog::close_for_good).transpose()?;
-        Ok(manifest.change(|manifest| manifest.checksums = checksums)?)
-    })
-    .await
+        let charter = identity.charter.take().filter(|_| report.caught_up);
+        let charter = charter.ok_or_else(|| failed(address, &report.trouble))?;
+        Ok(Self { charter, identity, address: address.to_owned(), channel })
+    }
+
+    /// Fetches everything that the group had committed before the call. An incomplete backup in `dir` is continued.
+    pub async fn back_up(self, dir: &Path, rate: u64, show: &(dyn Fn(Progress) + Sync)) -> Result<(), Error> {
+        let (pb::Identity { cluster, group, replica, .. }, incarnation) = (self.identity, self.charter.incarnation);
+        let (wanted, dir) = (pb::Backup { cluster, group, incarnation, ..Default::default() }, dir.to_owned());
+        let (_lock, manifest, target) = blocking(move || begin(&dir, wanted)).await?;
+        let source = peers::client(self.channel, incarnation, ReplicaId(replica));
+        let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
+            Ok(snapshot) => snapshot,
+            Err(Failure::Source(cause)) => {
+                let cause = format!("{cause}; run the command again to go on, if need be with another --peer");
+                return Err(failed(&self.address, &cause));
+            }
+            Err(Failure::Disk(error)) => return Err(error.into()),
+        };
+        settled(|done| target.log.truncate(end_of(&snapshot), done)).await?;
+        blocking(move || {
+            let dir = target.snapshots.dir_of(snapshot.id);
+            let sums = snapshot.files.iter().map(|file| Ok((file.name.clone(), checksum(&dir.join(&file.name))?)));
+            let checksums = sums.collect::<io::Result<_>>().map_err(commitlog::Error::io("read", &dir))?;
+            target.snapshots.adopt(snapshot)?;
+            Arc::into_inner(target.log).map(CommitLog::close_for_good).transpose()?;
+            Ok(manifest.change(|manifest| manifest.checksums = checksums)?)
+        })
+        .await
+    }
 }
 
 fn begin(dir: &Path, wanted: pb::Backup) -> Result<(DirLock, RecordFile<pb::Backup>, Target), Error> {
@@ -125,7 +138,12 @@ pub fn restore(
         return Err(Error::Refused(format!("{} is not empty; restore into an empty directory", dir.display())));
     }
     if !backup.join(BACKUP).exists() {
-        return Err(Error::Refused(format!("{} holds no backup", backup.display())));
+        let latest = backup.join(LATEST);
+        let cause = match latest.exists() {
+            true => format!("holds generations of backups; name one, such as {}", latest.display()),
+            false => "holds no backup".to_owned(),
+        };
+        return Err(Error::Refused(format!("{} {cause}", backup.display())));
     }
     let found = Inspection::of(backup, mark, show)?;
     if let Some(damage) = found.damage.first() {
@@ -159,6 +177,7 @@ pub fn restore(
         (node_id, Member { node_id, address: address.clone(), non_voter, ..Member::default() })
     };
     // The group that was backed up may still be running, so this one does not supersede it.
-    found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), Vec::new(), None)?;
+    let lineage = pb::Charter::default();
+    found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), lineage, None)?;
     Ok(found)
 }

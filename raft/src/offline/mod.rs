@@ -1,9 +1,11 @@
 //! Work on a directory that no node is using.
 
 mod backup;
+mod generations;
 mod inspect;
 mod recover;
 
-pub use backup::{back_up, restore};
+pub use backup::{Source, restore};
+pub use generations::{Filed, Generations};
 pub use inspect::{Inspection, Listed, Mark};
 pub use recover::Recovery;

@@ -4,21 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, OsFs};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use futures::future::join_all;
 use openraft::EntryPayload;
+use tokio::time::timeout;
 
 use super::backup::greet_as_stranger;
 use super::inspect::{self, Inspection, Mark};
 use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
 use crate::disk::INDEX;
+use crate::host::knock;
 use crate::log_access::wait;
 use crate::snapshot::last_of;
 use crate::types::{Entry, LeaderId, LogId, Member, Membership, Vote};
 use crate::{Disk, Error, NodeId, Options, Progress, ReplicaId};
+
+const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What recovering a directory would do. It holds the directory's lock.
 pub struct Recovery {
@@ -51,22 +56,37 @@ impl Recovery {
         Ok(Self { cut, blanked: blanked.collect(), rebuilds_index: indexed_end.is_none(), found, lock })
     }
 
-    /// Fails if a member still answers for the group, with a majority behind it.
-    pub async fn check_that_the_group_is_down(&self, dialer: &crate::Dialer) -> Result<(), Error> {
-        let Some(pb::Identity { charter: Some(charter), others, .. }) = &self.found.identity else { return Ok(()) };
-        let addresses = BTreeSet::from_iter(self.found.members.iter().map(|member| &member.address).chain(others));
-        for peer in join_all(addresses.into_iter().map(|address| greet_as_stranger(dialer, address))).await {
-            let Ok((pb::Report { caught_up: true, identity: Some(peer), .. }, _)) = peer else { continue };
-            let is_heir = |theirs: &pb::Charter| theirs.superseded.contains(&charter.incarnation);
-            if peer.charter.is_some_and(|theirs| theirs.incarnation == charter.incarnation || is_heir(&theirs)) {
+    /// Fails if a member still answers for the group with a majority behind it, or has entries that this one lacks.
+    /// Returns the addresses at which something takes connections and does not say how it is.
+    pub async fn check_that_the_group_is_down(&self, dialer: &crate::Dialer) -> Result<Vec<String>, Error> {
+        let Some(own @ pb::Identity { charter: Some(charter), .. }) = &self.found.identity else {
+            return Ok(Vec::new());
+        };
+        let members = self.found.members.iter().filter(|member| member.node_id != own.node_id);
+        let addresses = BTreeSet::from_iter(members.map(|member| &member.address).chain(&own.others));
+        let answers = addresses.into_iter().map(async |address| match greet_as_stranger(dialer, address).await {
+            Ok((report, _)) => Some(Ok(report)),
+            Err(_) => timeout(KNOCK_TIMEOUT, knock(address.clone())).await.ok()?.ok().map(|()| Err(address.clone())),
+        });
+        let (mut unknown, end) = (Vec::new(), self.cut.unwrap_or(self.found.entries.end));
+        for answer in join_all(answers).await.into_iter().flatten() {
+            let Ok(report) = answer.map_err(|address| unknown.push(address)) else { continue };
+            let Some(pb::Identity { node_id, address, charter: Some(theirs), .. }) = report.identity else { continue };
+            let is_member = theirs.incarnation == charter.incarnation;
+            if report.caught_up && (is_member || theirs.superseded.contains(&charter.incarnation)) {
                 return Err(Error::Refused(format!(
-                    "the group is running: node {} at {} has a majority, and a recovery would compete with it; \
-                     start this node as usual, or take a `ferrymq backup` to make a copy",
-                    peer.node_id, peer.address
+                    "the group is running: node {node_id} at {address} has a majority, and a recovery would compete \
+                     with it; start this node as usual, or take a `ferrymq backup` to make a copy"
+                )));
+            }
+            if is_member && report.applied_end > Some(end) {
+                return Err(Error::Refused(format!(
+                    "node {node_id} at {address} has acknowledged entries from {end} on, which this one lacks; stop \
+                     that node, and recover it instead"
                 )));
             }
         }
-        Ok(())
+        Ok(unknown)
     }
 
     /// `options` name this node, and with the directory's own members the group that it is to grow back into.
@@ -96,9 +116,12 @@ impl Recovery {
             seats.entry(node_id).or_insert(Member { node_id, ..Member::default() }).address.clone_from(address);
         }
         let old = found.identity.and_then(|identity| identity.charter);
-        let superseded = old.map(|old| [old.superseded, vec![old.incarnation]].concat()).unwrap_or_default();
+        let lineage = old.map_or_else(Default::default, |old| pb::Charter {
+            superseded: [old.superseded, vec![old.incarnation]].concat(),
+            ..Default::default()
+        });
         let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
-        found_anew(&disk, options, found.term.max(found.voted_term), seats, superseded, trimmed)
+        found_anew(&disk, options, found.term.max(found.voted_term), seats, lineage, trimmed)
     }
 }
 
@@ -117,13 +140,13 @@ fn blank(log: &CommitLog, index: u64) -> Result<(), Error> {
 }
 
 /// Ends the log with a membership in which this replica alone votes, under a new incarnation. Without a snapshot,
-/// Raft is to look no further back than `purged`.
+/// Raft is to look no further back than `purged`. `lineage` is the part of the charter that names earlier incarnations.
 pub(super) fn found_anew(
     disk: &Disk,
     options: &Options,
     term: u64,
     seats: BTreeMap<NodeId, Member>,
-    superseded: Vec<u64>,
+    lineage: pb::Charter,
     purged: Option<pb::LogId>,
 ) -> Result<(), Error> {
     let own = disk.replica_id();
@@ -143,13 +166,8 @@ pub(super) fn found_anew(
     wait(|done| disk.log.append(vec![entry], done))?;
     let (forced_index, forced_level) = (Some(log_id.index), options.level);
     Ok(disk.identity.change(|identity| {
-        identity.charter = Some(pb::Charter {
-            incarnation: rand::random(),
-            members: founders,
-            superseded,
-            forced_index,
-            forced_level,
-        });
+        identity.charter =
+            Some(pb::Charter { incarnation: rand::random(), members: founders, forced_index, forced_level, ..lineage });
         identity.superseded = false;
         identity.others.clear();
         identity.set_need(Need::Nothing);

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::holdings::{Holdings, keeping_little};
 
+const SECRET: &str = "0123456789abcdef0123456789abcdef";
+
 fn inspect(cluster: &Cluster, dir: &str) -> Value {
     serde_json::from_str(&cluster.run(1, &format!("inspect {dir} --json"))).unwrap()
 }
@@ -79,6 +81,21 @@ fn one_survivor_is_made_a_group_after_a_statement_of_what_may_be_lost() {
     cluster.wait_ready();
     cluster.kill(&[3]);
     holdings.assert_complete_on(&cluster, 2);
+}
+
+#[test]
+fn no_survivor_is_recovered_beside_a_member_that_may_be_running_or_that_holds_more() {
+    let cluster = keeping_little().set("peer.secret", SECRET).start();
+    cluster.kill(&[3]);
+    cluster.wait_ready();
+    let holdings = Holdings::new(&cluster, 10);
+    holdings.assert_served_by(&cluster, 2);
+    let recover = "recover --data-dir node-3 --force";
+    cluster.assert_refuses(3, recover, "the group may be running");
+    cluster.kill(&[1]);
+    cluster.wait_for_trouble(2, "out of touch");
+    cluster.assert_refuses(3, &format!("{recover} --set peer.secret={SECRET}"), "recover it instead");
+    cluster.run(3, &format!("{recover} --assume-stopped"));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail};
 use clap::Args;
-use ferrymq_raft::offline::{self, Inspection};
+use ferrymq_raft::offline::{self, Filed, Generations, Inspection, Source};
 use ferrymq_tls::CertificateFiles;
+use tokio::task::block_in_place;
 
 use super::inspect::{describe, json, with_index};
 use super::output::Output;
@@ -15,13 +16,14 @@ use crate::address::Address;
 use crate::cli::NodeFlags;
 use crate::node::PeerPort;
 use crate::settings::{Peer, SecretSource, Settings, parse_rate};
-use crate::terminal::Progress;
+use crate::terminal::{Progress, note, time};
 
 pub const BACKUP_EXAMPLES: &str = "\
 The backup holds all that the group had acknowledged when the command began. If it is interrupted, run it again.
 
 Examples:
   ferrymq backup ./backups/monday --server mq-1
+  ferrymq backup ./daily --keep 7 --server mq-1
   ferrymq backup ./backups/monday-b --server mq-1 --group broker-b --rate 200MiB
   ferrymq backup ./backups/monday --peer mq-2:10912 --peer-secret-file peer.secret";
 
@@ -34,9 +36,12 @@ Examples:
 
 #[derive(Args)]
 pub struct Backup {
-    /// An empty directory, or one that an interrupted backup has left
+    /// An empty directory, or one that an interrupted backup has left; with --keep, the one for all generations
     #[arg(value_name = "DIR")]
     dir: PathBuf,
+    /// Write DIR/latest, and keep this many generations. Those of another incarnation of the group are never deleted
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    keep: Option<u16>,
     /// The peer port to fetch from [default: that of a ready member, and not the leader's if there is another]
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
     peer: Option<Address>,
@@ -90,7 +95,7 @@ pub struct Restore {
 pub async fn back_up(arguments: Backup) -> anyhow::Result<()> {
     let credential = arguments.credential()?;
     let dialer = PeerPort::new(&credential, arguments.server.uses_tls())?.dialer();
-    let Backup { dir, server, peer, rate, output, .. } = arguments;
+    let Backup { dir, keep, server, peer, rate, output, .. } = arguments;
     let (address, group) = match peer {
         Some(address) => (address.to_string(), server.group),
         None => {
@@ -102,23 +107,37 @@ pub async fn back_up(arguments: Backup) -> anyhow::Result<()> {
             (server.seen_from_here(source.address), Some(group.name))
         }
     };
-    let progress = Progress::new();
-    let copied =
-        offline::back_up(&dialer, &address, group.as_deref(), &dir, rate as u64, &|count| progress.count(count)).await;
-    copied.map_err(|cause| match (&credential, cause.to_string()) {
+    let explain = |cause: ferrymq_raft::Error| match (&credential, cause.to_string()) {
         (Peer::None, cause) if cause.starts_with("cannot back up from") => {
             anyhow!("{cause}; if the cluster has a peer credential, pass --peer-secret-file or --peer-ca")
         }
         _ => cause.into(),
-    })?;
+    };
+    let source = Source::greet(&dialer, &address, group.as_deref()).await.map_err(explain)?;
+    let generations = keep.map(|_| Generations::open(&dir, source.charter.clone(), time)).transpose()?;
+    for gone in generations.iter().flat_map(|generations| &generations.crowded_out) {
+        note(&format!("warning: {} was deleted to make room; enlarge the volume, or lower --keep", gone.display()));
+    }
+    let (target, progress) = (generations.as_ref().map_or(dir, Generations::next), Progress::new());
+    source.back_up(&target, rate as u64, &|count| progress.count(count)).await.map_err(explain)?;
     drop(progress);
-    let (found, summary) = tokio::task::block_in_place(|| with_index(|mark, show| Inspection::of(&dir, mark, show)))?;
-    output.show(&json(&found, summary.as_ref()), || describe(&found, summary.as_ref()))?;
-    ensure!(
-        found.damage.is_empty(),
-        "the backup does not read back whole; delete it, and try again with another --peer"
-    );
-    Ok(())
+    let (found, summary) = block_in_place(|| with_index(|mark, show| Inspection::of(&target, mark, show)))?;
+    let shown = output.show(&json(&found, summary.as_ref()), || describe(&found, summary.as_ref()));
+    if !found.damage.is_empty() {
+        let cleanup = generations.map(Generations::reject).transpose()?.map_or("delete it, and ", |()| "");
+        bail!("the backup does not read back whole; {cleanup}try again with another --peer");
+    }
+    let filed = generations.zip(keep).map(|(generations, keep)| generations.file(keep.into())).transpose()?;
+    if let Some(Filed { path, unrelated: Some(latest) }) = filed {
+        bail!(
+            "{0} is kept as it is, since this group is not known to descend from the one in it: the group may have \
+             lost its disks and formed anew. To get its data back, see `ferrymq restore {0}`. To go on with the new \
+             group, rename that directory. The new backup is in {1}",
+            latest.display(),
+            path.display()
+        );
+    }
+    shown
 }
 
 pub fn restore(Restore { backup, output, node }: &Restore) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! `ferrymq recover`: forces a group from one survivor.
 
+use anyhow::ensure;
 use clap::Args;
 use ferrymq_raft::Options;
 use ferrymq_raft::offline::{Inspection, Recovery};
@@ -7,7 +8,7 @@ use ferrymq_raft::offline::{Inspection, Recovery};
 use super::inspect::{describe, with_index};
 use crate::cli::NodeFlags;
 use crate::node::{self, PeerPort};
-use crate::settings::{Origin, Peer, Report, Security, Settings};
+use crate::settings::{Origin, Report, Security, Settings};
 use crate::terminal::{confirm, or_dash, print, time};
 
 pub const EXAMPLES: &str = "\
@@ -27,24 +28,29 @@ pub struct Recover {
     /// Do not ask
     #[arg(long)]
     force: bool,
+    /// Go on although a member's peer port takes connections without answering
+    #[arg(long)]
+    assume_stopped: bool,
 }
 
 pub async fn run(arguments: &Recover) -> anyhow::Result<()> {
     let (settings, report) = Settings::load(&arguments.node.sources())?;
     let (recovery, summary) = with_index(|mark, show| Recovery::plan(&settings.data_dir, mark, show))?;
     let Security { peer, needs_tls, .. } = &settings.security;
-    recovery.check_that_the_group_is_down(&PeerPort::new(peer, *needs_tls)?.dialer()).await?;
+    let unknown = recovery.check_that_the_group_is_down(&PeerPort::new(peer, *needs_tls)?.dialer()).await?;
+    ensure!(
+        unknown.is_empty() || arguments.assume_stopped,
+        "the group may be running: something takes connections at {}, and does not answer; give this command the \
+         node's --config or --set with its peer credential, or stop what runs there. If that is only a proxy, pass \
+         --assume-stopped",
+        unknown.join(" and ")
+    );
     let mut options = options_for(&recovery.found, &settings, &report);
     if *report.origin("peers") == Origin::Default {
         let own = recovery.found.members.iter().find(|member| member.node_id == options.node_id);
         options.peers.extend(own.map(|own| (own.node_id, own.address.clone())));
     }
     print(format!("{}\n\n{}\n", describe(&recovery.found, summary.as_ref()), losses(&recovery, &options)))?;
-    if *peer == Peer::None {
-        print(
-            "No peer credential was given. If the group has one, this could not see whether the others are running.\n",
-        )?;
-    }
     confirm(
         "Are the other members gone for good, and is this the survivor with the highest term and longest log?",
         arguments.force,
