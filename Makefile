@@ -1,12 +1,14 @@
 RELEASE_BIN := $(CURDIR)/target/release/ferrymq
 QUICK_BIN := $(CURDIR)/target/quick/ferrymq
+LAST_RELEASE := 37ec83f
+OLD_BIN := target/release-$(LAST_RELEASE)/ferrymq
 # Black-box tests spend most of their time waiting, so more of them fit than there are cores.
 TEST_THREADS ?= 4
 
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box differential drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
+.PHONY: help setup build quick run hello lint test black-box differential upgrade drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -33,7 +35,7 @@ hello: ## Send a message to that cluster and receive it, with the stock Java cli
 lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources, and deploy/
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test black_box --locked -- -D warnings
+	cargo clippy --workspace --test black_box --test upgrade --locked -- -D warnings
 	scripts/lint-shell
 	scripts/java-clients lint
 	scripts/go-client lint
@@ -54,6 +56,13 @@ differential: $(if $(FERRYMQ_BIN),setup,quick) target/java/.built ## Compare Fer
 	cargo test --workspace --locked --test black_box --no-run
 	ulimit -d $$((4 << 20)) && SEEDS=$(or $(SEEDS),0..500) FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(QUICK_BIN))" \
 		cargo test --workspace --locked --test black_box -- --nocapture differential::
+
+upgrade: $(if $(FERRYMQ_BIN),setup,quick) $(if $(FERRYMQ_OLD_BIN),,$(OLD_BIN)) target/java/.built target/grpc/.built ## Upgrade a group of the last release under load; it is built from git unless FERRYMQ_OLD_BIN names it
+	FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(QUICK_BIN))" FERRYMQ_OLD_BIN="$(or $(FERRYMQ_OLD_BIN),$(OLD_BIN))" \
+		cargo test --workspace --locked --test upgrade
+
+$(OLD_BIN):
+	scripts/last-release $(LAST_RELEASE)
 
 drivers: target/java/.built target/go/driver target/cpp/.built target/grpc/.built target/console/.built target/deploy/.built target/libfaketime.so target/libdisk_faults.so ## Build the programs that drive the stock clients and the browser
 

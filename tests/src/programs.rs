@@ -39,6 +39,11 @@ pub fn ferrymq(directory: &Path) -> Command {
     command(&existing(repository().join(path), "make build"), directory)
 }
 
+/// Another binary than the one under test, if `binary` names one.
+pub fn ferrymq_at(binary: Option<&Path>, directory: &Path) -> Command {
+    binary.map_or_else(|| ferrymq(directory), |path| command(&existing(path.to_owned(), "make upgrade"), directory))
+}
+
 /// The words that run a command as root in a new namespace of some kind, as `--net`.
 pub fn unshare(kind: &str) -> Vec<String> {
     // In a user namespace, the real root would lose its rights to other users' files.

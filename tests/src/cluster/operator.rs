@@ -15,7 +15,7 @@ impl Cluster {
     }
 
     pub fn try_run_as(&self, caller: &Caller, node: NodeId, command: &str) -> Result<String, String> {
-        let mut program = programs::ferrymq(&self.folder);
+        let mut program = programs::ferrymq_at(self.launch(node).binary.as_deref(), &self.folder);
         program.args(command.split(' ')).env("FERRYMQ_SERVER", self.ip(node).to_string()).stdin(Stdio::null());
         program.args(caller.tls_flags()).envs(caller.variables());
         let output = program.output().expect("cannot run ferrymq");

@@ -18,6 +18,8 @@ pub struct Launch {
     pub ip: Ipv4Addr,
     /// Its `--peers`.
     pub peers: String,
+    /// Another release than the one under test. Commands that ask this node are run with it too.
+    pub binary: Option<PathBuf>,
     /// An absolute path, for data that is not to be in the cluster's folder.
     pub data_dir: Option<PathBuf>,
     /// They follow the cluster's arguments, so a `--set` here overrides one there.
@@ -33,8 +35,8 @@ impl Launch {
     /// `members` are nodes 1 and up.
     pub fn new(ip: Ipv4Addr, members: &[Ipv4Addr]) -> Self {
         let peers = Vec::from_iter(members.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
-        let (data_dir, arguments, environment, preload, wrapper) = Default::default();
-        Self { ip, peers: peers.join(","), data_dir, arguments, environment, preload, wrapper }
+        let (binary, data_dir, arguments, environment, preload, wrapper) = Default::default();
+        Self { ip, peers: peers.join(","), binary, data_dir, arguments, environment, preload, wrapper }
     }
 
     /// Adds `--set KEY=VALUE`.
@@ -64,7 +66,7 @@ impl Supervisor for Serve {
 
     fn start(&mut self, node: NodeId, launch: &Launch) {
         assert!(self.pid(node).is_none(), "node {node} is still running");
-        let mut command = wrapped(programs::ferrymq(&self.folder), &launch.wrapper);
+        let mut command = wrapped(programs::ferrymq_at(launch.binary.as_deref(), &self.folder), &launch.wrapper);
         let data_dir = launch.data_dir.clone().unwrap_or_else(|| format!("node-{node}").into());
         command.args(["serve", "--stop-with-stdin"]).args(&self.arguments).args(&launch.arguments).args([
             format!("--data-dir={}", data_dir.display()),
