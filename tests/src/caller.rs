@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -102,10 +102,14 @@ impl Caller {
         self.http(address, &format!("POST {path}"), &rest)
     }
 
+    /// The `authorization` header for the HTTP port.
+    pub(crate) fn basic(&self) -> Option<String> {
+        let Credentials { key, secret } = self.credentials.as_ref()?;
+        Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{key}:{secret}"))))
+    }
+
     fn http(&self, address: impl Into<SocketAddr>, start: &str, rest: &str) -> io::Result<(u16, String)> {
-        let basic = self.credentials.iter().map(|Credentials { key, secret }| {
-            format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(format!("{key}:{secret}")))
-        });
+        let basic = self.basic().map(|basic| format!("Authorization: {basic}\r\n"));
         let request = format!("{start} HTTP/1.0\r\n{}{rest}", String::from_iter(basic));
         crate::cluster::parse_http(&String::from_utf8_lossy(&self.exchange(address, request.as_bytes())?))
     }
@@ -140,9 +144,8 @@ impl Caller {
     }
 
     /// Those that sign a gRPC call.
-    pub(crate) fn headers(&self, time: SystemTime) -> Vec<(&'static str, String)> {
+    pub(crate) fn headers(&self, time: String) -> Vec<(&'static str, String)> {
         let Some(Credentials { key, secret }) = &self.credentials else { return Vec::new() };
-        let time = humantime::format_rfc3339_seconds(time).to_string();
         vec![("authorization", Authorization::new(key, &Secret::new(secret), &time).to_string()), (TIME_HEADER, time)]
     }
 

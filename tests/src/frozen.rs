@@ -71,7 +71,7 @@ impl Stage {
 
     /// They sign with the node's time, until that is set again.
     pub fn stubs(&self) -> Stubs {
-        self.stubs.aged(self.behind)
+        self.stubs.signed_at(&humantime::format_rfc3339_seconds(std::time::SystemTime::now() - self.behind).to_string())
     }
 
     /// A call of the admin API.

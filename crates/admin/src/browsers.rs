@@ -10,8 +10,8 @@ use axum::http::header::{
 use axum::http::uri::Authority;
 use axum::http::{HeaderName, StatusCode};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use ferrymq_broker::Caller;
+use axum::response::{IntoResponse, Redirect, Response};
+use ferrymq_broker::{Caller, Origin};
 use ferrymq_model::Excerpt;
 
 use crate::json;
@@ -38,6 +38,17 @@ pub(crate) async fn protect(State(own_hosts): State<Arc<[String]>>, request: Req
         Err(cause) => (StatusCode::FORBIDDEN, cause + "\n").into_response(),
     };
     (HEADERS, answer).into_response()
+}
+
+/// Takes the place of asking for a password that the browser would send over the network in plaintext. The same port
+/// always takes TLS.
+pub(crate) fn move_to_tls(request: &Request) -> Option<Response> {
+    let (headers, origin) = (request.headers(), request.extensions().get::<Origin>()?);
+    // Browsers send the first when they open a page, and the second only over TLS and to loopback, whatever proxy follows.
+    let is_exposed = headers.contains_key("upgrade-insecure-requests") && !headers.contains_key("sec-fetch-site");
+    let host = Authority::try_from(authority(request).filter(|_| is_exposed && !origin.is_encrypted)?).ok()?;
+    let (port, path) = (host.port_u16().unwrap_or(80), request.uri().path_and_query()?);
+    Some(Redirect::temporary(&format!("https://{}:{port}{path}", host.host())).into_response())
 }
 
 /// HTTP/2 has it in the URI.

@@ -1,8 +1,8 @@
 //! Who is asking. Nothing but the health routes is reached without passing here.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
@@ -12,46 +12,98 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ferrymq_broker::{Caller, Credentials, Denied, Guard, Origin};
 use ferrymq_model::Excerpt;
-use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
+use ferrymq_model::signature::{Authorization, Secret};
 
-use crate::json;
+use crate::challenges::Challenges;
+use crate::signature::{BODY_LEN_MAX, CHALLENGE_HEADER, Claim, digest_of};
+use crate::{browsers, json};
 
-/// A signature covers only its time, so this is how long one that is overheard can be used.
-const AGE_MAX: Duration = Duration::from_mins(15);
+const NO_CHALLENGE: &str = "the signature has no current challenge of this node; sign the call again with the one in \
+                            x-ferrymq-challenge, and let no proxy spread the calls of one connection over several nodes";
+const SDK_FORM: &str = "a signature of the SDKs' form is good for any call, so this port takes none; use the `ferrymq` of \
+                        this node's release, or HTTP Basic inside TLS";
+
+pub(crate) struct Gate {
+    guard: Arc<Guard>,
+    challenges: Challenges,
+}
 
 /// Puts the [`Caller`] among the request's extensions.
-pub(crate) async fn authenticate(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
-    match caller(&guard, &request) {
+pub(crate) async fn authenticate(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    let authorization = request.headers().get(AUTHORIZATION).cloned();
+    let authorization = authorization.as_ref().and_then(|value| value.to_str().ok()).unwrap_or_default();
+    // While there are no users, signatures are ignored.
+    let caller = match Claim::parse(authorization).filter(|_| gate.guard.has_users()) {
+        None => gate.unsigned_caller(authorization, &request),
+        Some((claim, signature)) => match gate.challenges.current(claim.challenge) {
+            Some(issued) => gate.signed_caller(claim, signature, issued, &mut request).await,
+            // This is how every command begins, so it is no refusal for the audit log.
+            None => {
+                let refusal = refusal_of(&request, Denied::Unauthenticated(NO_CHALLENGE.to_owned()));
+                return ([(CHALLENGE_HEADER, gate.challenges.issue())], refusal).into_response();
+            }
+        },
+    };
+    match caller {
         Ok(caller) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
         }
-        Err(denied) if crate::is_grpc(&request) => status_of(denied).into_http(),
-        Err(denied) if json::is_json(&request) => refusal_as(denied, json::failure),
-        Err(denied) => refusal(denied),
+        Err(denied) => browsers::move_to_tls(&request).unwrap_or_else(|| refusal_of(&request, denied)),
     }
 }
 
-fn caller(guard: &Guard, request: &Request) -> Result<Caller, Denied> {
-    let origin = *request.extensions().get::<Origin>().expect("every socket has its origin");
-    let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let (authorization, time, path) =
-        (header(AUTHORIZATION.as_str()), header(TIME_HEADER), Excerpt::from(request.uri().path()));
-    // Browsers and Prometheus cannot sign.
-    if let Some((access_key, given)) = basic(authorization) {
-        let credentials = Credentials { access_key: &access_key, proves: &|secret| secret.is(&given) };
-        return guard.authenticate(origin, Some(credentials), path);
+impl Gate {
+    pub fn new(guard: Arc<Guard>) -> Arc<Self> {
+        Arc::new(Self { guard, challenges: Challenges::default() })
     }
-    let (given, is_recent) = (Authorization::parse(authorization), is_recent(time, SystemTime::now()));
-    let proves = |secret: &Secret| is_recent && given.as_ref().is_some_and(|given| given.proves(secret, time));
-    let credentials = given.as_ref().map(|given| Credentials { access_key: given.access_key, proves: &proves });
-    guard.authenticate(origin, credentials, path).map_err(|denied| match given {
-        Some(_) if !is_recent => Denied::Unauthenticated(format!(
-            "{TIME_HEADER} is {}, which is not a time in UTC within 15 minutes of this node's; check the clocks",
-            Excerpt::from(time)
-        )),
-        _ => denied,
-    })
+
+    /// Of a request without a signature that could be checked.
+    fn unsigned_caller(&self, authorization: &str, request: &Request) -> Result<Caller, Denied> {
+        let (origin, path) = (origin(request), Excerpt::from(request.uri().path()));
+        // Browsers and Prometheus cannot sign.
+        if let Some((access_key, given)) = basic(authorization) {
+            let credentials = Credentials { access_key: &access_key, proves: &|secret| secret.is(&given) };
+            return self.guard.authenticate(origin, Some(credentials), path);
+        }
+        let of_sdk = Authorization::parse(authorization).map(|given| given.access_key);
+        let access_key = of_sdk.or_else(|| Claim::parse(authorization).map(|(claim, _)| claim.access_key));
+        let credentials = access_key.map(|access_key| Credentials { access_key, proves: &|_| false });
+        let caller = self.guard.authenticate(origin, credentials, path);
+        caller.map_err(|denied| if of_sdk.is_some() { Denied::Unauthenticated(SDK_FORM.to_owned()) } else { denied })
+    }
+
+    async fn signed_caller(
+        &self,
+        claim: Claim<'_>,
+        signature: &str,
+        issued: u64,
+        request: &mut Request,
+    ) -> Result<Caller, Denied> {
+        let (origin, path) = (origin(request), Excerpt::from(request.uri().path()));
+        let caller = {
+            let proves = |secret: &Secret| claim.is_signed(secret, request.method(), request.uri().path(), signature);
+            self.guard.authenticate(
+                origin,
+                Some(Credentials { access_key: claim.access_key, proves: &proves }),
+                &path,
+            )?
+        };
+        if !self.challenges.spend(issued, signature) {
+            return self.guard.refuse(&caller, path, "this signature was used before; sign each call anew".to_owned());
+        }
+        let body = to_bytes(std::mem::take(request.body_mut()), BODY_LEN_MAX).await;
+        let Some(body) = body.ok().filter(|body| digest_of(body) == claim.digest) else {
+            let cause = format!("the body is not the one that was signed, or has over {BODY_LEN_MAX} bytes");
+            return self.guard.refuse(&caller, path, cause);
+        };
+        *request.body_mut() = Body::from(body);
+        Ok(caller)
+    }
+}
+
+fn origin(request: &Request) -> Origin {
+    *request.extensions().get().expect("every socket has its origin")
 }
 
 fn basic(authorization: &str) -> Option<(String, String)> {
@@ -59,20 +111,18 @@ fn basic(authorization: &str) -> Option<(String, String)> {
     text.split_once(':').map(|(key, secret)| (key.to_owned(), secret.to_owned()))
 }
 
-/// Takes RFC 3339, and the SDKs' form without separators.
-fn is_recent(time: &str, now: SystemTime) -> bool {
-    let spelled = match time.is_ascii() && time.len() == "20270101T000000Z".len() {
-        true => format!("{}-{}-{}:{}:{}", &time[..4], &time[4..6], &time[6..11], &time[11..13], &time[13..]),
-        false => time.to_owned(),
-    };
-    let age = |time| now.duration_since(time).unwrap_or_else(|ahead| ahead.duration());
-    humantime::parse_rfc3339(&spelled).is_ok_and(|time| age(time) <= AGE_MAX)
-}
-
 pub fn status_of(denied: Denied) -> tonic::Status {
     match denied {
         Denied::Unauthenticated(cause) => tonic::Status::unauthenticated(cause),
         Denied::Forbidden(cause) => tonic::Status::permission_denied(cause),
+    }
+}
+
+fn refusal_of(request: &Request, denied: Denied) -> Response {
+    match request {
+        _ if crate::is_grpc(request) => status_of(denied).into_http(),
+        _ if json::is_json(request) => refusal_as(denied, json::failure),
+        _ => refusal(denied),
     }
 }
 
@@ -86,17 +136,5 @@ fn refusal_as(denied: Denied, answer: fn(StatusCode, &str) -> Response) -> Respo
             ([(WWW_AUTHENTICATE, "Basic realm=\"FerryMQ\"")], answer(StatusCode::UNAUTHORIZED, &cause)).into_response()
         }
         Denied::Forbidden(cause) => answer(StatusCode::FORBIDDEN, &cause),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_signature_is_good_for_a_quarter_of_an_hour_either_way() {
-        let now = humantime::parse_rfc3339("2027-01-01T12:00:00Z").unwrap();
-        let times = ["20270101T114500Z", "2027-01-01T12:15:00Z", "20270101T114459Z", "2027-01-01T12:15:01Z", "é", ""];
-        assert_eq!(times.map(|time| is_recent(time, now)), [true, true, false, false, false, false]);
     }
 }

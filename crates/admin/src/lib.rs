@@ -1,11 +1,14 @@
 //! The HTTP port: health, metrics, the admin API and the console.
 
 mod browsers;
+mod challenges;
 mod console;
 mod gate;
 mod health;
 mod json;
 mod metrics;
+mod signature;
+mod signed_channel;
 mod socket;
 
 use std::io;
@@ -29,6 +32,7 @@ pub use crate::gate::status_of;
 pub use crate::health::Status;
 pub use crate::json::json_method;
 pub use crate::metrics::Metrics;
+pub use crate::signed_channel::SignedChannel;
 pub use crate::socket::{CONNECTIONS_MAX, incoming};
 
 const STREAMS_MAX: u32 = 64;
@@ -73,7 +77,7 @@ pub async fn serve(
     let api = api.into_axum_router().reset_fallback().layer(middleware::from_fn(only_grpc));
     let routes = (guarded.into_iter().fold(api, add))
         .fallback(async move || (StatusCode::NOT_FOUND, format!("no such path; there are:\n{listing}")))
-        .layer(middleware::from_fn_with_state(node.guard().clone(), gate::authenticate));
+        .layer(middleware::from_fn_with_state(gate::Gate::new(node.guard().clone()), gate::authenticate));
     let mut server = Server::builder()
         .accept_http1(true)
         .max_concurrent_streams(STREAMS_MAX)

@@ -4,12 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_admin::{Console, Metrics, Node, Status, json_method, serve};
-use ferrymq_broker::{Caller, Guard};
+use ferrymq_broker::{Caller, Guard, GuardOptions};
+use ferrymq_model::signature::Secret;
+use ring::{digest, hmac};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tonic::service::Routes;
+
+const SECRET: &str = "open sesame";
 
 struct Fixed(watch::Receiver<Status>, Arc<Guard>);
 
@@ -46,6 +50,14 @@ struct Server {
 
 impl Server {
     async fn start() -> Self {
+        Self::start_with(GuardOptions::default()).await
+    }
+
+    async fn start_with_administrator() -> Self {
+        Self::start_with(GuardOptions { admin: Some(("root".into(), Secret::new(SECRET))), ..Default::default() }).await
+    }
+
+    async fn start_with(options: GuardOptions) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (status, current) = watch::channel(Status::default());
@@ -54,7 +66,7 @@ impl Server {
         tokio::spawn(serve(
             listener,
             Default::default(),
-            Arc::new(Fixed(current, Guard::new(Default::default()))),
+            Arc::new(Fixed(current, Guard::new(options))),
             Routes::from(api),
             Console { methods, hosts: ["mq.test".to_owned()].into() },
         ));
@@ -199,4 +211,49 @@ ferrymq_repairs_total 2
 # EOF
 ";
     assert_eq!(Server::start().await.request("GET", "/metrics").await, (200, expected.to_owned()));
+}
+
+/// As docs/admin-api.md describes it.
+fn sign(path: &str, challenge: &str, nonce: u32, body: &str) -> String {
+    let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+    let digest = hex(digest::digest(&digest::SHA256, body.as_bytes()).as_ref());
+    let text = format!("root\nPOST\n{path}\n{challenge}\n{nonce}\n{digest}");
+    let signature = hex(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()), text.as_bytes()).as_ref());
+    format!(
+        "Authorization: FerryMQ-HMAC-SHA256 Credential=root, Challenge={challenge}, Nonce={nonce}, Digest={digest}, \
+         Signature={signature}"
+    )
+}
+
+#[tokio::test]
+async fn a_signature_is_good_for_its_own_call_alone() {
+    const HALVE: &str = "/api/Numbers/Halve";
+    let (server, other) = (Server::start_with_administrator().await, Server::start_with_administrator().await);
+    let call = async |server: &Server, path: &str, header: &str, body: &str| {
+        server.send(&format!("POST {path}"), &["Content-Type: application/json", header], body).await
+    };
+    let (code, head, _) = call(&server, HALVE, &sign(HALVE, "", 0, "8"), "8").await;
+    let challenge = head.lines().find_map(|line| line.strip_prefix("x-ferrymq-challenge: ")).unwrap();
+    assert_eq!(code, 401);
+
+    let signed = sign(HALVE, challenge, 1, "8");
+    assert_eq!(call(&other, HALVE, &signed, "8").await.0, 401, "another node");
+    assert_eq!(call(&server, "/api/Call", &signed, "8").await.0, 401, "another path");
+    assert_eq!(call(&server, HALVE, &signed.replace("Nonce=1", "Nonce=2"), "8").await.0, 401, "another nonce");
+    assert_eq!(call(&server, HALVE, &signed, "8").await.2, "4");
+    assert!(call(&server, HALVE, &signed, "8").await.2.contains("used before"));
+    assert!(call(&server, HALVE, &sign(HALVE, challenge, 2, "8"), "6").await.2.contains("not the one that was signed"));
+    assert_eq!(call(&server, HALVE, &sign(HALVE, challenge, 3, "8"), "8").await.2, "4");
+}
+
+#[tokio::test]
+async fn a_browser_is_not_asked_for_a_password_that_would_cross_the_network_in_plaintext() {
+    let server = Server::start_with_administrator().await;
+    let opening = ["Host: mq.test:8180", "Upgrade-Insecure-Requests: 1", "Sec-Fetch-Site: none"];
+    let (code, head, _) = server.send("GET /?page=1", &opening[..2], "").await;
+    assert!(code == 307 && head.contains("location: https://mq.test:8180/?page=1"), "{head}");
+    // The first has come over TLS to a proxy, or over loopback. The second is no browser.
+    for headers in [&opening[..], &opening[..1]] {
+        assert_eq!(server.send("GET /", headers, "").await.0, 401);
+    }
 }

@@ -1,38 +1,108 @@
 //! Request and reply. A reply goes through the log like any message, and the requester's node pushes it.
+//!
+//! A responder copies the requester's client id from the request to its reply. Any user can claim any client id, so the
+//! node that takes a request adds the name of its user to that id. The reply then says whose it is in any broker group.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::Arc;
 
-use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, property};
 use ferrymq_state::pb;
 
 use crate::reader::Lane;
-use crate::{Broker, Error, Push};
+use crate::{Broker, Caller, Delivery, Error, Push, Session};
+
+/// No user's name has a slash or a colon, so the last of these in a text is the one that a node has put there.
+const USER_MARK: &str = "/user:";
+/// Below this level, a member might take the whole text for a client id.
+const NAMED_LEVEL: u32 = 3;
+
+/// Whom a request is from, and so whom its reply is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Requester<'a> {
+    client_id: &'a str,
+    /// It is absent if the request had no credentials, or was taken by a stock broker or below [`NAMED_LEVEL`].
+    user: Option<&'a str>,
+}
+
+impl<'a> Requester<'a> {
+    fn of(message: &'a Message) -> Option<Self> {
+        // Searching the text is cheaper than parsing it, and most messages are no requests.
+        let is_likely = message.properties.text().contains(property::REPLY_TO);
+        let text = is_likely.then(|| message.properties.get(property::REPLY_TO))??;
+        let (client_id, user) = text.rsplit_once(USER_MARK).map_or((text, None), |(id, user)| (id, Some(user)));
+        Some(Self { client_id, user })
+    }
+}
+
+impl fmt::Display for Requester<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.client_id)?;
+        self.user.iter().try_for_each(|user| write!(f, "{USER_MARK}{user}"))
+    }
+}
+
+/// The client id that a request gives for the caller itself. A request that is passed on for another user has none.
+pub(crate) fn own_client_id<'a>(caller: &Caller, request: &'a Message) -> Option<&'a str> {
+    Requester::of(request).filter(|it| it.user.is_none() || it.user == caller.user()).map(|it| it.client_id)
+}
 
 impl Broker {
+    /// A request that names a user already is being passed on, and its reply still belongs to that user.
+    pub(crate) fn name_requester(&self, caller: &Caller, request: &mut Message) {
+        if let Some(user) = caller.user()
+            && let Some(Requester { client_id, user: None }) = Requester::of(request)
+            && self.replica.level() >= NAMED_LEVEL
+        {
+            let named = Requester { client_id, user: Some(user) }.to_string();
+            request.properties.set(property::REPLY_TO, named);
+        }
+    }
+
     pub(crate) fn address_reply(&self, message: &Message, append: &mut pb::Append) -> Result<(), Error> {
         let missing = || Error::IllegalMessage(format!("the reply has no {} property", property::REPLY_TO));
-        append.reply_to = Some(message.properties.get(property::REPLY_TO).ok_or_else(missing)?.to_owned());
+        append.reply_to = Some(Requester::of(message).ok_or_else(missing)?.client_id.to_owned());
         (append.delay, append.half) = (None, None);
         Ok(())
     }
 
     pub(crate) async fn push_replies(self: Arc<Self>) -> Infallible {
         loop {
-            let replies = self.signals.replies.take().await;
-            let guard = self.guard().clone();
+            let (replies, broker) = (self.signals.replies.take().await, self.clone());
             let push = self.reader.run(Lane::Duty, move |reader| {
                 for (session, placement) in replies {
-                    let reply =
-                        reader.delivery(placement).ok().filter(|it| session.may_get(&guard, Actions::SUBSCRIBE, it));
+                    let reply = reader.delivery(placement).ok().filter(|reply| broker.is_for(&session, reply));
                     if !reply.is_some_and(|reply| session.link.push(Push::Reply(&reply))) {
-                        tracing::warn!(position = %placement.position, "a reply did not reach its requester");
+                        let (position, address) = (placement.position, &session.address);
+                        tracing::warn!(%position, address, "a reply was not pushed to a client with its requester's id");
                     }
                 }
                 Ok(())
             });
             _ = push.await;
+        }
+    }
+
+    /// Apply has offered the reply to a connection of each user who claims its client id.
+    fn is_for(&self, session: &Session, reply: &Delivery) -> bool {
+        let caller = session.presence.lock().caller.clone();
+        let (Some(caller), Some(Requester { client_id, user })) = (caller, Requester::of(&reply.message)) else {
+            return false;
+        };
+        let guard = self.guard();
+        match (user, caller.user()) {
+            (Some(_), _) => user == caller.user() && guard.is_in_good_standing(&caller),
+            (None, None) => guard.is_in_good_standing(&caller),
+            // Nothing shows whose it is, so it takes a grant, and a client id that no other user claims.
+            (None, Some(own)) => {
+                let is_disputed = {
+                    let roster = self.state.roster();
+                    let mut clients = roster.connections().filter_map(|(id, _)| roster.attached(id));
+                    clients.any(|it| it.id == client_id && it.user != own)
+                };
+                !is_disputed && guard.allows_unnamed_reply(&caller, &reply.topic)
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use tokio::time::sleep_until;
 
 use crate::timers::Cancel;
-use crate::{Broker, Caller, Error, Recall, Resource, SendKind, Session, delay};
+use crate::{Broker, Caller, Error, Recall, Resource, SendKind, Session, delay, replies};
 
 pub struct SendRequest {
     pub topic: ByteString,
@@ -89,14 +89,17 @@ impl Broker {
         limits::check("the number of messages in the batch", count, BATCH_MESSAGES_MAX)
             .map_err(Error::illegal_message)?;
         let mut append = pb::Append { topic: request.topic.to_string(), queue: request.queue, ..Default::default() };
-        let mut id = None;
+        let (mut id, retried_group) = (None, names::retried_group(&request.topic));
+        let may_ask = session.is_some() && !request.is_reply && retried_group.is_none();
         for message in &mut request.messages {
+            if may_ask {
+                self.name_requester(caller, message);
+            }
             let admitted = self.admit(message, &request.producer_group, &mut append)?;
             id.get_or_insert(admitted);
         }
         let id = id.ok_or_else(|| Error::illegal_message("the batch is empty"))?;
         number_twins(&mut append.messages);
-        let retried_group = names::retried_group(&request.topic);
         if count > 1 && (append.delay.is_some() || append.half.is_some() || retried_group.is_some() || request.is_reply)
         {
             return Err(Error::illegal_message(
@@ -252,9 +255,9 @@ impl Broker {
         if request.is_reply {
             return self.address_reply(&request.messages[0], append);
         }
-        let (Some(session), properties) = (session, &request.messages[0].properties) else { return Ok(()) };
-        let requester = properties.text().contains(property::REPLY_TO).then(|| properties.get(property::REPLY_TO));
-        self.recognize(caller, session, append.half.as_ref().map(|half| &*half.producer_group), requester.flatten());
+        let Some(session) = session else { return Ok(()) };
+        let client_id = replies::own_client_id(caller, &request.messages[0]);
+        self.recognize(caller, session, append.half.as_ref().map(|half| &*half.producer_group), client_id);
         Ok(())
     }
 }

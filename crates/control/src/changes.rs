@@ -1,5 +1,7 @@
 //! Changes that belong in one group's log, asked for at any node.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use ferrymq_model::Excerpt;
 use ferrymq_proto::control::change_response::Failure;
 use ferrymq_proto::control::{ChangeRequest, ChangeResponse, Nothing};
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 use tonic::Status;
 
 use crate::delta::VERSION;
@@ -19,6 +21,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 const EDIT_TRIES: usize = 16;
 /// For a group that an answer does not depend on. Stock clients wait 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// For the copies of a change to the users, since the answer names each group that has missed it. `mqadmin` waits 5 s.
+const ACCESS_PATIENCE: Duration = Duration::from_secs(3);
 const COPIES_AT_ONCE: usize = 16;
 
 /// Only after `Unknown` may the change have been made.
@@ -31,6 +35,27 @@ pub enum ChangeError {
     Unavailable(String),
     #[error("the outcome is unknown: {0}")]
     Unknown(String),
+}
+
+/// The groups that have not confirmed a change to the document, each with the cause. They may have the earlier one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Unconfirmed(BTreeMap<String, String>);
+
+impl Unconfirmed {
+    /// For a change that takes rights away, which is no success while a group still grants them.
+    pub fn check(self) -> Result<(), ChangeError> {
+        if self.0.is_empty() { Ok(()) } else { Err(ChangeError::Unavailable(self.to_string())) }
+    }
+}
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the change is made, but")?;
+        for (group, cause) in &self.0 {
+            write!(f, " group {group} may still honour the earlier users and rules ({cause});")?;
+        }
+        f.write_str(" a group takes the change by itself once it is in touch, and `ferrymq doctor` says what keeps it")
+    }
 }
 
 impl Control {
@@ -59,12 +84,15 @@ impl Control {
     /// Edits the document in its home group. The first edit makes the ready group with the lowest name the home.
     pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
         self.change_at_home(Change::Edit(edit)).await?;
-        self.spread().await;
+        self.spread(PATIENCE).await;
         Ok(())
     }
 
     /// Has `edit` make the next revision of the users and quotas, again if another revision comes first.
-    pub async fn edit_access(&self, edit: impl Fn(&mut Access) -> Result<(), String>) -> Result<(), ChangeError> {
+    pub async fn edit_access(
+        &self,
+        edit: impl Fn(&mut Access) -> Result<(), String>,
+    ) -> Result<Unconfirmed, ChangeError> {
         // An older revision might refuse what the newest allows.
         self.read_home().await?;
         let (current, mut result) = (|| self.document().access.clone().unwrap_or_default(), Ok(()));
@@ -79,17 +107,23 @@ impl Control {
             }
         }
         result?;
-        self.spread().await;
-        Ok(())
+        Ok(self.spread(ACCESS_PATIENCE).await)
     }
 
     /// Has every group store the document, so that one which crashes after the answer does not come back with
     /// earlier users. One that is slow or away copies it later by itself.
-    async fn spread(&self) {
-        let copies = stream::iter(self.groups().into_keys()).for_each_concurrent(COPIES_AT_ONCE, |name| async move {
-            _ = self.change(&name, Change::Nothing(Nothing {})).await;
+    async fn spread(&self, patience: Duration) -> Unconfirmed {
+        // A group that is not heard from may be cut off from this node alone, and go on serving its clients.
+        let lost = self.lost_groups().into_iter().map(|(name, _)| name);
+        let (names, deadline) = (self.groups().into_keys().chain(lost), Instant::now() + patience);
+        let copies = stream::iter(Vec::from_iter(names)).map(|name| async move {
+            let copied = timeout_at(deadline, self.change(&name, Change::Nothing(Nothing {}))).await;
+            match copied {
+                Ok(copied) => copied.err().map(|cause| (name, cause.to_string())),
+                Err(_) => Some((name, format!("it has not answered in {patience:?}"))),
+            }
         });
-        _ = timeout(PATIENCE, copies).await;
+        Unconfirmed(copies.buffer_unordered(COPIES_AT_ONCE).filter_map(std::future::ready).collect().await)
     }
 
     /// Makes the document show every edit that was answered before the call, unless its home is slow or gone.
@@ -115,7 +149,7 @@ impl Control {
         self.ready_group(to)?;
         let change = Change::Home(to.to_owned());
         if force { self.change(to, change).await } else { self.change_at_home(change).await }?;
-        self.spread().await;
+        self.spread(PATIENCE).await;
         Ok(())
     }
 

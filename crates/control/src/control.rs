@@ -96,6 +96,11 @@ impl Control {
         self.read(Sources::groups)
     }
 
+    /// The cluster names that those go by.
+    pub fn clusters(&self) -> BTreeSet<String> {
+        self.read(Sources::clusters)
+    }
+
     /// Those that it has known of within a day and no longer does, or knows only by name, with how long ago. No route
     /// has them.
     pub fn lost_groups(&self) -> Vec<(String, Duration)> {

@@ -14,7 +14,7 @@ mod sources;
 mod streams;
 mod table;
 
-pub use changes::ChangeError;
+pub use changes::{ChangeError, Unconfirmed};
 pub use control::{Control, OwnGroup, Wiring};
 pub use ferrymq_proto::control::change_request::Change;
 pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node, Topic};

@@ -87,6 +87,11 @@ impl Sources {
         groups
     }
 
+    pub fn clusters(&self) -> BTreeSet<String> {
+        let told = self.live.values().chain([&self.own, &self.remembered]);
+        told.flat_map(Groups::values).map(|group| group.cluster.clone()).collect()
+    }
+
     pub fn lost_groups(&self) -> Vec<(String, Duration)> {
         let (known, all) = (self.groups(), self.dropped.iter().map(|(name, at)| (name.clone(), at.elapsed())));
         all.filter(|(name, since)| *since < LOST_FOR && !known.contains_key(name)).collect()

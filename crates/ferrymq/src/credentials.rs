@@ -6,9 +6,10 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use clap::Args;
+use ferrymq_admin::SignedChannel;
 use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
 use ferrymq_wire::Frame;
-use tonic::service::Interceptor;
+use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 use crate::settings::{SecretSource, variables};
@@ -54,6 +55,12 @@ impl Signer {
         }
     }
 
+    /// For the admin API.
+    pub fn sign_channel(self, channel: Channel) -> SignedChannel {
+        SignedChannel::new(channel, self.0)
+    }
+
+    /// For the SDKs' API. The time names its zone, so the signature is good for minutes and not for a day.
     pub fn sign_call<T>(&self, mut request: Request<T>) -> Result<Request<T>, Status> {
         if let Some((access_key, secret)) = &self.0 {
             let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -65,11 +72,5 @@ impl Signer {
             }
         }
         Ok(request)
-    }
-}
-
-impl Interceptor for Signer {
-    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        self.sign_call(request)
     }
 }

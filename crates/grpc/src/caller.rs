@@ -1,11 +1,12 @@
 //! What a call's metadata says.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ferrymq_broker::{Credentials, Guard};
+use ferrymq_broker::{Broker, Credentials, Denied};
+use ferrymq_model::Excerpt;
 use ferrymq_model::limits::CLIENT_ID_LEN_MAX;
-use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
+use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER, is_recent};
 use tonic::Request;
 
 use crate::api::Code;
@@ -26,7 +27,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn of<T>(guard: &Guard, request: &Request<T>) -> Result<Self> {
+    pub fn of<T>(broker: &Broker, request: &Request<T>) -> Result<Self> {
         let header = |name| request.metadata().get(name).map(|value| String::from_utf8_lossy(value.as_encoded_bytes()));
         let peer = request.extensions().get::<Arc<Peer>>().expect("every socket has its peer");
         if let Some(refusal) = &peer.refusal {
@@ -35,11 +36,19 @@ impl Caller {
         let (authorization, time) =
             (header("authorization").unwrap_or_default(), header(TIME_HEADER).unwrap_or_default());
         let given = Authorization::parse(&authorization).filter(|given| !given.access_key.is_empty());
-        // The SDKs write local time as if it were UTC, so its age tells nothing.
-        let proves = |secret: &Secret| given.as_ref().is_some_and(|given| given.proves(secret, &time));
+        // The group's time counts as well, so that one node's wrong clock locks nobody out.
+        let group_time = || UNIX_EPOCH + Duration::from_millis(broker.now().0);
+        let is_fresh = || is_recent(&time, SystemTime::now()) || is_recent(&time, group_time());
+        let proves = |secret: &Secret| given.as_ref().is_some_and(|given| given.proves(secret, &time)) && is_fresh();
         let credentials = given.as_ref().map(|given| Credentials { access_key: given.access_key, proves: &proves });
         let call = std::any::type_name::<T>().trim_end_matches('>').rsplit("::").next().unwrap_or_default();
-        let user = guard.authenticate(peer.origin, credentials, call)?;
+        let user = broker.guard().authenticate(peer.origin, credentials, call).map_err(|denied| match given {
+            Some(_) if !is_fresh() => Denied::Unauthenticated(format!(
+                "the call was signed at {}, which is not the present time; check the clocks of the client and the node",
+                Excerpt::from(&*time)
+            )),
+            _ => denied,
+        })?;
         peer.inflow.share.set_stranger(false);
         if let Some(failure) = request.extensions().get::<Refusal>().and_then(Refusal::get) {
             return Err(failure);

@@ -27,7 +27,7 @@ pub(crate) struct Service(pub Arc<Edge>);
 
 impl Service {
     fn caller<R>(&self, request: &Request<R>) -> Result<Caller> {
-        Caller::of(self.0.broker.guard(), request)
+        Caller::of(&self.0.broker, request)
     }
 
     async fn call<'s, R, T, F>(

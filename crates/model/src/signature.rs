@@ -1,6 +1,7 @@
 //! RocketMQ's access-key signatures: HMAC-SHA1 under the user's secret.
 
 use std::fmt::{self, Write};
+use std::time::{Duration, SystemTime};
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
@@ -9,6 +10,12 @@ use sha1::Sha1;
 pub const TIME_HEADER: &str = "x-mq-date-time";
 const SCHEME: &str = "MQv2-HMAC-SHA1";
 const TIME_LEN_MAX: usize = 40;
+/// How far a client's clock may be from the node's.
+const SKEW_MAX: Duration = Duration::from_mins(15);
+/// How far the time zones reach behind UTC, and ahead of it.
+const ZONES: (Duration, Duration) = (Duration::from_hours(12), Duration::from_hours(14));
+/// In a Thai locale, Java counts the years from this many before the common era.
+const BUDDHIST_YEARS: u32 = 543;
 
 /// It never shows in `Debug`, and compares in constant time.
 #[derive(Clone)]
@@ -100,6 +107,41 @@ impl fmt::Display for Authorization<'_> {
     }
 }
 
+/// Whether an SDK could have written `time` at `now`. A signature covers nothing else, so this alone makes it expire.
+///
+/// The Rust SDK writes RFC 3339, which names its zone. The others write `20270101T093000Z`: Node in UTC, but Java, Go and
+/// Python in their local time. Nothing that is signed tells which SDK it was, so that form is taken for any zone's.
+pub fn is_recent(time: &str, now: SystemTime) -> bool {
+    let is_within = |time: SystemTime, (behind, ahead): (Duration, Duration)| match now.duration_since(time) {
+        Ok(age) => age <= behind + SKEW_MAX,
+        Err(early) => early.duration() <= ahead + SKEW_MAX,
+    };
+    let mut local = [0, BUDDHIST_YEARS].into_iter().filter_map(|era| parse_local(time, era));
+    local.any(|time| is_within(time, ZONES))
+        || parse_zoned(time).is_some_and(|time| is_within(time, Default::default()))
+}
+
+fn parse_local(text: &str, era: u32) -> Option<SystemTime> {
+    let text = Some(text).filter(|text| text.is_ascii() && text.len() == "20270101T000000Z".len())?;
+    let year = text[..4].parse::<u32>().ok()?.checked_sub(era)?;
+    humantime::parse_rfc3339(&format!("{year}-{}-{}:{}:{}", &text[4..6], &text[6..11], &text[11..13], &text[13..])).ok()
+}
+
+fn parse_zoned(text: &str) -> Option<SystemTime> {
+    if text.ends_with('Z') {
+        return humantime::parse_rfc3339(text).ok();
+    }
+    let (local, zone) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
+    let (local, (sign, zone)) = (humantime::parse_rfc3339(&format!("{local}Z")).ok()?, zone.split_at_checked(1)?);
+    let (hours, minutes) = zone.split_once(':')?;
+    let offset = Duration::from_hours(hours.parse().ok()?) + Duration::from_mins(minutes.parse().ok()?);
+    match sign {
+        "+" => local.checked_sub(offset),
+        "-" => local.checked_add(offset),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,6 +165,26 @@ mod tests {
     fn a_signed_request_does_not_pass_for_a_time() {
         let secret = Secret::new("open sesame");
         assert!(!Authorization::new("shop", &secret, "shoporders").proves(&secret, "shoporders"));
+    }
+
+    #[test]
+    fn a_time_is_recent_only_if_some_clock_on_earth_shows_it() {
+        let now = humantime::parse_rfc3339("2027-01-02T12:00:00Z").unwrap();
+        for (recent, not) in [
+            ("20270101T234500Z", "20270101T234459Z"),
+            ("20270103T021500Z", "20270103T021501Z"),
+            ("25700102T190000Z", "25700104T190000Z"),
+            ("2027-01-02T11:45:00Z", "2027-01-02T11:44:59Z"),
+            ("2027-01-02T12:15:00Z", "2027-01-02T12:15:01Z"),
+            ("2027-01-02T17:45:00.123456789+05:45", "2027-01-02T12:00:00+05:45"),
+            ("2027-01-02T04:00:00-08:00", "2027-01-02T04:00:00+08:00"),
+        ] {
+            assert_eq!([recent, not].map(|time| is_recent(time, now)), [true, false], "{recent} and {not}");
+        }
+        for wrong in ["20200101T000000Z", "", "é", "éééééééé", "00000102T120000Z", "2027-01-02T12:00:00", "+99:99"]
+        {
+            assert!(!is_recent(wrong, now), "{wrong}");
+        }
     }
 
     #[test]

@@ -51,7 +51,12 @@ impl Cluster {
 
     /// As [`Self::sdk`]. Python and Node believe this caller's authority, whoever they call as later.
     pub fn sdk_as(&self, caller: &Caller, sdk: Sdk) -> grpc::Driver {
-        grpc::Driver::start_as(caller, &self.sandbox, sdk, self.endpoints(sdk))
+        self.sdk_in_zone(caller, sdk, "UTC")
+    }
+
+    /// The same, with a local time such as that of `Asia/Shanghai`.
+    pub fn sdk_in_zone(&self, caller: &Caller, sdk: Sdk, zone: &str) -> grpc::Driver {
+        grpc::Driver::start_as(caller, &self.sandbox, sdk, self.endpoints(sdk), zone)
     }
 
     /// Of version 5.

@@ -25,14 +25,19 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const GROUP: &str = "raw";
 const PULL_HAS_SUBSCRIPTION: i32 = 4;
 
-type Checks = Arc<Mutex<Vec<Record>>>;
+/// What the server has sent unasked.
+#[derive(Default)]
+struct Pushed {
+    checks: Vec<Record>,
+    replies: Vec<Bytes>,
+}
 
 /// A connection to one port.
 pub struct Raw {
     address: SocketAddr,
     caller: Caller,
     connection: Mutex<Connection>,
-    checks: Checks,
+    pushed: Arc<Mutex<Pushed>>,
 }
 
 impl Raw {
@@ -49,8 +54,8 @@ impl Raw {
     }
 
     pub fn try_connect_as(caller: &Caller, address: impl Into<SocketAddr>) -> io::Result<Self> {
-        let (address, checks) = (address.into(), Checks::default());
-        Ok(Self { address, caller: caller.clone(), connection: open(caller, address, &checks)?.into(), checks })
+        let (address, pushed) = (address.into(), Arc::default());
+        Ok(Self { address, caller: caller.clone(), connection: open(caller, address, &pushed)?.into(), pushed })
     }
 
     /// Sends a request now, and returns the wait for its response.
@@ -61,7 +66,12 @@ impl Raw {
 
     /// The half messages that the server has asked about so far. It gets no answer.
     pub fn checks(&self) -> Vec<Record> {
-        self.checks.lock().clone()
+        self.pushed.lock().checks.clone()
+    }
+
+    /// The bodies of the replies that the server has pushed so far.
+    pub fn replies(&self) -> Vec<Bytes> {
+        self.pushed.lock().replies.clone()
     }
 
     /// Makes one attempt on the present connection, and returns any response.
@@ -76,7 +86,7 @@ impl Raw {
         wait::for_ok(&format!("{} to answer request {}", self.address, request.code), || {
             if self.is_closed() {
                 *self.connection.lock() =
-                    open(&self.caller, self.address, &self.checks).map_err(|error| error.to_string())?;
+                    open(&self.caller, self.address, &self.pushed).map_err(|error| error.to_string())?;
             }
             self.try_call(request.clone()).map_err(|error| error.to_string())
         })
@@ -223,10 +233,14 @@ pub fn frame(code: i32, fields: &str) -> Frame {
     fields.fold(Frame::request(code), |frame, (key, value)| frame.with(key, value))
 }
 
-fn open(caller: &Caller, address: SocketAddr, checks: &Checks) -> io::Result<Connection> {
-    let (mut router, checks) = (Router::new(), checks.clone());
+fn open(caller: &Caller, address: SocketAddr, pushed: &Arc<Mutex<Pushed>>) -> io::Result<Connection> {
+    let (mut router, for_checks, for_replies) = (Router::new(), pushed.clone(), pushed.clone());
+    router.handle(request::PUSH_REPLY_MESSAGE_TO_CLIENT, move |_, reply| {
+        for_replies.lock().replies.push(reply.body);
+        Reply::now(Frame::success())
+    });
     router.handle(request::CHECK_TRANSACTION_STATE, move |_, check| {
-        checks.lock().extend(Record::decode_all(check.body).expect("a check's record is malformed"));
+        for_checks.lock().checks.extend(Record::decode_all(check.body).expect("a check's record is malformed"));
         Reply::now(Frame::success())
     });
     RUNTIME.block_on(async { connect_over(caller.dial(address).await?, router, ConnectionOptions::default()) })

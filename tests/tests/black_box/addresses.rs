@@ -148,6 +148,12 @@ fn behind_a_proxy_a_connection_needs_its_header() {
     assert_eq!(cluster.log(1).matches("without a valid PROXY header").count(), 5);
 }
 
+/// A node that goes by a host name counts as one on a network.
+fn open_up(launch: &mut ferrymq_tests::Launch) {
+    launch.set("allow_anonymous", true);
+    launch.set("peer.secret", "sesame-of-all-the-peers");
+}
+
 #[test]
 fn nodes_move_behind_their_names() {
     let sandbox = Arc::new(Sandbox::new());
@@ -158,10 +164,12 @@ fn nodes_move_behind_their_names() {
     let a = Cluster::serve().within(&sandbox).without_group_address().configure(move |node, launch| {
         (launch.wrapper, launch.peers) = (Hosts::wrapper(), peers.clone());
         launch.set("advertise", name(node));
+        open_up(launch);
     });
     let b = Cluster::serve().within(&sandbox).group("broker-b").nodes(1).configure(|_, launch| {
         launch.wrapper = Hosts::wrapper();
         launch.set("group_address", "front.test");
+        open_up(launch);
     });
     let (a, b) = (a.spawn(), b.set("control", list(&|node| format!("{}:{PEER_PORT}", name(node)), ",")).start());
 

@@ -312,7 +312,8 @@ fn a_topic_of_many_queues_is_skipped_and_the_skip_shows() {
 
 #[test]
 fn without_credentials_it_answers_only_to_its_own_names() {
-    let cluster = Cluster::serve().nodes(1).without_group_address().set("group_address", "mq.test").start();
+    let cluster = Cluster::serve().nodes(1).without_group_address().set("group_address", "mq.test");
+    let cluster = cluster.set("allow_anonymous", true).start();
     for (host, code) in [("mq.test:8180", "200"), ("elsewhere.test:8180", "403")] {
         let request = format!("GET / HTTP/1.0\r\nHost: {host}\r\n\r\n");
         let answer = Caller::nobody().exchange((cluster.ip(1), HTTP_PORT), request.as_bytes()).unwrap();

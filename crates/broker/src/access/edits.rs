@@ -108,6 +108,20 @@ impl Guard {
         Ok(self.access().quotas)
     }
 
+    /// Whether a group that misses the edits could allow what they forbid. Ask before they are made.
+    pub fn takes_rights(&self, edits: &[(String, UserEdit)]) -> bool {
+        let users = self.access().users;
+        edits.iter().any(|(name, edit)| match edit {
+            UserEdit::Create(_) => false,
+            UserEdit::Update(Account { secret, is_admin, is_disabled }) => {
+                let is_new = |secret: &String| users.get(name).is_none_or(|user| user.secret != *secret);
+                secret.as_ref().is_some_and(is_new) || *is_admin == Some(false) || *is_disabled == Some(true)
+            }
+            UserEdit::AddRule(rule) => rule.deny,
+            UserEdit::Delete | UserEdit::Revoke { .. } => true,
+        })
+    }
+
     /// All of the edits are made, or none.
     pub fn edit_users<'a>(
         &'a self,

@@ -1,6 +1,6 @@
 //! Authentication and authorization, against the newest users that this node has heard of.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -49,6 +49,8 @@ pub struct GuardOptions {
 pub struct Guard {
     pub(super) options: GuardOptions,
     known: RwLock<Known>,
+    /// The reply topic of each cluster name that a broker group goes by.
+    reply_topics: RwLock<BTreeSet<String>>,
     is_informed: AtomicBool,
     has_users: AtomicBool,
     has_admin: AtomicBool,
@@ -73,7 +75,8 @@ impl std::fmt::Debug for Guard {
 impl Guard {
     pub fn new(options: GuardOptions) -> Arc<Self> {
         let (known, is_informed, has_users, has_admin, audit, quotas) = Default::default();
-        let guard = Self { options, known, is_informed, has_users, has_admin, decoy: Secret::new(""), audit, quotas };
+        let (reply_topics, decoy) = (RwLock::new([names::reply_topic(&options.cluster)].into()), Secret::new(""));
+        let guard = Self { options, known, reply_topics, is_informed, has_users, has_admin, decoy, audit, quotas };
         guard.install(&mut guard.known.write());
         Arc::new(guard)
     }
@@ -102,6 +105,18 @@ impl Guard {
         self.has_users.store(!known.users.is_empty(), Ordering::Relaxed);
         self.has_admin.store(known.users.values().any(|user| user.is_admin && !user.is_disabled), Ordering::Relaxed);
         self.quotas.set(&access.quotas);
+    }
+
+    /// The admin API reaches every group, and so the replies of groups that have another cluster name.
+    pub fn note_cluster(&self, cluster: &str) {
+        let topic = names::reply_topic(cluster);
+        if !self.reply_topics.read().contains(&topic) {
+            self.reply_topics.write().insert(topic);
+        }
+    }
+
+    fn holds_replies(&self, resource: Resource<'_>) -> bool {
+        matches!(resource, Resource::Topic(topic) if self.reply_topics.read().contains(topic))
     }
 
     pub(super) fn access(&self) -> pb::Access {
@@ -175,6 +190,30 @@ impl Guard {
 
     /// Whether the caller may take any of the actions, by the rules as they are now. It logs nothing.
     pub fn allows(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> bool {
+        // A reply topic holds the replies of all users, so no rule lets one of them read it.
+        let is_sealed = caller.user().is_some() && actions.contain(Actions::SUBSCRIBE) && self.holds_replies(resource);
+        self.rules_allow(caller, if is_sealed { actions.without(Actions::SUBSCRIBE) } else { actions }, resource)
+    }
+
+    /// Whether a reply that names no user may be pushed to the caller, who has its client id.
+    pub(crate) fn allows_unnamed_reply(&self, caller: &Caller, topic: &str) -> bool {
+        self.rules_allow(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
+    }
+
+    /// Whether a caller that was let in earlier would be let in now.
+    pub(crate) fn is_in_good_standing(&self, caller: &Caller) -> bool {
+        match &caller.who {
+            Who::User(user) => self.renewed(user).is_some_and(|user| user.has_a_grant(caller.address.ip())),
+            Who::Node | Who::Anonymous => self.allows_all(caller),
+        }
+    }
+
+    /// The user as it is now, unless it has been deleted, disabled or given another secret.
+    fn renewed(&self, user: &User) -> Option<Arc<User>> {
+        self.known.read().users.get(&user.name).filter(|new| !new.is_disabled && new.secret == user.secret).cloned()
+    }
+
+    fn rules_allow(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> bool {
         let renewed;
         let user = match &caller.who {
             Who::Node => return true,
@@ -185,10 +224,8 @@ impl Guard {
             Who::Anonymous if resource == Resource::Users && self.has_admin.load(Ordering::Relaxed) => return false,
             Who::Anonymous => return self.options.anonymous.is_served(self.has_users()),
             Who::User(user) if user.is_outdated.load(Ordering::Relaxed) => {
-                renewed = self.known.read().users.get(&user.name).cloned();
-                let Some(new) = renewed.as_ref().filter(|new| !new.is_disabled && new.secret == user.secret) else {
-                    return false;
-                };
+                renewed = self.renewed(user);
+                let Some(new) = &renewed else { return false };
                 new
             }
             Who::User(user) => user,
@@ -228,6 +265,11 @@ impl Guard {
         let wanted = if actions == Actions::ALL { "use".to_owned() } else { actions.words().join(" or ") };
         let cause = match (caller.user(), resource) {
             (_, Resource::Users) => "only an administrator manages users and quotas".to_owned(),
+            (Some(_), _) if actions == Actions::SUBSCRIBE && self.holds_replies(resource) => {
+                format!(
+                    "only an administrator reads {shown}, which has every user's replies; a requester needs no grant"
+                )
+            }
             (Some(user), _) => format!("user {user} has no grant to {wanted}: {shown}; see `ferrymq user grant`"),
             (None, _) => "this node now requires credentials".to_owned(),
         };
@@ -338,6 +380,16 @@ mod tests {
             guard.adopt(&document(version, secret, resource));
             assert_eq!(guard.allows(&ann, Actions::SUBSCRIBE, ORDERS), expected, "version {version}");
         }
+    }
+
+    #[test]
+    fn no_rule_lets_a_user_read_the_reply_topic_of_any_known_cluster() {
+        let guard = Guard::new(GuardOptions { cluster: "own".into(), ..Default::default() });
+        guard.note_cluster("other");
+        guard.adopt(&document(1, "secret", "Topic:*"));
+        let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
+        let topics = ["own_REPLY_TOPIC", "other_REPLY_TOPIC", "orders_REPLY_TOPIC"].map(Resource::Topic);
+        assert_eq!(topics.map(|topic| guard.allows(&ann, Actions::SUBSCRIBE, topic)), [false, false, true]);
     }
 
     #[test]

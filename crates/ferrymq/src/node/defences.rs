@@ -65,6 +65,7 @@ impl Defences {
     pub async fn keep_adopting(&self, control: &Control) -> Infallible {
         let (mut changes, mut adopted) = (control.changes(), None);
         loop {
+            control.clusters().iter().for_each(|cluster| self.guard.note_cluster(cluster));
             let document = control.document();
             if document.version > 0 && adopted.as_ref().is_none_or(|adopted| !Arc::ptr_eq(adopted, &document)) {
                 self.guard.adopt(&document);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::Args;
 use clap::builder::FalseyValueParser;
+use ferrymq_admin::SignedChannel;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::admin_client::AdminClient;
 use ferrymq_proto::admin::consumers_client::ConsumersClient;
@@ -14,12 +15,11 @@ use ferrymq_proto::admin::health_client::HealthClient;
 use ferrymq_proto::admin::messages_client::MessagesClient;
 use ferrymq_proto::admin::topics_client::TopicsClient;
 use ferrymq_tls::{Certificate, CertificateFiles, Connector, Roots, Trust};
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 
 use super::calls::{CALL_TIMEOUT, answer};
 use crate::address::Address;
-use crate::credentials::{Credentials, Signer};
+use crate::credentials::Credentials;
 use crate::dial::over_tls;
 use crate::settings::{default_ports, host_port, variables};
 
@@ -27,8 +27,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_LEN_MAX: usize = 256 << 20;
 const TLS_FAILED: &str = "TLS has failed";
 
-type Signed = InterceptedService<Channel, Signer>;
-pub type Admin = AdminClient<Signed>;
+pub type Admin = AdminClient<SignedChannel>;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -61,7 +60,7 @@ pub struct Server {
 
 /// The services of one node, over one connection.
 pub struct Api {
-    channel: Signed,
+    channel: SignedChannel,
     group: String,
 }
 
@@ -70,19 +69,19 @@ impl Api {
         AdminClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
     }
 
-    pub fn topics(&self) -> TopicsClient<Signed> {
+    pub fn topics(&self) -> TopicsClient<SignedChannel> {
         TopicsClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
     }
 
-    pub fn consumers(&self) -> ConsumersClient<Signed> {
+    pub fn consumers(&self) -> ConsumersClient<SignedChannel> {
         ConsumersClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
     }
 
-    pub fn messages(&self) -> MessagesClient<Signed> {
+    pub fn messages(&self) -> MessagesClient<SignedChannel> {
         MessagesClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
     }
 
-    pub fn health(&self) -> HealthClient<Signed> {
+    pub fn health(&self) -> HealthClient<SignedChannel> {
         HealthClient::new(self.channel.clone()).max_decoding_message_size(ANSWER_LEN_MAX)
     }
 
@@ -122,7 +121,7 @@ impl Server {
             true => anyhow!("cannot reach {address}: {cause}; see --ca and --insecure"),
             false => anyhow!("cannot reach {address}: {cause}; start that node, or name another with --server"),
         })?;
-        Ok(Api { channel: InterceptedService::new(channel, signer), group: self.group() })
+        Ok(Api { channel: signer.sign_channel(channel), group: self.group() })
     }
 
     pub fn certificate(&self) -> Option<CertificateFiles> {

@@ -262,11 +262,12 @@ impl Session {
     async fn import(&mut self, import: plain_acl::Import, force: bool) -> anyhow::Result<()> {
         let (known, mut edits) = (self.users().await?.users, Vec::new());
         for (user, secret) in &import.users {
-            if !force && known.iter().any(|known| known.name == user.name) {
+            let exists = known.iter().any(|known| known.name == user.name);
+            if exists && !force {
                 bail!("nothing was imported: user {} exists already; pass --force to replace it", user.name);
             }
             let account = pb::Account { secret: Some(secret.clone()), admin: Some(user.admin), disabled: None };
-            let own = [Edit::Delete(pb::Empty {}), Edit::Create(account)].into_iter();
+            let own = exists.then_some(Edit::Delete(pb::Empty {})).into_iter().chain([Edit::Create(account)]);
             let own = own.chain(user.rules.iter().cloned().map(Edit::AddRule));
             edits.extend(own.map(|edit| pb::UserEdit { name: user.name.clone(), edit: Some(edit) }));
         }

@@ -42,8 +42,12 @@ async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) ->
     let (guard, edits) = (edge.broker.guard(), Vec::from_iter(edits.into_iter().map(|edit| (name.to_owned(), edit))));
     edge.broker.catch_up().await?;
     let (deed, edit) = guard.edit_users(caller, &edits)?;
-    deed.end(edge.control.edit_access(edit).await)?;
+    let takes_rights = guard.takes_rights(&edits);
+    let unconfirmed = deed.end(edge.control.edit_access(edit).await)?;
     guard.adopt(&edge.control.document());
+    if takes_rights {
+        unconfirmed.check()?;
+    }
     Ok(Frame::success())
 }
 

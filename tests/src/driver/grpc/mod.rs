@@ -63,13 +63,13 @@ pub struct Driver {
 impl Driver {
     /// For nodes that are no [`Cluster`](crate::Cluster). Otherwise see [`Cluster::sdk`](crate::Cluster::sdk).
     pub fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
-        Self::start_as(&Caller::nobody(), sandbox, sdk, endpoints)
+        Self::start_as(&Caller::nobody(), sandbox, sdk, endpoints, "UTC")
     }
 
-    pub(crate) fn start_as(caller: &Caller, sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
+    pub(crate) fn start_as(caller: &Caller, sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String, zone: &str) -> Self {
         let folder = sandbox.folder(&format!("{sdk:?}-sdk").to_lowercase());
         let mut command = programs::sdks::driver(sdk, &folder);
-        command.envs(caller.tls.iter().map(|tls| ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", &tls.authority)));
+        command.env("TZ", zone).envs(caller.tls.iter().map(|tls| ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", &tls.authority)));
         let link = Link::open(&mut command, &folder, sandbox.clone());
         Self { sdk, link, endpoints, plaintext: false, caller: caller.clone() }
     }

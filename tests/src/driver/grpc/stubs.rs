@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -16,8 +16,8 @@ pub struct Stubs {
     handle: Handle,
     address: SocketAddr,
     caller: Caller,
-    /// How long ago each call seems to have been signed.
-    age: Duration,
+    /// The time that each call is signed with, if that is not the present one.
+    time: Option<String>,
     /// In hex.
     descriptors: Option<String>,
     language: Option<String>,
@@ -28,7 +28,7 @@ impl Stubs {
         let folder = sandbox.folder("stubs");
         let link = Link::open(&mut programs::sdks::stubs(&folder), &folder, sandbox.clone());
         let handle = Handle { link, name: "stubs".into() };
-        Self { handle, address, caller: Caller::nobody(), age: Duration::ZERO, descriptors: None, language: None }
+        Self { handle, address, caller: Caller::nobody(), time: None, descriptors: None, language: None }
     }
 
     /// The same process, calling as another.
@@ -41,15 +41,15 @@ impl Stubs {
         Self { language: Some(language.into()), ..self.clone() }
     }
 
-    /// The same process, with signatures that are so old.
-    pub fn aged(&self, age: Duration) -> Self {
-        Self { age, ..self.clone() }
+    /// The same process, signing this time as the SDKs do, even for the admin API.
+    pub fn signed_at(&self, time: &str) -> Self {
+        Self { time: Some(time.to_owned()), ..self.clone() }
     }
 
-    /// The same process, calling the admin API of the same host instead of `MessagingService`.
+    /// The same process, calling the admin API of the same host instead of `MessagingService`, with HTTP Basic.
     pub fn admin(&self) -> Self {
         let hex = ferrymq_proto::admin::DESCRIPTORS.iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { descriptors: Some(hex), ..self.at((self.address.ip(), HTTP_PORT).into()) }
+        Self { descriptors: Some(hex), time: None, ..self.at((self.address.ip(), HTTP_PORT).into()) }
     }
 
     /// The same process, with its calls going to another address.
@@ -72,7 +72,13 @@ impl Stubs {
     /// Fails if the call ends with an error of gRPC's own. Of a stream in both directions it gives the first response.
     #[track_caller]
     pub fn try_stream(&self, method: &str, request: Value) -> Result<Vec<Value>, Failure> {
-        let mut metadata = BTreeMap::from_iter(self.caller.headers(SystemTime::now() - self.age));
+        let mut metadata = match (self.time.clone(), &self.descriptors) {
+            (None, Some(_)) => BTreeMap::from_iter(self.caller.basic().map(|basic| ("authorization", basic))),
+            (time, _) => {
+                let now = || humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+                BTreeMap::from_iter(self.caller.headers(time.unwrap_or_else(now)))
+            }
+        };
         metadata.extend((!self.handle.name.is_empty()).then(|| ("x-mq-client-id", self.handle.name.clone())));
         metadata.extend(self.language.clone().map(|language| ("x-mq-language", language)));
         let args = json!({"method": method, "request": request, "metadata": metadata, "descriptors": self.descriptors});

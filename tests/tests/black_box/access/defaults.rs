@@ -50,6 +50,28 @@ fn a_node_beyond_loopback_needs_a_peer_credential_and_users() {
 }
 
 #[test]
+fn a_node_on_loopback_that_is_given_another_address_is_on_a_network() {
+    let cluster = Cluster::serve().nodes(1).without_group_address().start();
+    let check = "serve --check --listen 127.0.0.1";
+    let outside = "--set=listeners.out.listen=127.0.0.2 --set=listeners.out.group_address=mq.test";
+    for address in ["--set=group_address=192.0.2.1", "--advertise=mq.test", "--advertise=2001:db8::1", outside] {
+        cluster.assert_refuses(1, &format!("{check} {address}"), "which is not loopback, needs users");
+        cluster.run(1, &format!("{check} {address} --allow-anonymous"));
+        cluster.run(1, &format!("{check} {address} --set=auth.admin_key=root --set=auth.admin_secret={PEER_SECRET}"));
+    }
+    for host in ["localhost", "mq.localhost", "127.0.0.9", "::1"] {
+        cluster.run(1, &format!("{check} --advertise={host}"));
+    }
+    cluster.assert_refuses(1, &format!("{check} --peers=1=mq.test:10912"), "needs a peer credential");
+
+    // A node with data may have users, so it shows only when it runs that it has none.
+    cluster.stop(&[1]);
+    cluster.configure(1, |launch| launch.set("advertise", "mq.test"));
+    cluster.restart(&[1]);
+    wait::until("the node to give up", || cluster.log(1).contains("mq.test, which is not loopback, needs users"));
+}
+
+#[test]
 fn open_routes_open_nothing_else() {
     let cluster = guarded().set("auth.open_routes", "true").start();
     cluster.create_topic("orders", 1);

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrymq_tests::{Caller, HTTP_PORT, Raw, Sandbox, wait};
 use ferrymq_wire::request::*;
 use serde_json::{Value, json};
 
-use super::{PEER_SECRET, broker_port, frame, guarded, may_publish, outcome, write_file};
+use super::{PEER_SECRET, broker_port, frame, guarded, may_publish, write_file};
 
 #[test]
 fn no_secret_shows_and_the_audit_log_says_who_did_what() {
@@ -63,10 +62,6 @@ fn no_secret_shows_and_the_audit_log_says_who_did_what() {
     said.extend([root, &wrong].map(|caller| caller.get((cluster.ip(1), HTTP_PORT), "/metrics").unwrap().1));
     let api = cluster.stubs().calling_as(root).admin();
     said.push(format!("{:?}", api.stream("ListUsers", json!({}))));
-
-    // A signature that has been overheard is good for a short while only.
-    let replayed = |minutes| outcome(&api.aged(Duration::from_mins(minutes)), "ListUsers", json!({}));
-    assert_eq!([replayed(10), replayed(20)], ["OK", "UNAUTHENTICATED"]);
 
     assert!(!may_publish(&broker_port(&cluster, &shop), "payroll"));
     let is_logged = |user: &str, words: &str, is_refused| {

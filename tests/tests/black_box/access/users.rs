@@ -81,6 +81,48 @@ fn users_reach_every_node_and_outlast_a_restart_of_all() {
 }
 
 #[test]
+fn a_change_that_takes_rights_names_each_group_that_has_missed_it() {
+    let a = guarded().start();
+    let hub = a.control_addresses();
+    let b = guarded().beside(&a).group("broker-b").configure(move |_, launch| launch.set("control", &hub)).start();
+    b.create_topic("orders", 1);
+    a.name_port(1).wait_for_route("orders", "broker-b");
+    let shop = a.create_user("shop", &["publish topic:orders topic:refunds"]);
+    let still = "the change is made, but group broker-b may still honour";
+
+    b.pause(&[1]);
+    a.assert_refuses(1, "user revoke shop publish topic:refunds", still);
+    b.resume(&[1]);
+
+    // It comes back cut off from the cluster, and serves its clients.
+    let restart_with = |control: String| {
+        b.kill(&[1]);
+        b.configure(1, |launch| {
+            launch.arguments.retain(|argument| !argument.contains("control="));
+            launch.set("control", &control);
+        });
+        b.restart(&[1]);
+        b.wait_ready();
+    };
+    restart_with(b.control_addresses());
+    a.run(1, "user grant shop publish topic:news");
+    a.run(1, &format!("user update shop --secret {}", shop.secret()));
+    for change in ["update shop --secret sesame-anew", "update shop --enabled false", "deny shop publish topic:orders"]
+    {
+        a.assert_refuses(1, &format!("user {change}"), still);
+    }
+    a.assert_refuses(1, "user delete shop --force", still);
+    let delete = || a.raw().call(frame(request::AUTH_DELETE_USER, "username=shop"));
+    let repeated = delete();
+    assert!(repeated.code != response::SUCCESS && repeated.remark.unwrap().contains(still));
+    assert!(may_publish(&broker_port(&b, &shop), "orders"));
+
+    restart_with(a.control_addresses());
+    wait::until("every group to confirm", || delete().code == response::SUCCESS);
+    assert!(!may_publish(&broker_port(&b, &shop), "orders"));
+}
+
+#[test]
 fn rules_come_from_commands_or_from_a_plain_acl_file() {
     let cluster = guarded().start();
     for topic in ["orders", "payroll", "news"] {

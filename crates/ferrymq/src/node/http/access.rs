@@ -12,11 +12,11 @@ use super::failure::changed;
 use super::request::Answer;
 
 impl Parts {
-    async fn edit_access(&self, (deed, edit): (Deed, impl Edit)) -> Answer<pb::Empty> {
+    async fn edit_access(&self, (deed, edit): (Deed, impl Edit), takes_rights: bool) -> Answer<pb::Empty> {
         let control = self.control()?;
         let edited = deed.end(control.edit_access(edit).await);
         self.defences.guard.adopt(&control.document());
-        changed(edited)
+        changed(edited.and_then(|unconfirmed| if takes_rights { unconfirmed.check() } else { Ok(()) }))
     }
 
     /// So that what was changed just before, through any node of the cluster, shows.
@@ -44,7 +44,8 @@ impl Parts {
         let edits = edits.into_iter().map(|edit| Ok((edit.name, read_edit(edit.edit)?)));
         let edits = edits.collect::<Result<Vec<_>, String>>().map_err(Status::invalid_argument)?;
         self.catch_up().await?;
-        self.edit_access(self.defences.guard.edit_users(caller, &edits).map_err(status_of)?).await
+        let guard = &self.defences.guard;
+        self.edit_access(guard.edit_users(caller, &edits).map_err(status_of)?, guard.takes_rights(&edits)).await
     }
 
     pub(super) async fn quotas(&self, caller: &Caller) -> Answer<pb::Quotas> {
@@ -65,7 +66,7 @@ impl Parts {
         let rates = [quota.produce_messages, quota.produce_bytes, quota.consume_messages, quota.consume_bytes];
         let change = QuotaChange { subject: quota.subject, rates };
         self.catch_up().await?;
-        self.edit_access(self.defences.guard.edit_quota(caller, &change).map_err(status_of)?).await
+        self.edit_access(self.defences.guard.edit_quota(caller, &change).map_err(status_of)?, false).await
     }
 }
 
