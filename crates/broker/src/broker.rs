@@ -76,6 +76,7 @@ impl Broker {
         tasks.spawn(self.clone().keep_committing());
         tasks.spawn(self.clone().keep_sessions());
         tasks.spawn(self.clone().keep_renewing());
+        tasks.spawn(self.clone().keep_notifying());
         tasks.spawn(self.clone().push_questions());
         tasks.spawn(self.clone().push_replies());
         tasks.spawn(self.clone().do_duties());

@@ -56,7 +56,7 @@ impl Broker {
             config: Some(config),
             groups_max: Some(self.options.names_max),
         };
-        self.propose(Kind::PutConsumerGroup(command)).await.map(drop)
+        self.propose_in_turn(name, Kind::PutConsumerGroup(command)).await.map(drop)
     }
 
     /// Where groups create themselves these do too, and so stay out of the lists until something uses them.
@@ -74,7 +74,7 @@ impl Broker {
         let resource = Resource::ConsumerGroup(name);
         let deed = self.guard().begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
-        deed.end(self.propose_after_commits(Kind::DeleteConsumerGroup(command)).await.map(drop))
+        deed.end(self.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
     }
 
     /// The defaults, for a group that would be created on first use.
@@ -107,8 +107,9 @@ impl Broker {
         }
         let action = format!("have {consumer_group} {} {topic}", if pop { "pop" } else { "pull" });
         let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
-        let command = pb::SetConsumeMode { consumer_group, topic, pop, groups: self.options.group_creation() };
-        deed.end(self.propose(Kind::SetConsumeMode(command)).await.map(drop))
+        let groups = self.options.group_creation();
+        let command = pb::SetConsumeMode { consumer_group: consumer_group.clone(), topic, pop, groups };
+        deed.end(self.propose_in_turn(&consumer_group, Kind::SetConsumeMode(command)).await.map(drop))
     }
 
     /// The defaults, for a group that would be created on first use.

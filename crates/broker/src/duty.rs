@@ -68,6 +68,7 @@ impl Broker {
                 never = self.release_timers() => match never {},
                 never = self.check_halves() => match never {},
                 never = self.keep_retention() => match never {},
+                never = self.keep_stepping() => match never {},
                 never = self.keep_retiring_queues() => match never {},
                 never = self.keep_passing_on_retries() => match never {},
                 never = self.mend_offsets() => match never {},

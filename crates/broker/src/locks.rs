@@ -6,12 +6,13 @@ use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::names;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, pb};
-use futures::TryFutureExt;
+use ferrymq_state::{Done, ITEMS_MAX, pb};
+use futures::FutureExt;
+use futures::future::join_all;
 
 use crate::options::millis;
 use crate::presence::check_client_id;
-use crate::{Broker, Caller, Error, Resource};
+use crate::{Broker, Caller, Error, ProposeError, Resource};
 
 /// Clients renew every 20 s, and trust a lock for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
@@ -25,12 +26,13 @@ impl Broker {
         client_id: String,
         queues: Vec<pb::TopicQueue>,
     ) -> Result<impl Future<Output = Result<Vec<pb::TopicQueue>, Error>> + Send + use<>, Error> {
-        Ok(self.propose(Kind::Lock(self.lock_command(caller, consumer_group, client_id, queues)?)).map_ok(|done| {
-            match done {
-                Done::Locked(queues) => queues,
-                other => unreachable!("a lock ended in {other:?}"),
-            }
-        }))
+        let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
+        let outcomes = join_all(Vec::from_iter(parts.into_iter().map(|part| self.propose(Kind::Lock(part)))));
+        let locked = |done| match done {
+            Done::Locked(queues) => queues,
+            other => unreachable!("a lock ended in {other:?}"),
+        };
+        Ok(outcomes.map(move |outcomes| Ok(of_all(outcomes)?.into_iter().flat_map(locked).collect())))
     }
 
     pub fn unlock(
@@ -40,18 +42,19 @@ impl Broker {
         client_id: String,
         queues: Vec<pb::TopicQueue>,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
-        Ok(self
-            .propose_after_commits(Kind::Unlock(self.lock_command(caller, consumer_group, client_id, queues)?))
-            .map_ok(drop))
+        let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
+        let proposals = Vec::from_iter(parts.into_iter().map(|part| self.propose_after_commits(Kind::Unlock(part))));
+        Ok(join_all(proposals).map(|outcomes| of_all(outcomes).map(drop)))
     }
 
-    fn lock_command(
+    /// Each queue's lock stands by itself, so a long list is split.
+    fn lock_commands(
         &self,
         caller: &Caller,
         consumer_group: String,
         client_id: String,
         queues: Vec<pb::TopicQueue>,
-    ) -> Result<pb::Lock, Error> {
+    ) -> Result<Vec<pb::Lock>, Error> {
         names::check_consumer_group(&consumer_group)?;
         check_client_id(&client_id)?;
         limits::check("the number of queues", queues.len(), QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
@@ -59,6 +62,14 @@ impl Broker {
         for resource in resources.chain([Resource::ConsumerGroup(&consumer_group)]) {
             self.guard().check(caller, Actions::SUBSCRIBE, resource)?;
         }
-        Ok(pb::Lock { consumer_group, client_id, queues, lease_millis: millis(LEASE) })
+        let command = pb::Lock { consumer_group, client_id, queues: Vec::new(), lease_millis: millis(LEASE) };
+        Ok(queues.chunks(ITEMS_MAX).map(|part| pb::Lock { queues: part.to_vec(), ..command.clone() }).collect())
     }
+}
+
+/// If only some parts have failed, the others have taken effect, so that is no refusal.
+fn of_all(outcomes: Vec<Result<Done, Error>>) -> Result<Vec<Done>, Error> {
+    let has_effect = outcomes.iter().any(Result::is_ok);
+    let all = outcomes.into_iter().collect::<Result<_, _>>();
+    all.map_err(|cause| if has_effect { ProposeError::Unknown.into() } else { cause })
 }

@@ -22,7 +22,7 @@ use crate::{Broker, Caller, Error, Resource, Session};
 
 /// Nearly every pull carries a commit, and only the last of each queue matters.
 const COALESCE_FOR: Duration = Duration::from_millis(50);
-const PENDING_MAX: usize = 4096;
+const PENDING_MAX: usize = ferrymq_state::ITEMS_MAX;
 const MEND_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -142,6 +142,7 @@ impl Broker {
         }
         #[cfg(not(feature = "planted-bugs"))]
         self.barrier().await?;
+        self.await_jobs(Some(&at.consumer_group)).await?;
         let Some(topic) = self.catalog().find_topic(&at.topic) else {
             // A consumer's first heartbeat creates its retry topic, and its query may overtake that.
             return Ok((or_start && names::retried_group(&at.topic).is_some()).then_some(QueueOffset(0)));
@@ -172,10 +173,7 @@ impl Broker {
         });
         let action = format!("reset the offsets of {consumer_group} in {topic} to {to}");
         let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
-        match deed.end(self.propose_after_commits(Kind::Reset(command)).await)? {
-            Done::Reset(offsets) => Ok(offsets),
-            other => unreachable!("a reset ended in {other:?}"),
-        }
+        deed.end(self.propose_reset(command).await)
     }
 
     /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.
@@ -197,7 +195,7 @@ impl Broker {
             let found = self.reader.run(Lane::Cold, |reader| Ok(reader.state.offsets_past_the_end(PENDING_MAX)?));
             let resets = found.await?.into_iter().map(|pb::GroupQueue { consumer_group, topic, queue }| {
                 let (queue, target) = (Some(queue), Some(pb::reset::Target::TimeMillis(0)));
-                self.propose(Kind::Reset(pb::Reset { consumer_group, topic, queue, target, may_skip: false }))
+                self.propose(Kind::Reset(pb::Reset { consumer_group, topic, queue, target, ..Default::default() }))
             });
             let outcomes = join_all(Vec::from_iter(resets)).await;
             Ok::<_, Error>(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::Refused(_)))))

@@ -1,7 +1,6 @@
 //! The pulls and receives that wait on this node for something to change.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -16,6 +15,8 @@ use tokio::time::Instant;
 pub(crate) const WAIT_MAX: Duration = Duration::from_secs(60);
 /// Not zero, since a client asks again as soon as it is answered.
 const DRAINING_WAIT_MAX: Duration = Duration::from_millis(150);
+/// The most polls that one entry wakes on the apply thread. A task wakes the others.
+const WAKES_MAX: usize = 2048;
 
 /// What is watched within a topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,9 @@ fn leases(of: &pb::GroupTopic) -> Subject {
 pub(crate) struct Polls {
     /// Holds only what is being watched.
     watched: Mutex<BTreeMap<Subject, (Arc<Notify>, usize)>>,
+    /// The first and the last of each range of subjects that has yet to be woken.
+    late: Mutex<BTreeSet<(Subject, Subject)>>,
+    late_added: Notify,
     is_draining: AtomicBool,
 }
 
@@ -50,7 +54,26 @@ impl Polls {
     }
 
     pub fn wake_all(&self) {
-        self.watched.lock().values().for_each(|(notify, _)| notify.notify_waiters());
+        self.put_off((TopicId(0), Part::Queue(0)), (TopicId(u64::MAX), Part::Leases(u32::MAX)));
+    }
+
+    fn put_off(&self, first: Subject, last: Subject) {
+        self.late.lock().insert((first, last));
+        self.late_added.notify_one();
+    }
+
+    /// Returns once there may be work for [`wake_late`](Self::wake_late).
+    pub async fn has_late(&self) {
+        self.late_added.notified().await;
+    }
+
+    pub fn wake_late(&self) {
+        let ranges = std::mem::take(&mut *self.late.lock());
+        for (first, last) in ranges {
+            // Apply needs the lock, so the waking is done without it.
+            let found = Vec::from_iter(self.watched.lock().range(first..=last).map(|(_, it)| it.0.clone()));
+            found.iter().for_each(|notify| notify.notify_waiters());
+        }
     }
 
     pub fn watch(&self, queue: Queue) -> Watch<'_> {
@@ -73,18 +96,24 @@ impl Polls {
         if watched.is_empty() {
             return;
         }
-        let wake = |range: RangeInclusive<Subject>| watched.range(range).for_each(|(_, it)| it.0.notify_waiters());
-        let mut last_topic = None;
+        let (mut wakes_left, mut last_topic, mut last_leases) = (WAKES_MAX, None, None);
+        let mut wake = |first: Subject, last: Subject| {
+            for (_, (notify, watches)) in watched.range(first..=last) {
+                let Some(left) = wakes_left.checked_sub(*watches) else { return self.put_off(first, last) };
+                wakes_left = left;
+                notify.notify_waiters();
+            }
+        };
         for effect in effects {
             match *effect {
                 Effect::QueueChanged(Queue { topic, id }) => {
-                    wake((topic, Part::Queue(id))..=(topic, Part::Queue(id)));
+                    wake((topic, Part::Queue(id)), (topic, Part::Queue(id)));
                     if last_topic.replace(topic) != Some(topic) {
-                        wake((topic, Part::Leases(0))..=(topic, Part::Leases(u32::MAX)));
+                        wake((topic, Part::Leases(0)), (topic, Part::Leases(u32::MAX)));
                     }
                 }
-                Effect::TopicChanged(topic) => wake((topic, Part::Queue(0))..=(topic, Part::Leases(u32::MAX))),
-                Effect::LeasesChanged(ref of) => wake(leases(of)..=leases(of)),
+                Effect::TopicChanged(topic) => wake((topic, Part::Queue(0)), (topic, Part::Leases(u32::MAX))),
+                Effect::LeasesChanged(ref of) if last_leases.replace(of) != Some(of) => wake(leases(of), leases(of)),
                 _ => {}
             }
         }
@@ -113,5 +142,26 @@ impl Drop for Watch<'_> {
                 watched.remove(&self.subject);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn apply_wakes_a_bounded_number_of_polls_and_a_task_the_rest() {
+        let (polls, topic) = (Polls::default(), TopicId(1));
+        let watches = Vec::from_iter((0..3 * WAKES_MAX as u32).map(|id| polls.watch(Queue { topic, id })));
+        let mut waiting = Vec::from_iter(watches.iter().map(|watch| Box::pin(watch.changed())));
+        polls.wake(&[Effect::TopicChanged(topic)]);
+        waiting.retain_mut(|changed| changed.now_or_never().is_none());
+        assert_eq!(waiting.len(), 2 * WAKES_MAX);
+
+        assert!(polls.has_late().now_or_never().is_some());
+        polls.wake_late();
+        assert!(waiting.into_iter().all(|changed| changed.now_or_never().is_some()));
     }
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use ferrymq_model::access::Actions;
 use ferrymq_model::budget::Share;
 use ferrymq_model::limits::{self, CLIENT_ID_LEN_MAX};
-use ferrymq_model::names;
+use ferrymq_model::{Timestamp, names};
 use ferrymq_raft::ReplicaId;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, pb};
+use ferrymq_state::{Done, ITEMS_MAX, pb};
 use futures::future::OptionFuture;
 use futures::{FutureExt, TryFutureExt};
 use prost::Message;
@@ -157,11 +157,10 @@ impl Broker {
         let (sessions, mut readiness) = (&self.signals.sessions, self.readiness());
         loop {
             _ = readiness.wait_for(|&ready| ready).await;
-            let own = self.attached(|connection| connection.replica == sessions.node.replica);
-            let closed: Vec<_> = own.into_iter().filter(|&connection| sessions.get(connection).is_none()).collect();
-            if !closed.is_empty() {
-                drop(self.propose(self.detach(closed)));
-            }
+            self.detach_all(|&connection| {
+                connection.replica == sessions.node.replica && sessions.get(connection).is_none()
+            })
+            .await;
             sessions.all().iter().for_each(|session| self.sweep(session));
             sleep(SWEEP_INTERVAL).await;
         }
@@ -191,14 +190,26 @@ impl Broker {
         loop {
             sleep(SWEEP_INTERVAL).await;
             let is_silent = |replica| replica != own && !self.replica.has_heard_from(ReplicaId(replica), SILENCE_MAX);
-            let lost = self.attached(|connection| since.elapsed() >= SILENCE_MAX && is_silent(connection.replica));
-            if !lost.is_empty() {
-                _ = self.propose(self.detach(lost)).await;
+            self.detach_all(|connection| since.elapsed() >= SILENCE_MAX && is_silent(connection.replica)).await;
+            let first_expired = |now: Timestamp| self.state.roster().expired(now.0).next();
+            // One command takes only some. It takes none if the leader's time has yet to reach this node's.
+            let mut first = first_expired(self.now());
+            while first.is_some() && self.propose(Kind::ExpireClients(pb::ExpireClients {})).await.is_ok() {
+                first = first_expired(self.state.time());
             }
-            let now = self.now();
-            if self.state.roster().connections().any(|(_, expires)| expires.is_some_and(|expires| expires <= now.0)) {
-                _ = self.propose(Kind::ExpireClients(pb::ExpireClients {})).await;
+        }
+    }
+
+    /// One command takes only some, and other commands get their turn between two.
+    async fn detach_all(&self, is_lost: impl Fn(&pb::ConnectionId) -> bool) {
+        let mut lost = self.attached(&is_lost);
+        while !lost.is_empty() {
+            if self.propose(self.detach(lost.iter().copied().take(ITEMS_MAX).collect())).await.is_err() {
+                return;
             }
+            // The first is gone in any case. One whose node has come back is left alone.
+            let mut place = 0..;
+            lost.retain(|it| place.next() > Some(0) && is_lost(it) && self.state.roster().attached(*it).is_some());
         }
     }
 

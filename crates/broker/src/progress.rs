@@ -33,7 +33,7 @@ impl Broker {
     /// was committed before the call, and the pulls on this node; [`merge_pulls`] adds those of other nodes.
     pub async fn progress(&self, caller: &Caller, consumer_group: Option<&str>) -> Result<Vec<Progress>, Error> {
         consumer_group.map(|group| self.guard().check_shown(caller, Resource::ConsumerGroup(group))).transpose()?;
-        self.barrier().await?;
+        self.barrier_for(consumer_group).await?;
         let mut progress = self.read_progress(consumer_group).await?;
         progress.retain(|it| self.may_know_of(caller, &it.consumer_group, &it.topic));
         Ok(progress)

@@ -91,6 +91,7 @@ impl Broker {
             // Checked each time, since a grant may go while the pull waits.
             self.guard().check_consumer(caller, group, name)?;
             let allowance = self.pace_poll(consumption(caller, group, name), start, pull.wait).await?;
+            self.await_jobs(Some(group)).await?;
             let topic = self.confirmed(|| async { self.readable(&pull.from) }).await?;
             let queue = topic.queue(pull.from.queue);
             // Looked up each time, since it may change while the pull waits.

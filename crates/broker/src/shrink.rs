@@ -29,8 +29,12 @@ impl Broker {
         };
         for (name, topic) in shrinking {
             let needed = self.reader.run(Lane::Duty, move |reader| Ok(reader.state.needed_queues(&name, &topic)?));
-            if needed.await? < topic.config.read_queues {
+            let (needed, mut queues) = (needed.await?, topic.config.read_queues);
+            // One command takes only so many.
+            while needed < queues {
                 self.propose(Kind::RetireQueues(pb::RetireQueues { topic: topic.id.0 })).await?;
+                let left = self.catalog().topic_by_id(topic.id).map(|(_, topic)| topic.config.read_queues);
+                queues = left.filter(|&left| left < queues).unwrap_or(0);
             }
         }
         Ok(())

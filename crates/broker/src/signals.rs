@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use ferrymq_model::{Position, QueueId, QueueOffset};
-use ferrymq_state::{Effect, Member, Placement, State, pb};
+use ferrymq_model::Position;
+use ferrymq_state::{Effect, Placement, State, pb};
 use tokio::sync::{Mutex, mpsc, watch};
 
 use crate::duty::Alarm;
+use crate::jobs::{JobNews, Moved};
+use crate::notices::Notices;
 use crate::polls::Polls;
 use crate::session::Sessions;
-use crate::{Guard, Push, Session};
+use crate::{Guard, Session};
 
 const ERRANDS_MAX: usize = 65_536;
 const ERRANDS_AT_ONCE: usize = 256;
@@ -19,7 +21,10 @@ pub(crate) struct Signals {
     pub sessions: Sessions,
     pub topics: watch::Sender<()>,
     pub document: watch::Sender<()>,
-    pub timers: Alarm,
+    pub jobs: JobNews,
+    pub notices: Notices,
+    /// By schedule.
+    pub timers: [Alarm; 3],
     pub checks: Alarm,
     pub questions: Errands<Position>,
     pub replies: Errands<Placement>,
@@ -29,9 +34,21 @@ pub(crate) struct Signals {
 impl Signals {
     /// `node` has the replica and the boot of this node's connections.
     pub fn new(node: pb::ConnectionId, guard: Arc<Guard>) -> Self {
-        let (polls, topics, document, timers, checks) = Default::default();
+        let (polls, topics, document, jobs, notices, timers, checks) = Default::default();
         let (questions, replies) = (Errands::new(), Errands::new());
-        Self { polls, sessions: Sessions::new(node), topics, document, timers, checks, questions, replies, guard }
+        Self {
+            polls,
+            sessions: Sessions::new(node),
+            topics,
+            document,
+            jobs,
+            notices,
+            timers,
+            checks,
+            questions,
+            replies,
+            guard,
+        }
     }
 
     pub fn perform(&self, state: &State, effects: Vec<Effect>) {
@@ -40,15 +57,20 @@ impl Signals {
                 Effect::QueueChanged(_) | Effect::LeasesChanged(_) => {}
                 Effect::TopicChanged(_) | Effect::ReadOnlyChanged => self.topics.send_replace(()),
                 Effect::DocumentChanged => self.document_changed(state),
-                Effect::TimerSet(due) => self.timers.set(*due),
-                Effect::CheckSet(due) => self.checks.set(*due),
-                Effect::MembersChanged(consumer_group) => {
-                    if !state.catalog().consumer_group(consumer_group).is_some_and(|config| config.quiet) {
-                        let push = Push::MembersChanged { consumer_group };
-                        self.tell(state, consumer_group, push, |_| true);
-                    }
+                Effect::JobsChanged => self.jobs.changed.send_replace(()),
+                Effect::Moved { index, of, offsets } => {
+                    _ = self.jobs.moved.send(Arc::new(Moved {
+                        index: *index,
+                        of: of.clone(),
+                        offsets: offsets.clone(),
+                    }));
                 }
-                Effect::Rewind { consumer_group, topic, offsets } => self.rewind(state, consumer_group, topic, offsets),
+                Effect::TimerSet(schedule, due) => self.timers[*schedule as usize].set(*due),
+                Effect::CheckSet(due) => self.checks.set(*due),
+                Effect::MembersChanged(consumer_group) => self.notices.members_changed(consumer_group),
+                Effect::Rewind { consumer_group, topic, offsets } => {
+                    self.notices.rewind(consumer_group, topic, offsets)
+                }
                 Effect::Conflict { consumer_group, topic } => tracing::warn!(
                     consumer_group,
                     topic,
@@ -59,13 +81,13 @@ impl Signals {
                 Effect::Reply { connection, message } => self.replies.add(self.sessions.get(*connection), **message),
             }
         }
-        // This comes last, so that a pull which wakes finds its rewind.
         self.polls.wake(&effects);
     }
 
     /// The state was replaced, so anything may have changed without an effect.
     pub fn restored(&self, state: &State) {
         self.topics.send_replace(());
+        self.jobs.changed.send_replace(());
         self.document_changed(state);
     }
 
@@ -74,32 +96,6 @@ impl Signals {
         self.document.send_replace(());
         // Some may have lost their grant.
         self.polls.wake_all();
-    }
-
-    /// Two rewinds that are pushed to a C++ client at once deadlock it, so it is moved by the answer to its pull.
-    fn rewind(&self, state: &State, consumer_group: &str, topic: &str, offsets: &[(QueueId, QueueOffset)]) {
-        let push = Push::Rewind { consumer_group, topic, offsets };
-        self.tell(state, consumer_group, push, |member| member.consumer.broadcasting && !member.client.is_cpp());
-        let mut at = pb::GroupQueue { consumer_group: consumer_group.to_owned(), topic: topic.to_owned(), queue: 0 };
-        for session in self.members(state, consumer_group, |it| it.consumer.broadcasting && it.client.is_cpp()) {
-            for &(queue, offset) in offsets {
-                at.queue = queue;
-                session.tracks.note_rewind(&at, offset);
-            }
-        }
-    }
-
-    fn tell(&self, state: &State, consumer_group: &str, push: Push<'_>, is_meant: fn(&Member<'_>) -> bool) {
-        for session in self.members(state, consumer_group, is_meant) {
-            session.link.push(push);
-        }
-    }
-
-    /// Those that are connected to this node.
-    fn members(&self, state: &State, consumer_group: &str, is_meant: fn(&Member<'_>) -> bool) -> Vec<Arc<Session>> {
-        let connections: Vec<_> =
-            state.roster().members(consumer_group).filter(is_meant).map(|member| member.connection).collect();
-        connections.into_iter().filter_map(|connection| self.sessions.get(connection)).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use crate::apply::{Apply, Located};
 use crate::outcome::{Applied, Stop};
+use crate::pb::timer_record::Schedule;
 use crate::placements::Role;
 use crate::{Done, Effect, Error, Placement, Queue, Refusal, Sent, Topic, pb, shrink};
 
@@ -136,7 +137,8 @@ impl Apply<'_> {
             return Ok(pb::SentRecord { offset: Some(self.publish(queue, message)?.0), ..sent });
         }
         self.park(queue, Some(due), message, command.is_findable);
-        self.set_timer(due, position, &pb::TimerRecord { message: Some(parked()), ..Default::default() });
+        let schedule = if command.is_failure { Schedule::Retries } else { Schedule::Timers };
+        self.set_timer(due, position, pb::TimerRecord { message: Some(parked()), ..Default::default() }, schedule);
         Ok(pb::SentRecord { due_millis: Some(due.0), ..sent })
     }
 

@@ -1,5 +1,6 @@
 //! Takes an entry apart, and gives each command to its feature.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::outcome::{Applied, Stop};
 use crate::pb::command::Kind;
 use crate::queues::Growth;
 use crate::store::Store;
-use crate::{Effect, Error, Outcome, Queue, State, TopicId, command, pb};
+use crate::{Done, Effect, Error, Outcome, Queue, State, TopicId, command, pb};
 
 /// The one writer of a [`State`].
 pub struct Machine(Arc<State>);
@@ -45,6 +46,7 @@ impl Machine {
             index,
             now,
             level: 0,
+            spent: Cell::new(0),
             place,
             start,
             effects,
@@ -109,6 +111,8 @@ pub(crate) struct Apply<'a> {
     pub now: Timestamp,
     /// Whose rules the present command is applied by.
     level: u32,
+    /// How much of the entry's allowance for work is used.
+    pub spent: Cell<usize>,
     /// Of the next attached message: its number in the entry, and its first byte.
     place: u32,
     start: u32,
@@ -133,6 +137,11 @@ impl Apply<'_> {
     /// Whether skips are recorded, and commits are checked. A log from before that has to replay as it first did.
     pub fn guards_offsets(&self) -> bool {
         self.level >= command::GUARDED_LEVEL
+    }
+
+    /// Whether the command may leave work for later entries, and a timer may be outside the first schedule.
+    pub fn goes_in_steps(&self) -> bool {
+        self.level >= command::STEPPED_LEVEL
     }
 
     pub fn moment(&self) -> pb::Moment {
@@ -183,6 +192,8 @@ impl Apply<'_> {
             Kind::Redrive(command) => self.redrive(&command),
             Kind::Subscribe(command) => self.subscribe(command),
             Kind::SetConsumeMode(command) => self.set_consume_mode(command),
+            Kind::Step(command) => self.step(&command.consumer_group),
+            Kind::Trim(_) if self.state.has_jobs_on_whole_topics() => Ok(Done::Trimmed(Vec::new())),
             Kind::Trim(command) => self.trim(command),
             Kind::Carry(command) => self.carry(&command),
             Kind::Sweep(command) => self.sweep(&command),

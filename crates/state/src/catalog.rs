@@ -286,6 +286,7 @@ impl Apply<'_> {
     }
 
     pub fn put_consumer_group(&mut self, command: pb::PutConsumerGroup) -> Applied {
+        self.state.check_no_job(&command.name, None)?;
         self.state.catalog().check_room_for_group(&command.name, command.groups_max)?;
         let popped_topics = self.state.catalog().consumer_group(&command.name).map(|old| old.popped_topics.clone());
         let popped_topics = popped_topics.unwrap_or_default();
@@ -318,6 +319,7 @@ impl Apply<'_> {
 
     pub fn ensure_consumer_group(&mut self, name: &str, creation: Option<pb::Creation>) -> Result<(), Refusal> {
         if self.state.catalog().consumer_group(name).is_none() {
+            self.state.check_no_job(name, None)?;
             let creation = creation.ok_or_else(|| Refusal::NoSuchConsumerGroup(name.to_owned()))?;
             self.state.catalog().check_room_for_group(name, Some(creation.count_max))?;
             self.store_consumer_group(name, pb::ConsumerGroupConfig::default());
@@ -331,12 +333,16 @@ impl Apply<'_> {
     }
 
     pub fn delete_consumer_group(&mut self, command: &pb::DeleteConsumerGroup) -> Applied {
-        self.state.catalog.write().consumer_groups.remove(&command.name);
-        self.store.delete(Table::ConsumerGroups.key().name(&command.name));
-        if command.with_offsets {
-            self.drop_offsets_of(&command.name)?;
+        let group = &command.name;
+        if self.state.has_jobs(group) {
+            return Err(Refusal::Unfinished(group.clone()).into());
         }
-        self.drop_expired_locks_of(&command.name)?;
-        Ok(Done::Nothing)
+        self.state.catalog.write().consumer_groups.remove(group);
+        self.store.delete(Table::ConsumerGroups.key().name(group));
+        let mut job = pb::job_record::Deletion::default();
+        let is_done = !command.with_offsets || self.drop_offsets_of(group, &mut job)?;
+        self.drop_expired_locks_of(group)?;
+        let of = pb::GroupTopic { consumer_group: group.clone(), topic: 0 };
+        Ok(if is_done { Done::Nothing } else { self.begin_job(of, pb::job_record::Work::Deletion(job)) })
     }
 }

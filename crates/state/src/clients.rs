@@ -1,8 +1,6 @@
 //! Clients come and go. One whose node has died stays a member for a while, since it may not say that it is back
 //! until its next heartbeat.
 
-use std::collections::BTreeSet;
-
 use ferrymq_model::names;
 
 use crate::apply::Apply;
@@ -10,22 +8,39 @@ use crate::keys::Table;
 use crate::outcome::Applied;
 use crate::pb::ConnectionId;
 use crate::roster::Entry;
-use crate::{Done, Effect, Roster, pb};
+use crate::work::client_work;
+use crate::{Done, Effect, ITEMS_MAX, pb};
+
+/// A member that joins is compared with this many others. If those differ among themselves, that was reported before.
+const COMPARED_MAX: usize = 4;
 
 impl Apply<'_> {
     pub fn join(&mut self, command: pb::Join) -> Applied {
         let (connection, client) = (command.connection.unwrap_or_default(), command.client.unwrap_or_default());
+        // The client's next heartbeat creates the rest.
+        let mut creations_left = if self.goes_in_steps() { ITEMS_MAX } else { usize::MAX };
         for (group, consumer) in &client.consumers {
-            let queues = self.state.catalog().retry_queues(group);
-            if self.ensure_consumer_group(group, command.groups).is_ok() && !consumer.broadcasting {
-                self.ensure_topic(&names::retry_topic(group), queues.max(1))?;
+            let (catalog, retries) = (self.state.catalog(), names::retry_topic(group));
+            let (queues, is_known) = (catalog.retry_queues(group), catalog.consumer_group(group).is_some());
+            if is_known && (consumer.broadcasting || catalog.find_topic(&retries).is_some()) {
+                continue;
+            }
+            drop(catalog);
+            if self.ensure_consumer_group(group, command.groups).is_ok() {
+                if !consumer.broadcasting {
+                    self.ensure_topic(&retries, queues.max(1))?;
+                }
+                creations_left -= 1;
+                if creations_left == 0 {
+                    break;
+                }
             }
         }
         let roster = self.state.roster();
         let known = roster.get(connection).map(|entry| &entry.client.consumers);
         for (group, consumer) in &client.consumers {
             let is_new = known.and_then(|known| known.get(group)).is_none_or(|old| difference(old, consumer).is_some());
-            let mut others = roster.members(group).filter(|other| other.client.id != client.id);
+            let mut others = roster.members(group).filter(|other| other.client.id != client.id).take(COMPARED_MAX);
             if is_new
                 && !consumer.broadcasting
                 && let Some(topic) = others.find_map(|other| difference(other.consumer, consumer))
@@ -57,15 +72,16 @@ impl Apply<'_> {
     pub fn unregister(&mut self, command: &pb::Unregister) -> Applied {
         let connections: Vec<_> = self.state.roster().connections_of(&command.client_id).collect();
         for connection in connections {
-            let mut entry = self.state.roster().get(connection).cloned();
-            if let Some(Entry { client, .. }) = entry.as_mut().filter(|entry| entry.client.user == command.user) {
-                withdraw(client, command);
+            let entry = self.state.roster().get(connection).filter(|it| it.client.user == command.user).cloned();
+            if let Some(mut entry) = entry {
+                withdraw(&mut entry.client, command);
+                self.set_client(connection, Some(entry));
             }
-            self.set_client(connection, entry);
         }
         Ok(Done::Nothing)
     }
 
+    /// It takes one connection in any case. The node proposes it again for those that the allowance does not reach.
     pub fn detach(&mut self, command: &pb::Detach) -> Applied {
         let expires_millis = Some(self.now.plus_millis(command.grace_millis).0);
         for &connection in &command.connections {
@@ -77,35 +93,37 @@ impl Apply<'_> {
             };
             let needs_grace = !client.consumers.keys().all(is_member_elsewhere);
             let entry = roster.get(connection).filter(|_| needs_grace).map(|it| Entry { expires_millis, ..it.clone() });
+            self.spend(client_work(client));
             drop(roster);
             self.set_client(connection, entry);
+            if self.is_spent() {
+                break;
+            }
         }
         Ok(Done::Nothing)
     }
 
+    /// The leader proposes it again for those that the allowance does not reach.
     pub fn expire_clients(&mut self) -> Applied {
-        let has_expired = |(_, expires): &(_, Option<u64>)| expires.is_some_and(|expires| expires <= self.now.0);
-        let expired: Vec<_> = self.state.roster().connections().filter(has_expired).collect();
-        expired.into_iter().for_each(|(connection, _)| self.set_client(connection, None));
+        let roster = self.state.roster();
+        let expired = roster.expired(self.now.0).take_while(|_| !self.is_spent());
+        let pay = |&id: &ConnectionId| self.spend(roster.get(id).map_or(0, |entry| client_work(&entry.client)));
+        let expired = Vec::from_iter(expired.inspect(pay));
+        drop(roster);
+        expired.into_iter().for_each(|connection| self.set_client(connection, None));
         Ok(Done::Nothing)
     }
 
     fn set_client(&mut self, connection: ConnectionId, entry: Option<Entry>) {
         let key = Table::Clients.key().u64(connection.replica).u64(connection.boot).u64(connection.number);
-        match entry.clone() {
-            Some(entry) => self.store.put(key, &entry.into_record(connection)),
+        let record = entry.map(|entry| entry.into_record(connection));
+        match &record {
+            Some(record) => self.store.put(key, record),
             None => self.store.delete(key),
         }
-        let mut roster = self.state.roster.write();
-        let both = roster.get(connection).into_iter().chain(&entry);
-        let groups: BTreeSet<_> = both.flat_map(|entry| entry.client.consumers.keys().cloned()).collect();
-        let before: Vec<_> = groups.iter().map(|group| shape(&roster, group)).collect();
-        roster.set(connection, entry);
-        for (group, before) in groups.into_iter().zip(before) {
-            if shape(&roster, &group) != before {
-                self.changed_groups.insert(group);
-            }
-        }
+        let changed_groups = &mut self.changed_groups;
+        let reshaped = |group: &str| drop(changed_groups.replace(group.to_owned()));
+        self.state.roster.write().set(connection, record.map(Entry::of_record), reshaped);
     }
 }
 
@@ -113,12 +131,6 @@ impl Apply<'_> {
 pub fn withdraw(client: &mut pb::Client, command: &pb::Unregister) {
     client.producer_groups.retain(|group| Some(group) != command.producer_group.as_ref());
     client.consumers.retain(|group, _| Some(group) != command.consumer_group.as_ref());
-}
-
-/// What the division of a group's queues depends on: its members, and its topics.
-fn shape(roster: &Roster, group: &str) -> [BTreeSet<String>; 2] {
-    let topics: BTreeSet<_> = roster.members(group).flat_map(|member| member.consumer.subscriptions.keys()).collect();
-    [roster.member_ids(group).into_iter().map(str::to_owned).collect(), topics.into_iter().cloned().collect()]
 }
 
 /// A topic that only one of them subscribes to, or that they filter differently.

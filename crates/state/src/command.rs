@@ -3,13 +3,15 @@
 use bytes::BufMut;
 use prost::Message;
 
-use crate::pb;
 use crate::pb::command::Kind;
+use crate::{pb, work};
 
 /// The highest level among the commands that this release applies.
 pub const LEVEL: u32 = 3;
 /// From this level on, a consumer group's offset passes no message unrecorded.
 pub const GUARDED_LEVEL: u32 = 3;
+/// From this level on, work that is too much for one entry goes in steps.
+pub const STEPPED_LEVEL: u32 = 3;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
@@ -25,6 +27,7 @@ impl Framed {
             Kind::Append(it) => it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some()),
             Kind::Extend(it) => it.notes_failure = level >= 2,
             Kind::Lease(it) => it.takes_runs &= level >= GUARDED_LEVEL,
+            Kind::Sweep(it) if level < STEPPED_LEVEL => it.locks.clear(),
             _ => {}
         }
         Self::new(kind).at_level(level)
@@ -41,6 +44,11 @@ impl Framed {
     /// It may be proposed once every member of the group has announced this level.
     pub fn level(&self) -> u32 {
         self.0.kind.as_ref().map_or(LEVEL, level).max(self.0.level)
+    }
+
+    /// The commands of one entry may weigh [`ENTRY_WORK`](crate::ENTRY_WORK) together. A heavier one goes alone.
+    pub fn weight(&self) -> usize {
+        self.0.kind.as_ref().map_or(0, work::weight)
     }
 
     /// Of the whole command, attached messages included.
@@ -79,6 +87,8 @@ fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
         Introduce(_) | RetireQueues(_) | Restored(_) | SetNeighbours(_) => 3,
+        Step(_) => 3,
+        Reset(reset) if !reset.offsets.is_empty() => 3,
         PutTopic(put) if !put.readers.is_empty() => 3,
         Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
         Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,

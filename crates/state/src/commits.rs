@@ -5,7 +5,6 @@ use ferrymq_model::QueueOffset;
 use crate::apply::Apply;
 use crate::offsets::{group_topic, offset_key};
 use crate::outcome::{Applied, Stop};
-use crate::pb::consumer::Mode;
 use crate::pb::skip::Cause;
 use crate::{Done, Error, Queue, Refusal, State, Topic, pb};
 
@@ -32,6 +31,7 @@ impl Apply<'_> {
         let at = commit.queue.take().unwrap_or_default();
         let (group, topic) = (&*at.consumer_group, self.state.catalog().topic(&at.topic)?);
         let queue = topic.queue(topic.queues_of(&at.topic, Some(at.queue))?.start);
+        self.state.check_offset_is_current(group, queue)?;
         self.ensure_consumer_group(group, groups)?;
         let (offset, record) = (QueueOffset(commit.offset), self.state.offset_record(group, queue)?);
         if let Some(old) = record.filter(|old| old.fenced && self.state.has_committers(group)) {
@@ -112,12 +112,13 @@ impl Apply<'_> {
         old: pb::OffsetRecord,
         offset: QueueOffset,
     ) -> Result<(), Error> {
-        self.settle_all(&group_topic(group, queue.topic), queue.id, QueueOffset(0)..offset)?;
-        if offset.0 >= old.offset {
-            match self.state.has_leasers(group) {
-                true => self.advance_cursor(group, queue, offset, 0)?,
-                false => self.move_offset(group, queue, offset)?,
-            }
+        let has_passed = offset.0 >= old.offset;
+        if has_passed && !self.state.has_leasers(group) {
+            return self.move_offset(group, queue, offset);
+        }
+        self.settle_before(&group_topic(group, queue.topic), queue.id, offset)?;
+        if has_passed {
+            self.advance_cursor(group, queue, offset, 0)?;
         }
         Ok(())
     }
@@ -125,6 +126,6 @@ impl Apply<'_> {
 
 impl State {
     fn has_leasers(&self, consumer_group: &str) -> bool {
-        self.roster().members(consumer_group).any(|member| member.consumer.mode() == Mode::Pop)
+        self.roster().counts(consumer_group).leasers > 0
     }
 }

@@ -8,7 +8,7 @@ use ferrymq_model::{QueueId, QueueOffset, names};
 
 use crate::keys::Table;
 use crate::offsets::{group_key, read_offset_key};
-use crate::{Error, Queue, State, TopicId, pb};
+use crate::{Error, Queue, State, Topic, TopicId, pb};
 
 /// A consumer group that has an offset in a topic.
 pub(crate) struct Consumer {
@@ -18,6 +18,10 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
+    fn subscribing(group: String, topic: &Topic) -> Self {
+        Self { group, reads_whole: topic.config.message_type() != pb::MessageType::Lite }
+    }
+
     /// How many of `offsets` it has yet to take. A message of a lite topic is in two queues, and counts in one.
     pub fn untaken(&self, queue: QueueId, record: Option<pb::OffsetRecord>, offsets: &Range<QueueOffset>) -> u64 {
         let next = record.map(|record| record.offset).or(self.reads_whole.then_some(0)).filter(|_| self.reads(queue));
@@ -34,9 +38,7 @@ impl State {
     pub fn consumer_groups_of(&self, name: &str, topic: TopicId) -> Result<BTreeSet<String>, Error> {
         let mut groups =
             BTreeSet::from_iter(self.existing_consumers(topic)?.into_iter().map(|consumer| consumer.group));
-        let roster = self.roster();
-        let subscribed = roster.consumer_groups().filter(|group| roster.subscription(group, name).is_some());
-        groups.extend(subscribed.map(str::to_owned));
+        groups.extend(self.roster().subscribers(name).map(|(group, _)| group.to_owned()));
         Ok(groups)
     }
 
@@ -47,7 +49,12 @@ impl State {
 
     pub(crate) fn readers_of(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
         let mut consumers = self.consumers(topic)?;
-        consumers.extend(self.subscribers(None).into_iter().filter(|it| it.0 == topic).map(|it| it.1));
+        let found = self.catalog().topic_by_id(topic).map(|(name, topic)| (name.clone(), topic));
+        if let Some((name, topic)) = found {
+            let roster = self.roster();
+            let groups = roster.subscribers(&name).filter(|(_, members)| members.committers > 0);
+            consumers.extend(groups.map(|(group, _)| Consumer::subscribing(group.to_owned(), &topic)));
+        }
         consumers.retain(|consumer| self.catalog().consumer_group(&consumer.group).is_some());
         consumers.sort_by(|one, other| one.group.cmp(&other.group));
         consumers.dedup_by(|one, other| one.group == other.group);
@@ -63,12 +70,12 @@ impl State {
 
     /// Reads one key of each, however many queues there are.
     pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
-        let (mut start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
-        let end = start.prefix_end();
-        while let Some((key, _)) = self.store.scan(start, end.clone()).next().transpose()? {
+        let (start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
+        let mut keys = self.store.scan(start.clone(), start.prefix_end());
+        while let Some((key, _)) = keys.next().transpose()? {
             let (group, queue) = read_offset_key(&key)?;
             consumers.push(Consumer { group: group.to_owned(), reads_whole: queue.id < QUEUES_MAX });
-            start = group_key(group, topic).prefix_end();
+            keys.skip_to(group_key(group, topic).prefix_end());
         }
         Ok(consumers)
     }
@@ -121,7 +128,7 @@ impl State {
         drop(roster);
         let found = wanted.into_iter().filter_map(|(group, name)| {
             let topic = self.catalog().find_topic(&name)?;
-            Some((topic.id, Consumer { group, reads_whole: topic.config.message_type() != pb::MessageType::Lite }))
+            Some((topic.id, Consumer::subscribing(group, &topic)))
         });
         found.collect()
     }

@@ -12,7 +12,15 @@ pub enum Effect {
     DocumentChanged,
     /// The receives of a consumer group should look again.
     LeasesChanged(pb::GroupTopic),
-    TimerSet(Timestamp),
+    TimerSet(pb::timer_record::Schedule, Timestamp),
+    /// A job has begun, made a step, or ended.
+    JobsChanged,
+    /// The outcome of the reset in the entry at `index`, which has gone in steps.
+    Moved {
+        index: u64,
+        of: pb::GroupTopic,
+        offsets: Vec<(QueueId, QueueOffset)>,
+    },
     CheckSet(Timestamp),
     /// The members of a consumer group should divide its queues anew.
     MembersChanged(String),

@@ -64,6 +64,10 @@ pub enum Table {
     Redriven = b'g',
     /// Due time, position: a `TimerRecord`.
     Timers = b't',
+    /// Schedule, due time, position, of each timer that is not in the first schedule: no value.
+    Schedules = b'b',
+    /// Consumer group, and as far as they apply topic id and queue: a `JobRecord`.
+    Jobs = b'J',
     /// Position: a `HalfRecord`.
     Halves = b'h',
     /// Position of a half that has become a timer: its due time.

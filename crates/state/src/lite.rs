@@ -45,6 +45,7 @@ impl Apply<'_> {
 
     pub fn subscribe(&mut self, command: pb::Subscribe) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Nothing) };
+        self.state.check_no_job(&of.consumer_group, None)?;
         let (topic, key) = (TopicId(of.topic), subscriber_key(of, digest::long(&command.client_id)));
         let old = self.state.subscriber(of, &command.client_id)?;
         let (is_new, old) = (old.is_none(), old.unwrap_or_default().queues);
@@ -73,7 +74,8 @@ impl Apply<'_> {
             self.count_subscriber(topic, name, -1)?;
         }
         if is_new {
-            for item in self.store.records(prefix(Table::Subscribers, of)) {
+            // A sweep finds those that the entry's allowance does not reach.
+            for item in self.store.records(prefix(Table::Subscribers, of)).take_while(|_| !self.is_spent()) {
                 let (key, record) = item?;
                 self.forget_if_idle(topic, key, &record, command.idle_max_millis)?;
             }
@@ -95,6 +97,7 @@ impl Apply<'_> {
     /// `consumers` are those of the topic. None has a lease in an empty queue.
     pub fn drop_unused_lite_topic(&self, topic: TopicId, name: &str, consumers: &[Consumer]) -> Result<(), Error> {
         let key = lite_key(topic, name);
+        self.spend(8 + 2 * consumers.len());
         if let Some(record) = self.store.get(&key)?
             && self.state.is_unused(topic, &record)?
         {
@@ -154,7 +157,9 @@ impl Apply<'_> {
         subscriber: &pb::SubscriberRecord,
         idle_max_millis: u64,
     ) -> Result<(), Error> {
+        self.spend(2 + subscriber.queues.len());
         if is_idle(subscriber, idle_max_millis, self.now) {
+            self.spend(4 * subscriber.queues.len());
             self.store.delete(key);
             for name in subscriber.queues.keys() {
                 self.count_subscriber(topic, name, -1)?;

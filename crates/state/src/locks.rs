@@ -1,6 +1,6 @@
 //! Queue locks for orderly consumers. They are leases in entry time, so a new leader cannot grant a second owner.
 
-use ferrymq_model::Timestamp;
+use ferrymq_model::{QueueId, Timestamp};
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
@@ -48,9 +48,19 @@ impl Apply<'_> {
         self.drop_locks(group_key(consumer_group), |held| held.expires_millis <= self.now.0)
     }
 
+    pub fn drop_expired_lock(&self, of: &pb::GroupTopic, queue: QueueId) -> Result<(), Error> {
+        let queue = Queue { topic: TopicId(of.topic), id: queue };
+        if self.state.lock_holder(&of.consumer_group, queue, self.now)?.is_none() {
+            self.store.delete(queue_key(&of.consumer_group, queue));
+        }
+        Ok(())
+    }
+
+    /// Those that the entry's allowance does not reach count for nothing, and a sweep removes them.
     fn drop_locks(&self, prefix: Key, is_dropped: impl Fn(&pb::LockRecord) -> bool) -> Result<(), Error> {
-        for item in self.store.records(prefix) {
+        for item in self.store.records(prefix).take(self.allowance()) {
             let (key, held) = item?;
+            self.spend(1);
             if is_dropped(&held) {
                 self.store.delete(key);
             }
@@ -74,7 +84,8 @@ impl State {
     /// Whether the group is consuming in order at `time`.
     pub fn holds_a_lock(&self, consumer_group: &str, time: Timestamp) -> Result<bool, Error> {
         for item in self.store.records::<pb::LockRecord>(group_key(consumer_group)) {
-            if item?.1.expires_millis > time.0 {
+            let (_, held) = item?;
+            if held.expires_millis > time.0 && self.catalog().topic_by_id(TopicId(held.topic)).is_some() {
                 return Ok(true);
             }
         }

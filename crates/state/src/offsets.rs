@@ -4,12 +4,19 @@ use std::ops::Range;
 
 use ferrymq_model::QueueOffset;
 use ferrymq_model::limits::QUEUES_MAX;
+use prost::Message;
 
 use crate::apply::Apply;
 use crate::consumers::Consumer;
 use crate::keys::{Key, Table};
+use crate::pb::job_record::Deletion;
 use crate::pb::skip::Cause;
 use crate::{Error, Queue, State, TopicId, pb};
+
+/// What it takes to find the next key.
+const SEEK_WORK: usize = 3;
+/// More keys than this are deleted as a range.
+pub(crate) const FEW_KEYS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Committed {
@@ -93,21 +100,53 @@ impl Apply<'_> {
         Ok(count)
     }
 
-    pub fn drop_offsets_of(&self, consumer_group: &str) -> Result<(), Error> {
-        let topics: Vec<_> = self.state.catalog().topics().map(|(_, topic)| topic.id).collect();
-        for topic in topics {
-            let (mut is_read, mut is_leased) = (false, false);
-            for item in self.store.records::<pb::OffsetRecord>(group_key(consumer_group, topic)) {
-                let (key, record) = item?;
-                (is_read, is_leased) = (true, is_leased | record.leased);
-                self.store.delete(key);
+    /// Goes on as far as the entry's allowance does, and returns whether it is done. A topic in which no group has an
+    /// offset costs nothing.
+    pub fn drop_offsets_of(&self, group: &str, job: &mut Deletion) -> Result<bool, Error> {
+        let table = if job.is_past_offsets { Table::Missed } else { Table::Offsets };
+        let start = |topic| table.key().u64(topic).name(group);
+        let mut keys = self.store.scan(start(job.next_topic), table.key().prefix_end());
+        while let Some((key, _)) = keys.next().transpose()? {
+            let (topic, found) = key.u64_at(0).zip(key.name_at(1)).ok_or(Error::Damaged("a key is cut short"))?;
+            if self.is_spent() {
+                job.next_topic = topic;
+                return Ok(false);
             }
-            self.drop_skips(consumer_group, topic, is_read)?;
-            if is_leased {
-                self.drop_all_leases(&group_topic(consumer_group, topic));
+            self.spend(SEEK_WORK);
+            keys.skip_to(start(if found < group { topic } else { topic + 1 }));
+            match table {
+                _ if found != group => {}
+                Table::Offsets => self.drop_offsets_in(group, TopicId(topic))?,
+                _ => self.store.delete(key),
             }
         }
-        Ok(())
+        if job.is_past_offsets {
+            return Ok(true);
+        }
+        *job = Deletion { next_topic: 0, is_past_offsets: true };
+        self.drop_offsets_of(group, job)
+    }
+
+    fn drop_offsets_in(&self, group: &str, topic: TopicId) -> Result<(), Error> {
+        let is_leased = |value: &Vec<u8>| pb::OffsetRecord::decode(&value[..]).is_ok_and(|record| record.leased);
+        if self.drop_all(group_key(group, topic))?.is_none_or(|records| records.iter().any(is_leased)) {
+            self.drop_all_leases(&group_topic(group, topic))?;
+        }
+        self.drop_skips(group, topic)
+    }
+
+    /// Deletes every key with the prefix, and returns their values if they were few. Those go one by one, since many
+    /// cleared ranges slow every read of RocksDB.
+    pub fn drop_all(&self, prefix: Key) -> Result<Option<Vec<Vec<u8>>>, Error> {
+        let found = self.store.scan(prefix.clone(), prefix.prefix_end()).take(FEW_KEYS + 1);
+        let (keys, values): (Vec<_>, Vec<_>) = found.collect::<Result<_, _>>()?;
+        self.spend(2 * SEEK_WORK + keys.len());
+        if keys.len() > FEW_KEYS {
+            self.store.clear(prefix);
+            return Ok(None);
+        }
+        keys.into_iter().for_each(|key| self.store.delete(key));
+        Ok(Some(values))
     }
 }
 
@@ -147,7 +186,7 @@ impl State {
 
     /// Broadcasting members keep their own offsets, so a fence is not for them.
     pub(crate) fn has_committers(&self, consumer_group: &str) -> bool {
-        self.roster().members(consumer_group).any(|member| !member.consumer.broadcasting)
+        self.roster().counts(consumer_group).committers > 0
     }
 
     /// The offsets past the end of their queues that an earlier release has stored. It returns at most `count_max`.

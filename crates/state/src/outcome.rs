@@ -19,6 +19,8 @@ pub enum Done {
     /// Whether each receipt was good.
     Honoured(Vec<bool>),
     Trimmed(Vec<Missed>),
+    /// It has taken effect in the entry at this index, and a job does the rest of its work.
+    Begun(u64),
 }
 
 /// Messages that have expired before a consumer group consumed them.
@@ -58,6 +60,8 @@ pub enum Refusal {
     ParkedFull { len: u64, limit: u64 },
     #[error("consumer group {0} does not exist")]
     NoSuchConsumerGroup(String),
+    #[error("an earlier seek or deletion of consumer group {0} is still being carried out; try again in a moment")]
+    Unfinished(String),
     #[error("client {0} is not connected")]
     NotConnected(String),
     #[error("the offset was reset to {0}, and commits count again once a consumer has pulled from there")]

@@ -4,18 +4,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferrymq_model::{QueueOffset, Timestamp, names};
+use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
-use crate::offsets::offset_key;
+use crate::offsets::{group_topic, offset_key};
 use crate::outcome::Applied;
-use crate::pb::consumer::Mode;
+use crate::pb::job_record::{Introduction, Work};
 use crate::pb::skip::Cause;
 use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
 /// How long a deleted topic's readers are remembered, and a topic's unknown ones are reckoned with.
 const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
+/// What it takes to read the bounds of a queue, and to look at its first message or record its loss too.
+const BOUNDS_WORK: usize = 2;
+const QUEUE_WORK: usize = 8;
 
 /// A consumer group that reads a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,12 +45,8 @@ impl Apply<'_> {
     pub fn remember_readers(&self, name: &str, topic: TopicId) -> Result<(), Error> {
         let consumers = self.state.existing_consumers(topic)?.into_iter().filter(|it| it.reads_whole);
         let mut readers = BTreeSet::from_iter(consumers.map(|it| it.group));
-        let roster = self.state.roster();
         // One that pulls for itself may keep its offsets elsewhere.
-        let will_commit = |it: &pb::Consumer| !it.broadcasting && it.mode() != Mode::Pull;
-        let is_read = |it: &pb::Consumer| will_commit(it) && it.subscriptions.contains_key(name);
-        let subscribed = roster.consumer_groups().filter(|group| roster.members(group).any(|it| is_read(it.consumer)));
-        readers.extend(subscribed.map(str::to_owned));
+        readers.extend(self.state.roster().subscribers(name).filter(|it| it.1.led > 0).map(|it| it.0.to_owned()));
         let record = pb::DeletedTopicRecord { readers: readers.into_iter().collect(), deleted_millis: self.now.0 };
         self.store.put(deleted_key(name), &record);
         Ok(())
@@ -98,13 +97,25 @@ impl Apply<'_> {
             if !self.add_reader(group, &name, &topic, Timestamp(*since_millis), command.groups)? {
                 continue;
             }
-            for queue in (0..topic.queues()).map(|id| topic.queue(id)) {
-                let expired = QueueOffset(0)..self.state.bounds(queue)?.start;
-                self.count_missed(group, topic.id, expired.end.0)?;
-                self.record_skip(group, queue, expired, Cause::Retention)?;
+            let mut job = Introduction::default();
+            if !self.record_expired(group, &topic, &mut job)? {
+                self.begin_job(group_topic(group, topic.id), Work::Introduction(job));
             }
         }
         Ok(Done::Nothing)
+    }
+
+    /// What has expired so far was owed to a group that is introduced. Returns whether all queues are done.
+    pub fn record_expired(&self, group: &str, topic: &Topic, job: &mut Introduction) -> Result<bool, Error> {
+        while job.next_queue < topic.queues() && !self.is_spent() {
+            let queue = topic.queue(job.next_queue);
+            let expired = QueueOffset(0)..self.state.bounds(queue)?.start;
+            self.spend(if expired.is_empty() { BOUNDS_WORK } else { QUEUE_WORK });
+            self.count_missed(group, topic.id, expired.end.0)?;
+            self.record_skip(group, queue, expired, Cause::Retention)?;
+            job.next_queue += 1;
+        }
+        Ok(job.next_queue >= topic.queues())
     }
 
     /// For the topic that `command` has just created.
@@ -126,7 +137,13 @@ impl Apply<'_> {
         since: Timestamp,
         groups: Option<pb::Creation>,
     ) -> Result<bool, Error> {
-        if !self.state.needs_introduction(group, name, topic, since)? {
+        // A group with a job is introduced when the other broker group next tells of it.
+        if self.state.has_jobs(group) {
+            return Ok(false);
+        }
+        // The proposer has looked at all queues, so apply need not look beyond its allowance.
+        let queues = topic.queues().min((self.allowance() / QUEUE_WORK).try_into().unwrap_or(u32::MAX));
+        if !self.state.is_owed(group, name, topic, since, (0..queues).inspect(|_| self.spend(QUEUE_WORK)))? {
             return Ok(false);
         }
         let exists = self.ensure_consumer_group(group, groups).is_ok();
@@ -159,6 +176,17 @@ impl State {
     /// Whether a group that has read the topic elsewhere since then is unknown here, and is owed all that is here.
     /// Otherwise it is up to its consumers where they start.
     pub fn needs_introduction(&self, group: &str, name: &str, topic: &Topic, since: Timestamp) -> Result<bool, Error> {
+        self.is_owed(group, name, topic, since, 0..topic.queues())
+    }
+
+    fn is_owed(
+        &self,
+        group: &str,
+        name: &str,
+        topic: &Topic,
+        since: Timestamp,
+        queues: impl Iterator<Item = QueueId>,
+    ) -> Result<bool, Error> {
         let is_special = names::retried_group(name).is_some() || topic.config.message_type() == pb::MessageType::Lite;
         if is_special || self.reading_since(group, topic.id)?.is_some() {
             return Ok(false);
@@ -166,7 +194,7 @@ impl State {
         if topic.creation.is_some_and(|creation| creation.millis >= since.0) {
             return Ok(true);
         }
-        for queue in (0..topic.queues()).map(|id| topic.queue(id)) {
+        for queue in queues.map(|id| topic.queue(id)) {
             let bounds = self.bounds(queue)?;
             if bounds.start.0 > 0 || !self.is_newer(queue, &bounds, since)? {
                 return Ok(false);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::keys::Table;
+use crate::membership::{Counts, Membership};
 use crate::pb::ConnectionId;
 use crate::store::Store;
-use crate::{Error, pb};
+use crate::{Error, meter, pb};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
@@ -17,6 +18,10 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub fn of_record(pb::ClientRecord { client, expires_millis, since_millis, .. }: pb::ClientRecord) -> Self {
+        Self { client: client.unwrap_or_default(), expires_millis, since_millis }
+    }
+
     pub fn into_record(self, connection: ConnectionId) -> pb::ClientRecord {
         let Self { client, expires_millis, since_millis } = self;
         pb::ClientRecord { connection: Some(connection), client: Some(client), expires_millis, since_millis }
@@ -36,10 +41,11 @@ struct Index(BTreeMap<String, BTreeSet<ConnectionId>>);
 
 impl Index {
     fn get(&self, name: &str) -> impl Iterator<Item = ConnectionId> + Clone + use<'_> {
-        self.0.get(name).into_iter().flatten().copied()
+        self.0.get(name).into_iter().flatten().copied().inspect(|_| meter::touch())
     }
 
     fn set(&mut self, name: &str, connection: ConnectionId, is_present: bool) {
+        meter::touch();
         let connections = self.0.entry(name.to_owned()).or_default();
         if is_present {
             connections.insert(connection);
@@ -58,17 +64,17 @@ pub struct Roster {
     by_client_id: Index,
     by_consumer_group: Index,
     by_producer_group: Index,
+    /// With the end of each one's grace.
+    detached: BTreeMap<ConnectionId, u64>,
+    membership: Membership,
 }
 
 impl Roster {
     pub(crate) fn load(store: &Store) -> Result<Self, Error> {
         let mut roster = Self::default();
         for item in store.records(Table::Clients.key()) {
-            let (_, pb::ClientRecord { connection, client, expires_millis, since_millis }) = item?;
-            roster.set(
-                connection.unwrap_or_default(),
-                Some(Entry { client: client.unwrap_or_default(), expires_millis, since_millis }),
-            );
+            let (_, record): (_, pb::ClientRecord) = item?;
+            roster.set(record.connection.unwrap_or_default(), Some(Entry::of_record(record)), |_| {});
         }
         Ok(roster)
     }
@@ -81,6 +87,26 @@ impl Roster {
     /// Each connection, with the end of its grace if it is detached.
     pub fn connections(&self) -> impl Iterator<Item = (ConnectionId, Option<u64>)> {
         self.entries.iter().map(|(&connection, entry)| (connection, entry.expires_millis))
+    }
+
+    /// The detached connections whose grace has ended.
+    pub fn expired(&self, now_millis: u64) -> impl Iterator<Item = ConnectionId> {
+        self.detached.iter().filter(move |&(_, &expires)| expires <= now_millis).map(|(&connection, _)| connection)
+    }
+
+    /// Those of the consumer group's members that are to the same run of a node as `node`.
+    pub fn connections_on(&self, node: ConnectionId, consumer_group: &str) -> Vec<ConnectionId> {
+        let range = ConnectionId { number: 0, ..node }..=ConnectionId { number: u64::MAX, ..node };
+        self.by_consumer_group.0.get(consumer_group).map_or(Vec::new(), |all| all.range(range).copied().collect())
+    }
+
+    pub(crate) fn counts(&self, consumer_group: &str) -> Counts {
+        self.membership.counts(consumer_group)
+    }
+
+    /// The consumer groups with members that subscribe to the topic, and how many those are.
+    pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = (&str, Counts)> + use<'_> {
+        self.membership.subscribers(topic)
     }
 
     /// Detached ones included.
@@ -143,11 +169,9 @@ impl Roster {
         subscriptions.max_by_key(|&(broadcasting, it)| (!broadcasting, it.version)).map(|(_, it)| it)
     }
 
-    /// An open connection of some producer in the group. Each `turn` picks the next.
-    pub(crate) fn producer(&self, producer_group: &str, turn: u64) -> Option<ConnectionId> {
-        let mut attached = self.by_producer_group.get(producer_group).filter(|&id| self.attached(id).is_some());
-        let place = turn.checked_rem(attached.clone().count() as u64)?;
-        attached.nth(place as usize)
+    /// The open connections of the producers in the group.
+    pub(crate) fn open_producers(&self, producer_group: &str) -> Vec<ConnectionId> {
+        self.by_producer_group.get(producer_group).filter(|id| !self.detached.contains_key(id)).collect()
     }
 
     pub(crate) fn connections_of(&self, client_id: &str) -> impl Iterator<Item = ConnectionId> + use<'_> {
@@ -158,14 +182,22 @@ impl Roster {
         self.entries.get(&connection)
     }
 
-    pub(crate) fn set(&mut self, connection: ConnectionId, entry: Option<Entry>) {
-        if let Some(old) = self.entries.remove(&connection) {
-            self.index(connection, &old.client, false);
+    /// `reshaped` is given each consumer group that gains or loses a client id or a topic.
+    pub(crate) fn set(&mut self, connection: ConnectionId, entry: Option<Entry>, mut reshaped: impl FnMut(&str)) {
+        let old = self.entries.remove(&connection).map(|entry| entry.client);
+        let (old, new) = (old.as_ref(), entry.as_ref().map(|entry| &entry.client));
+        if old != new {
+            old.into_iter().for_each(|client| self.index(connection, client, false));
+            new.into_iter().for_each(|client| self.index(connection, client, true));
+            // The new one is counted first, so that what both have is never missing.
+            new.into_iter().for_each(|client| self.membership.count(client, 1, &mut reshaped));
+            old.into_iter().for_each(|client| self.membership.count(client, -1, &mut reshaped));
         }
-        if let Some(new) = entry {
-            self.index(connection, &new.client, true);
-            self.entries.insert(connection, new);
-        }
+        match entry.as_ref().and_then(|entry| entry.expires_millis) {
+            Some(expires) => self.detached.insert(connection, expires),
+            None => self.detached.remove(&connection),
+        };
+        self.entries.extend(entry.map(|entry| (connection, entry)));
     }
 
     fn index(&mut self, connection: ConnectionId, client: &pb::Client, is_present: bool) {

@@ -1,5 +1,7 @@
 //! Taking queues from a topic. One that is not drained takes no more sends by route, but stays readable until it is.
 
+use std::ops::Range;
+
 use ferrymq_model::{QueueId, Timestamp};
 
 use crate::apply::Apply;
@@ -8,6 +10,9 @@ use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
 /// Stock producers ask for their route every 30 s, and may fail to.
 const OLD_ROUTE_MILLIS: u64 = 120_000;
+/// What it takes to see whether a queue is empty, and whether one consumer group has finished it.
+const QUEUE_WORK: usize = 4;
+const READER_WORK: usize = 6;
 
 impl Apply<'_> {
     /// `new`, with those queues of `old` that are still needed.
@@ -16,11 +21,12 @@ impl Apply<'_> {
         if (new.read_queues, new.write_queues) == (old.config.read_queues, old.config.write_queues) {
             return Ok(pb::TopicConfig { shrink: old.config.shrink, ..new });
         }
-        let needed = self.state.undrained_end(name, old, new.read_queues..old.queues())?;
+        let needed = self.undrained_end(name, old, new.read_queues..old.queues())?;
         let earlier = old.config.shrink.filter(|shrink| is_recent(shrink, self.now)).map(|shrink| shrink.former_queues);
-        let mut is_in_use = earlier.is_some();
-        for id in new.read_queues..old.queues() {
-            is_in_use = is_in_use || !self.state.bounds(old.queue(id))?.is_empty();
+        let mut is_in_use = earlier.is_some() || needed > new.read_queues;
+        let mut ids = new.read_queues..old.queues();
+        while !is_in_use && let Some(id) = ids.next() {
+            is_in_use = !self.state.bounds(old.queue(id))?.is_empty();
         }
         let (former_queues, time_millis) = (earlier.unwrap_or(0).max(old.queues()), self.now.0);
         let shrink = pb::Shrink { read_queues: new.read_queues, former_queues, time_millis };
@@ -30,10 +36,17 @@ impl Apply<'_> {
     pub fn retire_queues(&mut self, command: pb::RetireQueues) -> Applied {
         let found = self.state.catalog().topic_by_id(TopicId(command.topic)).map(|(name, it)| (name.clone(), it));
         if let Some((name, topic)) = found {
-            let read_queues = self.state.needed_queues(&name, &topic)?;
+            let read_queues = self.undrained_end(&name, &topic, topic.leaving_queues())?;
             self.store_topic(&name, pb::TopicConfig { read_queues, ..topic.config })?;
         }
         Ok(Done::Nothing)
+    }
+
+    /// The queues that the entry's allowance does not reach are kept, until the leader's duty takes them.
+    fn undrained_end(&self, name: &str, topic: &Topic, ids: Range<QueueId>) -> Result<QueueId, Error> {
+        let (end, work) = self.state.undrained_end(name, topic, ids, self.allowance())?;
+        self.spend(work);
+        Ok(end)
     }
 }
 
@@ -52,41 +65,52 @@ impl Topic {
     pub fn is_shrinking(&self) -> bool {
         self.config.shrink.is_some_and(|shrink| shrink.read_queues < self.config.read_queues)
     }
+
+    fn leaving_queues(&self) -> Range<QueueId> {
+        self.config.shrink.map_or(self.config.read_queues, |shrink| shrink.read_queues)..self.config.read_queues
+    }
 }
 
 impl State {
     /// How many of the topic's queues have to be readable.
     pub fn needed_queues(&self, name: &str, topic: &Topic) -> Result<u32, Error> {
-        let wanted = topic.config.shrink.map_or(topic.config.read_queues, |shrink| shrink.read_queues);
-        self.undrained_end(name, topic, wanted..topic.config.read_queues)
+        Ok(self.undrained_end(name, topic, topic.leaving_queues(), usize::MAX)?.0)
     }
 
-    /// One past the last of `ids` that somebody may still want to read, or else their start.
-    fn undrained_end(&self, name: &str, topic: &Topic, ids: std::ops::Range<QueueId>) -> Result<QueueId, Error> {
-        if ids.is_empty() {
-            return Ok(ids.start);
+    /// One past the last of `ids` that somebody may still want to read or that it has not looked at, or else their
+    /// start. It also returns the work that this took.
+    fn undrained_end(
+        &self,
+        name: &str,
+        topic: &Topic,
+        ids: Range<QueueId>,
+        work_max: usize,
+    ) -> Result<(QueueId, usize), Error> {
+        if ids.is_empty() || work_max == 0 {
+            return Ok((ids.start.max(ids.end), 0));
         }
         let readers = self.readers_of(topic.id)?;
-        let roster = self.roster();
-        let mut members = roster.consumer_groups().flat_map(|group| roster.members(group));
-        let is_broadcast = members.any(|it| it.consumer.broadcasting && it.consumer.subscriptions.contains_key(name));
-        drop(members);
-        drop(roster);
+        let is_broadcast = self.roster().subscribers(name).any(|(_, members)| members.broadcasters() > 0);
         // Nobody knows how far a broadcasting consumer is, or one that has yet to come.
-        let is_tracked = !readers.is_empty() && !is_broadcast;
+        let (is_tracked, mut work) = (!readers.is_empty() && !is_broadcast, 2 * readers.len());
         for id in ids.clone().rev() {
-            let (queue, mut is_needed) = (topic.queue(id), !is_tracked);
-            for reader in readers.iter().filter(|reader| reader.reads_whole) {
-                is_needed = is_needed || !self.has_finished(&reader.group, queue)?;
+            let (queue, mut is_needed) = (topic.queue(id), false);
+            work += QUEUE_WORK;
+            if !self.bounds(queue)?.is_empty() {
+                (is_needed, work) = (!is_tracked, work + READER_WORK * readers.len());
+                for reader in readers.iter().filter(|reader| reader.reads_whole) {
+                    is_needed = is_needed || !self.has_finished(&reader.group, queue)?;
+                }
             }
-            if is_needed && !self.bounds(queue)?.is_empty() {
-                return Ok(id + 1);
+            if is_needed || work >= work_max {
+                return Ok((id + u32::from(is_needed), work));
             }
         }
-        Ok(ids.start)
+        Ok((ids.start, work))
     }
 
     fn has_finished(&self, group: &str, queue: Queue) -> Result<bool, Error> {
-        Ok(self.resumption(group, queue)? == Some(self.bounds(queue)?.end))
+        let is_current = self.check_offset_is_current(group, queue).is_ok();
+        Ok(is_current && self.resumption(group, queue)? == Some(self.bounds(queue)?.end))
     }
 }

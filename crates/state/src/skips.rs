@@ -13,8 +13,8 @@ use crate::{Error, Queue, State, TopicId, pb};
 
 /// Of one consumer group in one queue. Older ones stay only in the totals.
 const SKIPS_MAX: usize = 64;
-/// A move tells apart so many unsettled messages from the acked ones between them, in so many stretches.
-const UNSETTLED_MAX: usize = 65_536;
+/// A move tells unsettled messages from the acked ones between them in so many stretches, as far as the entry's
+/// allowance goes.
 const STRETCHES_MAX: usize = 16;
 
 /// What one consumer group has passed over in one topic.
@@ -47,9 +47,11 @@ impl Apply<'_> {
         self.unskip(group, queue, offset)?;
         let record = self.state.offset_record(group, queue)?.unwrap_or_default();
         let cursor = QueueOffset(record.offset).max(self.state.bounds(queue)?.start);
-        let (mut stretches, mut seen) = (Vec::<(Range<QueueOffset>, u64)>::new(), 0);
+        let (mut stretches, mut seen) = (Vec::<(Range<QueueOffset>, u64)>::new(), 0_u64);
         let (of, taken) = (group_topic(group, queue.topic), QueueOffset(0)..cursor.min(offset));
-        for unsettled in self.state.unsettled(&of, queue.id, taken.clone()).take(UNSETTLED_MAX) {
+        // Leases that an earlier move has voided may still be there.
+        let mut all = record.leased.then(|| self.state.unsettled(&of, queue.id, taken.clone())).into_iter().flatten();
+        for unsettled in all.by_ref().take(self.allowance().max(STRETCHES_MAX)) {
             let (at, is_full) = (unsettled?, stretches.len() == STRETCHES_MAX);
             match stretches.last_mut() {
                 Some((last, count)) if last.end == at || is_full => (last.end, *count) = (at.next(), *count + 1),
@@ -57,7 +59,8 @@ impl Apply<'_> {
             }
             seen += 1;
         }
-        if let Some((last, count)) = stretches.last_mut().filter(|_| seen == UNSETTLED_MAX as u64) {
+        self.spend(seen as usize);
+        if let Some((last, count)) = stretches.last_mut().filter(|_| all.next().is_some()) {
             let rest = (taken.end.0 - last.end.0).min(record.unsettled.unwrap_or(u64::MAX).saturating_sub(seen));
             (last.end, *count) = (taken.end, *count + rest);
         }
@@ -128,15 +131,8 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Only a group that has an offset in a topic can have skips there.
-    pub fn drop_skips(&self, group: &str, topic: TopicId, has_offset: bool) -> Result<(), Error> {
-        if self.state.missed(group, topic)? > 0 {
-            self.store.delete(missed_key(group, topic));
-        }
-        if has_offset {
-            self.store.clear(skips_prefix(group, topic));
-        }
-        Ok(())
+    pub fn drop_skips(&self, group: &str, topic: TopicId) -> Result<(), Error> {
+        self.drop_all(skips_prefix(group, topic)).map(drop)
     }
 
     pub fn drop_skips_in(&self, group: &str, queue: Queue) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferrymq_model::{Timestamp, digest};
 use parking_lot::RwLock;
 
+use crate::jobs::Jobs;
 use crate::keys::{Key, Table};
 use crate::parked::Tallies;
 use crate::store::Store;
@@ -15,6 +16,7 @@ pub struct State {
     pub(crate) store: Store,
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) roster: RwLock<Roster>,
+    pub(crate) jobs: RwLock<Jobs>,
     pub(crate) tallies: RwLock<Tallies>,
     pub(crate) retention: RwLock<pb::RetentionRecord>,
     pub(crate) time_millis: AtomicU64,
@@ -32,7 +34,7 @@ impl State {
 
     fn new(store: Store) -> Result<Self, Error> {
         let (catalog, roster, tallies, retention, time_millis) = Default::default();
-        let state = Self { store, catalog, roster, tallies, retention, time_millis };
+        let state = Self { store, jobs: RwLock::default(), catalog, roster, tallies, retention, time_millis };
         state.load()?;
         Ok(state)
     }
@@ -40,6 +42,7 @@ impl State {
     pub(crate) fn load(&self) -> Result<(), Error> {
         let (catalog, roster) = (Catalog::load(&self.store)?, Roster::load(&self.store)?);
         let (tallies, retention) = (Tallies::load(&self.store)?, self.store.get(&Table::Retention.key())?);
+        *self.jobs.write() = Jobs::load(&self.store)?;
         *self.tallies.write() = tallies;
         *self.retention.write() = retention.unwrap_or_default();
         *self.catalog.write() = catalog;

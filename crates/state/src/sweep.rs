@@ -24,17 +24,21 @@ impl Apply<'_> {
         for &topic in &command.dedup_topics {
             self.forget_stale_sends(TopicId(topic))?;
         }
-        for consumer_group in &command.lock_holders {
-            self.drop_expired_locks_of(consumer_group)?;
+        if self.goes_in_steps() {
+            let mut locks = command.locks.iter().filter_map(|lock| Some((lock.of.as_ref()?, lock.queue)));
+            locks.try_for_each(|(of, queue)| self.drop_expired_lock(of, queue))?;
+        } else {
+            command.lock_holders.iter().try_for_each(|group| self.drop_expired_locks_of(group))?;
         }
-        for subscriber in &command.subscribers {
+        // What the entry's allowance does not reach is found again when the search next comes by.
+        for subscriber in command.subscribers.iter().take_while(|_| !self.is_spent()) {
             if let Some(of) = &subscriber.of {
                 self.forget_idle_subscriber(of, subscriber.client, command.idle_max_millis)?;
             }
         }
         command.deleted_topics.iter().try_for_each(|name| self.forget_deleted_topic(name))?;
         let mut consumers = BTreeMap::new();
-        for lite in &command.lite_topics {
+        for lite in command.lite_topics.iter().take_while(|_| !self.is_spent()) {
             let topic = TopicId(lite.topic);
             let consumers = match consumers.entry(topic) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -69,8 +73,12 @@ impl Sweeper {
         }
 
         for (key, value) in page(state, Table::Locks, &mut self.locks)? {
-            if pb::LockRecord::decode(&value[..])?.expires_millis <= now.0 {
-                sweep.lock_holders.push(key.name_at(0).ok_or(CUT_SHORT)?.to_owned());
+            let held = pb::LockRecord::decode(&value[..])?;
+            if held.expires_millis <= now.0 {
+                let (group, queue) = key.name_at(0).zip(key.tail()).ok_or(CUT_SHORT)?;
+                let of = Some(pb::GroupTopic { consumer_group: group.to_owned(), topic: held.topic });
+                sweep.locks.push(pb::sweep::Lock { of, queue: u32::from_be_bytes(*queue) });
+                sweep.lock_holders.push(group.to_owned());
             }
         }
         sweep.lock_holders.dedup();

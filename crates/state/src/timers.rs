@@ -1,6 +1,9 @@
 //! Messages that become visible later: delayed ones, and halves that have been committed or abandoned.
+//!
+//! All are in one table, in order of time. Commits and retries are listed by schedule as well, so that the leader finds
+//! them however many other timers are due.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_model::{Position, Timestamp, names};
 use prost::Message;
@@ -9,7 +12,7 @@ use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
 use crate::parked::Waiting;
-use crate::pb::timer_record::Cause;
+use crate::pb::timer_record::{Cause, Schedule};
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
 /// A place in a schedule.
@@ -23,6 +26,19 @@ impl Due {
     pub(crate) fn key(self, schedule: Table) -> Key {
         schedule.key().u64(self.time.0).u64(self.position.0)
     }
+
+    /// `None` for the first schedule, which has no list of its own.
+    fn listed_key(self, schedule: Schedule) -> Option<Key> {
+        let list = (schedule != Schedule::Timers).then(|| Table::Schedules.key().u64(schedule as u64));
+        list.map(|list| list.u64(self.time.0).u64(self.position.0))
+    }
+
+    /// The last two parts of the key, the first of which is at `place`.
+    fn of_key(key: &Key, place: usize) -> Result<Self, Error> {
+        let parts = key.u64_at(place).zip(key.u64_at(place + 1));
+        let (time, position) = parts.ok_or(Error::Damaged("a due time is cut short"))?;
+        Ok(Self { time: Timestamp(time), position: Position(position) })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +48,14 @@ pub struct Timer {
     pub message: pb::Parked,
     /// Of an abandoned half.
     pub checks: u32,
+    pub schedule: Schedule,
+}
+
+impl Timer {
+    fn new(due: Due, record: pb::TimerRecord) -> Self {
+        let (cause, schedule, message) = (record.cause(), record.schedule(), record.message.unwrap_or_default());
+        Self { due, cause, message, checks: record.checks, schedule }
+    }
 }
 
 impl Apply<'_> {
@@ -40,16 +64,20 @@ impl Apply<'_> {
     }
 
     /// `time` is not in the past, and the message has no other timer.
-    pub fn set_timer(&mut self, time: Timestamp, position: Position, timer: &pb::TimerRecord) {
-        self.store.insert(Due { time, position }.key(Table::Timers), timer);
+    pub fn set_timer(&mut self, time: Timestamp, position: Position, timer: pb::TimerRecord, schedule: Schedule) {
+        let (due, schedule) = (Due { time, position }, if self.goes_in_steps() { schedule } else { Schedule::Timers });
+        self.store.insert(due.key(Table::Timers), &pb::TimerRecord { schedule: schedule.into(), ..timer });
+        if let Some(key) = due.listed_key(schedule) {
+            self.store.insert_bytes(key, Vec::new());
+        }
         self.count_in(Waiting::Timer, &timer.message.unwrap_or_default());
-        self.effects.push(Effect::TimerSet(time));
+        self.effects.push(Effect::TimerSet(schedule, time));
     }
 
     pub fn release(&mut self, command: &pb::Release) -> Applied {
         let due_of =
             |timer: &pb::release::Timer| Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
-        let mut pending = self.pending_between(command.timers.iter().map(due_of))?;
+        let mut pending = self.pending(command.timers.iter().map(due_of).collect())?;
         for timer in &command.timers {
             let (due, copy) = (due_of(timer), timer.message.as_ref().map(|it| self.locate(it)).transpose()?);
             let key = due.key(Table::Timers);
@@ -69,6 +97,7 @@ impl Apply<'_> {
                     self.count_in(Waiting::Timer, &record.message.unwrap_or_default());
                     continue;
                 }
+                due.listed_key(record.schedule()).into_iter().for_each(|listed| self.store.delete(listed));
                 pending.remove(&key);
                 self.store.delete(key);
             }
@@ -76,14 +105,20 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// The timers of a release are neighbours, and one walk costs far less than a RocksDB lookup for each.
-    fn pending_between(
-        &self,
-        dues: impl Iterator<Item = Due> + Clone,
-    ) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
-        let Some((first, last)) = dues.clone().min().zip(dues.max()) else { return Ok(BTreeMap::new()) };
-        let stored = self.store.scan(first.key(Table::Timers), last.key(Table::Timers).successor());
-        stored.map(|item| item.and_then(|(key, value)| Ok((key, pb::TimerRecord::decode(&value[..])?)))).collect()
+    /// The timers of a release are mostly neighbours, and one walk costs far less than a RocksDB lookup for each.
+    fn pending(&self, dues: BTreeSet<Due>) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
+        let (mut pending, mut wanted) = (BTreeMap::new(), dues.iter().map(|due| due.key(Table::Timers)).peekable());
+        let Some(last) = dues.last() else { return Ok(pending) };
+        let mut stored = self.store.scan(Table::Timers.key(), last.key(Table::Timers).successor());
+        while let Some(next) = wanted.peek() {
+            stored.skip_to(next.clone());
+            let Some((key, value)) = stored.next().transpose()? else { break };
+            while wanted.next_if(|next| *next < key).is_some() {}
+            if wanted.next_if_eq(&key).is_some() {
+                pending.insert(key, pb::TimerRecord::decode(&value[..])?);
+            }
+        }
+        Ok(pending)
     }
 
     /// Returns whether the timer is used up.
@@ -130,9 +165,19 @@ impl State {
     pub fn timers(&self, start: Due) -> impl Iterator<Item = Result<Timer, Error>> {
         self.schedule(Table::Timers, start).map(|item| {
             let (due, value) = item?;
-            let record = pb::TimerRecord::decode(&value[..])?;
-            Ok(Timer { due, cause: record.cause(), message: record.message.unwrap_or_default(), checks: record.checks })
+            Ok(Timer::new(due, pb::TimerRecord::decode(&value[..])?))
         })
+    }
+
+    /// As [`timers`](Self::timers), for one schedule. The first has no list, so for that it returns those of all.
+    pub fn timers_for(&self, schedule: Schedule, start: Due) -> Box<dyn Iterator<Item = Result<Timer, Error>> + '_> {
+        let Some(first) = start.listed_key(schedule) else { return Box::new(self.timers(start)) };
+        let listed = self.store.scan(first, Table::Schedules.key().u64(schedule as u64).prefix_end());
+        let timers = listed.map(|item| {
+            let due = Due::of_key(&item?.0, 1)?;
+            Ok(self.timer(due)?.map(|record| Timer::new(due, record)))
+        });
+        Box::new(timers.filter_map(Result::transpose))
     }
 
     pub(crate) fn timer(&self, due: Due) -> Result<Option<pb::TimerRecord>, Error> {
@@ -150,8 +195,7 @@ impl State {
     pub(crate) fn schedule(&self, table: Table, start: Due) -> impl Iterator<Item = Result<(Due, Vec<u8>), Error>> {
         self.store.scan(start.key(table), table.key().prefix_end()).map(|item| {
             let (key, value) = item?;
-            let (time, position) = key.u64_at(0).zip(key.u64_at(1)).ok_or(Error::Damaged("a due time is cut short"))?;
-            Ok((Due { time: Timestamp(time), position: Position(position) }, value))
+            Ok((Due::of_key(&key, 0)?, value))
         })
     }
 }

@@ -1,5 +1,7 @@
 //! Half messages, from their send to the first decision about them.
 
+use std::collections::BTreeMap;
+
 use ferrymq_model::{Position, Timestamp};
 use prost::Message;
 
@@ -7,7 +9,7 @@ use crate::apply::Apply;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
 use crate::parked::Waiting;
-use crate::pb::timer_record::Cause;
+use crate::pb::timer_record::{Cause, Schedule};
 use crate::{Done, Due, Effect, Error, Refusal, State, TopicId, pb};
 
 pub(crate) fn half_key(position: Position) -> Key {
@@ -54,13 +56,17 @@ impl Apply<'_> {
     }
 
     pub fn check(&mut self, command: &pb::Check) -> Applied {
+        let mut producers = BTreeMap::new();
         for position in command.positions.iter().copied().map(Position) {
             let Some(mut half) = self.state.half(position)?.filter(|half| half.check_millis <= self.now.0) else {
                 continue;
             };
             let is_too_old = Timestamp(half.stored_millis).plus_millis(command.age_max_millis) <= self.now;
             let turn = position.index() + u64::from(position.place()) + u64::from(half.attempts);
-            let producer = self.state.roster().producer(&half.producer_group, turn);
+            let open = producers.entry(half.producer_group.clone());
+            let open: &Vec<_> = open.or_insert_with_key(|group| self.state.roster().open_producers(group));
+            // Each turn picks the next.
+            let producer = turn.checked_rem(open.len() as u64).map(|place| open[place as usize]);
             let topic = TopicId(half.message.unwrap_or_default().topic);
             if self.state.catalog().topic_by_id(topic).is_none() {
                 self.close_half(position, &half, None)?;
@@ -102,9 +108,11 @@ impl Apply<'_> {
     /// With a cause, the message gets a timer. Without, it is gone.
     fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
         if let Some(cause) = cause {
-            let timer = pb::TimerRecord { message: half.message, cause: cause.into(), checks: half.checks };
+            let timer =
+                pb::TimerRecord { message: half.message, cause: cause.into(), checks: half.checks, schedule: 0 };
             let due = self.due_time(half.delay.filter(|_| cause == Cause::Committed));
-            self.set_timer(due, position, &timer);
+            let is_awaited = cause == Cause::Committed && due <= self.now;
+            self.set_timer(due, position, timer, if is_awaited { Schedule::Commits } else { Schedule::Timers });
             self.store.insert(decided_key(position), &due.0);
         }
         // After the timer is set, so that a reader finds the one or the other.

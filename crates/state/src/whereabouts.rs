@@ -60,7 +60,7 @@ impl State {
             return Ok(Some(Standing::Untaken));
         }
         let of = group_topic(consumer_group, queue.topic);
-        Ok(Some(match self.lease(&of, queue.id, offset.0)?.filter(|lease| !lease.is_settled) {
+        Ok(Some(match self.live_lease(&of, queue.id, offset.0)? {
             Some(lease) => Standing::Leased(lease),
             None => self.skip_cause(consumer_group, queue, offset)?.map_or(Standing::Passed, Standing::Skipped),
         }))

@@ -41,6 +41,7 @@ mod retention;
 mod retries;
 mod rewind;
 mod spring;
+mod steps;
 mod stock_broker;
 mod timers;
 mod traces;

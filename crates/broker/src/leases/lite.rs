@@ -60,6 +60,6 @@ impl Broker {
             lite_topics_max: LITE_TOPICS_MAX,
             idle_max_millis: millis(IDLE_MAX),
         };
-        self.propose(Kind::Subscribe(command)).await.map(drop)
+        self.propose_in_turn(consumer_group, Kind::Subscribe(command)).await.map(drop)
     }
 }

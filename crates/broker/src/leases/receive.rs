@@ -245,6 +245,7 @@ impl Receiver {
     async fn prepare(&self) -> Result<Scan, Error> {
         let (broker, request) = (&self.broker, &self.request);
         broker.guard().check_consumer(&self.caller, &request.consumer_group, &request.topic)?;
+        broker.await_jobs(Some(&request.consumer_group)).await?;
         let consumable = || async { broker.consumable(&request.consumer_group, &request.topic) };
         let (topic, config) = broker.confirmed(consumable).await?;
         if topic.id.0 != self.of.topic {

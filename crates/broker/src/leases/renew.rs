@@ -10,9 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_model::Timestamp;
-use ferrymq_model::limits::RECEIPTS_MAX;
-use ferrymq_state::pb;
 use ferrymq_state::pb::extend::Reason;
+use ferrymq_state::{ITEMS_MAX, pb};
 
 use crate::options::millis;
 use crate::reader::{Lane, Reader};
@@ -57,7 +56,7 @@ impl Broker {
                     let is_owned =
                         |since| now.since(since) < HELD_MAX && !disowned.iter().any(|it| it.contains(&since));
                     let receipts = Vec::from_iter(held.into_iter().filter(|it| is_owned(it.1)).map(|it| it.0));
-                    for receipts in receipts.chunks(RECEIPTS_MAX) {
+                    for receipts in receipts.chunks(ITEMS_MAX) {
                         drop(self.propose_extend(&of, receipts.to_vec(), lease, Reason::Renew, Some(holder)));
                     }
                 }
@@ -70,7 +69,7 @@ impl Broker {
         let renewed = std::mem::take(&mut *session.renewed.lock());
         for of in renewed {
             let mut holdings = self.holdings(&of, Timestamp(0)..Timestamp::MAX).await?;
-            for held in holdings.remove(&session.id).unwrap_or_default().chunks(RECEIPTS_MAX) {
+            for held in holdings.remove(&session.id).unwrap_or_default().chunks(ITEMS_MAX) {
                 self.give_back(&of, held.iter().map(|it| it.0).collect());
             }
         }

@@ -22,6 +22,8 @@ const LEN_MAX: usize = 1 << 20;
 const PASSED_MAX: usize = 65_536;
 const WANTED_MAX: usize = 4096;
 const READ_LEN_MAX: usize = 4 << 20;
+/// The most queues that one lease names.
+const RUNS_MAX: usize = ferrymq_state::ITEMS_MAX;
 /// The key of all messages in a queue that is leased in order as a whole.
 const WHOLE_QUEUE: u64 = 0;
 
@@ -188,8 +190,10 @@ impl Scan {
         if !is_lite || busy_keys.is_empty() {
             self.lengthen(reader, queue, QueueOffset(start)..bounds.end, &mut run, &mut busy_keys, found)?;
         }
-        if run.end > run.start || !is_recorded {
+        // Starts that do not fit in are recorded by a later receive, and must leave room for messages.
+        if run.end > run.start || (!is_recorded && found.runs.len() < RUNS_MAX / 2) {
             found.runs.push(run);
+            found.is_full |= found.runs.len() >= RUNS_MAX;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use ferrymq_model::limits::{self, RECEIPTS_MAX};
 use ferrymq_model::{QueueOffset, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
-use ferrymq_state::{Queue, TopicId, pb};
+use ferrymq_state::{ITEMS_MAX, Queue, TopicId, pb};
 use futures::TryFutureExt;
 
 use super::{check_invisible, honoured};
@@ -14,7 +14,7 @@ use crate::options::millis;
 use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
 use crate::send::describe;
-use crate::{Broker, Caller, Delivery, Error};
+use crate::{Broker, Caller, Delivery, Error, ProposeError};
 
 impl Broker {
     /// Returns whether each receipt was good.
@@ -27,7 +27,17 @@ impl Broker {
     ) -> Result<Vec<bool>, Error> {
         limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
         let of = Some(self.group_topic(caller, consumer_group, topic).await?.0);
-        self.propose(Kind::Ack(pb::Ack { of, receipts })).await.map(honoured)
+        let mut all = Vec::with_capacity(receipts.len());
+        // One part at a time, so that other commands get their turn in between.
+        for part in receipts.chunks(ITEMS_MAX) {
+            match self.propose(Kind::Ack(pb::Ack { of: of.clone(), receipts: part.to_vec() })).await {
+                Ok(done) => all.extend(honoured(done)),
+                Err(cause) if all.is_empty() => return Err(cause),
+                // The earlier parts have taken effect, so this is no refusal.
+                Err(_) => return Err(ProposeError::Unknown.into()),
+            }
+        }
+        Ok(all)
     }
 
     /// Makes the message visible after `invisible`. With `suspend`, this delivery does not count as an attempt.

@@ -5,11 +5,11 @@ use std::fmt;
 
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use ferrymq_state::pb::reset::Target;
-use ferrymq_state::{Queue, Refusal, State, TopicId, pb};
+use ferrymq_state::{Queue, Refusal, STEPPED_LEVEL, State, TopicId, pb};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::reader::{Lane, again};
-use crate::{Broker, Caller, Error};
+use crate::{Broker, Error};
 
 const RESETS_AT_ONCE: usize = 256;
 
@@ -43,12 +43,6 @@ pub struct Move {
     pub after: QueueOffset,
 }
 
-impl Move {
-    fn target(&self) -> (Option<QueueId>, Option<Target>) {
-        (Some(self.queue), Some(Target::Offset(self.after.0)))
-    }
-}
-
 impl Place {
     pub const START: Self = Self::Time(Timestamp(0));
 
@@ -73,7 +67,7 @@ impl Broker {
         queue: Option<QueueId>,
         to: Place,
     ) -> Result<Vec<Move>, Error> {
-        self.barrier().await?;
+        self.barrier_for(Some(consumer_group)).await?;
         let (topic, group) = (self.catalog().topic(name)?, consumer_group.to_owned());
         if self.catalog().consumer_group(&group).is_none() {
             return Err(Refusal::NoSuchConsumerGroup(group).into());
@@ -104,13 +98,16 @@ impl Broker {
         to: Place,
     ) -> Result<Vec<Move>, Error> {
         let moves = self.plan_seek(consumer_group, topic, queue, to).await?;
-        // Where apply can find the place by itself, all queues move in one step.
-        let targets = match to {
-            Place::Time(time) => vec![(queue, Some(Target::TimeMillis(time.0)))],
-            Place::BeforeEnd(0) => vec![(queue, None)],
-            _ => moves.iter().map(Move::target).collect(),
+        let command = pb::Reset { queue, ..reset(consumer_group, topic) };
+        // Where apply can find the place by itself, it does.
+        let reached = match to {
+            Place::Time(time) => {
+                self.propose_reset(pb::Reset { target: Some(Target::TimeMillis(time.0)), ..command }).await
+            }
+            Place::BeforeEnd(0) => self.propose_reset(command).await,
+            _ => self.reach(consumer_group, topic, moves.iter().map(|it| (it.queue, it.after.0)).collect()).await,
         };
-        self.reach(consumer_group, topic, moves, targets).await
+        Ok(as_reached(moves, reached?))
     }
 
     /// Makes the moves that [`plan_seek`](Self::plan_seek) has returned, however the queues have grown since. A move ahead
@@ -133,30 +130,41 @@ impl Broker {
                 ))
             })
         });
-        let (mut moves, mut targets) = (moves.collect::<Result<Vec<_>, _>>()?, Vec::new());
+        let (mut moves, mut targets) = (moves.collect::<Result<Vec<_>, _>>()?, BTreeMap::new());
         for (it, planned) in moves.iter_mut().zip(planned) {
             match it.before.filter(|&before| before > it.after && planned.before <= Some(planned.after)) {
                 Some(before) => it.after = before,
-                None => targets.push(it.target()),
+                None => _ = targets.insert(it.queue, it.after.0),
             }
         }
-        self.reach(consumer_group, topic, moves, targets).await
+        Ok(as_reached(moves, self.reach(consumer_group, topic, targets).await?))
     }
 
+    /// Moves all of the queues or none, unless a member's release takes only one queue a command.
     async fn reach(
         &self,
         consumer_group: &str,
         topic: &str,
-        mut moves: Vec<Move>,
-        targets: Vec<(Option<QueueId>, Option<Target>)>,
-    ) -> Result<Vec<Move>, Error> {
-        let resets = stream::iter(targets).map(|(queue, target)| {
-            let (consumer_group, topic) = (consumer_group.to_owned(), topic.to_owned());
-            self.reset(&Caller::NODE, pb::Reset { consumer_group, topic, queue, target, may_skip: true })
+        offsets: BTreeMap<QueueId, u64>,
+    ) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
+        if self.replica.level() >= STEPPED_LEVEL && !offsets.is_empty() {
+            return self.propose_reset(pb::Reset { offsets, ..reset(consumer_group, topic) }).await;
+        }
+        let resets = stream::iter(offsets).map(|(queue, offset)| {
+            let (queue, target) = (Some(queue), Some(Target::Offset(offset)));
+            self.propose_reset(pb::Reset { queue, target, ..reset(consumer_group, topic) })
         });
-        let reached: Vec<_> = resets.buffered(RESETS_AT_ONCE).try_concat().await?;
-        let reached = BTreeMap::from_iter(reached);
-        moves.iter_mut().for_each(|it| it.after = reached.get(&it.queue).copied().unwrap_or(it.after));
-        Ok(moves)
+        resets.buffered(RESETS_AT_ONCE).try_concat().await
     }
+}
+
+fn reset(consumer_group: &str, topic: &str) -> pb::Reset {
+    let (consumer_group, topic) = (consumer_group.to_owned(), topic.to_owned());
+    pb::Reset { consumer_group, topic, may_skip: true, ..Default::default() }
+}
+
+fn as_reached(mut moves: Vec<Move>, reached: Vec<(QueueId, QueueOffset)>) -> Vec<Move> {
+    let reached = BTreeMap::from_iter(reached);
+    moves.iter_mut().for_each(|it| it.after = reached.get(&it.queue).copied().unwrap_or(it.after));
+    moves
 }

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::pb::timer_record::Cause;
+use ferrymq_state::pb::timer_record::{Cause, Schedule};
 use ferrymq_state::{Due, Timer, pb};
 use futures::TryFutureExt;
 
@@ -17,9 +17,12 @@ use crate::reader::Reader;
 use crate::send::describe;
 use crate::{Broker, Caller, Error, Recall, Resource, delay, transactions};
 
-/// Of one command. Only one is in flight, so an ordinary send waits for at most this much work.
+/// The most that one command releases. Each schedule has one in flight at a time, which is its share, and bounds how
+/// long an ordinary send waits.
 const RELEASE_TIMERS_MAX: usize = 1024;
 const RELEASE_LEN: usize = 1 << 20;
+/// How many timers of other schedules one look passes over.
+const PASSED_MAX: usize = 16_384;
 
 impl Broker {
     pub fn recall(
@@ -35,17 +38,29 @@ impl Broker {
     }
 
     pub(crate) async fn release_timers(&self) -> Infallible {
-        self.follow_schedule(&self.signals.timers, gather).await
+        let follow = |schedule: Schedule| {
+            let alarm = &self.signals.timers[schedule as usize];
+            self.follow_schedule(alarm, move |reader, start, now| gather(reader, schedule, start, now))
+        };
+        tokio::select! {
+            never = follow(Schedule::Timers) => never,
+            never = follow(Schedule::Commits) => never,
+            never = follow(Schedule::Retries) => never,
+        }
     }
 }
 
-fn gather(reader: &Reader, start: Due, now: Timestamp) -> Result<Round, Error> {
-    let (mut round, mut timers, mut len) = (Round::default(), Vec::new(), 0);
-    for timer in reader.state.timers(start) {
+fn gather(reader: &Reader, schedule: Schedule, start: Due, now: Timestamp) -> Result<Round, Error> {
+    let (mut round, mut timers, mut len, mut passed) = (Round::default(), Vec::new(), 0, 0);
+    for timer in reader.state.timers_for(schedule, start) {
         let timer = timer?;
-        if timer.due.time > now {
+        if timer.due.time > now || passed == PASSED_MAX {
             round.head.get_or_insert(timer.due);
             break;
+        }
+        if timer.schedule != schedule {
+            passed += 1;
+            continue;
         }
         // A message that cannot be read stays pending, and holds up no other.
         let copy = match copy(reader, &timer) {

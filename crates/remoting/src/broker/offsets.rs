@@ -63,6 +63,7 @@ pub(super) async fn reset(edge: Arc<Edge>, Asker { caller, .. }: Asker, request:
         // Tools that name an offset leave isForce false.
         may_skip: offset.is_some() || request.fields.optional("isForce")?.unwrap_or(false),
         target: offset.or(time),
+        ..Default::default()
     };
     let offsets = edge.broker.reset(&caller, command).await?;
     Ok(Frame::success().with_body(offset_table(edge.broker.name(), &topic, &offsets).encode()))

@@ -6,6 +6,7 @@
 //! in the list until the head gets to it.
 
 mod reads;
+mod remove;
 mod settle;
 
 use std::collections::BTreeMap;
@@ -64,6 +65,10 @@ struct Granted {
 impl Apply<'_> {
     pub fn lease(&mut self, command: &pb::Lease) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Leased(Vec::new())) };
+        // The node may have chosen by offsets and leases that a job is about to replace.
+        if self.state.has_jobs(&of.consumer_group) {
+            return Ok(Done::Leased(Vec::new()));
+        }
         self.ensure_consumer_group(&of.consumer_group, command.groups)?;
         let mut granted = Granted::default();
         // The client is still owed the answer to its earlier try.
@@ -241,25 +246,5 @@ impl Apply<'_> {
     /// `None` if the topic has been deleted.
     pub fn existing<'c>(&self, of: &'c Option<pb::GroupTopic>) -> Option<&'c pb::GroupTopic> {
         of.as_ref().filter(|of| self.state.catalog().topic_by_id(TopicId(of.topic)).is_some())
-    }
-
-    pub fn drop_leases(&mut self, of: &pb::GroupTopic, queue: QueueId) -> Result<(), Error> {
-        if self.state.first_unsettled(&of.consumer_group, Queue { topic: TopicId(of.topic), id: queue })?.is_some() {
-            for expiry in self.state.expiries(of, Timestamp(0)) {
-                let Expiry { time, queue: id, offset } = expiry?;
-                if id == queue {
-                    self.forget_attempt(of, &self.state.listed_lease(of, queue, offset.0)?);
-                    self.store.delete(expiry_key(of, time.0, queue, offset.0));
-                }
-            }
-            self.store.clear(prefix(Table::Leases, of).u32(queue));
-            self.store.clear(prefix(Table::Keys, of).u32(queue));
-        }
-        self.effects.push(Effect::LeasesChanged(of.clone()));
-        Ok(())
-    }
-
-    pub fn drop_all_leases(&self, of: &pb::GroupTopic) {
-        TABLES.into_iter().for_each(|table| self.store.clear(prefix(table, of)));
     }
 }

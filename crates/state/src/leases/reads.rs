@@ -8,7 +8,7 @@ use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use prost::Message;
 
 use super::{attempt_key, lease_key, prefix, tail_key};
-use crate::keys::Table;
+use crate::keys::{Key, Table};
 use crate::offsets::group_topic;
 use crate::{Error, Queue, State, pb};
 
@@ -22,6 +22,10 @@ pub struct Expiry {
     pub offset: QueueOffset,
 }
 
+pub(super) fn offset_of(lease_key: &Key) -> Result<QueueOffset, Error> {
+    Ok(QueueOffset(u64::from_be_bytes(*lease_key.tail().ok_or(CUT_SHORT)?)))
+}
+
 impl State {
     pub fn lease(&self, of: &pb::GroupTopic, queue: QueueId, offset: u64) -> Result<Option<pb::LeaseRecord>, Error> {
         self.store.get(&lease_key(of, queue, offset))
@@ -29,8 +33,18 @@ impl State {
 
     /// `None` unless the receipt is from the message's latest delivery.
     pub fn held(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<Option<pb::LeaseRecord>, Error> {
-        let record = self.lease(of, receipt.queue, receipt.offset)?;
-        Ok(record.filter(|record| record.attempts > 0 && !record.is_settled && record.token == receipt.token))
+        let record = self.live_lease(of, receipt.queue, receipt.offset)?;
+        Ok(record.filter(|record| record.attempts > 0 && record.token == receipt.token))
+    }
+
+    /// `None` also if the message is settled or its lease is void, and only its record is still there.
+    pub(crate) fn live_lease(
+        &self,
+        of: &pb::GroupTopic,
+        queue: QueueId,
+        offset: u64,
+    ) -> Result<Option<pb::LeaseRecord>, Error> {
+        Ok(self.lease(of, queue, offset)?.filter(|record| !record.is_settled && !self.has_ended(of, queue, offset)))
     }
 
     /// In order of time, from `start` on.
@@ -75,7 +89,7 @@ impl State {
         let leases = self.store.scan(lease_key(of, queue, offsets.start.0), lease_key(of, queue, offsets.end.0));
         let unsettled = leases.map(|item| {
             let (key, record) = item?;
-            let offset = QueueOffset(u64::from_be_bytes(*key.tail().ok_or(CUT_SHORT)?));
+            let offset = offset_of(&key)?;
             Ok((!pb::LeaseRecord::decode(&record[..])?.is_settled).then_some(offset))
         });
         unsettled.filter_map(Result::transpose)

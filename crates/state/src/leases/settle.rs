@@ -118,6 +118,8 @@ impl Apply<'_> {
     fn is_settled(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<bool, Error> {
         let cursor = self.state.cursor(&of.consumer_group, Queue { topic: TopicId(of.topic), id: receipt.queue })?;
         let is_taken = cursor.is_some_and(|cursor| QueueOffset(receipt.offset) < cursor);
-        Ok(is_taken && self.state.lease(of, receipt.queue, receipt.offset)?.is_none_or(|record| record.is_settled))
+        let queue = Queue { topic: TopicId(of.topic), id: receipt.queue };
+        let is_current = self.state.check_offset_is_current(&of.consumer_group, queue).is_ok();
+        Ok(is_taken && is_current && self.state.live_lease(of, receipt.queue, receipt.offset)?.is_none())
     }
 }

@@ -39,7 +39,7 @@ pub struct Layer {
 impl Layer {
     /// The outer `None` leaves the answer to a lower layer.
     pub fn get(&self, key: &Key) -> Option<Option<&[u8]>> {
-        self.changes.get(key).map(Change::value).or_else(|| self.is_cleared(key).then_some(None))
+        self.changes.get(key).map(Change::value).or_else(|| self.cleared_until(key).map(|_| None))
     }
 
     /// The first key from `start` on that it has a change for.
@@ -111,7 +111,8 @@ impl Layer {
         }
     }
 
-    fn is_cleared(&self, key: &Key) -> bool {
-        self.cleared.range(..=key).next_back().is_some_and(|(_, end)| key < end)
+    /// The end of the cleared range that the key is in.
+    pub fn cleared_until(&self, key: &Key) -> Option<&Key> {
+        self.cleared.range(..=key).next_back().map(|(_, end)| end).filter(|&end| key < end)
     }
 }

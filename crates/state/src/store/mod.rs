@@ -23,8 +23,8 @@ use rocksdb::{
 
 use self::layer::Layer;
 use self::scan::Scan;
-use crate::Error;
 use crate::keys::{Key, Table};
+use crate::{Error, meter};
 
 pub const FORMAT_VERSION: u32 = 3;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
@@ -124,6 +124,7 @@ impl Store {
 
     /// `look` may run under a lock.
     pub fn read<T>(&self, key: &Key, look: impl FnOnce(&[u8]) -> T) -> Result<Option<T>, Error> {
+        meter::touch();
         if let Some(value) = self.layers.read().get(key) {
             return Ok(value.map(look));
         }
@@ -144,16 +145,19 @@ impl Store {
     }
 
     pub fn put(&self, key: Key, record: &impl Message) {
+        meter::touch();
         self.layers.write().dirty.edit(key, false, |value| encode(record, value));
     }
 
     /// Like [`put`](Self::put), for a key that has no value.
     pub fn insert(&self, key: Key, record: &impl Message) {
+        meter::touch();
         self.layers.write().dirty.edit(key, true, |value| encode(record, value));
     }
 
     /// For a key that has no value.
     pub fn insert_bytes(&self, key: Key, bytes: Vec<u8>) {
+        meter::touch();
         self.layers.write().dirty.edit(key, true, |value| *value = bytes);
     }
 
@@ -167,6 +171,7 @@ impl Store {
     }
 
     pub fn delete(&self, key: Key) {
+        meter::touch();
         self.layers.write().dirty.delete(key);
     }
 
@@ -178,6 +183,7 @@ impl Store {
 
     pub fn clear_range(&self, keys: Range<Key>) {
         if !keys.is_empty() {
+            meter::touch();
             self.layers.write().dirty.clear(keys);
         }
     }

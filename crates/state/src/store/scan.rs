@@ -3,8 +3,11 @@
 use rocksdb::{DBRawIterator, ReadOptions};
 
 use super::Store;
-use crate::Error;
 use crate::keys::Key;
+use crate::{Error, meter};
+
+/// A seek in RocksDB costs about as much as stepping over this many keys.
+const STEPS_PER_SEEK: usize = 8;
 
 /// It holds no lock between steps. Beside an apply, it yields each key that is there for the whole walk.
 pub struct Scan<'a> {
@@ -20,8 +23,14 @@ impl<'a> Scan<'a> {
         Self { store, next: start, end, stored: None }
     }
 
+    /// Passes over the keys before `key`, which is ahead. It costs far less than a new scan.
+    pub fn skip_to(&mut self, key: Key) {
+        self.next = key;
+    }
+
     fn step(&mut self) -> Result<Option<(Key, Vec<u8>)>, Error> {
         while self.next < self.end {
+            meter::touch();
             let flushes = self.store.layers.read().flushes;
             let stored = match &mut self.stored {
                 Some((stored, seen)) if *seen == flushes => stored,
@@ -33,9 +42,7 @@ impl<'a> Scan<'a> {
                     &mut stale.insert((stored, flushes)).0
                 }
             };
-            while stored.key().is_some_and(|key| key < &self.next[..]) {
-                stored.next();
-            }
+            advance(stored, &self.next);
             stored.status()?;
 
             let layers = self.store.layers.read();
@@ -51,8 +58,24 @@ impl<'a> Scan<'a> {
             if let Some(value) = value {
                 return Ok(Some((key, value)));
             }
+            // RocksDB holds the keys of a cleared range until the next flush, and there may be millions.
+            if let Some(end) = layers.iter().filter_map(|layer| layer.cleared_until(&key)).max().cloned() {
+                drop(layers);
+                advance(stored, &end);
+            }
         }
         Ok(None)
+    }
+}
+
+fn advance(stored: &mut DBRawIterator<'_>, target: &Key) {
+    let mut steps = 0;
+    while stored.key().is_some_and(|key| key < &target[..]) {
+        if steps == STEPS_PER_SEEK {
+            return stored.seek(&target[..]);
+        }
+        stored.next();
+        steps += 1;
     }
 }
 

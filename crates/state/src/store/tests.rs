@@ -74,6 +74,19 @@ fn a_scan_keeps_its_keys_across_a_flush() {
 }
 
 #[test]
+fn a_scan_leaps_over_a_cleared_range_but_not_over_what_was_put_there_since() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, key) = (Store::open(dir.path()).unwrap(), |number| Table::Pages.key().u32(number));
+    (0..1000).for_each(|number| store.put(key(number), &number));
+    store.freeze().and_then(|()| store.flush(b"mark")).unwrap();
+    store.clear_range(key(1)..key(999));
+    store.put(key(500), &500_u32);
+    let before = meter::records_touched();
+    assert_eq!(Vec::from_iter(store.records::<u32>(Table::Pages.key()).map(|item| item.unwrap().1)), [0, 500, 999]);
+    assert!(meter::records_touched() - before < 10);
+}
+
+#[test]
 fn a_later_format_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();

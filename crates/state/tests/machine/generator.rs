@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 36;
+pub const KINDS: usize = 37;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -218,7 +218,8 @@ impl Generator {
 
     fn consumption(&mut self, replica: &Replica, now: Timestamp) -> Kind {
         let id = |name: &str| replica.state().catalog().find_topic(name).map_or(1, |topic| topic.id.0);
-        match self.below(9) {
+        match self.below(10) {
+            9 => Kind::Step(pb::Step { consumer_group: self.pick(&GROUPS) }),
             6 => Kind::Introduce(pb::Introduce {
                 topic: id(&self.pick(&TOPICS)),
                 readers: self.readers(),
@@ -253,6 +254,7 @@ impl Generator {
                     false => Target::Offset(it.offset()),
                 }),
                 may_skip: self.chance(50),
+                offsets: self.maybe(20, |it| it.some(|it| (it.queue(), it.offset()))).unwrap_or_default(),
             }),
             3 => {
                 let (queue, offset, groups) = (self.group_queue(), self.offset(), self.creation(50));

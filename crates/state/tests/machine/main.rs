@@ -11,3 +11,4 @@ mod restarts;
 mod retention;
 mod scenarios;
 mod script;
+mod steps;

@@ -197,7 +197,7 @@ fn put_topic(args: &mut Args<'_>) -> pb::PutTopic {
 fn reset(args: &mut Args<'_>) -> pb::Reset {
     let (consumer_group, (topic, queue)) = (args.word(), topic_and_queue(&args.word()));
     let target = args.millis("time").map(Target::TimeMillis).or(args.get("offset").map(Target::Offset));
-    pb::Reset { consumer_group, topic, queue, target, may_skip: args.flag("may-skip") }
+    pb::Reset { consumer_group, topic, queue, target, may_skip: args.flag("may-skip"), offsets: [].into() }
 }
 
 /// lock GROUP CLIENT QUEUE...

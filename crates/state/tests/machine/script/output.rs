@@ -29,6 +29,7 @@ impl Script {
                     missed.iter().map(|it| format!("{} missed {} of {}", it.consumer_group, it.count, it.topic));
                 Vec::from_iter(missed).join(", ")
             }
+            Ok(Done::Begun(_)) => "begun".to_owned(),
             Ok(Done::Reset(moved)) => format!("reset {}", offsets(moved)),
             Err(refusal @ (Refusal::NoSuchHalf(position) | Refusal::OtherProducerGroup(position))) => {
                 format!("refused: {refusal}").replace(&position.to_string(), &self.label(*position))
@@ -46,7 +47,9 @@ impl Script {
             Effect::LeasesChanged(of) => {
                 format!("wake {} on {}", of.consumer_group, self.topic_name(TopicId(of.topic)))
             }
-            Effect::TimerSet(due) => format!("timer at {}", time(*due)),
+            Effect::TimerSet(_, due) => format!("timer at {}", time(*due)),
+            Effect::JobsChanged => "jobs".to_owned(),
+            Effect::Moved { offsets: moved, .. } => format!("reset {}", offsets(moved)),
             Effect::CheckSet(due) => format!("check at {}", time(*due)),
             Effect::MembersChanged(consumer_group) => format!("rebalance {consumer_group}"),
             Effect::Conflict { consumer_group, topic } => format!("conflict in {consumer_group} on {topic}"),

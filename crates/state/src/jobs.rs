@@ -1,0 +1,170 @@
+//! Jobs: what is left to do of commands that were too large for one entry. They are state like any other, so whichever
+//! node leads goes on with them, a `Step` at a time.
+//!
+//! A command with a job has taken effect as a whole in its own entry. So apply lets no other command act on what the
+//! job has yet to reach, and a node waits for a consumer group's jobs before it reads that group's offsets.
+
+use std::collections::BTreeMap;
+
+use ferrymq_model::QueueId;
+
+use crate::apply::Apply;
+use crate::keys::{Key, Table};
+use crate::outcome::Applied;
+use crate::pb::job_record::Work;
+use crate::store::Store;
+use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
+
+/// What it takes to start on a job and to store it again.
+const JOB_WORK: usize = 16;
+
+/// All of them, as they are stored. There are none most of the time.
+#[derive(Default)]
+pub(crate) struct Jobs(BTreeMap<Key, pb::JobRecord>);
+
+fn group_key(group: &str) -> Key {
+    Table::Jobs.key().name(group)
+}
+
+fn topic_key(group: &str, topic: u64) -> Key {
+    group_key(group).u64(topic)
+}
+
+fn queue_key(group: &str, topic: u64, queue: QueueId) -> Key {
+    topic_key(group, topic).u32(queue)
+}
+
+impl Jobs {
+    pub fn load(store: &Store) -> Result<Self, Error> {
+        store.records(Table::Jobs.key()).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn under(&self, prefix: Key) -> impl Iterator<Item = (&Key, &pb::JobRecord)> {
+        let end = prefix.prefix_end();
+        self.0.range(prefix..end)
+    }
+
+    fn work(&self, key: &Key) -> Option<&Work> {
+        self.0.get(key)?.work.as_ref()
+    }
+
+    /// Whether a deletion or a reset has yet to reach the group's offset in the queue.
+    fn will_replace(&self, group: &str, queue: Queue) -> bool {
+        let is_moved = matches!(self.work(&topic_key(group, queue.topic.0)), Some(Work::Move(it))
+            if crate::resets::first_unmoved(it, queue.id) == Some(queue.id));
+        is_moved || self.0.contains_key(&group_key(group))
+    }
+}
+
+impl Apply<'_> {
+    /// Leaves `work` to later entries. It replaces a job with the same scope.
+    pub fn begin_job(&mut self, of: pb::GroupTopic, work: Work) -> Done {
+        let key = match &work {
+            Work::Deletion(_) => group_key(&of.consumer_group),
+            Work::Move(_) | Work::Introduction(_) => topic_key(&of.consumer_group, of.topic),
+            Work::Leases(it) => queue_key(&of.consumer_group, of.topic, it.queue),
+        };
+        self.store_job(key, Some(pb::JobRecord { of: Some(of), index: self.index, work: Some(work) }));
+        Done::Begun(self.index)
+    }
+
+    /// Ends the job on the leases of the queue, if there is one, and returns it.
+    pub fn take_lease_job(&mut self, of: &pb::GroupTopic, queue: QueueId) -> Option<pb::job_record::Leases> {
+        let key = queue_key(&of.consumer_group, of.topic, queue);
+        let Some(&Work::Leases(job)) = self.state.jobs.read().work(&key) else { return None };
+        self.store_job(key, None);
+        Some(job)
+    }
+
+    pub fn step(&mut self, group: &str) -> Applied {
+        while !self.is_spent() {
+            let first = self.state.jobs.read().under(group_key(group)).next().map(|it| (it.0.clone(), it.1.clone()));
+            let Some((key, mut job)) = first else { break };
+            let (Some(of), Some(work)) = (&job.of, &mut job.work) else {
+                return Err(Error::Damaged("a job is empty").into());
+            };
+            let topic = self.state.catalog().topic_by_id(TopicId(of.topic)).map(|(_, topic)| topic);
+            let is_done = match (work, topic) {
+                (Work::Deletion(work), _) => self.drop_offsets_of(group, work)?,
+                // All that the job was about has gone with the topic.
+                (Work::Move(work), None) => self.end_move(of, job.index, work),
+                (_, None) => true,
+                (Work::Move(work), Some(topic)) => {
+                    self.move_queues(&topic, job.index, work)? && self.end_move(of, job.index, work)
+                }
+                (Work::Introduction(work), Some(topic)) => self.record_expired(group, &topic, work)?,
+                (Work::Leases(work), Some(_)) => self.remove_leases(of, work)?,
+            };
+            self.store_job(key, (!is_done).then_some(job));
+            self.spend(JOB_WORK);
+            if !is_done {
+                break;
+            }
+        }
+        Ok(Done::Nothing)
+    }
+
+    fn store_job(&mut self, key: Key, job: Option<pb::JobRecord>) {
+        match job {
+            Some(job) => {
+                self.store.put(key.clone(), &job);
+                self.state.jobs.write().0.insert(key, job);
+            }
+            None => {
+                self.state.jobs.write().0.remove(&key);
+                self.store.delete(key);
+            }
+        }
+        self.effects.push(Effect::JobsChanged);
+    }
+}
+
+impl State {
+    pub fn has_jobs(&self, consumer_group: &str) -> bool {
+        let jobs = self.jobs.read();
+        !jobs.0.is_empty() && jobs.under(group_key(consumer_group)).next().is_some()
+    }
+
+    /// The entry of the oldest command that still has a job, of one consumer group or of any.
+    pub fn oldest_job(&self, consumer_group: Option<&str>) -> Option<u64> {
+        self.jobs.read().under(consumer_group.map_or(Table::Jobs.key(), group_key)).map(|(_, job)| job.index).min()
+    }
+
+    /// The consumer group whose turn for a step it is after `last`, if any has a job.
+    pub fn next_to_step(&self, last: &str) -> Option<String> {
+        let jobs = self.jobs.read();
+        let (_, job) = jobs.0.range(group_key(last).prefix_end()..).next().or(jobs.0.first_key_value())?;
+        Some(job.of.as_ref()?.consumer_group.clone())
+    }
+
+    /// Such a job counts on the starts of the queues staying as they were, so a trim waits for it.
+    pub(crate) fn has_jobs_on_whole_topics(&self) -> bool {
+        self.jobs.read().0.values().any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_))))
+    }
+
+    /// Refuses a command while the group's offsets are being deleted, or with a topic, while a job goes through that.
+    pub(crate) fn check_no_job(&self, group: &str, topic: Option<TopicId>) -> Result<(), Refusal> {
+        let jobs = &self.jobs.read().0;
+        let is_busy = !jobs.is_empty()
+            && (jobs.contains_key(&group_key(group))
+                || topic.is_some_and(|topic| jobs.contains_key(&topic_key(group, topic.0))));
+        if is_busy { Err(Refusal::Unfinished(group.to_owned())) } else { Ok(()) }
+    }
+
+    /// Refuses a command about an offset that a job has yet to replace.
+    pub(crate) fn check_offset_is_current(&self, group: &str, queue: Queue) -> Result<(), Refusal> {
+        let jobs = self.jobs.read();
+        let is_outdated = !jobs.0.is_empty() && jobs.will_replace(group, queue);
+        if is_outdated { Err(Refusal::Unfinished(group.to_owned())) } else { Ok(()) }
+    }
+
+    /// Whether a lease at the offset has ended, and is only still there because a job has yet to remove it.
+    pub(crate) fn has_ended(&self, of: &pb::GroupTopic, queue: QueueId, offset: u64) -> bool {
+        let (jobs, group) = (self.jobs.read(), &of.consumer_group);
+        let is_removed = || {
+            matches!(jobs.work(&queue_key(group, of.topic, queue)), Some(Work::Leases(it))
+                if it.settled_end.is_none_or(|end| offset < end))
+        };
+        !jobs.0.is_empty() && (jobs.will_replace(group, Queue { topic: TopicId(of.topic), id: queue }) || is_removed())
+    }
+}

@@ -1,0 +1,109 @@
+//! Large jobs go in steps, and a backlog of timers holds up nothing else.
+
+use ferrymq_tests::{Cluster, Raw, frame, now_ms, wait};
+use ferrymq_wire::request::{INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, UNLOCK_BATCH_MQ};
+use ferrymq_wire::{Frame, response};
+use serde_json::{Value, json};
+
+use crate::holdings::{HALF, commit, send};
+
+/// A seek of so many takes about ten entries.
+const QUEUES: u32 = 4000;
+const LAST: u32 = QUEUES - 1;
+
+/// The first queue and the last two have a message, which the group has yet to consume.
+fn with_wide_topic() -> Cluster {
+    let cluster = Cluster::serve().start();
+    let raw = cluster.raw();
+    raw.create_topic("orders", QUEUES);
+    for queue in [0, LAST - 1, LAST] {
+        raw.ask(Raw::send_request("orders", queue, "an order"));
+        raw.ask(Raw::offset_request("billing", "orders", queue, 0));
+    }
+    cluster
+}
+
+fn seek(target: &str) -> Frame {
+    frame(INVOKE_BROKER_TO_RESET_OFFSET, &format!("group=billing topic=orders isForce=true {target}"))
+}
+
+#[test]
+fn a_seek_in_steps_is_never_seen_in_part_and_answers_for_every_queue() {
+    let cluster = with_wide_topic();
+    let (operator, watcher) = (cluster.raw_to(1), cluster.raw_to(2));
+    // Only the second queue lacks that offset among the first few, so nothing may move.
+    assert_ne!(operator.call(seek("timestamp=-1 offset=1")).code, response::SUCCESS);
+    assert_eq!(watcher.committed("billing", "orders", 0), Some(0));
+
+    let answer = operator.start_call(seek("timestamp=-1"));
+    wait::for_value("the first queue to move", Some(1), || watcher.committed("billing", "orders", 0));
+    assert_eq!(watcher.committed("billing", "orders", LAST), Some(1));
+    let table = String::from_utf8(answer().unwrap().body.into()).unwrap();
+    assert_eq!(table.matches("queueId").count(), QUEUES as usize);
+
+    let raw = cluster.raw();
+    cluster.run(1, "consumer seek billing --topic orders --to -1 --force");
+    assert_eq!([0, LAST].map(|queue| raw.committed("billing", "orders", queue)), [Some(0); 2]);
+}
+
+#[test]
+fn the_next_leader_finishes_the_seek_of_one_that_has_died() {
+    let cluster = with_wide_topic();
+    let leader = cluster.leader();
+    let (operator, survivor) = (cluster.raw_to(leader), cluster.raw_to(cluster.others(leader)[0]));
+    let _answer = operator.start_call(seek("timestamp=-1"));
+    // A commit is refused while the seek has yet to reach its queue. The second check ends the wait if it has.
+    wait::until("the seek to begin", || {
+        let answer = survivor.call(Raw::offset_request("billing", "orders", LAST - 1, 0));
+        answer.code != response::SUCCESS || survivor.committed("billing", "orders", 0) == Some(1)
+    });
+    cluster.kill(&[leader]);
+    assert_eq!([0, LAST].map(|queue| survivor.committed("billing", "orders", queue)), [Some(1); 2]);
+}
+
+#[test]
+fn a_long_list_of_queues_is_locked_and_unlocked_whole() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let raw = cluster.raw();
+    raw.create_topic("orders", QUEUES);
+    let ask = |code, client| {
+        let queues = (0..QUEUES).map(|id| json!({"topic": "orders", "brokerName": "broker-a", "queueId": id}));
+        let body = json!({"consumerGroup": "billing", "clientId": client, "mqSet": Vec::from_iter(queues)});
+        raw.ask(Frame::request(code).with_body(body.to_string())).body
+    };
+    let lock = |client| {
+        let answer: Value = serde_json::from_slice(&ask(LOCK_BATCH_MQ, client)).unwrap();
+        answer["lockOKMQSet"].as_array().unwrap().len() as u32
+    };
+    assert_eq!((lock("ann"), lock("bob")), (QUEUES, 0));
+    ask(UNLOCK_BATCH_MQ, "ann");
+    assert_eq!(lock("bob"), QUEUES);
+}
+
+/// Positions tell in which order the copies were appended.
+#[test]
+fn a_retry_and_a_committed_transaction_do_not_wait_behind_timers_that_are_due() {
+    const TIMERS: u64 = 12_000;
+    /// What four commands release.
+    const SOME: u64 = 4096;
+    let cluster = Cluster::serve().nodes(1).start();
+    let raw = cluster.raw();
+    ["timers", "payments"].iter().for_each(|topic| raw.create_topic(topic, 1));
+    let due = now_ms() + 6000;
+    let at = |millis| format!("TIMER_DELIVER_MS\x01{millis}\x02");
+    raw.ask(send("%RETRY%billing", "a retry", &at(due + 1)).with("reconsumeTimes", 1));
+    let half = raw.ask(send("payments", "a payment", HALF));
+    for _ in 0..TIMERS / 1000 {
+        let sends = Vec::from_iter((0..1000).map(|_| raw.start_call(send("timers", "a timer", &at(due)))));
+        sends.into_iter().for_each(|sent| assert_eq!(sent().unwrap().code, response::SUCCESS));
+    }
+
+    wait::until("the first timers", || raw.max_offset("timers", 0) > 0);
+    raw.ask(commit(&half));
+    let released = raw.max_offset("timers", 0);
+    let position = |topic, offset| wait::for_some("a message", || Some(raw.pull(topic, 0, offset).first()?.position));
+    wait::for_value("all timers", TIMERS, || raw.max_offset("timers", 0));
+    assert!(position("%RETRY%billing", 0) < position("timers", TIMERS - 1));
+    let payment = position("payments", 0);
+    assert!(released + SOME >= TIMERS || payment < position("timers", released + SOME));
+}
