@@ -4,13 +4,17 @@ use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::leadership::Leadership;
+use crate::members::LAG_MAX;
 use crate::replica::Core;
+use crate::station::STALL_MAX;
+use crate::sync_times::{SLOW_SYNC, is_slower};
 use crate::types::{Types, Vote};
 use crate::{ReplicaId, host};
 
@@ -25,6 +29,8 @@ const PATIENCE_MAX: Duration = Duration::from_secs(2);
 const CAMPAIGNS_MAX: usize = 15;
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const FITNESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A node hands over for a slow disk at most this often, in case it is leading that makes a disk slow.
+const SLOW_HAND_OVER_INTERVAL: Duration = Duration::from_secs(10);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A follower that has answered within this time can take over.
 const HEARD_WITHIN: Duration = Duration::from_millis(500);
@@ -96,19 +102,47 @@ pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
         if std::mem::replace(&mut was_unfit, is_unfit) != is_unfit {
             core.peers.greet_soon();
         }
-        if is_unfit && core.raft.is_leader() && successor(core).is_some() {
+        if !is_unfit || !core.raft.is_leader() {
+            continue;
+        }
+        let stall = core.peers.disk.volume.stall();
+        let is_better =
+            |voter, _| core.station.is_retiring() || is_slower(stall.max(STALL_MAX), sync_time_of(core, voter));
+        if let Some(successor) = successor(core, is_better) {
             tracing::warn!("this node is stopping, or its disk hangs; handing over leadership");
-            hand_over(core).await;
+            hand_over_to(core, successor).await;
         }
     }
 }
 
-/// Passes leadership to the follower with the longest log. Returns whether another node leads afterwards.
+/// A leader answers its clients only after its own sync, and clients prefer the leader.
+pub(crate) async fn hand_over_while_slow(core: &Core) -> Infallible {
+    let mut next = Instant::now();
+    loop {
+        sleep(FITNESS_INTERVAL).await;
+        // The best of this disk's figures is held against the worst of the other's. Then a change that hits all
+        // disks moves nothing, although each node notices it at another moment.
+        let syncs = &core.peers.disk.volume.syncs;
+        let own = syncs.usual().min(syncs.latest());
+        if own < SLOW_SYNC || !core.raft.is_leader() || Instant::now() < next {
+            continue;
+        }
+        let has_told = |voter| core.peers.heard().last(voter).is_some_and(|peer| peer.report.sync_millis.is_some());
+        let is_better = |voter, lag| has_told(voter) && lag <= LAG_MAX && is_slower(own, sync_time_of(core, voter));
+        if let Some(successor) = successor(core, is_better) {
+            tracing::warn!(sync_millis = own.as_millis(), "this node's disk is slow; handing over leadership");
+            hand_over_to(core, successor).await;
+            next = Instant::now() + SLOW_HAND_OVER_INTERVAL;
+        }
+    }
+}
+
+/// Passes leadership to the best follower. Returns whether another node leads afterwards.
 pub(crate) async fn hand_over(core: &Core) -> bool {
     if !core.raft.is_leader() {
         return is_succeeded(core).await;
     }
-    let Some(successor) = successor(core) else { return false };
+    let Some(successor) = successor(core, |_, _| true) else { return false };
     hand_over_to(core, successor).await
 }
 
@@ -126,7 +160,25 @@ pub(crate) fn can_take_over(core: &Core, voter: ReplicaId) -> bool {
         && !core.peers.heard().last(voter).is_some_and(|peer| peer.report.unfit)
 }
 
-fn successor(core: &Core) -> Option<ReplicaId> {
-    let matched = core.raft.data_metrics().borrow_watched().replication.clone()?;
-    core.raft.voter_ids().filter(|&id| can_take_over(core, id)).max_by_key(|id| matched.get(id).copied())
+/// Whether the voter's disk is so much slower than this node's that it would hand leadership back.
+pub(crate) fn is_too_slow(core: &Core, voter: ReplicaId) -> bool {
+    let usual = core.peers.heard().last(voter).and_then(|peer| peer.report.sync_millis);
+    usual.is_some_and(|millis| is_slower(Duration::from_millis(millis), core.peers.disk.volume.syncs.usual()))
+}
+
+/// The worse of the two figures that it has reported.
+fn sync_time_of(core: &Core, voter: ReplicaId) -> Duration {
+    let heard = core.peers.heard();
+    let millis = heard.last(voter).map(|peer| peer.report.sync_millis.unwrap_or(0).max(peer.report.latest_sync_millis));
+    Duration::from_millis(millis.unwrap_or(0))
+}
+
+/// The follower with the longest log, and if possible a fast disk, of those that suit. `suits` also gets how many
+/// entries the follower lacks.
+fn successor(core: &Core, suits: impl Fn(ReplicaId, u64) -> bool) -> Option<ReplicaId> {
+    let metrics = core.raft.data_metrics().borrow_watched().clone();
+    let matched = metrics.replication?;
+    let lag = |id| metrics.last_log.next_index().saturating_sub(matched.get(&id).copied().flatten().next_index());
+    let voters = core.raft.voter_ids().filter(|&id| can_take_over(core, id) && suits(id, lag(id)));
+    voters.min_by_key(|&id| (lag(id) > LAG_MAX, is_too_slow(core, id), lag(id)))
 }

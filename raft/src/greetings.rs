@@ -75,6 +75,8 @@ impl Station {
             release: env!("CARGO_PKG_VERSION").to_owned(),
             level: self.options.level,
             unfit: self.is_unfit(),
+            sync_millis: Some(disk.volume.syncs.usual().as_millis() as u64),
+            latest_sync_millis: disk.volume.syncs.latest().max(disk.volume.stall()).as_millis() as u64,
             disk_full: disk.volume.is_full(),
             free_len: disk.volume.free_len(),
             total_len: disk.volume.total_len(),

@@ -19,6 +19,9 @@ pub trait Simulator: Sync {
 
     /// Stands for the time that passes before a piece of blocking work, and again after it.
     fn disk_wait(&self) -> BoxFuture<'static, ()>;
+
+    /// How long a sync is to have taken, since no time passes during one.
+    fn sync_time(&self) -> Duration;
 }
 
 static SIMULATOR: OnceLock<&dyn Simulator> = OnceLock::new();
@@ -54,6 +57,10 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
 /// How long blocking work may wait for a task. In a simulation no task runs meanwhile.
 pub(crate) fn thread_patience(wanted: Duration) -> Duration {
     SIMULATOR.get().map_or(wanted, |_| Duration::ZERO)
+}
+
+pub(crate) fn sync_time(measured: Duration) -> Duration {
+    SIMULATOR.get().map_or(measured, |simulator| simulator.sync_time())
 }
 
 /// Makes a channel that connects when it is first used. It is where a node proves to its peers that it belongs.

@@ -6,16 +6,17 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use ferrymq_commitlog::Record;
-use ferrymq_proto::raft as pb;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
-use crate::codec::{decode_log_id, decode_record, decode_vote, encode_log_id, encode_record, encode_vote};
+use crate::codec::{decode_log_id, decode_record, encode_record};
 use crate::host::blocking;
 use crate::log_access::{Done, gather, settled};
 use crate::types::{Entry, LogId, Types, Vote};
+use crate::votes::Votes;
 use crate::{Disk, Station, repair};
 
 /// Bounds one replication request, and one step of apply. A single entry may be larger.
@@ -32,13 +33,23 @@ struct Shared {
     /// Every entry below this index is durable.
     synced_end: watch::Sender<u64>,
     unsynced_room: Arc<Semaphore>,
+    votes: Votes,
+    /// The last entry that Raft has given up. The disk's copy follows before any file is deleted.
+    purged: Mutex<Option<LogId>>,
 }
 
 impl LogStore {
     pub(crate) fn new(station: Arc<Station>) -> Self {
         let disk = station.disk().clone();
         let synced_end = watch::Sender::new(disk.log.range().end);
-        Self(Arc::new(Shared { disk, station, synced_end, unsynced_room: Arc::new(Semaphore::new(UNSYNCED_MAX)) }))
+        let (unsynced_room, votes) =
+            (Arc::new(Semaphore::new(UNSYNCED_MAX)), Votes::new(disk.clone(), &station.options));
+        let purged = Mutex::new(disk.hard_state.get().purged.map(decode_log_id));
+        Self(Arc::new(Shared { disk, station, synced_end, unsynced_room, votes, purged }))
+    }
+
+    pub(crate) fn votes(&self) -> &Votes {
+        &self.0.votes
     }
 
     /// Whether the log holds, or has purged, the entry.
@@ -47,8 +58,8 @@ impl LogStore {
         Ok(found.first().map_or(self.purged() >= Some(id), |entry| entry.log_id == id))
     }
 
-    fn purged(&self) -> Option<LogId> {
-        self.0.disk.hard_state.get().purged.map(decode_log_id)
+    pub(crate) fn purged(&self) -> Option<LogId> {
+        *self.0.purged.lock()
     }
 
     fn clamp(&self, wanted: impl RangeBounds<u64>) -> Range<u64> {
@@ -103,13 +114,6 @@ impl LogStore {
         self.0.synced_end.send_replace(self.0.disk.log.range().end);
         Ok(())
     }
-
-    async fn save(&self, change: impl FnOnce(&mut pb::HardState) + Send + 'static) -> io::Result<()> {
-        // A vote must not overtake an append.
-        self.settle(|done| self.0.disk.log.append(Vec::new(), done)).await?;
-        let disk = self.0.disk.clone();
-        Ok(blocking(move || disk.hard_state.change(change)).await?)
-    }
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -138,7 +142,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.disk.hard_state.get().vote.map(decode_vote))
+        Ok(self.0.votes.current().await)
     }
 }
 
@@ -157,8 +161,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        let vote = encode_vote(*vote);
-        self.save(move |state| state.vote = Some(vote)).await
+        // A vote must not overtake an append.
+        self.settle(|done| self.0.disk.log.append(Vec::new(), done)).await?;
+        Ok(self.0.votes.cast(*vote).await?)
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -194,9 +199,11 @@ impl RaftLogStorage<Types> for LogStore {
         self.settle(|done| self.0.disk.log.truncate(last.next_index(), done)).await
     }
 
-    /// Only moves a floor. The entries below it may still hold the bodies of messages.
+    /// Only moves a floor. The entries below it may still hold the bodies of messages. Raft does nothing else until
+    /// this returns, so the write to the disk is left to the trim.
     async fn purge(&mut self, id: LogId) -> io::Result<()> {
-        self.save(move |state| state.purged = Some(encode_log_id(id))).await
+        *self.0.purged.lock() = Some(id);
+        Ok(())
     }
 }
 

@@ -79,6 +79,13 @@ impl Link {
         let open = async move {
             // openraft backs off inside its stream, so wait for that before connecting.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            // Raft purges nothing while a stream needs it, and lets go only after an error.
+            let start = first.previous.map_or(0, |previous| previous.index + 1);
+            let is_overtaken = move |end: &u64| start.max(self.accepted_end.load(Ordering::Relaxed)) < *end;
+            let mut purge_end = self.peers.purge_end.subscribe();
+            if is_overtaken(&purge_end.borrow()) {
+                return Err(Status::out_of_range("retention has passed the entries that it lacks"));
+            }
             let (sender, receiver) = mpsc::channel(1);
             let outgoing = stream::iter([first]).chain(ReceiverStream::new(receiver));
             let responses = self.client(Lane::Bulk)?.replicate(uncopied::call(outgoing)).await?.into_inner();
@@ -92,7 +99,9 @@ impl Link {
                 drop((sender, requests));
                 std::future::pending::<()>().await;
             };
-            Ok::<_, Status>(responses.take_until(send).boxed())
+            // Raft then opens the next stream, which fails.
+            let overtaken = async move { drop(purge_end.wait_for(is_overtaken).await) };
+            Ok(responses.take_until(send).take_until(overtaken).boxed())
         };
         stream::once(open).try_flatten().try_filter(move |response| ready(unanswered.answer(response)))
     }

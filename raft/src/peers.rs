@@ -99,6 +99,8 @@ pub(crate) struct Peers {
     pub membership: Mutex<Membership>,
     pub greeting_due: Notify,
     pub level: AtomicU32,
+    /// Raft has been asked to purge the entries before this one, whichever follower still lacks them.
+    pub purge_end: watch::Sender<u64>,
     pub space: Mutex<GroupSpace>,
     dialer: Dialer,
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
@@ -116,6 +118,7 @@ impl Peers {
             membership,
             greeting_due,
             level: 1.into(),
+            purge_end: watch::Sender::new(0),
             space,
             dialer: options.dialer.clone(),
             channels,

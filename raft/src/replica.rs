@@ -48,6 +48,8 @@ pub(crate) struct Core {
     pub station: Arc<Station>,
     pub peers: Arc<Peers>,
     pub applier: Applier,
+    pub log: LogStore,
+    pub trim_wanted: Notify,
     pub leader_suspected: Notify,
     pub barrier: Barrier,
     pub status: watch::Sender<Status>,
@@ -67,10 +69,11 @@ impl Core {
             tracing::info!(%replica, ?entries, unflushed, "the log is open");
 
             let (config, network) = (Arc::new(station.options.config()?), Network(peers.clone()));
-            let raft = Raft::new(replica, config, network, log, applier.clone()).await;
+            let raft = Raft::new(replica, config, network, log.clone(), applier.clone()).await;
             let raft = raft.map_err(|cause| station.explain(&applier, Error::fatal(cause)))?;
-            let (leader_suspected, barrier, status) = Default::default();
-            let core = Arc::new(Self { raft, station, peers, applier, leader_suspected, barrier, status });
+            let (trim_wanted, leader_suspected, barrier, status) = Default::default();
+            let core =
+                Arc::new(Self { raft, station, peers, applier, log, trim_wanted, leader_suspected, barrier, status });
             core.station.attach(&core);
             Ok(core)
         })
@@ -84,6 +87,7 @@ impl Core {
                 error = self.raft_failure() => error,
                 error = self.applier.keep_flushing(self.station.options.flush_interval) => Error::fatal(error),
                 error = trim::keep_trimming(&self) => error,
+                Err(error) = self.log.votes().keep_settling() => error.into(),
                 error = repair::keep_scrubbing(&self) => error,
                 never = self.barrier.run(&self) => match never {},
                 never = self.follow_leadership() => match never {},
@@ -93,6 +97,7 @@ impl Core {
                 never = failover::replace_dead_leaders(&self) => match never {},
                 never = failover::hand_over_on_skew(&self) => match never {},
                 never = failover::hand_over_while_unfit(&self) => match never {},
+                never = failover::hand_over_while_slow(&self) => match never {},
             }
         })
     }
@@ -297,6 +302,7 @@ impl<O: Send + 'static> Replica<O> {
     /// Stops replicating, and flushes the state so that the next start has nothing to replay.
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.stop().await;
-        self.core.applier.flush().await.map_err(Error::fatal)
+        self.core.applier.flush().await.map_err(Error::fatal)?;
+        Ok(self.core.log.votes().settle(Duration::ZERO).await?)
     }
 }

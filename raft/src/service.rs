@@ -15,9 +15,9 @@ use crate::codec::{
     decode_append, decode_log_id, decode_origin, decode_vote, encode_appended, encode_log_id, encode_vote, required,
 };
 use crate::leadership::Leadership;
+use crate::peers::Peers;
 use crate::replica::Core;
-use crate::types::Types;
-use crate::{ReplicaId, Station, barrier, intake, members, peers, transfer, uncopied};
+use crate::{ReplicaId, Station, barrier, follower, intake, members, peers, transfer, uncopied};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
@@ -28,10 +28,8 @@ fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
 
-fn append(core: &Core, requests: BoxStream<'static, AppendEntriesRequest<Types>>) -> Answers<pb::AppendResponse> {
-    let peers = core.peers.clone();
-    let results = core.raft.stream_append(requests);
-    results.map(move |result| Ok(encode_appended(result.map_err(stopped)?, peers.clocks.own_millis()))).boxed()
+fn encode(peers: &Peers, answer: follower::Answer) -> Result<pb::AppendResponse, Status> {
+    Ok(encode_appended(answer.map_err(stopped)?, peers.clocks.own_millis()))
 }
 
 impl Service {
@@ -61,13 +59,14 @@ impl Peer for Service {
                 decoded.inspect_err(|error| tracing::error!(cause = error.message(), "cannot follow the leader")).ok(),
             )
         });
-        Ok(Response::new(append(&core, requests.boxed())))
+        let peers = core.peers.clone();
+        Ok(Response::new(follower::replicate(core, requests.boxed()).map(move |answer| encode(&peers, answer)).boxed()))
     }
 
     async fn heartbeat(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendResponse> {
         let (core, request) = self.admit(request)?;
-        let answer = append(&core, stream::iter([decode_append(request)?]).boxed()).next().await;
-        let answer = answer.unwrap_or_else(|| Err(stopped("replication has stopped")))?;
+        let answer = follower::heartbeat(&core, decode_append(request)?).await;
+        let answer = encode(&core.peers, answer.ok_or_else(|| stopped("replication has stopped"))?)?;
         // A heartbeat continues from an entry that this replica has acknowledged.
         if let Some(pb::append_response::Result::Conflict(lost)) = answer.result {
             let cause = format!("the log has lost entry {}, which it had acknowledged", lost.index);

@@ -30,8 +30,8 @@ pub(crate) struct Snapshots {
     dir: PathBuf,
     /// Held while a checkpoint is there that nothing names yet.
     making: Mutex<()>,
-    /// By reader, with when it was last used.
-    pins: Mutex<BTreeMap<u64, (pb::Snapshot, Instant)>>,
+    /// By reader, with when it was last used, unless it has been given up.
+    pins: Mutex<BTreeMap<u64, (pb::Snapshot, Option<Instant>)>>,
 }
 
 pub(crate) fn floor_of(snapshot: &pb::Snapshot) -> u64 {
@@ -94,21 +94,27 @@ impl Snapshots {
         self.sweep()
     }
 
-    /// Keeps the current snapshot, with its entries, for a reader. `None` if there are too many readers.
+    /// Keeps the current checkpoint for a reader, and its entries as far as the trim allows.
+    /// `None` if there are too many readers.
     pub fn pin_current(&self, reader: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
         pins.remove(&reader);
         let snapshot = self.current().filter(|_| pins.len() < PINS_MAX)?;
-        pins.insert(reader, (snapshot.clone(), Instant::now()));
+        pins.insert(reader, (snapshot.clone(), Some(Instant::now())));
         Some(snapshot)
     }
 
     /// Renews a pin. `None` if it has expired.
     pub fn pinned(&self, id: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
-        let (snapshot, used) = pins.values_mut().find(|(snapshot, _)| snapshot.id == id)?;
-        *used = Instant::now();
+        let (snapshot, used) = pins.values_mut().find(|(snapshot, used)| snapshot.id == id && used.is_some())?;
+        *used = Some(Instant::now());
         Some(snapshot.clone())
+    }
+
+    /// Ends a pin at the next [`expire_pins`](Self::expire_pins), and renews it no more.
+    pub fn unpin(&self, id: u64) {
+        self.pins.lock().values_mut().filter(|(snapshot, _)| snapshot.id == id).for_each(|(_, used)| *used = None);
     }
 
     /// The first entry that a reader needs.
@@ -118,7 +124,8 @@ impl Snapshots {
 
     /// Returns whether any has expired.
     pub fn expire_pins(&self) -> bool {
-        self.pins.lock().extract_if(.., |_, (_, used)| used.elapsed() >= PIN_LIFETIME).count() > 0
+        let mut pins = self.pins.lock();
+        pins.extract_if(.., |_, (_, used)| used.is_none_or(|used| used.elapsed() >= PIN_LIFETIME)).count() > 0
     }
 
     /// Deletes the checkpoints that are neither current, incoming nor pinned.

@@ -33,7 +33,7 @@ const USAGE_LOOKS: u32 = 3;
 /// An idle node would otherwise not notice that its disk has failed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A leader whose disk takes longer than this hands over.
-const STALL_MAX: Duration = Duration::from_secs(1);
+pub(crate) const STALL_MAX: Duration = Duration::from_secs(1);
 
 pub struct Station {
     pub(crate) peers: Arc<Peers>,
@@ -68,6 +68,8 @@ pub struct Figures {
     pub total_len: u64,
     pub is_full: bool,
     pub stall: Duration,
+    /// How long its syncs usually take.
+    pub sync_time: Duration,
     /// Entries that are damaged now.
     pub damaged: u64,
     /// These two count from the node's last start.
@@ -168,6 +170,7 @@ impl Station {
             total_len: disk.volume.total_len(),
             is_full: disk.volume.is_full(),
             stall: disk.volume.stall(),
+            sync_time: disk.volume.syncs.usual(),
             damaged,
             repairs,
             scrubs: self.scrubs.load(Ordering::Relaxed),

@@ -1,12 +1,15 @@
 //! Retention, as far as the log is concerned. The state machine decides on a floor; the files follow it.
+//!
+//! Followers and transfers that are behind the floor are waited for, but only until it is a whole segment ahead.
 
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Error;
+use crate::codec::encode_log_id;
 use crate::host::blocking;
 use crate::replica::Core;
 use crate::snapshot::floor_of;
@@ -25,13 +28,36 @@ pub(crate) async fn keep_trimming(core: &Core) -> Error {
     }
     loop {
         match step(core).await {
-            Ok(is_busy) => sleep(if is_busy { STEP_PAUSE } else { IDLE_PAUSE }).await,
+            Ok(true) => sleep(STEP_PAUSE).await,
+            Ok(false) => _ = timeout(IDLE_PAUSE, core.trim_wanted.notified()).await,
             Err(error) => return error,
         }
     }
 }
 
-/// A file goes once a snapshot has a floor above it, Raft has purged it, and no reader has it pinned.
+/// Whether there are files that not even a reader can hold.
+pub(crate) fn is_overdue(core: &Core) -> bool {
+    core.peers.disk.log.frees_a_segment(start_min(core, core.applier.floor()))
+}
+
+/// No entry before this one is kept for a reader.
+fn start_min(core: &Core, floor: u64) -> u64 {
+    let disk = &core.peers.disk;
+    if disk.volume.is_full() { floor } else { disk.log.previous_segment_start(floor) }
+}
+
+fn wanted_start(core: &Core) -> u64 {
+    let (floor, heard) = (core.applier.floor(), core.peers.heard());
+    let (start_min, matched) = (start_min(core, floor), core.raft.data_metrics().borrow_watched().replication.clone());
+    let followers = matched.into_iter().flatten().filter_map(|(replica, matched)| {
+        let (peer, next) = (heard.last(replica).filter(|peer| peer.is_fresh())?, matched.next_index());
+        // One that has not caught up may be fetching a snapshot, and will go on from the end of that.
+        (next >= start_min || !peer.report.caught_up).then_some(next)
+    });
+    followers.fold(core.peers.disk.snapshots.pinned_floor(), u64::min).max(start_min).min(floor)
+}
+
+/// A file goes once a snapshot has a floor above it, and Raft has purged it.
 async fn step(core: &Core) -> Result<bool, Error> {
     let (log, snapshots) = (core.peers.disk.log.clone(), core.peers.disk.snapshots.clone());
     if snapshots.expire_pins() {
@@ -40,26 +66,27 @@ async fn step(core: &Core) -> Result<bool, Error> {
     }
     // In this order, since a pin takes the floor of the current snapshot.
     let saved = snapshots.current.look(floor_of);
-    let wanted = core.applier.floor().min(snapshots.pinned_floor());
+    let wanted = wanted_start(core);
     if !log.frees_a_segment(wanted) {
         return Ok(false);
     }
     let floor = saved.min(wanted);
-    let (snapshot_end, purged_end) = {
-        let metrics = core.raft.data_metrics();
-        let metrics = metrics.borrow_watched();
-        (metrics.snapshot.next_index(), metrics.purged.next_index())
-    };
-    let purged_end = purged_end.min(core.peers.disk.purged_end());
+    let (snapshot_end, purged) = (core.raft.data_metrics().borrow_watched().snapshot.next_index(), core.log.purged());
     if !log.frees_a_segment(floor) || snapshot_end < floor {
         core.raft.trigger().snapshot().await.map_err(Error::fatal)?;
-    } else if purged_end < floor {
+    } else if purged.next_index() < floor {
         core.raft.trigger().purge_log(floor - 1).await.map_err(Error::fatal)?;
+        core.peers.purge_end.send_if_modified(|end| std::mem::replace(end, floor.max(*end)) < floor);
     }
-    // A follower that is slow to take its entries holds up the purge, and so the newer of the files.
-    let start = floor.min(purged_end);
+    let (disk, start) = (core.peers.disk.clone(), floor.min(purged.next_index()));
     if log.frees_a_segment(start) {
-        blocking(move || log.discard_before(start)).await?;
+        blocking(move || {
+            if disk.purged_end() < start {
+                disk.hard_state.change(|state| state.purged = purged.map(encode_log_id))?;
+            }
+            log.discard_before(start)
+        })
+        .await?;
     }
     Ok(true)
 }

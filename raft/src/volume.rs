@@ -18,7 +18,8 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::disk::INDEX;
 use crate::snapshot::CHECKPOINTS;
-use crate::{Options, Room, Usage};
+use crate::sync_times::SyncTimes;
+use crate::{Options, Room, Usage, host};
 
 const RESERVE: &str = "reserve";
 const RESERVE_SEGMENTS: u64 = 4;
@@ -52,6 +53,7 @@ pub(crate) fn index_len(dir: &Path) -> u64 {
 }
 
 pub(crate) struct Volume {
+    pub syncs: SyncTimes,
     dir: PathBuf,
     space: fn(&Path) -> io::Result<Space>,
     /// Zero if it is unknown.
@@ -82,6 +84,7 @@ impl Volume {
             if reserve_len == 0 { u64::MAX } else { (reserve_len / RESERVE_SEGMENTS).max(SEGMENT_LEN_MIN) };
         let (segment_len, reserve) = (fitting_len.min(options.segment_len as u64), Mutex::new(Some(Instant::now())));
         Arc::new(Self {
+            syncs: SyncTimes::default(),
             dir,
             space,
             total_len,
@@ -215,7 +218,10 @@ impl Volume {
         while !is_sync && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::StorageFull) && self.give() {
             result = change();
         }
-        self.changes.lock().1.remove(&number);
+        let start = self.changes.lock().1.remove(&number);
+        if let Some(start) = start.filter(|_| is_sync) {
+            self.syncs.note(host::sync_time(start.elapsed()), Instant::now());
+        }
         result.inspect_err(|error| {
             if error.kind() != ErrorKind::NotFound {
                 *self.failure.lock() = Some(error.to_string());

@@ -168,6 +168,13 @@ impl Catalog {
         segments.sealed.first().is_some_and(|oldest| segments.span(oldest.first).next.first <= start)
     }
 
+    pub fn previous_segment_start(&self, index: u64) -> u64 {
+        let segments = self.segments.lock();
+        let begun = segments.sealed.partition_point(|id| id.first <= index);
+        let begun = begun + usize::from(segments.active.header.id.first <= index);
+        begun.checked_sub(2).map_or(0, |place| segments.sealed[place].first)
+    }
+
     pub fn discard_before(&self, start: u64) -> Result<(), Error> {
         let reshaping = self.reshaping.lock();
         if start <= self.start() {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -33,6 +34,7 @@ pub struct CommitLog {
     catalog: Arc<Catalog>,
     spare: Arc<Spare>,
     segment_len: usize,
+    appended_len: AtomicU64,
     /// `None` only while dropping.
     requests: Option<Sender<Request>>,
     threads: Vec<JoinHandle<()>>,
@@ -76,6 +78,7 @@ impl CommitLog {
             catalog: writer.catalog.clone(),
             spare: writer.spare.clone(),
             segment_len: options.segment_len,
+            appended_len: AtomicU64::new(0),
             requests: Some(requests),
             threads: Vec::new(),
             stepped: None,
@@ -105,6 +108,7 @@ impl CommitLog {
             tail.push(record.clone());
         }
         drop(tail);
+        self.appended_len.fetch_add(records.iter().map(Record::stored_len).sum::<usize>() as u64, Ordering::Relaxed);
         self.send(Request::Append(records, Box::new(synced)));
     }
 
@@ -127,6 +131,16 @@ impl CommitLog {
     /// Whether [`discard_before`](Self::discard_before) would delete a file.
     pub fn frees_a_segment(&self, start: u64) -> bool {
         self.catalog.frees_a_segment(start)
+    }
+
+    /// The first record of the segment before the one with `index`, or zero if there is none.
+    pub fn previous_segment_start(&self, index: u64) -> u64 {
+        self.catalog.previous_segment_start(index)
+    }
+
+    /// The bytes that have been appended since it was opened.
+    pub fn appended_len(&self) -> u64 {
+        self.appended_len.load(Ordering::Relaxed)
     }
 
     /// The first of the newest records that fit in `len_max` bytes. Blocks on the disk.

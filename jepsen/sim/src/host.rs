@@ -52,4 +52,9 @@ impl Simulator for Host {
         let wait = rand::random_bool(0.3).then(|| Duration::from_millis(rand::random_range(0..=TURN.get().1)));
         OptionFuture::from(wait.map(tokio::time::sleep)).map(drop).boxed()
     }
+
+    /// The mean of the waits between its syncs.
+    fn sync_time(&self) -> Duration {
+        Duration::from_millis(TURN.get().1 / 2)
+    }
 }

@@ -255,6 +255,9 @@ async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Res
             "node {node} is out of reach, is stopping or has a disk that hangs"
         )));
     }
+    if failover::is_too_slow(core, voter) {
+        return refused(format!("node {node} has a slow disk, and would hand leadership back; see `ferrymq doctor`"));
+    }
     // No write is taken until it has caught up.
     if core.station.report().lags.get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
         return Err(ChangeError::Unavailable(format!("node {node} is still catching up")));

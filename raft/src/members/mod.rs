@@ -18,6 +18,7 @@ pub use change::{Change, ChangeError};
 pub(crate) use change::{perform, request};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
+pub(crate) use plan::LAG_MAX;
 pub use status::{Announcement, MemberStatus, Role, Seat, Seats};
 pub(crate) use status::{announcements, seats};
 use tokio::time::timeout;

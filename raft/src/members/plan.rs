@@ -11,7 +11,7 @@ use crate::types::{Member, Membership};
 use crate::{NodeId, ReplicaId};
 
 /// A replica that lacks more entries than this would hold up commits, as a new voter or as the next leader.
-pub(super) const LAG_MAX: u64 = 1000;
+pub(crate) const LAG_MAX: u64 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Step {

@@ -42,6 +42,8 @@ pub struct MemberStatus {
     pub clock_millis: Option<u64>,
     /// The jump that it holds back, if it answers. `clock_millis` is without that.
     pub jump: Option<Jump>,
+    /// How long its syncs usually take, if it answers.
+    pub sync_time: Option<Duration>,
     pub damaged_entries: u64,
     /// How many entries it lacks, if a leader has said.
     pub lag: Option<u64>,
@@ -177,6 +179,7 @@ impl Station {
                 space: (report.total_len > 0)
                     .then_some(Space { free_len: report.free_len, total_len: report.total_len }),
                 clock_millis: report.clock_millis.zip(age).map(|(millis, age)| millis.saturating_add(age)),
+                sync_time: present.and(report.sync_millis).map(Duration::from_millis),
                 damaged_entries: report.damaged,
                 lag: leader.and_then(|leader| leader.report.lags.get(&replica.0).copied()),
                 progress: report.progress,

@@ -1,26 +1,25 @@
 //! The receiving end of a snapshot. What it has written stays, so an interrupted fetch goes on from there.
 //!
-//! The entries come first, with nothing pinned: they are most of the bytes. The checkpoint is taken only then, so
-//! that it is recent when it is installed.
+//! The entries come first, with nothing pinned: they are most of the bytes. The checkpoint is taken only once they
+//! have caught up with the source's, so that it is recent when it is installed. Entries that the source gives up
+//! meanwhile are deleted here too, so the receiver needs no more room than the source.
 
 use std::path::{Component, Path};
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrymq_commitlog::{self as commitlog, CommitLog, File, Record};
 use ferrymq_proto::raft as pb;
-use tokio::time::timeout;
-use tonic::{Response, Status};
+use tonic::Status;
 
+use super::source::Source;
 use super::{Pace, Progress};
-use crate::codec::decode_record;
 use crate::host::blocking;
 use crate::log_access::settled;
 use crate::peers::Client;
-use crate::snapshot::{Snapshots, end_of};
+use crate::snapshot::{Snapshots, end_of, floor_of};
 
-/// A source whose disk hangs still answers pings.
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much may wait for the disk while further entries are fetched.
+const UNSYNCED_MAX: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -56,67 +55,73 @@ pub(crate) struct Fetch<'a> {
     pub show: &'a (dyn Fn(Progress) + Sync),
 }
 
-async fn call<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
-    Ok(timeout(CALL_TIMEOUT, call).await.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner())
-}
-
-/// Returns the answer, with its records checked and taken out.
-pub(crate) async fn read_records(
-    source: &mut Client,
-    request: pb::ReadLogRequest,
-) -> Result<(Vec<Record>, pb::ReadLogResponse), Status> {
-    let mut answer = call(source.read_log(request)).await?;
-    let records = answer.records.drain(..).zip(request.start..).map(|(sent, index)| {
-        let record = Record { meta: sent.meta, data: sent.data };
-        let is_whole = record.checksum() == sent.checksum && decode_record(record.clone())?.log_id.index == index;
-        is_whole.then_some(record).ok_or_else(|| Status::data_loss(format!("entry {index} has arrived damaged")))
-    });
-    Ok((records.collect::<Result<_, Status>>()?, answer))
+/// One run of a [`Fetch`].
+struct Receiver<'a> {
+    source: Source,
+    target: &'a Target,
+    show: &'a (dyn Fn(Progress) + Sync),
 }
 
 impl Fetch<'_> {
     /// Afterwards the log holds the snapshot's entries, and its checkpoint is whole and durable.
-    pub async fn run(mut self, current: bool) -> Result<pb::Snapshot, Failure> {
-        let (_, source) = self.read(0, 0, None).await?;
-        self.copy_entries(source.committed_end, None).await?;
+    pub async fn run(self, current: bool) -> Result<pb::Snapshot, Failure> {
+        let Self { source, target, pace, show } = self;
+        let mut receiver = Receiver { source: Source::new(source, pace), target, show };
+        let next = receiver.catch_up().await?;
 
-        let snapshots = self.target.snapshots.clone();
-        let id = snapshots.incoming.look(|incoming| incoming.applied.is_some().then_some(incoming.id));
-        let snapshot =
-            call(self.source.open_snapshot(pb::OpenSnapshotRequest { id, current, reader: self.target.reader }))
-                .await?;
-        self.copy_entries(end_of(&snapshot), Some(snapshot.id)).await?;
-        self.copy_files(&snapshot).await?;
+        let start = target.log.range().start;
+        let begun = |it: &pb::Snapshot| (it.applied.is_some() && floor_of(it) >= start).then_some(it.id);
+        let request =
+            pb::OpenSnapshotRequest { id: target.snapshots.incoming.look(begun), current, reader: target.reader };
+        let snapshot = receiver.source.open_snapshot(request).await?;
+        receiver.check_reach(end_of(&snapshot))?;
+        receiver.discard_before(floor_of(&snapshot).min(next)).await?;
+        receiver.copy_entries(next, end_of(&snapshot), Some(snapshot.id)).await?;
+        receiver.copy_files(&snapshot).await?;
         Ok(snapshot)
     }
+}
 
-    async fn read(
-        &mut self,
-        start: u64,
-        end: u64,
-        snapshot: Option<u64>,
-    ) -> Result<(Vec<Record>, pb::ReadLogResponse), Failure> {
-        let request = pb::ReadLogRequest { start, end, len_max: self.pace.piece_len() as u32, snapshot };
-        let (records, answer) = read_records(&mut self.source, request).await?;
-        self.pace.spend(records.iter().map(Record::stored_len).sum()).await;
-        Ok((records, answer))
+impl Receiver<'_> {
+    /// Copies the source's entries, and then those that it has got meanwhile, for as long as they become fewer.
+    /// Returns the index before which the two logs agree.
+    async fn catch_up(&mut self) -> Result<u64, Failure> {
+        let mut source = self.source.look().await?;
+        self.check_reach(source.committed_end)?;
+        let mut next = self.agreed_end(source.committed_end, source.log_start).await?;
+        let mut backlog_len = u64::MAX;
+        loop {
+            next = self.copy_entries(next, source.committed_end, None).await?;
+            let before = std::mem::replace(&mut source, self.source.look().await?);
+            let arrived_len = source.appended_len.saturating_sub(before.appended_len);
+            if arrived_len == 0 || arrived_len >= std::mem::replace(&mut backlog_len, arrived_len) {
+                return Ok(next);
+            }
+        }
     }
 
-    /// Makes the log agree with the source's entries before `end`, which are committed.
-    async fn copy_entries(&mut self, end: u64, snapshot: Option<u64>) -> Result<(), Failure> {
-        let log = self.target.log.clone();
-        if end <= log.range().start && !self.target.is_new {
+    fn check_reach(&self, source_end: u64) -> Result<(), Failure> {
+        if source_end <= self.target.log.range().start && !self.target.is_new {
             return Err(Failure::Source("it is further behind than this node".to_owned()));
         }
-        let mut next = self.agreed_end(end, snapshot).await?;
+        Ok(())
+    }
+
+    /// Makes the log agree with the source's entries from `next` to `end`, which are committed. Returns where to go
+    /// on from.
+    async fn copy_entries(&mut self, mut next: u64, end: u64, snapshot: Option<u64>) -> Result<u64, Failure> {
+        let (log, mut unsynced_len) = (self.target.log.clone(), 0);
         while next < end {
-            let (mut records, source) = self.read(next, end, snapshot).await?;
+            let (mut records, source) = self.source.read(next..end, snapshot).await?;
             if next < source.log_start {
                 next = self.restart_at(source.log_start).await?;
                 continue;
             }
             if records.is_empty() {
                 return Err(Failure::Source(format!("it does not hold entry {next}")));
+            }
+            if snapshot.is_none() {
+                self.discard_before(source.log_start).await?;
             }
             let after = next + records.len() as u64;
             let mut kept = 0;
@@ -128,22 +133,44 @@ impl Fetch<'_> {
                     self.before_cut().await?;
                     settled(|done| log.truncate(next + kept as u64, done)).await?;
                 }
-                settled(|done| log.append(records.split_off(kept), done)).await?;
+                unsynced_len += records[kept..].iter().map(Record::stored_len).sum::<usize>();
+                // A failure also fails every later request, so the next sync reports it.
+                log.append(records.split_off(kept), drop);
+                if unsynced_len >= UNSYNCED_MAX {
+                    self.sync().await?;
+                    unsynced_len = 0;
+                }
             }
             next = after;
             let start = log.range().start;
             (self.show)(Progress { step: "entries".to_owned(), done: next - start, total: end.max(next) - start });
         }
+        self.sync().await?;
+        Ok(next)
+    }
+
+    async fn sync(&self) -> Result<(), Failure> {
+        Ok(settled(|done| self.target.log.append(Vec::new(), done)).await?)
+    }
+
+    /// The group's floor has passed `start`, so no snapshot from now on has an entry before it.
+    async fn discard_before(&self, start: u64) -> Result<(), Failure> {
+        let log = self.target.log.clone();
+        if log.frees_a_segment(start) {
+            self.sync().await?;
+            self.before_cut().await?;
+            blocking(move || log.discard_before(start)).await?;
+        }
         Ok(())
     }
 
     /// Where to go on from. One entry that both logs hold vouches for all those before it.
-    async fn agreed_end(&mut self, end: u64, snapshot: Option<u64>) -> Result<u64, Failure> {
-        let (own, source_start) = (self.target.log.range(), self.read(0, 0, snapshot).await?.1.log_start);
+    async fn agreed_end(&mut self, end: u64, source_start: u64) -> Result<u64, Failure> {
+        let own = self.target.log.range();
         let (start, mut end, mut step) = (own.start.max(source_start), own.end.min(end), 1);
         while start < end {
             let probe = end.saturating_sub(step).max(start);
-            let (records, source) = self.read(probe, probe + 1, snapshot).await?;
+            let (records, source) = self.source.read(probe..probe + 1, None).await?;
             match records.first() {
                 Some(record) if self.holds(probe, record).await? => return Ok(probe + 1),
                 Some(_) => (end, step) = (probe, 2 * step),
@@ -196,6 +223,8 @@ impl Fetch<'_> {
         });
         let (whole, draft) = (whole.await?, dir.join("part"));
         let (mut done, total) = (0, snapshot.files.iter().map(|file| file.len).fold(0, u64::saturating_add));
+        let log = self.target.log.clone();
+        self.source.expect_files(total, blocking(move || log.stored_len()).await);
         for pb::snapshot::File { name, len } in &snapshot.files {
             if !matches!(Vec::from_iter(Path::new(name).components())[..], [Component::Normal(_)]) {
                 return Err(Failure::Source(format!("its snapshot names a file {name:?}")));
@@ -205,7 +234,7 @@ impl Fetch<'_> {
                 let file: Arc<dyn File> = written(&draft, move || creator.create(&path)).await?.into();
                 let mut offset = 0;
                 while offset < *len {
-                    let data = self.read_chunk(snapshot.id, name, offset).await?;
+                    let data = self.source.read_chunk(snapshot.id, name, offset).await?;
                     let (file, len) = (file.clone(), data.len() as u64);
                     written(&draft, move || file.write_at(&data, offset)).await?;
                     offset += len;
@@ -217,16 +246,6 @@ impl Fetch<'_> {
             done = done.saturating_add(*len);
         }
         written(&draft, move || fs.sync_dir(&dir)).await
-    }
-
-    async fn read_chunk(&mut self, id: u64, file: &str, offset: u64) -> Result<bytes::Bytes, Failure> {
-        let request = pb::ReadSnapshotRequest { id, file: file.to_owned(), offset, len: self.pace.piece_len() as u32 };
-        let pb::Chunk { data, checksum } = call(self.source.read_snapshot(request)).await?;
-        if data.is_empty() || crc32fast::hash(&data) != checksum {
-            return Err(Failure::Source(format!("a part of {file} has arrived damaged")));
-        }
-        self.pace.spend(data.len()).await;
-        Ok(data)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::Station;
 use crate::host::blocking;
 use crate::log_access::gather;
 use crate::replica::Core;
+use crate::snapshot::floor_of;
 
 fn expired() -> Status {
     Status::not_found("the snapshot has expired")
@@ -21,7 +22,7 @@ pub(crate) async fn read_log(
     request: pb::ReadLogRequest,
 ) -> Result<pb::ReadLogResponse, Status> {
     let disk = station.disk().clone();
-    request.snapshot.map(|id| disk.snapshots.pinned(id).ok_or_else(expired)).transpose()?;
+    let pinned = request.snapshot.map(|id| disk.snapshots.pinned(id).ok_or_else(expired)).transpose()?;
     // Before the read, since an entry may be replaced until it is committed.
     let committed_end = disk.committed_end.load(Ordering::Acquire);
     let (range, len_max) = (request.start.max(disk.log.range().start)..request.end, request.len_max as usize);
@@ -38,7 +39,13 @@ pub(crate) async fn read_log(
         meta: record.meta,
         data: record.data,
     });
-    Ok(pb::ReadLogResponse { records: records.collect(), log_start: station.disk().log.range().start, committed_end })
+    let (log_start, appended_len) = (station.disk().log.range().start, station.disk().log.appended_len());
+    // A reader that has fallen behind the log goes on from its start, which must not leave a gap in the snapshot.
+    if let Some(snapshot) = pinned.filter(|snapshot| request.start.max(floor_of(snapshot)) < log_start) {
+        station.disk().snapshots.unpin(snapshot.id);
+        return Err(Status::not_found("retention has taken the snapshot's entries faster than they were fetched"));
+    }
+    Ok(pb::ReadLogResponse { records: records.collect(), log_start, committed_end, appended_len })
 }
 
 pub(crate) async fn open_snapshot(core: &Core, request: pb::OpenSnapshotRequest) -> Result<pb::Snapshot, Status> {

@@ -10,4 +10,6 @@ mod members;
 mod ordering;
 mod repairs;
 mod restarts;
+mod room;
+mod slowness;
 mod snapshots;

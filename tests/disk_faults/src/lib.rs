@@ -1,11 +1,12 @@
 //! For `LD_PRELOAD`. At each call, the file that `DISK_FAULTS` names says what the disk does: `FailingWrites`,
 //! `FailingSyncs` or `Hanging`. Anything else is a sound disk. A call that meets a fault leaves a file beside it.
+//! Another file beside it, with the extension `slow`, may hold the milliseconds that each sync takes more.
 
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "it stands in for functions of the C library")]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, mem, thread};
 
@@ -37,13 +38,26 @@ fn has_fault(fault: &str) -> bool {
     true
 }
 
+fn beside(extension: &str) -> Option<PathBuf> {
+    Some(Path::new(&env::var_os("DISK_FAULTS")?).with_extension(extension))
+}
+
 fn note_hit() {
-    _ = env::var_os("DISK_FAULTS").map(|path| fs::File::create(Path::new(&path).with_extension("hit")));
+    _ = beside("hit").map(fs::File::create);
+}
+
+fn dawdle() {
+    let millis = beside("slow").and_then(|path| fs::read_to_string(path).ok()?.parse().ok());
+    if let Some(millis @ 1..) = millis {
+        _ = beside("slowed").map(fs::File::create);
+        thread::sleep(Duration::from_millis(millis));
+    }
 }
 
 fn sync(name: &CStr, file: c_int) -> c_int {
     // SAFETY: the C library has both sync functions, with this signature.
     let real: extern "C" fn(c_int) -> c_int = unsafe { mem::transmute(dlsym(RTLD_NEXT, name.as_ptr())) };
+    dawdle();
     if has_fault("FailingSyncs") { -1 } else { real(file) }
 }
 

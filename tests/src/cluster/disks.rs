@@ -24,7 +24,7 @@ pub enum Disk {
 }
 
 impl ClusterBuilder {
-    /// For [`Cluster::set_disk`].
+    /// For [`Cluster::set_disk`] and [`Cluster::slow_syncs`].
     pub fn with_disk_faults(self) -> Self {
         self.configure(|node, launch| {
             launch.preload.push(programs::library("libdisk_faults.so"));
@@ -49,6 +49,12 @@ impl Cluster {
     /// Whether a call of the node has met a fault of [`Self::set_disk`] since this was last asked.
     pub fn take_disk_hit(&self, node: NodeId) -> bool {
         fs::remove_file(self.folder.join(format!("node-{node}.hit"))).is_ok()
+    }
+
+    /// Makes each sync take this much more. Returns whether one has been slowed since the last call.
+    pub fn slow_syncs(&self, node: NodeId, millis: u64) -> bool {
+        process::replace_file(&self.folder.join(format!("node-{node}.slow")), &millis.to_string());
+        fs::remove_file(self.folder.join(format!("node-{node}.slowed"))).is_ok()
     }
 
     /// Kills a node, and gives it an empty disk.

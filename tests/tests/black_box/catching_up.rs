@@ -183,3 +183,20 @@ fn a_follower_whose_connections_keep_breaking_catches_up() {
     cluster.wait_ready();
     holdings.assert_served_by(&cluster, 3);
 }
+
+#[test]
+fn a_replaced_disk_catches_up_under_load_on_a_volume_with_little_to_spare() {
+    let cluster = trimming_often().set("segment_size", "256KiB").set("retention.size", "6MiB").with_volumes(14);
+    // Less than the load.
+    let cluster = cluster.set("snapshot.rate", "256KiB").start();
+    let holdings = Holdings::new(&cluster, 750);
+    // Its volume goes with it.
+    cluster.kill(&[3]);
+    holdings.under_load(&cluster.raw_to(1), || {
+        cluster.restart(&[3]);
+        cluster.wait_ready();
+    });
+    let log = cluster.log(3);
+    assert!(log.contains("fetching a snapshot") && !log.contains("the disk is full"), "{log}");
+    holdings.assert_served_by(&cluster, 3);
+}

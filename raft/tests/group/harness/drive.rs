@@ -1,8 +1,10 @@
-//! A disk in memory whose syncs can be made to hang or fail.
+//! A disk in memory whose syncs can be made to be slow, to hang or to fail.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use ferrymq_commitlog::{File, FileSystem, MemoryFs};
 use parking_lot::{Condvar, Mutex};
@@ -11,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 enum Syncs {
     #[default]
     Work,
+    Slow(Duration),
     Hang,
     Fail,
     Frozen,
@@ -20,9 +23,20 @@ enum Syncs {
 pub struct Drive {
     pub memory: MemoryFs,
     syncs: Arc<(Mutex<Syncs>, Condvar)>,
+    sync_count: Arc<AtomicUsize>,
 }
 
 impl Drive {
+    /// Of files and of directories.
+    pub fn slow_syncs(&self, millis: u64) {
+        self.set(Syncs::Slow(Duration::from_millis(millis)));
+    }
+
+    /// How many syncs of files have ended.
+    pub fn sync_count(&self) -> usize {
+        self.sync_count.load(Ordering::Relaxed)
+    }
+
     pub fn hang_syncs(&self) {
         self.set(Syncs::Hang);
     }
@@ -78,6 +92,13 @@ impl Drive {
         self.syncs.1.notify_all();
     }
 
+    fn dawdle(&self) {
+        let syncs = *self.syncs.0.lock();
+        if let Syncs::Slow(delay) = syncs {
+            std::thread::sleep(delay);
+        }
+    }
+
     fn wrap(&self, file: io::Result<Box<dyn File>>) -> io::Result<Box<dyn File>> {
         Ok(Box::new(DriveFile { file: file?, drive: self.clone() }))
     }
@@ -113,6 +134,7 @@ impl FileSystem for Drive {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.dawdle();
         self.memory.sync_dir(dir)
     }
 }
@@ -132,9 +154,11 @@ impl File for DriveFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.drive.dawdle();
         let (syncs, changed) = &*self.drive.syncs;
         let mut syncs = syncs.lock();
         changed.wait_while(&mut syncs, |syncs| *syncs == Syncs::Hang);
+        self.drive.sync_count.fetch_add(1, Ordering::Relaxed);
         if *syncs == Syncs::Fail { Err(io::Error::other("injected sync failure")) } else { self.file.sync() }
     }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use ferrymq_proto::raft::Envelope;
 use prost::Message;
@@ -15,10 +16,14 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::service::{InterceptorLayer, Routes};
 
 const BUFFER_LEN: usize = 64 << 10;
+/// A slow link carries this many bytes on each connection, and then pauses.
+const SLOW_STEP: (usize, Duration) = (1 << 10, Duration::from_millis(60));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkState {
     Open,
+    /// Each connection carries about 16 KiB a second.
+    Slow,
     /// Bytes wait, and arrive late if their connection outlasts the cut.
     Silent,
     /// Connections are closed and refused, as if the process were dead.
@@ -98,8 +103,12 @@ impl Link {
     async fn copy(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
         let (mut buffer, mut state) = (vec![0; BUFFER_LEN], self.state.subscribe());
         loop {
-            let read = from.read(&mut buffer).await;
-            let _ = state.wait_for(|&state| state == LinkState::Open).await;
+            let is_slow = *state.borrow() == LinkState::Slow;
+            let read = from.read(&mut buffer[..if is_slow { SLOW_STEP.0 } else { BUFFER_LEN }]).await;
+            if is_slow && read.as_ref().is_ok_and(|&len| len == SLOW_STEP.0) {
+                tokio::time::sleep(SLOW_STEP.1).await;
+            }
+            let _ = state.wait_for(|&state| matches!(state, LinkState::Open | LinkState::Slow)).await;
             match read? {
                 0 => return Ok(()),
                 len => to.write_all(&buffer[..len]).await?,

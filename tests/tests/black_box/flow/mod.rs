@@ -3,6 +3,7 @@
 mod limits;
 mod overload;
 mod quotas;
+mod slow_disks;
 
 use ferrymq_tests::{Cluster, ClusterBuilder, HTTP_PORT, NodeId, Raw, wait};
 use ferrymq_wire::{Frame, response};

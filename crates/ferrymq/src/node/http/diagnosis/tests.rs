@@ -21,6 +21,7 @@ fn healthy(node_id: u32) -> MemberStatus {
         settings: Default::default(),
         held_floor: None,
         clock_millis: Some(NOW + 900 * u64::from(node_id)),
+        sync_time: Some(Duration::from_millis(30)),
         damaged_entries: 0,
         lag: Some(3),
         progress: None,

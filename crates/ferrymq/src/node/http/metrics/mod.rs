@@ -62,6 +62,8 @@ fn disk(out: &mut Metrics, figures: Figures) {
     out.gauge("disk_bytes", "The size of the volume.", &[], figures.total_len);
     out.gauge("disk_full", "Whether the volume is down to its reserve.", &[], figures.is_full.into());
     out.gauge("disk_stall_seconds", "The age of the oldest unfinished write.", &[], figures.stall.as_secs());
+    let sync_millis = figures.sync_time.as_millis() as u64;
+    out.gauge("disk_sync_milliseconds", "How long a sync has usually taken lately.", &[], sync_millis);
     out.gauge("damaged_entries", "Entries that no peer has yet been able to replace.", &[], figures.damaged);
     out.counter(
         "repairs",

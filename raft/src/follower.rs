@@ -1,0 +1,152 @@
+//! A follower's end of replication. It keeps a slow disk from limiting how many entries arrive or from delaying
+//! heartbeats, and a backlog from arriving faster than the log is trimmed.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{BoxStream, Peekable};
+use futures::{FutureExt, Stream, StreamExt, stream};
+use openraft::errors::Fatal;
+use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::{EntryPayload, LogIdOptionExt};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::replica::Core;
+use crate::station::STALL_MAX;
+use crate::trim;
+use crate::types::{Entry, LogId, Types};
+
+/// Requests are joined until they hold this many bytes, or are this many.
+const RUN_LEN: usize = 2 << 20;
+const RUN_REQUESTS_MAX: usize = 4096;
+const ROOM_PAUSE: Duration = Duration::from_millis(5);
+
+type Request = AppendEntriesRequest<Types>;
+pub(crate) type Answer = Result<StreamAppendResult<Types>, Fatal<Types>>;
+
+/// Gives one answer for each request, up to the first refusal.
+///
+/// Raft takes no more requests while 64 wait for a sync, and a leader sends one or two for each entry. So those that
+/// have arrived meanwhile go in as one.
+pub(crate) fn replicate(core: Arc<Core>, requests: BoxStream<'static, Request>) -> BoxStream<'static, Answer> {
+    let (raft, unanswered) = (core.raft.clone(), Arc::new(Mutex::new(VecDeque::new())));
+    let runs =
+        stream::unfold((requests.peekable(), core, unanswered.clone()), |(mut requests, core, unanswered)| async {
+            let first = requests.next().await?;
+            wait_for_room(&core, &first).await;
+            let (run, ends) = join(first, &mut requests);
+            unanswered.lock().push_back(ends);
+            Some((run, (requests, core, unanswered)))
+        });
+    let answers = raft.stream_append(runs).flat_map(move |answer| {
+        let ends: Vec<Option<LogId>> = unanswered.lock().pop_front().unwrap_or_default();
+        stream::iter(match answer {
+            Ok(Ok(_)) => ends.into_iter().map(|end| Ok(Ok(end))).collect(),
+            refusal => vec![refusal],
+        })
+    });
+    answers.boxed()
+}
+
+/// Answers a request that comes alone, which is a heartbeat unless it has entries.
+///
+/// Raft answers only once all earlier entries are synced, and a leader waits for no longer than its interval. But a
+/// heartbeat only asks whether this node still follows that leader, which is known without the disk.
+pub(crate) async fn heartbeat(core: &Core, request: Request) -> Option<Answer> {
+    wait_for_room(core, &request).await;
+    let (vote, previous, is_empty) = (request.vote, request.prev_log_id, request.entries.is_empty());
+    let follows = async {
+        // Raft's own answer gets a head start, since it also tells of entries that the log has lost.
+        sleep(core.station.options.heartbeat / 5).await;
+        let follows = is_empty
+            && core.peers.disk.volume.stall() < STALL_MAX
+            && core.raft.with_raft_state(move |state| *state.vote_ref() == vote).await.unwrap_or(false);
+        if !follows {
+            pending::<()>().await;
+        }
+    };
+    let mut answers = core.raft.stream_append(stream::iter([request])).boxed();
+    tokio::select! {
+        biased;
+        answer = answers.next() => answer,
+        () = follows => Some(Ok(Ok(previous))),
+    }
+}
+
+fn end_of(request: &Request) -> Option<LogId> {
+    request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id)
+}
+
+fn data_len(entries: &[Entry]) -> usize {
+    let len = |entry: &Entry| if let EntryPayload::Normal(batch) = &entry.payload { batch.data.len() } else { 0 };
+    entries.iter().map(len).sum()
+}
+
+/// Adds to `run` the requests that continue it and have arrived. Returns it with the last entry of each part.
+fn join(
+    mut run: Request,
+    requests: &mut Peekable<impl Stream<Item = Request> + Unpin>,
+) -> (Request, Vec<Option<LogId>>) {
+    let (mut ends, mut len) = (vec![end_of(&run)], data_len(&run.entries));
+    while len < RUN_LEN && ends.len() < RUN_REQUESTS_MAX {
+        let continues = |next: &Request| next.vote == run.vote && next.prev_log_id == end_of(&run);
+        let Some(Some(next)) = Pin::new(&mut *requests).next_if(continues).now_or_never() else { break };
+        ends.push(end_of(&next));
+        len += data_len(&next.entries);
+        run.entries.extend(next.entries);
+        run.leader_commit = run.leader_commit.max(next.leader_commit);
+    }
+    (run, ends)
+}
+
+/// A backlog holds the trims that make room for it. So it waits until this node has applied those that it has got,
+/// and has deleted the files. Entries that the group may be waiting for are never held up.
+async fn wait_for_room(core: &Core, request: &Request) {
+    if request.entries.is_empty() || request.leader_commit <= end_of(request) {
+        return;
+    }
+    // Raft gets to this after the earlier requests.
+    let committed_end = core.raft.with_raft_state(|state| state.local_committed().next_index()).await;
+    let due_end = core.peers.disk.log.previous_segment_start(committed_end.unwrap_or(0));
+    _ = core.applier.applied_end().wait_for(|&end| end >= due_end).await;
+    while trim::is_overdue(core) {
+        core.trim_wanted.notify_one();
+        sleep(ROOM_PAUSE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ReplicaId;
+    use crate::types::{LeaderId, Vote};
+
+    fn request(term: u64, entries: std::ops::Range<u64>, committed: u64) -> Request {
+        let leader_id = LeaderId { term, node_id: ReplicaId(1) };
+        let id = |index| LogId::new(LeaderId { term: 1, ..leader_id }, index);
+        Request {
+            vote: Vote { leader_id, committed: true },
+            prev_log_id: Some(id(entries.start - 1)),
+            entries: entries.map(|index| Entry { log_id: id(index), payload: EntryPayload::Blank }).collect(),
+            leader_commit: Some(id(committed)),
+        }
+    }
+
+    #[test]
+    fn only_requests_that_continue_each_other_under_one_leader_are_joined() {
+        let sent = [(1, 5..7, 3), (1, 7..7, 6), (1, 7..8, 6), (1, 9..10, 6), (2, 10..11, 9)];
+        let requests = stream::iter(sent.map(|(term, entries, committed)| request(term, entries, committed)));
+        let mut requests = requests.chain(stream::pending()).peekable();
+        let runs = std::iter::from_fn(|| {
+            let (run, ends) = join(requests.next().now_or_never()??, &mut requests);
+            let ends = Vec::from_iter(ends.iter().map(|end| end.next_index()));
+            Some((run.prev_log_id.next_index(), run.entries.len(), run.leader_commit.index(), ends))
+        });
+        let expected = [(5, 3, Some(6), vec![7, 7, 8]), (9, 1, Some(6), vec![10]), (10, 1, Some(9), vec![11])];
+        assert_eq!(Vec::from_iter(runs), expected);
+    }
+}
