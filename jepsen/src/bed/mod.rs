@@ -19,7 +19,7 @@ pub use self::disk::Disk;
 pub use self::group::Group;
 pub use self::jail::{Jail, enter, is_privileged};
 pub use self::memory::cap_memory;
-pub use self::network::{Filter, Rule};
+pub use self::network::{Filter, Rule, Throttle};
 use crate::nemesis::Kind;
 use crate::options::{Client, Test, Workload};
 
@@ -92,7 +92,7 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
             launches.get(node - 1).inspect(|own| launch.clone_from(own));
             launch.environment.extend(bug.clone().map(|bug| ("PLANTED_BUG".to_owned(), bug)));
         });
-        if kinds.contains(&Kind::FailingSync) || kinds.contains(&Kind::HangingSync) {
+        if kinds.iter().any(|kind| matches!(kind, Kind::FailingSync | Kind::HangingSync | Kind::SlowDisk)) {
             builder = builder.with_disk_faults();
         }
         groups.push(Group::new(builder.start(), hosts.into_iter().map(|(_, disk)| disk).collect()));

@@ -1,4 +1,5 @@
-//! A star of network namespaces. The harness is at its centre: it routes between the nodes, and drops what it likes.
+//! A star of network namespaces. The harness is at its centre: it routes between the nodes, and drops or slows what it
+//! likes.
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -14,6 +15,10 @@ pub(super) fn become_router() {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1").expect("cannot turn on forwarding in the test's namespace");
 }
 
+fn link_to(host: Ipv4Addr) -> String {
+    format!("host{}", host.octets()[2])
+}
+
 pub(super) struct Host {
     pub ip: Ipv4Addr,
     namespace: PathBuf,
@@ -22,7 +27,7 @@ pub(super) struct Host {
 impl Host {
     pub fn new(number: u8, folder: &Path) -> Self {
         let (router, ip) = (Ipv4Addr::new(10, 0, number, 1), Ipv4Addr::new(10, 0, number, 2));
-        let (namespace, link) = (folder.join("net"), format!("host{number}"));
+        let (namespace, link) = (folder.join("net"), link_to(ip));
         fs::write(&namespace, "").expect("cannot create a namespace's file");
         let option = format!("--net={}", namespace.display());
         run("unshare", &[&option, &"true"]);
@@ -88,5 +93,29 @@ impl Filter {
         let listing = run("nft list table ip", &[&self.0]);
         run("nft delete table ip", &[&self.0]);
         listing.split("packets ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse::<u64>().ok()).sum()
+    }
+}
+
+/// A narrow queue for the packets that some hosts send to one. A host has one at a time.
+#[must_use]
+pub struct Throttle(String);
+
+impl Throttle {
+    pub fn add(from: impl IntoIterator<Item = Ipv4Addr>, to: Ipv4Addr, kilobytes_a_second: u32) -> Self {
+        let link = link_to(to);
+        // Packets that no filter puts in a class pass at full speed.
+        run(&format!("tc qdisc add dev {link} root handle 1: htb"), &[]);
+        run(&format!("tc class add dev {link} parent 1: classid 1:1 htb rate {kilobytes_a_second}kbps"), &[]);
+        for ip in from {
+            run(&format!("tc filter add dev {link} parent 1: protocol ip u32 match ip src {ip} flowid 1:1"), &[]);
+        }
+        Self(link)
+    }
+
+    /// Returns how often a packet has had to wait.
+    pub fn remove(self) -> u64 {
+        let listing = run("tc -statistics qdisc show dev", &[&self.0]);
+        run(&format!("tc qdisc delete dev {} root", self.0), &[]);
+        listing.split("overlimits ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse::<u64>().ok()).sum()
     }
 }

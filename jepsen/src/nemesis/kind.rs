@@ -21,6 +21,7 @@ pub enum Kind {
     Link,
     OneWay,
     Loss,
+    SlowLink,
     Clock,
     PowerOne,
     PowerAll,
@@ -31,6 +32,7 @@ pub enum Kind {
     FullDisk,
     FailingSync,
     HangingSync,
+    SlowDisk,
     Member,
     Transfer,
     RollingRestart,
@@ -49,17 +51,18 @@ use Kind::*;
 
 const OPERATOR: &[Kind] = &[Grow, Shrink, Recreate, AddGroup, Seek, Restore, RestartConsumers, PauseConsumers, Expire];
 
-const FAMILIES: [(&str, &[Kind]); 5] = [
+const FAMILIES: [(&str, &[Kind]); 6] = [
     ("kill", &[KillOne, KillMajority, KillAll]),
     ("partition", &[Isolate, Halves, Link, OneWay]),
     ("power", &[PowerOne, PowerAll]),
     ("disk", &[BitFlip, Truncate, Wipe, LastCopy, FullDisk, FailingSync, HangingSync]),
+    ("slow", &[SlowDisk, SlowLink]),
     ("operator", OPERATOR),
 ];
 
 impl Kind {
     pub fn needs_root(self) -> bool {
-        matches!(self, Isolate | Halves | Link | OneWay | Loss | PowerOne | PowerAll | FullDisk)
+        matches!(self, Isolate | Halves | Link | OneWay | Loss | SlowLink | PowerOne | PowerAll | FullDisk)
     }
 
     /// Only the application workload has these, and they begin on a cluster that is whole.

@@ -6,7 +6,7 @@ use ferrymq_tests::NodeId;
 use rand::prelude::*;
 
 use super::{Scene, Strike};
-use crate::bed::{Filter, Rule};
+use crate::bed::{Filter, Rule, Throttle};
 
 pub(super) fn isolate<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     let nodes = scene.leader_first();
@@ -39,6 +39,15 @@ pub(super) fn loss<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     let nodes = scene.first(count);
     let filter = Filter::add(nodes.iter().map(|&node| Rule::Percent(scene.group.cluster.ip(node), percent)));
     Strike::new(&nodes, move || filter.remove() > 0).saying(format_args!("{percent}%"))
+}
+
+/// From its peers to one node, which falls behind whenever ballast flows.
+pub(super) fn slow_link<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (nodes, rate) = (scene.nodes(), *[16, 64, 256].choose(&mut scene.rng).unwrap());
+    let (slowed, peers) = nodes.split_at(1);
+    let ip = |node: &NodeId| scene.group.cluster.ip(*node);
+    let throttle = Throttle::add(peers.iter().map(ip), ip(&slowed[0]), rate);
+    Strike::new(slowed, move || throttle.remove() > 0).saying(format_args!("{rate} kB/s"))
 }
 
 fn cut<'a>(scene: &Scene<'a>, (from, to): (&[NodeId], &[NodeId]), rule: fn(Ipv4Addr, Ipv4Addr) -> Rule) -> Strike<'a> {

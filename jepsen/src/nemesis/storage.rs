@@ -92,6 +92,18 @@ pub(super) fn break_sync<'a>(scene: &mut Scene<'a>, state: Disk) -> Strike<'a> {
     })
 }
 
+/// On any number of nodes.
+pub(super) fn slow_syncs<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (cluster, count) = (&scene.group.cluster, scene.rng.random_range(1..=scene.group.nodes().len()));
+    let (nodes, millis) = (scene.first(count), *[30, 100, 700].choose(&mut scene.rng).unwrap());
+    nodes.iter().for_each(|&node| _ = cluster.slow_syncs(node, millis));
+    // A leader takes seconds to tell a slow disk from a hiccup.
+    scene.pause(0.0..4.0);
+    let strike =
+        Strike::new(&nodes.clone(), move || nodes.iter().filter(|&&node| cluster.slow_syncs(node, 0)).count() > 0);
+    strike.saying(format_args!("{millis} ms"))
+}
+
 fn harm_all(scene: &mut Scene<'_>, nodes: &[NodeId], harm: Harm) -> String {
     let done = nodes.iter().filter_map(|&node| harm(&scene.group.cluster.data_dir(node), &mut scene.rng));
     Vec::from_iter(done).join(", ")

@@ -23,6 +23,23 @@ pub struct Link {
     pub cut_until: u64,
     pub slow_until: u64,
     pub slow_millis: u64,
+    pub narrow_until: u64,
+    /// In bytes a second, for all of its connections together.
+    pub narrow_rate: u64,
+    /// When the packets that queue on it will have left.
+    busy_until: u64,
+}
+
+impl Link {
+    /// When a packet leaves that is sent now.
+    fn enqueue(&mut self, len: usize) -> u64 {
+        let now = os::now();
+        if self.narrow_until <= now {
+            return now;
+        }
+        self.busy_until = (self.busy_until.max(now) + 1000 * len as u64 / self.narrow_rate).min(self.narrow_until);
+        self.busy_until
+    }
 }
 
 #[derive(Default)]
@@ -127,9 +144,10 @@ impl Net {
 
     /// Returns whether the connection is still there.
     fn send(&mut self, number: u64, packet: Packet) -> bool {
-        let Some(trip) = self.ends.get(&number).map(|end| self.trip(end.node, end.peer)) else { return false };
+        let Some((from, to)) = self.ends.get(&number).map(|end| (end.node, end.peer)) else { return false };
+        let due = self.link(from, to).enqueue(packet.len()) + self.trip(from, to);
         self.sending.insert(number);
-        self.ends.get_mut(&number).is_some_and(|end| end.send(os::now() + trip, packet))
+        self.ends.get_mut(&number).is_some_and(|end| end.send(due, packet))
     }
 
     fn carries(&self, from: NodeId, to: NodeId) -> bool {

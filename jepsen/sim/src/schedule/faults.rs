@@ -21,6 +21,7 @@ pub(super) enum Fault {
     Pause,
     Partition,
     Delay,
+    SlowLink,
     Reset,
     ClockJump,
     SlowDisk,
@@ -44,12 +45,15 @@ impl Schedule {
     /// Says what it has done. `None` if there is nothing to inject it into now.
     pub(super) fn inject(&mut self, fault: Fault) -> Option<String> {
         let longest = *[300, 1200, 3500].choose(&mut self.world.rng)?;
+        // Slowness does its harm, and is noticed, only after a while.
+        let longest = if matches!(fault, SlowDisk | SlowLink) { 3 * longest } else { longest };
         let millis = self.world.rng.random_range(0..longest);
         let (node, until) = (self.target()?, os::now() + millis);
         let detail = match fault {
             Crash => self.kill(node, Death::Crash, until),
             PowerLoss => self.kill(node, Death::PowerLoss, until),
             Partition => self.partition(node, until),
+            SlowDisk => self.slow_disks(node, until)?,
             BitFlip | Truncation | DeletedFile | RuinedIndex | Wipe => self.harm(fault, until)?,
             ClockJump => self.jump_clock(until)?,
             Membership => self.change_members()?,
@@ -81,7 +85,12 @@ impl Schedule {
                 }
             }),
             Reset => net::with(|net| net.reset(id, || world.rng.random_bool(0.7))).then_some(())?,
-            SlowDisk => (world[id].until.disk_slow, world[id].slow_disk_millis) = (until, 50 * (amount + 1)),
+            SlowLink => net::with(|net| {
+                for from in ids.iter().filter(|&&from| from != id) {
+                    let link = net.link(*from, id);
+                    (link.narrow_until, link.narrow_rate) = (until, 1000 * (amount + 1));
+                }
+            }),
             FailingDisk => {
                 world[id].drive.memory.fail_after(amount);
                 world[id].until.disk_failing = Some(until);
@@ -109,6 +118,17 @@ impl Schedule {
             if is_sudden || !node.is_up() { node.kill(death) } else { node.doom(death, changes) }
         }
         format!("nodes {ids:?}")
+    }
+
+    /// Of one node, several or all.
+    fn slow_disks(&mut self, first: NodeId, until: u64) -> Option<String> {
+        let (mut ids, rng) = (self.world.ids(), &mut self.world.rng);
+        let (share, millis) = (*[0.0, 0.0, 0.5, 1.0].choose(rng)?, 50 * rng.random_range(1..=20));
+        ids.retain(|&id| id == first || rng.random_bool(share));
+        for &id in &ids {
+            (self.world[id].until.disk_slow, self.world[id].slow_disk_millis) = (until, millis);
+        }
+        Some(format!("nodes {ids:?}, up to {millis} ms"))
     }
 
     fn partition(&mut self, node: NodeId, until: u64) -> String {
