@@ -11,12 +11,13 @@ use futures::{FutureExt, future};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
+use crate::commits::Commits;
 use crate::figures::Figures;
 use crate::filters::Filters;
 use crate::leases::Desks;
 use crate::machine::Machine;
-use crate::offsets::Commits;
 use crate::reader::Reader;
+use crate::room::Gate;
 use crate::send::MessageIds;
 use crate::signals::Signals;
 use crate::{Error, Guard, Options, OtherBrokers};
@@ -29,6 +30,7 @@ pub struct Broker {
     pub(crate) reader: Arc<Reader>,
     pub(crate) signals: Arc<Signals>,
     pub(crate) commits: Commits,
+    pub(crate) gate: Gate,
     pub(crate) filters: Filters,
     pub(crate) desks: Desks,
     pub(crate) figures: Figures,
@@ -60,6 +62,7 @@ impl Broker {
             reader,
             signals,
             commits,
+            gate: Gate::default(),
             filters,
             desks,
             figures: Figures::default(),
@@ -74,6 +77,7 @@ impl Broker {
         let mut tasks = JoinSet::new();
         tasks.spawn(self.clone().follow_readiness());
         tasks.spawn(self.clone().keep_committing());
+        tasks.spawn(self.clone().keep_within_size());
         tasks.spawn(self.clone().keep_sessions());
         tasks.spawn(self.clone().keep_renewing());
         tasks.spawn(self.clone().keep_notifying());
@@ -82,6 +86,7 @@ impl Broker {
         tasks.spawn(self.clone().do_duties());
         tokio::select! {
             error = self.replica.run() => error,
+            () = self.await_rewind() => ferrymq_raft::Error::Restart("the group's time was brought back".to_owned()),
             Some(Err(cause)) = tasks.join_next() => ferrymq_raft::Error::Fatal(cause.to_string()),
         }
     }
@@ -170,9 +175,13 @@ impl Broker {
 
     pub(crate) fn propose_with(
         &self,
-        kind: Kind,
+        mut kind: Kind,
         attached: &[Message],
     ) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
+        if let Err(full) = self.check_room(&kind, attached) {
+            return future::ready(Err(full)).left_future();
+        }
+        self.translate_due_time(&mut kind);
         let level = self.replica.level();
         let command = Framed::for_level(kind, level);
         let needed = command.level();

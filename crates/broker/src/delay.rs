@@ -149,12 +149,7 @@ mod tests {
             delay_levels: vec![second, 5 * second],
             delay_max: 60 * second,
             first_check: second,
-            check_interval: second,
-            checks_max: 1,
-            half_age_max: second,
             push_lease: second,
-            retention_age: second,
-            retention_len: None,
             retention_interval: second,
             parked_len_max: 0,
         };

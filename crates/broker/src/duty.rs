@@ -67,7 +67,9 @@ impl Broker {
                 _ = status.wait_for(|status| status.leader != node || status.term != term) => {}
                 never = self.release_timers() => match never {},
                 never = self.check_halves() => match never {},
+                never = self.keep_time() => match never {},
                 never = self.keep_retention() => match never {},
+                never = self.abandon_lost_bodies() => match never {},
                 never = self.keep_stepping() => match never {},
                 never = self.keep_retiring_queues() => match never {},
                 never = self.keep_passing_on_retries() => match never {},
@@ -109,7 +111,10 @@ impl Broker {
                     alarm.set(head.map_or(rescan_at, |head| head.time.min(rescan_at)));
                 }
                 Err(cause) => {
-                    tracing::warn!(%cause, "a duty has failed, and will be tried again");
+                    // A full disk is reported once, by its own node.
+                    if !matches!(cause, Error::DiskFull(_)) {
+                        tracing::warn!(%cause, "a duty has failed, and will be tried again");
+                    }
                     sleep(FAILURE_PAUSE).await;
                     alarm.set(now);
                 }

@@ -20,6 +20,9 @@ impl StateMachine for Machine {
     type Outcome = Outcome;
 
     fn apply(&mut self, batch: CommittedBatch<'_>) -> io::Result<Vec<Outcome>> {
+        if batch.rewound_millis > 0 {
+            self.inner.rewind(batch.index, Timestamp(batch.time_millis), batch.rewound_millis);
+        }
         let commands = batch.commands().map(|command| (command.start, command.bytes));
         let (outcomes, effects) = self.inner.apply(batch.index, Timestamp(batch.time_millis), commands)?;
         self.signals.perform(self.inner.state(), effects);

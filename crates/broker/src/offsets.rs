@@ -1,6 +1,5 @@
 //! Consumer offsets: commits, queries and resets.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,35 +8,15 @@ use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, GUARDED_LEVEL, Refusal, pb};
-use futures::future::{BoxFuture, OptionFuture, Shared, join_all};
-use futures::{FutureExt, TryFutureExt};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use ferrymq_state::{GUARDED_LEVEL, Refusal, pb};
+use futures::future::join_all;
 
 use crate::operator::Place;
 use crate::reader::{Lane, again};
 use crate::tracks::Backing;
 use crate::{Broker, Caller, Error, Resource, Session};
 
-/// Nearly every pull carries a commit, and only the last of each queue matters.
-const COALESCE_FOR: Duration = Duration::from_millis(50);
-const PENDING_MAX: usize = ferrymq_state::ITEMS_MAX;
 const MEND_PAUSE: Duration = Duration::from_millis(100);
-
-#[derive(Default)]
-pub(crate) struct Commits {
-    /// Held while commits are proposed, so that they keep their order.
-    pending: Mutex<Pending>,
-    added: Notify,
-}
-
-#[derive(Default)]
-struct Pending {
-    offsets: BTreeMap<pb::GroupQueue, pb::commit::Offset>,
-    /// Ends when the last proposal has been applied, or has failed.
-    settled: Option<Shared<BoxFuture<'static, ()>>>,
-}
 
 pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
     names::check_consumer_group(&queue.consumer_group)?;
@@ -57,18 +36,12 @@ impl Broker {
         check_queue(&queue)?;
         self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let Ok(commit) = self.back(session, &queue, offset, false) else { return Ok(()) };
-        let mut pending = self.commits.pending.lock();
-        pending.offsets.insert(queue, commit);
-        match pending.offsets.len() {
-            1 => self.commits.added.notify_one(),
-            PENDING_MAX => self.propose_pending(&mut pending),
-            _ => {}
-        }
+        self.coalesce_commit(queue, commit);
         Ok(())
     }
 
     pub fn commit(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         session: &Session,
         queue: pb::GroupQueue,
@@ -77,11 +50,7 @@ impl Broker {
         check_queue(&queue)?;
         self.guard().check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let commit = self.back(session, &queue, offset, true)?;
-        let mut pending = self.commits.pending.lock();
-        pending.offsets.remove(&queue);
-        let outcome = self.propose_commit([(queue, commit)]).map_ok(drop).shared();
-        pending.settled = Some(outcome.clone().map(drop).boxed().shared());
-        Ok(outcome)
+        Ok(self.await_commit(queue, commit))
     }
 
     /// Adds to a commit what this node knows of how its client has come to the offset.
@@ -130,12 +99,7 @@ impl Broker {
         check_queue(&at)?;
         self.guard().check(caller, Actions::ALL, Resource::ConsumerGroup(&at.consumer_group))?;
         self.guard().check(caller, Actions::ALL, Resource::Topic(&at.topic))?;
-        let settled = {
-            let mut pending = self.commits.pending.lock();
-            self.propose_pending(&mut pending);
-            pending.settled.clone()
-        };
-        OptionFuture::from(settled).await;
+        self.flush_commits().await;
         #[cfg(feature = "planted-bugs")]
         if !ferrymq_planted::is_on("query-without-barrier") {
             self.barrier().await?;
@@ -192,7 +156,9 @@ impl Broker {
     pub(crate) async fn mend_offsets(&self) -> Infallible {
         let mend = async || {
             // It reads every offset, which must not hold up the timers after an election.
-            let found = self.reader.run(Lane::Cold, |reader| Ok(reader.state.offsets_past_the_end(PENDING_MAX)?));
+            let found = self
+                .reader
+                .run(Lane::Cold, |reader| Ok(reader.state.offsets_past_the_end(ferrymq_state::ITEMS_MAX)?));
             let resets = found.await?.into_iter().map(|pb::GroupQueue { consumer_group, topic, queue }| {
                 let (queue, target) = (Some(queue), Some(pb::reset::Target::TimeMillis(0)));
                 self.propose(Kind::Reset(pb::Reset { consumer_group, topic, queue, target, ..Default::default() }))
@@ -209,35 +175,5 @@ impl Broker {
     /// Returns once all that this node has taken on so far is applied.
     pub async fn settle(&self) -> Result<(), Error> {
         self.propose_after_commits(Kind::Commit(pb::Commit::default())).await.map(drop)
-    }
-
-    /// For a command after which another consumer may read the offsets.
-    pub(crate) fn propose_after_commits(&self, kind: Kind) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
-        self.propose_pending(&mut self.commits.pending.lock());
-        self.propose(kind)
-    }
-
-    pub(crate) async fn keep_committing(self: Arc<Self>) -> Infallible {
-        loop {
-            self.commits.added.notified().await;
-            tokio::time::sleep(COALESCE_FOR).await;
-            self.propose_pending(&mut self.commits.pending.lock());
-        }
-    }
-
-    fn propose_pending(&self, pending: &mut Pending) {
-        if !pending.offsets.is_empty() {
-            pending.settled =
-                Some(self.propose_commit(std::mem::take(&mut pending.offsets)).map(drop).boxed().shared());
-        }
-    }
-
-    fn propose_commit(
-        &self,
-        offsets: impl IntoIterator<Item = (pb::GroupQueue, pb::commit::Offset)>,
-    ) -> BoxFuture<'static, Result<Done, Error>> {
-        let offsets = offsets.into_iter().map(|(queue, commit)| pb::commit::Offset { queue: Some(queue), ..commit });
-        let command = pb::Commit { offsets: offsets.collect(), groups: self.options.group_creation() };
-        self.propose(Kind::Commit(command)).boxed()
     }
 }

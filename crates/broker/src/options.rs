@@ -5,7 +5,8 @@ use ferrymq_state::pb;
 
 use crate::Guard;
 
-/// Those that change an outcome travel in the commands that this node proposes.
+/// Those that change an outcome travel in the commands that this node proposes. Those by which something is
+/// given up are in the [`Policy`](crate::Policy) instead.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub create_topics: bool,
@@ -18,14 +19,8 @@ pub struct Options {
     pub delay_levels: Vec<Duration>,
     pub delay_max: Duration,
     pub first_check: Duration,
-    pub check_interval: Duration,
-    pub checks_max: u32,
-    /// A half is abandoned if it is this old and no producer of its group is connected.
-    pub half_age_max: Duration,
     /// How long a lease that its node renews lasts each time.
     pub push_lease: Duration,
-    pub retention_age: Duration,
-    pub retention_len: Option<u64>,
     pub retention_interval: Duration,
     /// For the bodies of all timers and halves.
     pub parked_len_max: u64,

@@ -82,6 +82,11 @@ impl Reader {
         self.station.disk().cached_data(location.index, range(location)).is_some()
     }
 
+    /// Whether `recover` has put a blank in place of the entry, so that its messages are lost for good.
+    pub fn is_blank(&self, index: u64) -> bool {
+        self.station.disk().is_blank(index)
+    }
+
     fn noting<T>(&self, read: Result<T, Error>) -> Result<T, Error> {
         if let Err(damage @ Error::DamagedIndex(_)) = &read {
             self.station.state_is_damaged(&damage.to_string());

@@ -127,10 +127,6 @@ impl Broker {
             names::check_consumer_group(&group)?;
             Either::Right(async move { broker.send_retry(&group, request, append.delay).await }.boxed())
         } else {
-            // As in a read-only group, replies go on: they come from consuming.
-            if let Some(node) = self.replica.full_disk().filter(|_| !request.is_reply) {
-                return Err(Error::DiskFull(node));
-            }
             self.address(caller, session, &request, &mut append)?;
             append.parked_len_max =
                 (append.delay.is_some() || append.half.is_some()).then_some(self.options.parked_len_max);

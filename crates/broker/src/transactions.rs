@@ -97,14 +97,20 @@ impl Broker {
         Ok(pb::append::Half { producer_group, first_check_millis: millis(first_check) })
     }
 
-    pub(crate) async fn check_halves(&self) -> Infallible {
-        let settings = pb::Check {
+    /// Nothing is abandoned for its age in the grace after a gap, and nothing at all while the policy is unknown.
+    fn check_settings(&self) -> pb::Check {
+        let (policy, retry_millis) = (self.policy().ok(), millis(UNSENT_RETRY));
+        pb::Check {
             positions: Vec::new(),
-            interval_millis: millis(self.options.check_interval),
-            retry_millis: millis(UNSENT_RETRY),
-            checks_max: self.options.checks_max,
-            age_max_millis: millis(self.options.half_age_max),
-        };
+            interval_millis: policy.map_or(retry_millis, |policy| millis(policy.check_interval)),
+            retry_millis,
+            checks_max: policy.map_or(u32::MAX, |policy| policy.checks_max),
+            age_max_millis: policy.filter(|it| self.grace(it).is_none()).map_or(u64::MAX, |it| millis(it.half_age_max)),
+        }
+    }
+
+    pub(crate) async fn check_halves(self: &Arc<Self>) -> Infallible {
+        let broker = self.clone();
         self.follow_schedule(&self.signals.checks, move |reader, start, now| {
             let (mut head, mut positions) = (None, Vec::new());
             for due in reader.state.checks(start).take(CHECKS_AT_ONCE) {
@@ -115,7 +121,8 @@ impl Broker {
                 }
                 positions.push(due.position.0);
             }
-            let command = (!positions.is_empty()).then_some(Kind::Check(pb::Check { positions, ..settings }));
+            let command =
+                (!positions.is_empty()).then(|| Kind::Check(pb::Check { positions, ..broker.check_settings() }));
             Ok(Round { command, head, ..Round::default() })
         })
         .await
@@ -141,7 +148,7 @@ impl Broker {
             });
             if let Some(positions) = asked.await.ok().filter(|positions| !positions.is_empty()) {
                 self.figures.transactions.checks.fetch_add(positions.len() as u64, Ordering::Relaxed);
-                let interval_millis = millis(self.options.check_interval);
+                let interval_millis = self.check_settings().interval_millis;
                 _ = self.propose(Kind::Checked(pb::Checked { positions, interval_millis })).await;
             }
         }

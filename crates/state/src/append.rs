@@ -61,7 +61,9 @@ impl Apply<'_> {
         }
         let is_parked = command.half.is_some() || self.due_time(command.delay) > self.now;
         let limit = command.parked_len_max.filter(|_| is_parked)?;
-        let len = self.state.parked().len + command.messages.iter().map(|it| u64::from(it.len)).sum::<u64>();
+        let (parked, added_len) =
+            (self.state.parked(), command.messages.iter().map(|it| u64::from(it.len)).sum::<u64>());
+        let len = parked.len + added_len + (parked.timers + parked.halves + 1) * u64::from(command.parked_overhead_len);
         (len > limit).then_some(Refusal::ParkedFull { len, limit })
     }
 
@@ -138,7 +140,16 @@ impl Apply<'_> {
         }
         self.park(queue, Some(due), message, command.is_findable);
         let schedule = if command.is_failure { Schedule::Retries } else { Schedule::Timers };
-        self.set_timer(due, position, pb::TimerRecord { message: Some(parked()), ..Default::default() }, schedule);
+        self.set_timer(
+            due,
+            position,
+            pb::TimerRecord {
+                message: Some(parked()),
+                is_absolute: self.is_absolute(command.delay),
+                ..Default::default()
+            },
+            schedule,
+        );
         Ok(pb::SentRecord { due_millis: Some(due.0), ..sent })
     }
 

@@ -28,8 +28,8 @@ impl Machine {
         &self.0
     }
 
-    /// Applies the entry at `index`. Each command comes with where it starts in the entry's data, and `now` never
-    /// goes back.
+    /// Applies the entry at `index`. Each command comes with where it starts in the entry's data, and `now` goes
+    /// back only after [`rewind`](Self::rewind).
     pub fn apply<'a>(
         &mut self,
         index: u64,
@@ -55,6 +55,7 @@ impl Machine {
             growths,
             placements,
             postings,
+            oldest_posted: now,
         };
         let (mut outcomes, mut parser) = (Vec::new(), command::Parser::default());
         for (start, bytes) in commands {
@@ -124,6 +125,8 @@ pub(crate) struct Apply<'a> {
     pub growths: BTreeMap<Queue, Growth>,
     pub placements: Vec<u8>,
     pub postings: Vec<Posting>,
+    /// The earliest store time among the messages of `postings`.
+    pub oldest_posted: Timestamp,
 }
 
 /// An attached message with its place in the log.
@@ -142,6 +145,11 @@ impl Apply<'_> {
     /// Whether the command may leave work for later entries, and a timer may be outside the first schedule.
     pub fn goes_in_steps(&self) -> bool {
         self.level >= command::STEPPED_LEVEL
+    }
+
+    /// Whether a timer with this delay keeps its time when applied time is brought back.
+    pub fn is_absolute(&self, delay: Option<pb::Delay>) -> bool {
+        self.level >= command::REWINDING_LEVEL && delay.is_some_and(|delay| delay.until_millis > 0)
     }
 
     pub fn moment(&self) -> pb::Moment {
@@ -196,6 +204,10 @@ impl Apply<'_> {
             Kind::Trim(_) if self.state.has_jobs_on_whole_topics() => Ok(Done::Trimmed(Vec::new())),
             Kind::Trim(command) => self.trim(command),
             Kind::Carry(command) => self.carry(&command),
+            Kind::Keep(command) => self.keep(command),
+            Kind::AbandonBodies(command) => self.abandon_bodies(&command),
+            Kind::NoteBroadcasts(command) => self.note_broadcasts(&command),
+            Kind::Retime(_) => self.retime(),
             Kind::Sweep(command) => self.sweep(&command),
         }
     }

@@ -3,8 +3,6 @@
 //! Timers and halves keep no index by entry. An entry's rows name the messages that were parked from it, and each is
 //! looked up when the entry is about to go.
 
-use std::ops::Range;
-
 use ferrymq_model::{Position, Timestamp};
 
 use crate::apply::Apply;
@@ -12,7 +10,6 @@ use crate::keys::{Key, Table};
 use crate::outcome::Applied;
 use crate::placements::{Role, Row};
 use crate::transactions::half_key;
-use crate::trim::LOOKUP_STEPS;
 use crate::{Done, Due, Error, Placement, Queue, State, TopicId, pb};
 
 /// The body of a message that may still be delivered.
@@ -55,12 +52,13 @@ impl Apply<'_> {
         for body in &command.bodies {
             let attached = pb::Attached { len: body.len, ..Default::default() };
             let (copy, first, due) = (self.locate(&attached)?, Position(body.position), body.due_millis.map(Timestamp));
-            let Some(holder) = self.state.holder(first, due)? else { continue };
-            let old = holder.message();
-            if old.location.is_none_or(|location| location.index != body.from) {
+            let Some(holder) = self.holder_of(body)? else { continue };
+            let Some((Placement { queue, .. }, stored_millis)) =
+                self.state.placement(first)?.zip(self.state.stamp_of(first)?)
+            else {
                 continue;
-            }
-            let Some(Placement { queue, stored, .. }) = self.state.placement(first)? else { continue };
+            };
+            let old = holder.message();
             let (location, topic) = (Some(copy.location), queue.topic.0);
             let new = pb::Parked { location, ..old };
             match holder {
@@ -72,11 +70,35 @@ impl Apply<'_> {
                 }
             }
             self.count_carry(&old, &new);
-            let record = pb::CarriedRecord { location, topic, queue: queue.id, stored_millis: stored.0 };
+            let record = pb::CarriedRecord { location, topic, queue: queue.id, stored_millis };
             self.store.put(carried_key(first), &record);
             self.place(queue, Role::Carried { first, due }, &copy);
         }
         Ok(Done::Nothing)
+    }
+
+    pub fn abandon_bodies(&mut self, command: &pb::AbandonBodies) -> Applied {
+        let mut record = *self.state.retention.read();
+        for body in &command.bodies {
+            match self.holder_of(body)? {
+                Some(Holder::Timer(due, timer)) => {
+                    self.withdraw_timer(due, timer)?;
+                    self.forget_decision(due.position);
+                }
+                Some(Holder::Half(half)) => self.close_half(Position(body.position), &half, None)?,
+                None => continue,
+            }
+            (record.lost, record.lost_millis) = (record.lost + 1, self.now.0);
+        }
+        self.store.put(Table::Retention.key(), &record);
+        *self.state.retention.write() = record;
+        Ok(Done::Nothing)
+    }
+
+    /// `None` if the body has moved on since it was read.
+    fn holder_of(&self, body: &pb::carry::Body) -> Result<Option<Holder>, Error> {
+        let holder = self.state.holder(Position(body.position), body.due_millis.map(Timestamp))?;
+        Ok(holder.filter(|it| it.message().location.is_some_and(|location| location.index == body.from)))
     }
 
     /// A message is found by its first position until its last copy is trimmed.
@@ -89,22 +111,6 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// The bodies that keep the first of `entries` from being trimmed, and the entry at which it stopped looking.
-    pub fn parked_bodies(&self, entries: Range<u64>, steps_max: u32) -> Result<(Vec<ParkedBody>, u64), Error> {
-        let (mut bodies, mut steps) = (Vec::new(), 0);
-        for entry in self.rows(entries.clone()) {
-            let (index, rows) = entry?;
-            for row in &rows {
-                steps += if let Role::Queued(_) = row.role { 1 } else { LOOKUP_STEPS };
-                bodies.extend(self.parked_body(row)?);
-            }
-            if steps >= steps_max as usize {
-                return Ok((bodies, index + 1));
-            }
-        }
-        Ok((bodies, entries.end))
-    }
-
     /// The parked messages whose first entry has expired, so that the key index has lost them.
     pub fn outlasting(&self) -> impl Iterator<Item = Result<Position, Error>> {
         let floor = Position::new(self.floor(), 0).unwrap_or_default();
@@ -114,7 +120,7 @@ impl State {
     /// `None` unless a parked message still needs the bytes of this row.
     pub(crate) fn parked_body(&self, row: &Row) -> Result<Option<ParkedBody>, Error> {
         let (position, due) = match row.role {
-            Role::Queued(_) => return Ok(None),
+            Role::Queued(_) | Role::Kept { .. } => return Ok(None),
             Role::Parked { due } => (row.position, due),
             Role::Carried { first, due } => (first, due),
         };
@@ -122,20 +128,24 @@ impl State {
         Ok(holder.map(|_| ParkedBody { position, due, location: row.location }))
     }
 
+    pub(crate) fn carried_record(&self, position: Position) -> Result<Option<pb::CarriedRecord>, Error> {
+        self.store.get(&carried_key(position))
+    }
+
     pub(crate) fn carried(&self, position: Position) -> Result<Option<Placement>, Error> {
-        Ok(self.store.get(&carried_key(position))?.map(|record: pb::CarriedRecord| Placement {
+        Ok(self.carried_record(position)?.map(|record| Placement {
             position,
             queue: Queue { topic: TopicId(record.topic), id: record.queue },
             offset: None,
             location: record.location.unwrap_or_default(),
-            stored: Timestamp(record.stored_millis),
+            stored: self.stored_time(position.index(), record.stored_millis),
         }))
     }
 
     /// `None` if the message will never be delivered, or has been.
     fn holder(&self, position: Position, due: Option<Timestamp>) -> Result<Option<Holder>, Error> {
         let due = match due {
-            Some(time) => Some(Due { time, position }),
+            Some(time) => Some(self.present_due(Due { time, position })?),
             None => match self.half(position)? {
                 Some(half) => {
                     let topic = TopicId(half.message.unwrap_or_default().topic);

@@ -15,9 +15,9 @@ use crate::{Done, Effect, Error, Queue, Refusal, leases, pb};
 
 const RETRY_QUEUES_DEFAULT: u32 = 1;
 /// The bounds go before the pages, since readers trust them.
-const TOPIC_TABLES: [Table; 10] = {
+const TOPIC_TABLES: [Table; 11] = {
     use Table::*;
-    [Queues, Pages, Offsets, Missed, Skips, UnknownReaders, Dedup, LiteTopics, Subscribers, Redriven]
+    [Queues, Pages, Offsets, Missed, Skips, UnknownReaders, Dedup, LiteTopics, Subscribers, Redriven, Broadcast]
 };
 
 /// A consumer may hold an offset from before any of them, so the last one is not enough.
@@ -214,14 +214,18 @@ impl Apply<'_> {
                 topic
             }
         };
-        let Topic { id, creation, is_recreated, .. } = topic;
+        self.write_topic(name, topic);
+        Ok(topic)
+    }
+
+    pub fn write_topic(&mut self, name: &str, topic: Topic) {
+        let Topic { id, config, creation, is_recreated } = topic;
         let mut catalog = self.state.catalog.write();
         catalog.record.last_topic_id = catalog.record.last_topic_id.max(id.0);
         catalog.insert(name, topic);
         let record = pb::TopicRecord { id: id.0, config: Some(config), creation, is_recreated };
         self.store.put(Table::Topics.key().name(name), &record);
         self.topic_changed(&mut catalog, id);
-        Ok(topic)
     }
 
     /// Creates a plain topic, unless one has that name.
@@ -277,6 +281,12 @@ impl Apply<'_> {
             self.store.put(Table::Catalog.key(), &catalog.record);
         }
         Ok(Done::Nothing)
+    }
+
+    pub fn edit_restorations(&self, change: impl FnMut(&mut pb::Moment)) {
+        let mut catalog = self.state.catalog.write();
+        catalog.record.restorations.iter_mut().for_each(change);
+        self.store.put(Table::Catalog.key(), &catalog.record);
     }
 
     fn topic_changed(&mut self, catalog: &mut Catalog, id: TopicId) {

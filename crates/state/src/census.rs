@@ -8,7 +8,7 @@ use ferrymq_model::{QueueOffset, Timestamp};
 use prost::Message;
 
 use crate::keys::Table;
-use crate::{Error, State, Topic, TopicId, pb};
+use crate::{Error, Queue, State, Topic, TopicId, pb};
 
 /// Of all of a topic's queues, without lite topics.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +45,16 @@ impl State {
             }
         }
         Ok(totals.into_iter().map(|(_, totals)| totals).collect())
+    }
+
+    /// How many of the messages in all queues were stored before `time`.
+    pub fn stored_before(&self, time: Timestamp) -> Result<u64, Error> {
+        self.store.records::<pb::QueueRecord>(Table::Queues.key()).try_fold(0, |count, item| {
+            let (key, record) = item?;
+            let (topic, id) = key.u64_at(0).zip(key.tail()).ok_or(Error::Damaged("a queue's key is cut short"))?;
+            let queue = Queue { topic: TopicId(topic), id: u32::from_be_bytes(*id) };
+            Ok(count + if queue.id < QUEUES_MAX { self.search(queue, time)?.0 - record.start } else { 0 })
+        })
     }
 
     /// By queue.

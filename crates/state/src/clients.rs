@@ -114,7 +114,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    fn set_client(&mut self, connection: ConnectionId, entry: Option<Entry>) {
+    pub fn set_client(&mut self, connection: ConnectionId, entry: Option<Entry>) {
         let key = Table::Clients.key().u64(connection.replica).u64(connection.boot).u64(connection.number);
         let record = entry.map(|entry| entry.into_record(connection));
         match &record {

@@ -12,6 +12,12 @@ pub const LEVEL: u32 = 3;
 pub const GUARDED_LEVEL: u32 = 3;
 /// From this level on, work that is too much for one entry goes in steps.
 pub const STEPPED_LEVEL: u32 = 3;
+/// From this level on, queued messages can outlive their entries.
+pub const KEEPING_LEVEL: u32 = 3;
+/// From this level on, applied time can be brought back.
+pub const REWINDING_LEVEL: u32 = 3;
+/// About what the index and the log take for a parked message, beside the message.
+const PARKED_OVERHEAD_LEN: u32 = 256;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
@@ -24,7 +30,10 @@ impl Framed {
     /// Adds what older releases would overlook, and so apply differently, if no member of a group at `level` runs one.
     pub fn for_level(mut kind: Kind, level: u32) -> Self {
         match &mut kind {
-            Kind::Append(it) => it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some()),
+            Kind::Append(it) => {
+                it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some());
+                it.parked_overhead_len = it.parked_len_max.filter(|_| level >= 3).map_or(0, |_| PARKED_OVERHEAD_LEN);
+            }
             Kind::Extend(it) => it.notes_failure = level >= 2,
             Kind::Lease(it) => it.takes_runs &= level >= GUARDED_LEVEL,
             Kind::Sweep(it) if level < STEPPED_LEVEL => it.locks.clear(),
@@ -37,7 +46,10 @@ impl Framed {
     #[must_use]
     pub fn at_level(self, level: u32) -> Self {
         // A plain send is the same at every level, and is spared the bytes.
-        let is_plain = matches!(self.0.kind, Some(Kind::Append(pb::Append { create: None, .. })));
+        let is_plain = matches!(
+            self.0.kind,
+            Some(Kind::Append(pb::Append { create: None, delay: None | Some(pb::Delay { until_millis: 0, .. }), .. }))
+        );
         Self(pb::Command { level: if level >= GUARDED_LEVEL && !is_plain { level.min(LEVEL) } else { 0 }, ..self.0 })
     }
 
@@ -87,7 +99,8 @@ fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {
         Introduce(_) | RetireQueues(_) | Restored(_) | SetNeighbours(_) => 3,
-        Step(_) => 3,
+        Step(_) | Keep(_) | AbandonBodies(_) | NoteBroadcasts(_) | Retime(_) => 3,
+        Trim(pb::Trim { kept_before_millis: 1.., .. }) | Append(pb::Append { parked_overhead_len: 1.., .. }) => 3,
         Reset(reset) if !reset.offsets.is_empty() => 3,
         PutTopic(put) if !put.readers.is_empty() => 3,
         Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
@@ -111,6 +124,7 @@ fn attached_len(kind: &Kind) -> usize {
         Kind::Redrive(redrive) => {
             redrive.letters.iter().flat_map(|letter| &letter.copy).flat_map(|copy| &copy.messages).map(len).sum()
         }
+        Kind::Keep(keep) => keep.bodies.iter().flat_map(|body| &body.copy).map(len).sum(),
         Kind::Carry(carry) => carry.bodies.iter().map(|body| body.len as usize).sum(),
         _ => 0,
     }

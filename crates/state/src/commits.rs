@@ -1,6 +1,6 @@
 //! Commits: a client's word that its group has consumed a queue up to an offset, and when that word counts.
 
-use ferrymq_model::QueueOffset;
+use ferrymq_model::{QueueOffset, Timestamp};
 
 use crate::apply::Apply;
 use crate::offsets::{group_topic, offset_key};
@@ -125,6 +125,36 @@ impl Apply<'_> {
 }
 
 impl State {
+    /// Whether apply would take the commit and change nothing. In doubt it says no.
+    pub fn is_idle_commit(
+        &self,
+        at: &pb::GroupQueue,
+        commit: &pb::commit::Offset,
+        now: Timestamp,
+    ) -> Result<bool, Error> {
+        let group = &*at.consumer_group;
+        let topic = self.catalog().find_topic(&at.topic).filter(|topic| at.queue < topic.queues());
+        let Some(topic) = topic.filter(|_| self.catalog().consumer_group(group).is_some() && !self.has_jobs(group))
+        else {
+            return Ok(false);
+        };
+        let queue = topic.queue(at.queue);
+        let Some(record) = self.offset_record(group, queue)?.filter(|it| !it.is_placeholder) else { return Ok(false) };
+        if record.fenced {
+            return Ok(record.offset == commit.offset && self.has_committers(group));
+        }
+        let stays = match record.leased {
+            true => {
+                self.has_leasers(group) && self.committed(group, queue)?.is_some_and(|it| it.offset.0 == commit.offset)
+            }
+            false => record.offset == commit.offset,
+        };
+        // After a break, a commit also confirms that its consumer is where it was led.
+        Ok(stays
+            && commit.offset <= self.bounds(queue)?.end.0
+            && self.open_break(group, &topic, queue, Some(now))?.is_none())
+    }
+
     fn has_leasers(&self, consumer_group: &str) -> bool {
         self.roster().counts(consumer_group).leasers > 0
     }

@@ -68,9 +68,7 @@ impl Apply<'_> {
                 0 => self.store.insert_bytes(page, added.as_flattened().to_vec()),
                 _ => self.store.append(page, added.as_flattened())?,
             }
-            if run.len == 0 {
-                run.first_millis = self.now.0;
-            }
+            run.first_millis = self.oldest_posted.0.min(if run.len == 0 { u64::MAX } else { run.first_millis });
             (run.last_millis, run.last_index) = (self.now.0, self.index);
             run.len += added.len() as u32;
             match run.len == RUN_PAGES * PAGE_POSTINGS {

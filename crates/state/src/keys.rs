@@ -22,6 +22,12 @@ pub enum Table {
     OpenRun = b'R',
     /// Nothing more: the `RetentionRecord`.
     Retention = b'X',
+    /// Nothing more: the `TimeRecord`.
+    Times = b'W',
+    /// Position: a `KeptRecord`.
+    Kept = b'K',
+    /// Topic id: when consumers that broadcast were last seen to read it.
+    Broadcast = b'B',
     /// Topic id: the `Tally` of its parked messages.
     Tallies = b'P',
     /// Name: a `TopicRecord`.
@@ -70,7 +76,7 @@ pub enum Table {
     Jobs = b'J',
     /// Position: a `HalfRecord`.
     Halves = b'h',
-    /// Position of a half that has become a timer: its due time.
+    /// Position of a half that has become a timer, or of a timer that was moved: its due time.
     Decided = b'v',
     /// First position: a `CarriedRecord`.
     Carried = b'w',

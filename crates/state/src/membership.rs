@@ -52,6 +52,15 @@ impl Membership {
         found.map(|((_, group), &counts)| (&**group, counts)).inspect(|_| meter::touch())
     }
 
+    /// Those that a member which broadcasts subscribes to.
+    pub fn broadcast_topics(&self) -> Vec<Arc<str>> {
+        self.topics
+            .iter()
+            .filter(|(_, counts)| counts.broadcasters() > 0)
+            .map(|((topic, _), _)| topic.clone())
+            .collect()
+    }
+
     /// Counts one connection in or out. The division of a group's queues depends on its client ids and its topics, so
     /// `reshaped` is told when one of those comes or goes.
     pub fn count(&mut self, client: &pb::Client, change: i32, reshaped: &mut impl FnMut(&str)) {

@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Position, QueueOffset, Timestamp};
 use prost::encoding::decode_varint;
 
@@ -35,6 +34,10 @@ pub(crate) enum Role {
         first: Position,
         due: Option<Timestamp>,
     },
+    /// A copy of the queued message at `first`. Its own position only leads the key index to that.
+    Kept {
+        first: Position,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -43,12 +46,7 @@ pub(crate) struct Row {
     pub queue: Queue,
     pub role: Role,
     pub location: pb::Location,
-}
-
-impl Row {
-    pub fn is_in_an_ordinary_queue(&self) -> bool {
-        matches!(self.role, Role::Queued(_)) && self.queue.id < QUEUES_MAX
-    }
+    pub stored: Timestamp,
 }
 
 const PARKED: u64 = 0;
@@ -82,6 +80,8 @@ impl Apply<'_> {
             Role::Queued(offset) => put(&[QUEUED + offset.0]),
             Role::Parked { due } => put(&[PARKED, due.unwrap_or_default().0]),
             Role::Carried { first, due } => put(&[CARRIED, first.0, due.unwrap_or_default().0]),
+            // No message has the position 0.
+            Role::Kept { first } => put(&[CARRIED, 0, first.0]),
         }
     }
 
@@ -100,17 +100,29 @@ impl State {
     /// `None` if no message was stored there, or it has expired. Its topic may have been deleted since.
     pub fn placement(&self, position: Position) -> Result<Option<Placement>, Error> {
         let index = position.index();
-        match self.store.read(&entry_key(index), |record| find(index, record, position))? {
-            Some(found) => found,
-            None => self.carried(position),
-        }
+        let Some(found) = self.store.read(&entry_key(index), |record| find(index, record, position))? else {
+            return self.carried(position)?.map_or_else(|| self.kept_placement(position), |it| Ok(Some(it)));
+        };
+        let Some(Row { queue, role, location, stored, .. }) = found? else { return Ok(None) };
+        let offset = match role {
+            Role::Queued(offset) => Some(offset),
+            Role::Parked { .. } => None,
+            Role::Carried { .. } => return Ok(None),
+            // Only the latest copy stands for the message, and only once the first has gone.
+            Role::Kept { first } => {
+                return Ok(self
+                    .kept_placement(first)?
+                    .filter(|it| it.location == location && first.index() < self.floor()));
+            }
+        };
+        Ok(Some(Placement { position, queue, offset, location, stored: self.stored_time(index, stored.0) }))
     }
 
     /// When the oldest message that the log still holds was stored.
     pub fn first_stored(&self) -> Result<Option<Timestamp>, Error> {
-        let start = entry_key(self.floor());
-        let first = self.store.scan(start, Table::Placements.key().prefix_end()).next().transpose()?;
-        first.map(|(_, record)| Ok(Timestamp(decode_varint(&mut &record[..])?))).transpose()
+        let first = self.rows(self.floor()..u64::MAX).next().transpose()?;
+        let first = first.and_then(|(index, rows)| Some(self.stored_time(index, rows.first()?.stored.0)));
+        Ok(first.into_iter().chain(self.first_kept()?).min())
     }
 
     /// The rows of each of these entries that has any.
@@ -119,32 +131,35 @@ impl State {
             let (key, record) = item?;
             let index = key.u64_at(0).ok_or(Error::Damaged("an entry's index is cut short"))?;
             let (mut rest, mut rows) = (&record[..], Vec::new());
-            decode_varint(&mut rest)?;
+            let stored = Timestamp(decode_varint(&mut rest)?);
             while !rest.is_empty() {
-                rows.push(decode_row(index, &mut rest)?);
+                rows.push(decode_row(index, stored, &mut rest)?);
             }
             Ok((index, rows))
         })
     }
+
+    /// The time of the entry in which a parked message was sent, as it was stamped.
+    pub(crate) fn stamp_of(&self, position: Position) -> Result<Option<u64>, Error> {
+        match self.store.read(&entry_key(position.index()), |mut record| decode_varint(&mut record))? {
+            Some(stamp) => Ok(Some(stamp?)),
+            None => Ok(self.carried_record(position)?.map(|record| record.stored_millis)),
+        }
+    }
 }
 
-fn find(index: u64, mut record: &[u8], position: Position) -> Result<Option<Placement>, Error> {
+fn find(index: u64, mut record: &[u8], position: Position) -> Result<Option<Row>, Error> {
     let stored = Timestamp(decode_varint(&mut record)?);
     while !record.is_empty() {
-        let row = decode_row(index, &mut record)?;
+        let row = decode_row(index, stored, &mut record)?;
         if row.position == position {
-            let offset = match row.role {
-                Role::Queued(offset) => Some(offset),
-                Role::Parked { .. } => None,
-                Role::Carried { .. } => break,
-            };
-            return Ok(Some(Placement { position, queue: row.queue, offset, location: row.location, stored }));
+            return Ok(Some(row));
         }
     }
     Ok(None)
 }
 
-fn decode_row(index: u64, record: &mut &[u8]) -> Result<Row, Error> {
+fn decode_row(index: u64, stored: Timestamp, record: &mut &[u8]) -> Result<Row, Error> {
     let mut next = || decode_varint(record);
     let position = Position::new(index, next()? as u32).ok_or(Error::Damaged("a position is out of range"))?;
     let queue = Queue { topic: TopicId(next()?), id: next()? as u32 };
@@ -152,8 +167,11 @@ fn decode_row(index: u64, record: &mut &[u8]) -> Result<Row, Error> {
     let due = |millis| (millis > 0).then_some(Timestamp(millis));
     let role = match next()? {
         PARKED => Role::Parked { due: due(next()?) },
-        CARRIED => Role::Carried { first: Position(next()?), due: due(next()?) },
+        CARRIED => match next()? {
+            0 => Role::Kept { first: Position(next()?) },
+            first => Role::Carried { first: Position(first), due: due(next()?) },
+        },
         queued => Role::Queued(QueueOffset(queued - QUEUED)),
     };
-    Ok(Row { position, queue, role, location })
+    Ok(Row { position, queue, role, location, stored })
 }

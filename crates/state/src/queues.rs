@@ -120,12 +120,19 @@ impl State {
             (offsets.start.0..offsets.end.0).zip(slots).map(|(offset, slot)| decode_slot(queue, offset, slot)).collect()
         };
         self.store.unless_restored(|| {
-            let slots: Vec<Slot> = self.store.read(&queue.page_key(offsets.start.0), decode)?.unwrap_or_default();
-            match slots.first() {
-                Some(first) if first.placement.location.index >= self.floor() => Ok(slots),
-                None if self.bounds(queue)?.contains(&offsets.start) => Err(Error::Damaged("a queue lacks a page")),
-                _ => Err(Error::Overtaken),
+            let mut slots: Vec<Slot> = self.store.read(&queue.page_key(offsets.start.0), decode)?.unwrap_or_default();
+            if slots.is_empty() {
+                let is_missing = self.bounds(queue)?.contains(&offsets.start);
+                return Err(if is_missing { Error::Damaged("a queue lacks a page") } else { Error::Overtaken });
             }
+            let floor = self.floor();
+            for Placement { position, location, stored, .. } in slots.iter_mut().map(|slot| &mut slot.placement) {
+                *stored = self.stored_time(position.index(), stored.0);
+                if location.index < floor {
+                    *location = self.kept(*position)?.and_then(|kept| kept.location).ok_or(Error::Overtaken)?;
+                }
+            }
+            Ok(slots)
         })
     }
 
@@ -140,7 +147,7 @@ impl State {
 
     /// The first message of the entry at `index` or a later one, or else the end.
     pub(crate) fn first_from_entry(&self, queue: Queue, index: u64) -> Result<QueueOffset, Error> {
-        self.partition_point(queue, |placement| placement.location.index < index)
+        self.partition_point(queue, |placement| placement.position.index() < index)
     }
 
     fn partition_point(&self, queue: Queue, is_before: impl Fn(&Placement) -> bool) -> Result<QueueOffset, Error> {

@@ -109,6 +109,10 @@ impl Roster {
         self.membership.subscribers(topic)
     }
 
+    pub(crate) fn broadcast_topics(&self) -> Vec<std::sync::Arc<str>> {
+        self.membership.broadcast_topics()
+    }
+
     /// Detached ones included.
     pub fn members<'a>(&'a self, consumer_group: &'a str) -> impl Iterator<Item = Member<'a>> {
         self.by_consumer_group.get(consumer_group).map(move |connection| {

@@ -114,7 +114,7 @@ impl State {
     }
 
     /// The entry of the first break that the group has yet to resume from, or that is recent at `now`.
-    fn open_break(
+    pub(crate) fn open_break(
         &self,
         group: &str,
         topic: &Topic,

@@ -19,6 +19,7 @@ pub struct State {
     pub(crate) jobs: RwLock<Jobs>,
     pub(crate) tallies: RwLock<Tallies>,
     pub(crate) retention: RwLock<pb::RetentionRecord>,
+    pub(crate) times: RwLock<pb::TimeRecord>,
     pub(crate) time_millis: AtomicU64,
 }
 
@@ -33,8 +34,8 @@ impl State {
     }
 
     fn new(store: Store) -> Result<Self, Error> {
-        let (catalog, roster, tallies, retention, time_millis) = Default::default();
-        let state = Self { store, jobs: RwLock::default(), catalog, roster, tallies, retention, time_millis };
+        let (catalog, roster, tallies, retention, times, time_millis) = Default::default();
+        let state = Self { store, jobs: RwLock::default(), catalog, roster, tallies, retention, times, time_millis };
         state.load()?;
         Ok(state)
     }
@@ -43,6 +44,7 @@ impl State {
         let (catalog, roster) = (Catalog::load(&self.store)?, Roster::load(&self.store)?);
         let (tallies, retention) = (Tallies::load(&self.store)?, self.store.get(&Table::Retention.key())?);
         *self.jobs.write() = Jobs::load(&self.store)?;
+        *self.times.write() = self.store.get(&Table::Times.key())?.unwrap_or_default();
         *self.tallies.write() = tallies;
         *self.retention.write() = retention.unwrap_or_default();
         *self.catalog.write() = catalog;

@@ -34,7 +34,7 @@ impl Due {
     }
 
     /// The last two parts of the key, the first of which is at `place`.
-    fn of_key(key: &Key, place: usize) -> Result<Self, Error> {
+    pub(crate) fn of_key(key: &Key, place: usize) -> Result<Self, Error> {
         let parts = key.u64_at(place).zip(key.u64_at(place + 1));
         let (time, position) = parts.ok_or(Error::Damaged("a due time is cut short"))?;
         Ok(Self { time: Timestamp(time), position: Position(position) })
@@ -84,7 +84,7 @@ impl Apply<'_> {
             if let Some(record) = pending.get(&key).filter(|_| due.time <= self.now)
                 && self.fire(record, copy.as_ref())?
             {
-                if let Cause::Committed | Cause::Abandoned = record.cause() {
+                if matches!(record.cause(), Cause::Committed | Cause::Abandoned) || self.state.last_rewind().is_some() {
                     self.forget_decision(due.position);
                 }
                 // A release that an election has delayed leaves the timer pending.
@@ -139,24 +139,42 @@ impl Apply<'_> {
     /// The timer stays until it is due, so that a repeated recall succeeds too.
     pub fn recall(&mut self, command: &pb::Recall) -> Applied {
         let topic = self.state.catalog().topic(&command.topic)?;
-        let due = Due { time: Timestamp(command.due_millis), position: Position(command.position) };
+        let due = self
+            .state
+            .present_due(Due { time: Timestamp(command.due_millis), position: Position(command.position) })?;
         if due.time <= self.now {
             return Err(Refusal::AlreadyDue { due: due.time, now: self.now }.into());
         }
-        let mut timer = self.state.timer(due)?.ok_or(Refusal::NoSuchTimer)?;
-        let message = timer.message.filter(|message| (message.topic, message.id) == (topic.id.0, command.id));
-        let message = message.ok_or(Refusal::NoSuchTimer)?;
+        let timer = self.state.timer(due)?.ok_or(Refusal::NoSuchTimer)?;
+        timer.message.filter(|it| (it.topic, it.id) == (topic.id.0, command.id)).ok_or(Refusal::NoSuchTimer)?;
         match timer.cause() {
-            Cause::Delayed => {
-                self.forget_send(due.position, &message)?;
-                self.count_out(Waiting::Timer, &message);
-            }
+            Cause::Delayed => self.withdraw_timer(due, timer)?,
             Cause::Recalled => {}
             Cause::Committed | Cause::Abandoned => return Err(Refusal::NoSuchTimer.into()),
         }
+        Ok(Done::Nothing)
+    }
+
+    /// Its message will never be delivered.
+    pub fn withdraw_timer(&mut self, due: Due, mut timer: pb::TimerRecord) -> Result<(), Error> {
+        let message = timer.message.unwrap_or_default();
+        self.forget_send(due.position, &message)?;
+        self.count_out(Waiting::Timer, &message);
         timer.set_cause(Cause::Recalled);
         self.store.put(due.key(Table::Timers), &timer);
-        Ok(Done::Nothing)
+        Ok(())
+    }
+
+    pub fn move_timer(&mut self, old: Due, timer: pb::TimerRecord, time: Timestamp) {
+        let new = Due { time, ..old };
+        self.store.put(new.key(Table::Timers), &timer);
+        self.note_due(new);
+        self.store.delete(old.key(Table::Timers));
+        if let Some((old, new)) = old.listed_key(timer.schedule()).zip(new.listed_key(timer.schedule())) {
+            self.store.delete(old);
+            self.store.insert_bytes(new, Vec::new());
+        }
+        self.effects.push(Effect::TimerSet(timer.schedule(), time));
     }
 }
 

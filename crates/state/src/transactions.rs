@@ -93,7 +93,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    fn postpone_check(&mut self, position: Position, mut half: pb::HalfRecord, millis: u64) {
+    pub fn postpone_check(&mut self, position: Position, mut half: pb::HalfRecord, millis: u64) {
         self.store.delete(check_key(position, &half));
         half.check_millis = self.now.plus_millis(millis).0;
         self.store.put(half_key(position), &half);
@@ -106,10 +106,15 @@ impl Apply<'_> {
     }
 
     /// With a cause, the message gets a timer. Without, it is gone.
-    fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
+    pub fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
         if let Some(cause) = cause {
-            let timer =
-                pb::TimerRecord { message: half.message, cause: cause.into(), checks: half.checks, schedule: 0 };
+            let timer = pb::TimerRecord {
+                message: half.message,
+                cause: cause.into(),
+                checks: half.checks,
+                is_absolute: cause == Cause::Committed && self.is_absolute(half.delay),
+                schedule: 0,
+            };
             let due = self.due_time(half.delay.filter(|_| cause == Cause::Committed));
             let is_awaited = cause == Cause::Committed && due <= self.now;
             self.set_timer(due, position, timer, if is_awaited { Schedule::Commits } else { Schedule::Timers });
@@ -125,7 +130,12 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Once the timer of a decided half has fired.
+    /// From now on the message's timer is found by its position.
+    pub fn note_due(&self, due: Due) {
+        self.store.put(decided_key(due.position), &due.time.0);
+    }
+
+    /// Once the timer of a decided half has fired, or one that was moved.
     pub fn forget_decision(&self, position: Position) {
         self.store.delete(decided_key(position));
     }

@@ -5,7 +5,7 @@ use ferrymq_model::{QueueOffset, Timestamp};
 use crate::offsets::group_topic;
 use crate::pb::timer_record::Cause;
 use crate::placements::{Role, Row};
-use crate::{Due, Error, Placement, State, pb};
+use crate::{Due, Error, Placement, Queue, State, pb};
 
 /// What has become of a message that was parked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,10 +32,10 @@ impl State {
         let position = placement.position;
         let time = self.rows_of(placement)?.into_iter().find_map(|row| match row.role {
             Role::Parked { due } | Role::Carried { due, .. } => due,
-            Role::Queued(_) => None,
+            Role::Queued(_) | Role::Kept { .. } => None,
         });
         let due = match time {
-            Some(time) => Some(Due { time, position }),
+            Some(time) => Some(self.present_due(Due { time, position })?),
             None if self.half(position)?.is_some() => return Ok(Parking::Undecided),
             None => self.decided(position)?,
         };
@@ -49,7 +49,7 @@ impl State {
         let (mut queue, mut offset) = (placement.queue, offset);
         let mut record = self.offset_record(consumer_group, queue)?;
         if record.is_none()
-            && let [_, Row { queue: lite, role: Role::Queued(lite_offset), .. }] = self.rows_of(placement)?[..]
+            && let Some((lite, lite_offset)) = self.lite_place(placement)?
         {
             (queue, offset, record) = (lite, lite_offset, self.offset_record(consumer_group, lite)?);
             if record.is_none() {
@@ -64,6 +64,14 @@ impl State {
             Some(lease) => Standing::Leased(lease),
             None => self.skip_cause(consumer_group, queue, offset)?.map_or(Standing::Passed, Standing::Skipped),
         }))
+    }
+
+    fn lite_place(&self, placement: &Placement) -> Result<Option<(Queue, QueueOffset)>, Error> {
+        if let Some(kept) = self.kept(placement.position)? {
+            return Ok(crate::kept::places(&kept).nth(1));
+        }
+        let [_, Row { queue, role: Role::Queued(offset), .. }] = self.rows_of(placement)?[..] else { return Ok(None) };
+        Ok(Some((queue, offset)))
     }
 
     fn rows_of(&self, placement: &Placement) -> Result<Vec<Row>, Error> {

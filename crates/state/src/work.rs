@@ -61,7 +61,7 @@ pub(crate) fn weight(kind: &Kind) -> usize {
 
         // Each has an entry to itself, and so the whole allowance.
         Step(_) | ExpireClients(_) | Introduce(_) | RetireQueues(_) | ChangeDocument(_) => ENTRY_WORK,
-        Trim(_) | Carry(_) | Sweep(_) => ENTRY_WORK,
+        Trim(_) | Carry(_) | Keep(_) | AbandonBodies(_) | Sweep(_) | NoteBroadcasts(_) | Retime(_) => ENTRY_WORK,
     }
 }
 

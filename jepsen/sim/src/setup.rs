@@ -87,10 +87,23 @@ impl Setup {
             space: |_| Ok(ferrymq_raft::Space { free_len: 1 << 39, total_len: 1 << 40 }),
             index_len: |_| 0,
             level: ferrymq_broker::LEVEL,
+            settings: self.policy().announce(Default::default()),
             snapshot_rate: self.snapshot_rate,
             scrub_interval: Duration::from_millis(self.scrub_millis),
             reserve_len: Some(0),
             ..ferrymq_raft::Options::new("simulated", "broker-a", node, peers)
+        }
+    }
+
+    fn policy(&self) -> ferrymq_broker::Policy {
+        ferrymq_broker::Policy {
+            age: Duration::from_millis(self.retention_millis),
+            is_deadline: true,
+            len_max: None,
+            grace: FOR_EVER,
+            half_age_max: FOR_EVER,
+            checks_max: u32::MAX,
+            check_interval: Duration::from_millis(500),
         }
     }
 
@@ -104,12 +117,7 @@ impl Setup {
             delay_levels: vec![second],
             delay_max: FOR_EVER,
             first_check: second / 2,
-            check_interval: second / 2,
-            checks_max: u32::MAX,
-            half_age_max: FOR_EVER,
             push_lease: second,
-            retention_age: Duration::from_millis(self.retention_millis),
-            retention_len: None,
             retention_interval: second,
             parked_len_max: u64::MAX,
             guard: ferrymq_broker::Guard::new(Default::default()),

@@ -74,7 +74,7 @@ impl ClusterBuilder {
     /// Gives each node a wall clock of its own, for [`Cluster::set_clocks`]. A step of those passes for time in which the
     /// group was in service.
     pub fn with_own_clocks(self) -> Self {
-        self.with_wrong_clocks().set("clock.jump_hold", "0s")
+        self.with_wrong_clocks().set("clock.jump_hold", "0s").set("retention.grace", "0s")
     }
 
     /// The same, but the nodes treat a step as they do by default.

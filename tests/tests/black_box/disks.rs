@@ -99,6 +99,8 @@ fn a_full_disk_refuses_only_sends_and_recovers_unaided() {
     let holdings = Holdings::new(&cluster, 50);
     let (raw, pids) = (cluster.raw(), Vec::from_iter(cluster.nodes().into_iter().map(|node| cluster.pid(node))));
     raw.create_topic("probes", 1);
+    // Room would be made from what every group has consumed.
+    raw.ask(Raw::offset_request("audit", "orders", 0, 0));
     let wait_for_room = || {
         for raw in cluster.nodes().into_iter().map(|node| cluster.raw_to(node)) {
             wait::for_value("a send", response::SUCCESS, || raw.call(send("probes", "probe", "")).code);

@@ -1,12 +1,17 @@
 //! Messages expire by age and by size. What is parked outlives both, and consumers go on from what is left.
 
+mod clocks;
+mod gaps;
+mod room;
+mod settings;
+
 use std::fs;
 
 use ferrymq_tests::grpc::Sdk;
 use ferrymq_tests::{Client, Cluster, ClusterBuilder, Consume, Filter, Message, NodeId, Raw, Tuning, texts, wait};
 use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::holdings::{HALF, IN_FIVE_HOURS, bodies, commit, position, send, trimming_often};
 
@@ -17,6 +22,28 @@ const PLACE_BITS: u32 = 18;
 /// Nothing expires until the test steps the clocks.
 fn keeping_an_hour() -> ClusterBuilder {
     trimming_often().with_own_clocks().set("retention.age", "1h")
+}
+
+fn doctor(cluster: &Cluster) -> Value {
+    let (Ok(said) | Err(said)) = cluster.try_run(cluster.leader(), "doctor --json");
+    serde_json::Deserializer::from_str(&said)
+        .into_iter()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_else(|| panic!("{said}"))
+}
+
+fn findings(cluster: &Cluster) -> Vec<Value> {
+    doctor(cluster)["findings"].as_array().cloned().unwrap_or_default()
+}
+
+/// Waits for one of that kind, whose problem has these words.
+#[track_caller]
+fn finding(cluster: &Cluster, kind: &str, words: &str) -> Value {
+    wait::for_ok(&format!("a finding of {kind} with {words:?}"), || {
+        let all = findings(cluster);
+        all.iter().find(|it| it["kind"] == kind && it["problem"].as_str().unwrap().contains(words)).cloned().ok_or(all)
+    })
 }
 
 fn view(raw: &Raw, sent: &Frame) -> Option<String> {
@@ -188,4 +215,37 @@ fn the_first_decision_stands_after_the_entry_of_its_half_has_gone() {
     assert_eq!(end("COMMIT"), "OK");
     wait::for_value("the commit", vec!["half".to_owned()], || bodies(raw.pull("payments", 0, 1)));
     assert_eq!(["COMMIT", "ROLLBACK"].map(end), ["OK", "INVALID_TRANSACTION_ID"]);
+}
+
+#[test]
+fn a_timer_whose_body_is_damaged_holds_the_floor_by_name_and_is_dropped_once_recover_has_blanked_it() {
+    let cluster = keeping_an_hour().nodes(1).start();
+    let raw = cluster.raw();
+    raw.create_topic("orders", 1);
+    let doomed = raw.ask(send("orders", "the doomed timer", IN_FIVE_HOURS));
+    raw.ask(send("orders", "the sound timer", IN_FIVE_HOURS));
+    (0..32).for_each(|_| drop(raw.ask(send("orders", &"x".repeat(8 * KIB as usize), ""))));
+    cluster.stop(&[1]);
+    for path in fs::read_dir(cluster.data_dir(1).join("log")).unwrap().map(|file| file.unwrap().path()) {
+        let mut bytes = fs::read(&path).unwrap();
+        if let Some(place) = bytes.windows(6).position(|window| window == b"doomed") {
+            bytes[place] ^= 1;
+            fs::write(&path, bytes).unwrap();
+        }
+    }
+    cluster.set_clocks(&[1], 2);
+    cluster.restart(&[1]);
+    cluster.wait_ready();
+    finding(&cluster, "held-floor", &format!("entry {} holds a message", position(&doomed) >> PLACE_BITS));
+
+    cluster.stop(&[1]);
+    cluster.run(1, "recover --data-dir node-1 --force");
+    cluster.restart(&[1]);
+    cluster.wait_ready();
+    finding(&cluster, "lost-messages", "1 in all");
+    let raw = cluster.raw();
+    wait::for_value("the first offset", 32, || raw.min_offset("orders", 0));
+    assert_eq!(cluster.metric(1, "timers"), Some(1));
+    cluster.set_clocks(&[1], 6);
+    wait::for_value("the timer", vec!["the sound timer".to_owned()], || bodies(raw.pull("orders", 0, 32)));
 }

@@ -67,9 +67,6 @@ impl Broker {
     pub async fn redrive(&self, request: Redrive) -> Result<(u64, u64), Error> {
         let Redrive { consumer_group: group, sought, count_max } = request;
         let Some(topic) = self.dead_letter_topic(&group).await? else { return Ok((0, 0)) };
-        if let Some(node) = self.replica.full_disk() {
-            return Err(Error::DiskFull(node));
-        }
         // Chosen once, so that a letter which dies again meanwhile is not taken a second time.
         let chosen = self.reader.run(Lane::Search, move |reader| again(|| choose(reader, &topic, &sought)));
         let (chosen, mut redriven, mut left) = (Arc::new(chosen.await?), 0, count_max.min(PAGE_MESSAGES_MAX));

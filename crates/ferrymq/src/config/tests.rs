@@ -90,7 +90,7 @@ fn each_known_key_has_one_reason() {
 fn what_follows_a_value_is_dropped_and_pointed_out() {
     let outcome = convert("brokerName=a \nfileReservedTime=48 \nlistenPort=20911 # 端口\naclEnable=false ").unwrap();
     let settings = completed(&outcome);
-    assert_eq!((settings.retention.age, settings.ports.broker), (Duration::from_hours(48), 20911));
+    assert_eq!((settings.retention.age, settings.ports.broker), (Some(Duration::from_hours(48)), 20911));
     assert!(outcome.notes.concat().contains("read here: fileReservedTime, listenPort."), "{outcome}");
 }
 

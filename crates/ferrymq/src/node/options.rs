@@ -1,10 +1,26 @@
 //! The share of the settings that the replica and the broker get.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrymq_broker::Guard;
+use ferrymq_broker::{Guard, Policy};
 
 use crate::settings::Settings;
+
+/// How long consumed messages stay if `retention.age` is unset.
+const CONSUMED_AGE: Duration = Duration::from_hours(72);
+
+pub fn policy(Settings { retention, transaction, .. }: &Settings) -> Policy {
+    Policy {
+        age: retention.age.unwrap_or(CONSUMED_AGE),
+        is_deadline: retention.age.is_some(),
+        len_max: retention.size.map(|size| size as u64),
+        grace: retention.grace,
+        half_age_max: transaction.max_age,
+        checks_max: transaction.max_checks,
+        check_interval: transaction.check_interval,
+    }
+}
 
 pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
     ferrymq_raft::Options {
@@ -14,6 +30,7 @@ pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
         election_timeout: settings.election_timeout,
         jump_hold: settings.jump_hold,
         level: ferrymq_broker::LEVEL,
+        settings: policy(settings).announce(settings.group_wide.clone()),
         snapshot_rate: settings.storage.snapshot_rate as u64,
         scrub_interval: settings.storage.scrub_interval,
         scrub_rate: settings.storage.scrub_rate as u64,
@@ -31,12 +48,7 @@ pub(super) fn broker(settings: &Settings, guard: &Arc<Guard>) -> ferrymq_broker:
         delay_levels: settings.timer.levels.clone(),
         delay_max: settings.timer.max_delay,
         first_check: settings.transaction.first_check,
-        check_interval: settings.transaction.check_interval,
-        checks_max: settings.transaction.max_checks,
-        half_age_max: settings.transaction.max_age,
         push_lease: settings.push_lease,
-        retention_age: settings.retention.age,
-        retention_len: settings.retention.size.map(|size| size as u64),
         retention_interval: settings.retention.interval,
         parked_len_max: settings.retention.parked_size as u64,
         guard: guard.clone(),

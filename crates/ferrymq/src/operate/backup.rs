@@ -1,6 +1,6 @@
 //! `ferrymq backup` and `ferrymq restore`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
@@ -8,6 +8,7 @@ use ferrymq_raft::offline::{self, Filed, Generations, Inspection, Source};
 use ferrymq_tls::CertificateFiles;
 use tokio::task::block_in_place;
 
+use super::aged::Aged;
 use super::inspect::{describe, json, with_index};
 use super::output::Output;
 use super::recover::options_for;
@@ -143,13 +144,24 @@ pub async fn back_up(arguments: Backup) -> anyhow::Result<()> {
 pub fn restore(Restore { backup, output, node }: &Restore) -> anyhow::Result<()> {
     let (settings, report) = Settings::load(&node.sources())?;
     let options = |found: &Inspection| options_for(found, &settings, &report);
-    let (found, summary) = with_index(|mark, show| offline::restore(backup, &settings.data_dir, options, mark, show))?;
+    let (policy, mut aged) = (crate::node::options::policy(&settings), Aged::default());
+    let (found, summary) = with_index(|mark, show| {
+        let mut check = |dir: &Path| {
+            let checked = mark(dir)?;
+            aged = Aged::count(dir, &policy)?;
+            Ok(checked)
+        };
+        offline::restore(backup, &settings.data_dir, options, &mut check, show)
+    })?;
     let ferrymq_raft::Options { cluster, group, node_id, .. } = options(&found);
-    output.show(&json(&found, summary.as_ref()), || {
+    let mut facts = json(&found, summary.as_ref());
+    facts["past_their_age"] = serde_json::json!(aged);
+    output.show(&facts, || {
         format!(
-            "{}\n\nRestored. Start the other nodes on empty disks, and this one with:\n  \
+            "{}\n\n{}Restored. Start the other nodes on empty disks, and this one with:\n  \
              ferrymq serve --data-dir {} --cluster {cluster} --group {group} --node-id {node_id} ...",
             describe(&found, summary.as_ref()),
+            aged.describe(&policy, found.last_millis),
             settings.data_dir.display()
         )
     })

@@ -31,6 +31,7 @@ Examples:
   ferrymq cluster remove 4
   ferrymq cluster replace 2 5=mq-5:10912
   ferrymq cluster transfer 3
+  ferrymq cluster confirm-clock --group broker-a
   ferrymq cluster read-only --group broker-b
   ferrymq cluster writable --group broker-b
   ferrymq cluster drain --group broker-b
@@ -80,6 +81,12 @@ pub enum Verb {
     Transfer {
         #[arg(value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
         node: Option<u32>,
+    },
+    /// Have a group go by its nodes' clocks as they are now, after a jump or when its time is ahead of them
+    ConfirmClock {
+        /// Do not ask
+        #[arg(long)]
+        force: bool,
     },
     /// Have a group refuse sends, so that producers use the others
     ReadOnly,
@@ -147,6 +154,7 @@ pub async fn run(Noun { verb, output, server }: Cluster) -> anyhow::Result<()> {
                 session.wait(|group| group.members.iter().find(has_led).map(|it| it.node_id).ok_or("no leader".into()));
             output.tell(format!("Node {} leads.", leader.await?))
         }
+        Verb::ConfirmClock { force } => session.confirm_clock(force).await,
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
         Verb::Drain { force } => session.drain(force).await,
@@ -167,6 +175,19 @@ impl Session {
         }
         self.output.show(&cluster, || status::describe(&cluster))?;
         Ok(cluster)
+    }
+
+    async fn confirm_clock(&mut self, force: bool) -> anyhow::Result<()> {
+        let name = self.server.describe(&mut self.admin).await?.name;
+        confirm(&format!("Are the clocks of {name} right? Timers that are due by them fire at once."), force)?;
+        let confirmed = answer(self.admin.confirm_clock(pb::GroupRequest { group: self.server.group() }).await)?;
+        self.output.tell(match Duration::from_secs(confirmed.rewound_millis.div_ceil(1000)) {
+            Duration::ZERO => format!("Group {name} goes by its clocks."),
+            rewound => format!(
+                "The time of group {name} was brought back by {}. Its nodes start again, which takes a moment.",
+                humantime::format_duration(rewound)
+            ),
+        })
     }
 
     /// With the rest of its group.

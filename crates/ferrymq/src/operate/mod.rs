@@ -1,5 +1,6 @@
 //! The commands for operators.
 
+mod aged;
 pub mod backup;
 mod calls;
 pub mod cluster;

@@ -74,6 +74,8 @@ pub struct Settings {
     pub security: Security,
     pub limits: Limits,
     pub log: Log,
+    /// The settings above that should be the same on every member, as text by key. One that is unset is empty.
+    pub group_wide: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,8 +112,9 @@ impl Ports {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
-    pub age: Duration,
+    pub age: Option<Duration>,
     pub size: Option<usize>,
+    pub grace: Duration,
     pub parked_size: usize,
     pub interval: Duration,
 }

@@ -4,6 +4,7 @@
 //! `serve --check` and its row in `docs/settings.md`. Entries must be read unconditionally, as a run without input
 //! is how the keys are listed. Those of listeners are in `listeners.rs`, and those of access in `security.rs`.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -22,6 +23,22 @@ pub mod default_ports {
     pub const PEER: u16 = 10912;
     pub const HTTP: u16 = 8180;
 }
+
+/// Those that should be the same on every member of a group, by key or by the start of their keys.
+const GROUP_WIDE: [&str; 12] = [
+    "retention.",
+    "transaction.",
+    "timer.",
+    "topic.auto_create",
+    "consumer_group.auto_create",
+    "limits.names",
+    "limits.self_created_names",
+    "client_grace",
+    "lease.push_duration",
+    "clock.jump_hold",
+    "heartbeat",
+    "election_timeout",
+];
 
 pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
 const RATE: Size = Size("1KiB", "1TiB");
@@ -105,7 +122,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "true",
             "Create a consumer group on its first use.",
         )?,
-        segment_size: reader.get("segment_size", Size("64KiB", "1GiB"), "64MiB", "The size of each log file.")?,
+        segment_size: reader.get("segment_size", Size("64KiB", "1GiB"), "64MiB", "The size of each log file. It is at most a quarter of the reserve.")?,
         retention: retention(reader)?,
         storage: storage(reader)?,
         flush_interval: reader.get(
@@ -184,6 +201,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
                 "Admin actions and refusals are appended to it, as JSON. Without it they are logged, as target `audit`.",
             )?,
         },
+        group_wide: group_wide(reader),
         listen,
         advertise,
         group_address,
@@ -192,6 +210,12 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         peers,
         ports,
     })
+}
+
+/// Of those that have been read.
+fn group_wide(reader: &Reader) -> BTreeMap<String, String> {
+    let entries = reader.report.entries.iter().filter(|entry| GROUP_WIDE.iter().any(|it| entry.key.starts_with(it)));
+    entries.map(|entry| (entry.key.clone(), entry.value.as_deref().unwrap_or_default().replace('"', ""))).collect()
 }
 
 pub(super) fn log_format(reader: &mut Reader) -> anyhow::Result<LogFormat> {
@@ -205,21 +229,32 @@ pub(super) fn log_format(reader: &mut Reader) -> anyhow::Result<LogFormat> {
 
 fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
     const SIZE: Size = Size("16KiB", "1024TiB");
-    let age = reader.get(
+    let age = reader.optional(
         "retention.age",
         Time("100ms", "100y"),
-        "3d",
-        "A message expires this long after it became visible, consumed or not.",
+        "A message expires this long after it became visible, consumed or not. If it is unset, consumed messages stay \
+         for three days, and the others while there is room; see [retention](operations.md#retention).",
     )?;
-    let size = reader.optional("retention.size", SIZE, "The oldest messages also expire once the log is larger.")?;
+    let size = reader.optional(
+        "retention.size",
+        SIZE,
+        "The oldest messages also expire, consumed or not, once the log and its index are larger.",
+    )?;
     Ok(Retention {
         age,
         size,
+        grace: reader.get(
+            "retention.grace",
+            Time("0s", "1y"),
+            "1d",
+            "After the group was out of service, nothing expires by its age or is abandoned for as long again, up to this.",
+        )?,
         parked_size: reader.derive(
             "retention.parked_size",
             Size("1KiB", "1024TiB"),
             ("a quarter of `retention.size`, or 16GiB", size.map_or(16 << 30, |size| size / 4)),
-            "How much may wait in timers and open transactions, which never expire. Beyond it they are refused.",
+            "How much may wait in timers and open transactions, which never expire. Each counts 256 bytes more than its \
+             size. Beyond it they are refused.",
         )?,
         interval: reader.get("retention.interval", Time("10ms", "1h"), "5s", "How often the leader looks.")?,
     })

@@ -114,6 +114,12 @@ impl Bed {
         outcomes.into_iter().map(Result::unwrap).collect()
     }
 
+    /// Brings the time back.
+    pub fn rewind(&mut self, millis: u64) {
+        self.now = Timestamp(self.now.0 - millis);
+        self.machine.rewind(self.index + 1, self.now, millis);
+    }
+
     fn flush(&mut self) {
         self.machine.flush(self.index.to_be_bytes().to_vec())().unwrap();
     }

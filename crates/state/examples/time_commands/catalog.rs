@@ -47,7 +47,7 @@ pub fn topics(report: &mut Report) {
 
     let mut bed = Bed::new();
     bed.fill("orders", QUEUES_MAX, 1);
-    bed.one(Kind::Trim(pb::Trim { floor: u64::MAX, steps_max: u32::MAX }));
+    bed.one(Kind::Trim(pb::Trim { floor: u64::MAX, steps_max: u32::MAX, kept_before_millis: 0 }));
     let topic = bed.topic("orders").id.0;
     bed.time(report, "16 groups to 65,536 queues with expired messages", |bed| {
         bed.one(Kind::Introduce(pb::Introduce { topic, readers: readers(16), groups: CREATION, has_unknown: None }))

@@ -24,10 +24,12 @@ fn case_of(kind: &Kind) -> fn(&mut Report) {
     use Kind::*;
     match kind {
         Append(_) => messages::appends,
-        Release(_) | Recall(_) | Carry(_) => messages::timers,
+        Release(_) | Recall(_) | Carry(_) | AbandonBodies(_) => messages::timers,
         Resolve(_) | Check(_) | Checked(_) => messages::transactions,
         Redrive(_) => messages::redrives,
         Trim(_) => messages::trims,
+        Keep(_) | NoteBroadcasts(_) => messages::keeps,
+        Retime(_) => messages::rewinds,
 
         Commit(_) | Resume(_) => consumption::commits,
         Reset(_) | Step(_) => consumption::resets,

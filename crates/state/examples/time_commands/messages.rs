@@ -3,14 +3,14 @@
 use ferrymq_model::limits::{BATCH_MESSAGES_MAX, QUEUES_MAX};
 use ferrymq_model::{Permissions, Position};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Due, Timer, Topic, pb};
+use ferrymq_state::{Demand, Done, Due, Timer, Topic, pb};
 
 use crate::bed::*;
 
 const BATCH: u32 = BATCH_MESSAGES_MAX as u32;
 const TIMERS: u32 = 500_000;
 /// What the leader gives to one trim.
-const TRIM_STEPS: u32 = 16_384;
+const TRIM_STEPS: u32 = 8192;
 
 pub fn appends(report: &mut Report) {
     let mut bed = Bed::new();
@@ -61,10 +61,14 @@ pub fn timers(report: &mut Report) {
             Kind::Recall(pb::Recall { topic: "wide".to_owned(), due_millis, position, id: message.id })
         }))
     });
-    let (bodies, _) = bed.state().parked_bodies(0..bed.index + 1, u32::MAX).unwrap();
+    let bodies = Vec::from_iter(bed.state().holdings(0..bed.index + 1, None).flat_map(|it| it.unwrap().parked));
     bed.time(report, "65,536 of 500,000 timers", |bed| {
         let bodies = parts(bodies.iter().take(65_536).map(|body| body.carry(0)));
         bed.all(bodies.map(|bodies| Kind::Carry(pb::Carry { bodies })))
+    });
+    bed.time(report, "10,000 of 500,000 timers", |bed| {
+        let bodies = parts(bodies.iter().skip(65_536).take(10_000).map(|body| body.carry(0)));
+        bed.all(bodies.map(|bodies| Kind::AbandonBodies(pb::AbandonBodies { bodies })))
     });
     bed.now = bed.now.plus_millis(10_000);
     bed.time(report, "500,000 timers to 65,536 queues", |bed| {
@@ -121,7 +125,7 @@ pub fn trims(report: &mut Report) {
     let trim = |bed: &mut Bed| {
         let floor = bed.index + 1;
         while bed.state().floor() < floor {
-            bed.one(Kind::Trim(pb::Trim { floor, steps_max: TRIM_STEPS }));
+            bed.one(Kind::Trim(pb::Trim { floor, steps_max: TRIM_STEPS, kept_before_millis: 0 }));
         }
     };
     let read = |bed: &mut Bed, groups: u32, queues: u32| {
@@ -147,4 +151,41 @@ pub fn trims(report: &mut Report) {
     bed.fill("orders", 1, BATCH);
     bed.lease("billing", "orders", BATCH.into());
     bed.time(report, "A leased batch of 65,536", trim);
+}
+
+pub fn keeps(report: &mut Report) {
+    let mut bed = Bed::new();
+    bed.fill("wide", QUEUES_MAX, 1);
+    let (floor, demand) = (bed.index + 1, Demand::new(bed.state(), ""));
+    let wanted = Vec::from_iter(bed.state().holdings(0..floor, Some(demand)).flat_map(|it| it.unwrap().wanted));
+    bed.time(report, "A message of each of 65,536 queues", |bed| {
+        let bodies = parts((0..).zip(wanted).map(|(number, it)| it.keep(message(number))));
+        bed.all(bodies.map(|bodies| Kind::Keep(pb::Keep { bodies })))
+    });
+    bed.time(report, "Those, at their deadline", |bed| {
+        while bed.state().first_kept().unwrap().is_some() {
+            bed.one(Kind::Trim(pb::Trim { floor, steps_max: TRIM_STEPS, kept_before_millis: u64::MAX }));
+        }
+    });
+    bed.all((0..1024).map(|it| put_topic(&name("topic", it), 1)));
+    bed.time(report, "1,024 topics come, and 1,024 go", |bed| {
+        bed.one(Kind::NoteBroadcasts(pb::NoteBroadcasts {
+            present: (1..=1024).collect(),
+            gone: (1025..=2048).collect(),
+        }))
+    });
+}
+
+pub fn rewinds(report: &mut Report) {
+    let mut bed = Bed::new();
+    bed.fill("orders", 64, 3125);
+    bed.lease("billing", "orders", 3125);
+    let delay = Some(pb::Delay { after_millis: 1000, until_millis: 0 });
+    bed.all((0..TIMERS).map(|it| Kind::Append(pb::Append { delay, ..send("orders", 0, it..it + 1) })));
+    bed.rewind(500_000);
+    bed.time(report, "200,000 leases and 500,000 timers", |bed| {
+        while bed.state().is_retiming() {
+            bed.one(Kind::Retime(pb::Retime {}));
+        }
+    });
 }

@@ -11,6 +11,7 @@ mod settle;
 
 use std::collections::BTreeMap;
 
+use bytes::Buf;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
 pub use self::reads::Expiry;
@@ -225,6 +226,29 @@ impl Apply<'_> {
             &pb::LeaseRecord { visible_millis: Some(time.0), follows_until_millis: 0, ..record },
         );
         self.store.insert_bytes(expiry_key(of, time.0, queue, offset), Vec::new());
+    }
+
+    /// Replaces the record under `key`, and has it end at `visible_millis` instead.
+    pub fn move_lease(
+        &mut self,
+        key: &Key,
+        mut record: pb::LeaseRecord,
+        visible_millis: Option<u64>,
+    ) -> Result<(), Error> {
+        let parts = key.u64_at(0).zip(key.name_at(1)).zip(key.tail::<12>());
+        let ((topic, group), place) = parts.ok_or(Error::Damaged("a lease's key is cut short"))?;
+        let (of, mut place) = (pb::GroupTopic { consumer_group: group.to_owned(), topic }, &place[..]);
+        let (queue, offset) = (place.get_u32(), place.get_u64());
+        self.unschedule(&of, queue, offset, &mut record);
+        self.store.put(key.clone(), &pb::LeaseRecord { visible_millis, ..record });
+        visible_millis
+            .into_iter()
+            .for_each(|it| self.store.insert_bytes(expiry_key(&of, it, queue, offset), Vec::new()));
+        let changed = Effect::LeasesChanged(of);
+        if self.effects.last() != Some(&changed) {
+            self.effects.push(changed);
+        }
+        Ok(())
     }
 
     fn unschedule(&self, of: &pb::GroupTopic, queue: QueueId, offset: u64, record: &mut pb::LeaseRecord) {

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 
 use crate::replica::{Command, Replica, describe};
 
-pub const KINDS: usize = 37;
+pub const KINDS: usize = 40;
 pub const GROUPS: [&str; 3] = ["bill", "billing", "audit"];
 const TOPICS: [&str; 4] = ["order", "orders", "refunds", "%RETRY%bill"];
 const PRODUCER_GROUPS: [&str; 2] = ["shop", "till"];
@@ -144,6 +144,7 @@ impl Generator {
             pb::Attached { keys: (0..keys).collect(), fingerprint, lite_topic, ..describe(text) }
         });
         let append = pb::Append {
+            parked_overhead_len: 0,
             messages: messages.collect(),
             topic: self.pick(&TOPICS),
             queue: self.maybe(70, Self::queue),
@@ -175,8 +176,20 @@ impl Generator {
     fn retention(&mut self, replica: &Replica, now: Timestamp) -> Command {
         let behind = if self.chance(10) { self.below(20) } else { 50 + self.below(200) };
         let floor = (replica.end() + 2).saturating_sub(behind.into());
-        match self.below(5) {
-            0 | 1 => Kind::Trim(pb::Trim { floor, steps_max: self.below(3000) }).into(),
+        match self.below(8) {
+            0 | 1 | 7 => {
+                let kept_before_millis = if self.chance(30) { now.0.saturating_sub(100 * self.millis()) } else { 0 };
+                Kind::Trim(pb::Trim { floor, steps_max: self.below(3000), kept_before_millis }).into()
+            }
+            5 => {
+                let mut wanted = replica.wanted(floor);
+                wanted.truncate(if self.chance(80) { usize::MAX } else { self.below(10) as usize });
+                replica.keep(wanted)
+            }
+            6 if self.chance(50) => {
+                Kind::NoteBroadcasts(replica.state().broadcast_news(now, true).unwrap().unwrap_or_default()).into()
+            }
+            6 => Kind::Retime(pb::Retime {}).into(),
             2 | 3 => {
                 let mut bodies = replica.parked_bodies(floor);
                 bodies.retain(|_| self.chance(90));

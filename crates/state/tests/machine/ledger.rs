@@ -1,6 +1,6 @@
 //! What producers were told, and the check of it against the queues. Two stores can agree and both be wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_model::{Position, QueueOffset, Timestamp, digest, names};
 use ferrymq_state::pb::command::Kind;
@@ -44,6 +44,8 @@ pub struct Ledger {
     seen: BTreeMap<Position, (String, TopicId, Timestamp)>,
     /// For each queue, the offset after the last message that was seen.
     ends: BTreeMap<Queue, QueueOffset>,
+    /// The messages that were sent to a lite topic.
+    lite: BTreeSet<Position>,
 }
 
 impl Ledger {
@@ -51,6 +53,8 @@ impl Ledger {
         match (&command.kind, outcome) {
             (Kind::Append(append), Ok(Done::Sent(sent))) => {
                 assert_eq!(sent.positions.len(), command.texts.len());
+                let lite = sent.positions.iter().zip(&append.messages).filter(|(_, it)| it.lite_topic.is_some());
+                self.lite.extend(lite.map(|(&position, _)| position));
                 for (&position, text) in sent.positions.iter().zip(&command.texts) {
                     let fate = if append.half.is_some() { Fate::Open } else { Fate::Delivered };
                     let (text, topic, delay) = (text.clone(), append.topic.clone(), append.delay.unwrap_or_default());
@@ -122,9 +126,13 @@ impl Ledger {
             let Some((name, topic)) = catalog.topic_by_id(*topic) else { continue };
             assert!(found.insert(&**text, (name.to_string(), *stored)).is_none(), "{text} is there twice");
             let placement = replica.state().placement(*position).unwrap();
-            assert_eq!(placement.is_none(), position.index() < replica.state().floor(), "{text} in {topic:?}");
+            let is_trimmed = position.index() < replica.state().floor();
+            assert!(placement.is_some() || is_trimmed, "{text} in {topic:?}");
             if let Some(placement) = placement {
-                assert!(replica.state().bounds(placement.queue).unwrap().contains(&placement.offset.unwrap()));
+                assert_eq!(replica.text(placement.location), text);
+                // One that was kept may be left in its lite topic alone.
+                let is_queued = replica.state().bounds(placement.queue).unwrap().contains(&placement.offset.unwrap());
+                assert!(is_queued || (is_trimmed && self.lite.contains(position)), "{text} in {topic:?}");
             }
         }
         for promise in self.sent.values() {

@@ -94,8 +94,8 @@ impl Pair {
         }
         let mut tables = self.steady.tables();
         // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts, lite ids, and
-        // one record for each queue of dead letters, skips, and unknown readers.
-        tables.retain(|table, _| !"FCDRXTGNqouigzU".contains(*table));
+        // one record for each queue of dead letters, skips, unknown readers and broadcasters.
+        tables.retain(|table, _| !"FCDRXTGNqouigzUB".contains(*table));
         assert_eq!(tables, BTreeMap::new());
         let summary = self.steady.state().summary().unwrap();
         assert_eq!((summary.retained, summary.parked), (0, pb::Tally::default()));

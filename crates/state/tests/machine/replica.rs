@@ -6,8 +6,8 @@ use std::path::Path;
 use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{
-    Due, Effect, Error, Expiry, Framed, LEVEL, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic, TopicId,
-    pb,
+    Demand, Due, Effect, Error, Expiry, Framed, LEVEL, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic,
+    TopicId, Wanted, pb,
 };
 use tempfile::TempDir;
 
@@ -33,7 +33,7 @@ impl Command {
     }
 
     pub fn trim(floor: u64) -> Self {
-        Kind::Trim(pb::Trim { floor, steps_max: u32::MAX }).into()
+        Kind::Trim(pb::Trim { floor, steps_max: u32::MAX, kept_before_millis: 0 }).into()
     }
 
     /// Each letter is its offset, the topic of its copy, and its text.
@@ -173,7 +173,19 @@ impl Replica {
     }
 
     pub fn parked_bodies(&self, floor: u64) -> Vec<ParkedBody> {
-        self.state().parked_bodies(self.state().floor()..floor, u32::MAX).unwrap().0
+        self.state().holdings(self.state().floor()..floor, None).flat_map(|it| it.unwrap().parked).collect()
+    }
+
+    /// The queued messages below `floor` that are not consumed.
+    pub fn wanted(&self, floor: u64) -> Vec<Wanted> {
+        let holdings = self.state().holdings(self.state().floor()..floor, Some(Demand::new(self.state(), "replies")));
+        holdings.flat_map(|it| it.unwrap().wanted).collect()
+    }
+
+    pub fn keep(&self, wanted: Vec<Wanted>) -> Command {
+        let texts = Vec::from_iter(wanted.iter().map(|it| self.text(it.record.location.unwrap()).to_owned()));
+        let bodies = wanted.into_iter().zip(&texts).map(|(it, text)| it.keep(describe(text))).collect();
+        Command { kind: Kind::Keep(pb::Keep { bodies }), texts }
     }
 
     pub fn carry(&self, bodies: &[ParkedBody]) -> Command {
@@ -244,6 +256,9 @@ impl Replica {
         let Entry { now, data, starts } = &self.log[index - 1];
         let ends = starts.iter().copied().skip(1).chain([data.len()]);
         let commands = starts.iter().zip(ends).map(|(&start, end)| (start, &data[start..end]));
+        if let Some(before) = self.log[..index - 1].last().filter(|before| before.now > *now) {
+            self.machine.as_mut().unwrap().rewind(index as u64, *now, before.now.0 - now.0);
+        }
         self.machine.as_mut().unwrap().apply(index as u64, *now, commands).unwrap()
     }
 }

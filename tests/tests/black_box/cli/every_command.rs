@@ -42,6 +42,7 @@ const FAILURES: &[[&str; 4]] = &[
     ["cluster remove", "1 --force", "the only voter", "ferrymq cluster status"],
     ["cluster replace", "1 1=$VACANT:10912", "its own id", "an empty disk"],
     ["cluster transfer", "7", "node 7", "ferrymq cluster status"],
+    ["cluster confirm-clock", "", "Are the clocks of broker-a right?", "--force"],
     ["cluster read-only", "--group nowhere", "no group nowhere", "broker-a"],
     ["cluster writable", "--group nowhere", "no group nowhere", "broker-a"],
     ["cluster drain", "", "No other group takes sends", "--force"],

@@ -176,6 +176,16 @@ impl Admin for Parts {
         audited(deed, transferred.await)
     }
 
+    async fn confirm_clock(&self, request: Request<pb::GroupRequest>) -> Answer<pb::ConfirmedClock> {
+        let deed = self.begin(&request, "confirm the clocks", &request.get_ref().group).await?;
+        let confirmed = async {
+            pass_on!(self, confirm_clock, request);
+            let rewound = self.broker()?.confirm_clock().await?;
+            Ok(Response::new(pb::ConfirmedClock { rewound_millis: rewound.as_millis() as u64 }))
+        };
+        audited(deed, confirmed.await)
+    }
+
     async fn set_read_only(&self, request: Request<pb::SetReadOnlyRequest>) -> Answer<pb::Empty> {
         let pb::SetReadOnlyRequest { group, read_only } = request.get_ref();
         let deed = self.begin(&request, if *read_only { "refuse sends" } else { "take sends" }, group).await?;

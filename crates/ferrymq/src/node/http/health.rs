@@ -14,7 +14,7 @@ use futures::future::join_all;
 use tonic::{Code, Request, Response, Status};
 
 use super::Parts;
-use super::diagnosis::{self, Backlog, members, skips};
+use super::diagnosis::{self, Backlog, clocks, keeping, members, skips};
 use super::failure::failure;
 use super::fan_out::{Effect, there};
 use super::request::{Answer, Asked};
@@ -87,6 +87,8 @@ impl Parts {
         let station = self.station.get().ok_or_else(|| self.unready())?;
         let members = station.poll_members().await;
         let mut findings = diagnosis::of_members(&group, &members, station.trouble(), station.figures().await.log_len);
+        findings.extend(clocks::jump(&group, &members).into_iter().chain(keeping::held_floor(&group, &members)));
+        findings.extend(keeping::differing_settings(&group, &members));
         let is_serving =
             |node: Option<u32>| members.iter().any(|it| it.is_ready && node.is_none_or(|id| id == it.node_id));
         // A node that is down is reported as that.
@@ -97,6 +99,14 @@ impl Parts {
             findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {
+                let (now, lead) = (broker.now(), Duration::from_millis(broker.replica().lead_millis()));
+                findings.extend(clocks::lead(&group, lead).into_iter().chain(keeping::lost(
+                    &group,
+                    broker.state().lost(),
+                    now,
+                )));
+                let grace = broker.policy().ok().and_then(|policy| broker.grace(&policy));
+                notices.extend(grace.map(|grace| keeping::grace(&group, grace, now)));
                 findings.extend(of_consumers(&group, broker, &mut notices).await);
                 findings.extend(self.of_members(&group, broker).await);
             }

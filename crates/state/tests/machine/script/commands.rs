@@ -121,6 +121,7 @@ fn send(args: &mut Args<'_>) -> Command {
     });
     let (after, until) = (args.millis("after"), args.millis("until"));
     let append = pb::Append {
+        parked_overhead_len: 0,
         topic,
         queue,
         messages: messages.collect(),

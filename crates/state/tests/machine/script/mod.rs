@@ -47,6 +47,7 @@ impl Script {
         let (mut args, mut output) = (Args::new(line), Vec::new());
         match &*args.word() {
             "advance" => self.now = self.now.plus_millis(args::millis(&args.word())),
+            "rewind" => self.now = Timestamp(self.now.0 - args::millis(&args.word())),
             "flush" => self.replica.flush(),
             "restart" => drop(self.replica.restart()),
             "level" => self.replica.level = args.word().parse().unwrap(),

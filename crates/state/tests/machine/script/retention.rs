@@ -13,13 +13,26 @@ const IDLE_MAX_MILLIS: u64 = 3_600_000;
 impl Script {
     pub(super) fn retention_command(&self, verb: &str, args: &mut Args<'_>) -> Option<Command> {
         Some(match verb {
-            // trim [through=MESSAGE] [steps=N]
+            // trim [through=MESSAGE] [steps=N] [kept-before=TIME]
             "trim" => {
                 let (floor, steps_max) = (self.floor(args), args.get("steps").unwrap_or(u32::MAX));
-                Kind::Trim(pb::Trim { floor, steps_max }).into()
+                Kind::Trim(pb::Trim { floor, steps_max, kept_before_millis: args.millis("kept-before").unwrap_or(0) })
+                    .into()
             }
             // carry [through=MESSAGE]
             "carry" => self.replica.carry(&self.replica.parked_bodies(self.floor(args))),
+            // keep [through=MESSAGE]
+            "keep" => self.replica.keep(self.replica.wanted(self.floor(args))),
+            // abandon [through=MESSAGE]
+            "abandon" => {
+                let bodies = self.replica.parked_bodies(self.floor(args)).iter().map(|body| body.carry(0)).collect();
+                Kind::AbandonBodies(pb::AbandonBodies { bodies }).into()
+            }
+            "note-broadcasts" => {
+                Kind::NoteBroadcasts(self.replica.state().broadcast_news(self.now, true).unwrap().unwrap_or_default())
+                    .into()
+            }
+            "retime" => Kind::Retime(pb::Retime {}).into(),
             "sweep" => Kind::Sweep(self.litter().unwrap_or_default()).into(),
             _ => return None,
         })
@@ -36,6 +49,11 @@ impl Script {
                 let bodies = self.replica.parked_bodies(self.floor(args));
                 vec![joined(bodies.iter().map(|body| self.replica.text(body.location)))]
             }
+            "wanted" => {
+                let wanted = self.replica.wanted(self.floor(args)).into_iter();
+                wanted.map(|it| format!("{}: {:?}", self.replica.text(it.record.location.unwrap()), it.want)).collect()
+            }
+            "lost" => vec![state.lost().0.to_string()],
             "parked" => {
                 let pb::Tally { timers, halves, len } = state.parked();
                 vec![format!("timers={timers} halves={halves} bytes={len}")]

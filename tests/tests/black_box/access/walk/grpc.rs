@@ -112,6 +112,7 @@ fn admin_calls(cluster: &Cluster) -> Table {
         ("PromoteMember", json!({"node_id": 1})),
         ("RemoveMember", json!({"node_id": 2})),
         ("TransferLeadership", json!({"node_id": 1})),
+        ("ConfirmClock", json!({})),
         ("SetReadOnly", json!({"read_only": false})),
         ("MoveHome", json!({"group": Cluster::GROUP})),
         ("ListUsers", json!({})),

@@ -1,5 +1,7 @@
 //! From facts about a group to what is wrong with it, and the fix.
 
+pub mod clocks;
+pub mod keeping;
 pub mod members;
 pub mod skips;
 #[cfg(test)]

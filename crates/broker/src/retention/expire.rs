@@ -1,0 +1,268 @@
+//! Raises the floor: copies forward what must stay, and trims the log behind it.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::Range;
+use std::time::Duration;
+
+use ferrymq_model::{Message, Timestamp, names};
+use ferrymq_proto::raft::report::HeldFloor;
+use ferrymq_raft::Room;
+use ferrymq_state::pb::command::Kind;
+use ferrymq_state::{Demand, Done, KEEPING_LEVEL, Missed, ParkedBody, Wanted, pb};
+use tokio::time::sleep;
+
+use crate::reader::{Lane, Reader};
+use crate::send::describe;
+use crate::{Broker, Error};
+
+/// The most steps of one Trim, or of one look at the index. Only one runs at a time, so this bounds how long a send
+/// waits behind it.
+pub(super) const STEPS_MAX: u32 = 8192;
+const COPIES_MAX: usize = 512;
+const COPIES_LEN: u64 = 1 << 20;
+/// On a full disk, copies wait this long after each quarter of a segment, for the files behind them to go.
+const FREEING_PAUSE: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// What outlives a trim.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Spared {
+    Parked,
+    /// Unconsumed messages too.
+    Wanted,
+}
+
+/// How many commands it takes to carry all of them.
+pub(super) fn carries_of(parked: pb::Tally) -> u64 {
+    (parked.timers + parked.halves) / COPIES_MAX as u64 + parked.len / COPIES_LEN
+}
+
+/// What must be copied before the entries up to `end` can go.
+#[derive(Default)]
+struct Stretch {
+    end: u64,
+    parked: Vec<ParkedBody>,
+    wanted: Vec<Wanted>,
+    live_len: u64,
+}
+
+impl Broker {
+    /// In steps, so that the old bodies can go while later ones are still being copied. Returns what has held the floor.
+    pub(super) async fn expire(
+        &self,
+        target: u64,
+        spared: Spared,
+        losses: &mut Losses,
+    ) -> Result<Option<HeldFloor>, Error> {
+        let mut next = self.state.floor();
+        while next < target {
+            let Stretch { end, parked, wanted, live_len } = self.stretch(next..target, spared).await?;
+            // Below that level it stays where it is.
+            let (wanted, stuck) = match self.replica.level() >= KEEPING_LEVEL {
+                true => (wanted, None),
+                false => (Vec::new(), wanted.first().and_then(|it| it.record.location)),
+            };
+            let unreadable = self.copy(parked).await?.into_iter().chain(self.copy(wanted).await?).min();
+            let end = unreadable.into_iter().chain(stuck.map(|it| it.index)).fold(end, u64::min);
+            while self.state.floor() < end && self.trim(end, Timestamp(0), losses).await? {}
+            if self.state.floor() < end || stuck.is_some() || unreadable.is_some() {
+                return Ok(unreadable.map(held_by_damage));
+            }
+            if live_len > 0 && self.replica.space().room > Room::Ample {
+                sleep(FREEING_PAUSE.mul_f64((live_len as f64 / self.stretch_len() as f64).min(4.0))).await;
+            }
+            next = end;
+        }
+        Ok(None)
+    }
+
+    /// Ends the messages that were copied forward, and were first stored before `since`.
+    pub(super) async fn expire_kept(&self, since: Timestamp, losses: &mut Losses) -> Result<(), Error> {
+        let first = || self.reader.run(Lane::Duty, |reader| Ok(reader.state.first_kept()?));
+        while first().await?.is_some_and(|stored| stored < since) && self.trim(0, since, losses).await? {}
+        Ok(())
+    }
+
+    /// A duty, once in each term after a recovery: gives up the parked messages whose entries that has blanked.
+    pub(crate) async fn abandon_lost_bodies(&self) -> Infallible {
+        let (mut next, end) = (0, self.replica.station().disk().forced_index(0).unwrap_or(0));
+        while next.max(self.state.floor()) < end {
+            let step = async {
+                self.catch_up().await?;
+                let Stretch { end, mut parked, .. } =
+                    self.stretch(next.max(self.state.floor())..end, Spared::Parked).await?;
+                let lost = self.reader.run(Lane::Duty, move |reader| {
+                    parked.dedup_by_key(|body| body.location.index);
+                    Ok(Vec::from_iter(parked.iter().map(|body| body.location.index).filter(|&it| reader.is_blank(it))))
+                });
+                for index in lost.await? {
+                    self.copy(self.stretch(index..index + 1, Spared::Parked).await?.parked).await?;
+                }
+                Ok::<_, Error>(end)
+            };
+            match step.await {
+                Ok(end) => next = end,
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn stretch_len(&self) -> u64 {
+        (self.replica.station().usage().segment_len / 4).max(1)
+    }
+
+    async fn stretch(&self, entries: Range<u64>, spared: Spared) -> Result<Stretch, Error> {
+        let mut stretch = Stretch { end: entries.end, ..Stretch::default() };
+        if spared == Spared::Parked && self.state.parked() == pb::Tally::default() {
+            return Ok(stretch);
+        }
+        let (reply_topic, len_max) = (names::reply_topic(self.cluster()), self.stretch_len());
+        let look = move |reader: &Reader| {
+            let (demand, mut steps) = ((spared == Spared::Wanted).then(|| Demand::new(&reader.state, &reply_topic)), 0);
+            for holding in reader.state.holdings(entries, demand) {
+                let holding = holding?;
+                (stretch.live_len, steps) = (stretch.live_len + holding.live_len(), steps + holding.steps);
+                stretch.parked.extend(holding.parked);
+                stretch.wanted.extend(holding.wanted);
+                if steps >= STEPS_MAX as usize || stretch.live_len >= len_max {
+                    stretch.end = holding.index + 1;
+                    break;
+                }
+            }
+            Ok(stretch)
+        };
+        self.reader.run(Lane::Duty, look).await
+    }
+
+    /// Returns the first entry with a body that could not be read, and may yet be repaired.
+    async fn copy<B: Body>(&self, bodies: Vec<B>) -> Result<Option<u64>, Error> {
+        let (mut rest, mut unreadable) = (bodies.into_iter(), None);
+        while rest.len() > 0 {
+            let copies;
+            (copies, rest) = self.reader.run(Lane::Duty, |reader| Ok((Copies::read(reader, &mut rest), rest))).await?;
+            let Copies { read, messages, lost, unreadable: first } = copies;
+            unreadable = unreadable.or(first);
+            if !read.is_empty() {
+                self.propose_with(B::copied(read.into_iter().zip(&messages)), &messages).await?;
+            }
+            if let Some(first) = lost.first().map(Body::location) {
+                let count = lost.len();
+                self.propose(B::lost(lost)).await?;
+                tracing::error!(
+                    entry = first.index,
+                    count,
+                    what = B::WHAT,
+                    "the bodies of messages were lost for good"
+                );
+            }
+        }
+        Ok(unreadable)
+    }
+
+    /// One step. Returns whether it has done anything.
+    async fn trim(&self, floor: u64, kept_before: Timestamp, losses: &mut Losses) -> Result<bool, Error> {
+        let command = pb::Trim { floor, steps_max: STEPS_MAX, kept_before_millis: kept_before.0 };
+        let before = (self.state.floor(), self.state.expired());
+        let done = self.propose(Kind::Trim(command)).await?;
+        let Done::Trimmed(missed) = done else { unreachable!("a trim ended in {done:?}") };
+        for Missed { consumer_group, topic, count } in missed {
+            *losses.0.entry((consumer_group, topic)).or_default() += count;
+        }
+        Ok(before != (self.state.floor(), self.state.expired()))
+    }
+}
+
+fn held_by_damage(index: u64) -> HeldFloor {
+    HeldFloor {
+        cause: format!("entry {index} holds a message that must stay, and no node has been able to supply its body"),
+        fix: "Start every member, so that one can supply it. If it is damaged on all, `ferrymq recover` gives it up."
+            .to_owned(),
+    }
+}
+
+/// A message that has to be copied forward.
+trait Body: Sized + Send + 'static {
+    const WHAT: &str;
+    fn location(&self) -> pb::Location;
+    fn copied<'a>(copies: impl Iterator<Item = (Self, &'a Message)>) -> Kind;
+    /// For those whose entries `recover` has blanked.
+    fn lost(bodies: Vec<Self>) -> Kind;
+}
+
+impl Body for ParkedBody {
+    const WHAT: &str = "timers or open transactions, which are dropped";
+
+    fn location(&self) -> pb::Location {
+        self.location
+    }
+
+    fn copied<'a>(copies: impl Iterator<Item = (Self, &'a Message)>) -> Kind {
+        Kind::Carry(pb::Carry { bodies: copies.map(|(body, copy)| body.carry(copy.stored_len() as u32)).collect() })
+    }
+
+    fn lost(bodies: Vec<Self>) -> Kind {
+        Kind::AbandonBodies(pb::AbandonBodies { bodies: bodies.iter().map(|body| body.carry(0)).collect() })
+    }
+}
+
+impl Body for Wanted {
+    const WHAT: &str = "unconsumed messages, which consumers must be moved past";
+
+    fn location(&self) -> pb::Location {
+        self.record.location.unwrap_or_default()
+    }
+
+    fn copied<'a>(copies: impl Iterator<Item = (Self, &'a Message)>) -> Kind {
+        Kind::Keep(pb::Keep { bodies: copies.map(|(body, copy)| body.keep(describe(copy))).collect() })
+    }
+
+    /// Each keeps its place with an empty copy, since a queue cannot lose a message without all those before it.
+    fn lost(bodies: Vec<Self>) -> Kind {
+        Kind::Keep(pb::Keep { bodies: bodies.into_iter().map(|body| body.keep(pb::Attached::default())).collect() })
+    }
+}
+
+struct Copies<B> {
+    read: Vec<B>,
+    messages: Vec<Message>,
+    lost: Vec<B>,
+    unreadable: Option<u64>,
+}
+
+impl<B: Body> Copies<B> {
+    /// Takes as many as fit in one command.
+    fn read(reader: &Reader, bodies: impl Iterator<Item = B>) -> Self {
+        let (mut copies, mut len) =
+            (Self { read: Vec::new(), messages: Vec::new(), lost: Vec::new(), unreadable: None }, 0);
+        for body in bodies.take(COPIES_MAX) {
+            let location = body.location();
+            match reader.message(location) {
+                Ok(message) => {
+                    len += message.stored_len() as u64;
+                    copies.read.push(body);
+                    copies.messages.push(message);
+                }
+                Err(_) if location.len == 0 || reader.is_blank(location.index) => copies.lost.push(body),
+                Err(_) => copies.unreadable = copies.unreadable.or(Some(location.index)),
+            }
+            if len >= COPIES_LEN {
+                break;
+            }
+        }
+        copies
+    }
+}
+
+/// Warns once of each consumer group and topic, however many trims a round takes and however it ends.
+#[derive(Default)]
+pub(super) struct Losses(BTreeMap<(String, String), u64>);
+
+impl Drop for Losses {
+    fn drop(&mut self) {
+        for ((consumer_group, topic), count) in &self.0 {
+            tracing::warn!(consumer_group, topic, count, "messages have expired before they were consumed");
+        }
+    }
+}

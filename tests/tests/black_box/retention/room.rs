@@ -1,0 +1,170 @@
+//! Volumes that fill up on all nodes at once, and the bound on a data directory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use ferrymq_tests::{Cluster, ClusterBuilder, Process, Raw, Sandbox, now_ms, programs, wait};
+use ferrymq_wire::record::BatchEntry;
+use ferrymq_wire::{Frame, response};
+
+use super::{KIB, PLACE_BITS, finding};
+use crate::holdings::{IN_FIVE_HOURS, bodies, position, send};
+
+const MIB: u64 = KIB * KIB;
+const MOUNT: &str = r#"for node in 1 2 3; do mkdir $node && mount -t tmpfs -o "size=$1" volume $node; done && touch mounted && exec cat"#;
+
+/// A volume for each node that outlasts its restarts, for as long as the process runs.
+fn on_volumes(mebibytes: u64) -> (Process, ClusterBuilder) {
+    let sandbox = Arc::new(Sandbox::new());
+    let (folder, words) = (sandbox.folder("volumes"), programs::unshare_with("--mount", MOUNT));
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).arg(format!("{mebibytes}m")).current_dir(&folder);
+    let holder = Process::spawn(&mut command, &folder.join("holder.log"));
+    wait::until("the volumes", || folder.join("mounted").exists());
+    let volumes = PathBuf::from(format!("/proc/{}/cwd", holder.id()));
+    let builder = Cluster::serve().within(&sandbox);
+    (holder, builder.configure(move |node, launch| launch.data_dir = Some(volumes.join(node.to_string()).join("data"))))
+}
+
+/// Sends so many at once, and returns how many were taken.
+fn burst(raw: &Raw, topic: &str, body: &str, properties: &str, count: usize) -> usize {
+    let calls = Vec::from_iter((0..count).map(|_| raw.start_call(send(topic, body, properties))));
+    calls.into_iter().filter_map(|answer| answer().ok()).filter(|answer| answer.code == response::SUCCESS).count()
+}
+
+/// Sends until that is refused, and returns how many were taken.
+fn fill(raw: &Raw, topic: &str, body: &str, properties: &str, count_max: usize) -> usize {
+    let is_taken = |_: &usize| burst(raw, topic, body, properties, 1) == 1;
+    (0..count_max).take_while(is_taken).count()
+}
+
+fn send_when_there_is_room(raw: &Raw, topic: &str, body: &str) -> Frame {
+    wait::for_ok("room", || Some(raw.call(send(topic, body, ""))).filter(|it| it.code == response::SUCCESS).ok_or(()))
+}
+
+#[test]
+fn room_is_made_from_what_is_consumed_and_only_then_are_sends_refused() {
+    let (_volumes, cluster) = on_volumes(32);
+    let cluster = cluster.start();
+    let (raw, page) = (cluster.raw(), "x".repeat(256 << 10));
+    ["orders", "%DLQ%billing", "unread"].into_iter().for_each(|topic| raw.create_topic(topic, 1));
+    raw.ask(send("%DLQ%billing", "letter", ""));
+    raw.ask(send("unread", "note", ""));
+    // Twice the volume, with a consumer that keeps up.
+    for number in 1..=256 {
+        send_when_there_is_room(&raw, "orders", &page);
+        raw.ask(Raw::offset_request("billing", "orders", 0, number));
+    }
+    assert_eq!(["%DLQ%billing", "unread"].map(|topic| bodies(raw.pull(topic, 0, 0)).concat()), ["letter", "note"]);
+
+    // Now it stops.
+    wait::until("the consumed messages to go, and the volumes to fill", || {
+        fill(&raw, "orders", &page, "", 64) == 0 && raw.min_offset("orders", 0) == 256
+    });
+    finding(&cluster, "held-floor", "most of the log is not consumed");
+    let end = raw.max_offset("orders", 0);
+    assert!(end > 256 + 64, "only {} messages fit", end - 256);
+    assert_eq!((raw.min_offset("orders", 0), cluster.metric(1, "expired_unconsumed_total")), (256, Some(0)));
+    raw.ask(Raw::offset_request("billing", "orders", 0, end));
+    send_when_there_is_room(&raw, "orders", &page);
+    assert_eq!(bodies(raw.pull("%DLQ%billing", 0, 0)), ["letter"]);
+}
+
+#[test]
+fn timers_that_fall_due_on_full_volumes_leave_room_for_a_start_and_a_trim() {
+    let (_volumes, cluster) = on_volumes(64);
+    let cluster = cluster.with_own_clocks().start();
+    let (raw, page) = (cluster.raw(), "x".repeat(512 << 10));
+    ["orders", "later"].into_iter().for_each(|topic| raw.create_topic(topic, 1));
+    let due = format!("TIMER_DELIVER_MS\x01{}\x02", now_ms() + 3_600_000);
+    // The backlog in front keeps the room of the fired timers from being freed.
+    assert_eq!((fill(&raw, "orders", &page, "", 60), fill(&raw, "later", &page, &due, 32)), (60, 32));
+    wait::until("the volumes to fill", || fill(&raw, "orders", &page, "", 64) == 0);
+
+    cluster.set_clocks(&cluster.nodes(), 2);
+    wait::until("the timers to wait", || cluster.log(1).contains("room=\"LOW\""));
+    raw.ask(Raw::offset_request("billing", "orders", 0, 0));
+    assert!(cluster.nodes().into_iter().all(|node| !cluster.log(node).contains("unready until its disk works")));
+
+    cluster.kill(&cluster.nodes());
+    cluster.nodes().into_iter().for_each(|node| cluster.configure(node, |launch| launch.set("retention.age", "1s")));
+    cluster.restart(&cluster.nodes());
+    cluster.wait_ready();
+    let raw = cluster.raw();
+    send_when_there_is_room(&raw, "orders", "again");
+    wait::for_value("every timer", 32, || raw.max_offset("later", 0));
+}
+
+#[test]
+fn commits_that_change_nothing_write_nothing() {
+    let cluster = Cluster::serve().start();
+    let raw = cluster.raw_to(cluster.others(cluster.leader())[0]);
+    raw.create_topic("orders", 1);
+    let next_entry = || position(&raw.ask(send("orders", "marker", ""))) >> PLACE_BITS;
+    let commit = |offset| Raw::offset_request("billing", "orders", 0, offset);
+    next_entry();
+    raw.ask(commit(1));
+    raw.ask(send("orders", "soon", "TIMER_DELAY_SEC\x011\x02"));
+    let first = next_entry();
+    // Until the timer fires, which is for many rounds of coalescing.
+    wait::until("the timer", || {
+        raw.ask(commit(1));
+        // A pull carries a commit that nobody waits for.
+        raw.call(
+            Raw::pull_request("orders", 0, 1)
+                .with("consumerGroup", "billing")
+                .with("sysFlag", 5)
+                .with("commitOffset", 1),
+        );
+        raw.max_offset("orders", 0) == 3
+    });
+    assert_eq!(next_entry() - first, 2, "only the timer and the marker were written");
+    raw.ask(commit(2));
+    raw.ask(commit(1));
+    assert_eq!(raw.committed("billing", "orders", 0), Some(1));
+}
+
+/// What the files take on the disk, without the reserve. A file may go while it is being counted.
+fn dir_len(dir: &Path) -> u64 {
+    let (mut dirs, mut files) = (vec![dir.to_owned()], BTreeMap::new());
+    while let Some(dir) = dirs.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten().filter(|it| it.file_name() != "reserve") {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => dirs.push(entry.path()),
+                Ok(found) => drop(files.insert(found.ino(), found.len())),
+                Err(_) => {}
+            }
+        }
+    }
+    files.values().sum()
+}
+
+/// One send of many messages of 64 bytes.
+fn small_batch(count: usize) -> Frame {
+    let (entry, mut body) =
+        (BatchEntry { flag: 0, body: vec![b'x'; 64].into(), properties: "".into() }, Default::default());
+    (0..count).for_each(|_| entry.encode(&mut body).unwrap());
+    Raw::send_request("orders", 0, body).with("batch", true)
+}
+
+#[test]
+fn the_size_counts_the_index_of_small_messages_and_of_timers() {
+    const SIZE: u64 = 4 * MIB;
+    let cluster = Cluster::serve().nodes(1).set("retention.size", SIZE).set("segment_size", "128KiB");
+    let cluster = cluster.set("flush_interval", "200ms").start();
+    let raw = cluster.raw();
+    raw.create_topic("orders", 1);
+    let timers = (0..10).map(|_| burst(&raw, "orders", "t", IN_FIVE_HOURS, 500) as u64).sum::<u64>();
+    assert!((1000..SIZE / 4 / 256).contains(&timers), "{timers} timers were taken");
+    (0..100).for_each(|_| drop(raw.ask(small_batch(1000))));
+    assert_eq!(raw.max_offset("orders", 0), 100_000);
+    wait::for_ok("the directory to be within the size and three segments", || {
+        let len = dir_len(&cluster.data_dir(1));
+        if len < SIZE + 3 * 128 * KIB { Ok(()) } else { Err(len) }
+    });
+    assert_eq!(cluster.metric(1, "timers"), Some(timers));
+}
