@@ -23,6 +23,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A node that has not answered the leader for this long has lost its clients.
 const SILENCE_MAX: Duration = Duration::from_secs(3);
 const CLIENT_LEN_MAX: usize = 4 << 20;
+/// Apply indexes each of a heartbeat's groups and subscriptions. A stock client cannot fit more into one.
+const CLIENT_NAMES_MAX: usize = 32_768;
 /// How many producer groups a connection can reveal through its sends.
 const RECOGNIZED_GROUPS_MAX: usize = 1024;
 
@@ -57,6 +59,10 @@ impl Broker {
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         check_client_id(&client.id)?;
         limits::check("the heartbeat's length in bytes", client.encoded_len(), CLIENT_LEN_MAX)
+            .map_err(Error::invalid_argument)?;
+        let subscriptions: usize = client.consumers.values().map(|consumer| consumer.subscriptions.len()).sum();
+        let count = client.producer_groups.len() + client.consumers.len() + subscriptions;
+        limits::check("the number of groups and subscriptions in the heartbeat", count, CLIENT_NAMES_MAX)
             .map_err(Error::invalid_argument)?;
         client.consumers.keys().try_for_each(|group| names::check_consumer_group(group))?;
         client.producer_groups.iter().try_for_each(|group| names::check_producer_group(group))?;

@@ -61,6 +61,12 @@ impl State {
         Ok(consumers)
     }
 
+    /// Whether more than so many consumer groups have an offset in the topic, or a member that subscribes to it.
+    pub(crate) fn has_more_readers(&self, name: &str, topic: TopicId, count: usize) -> Result<bool, Error> {
+        Ok(self.roster().subscribers(name).nth(count).is_some()
+            || self.first_consumers(topic, count + 1)?.len() > count)
+    }
+
     /// Leaves out the deleted groups whose offsets were kept.
     pub(crate) fn existing_consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
         let mut consumers = self.consumers(topic)?;
@@ -70,9 +76,15 @@ impl State {
 
     /// Reads one key of each, however many queues there are.
     pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
+        self.first_consumers(topic, usize::MAX)
+    }
+
+    fn first_consumers(&self, topic: TopicId, count_max: usize) -> Result<Vec<Consumer>, Error> {
         let (start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
         let mut keys = self.store.scan(start.clone(), start.prefix_end());
-        while let Some((key, _)) = keys.next().transpose()? {
+        while consumers.len() < count_max
+            && let Some((key, _)) = keys.next().transpose()?
+        {
             let (group, queue) = read_offset_key(&key)?;
             consumers.push(Consumer { group: group.to_owned(), reads_whole: queue.id < QUEUES_MAX });
             keys.skip_to(group_key(group, topic).prefix_end());

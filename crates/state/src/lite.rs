@@ -18,6 +18,9 @@ use crate::pb::subscribe::{Action, Start};
 use crate::placements::Role;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
+/// A new subscriber has so many of the group's others looked at, in case they are idle.
+const IDLE_LOOKS_MAX: usize = 8;
+
 fn subscriber_key(of: &pb::GroupTopic, client: u64) -> Key {
     prefix(Table::Subscribers, of).u64(client)
 }
@@ -58,24 +61,39 @@ impl Apply<'_> {
         if count > limit as usize {
             return Err(Refusal::TooManyLiteTopics { count, limit }.into());
         }
+        // It is the same for every lite topic, and takes a search to make.
+        let mut new_record = None;
         for name in added {
             let known = old.get(name).or(queues.get(name)).copied();
             let queue = Queue { topic, id: known.map_or_else(|| self.count_subscriber(topic, name, 1), Ok)? };
             queues.insert(name.clone(), queue.id);
-            // With an offset, what expires before the group gets to it is counted.
-            let lacks_offset = known.is_none() && self.state.offset_record(&of.consumer_group, queue)?.is_none();
-            if let Some(start) = command.start.or(lacks_offset.then_some(Start::Offset(0))) {
-                let offset = self.start_in(queue, start)?;
-                self.record_move(&of.consumer_group, queue, offset, pb::skip::Cause::Client)?;
-                self.move_offset(&of.consumer_group, queue, offset)?;
+            if known.is_some() && command.start.is_none() {
+                continue;
             }
+            if self.state.offset_record(&of.consumer_group, queue)?.is_some() {
+                if let Some(start) = command.start {
+                    let offset = self.start_in(queue, start)?;
+                    self.record_move(&of.consumer_group, queue, offset, pb::skip::Cause::Client)?;
+                    self.move_offset(&of.consumer_group, queue, offset)?;
+                }
+                continue;
+            }
+            // With an offset, what expires before the group gets to it is counted.
+            let offset = self.start_in(queue, command.start.unwrap_or(Start::Offset(0)))?;
+            let first = self.state.bounds(queue)?.start;
+            self.record_skip(&of.consumer_group, queue, first..offset, pb::skip::Cause::Client)?;
+            let record = new_record.map_or_else(|| self.record_or_new(&of.consumer_group, queue), Ok)?;
+            new_record = Some(record);
+            self.store.put(offset_key(&of.consumer_group, queue), &pb::OffsetRecord { offset: offset.0, ..record });
         }
         for name in old.keys().filter(|name| !queues.contains_key(*name)) {
             self.count_subscriber(topic, name, -1)?;
         }
         if is_new {
-            // A sweep finds those that the entry's allowance does not reach.
-            for item in self.store.records(prefix(Table::Subscribers, of)).take_while(|_| !self.is_spent()) {
+            // A sweep finds the others.
+            let looks = if self.goes_in_steps() { IDLE_LOOKS_MAX } else { usize::MAX };
+            for item in self.store.records(prefix(Table::Subscribers, of)).take(looks).take_while(|_| !self.is_spent())
+            {
                 let (key, record) = item?;
                 self.forget_if_idle(topic, key, &record, command.idle_max_millis)?;
             }

@@ -56,11 +56,13 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Those that the entry's allowance does not reach count for nothing, and a sweep removes them.
+    /// There may be any number of locks to walk through, so from level 3 it leaves them to a sweep. They count for nothing.
     fn drop_locks(&self, prefix: Key, is_dropped: impl Fn(&pb::LockRecord) -> bool) -> Result<(), Error> {
-        for item in self.store.records(prefix).take(self.allowance()) {
+        if self.goes_in_steps() {
+            return Ok(());
+        }
+        for item in self.store.records(prefix) {
             let (key, held) = item?;
-            self.spend(1);
             if is_dropped(&held) {
                 self.store.delete(key);
             }

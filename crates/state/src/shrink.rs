@@ -12,7 +12,9 @@ use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 const OLD_ROUTE_MILLIS: u64 = 120_000;
 /// What it takes to see whether a queue is empty, and whether one consumer group has finished it.
 const QUEUE_WORK: usize = 4;
-const READER_WORK: usize = 6;
+const READER_WORK: usize = 8;
+/// One command cannot ask more consumer groups than this, so with more a queue stays until its messages have expired.
+const READERS_MAX: usize = 2048;
 
 impl Apply<'_> {
     /// `new`, with those queues of `old` that are still needed.
@@ -89,10 +91,13 @@ impl State {
         if ids.is_empty() || work_max == 0 {
             return Ok((ids.start.max(ids.end), 0));
         }
-        let readers = self.readers_of(topic.id)?;
-        let is_broadcast = self.roster().subscribers(name).any(|(_, members)| members.broadcasters() > 0);
+        let is_crowded = self.has_more_readers(name, topic.id, READERS_MAX)?;
+        let readers = if is_crowded { Vec::new() } else { self.readers_of(topic.id)? };
+        let is_broadcast =
+            !is_crowded && self.roster().subscribers(name).any(|(_, members)| members.broadcasters() > 0);
         // Nobody knows how far a broadcasting consumer is, or one that has yet to come.
-        let (is_tracked, mut work) = (!readers.is_empty() && !is_broadcast, 2 * readers.len());
+        let is_tracked = !readers.is_empty() && !is_broadcast;
+        let mut work = 4 * if is_crowded { READERS_MAX } else { readers.len() };
         for id in ids.clone().rev() {
             let (queue, mut is_needed) = (topic.queue(id), false);
             work += QUEUE_WORK;

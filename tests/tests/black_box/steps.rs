@@ -1,7 +1,7 @@
 //! Large jobs go in steps, and a backlog of timers holds up nothing else.
 
 use ferrymq_tests::{Cluster, Raw, frame, now_ms, wait};
-use ferrymq_wire::request::{INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, UNLOCK_BATCH_MQ};
+use ferrymq_wire::request::{HEART_BEAT, INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, UNLOCK_BATCH_MQ};
 use ferrymq_wire::{Frame, response};
 use serde_json::{Value, json};
 
@@ -78,6 +78,16 @@ fn a_long_list_of_queues_is_locked_and_unlocked_whole() {
     assert_eq!((lock("ann"), lock("bob")), (QUEUES, 0));
     ask(UNLOCK_BATCH_MQ, "ann");
     assert_eq!(lock("bob"), QUEUES);
+}
+
+#[test]
+fn a_heartbeat_with_too_many_groups_is_refused_by_name() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let groups = Vec::from_iter((0..=32_768).map(|it| json!({"groupName": format!("g{it}")})));
+    let body = json!({"clientID": "ann", "producerDataSet": groups, "consumerDataSet": []});
+    let answer = cluster.raw().call(Frame::request(HEART_BEAT).with_body(body.to_string()));
+    let expected = "the number of groups and subscriptions in the heartbeat is 32769, and the limit is 32768";
+    assert_eq!(answer.remark.as_deref(), Some(expected));
 }
 
 /// Positions tell in which order the copies were appended.

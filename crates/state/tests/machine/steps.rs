@@ -305,6 +305,20 @@ fn a_topic_loses_many_queues_in_steps_and_keeps_the_one_that_is_not_drained() {
 }
 
 #[test]
+fn a_topic_with_too_many_readers_to_ask_keeps_a_queue_until_that_is_empty() {
+    let mut replica = Replica::new();
+    replica.fill("orders", 2, 1);
+    replica.apply(NOW, &Vec::from_iter((0..3000).map(|it| commit(&it.to_string(), "orders", 1..2, 1).into())));
+    let (_, touched) = touching(|| replica.bounded(Command::put_topic("orders", 1).kind));
+    assert!(touched < 3000, "it has touched {touched} records");
+    assert_eq!(replica.state().catalog().topic("orders").unwrap().queues(), 2);
+
+    replica.apply(NOW, &[Command::trim(u64::MAX)]);
+    replica.bounded(Kind::RetireQueues(pb::RetireQueues { topic: replica.of("orders").topic })).unwrap();
+    assert_eq!(replica.state().catalog().topic("orders").unwrap().queues(), 1);
+}
+
+#[test]
 fn what_had_expired_before_an_introduction_is_recorded_in_steps() {
     let mut replica = Replica::new();
     replica.fill("orders", 5000, 1);
@@ -319,13 +333,13 @@ fn what_had_expired_before_an_introduction_is_recorded_in_steps() {
 
 #[test]
 fn the_locks_that_a_deletion_leaves_count_for_nothing_and_are_swept() {
-    const LOCKS: u32 = 20_000;
+    const LOCKS: u32 = 3000;
     let mut replica = Replica::new();
     let queues = (0..LOCKS).map(|queue| pb::TopicQueue { topic: "orders".to_owned(), queue }).collect();
     let lock = pb::Lock { consumer_group: "billing".into(), client_id: "ann".into(), queues, lease_millis: 1 };
     replica.apply(NOW, &[Command::put_topic("orders", LOCKS), Kind::Lock(lock).into()]);
-    replica.apply(NOW, &[Kind::DeleteTopic(pb::DeleteTopic { name: "orders".to_owned() }).into()]);
-    assert_eq!(replica.tables()[&'l'], LOCKS as usize - ENTRY_WORK);
+    let (_, touched) = touching(|| replica.bounded(Kind::DeleteTopic(pb::DeleteTopic { name: "orders".to_owned() })));
+    assert!(touched < 30, "it has touched {touched} records");
     assert!(!replica.state().holds_a_lock("billing", NOW).unwrap());
 
     let (mut sweeper, later) = (Sweeper::default(), NOW.plus_millis(1));
