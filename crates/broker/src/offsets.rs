@@ -63,10 +63,8 @@ impl Broker {
     ) -> Result<pb::commit::Offset, Refusal> {
         let (group, term) = (&queue.consumer_group, self.replica.status().borrow().term);
         // Clients repeat their offsets without waiting, and so one that is held back comes again.
-        let backing = |session: &Session| match !is_awaited && session.tracks.holds_back(queue, offset, self.now()) {
-            true => Some(Backing::Doubtful),
-            false => session.tracks.backing(queue, offset, term),
-        };
+        let repeated_at = (!is_awaited).then(|| self.now());
+        let backing = |session: &Session| session.tracks.backing(queue, offset, term, repeated_at);
         // Through the VIP port a client commits on one connection what it has pulled on another.
         let of_members = || {
             let connections = Vec::from_iter(self.state.roster().members(group).map(|member| member.connection));

@@ -220,25 +220,30 @@ impl Tracks {
         }
     }
 
-    /// Whether a commit may be left over from before a move, although the client has been served that far since.
-    pub fn holds_back(&self, queue: &pb::GroupQueue, offset: QueueOffset, now: Timestamp) -> bool {
-        let mut known = self.0.lock();
-        let is_ahead = |track: &&mut Track| track.served.start < offset.0 && track.served.covers(offset.0);
-        known.tracks.get_mut(queue).filter(is_ahead).is_some_and(|track| {
-            track.leftovers = track.leftovers.and_then(|it| it.after_commit(offset, now));
-            track.leftovers.is_some()
-        })
-    }
-
     /// `None` if the connection has not pulled the queue, nor been left to choose where to start.
-    pub fn backing(&self, queue: &pb::GroupQueue, offset: QueueOffset, term: u64) -> Option<Backing> {
-        let known = self.0.lock();
-        let Some(Track { served, was_moved, asked, .. }) = known.tracks.get(queue) else {
+    ///
+    /// `repeated_at` is the time of a commit that its client will repeat. Such a one is held back if it may be left over
+    /// from before a move, although the client has been served that far since.
+    pub fn backing(
+        &self,
+        queue: &pb::GroupQueue,
+        offset: QueueOffset,
+        term: u64,
+        repeated_at: Option<Timestamp>,
+    ) -> Option<Backing> {
+        let known = &mut *self.0.lock();
+        let Some(Track { served, was_moved, asked, leftovers, .. }) = known.tracks.get_mut(queue) else {
             let &(topic, _) = known.answers.get(queue).filter(|(_, answer)| answer.is_none())?;
             let mut served = served_from(Life { topic, reset_index: 0 }, offset);
             add_gap(&mut served.gaps, 0, offset.0);
             return Some(Backing::Served(served));
         };
+        if let Some(now) = repeated_at.filter(|_| served.start < offset.0 && served.covers(offset.0)) {
+            *leftovers = leftovers.and_then(|it| it.after_commit(offset, now));
+            if leftovers.is_some() {
+                return Some(Backing::Doubtful);
+            }
+        }
         if *was_moved && !served.covers(offset.0) {
             return Some(Backing::Superseded(QueueOffset(served.start)));
         }
@@ -270,7 +275,7 @@ mod tests {
     }
 
     fn backing(tracks: &Tracks, offset: u64) -> Option<Backing> {
-        tracks.backing(&Default::default(), QueueOffset(offset), ASKED.term)
+        tracks.backing(&Default::default(), QueueOffset(offset), ASKED.term, None)
     }
 
     fn served(start: u64, end: u64, gaps: &[(u64, u64)]) -> Option<Backing> {
@@ -316,7 +321,9 @@ mod tests {
     #[test]
     fn an_old_offset_is_held_back_when_the_client_has_fetched_that_far_again() {
         let (tracks, queue) = (Tracks::default(), pb::GroupQueue::default());
-        let holds_back = |offset| tracks.holds_back(&queue, QueueOffset(offset), ASKED.time);
+        let holds_back = |offset| {
+            tracks.backing(&queue, QueueOffset(offset), ASKED.term, Some(ASKED.time)) == Some(Backing::Doubtful)
+        };
         for (from, to) in [(99, 70), (80, 63)] {
             tracks.note_moved(&queue, LIFE, QueueOffset(to), ASKED, true);
             tracks.note_leftovers(&queue, QueueOffset(from));

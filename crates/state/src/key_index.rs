@@ -101,7 +101,9 @@ impl Apply<'_> {
     }
 
     fn seal(&self, run: pb::RunRecord) -> Result<(), Error> {
-        let mut buckets = vec![Vec::new(); BUCKETS as usize];
+        // A little more than the average, so that few have to grow.
+        let bucket_len = (RUN_PAGES * PAGE_POSTINGS / BUCKETS) as usize * POSTING_LEN * 9 / 8;
+        let mut buckets = Vec::from_iter((0..BUCKETS).map(|_| Vec::with_capacity(bucket_len)));
         for page in 0..RUN_PAGES {
             let sort = |page: &[u8]| {
                 postings(page).for_each(|(digest, posting)| buckets[(digest % BUCKETS) as usize].put_slice(posting));

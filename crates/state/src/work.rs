@@ -55,9 +55,11 @@ pub(crate) fn weight(kind: &Kind) -> usize {
         Detach(it) => 32 * it.connections.len(),
 
         PutTopic(it) => 32 + 16 * it.readers.len(),
-        DeleteTopic(_) => 2048,
+        DeleteTopic(_) => 4096,
         PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetReadOnly(_) | Restored(_) => 64,
-        SetConsumeMode(_) | SetNeighbours(_) => 1024,
+        SetNeighbours(_) => 1024,
+        // It rewrites the list of all topics that the group pops.
+        SetConsumeMode(_) => ENTRY_WORK,
 
         // Each has an entry to itself, and so the whole allowance.
         Step(_) | ExpireClients(_) | Introduce(_) | RetireQueues(_) | ChangeDocument(_) => ENTRY_WORK,

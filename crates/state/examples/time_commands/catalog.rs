@@ -24,8 +24,8 @@ fn shrink(bed: &mut Bed, report: &mut Report, case: &str) {
     bed.time(report, &format!("Shrinking {case}"), |bed| bed.one(put_topic("orders", 1)));
     let topic = bed.topic("orders").id.0;
     bed.time(report, &format!("Shrinking {case}"), |bed| {
-        bed.one(Kind::RetireQueues(pb::RetireQueues { topic }));
-        while bed.topic("orders").is_shrinking() {
+        let mut queues = 0;
+        while std::mem::replace(&mut queues, bed.topic("orders").queues()) != queues {
             bed.one(Kind::RetireQueues(pb::RetireQueues { topic }));
         }
     });
@@ -56,7 +56,7 @@ pub fn topics(report: &mut Report) {
     bed.lease("billing", "leased", 3);
     bed.time(report, "65,536 queues with 200,000 leases", |bed| bed.one(delete_topic("leased")));
 
-    for (groups, case) in [(1000, "a topic that 1,000 groups read"), (NAMES, "a topic that 100,000 groups read")] {
+    for (groups, case) in [(2048, "a topic that 2,048 groups read"), (NAMES, "a topic that 100,000 groups read")] {
         let mut bed = Bed::new();
         bed.fill("orders", 4, 1);
         bed.commit((0..4 * groups).map(|it| (name("group", it / 4), "orders".to_owned(), it % 4, 1)));
@@ -82,9 +82,9 @@ pub fn consumer_groups(report: &mut Report) {
     bed.fill("leased", QUEUES_MAX, 3);
     bed.lease("billing", "leased", 3);
     bed.time(report, "One with 200,000 leases in 65,536 queues", |bed| bed.one(delete_group("billing".to_owned())));
-    bed.time(report, "One group pops 10,000 topics", |bed| {
+    bed.time(report, "One group pops 4,000 topics", |bed| {
         let pop = |topic| pb::SetConsumeMode { consumer_group: "billing".into(), topic, pop: true, groups: CREATION };
-        bed.all((0..10_000).map(|it| Kind::SetConsumeMode(pop(name("topic", it)))))
+        bed.all((0..4000).map(|it| Kind::SetConsumeMode(pop(name("topic", it)))))
     });
 }
 

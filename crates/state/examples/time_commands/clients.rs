@@ -53,11 +53,11 @@ pub fn clients(report: &mut Report) {
     bed.time(report, case, |bed| bed.one(unregister(0)));
     bed.all((0..1000).map(leave));
 
-    // A heartbeat's JSON has at most 250,000 values, and a stock client spends 8 on a subscription and 7 on a group.
-    let case = "A heartbeat of 30,000 subscriptions";
-    bed.time(report, case, |bed| bed.one(join(0, client(0, 0..1, 0..30_000))));
+    // A heartbeat names at most 32,768 groups and subscriptions.
+    let case = "A heartbeat of 32,767 subscriptions";
+    bed.time(report, case, |bed| bed.one(join(0, client(0, 0..1, 0..32_767))));
     bed.time(report, case, |bed| bed.one(leave(0)));
-    let case = "A heartbeat of 16,000 new groups";
-    bed.time(report, case, |bed| bed.all((0..16).map(|_| join(0, client(0, 0..16_000, 0..1)))));
+    let case = "A heartbeat of 16,384 new groups with a subscription each";
+    bed.time(report, case, |bed| bed.all((0..16).map(|_| join(0, client(0, 0..16_384, 0..1)))));
     lose_all(&mut bed, report, case);
 }

@@ -17,6 +17,10 @@ use prost::encoding::{WireType, encode_key};
 
 use crate::bed::{Report, Row};
 
+/// The server's. The C library's can take hundreds of milliseconds to tidy up after a flush.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TARGET: Duration = Duration::from_millis(50);
 
 /// A command without a case does not compile.

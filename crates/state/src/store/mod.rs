@@ -18,7 +18,8 @@ use parking_lot::RwLock;
 use prost::Message;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, LogLevel, ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, IteratorMode, LogLevel, LruCacheOptions, ReadOptions, WriteBatch,
+    WriteOptions,
 };
 
 use self::layer::Layer;
@@ -28,6 +29,8 @@ use crate::{Error, meter};
 
 pub const FORMAT_VERSION: u32 = 3;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
+/// A file's filter can take a megabyte. One that does not fit into its shard of the cache is read for every lookup.
+const CACHE_SHARD_BITS: i32 = 2;
 const FIRST_LEVEL_LEN: u64 = 32 << 20;
 const FILE_LEN: u64 = 8 << 20;
 const FLUSHES_PER_COMPACTION: i32 = 8;
@@ -64,7 +67,10 @@ impl Layers {
 
 fn options() -> rocksdb::Options {
     let mut blocks = BlockBasedOptions::default();
-    blocks.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_LEN));
+    let mut cache = LruCacheOptions::default();
+    cache.set_capacity(BLOCK_CACHE_LEN);
+    cache.set_num_shard_bits(CACHE_SHARD_BITS);
+    blocks.set_block_cache(&Cache::new_lru_cache_opts(&cache));
     blocks.set_cache_index_and_filter_blocks(true);
     blocks.set_bloom_filter(10.0, false);
     let mut options = rocksdb::Options::default();
