@@ -8,7 +8,7 @@ TEST_THREADS ?= 4
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box differential upgrade drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench overload dist dist-binary dist-test clean
+.PHONY: help setup build quick run hello lint test black-box differential upgrade drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench time-commands overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -138,6 +138,10 @@ bench: build target/java/.peers ## Measure FerryMQ beside RocketMQ, NATS and Kaf
 	cargo build --release --locked -p ferrymq-compare
 	FERRYMQ_BIN="$(RELEASE_BIN)" unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net \
 		sh -c 'ip link set lo up && exec target/release/compare $(ARGS)'
+
+time-commands: setup ## Time every command on the state machine at the limits; ONLY=Reset picks one
+	cargo build --profile quick --locked -p ferrymq -p ferrymq-state --example time_commands
+	target/quick/examples/time_commands $(ONLY)
 
 # With the server among its packages, Cargo picks the same features, and so reuses what `quick` has built.
 overload: $(if $(FERRYMQ_BIN),setup,quick) ## Overload three nodes and check that they hold; ARGS=--help lists the choices
