@@ -162,8 +162,9 @@ pub(crate) fn can_take_over(core: &Core, voter: ReplicaId) -> bool {
 
 /// Whether the voter's disk is so much slower than this node's that it would hand leadership back.
 pub(crate) fn is_too_slow(core: &Core, voter: ReplicaId) -> bool {
-    let usual = core.peers.heard().last(voter).and_then(|peer| peer.report.sync_millis);
-    usual.is_some_and(|millis| is_slower(Duration::from_millis(millis), core.peers.disk.volume.syncs.usual()))
+    let heard = core.peers.heard();
+    let best = heard.last(voter).and_then(|peer| Some(peer.report.sync_millis?.min(peer.report.latest_sync_millis)));
+    best.is_some_and(|millis| is_slower(Duration::from_millis(millis), core.peers.disk.volume.syncs.usual()))
 }
 
 /// The worse of the two figures that it has reported.

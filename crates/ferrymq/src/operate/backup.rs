@@ -46,7 +46,7 @@ pub struct Backup {
     /// The peer port to fetch from [default: that of a ready member, and not the leader's if there is another]
     #[arg(long, value_name = "HOST:PORT", value_parser = Address::with_port)]
     peer: Option<Address>,
-    /// At most this much a second
+    /// This much a second, on top of twice what the group is being sent
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_rate)]
     rate: usize,
     /// The cluster's peer secret, which is what entitles to all of its data

@@ -262,7 +262,12 @@ fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
 
 fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
     Ok(Storage {
-        snapshot_rate: reader.get("snapshot.rate", RATE, "64MiB", "How fast a node fetches a snapshot, per second.")?,
+        snapshot_rate: reader.get(
+            "snapshot.rate",
+            RATE,
+            "64MiB",
+            "How fast a node fetches a snapshot, per second, on top of twice the rate of the sends.",
+        )?,
         scrub_interval: reader.get(
             "scrub.interval",
             Time("100ms", "1y"),

@@ -2,6 +2,8 @@
 
 use ferrymq_tests::{Client, Cluster, Load, Message, Produce, acknowledged, wait};
 
+use crate::holdings::{Holdings, trimming_often};
+
 #[test]
 fn a_follower_with_slow_syncs_keeps_up_and_can_stand_in_for_the_other() {
     let cluster = Cluster::serve().with_disk_faults().start();
@@ -26,4 +28,21 @@ fn a_follower_with_slow_syncs_keeps_up_and_can_stand_in_for_the_other() {
     load.wait_for_more(50);
     let outcomes = load.stop();
     assert_eq!(acknowledged(&outcomes).len(), outcomes.len(), "a send has failed");
+}
+
+#[test]
+fn a_leader_with_slow_syncs_hands_over_and_is_reported() {
+    let cluster = trimming_often().set("segment_size", "1MiB").with_disk_faults().start();
+    let (holdings, slow) = (Holdings::new(&cluster, 1), cluster.leader());
+    let other = cluster.others(slow)[0];
+    let doctor = || cluster.try_run(other, "doctor").unwrap_or_else(|findings| findings);
+    holdings.under_load(&cluster.raw_to(other), || {
+        cluster.slow_syncs(slow, 700);
+        wait::until("it to hand over", || cluster.log(slow).contains("disk is slow; handing over"));
+        wait::until("another node to lead", || cluster.leader() != slow);
+        wait::until("a finding", || doctor().contains(&format!("the disk of node {slow} takes")));
+        cluster.slow_syncs(slow, 0);
+        wait::until("the finding to go", || !doctor().contains("slow-disk"));
+    });
+    holdings.assert_served_by(&cluster, slow);
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use ferrymq_broker::operator::Conflict;
 use ferrymq_model::Excerpt;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
-use ferrymq_raft::{MemberStatus, Role};
+use ferrymq_raft::{MemberStatus, Role, SLOW_SYNC};
 use indicatif::HumanBytes;
 
 /// In entries. A follower that keeps up lacks a handful.
@@ -58,7 +58,13 @@ pub fn of_members(group: &str, members: &[MemberStatus], trouble: Option<String>
         } else {
             Some(down(group, member))
         };
-        [state, skew(group, member, members), disk(group, member, log_len), damage(group, member)]
+        [
+            state,
+            skew(group, member, members),
+            disk(group, member, log_len),
+            slow_disk(group, member),
+            damage(group, member),
+        ]
     });
     no_majority.into_iter().chain(each.flatten()).collect()
 }
@@ -147,6 +153,17 @@ fn disk(group: &str, member: &MemberStatus, log_len: u64) -> Option<Finding> {
     let is_filling = space.free_len < (space.total_len / 100 * FREE_PERCENT_MIN).min(log_len.max(AMPLE_LEN));
     let problem = format!("the disk of node {node} has only {free} of {total} free, and sends stop when it is full");
     is_filling.then(|| warning("filling-disk", group, problem, fix))
+}
+
+fn slow_disk(group: &str, member: &MemberStatus) -> Option<Finding> {
+    let (node, millis) = (member.node_id, member.sync_time.filter(|&time| time >= SLOW_SYNC)?.as_millis());
+    let problem =
+        format!("the disk of node {node} takes {millis} ms for a sync, and each send through that node waits for it");
+    let fix = format!(
+        "Check the disk of node {node} for faults, for other programs that load it, and for a limit on its operations. \
+         To replace it, start the node on an empty disk."
+    );
+    Some(warning("slow-disk", group, problem, fix))
 }
 
 fn damage(group: &str, member: &MemberStatus) -> Option<Finding> {

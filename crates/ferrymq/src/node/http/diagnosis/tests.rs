@@ -73,6 +73,8 @@ fn the_member_that_is_off_is_named() {
     }
     let (kinds, findings) = judge(0, |members| (members[1].lag, members[2].damaged_entries) = (Some(5000), 2));
     assert_eq!((&*kinds, &*findings[0].problem), ("lagging-replica damage", "node 2 lacks 5000 entries"));
+    let (kinds, findings) = judge(0, |members| members[1].sync_time = Some(Duration::from_millis(700)));
+    assert!(kinds == "slow-disk" && findings[0].problem.contains("node 2 takes 700 ms"), "{findings:?}");
 }
 
 #[test]
