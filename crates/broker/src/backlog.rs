@@ -14,7 +14,7 @@ pub struct Backlog {
 impl Broker {
     /// Includes all that was committed before the call.
     pub async fn backlog(&self) -> Result<Backlog, Error> {
-        self.barrier().await?;
+        self.barrier_for(None).await?;
         let read = self
             .reader
             .run(Lane::Cold, |reader| Ok(Backlog { summary: reader.state.summary()?, lags: reader.state.lags()? }));

@@ -72,7 +72,7 @@ impl Broker {
     }
 
     pub async fn describe_topic(&self, name: &str) -> Result<TopicFacts, Error> {
-        self.barrier().await?;
+        self.barrier_for(None).await?;
         let (topic, name, now) = (self.catalog().topic(name)?, Arc::from(name), self.now());
         let described = self.reader.run(Lane::Cold, move |reader| {
             let progress = reader.state.progress_of_topic(&name, &topic, now)?;
