@@ -1,7 +1,6 @@
 //! Feeds committed batches to the state machine, each exactly once, and keeps its durable state recent.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,9 +22,9 @@ use crate::codec::{
     decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
 };
 use crate::host::blocking;
-use crate::proposals::Proposals;
+use crate::proposals::{Proposals, ReusedBoot};
 use crate::types::{Entry, LogId, StoredMembership, Types};
-use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored};
+use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored, skips, witness};
 
 /// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
 /// By node id: members apply the same log, and would otherwise all be slowed at the same moment.
@@ -37,15 +36,14 @@ const STEP_LEN: usize = 2 << 20;
 
 /// Hides the type of outcomes, so that openraft is compiled once, in this crate.
 trait Machine: Send {
-    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<()>;
+    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<Result<(), ReusedBoot>>;
     fn durable(&mut self) -> &mut dyn Durable;
 }
 
 impl<M: StateMachine> Machine for (M, Arc<Proposals<M::Outcome>>) {
-    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<()> {
+    fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<Result<(), ReusedBoot>> {
         let outcomes = self.0.apply(batch)?;
-        self.1.applied(origin, outcomes);
-        Ok(())
+        Ok(self.1.applied(origin, batch.data, outcomes))
     }
 
     fn durable(&mut self) -> &mut dyn Durable {
@@ -57,9 +55,11 @@ impl<M: StateMachine> Machine for (M, Arc<Proposals<M::Outcome>>) {
 pub(crate) struct Applied {
     pub last: Option<LogId>,
     pub membership: StoredMembership,
-    expected: Expected,
+    pub expected: Expected,
     pub time: AppliedTime,
     floor: u64,
+    /// The skips that were in force when the state passed their entries.
+    pub skipped: Vec<pb::LogId>,
 }
 
 impl Applied {
@@ -78,6 +78,7 @@ impl Applied {
                 .map(|gap| pb::applied::Gap { start_millis: gap.start, end_millis: gap.end })
                 .collect(),
             floor: self.floor,
+            skipped: self.skipped.clone(),
         }
     }
 
@@ -92,6 +93,7 @@ impl Applied {
                 gaps: applied.gaps.iter().map(|gap| gap.start_millis..gap.end_millis).collect(),
             },
             floor: applied.floor,
+            skipped: applied.skipped,
         })
     }
 
@@ -113,7 +115,10 @@ impl Core {
         (self.unflushed_len / self.flush_len).max(self.machine.durable().dirty_len() / DIRTY_LEN)
     }
 
-    fn apply(&mut self, entry: Entry) -> io::Result<()> {
+    fn apply(&mut self, disk: &Arc<Disk>, entry: Entry) -> io::Result<()> {
+        let id = encode_log_id(entry.log_id);
+        let skips = skips::before_apply(disk, id)?;
+        self.applied.skipped.extend(&skips);
         self.unflushed_len += cost(&entry);
         self.applied.last = Some(entry.log_id);
         match entry.payload {
@@ -126,9 +131,18 @@ impl Core {
                     let rewound_millis =
                         self.applied.time.advance(Stamp { era: batch.era, millis: batch.stamp_millis });
                     let (index, time_millis) = (entry.log_id.index, self.applied.time.now.millis);
-                    let committed = CommittedBatch { index, time_millis, rewound_millis, data: &batch.data };
-                    let apply = AssertUnwindSafe(|| self.machine.apply(batch.origin, committed));
-                    catch_unwind(apply).unwrap_or_else(|_| Err(io::Error::other("apply has panicked")))?;
+                    let data = if skips.contains(&id) {
+                        tracing::warn!(entry = index, "skipping an entry, as an operator has ordered");
+                        &[][..]
+                    } else {
+                        &batch.data
+                    };
+                    let committed = CommittedBatch { index, time_millis, rewound_millis, data };
+                    if skips::naming_failure(disk, id, || self.machine.apply(batch.origin, committed))?.is_err() {
+                        let cause = witness::reused_boot(disk, batch.origin.boot);
+                        disk.renew(&cause)?;
+                        return Err(io::Error::new(io::ErrorKind::Interrupted, cause));
+                    }
                 }
             }
         }
@@ -250,6 +264,10 @@ impl Applier {
         self.run(|shared| shared.core.lock().applied.last).await
     }
 
+    pub(crate) async fn applied(&self) -> Applied {
+        self.run(|shared| shared.core.lock().applied.clone()).await
+    }
+
     pub(crate) async fn take_snapshot(&self) -> io::Result<()> {
         self.run(|shared| shared.take_snapshot().map(drop)).await
     }
@@ -300,7 +318,7 @@ impl RaftStateMachine<Types> for Applier {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
-        let applied = self.run(|shared| shared.core.lock().applied.clone()).await;
+        let applied = self.applied().await;
         Ok((applied.last, applied.membership))
     }
 
@@ -324,7 +342,7 @@ impl RaftStateMachine<Types> for Applier {
                 shared.check()?;
                 let before = core.pressure();
                 for (entry, responder) in step {
-                    shared.noting(core.apply(entry))?;
+                    shared.noting(core.apply(&shared.disk, entry))?;
                     responder.into_iter().for_each(|responder| responder.send(()));
                 }
                 shared.publish(&mut core);

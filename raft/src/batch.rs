@@ -95,6 +95,10 @@ impl Expected {
         admitted
     }
 
+    pub fn boot_of(&self, replica: ReplicaId) -> Option<u64> {
+        self.0.get(&replica).map(|origin| origin.boot)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Origin> {
         self.0.values().copied()
     }

@@ -14,13 +14,14 @@ use ferrymq_proto::raft::identity::Need;
 use crate::record_file::{self, RecordFile, unless_damaged};
 use crate::snapshot::{SNAPSHOT, Snapshots};
 use crate::volume::Volume;
-use crate::{Error, NodeId, Options, ReplicaId};
+use crate::{Error, NodeId, Options, ReplicaId, skips};
 
 pub(crate) const IDENTITY: &str = "identity";
 pub(crate) const VOTE: &str = "vote";
 pub(crate) const LOG: &str = "log";
 pub(crate) const INDEX: &str = "index";
 pub(crate) const BACKUP: &str = "backup";
+const WITNESSED: &str = "witnessed";
 const CACHE_LEN: usize = 16 << 20;
 
 pub struct Disk {
@@ -31,6 +32,12 @@ pub struct Disk {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) identity: RecordFile<pb::Identity>,
     pub(crate) hard_state: RecordFile<pb::HardState>,
+    /// How far the peers have been seen to come.
+    pub(crate) witnessed: RecordFile<pb::Witnessed>,
+    /// How far this disk had come when it was opened.
+    pub(crate) run: pb::Run,
+    /// Of the last vote of this run. The stored one may be ahead of that, and may later fall back to it.
+    pub(crate) voted_term: AtomicU64,
     /// The entries before this one are known to be committed.
     pub(crate) committed_end: AtomicU64,
     /// The first damaged entry that opening has met.
@@ -121,14 +128,24 @@ impl Disk {
             false => (CommitLog::open(fs.clone(), &log_dir, log_options)?, None),
         };
         identity.change(|identity| identity.boot += 1)?;
+        let (boot, need) = identity.look(|identity| (identity.boot, identity.need()));
+        let (log_end, term) = match need {
+            // What it holds is not yet its own.
+            Need::Admission => (0, 0),
+            _ => (log.range().end, hard_state.look(|state| state.vote.map_or(0, |vote| vote.term))),
+        };
+        let witnessed = unless_damaged(record_file::read(&fs, dir, WITNESSED))?.unwrap_or_default();
         Ok(Self {
             dir: dir.to_owned(),
+            witnessed: RecordFile::new(&fs, dir, WITNESSED, witnessed),
+            run: pb::Run { boot, token: rand::random(), log_end, term },
             snapshots: Arc::new(Snapshots::open(&fs, dir)?),
             fs,
             volume,
             log: Arc::new(log),
             identity,
             hard_state,
+            voted_term: AtomicU64::new(0),
             committed_end: AtomicU64::new(0),
             hole,
             _lock: lock,
@@ -151,6 +168,12 @@ impl Disk {
     /// Tells this group from any other of its name. `None` until it has formed.
     pub fn incarnation(&self) -> Option<u64> {
         self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.incarnation))
+    }
+
+    /// When the group has formed without any data, in Unix milliseconds. Zero if it was restored or recovered, or if a
+    /// release below level 3 has formed it. `None` until it has formed.
+    pub fn formed_millis(&self) -> Option<u64> {
+        self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.formed_millis))
     }
 
     /// The first entry that is not from the earlier group, if a release of at least this level of commands has
@@ -208,6 +231,7 @@ fn renew(identity: &RecordFile<pb::Identity>, cause: &str) -> Result<(), commitl
     identity.change(|identity| {
         identity.replica = rand::random();
         identity.set_need(Need::Admission);
+        identity.skips.retain(skips::is_decided);
     })
 }
 
@@ -230,6 +254,6 @@ fn check(dir: &Path, found: pb::Identity, wanted: pb::Identity) -> Result<pb::Id
         same(dir, "--group", &found.group, &wanted.group)?;
         same(dir, "cluster", &found.cluster, &wanted.cluster)?;
     }
-    let pb::Identity { replica, boot, charter, need, others, superseded, .. } = found;
-    Ok(pb::Identity { replica, boot, charter, need, others, superseded, ..wanted })
+    let pb::Identity { replica, boot, charter, need, others, superseded, skips, failure, .. } = found;
+    Ok(pb::Identity { replica, boot, charter, need, others, superseded, skips, failure, ..wanted })
 }

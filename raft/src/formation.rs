@@ -42,7 +42,12 @@ pub(crate) async fn join(station: &Station) -> Result<(), Error> {
     let charter = agree(station, &own).await;
     let is_founder = charter.members.iter().any(|member| member.replica == own.replica);
     if is_founder {
-        tracing::info!(group = own.group, members = charter.members.len(), "the group has formed");
+        tracing::warn!(
+            group = own.group,
+            members = charter.members.len(),
+            "the group has formed, and is empty; if it has had data before, its disks are lost or not mounted, so stop \
+             it, and mount them or see `ferrymq restore`"
+        );
     }
     let (disk, claim) = (station.disk().clone(), station.claim.lock().take());
     let adopt = move |identity: &mut pb::Identity| {
@@ -86,7 +91,8 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
         // A node that began alone may have gained members since, and then lost its disk. They call regularly.
         let has_listened = addresses.len() > 1 || station.started.elapsed() > greetings::INTERVAL * 3 / 2;
         if obstacles.is_empty() && has_listened && own.founders.first() == Some(&own.node_id) {
-            return pb::Charter { incarnation: rand::random(), members, ..Default::default() };
+            let formed_millis = station.peers.clocks.own_millis();
+            return pb::Charter { incarnation: rand::random(), members, formed_millis, ..Default::default() };
         }
         if Instant::now() >= report_at {
             report_at += REPORT_INTERVAL;
@@ -101,7 +107,9 @@ async fn wait_for_copies(station: &Station, own: &pb::Identity, charter: &pb::Ch
     loop {
         let answers = station.peers.addresses.iter().map(|(&node_id, address)| greet(station, own, node_id, address));
         let answers = join_all(answers).await;
-        let copies = answers.iter().flatten().filter(|(peer, _)| peer.charter.as_ref() == Some(charter)).count();
+        // An older release drops the fields that it does not know from its copy.
+        let copies = answers.iter().flatten().filter_map(|(peer, _)| peer.charter.as_ref());
+        let copies = copies.filter(|copy| copy.incarnation == charter.incarnation).count();
         if copies > charter.members.len() / 2 {
             return;
         }

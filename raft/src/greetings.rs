@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
@@ -95,6 +96,9 @@ impl Station {
             log_end: entries.end,
             progress: self.progress(),
             trouble: self.trouble().unwrap_or_default(),
+            run: Some(disk.run),
+            voted_term: disk.voted_term.load(Ordering::Relaxed),
+            witnessed: Some(self.witness.seen()),
             ..Default::default()
         };
         let Some(core) = self.core() else { return report };
@@ -126,6 +130,11 @@ impl Station {
             return self.meet_rival(ours, &identity, reached_at.is_some());
         }
         if identity.replica == own.replica {
+            return;
+        }
+        self.note_progress(&identity, &report);
+        // The node is about to start again, and must have no dealings with this peer until then.
+        if !self.stands_up_to(&own, &identity, &report) || !self.knows_skips_of(&own, &identity) {
             return;
         }
         self.peers.change_heard(|Heard(peers)| {

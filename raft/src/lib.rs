@@ -35,6 +35,7 @@ mod replica;
 mod rivals;
 mod room;
 mod service;
+mod skips;
 mod snapshot;
 mod station;
 mod sync_times;
@@ -46,6 +47,7 @@ mod unanswered;
 mod uncopied;
 mod volume;
 mod votes;
+mod witness;
 
 pub use barrier::NoMajority;
 pub use batch::{Command, CommittedBatch};

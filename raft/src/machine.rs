@@ -13,6 +13,7 @@ pub type Flush = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
 /// Every method may block. An error from any of them stops the replica, and its kind says what follows:
 /// `InvalidData` has the state rebuilt, `Unsupported` asks for a later release, and any other blames the disk.
+/// `Interrupted` is the replica's own, and has it start again.
 pub trait StateMachine: Durable {
     type Outcome: Send + 'static;
 

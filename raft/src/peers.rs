@@ -81,8 +81,8 @@ pub(crate) fn connect(dialer: &Dialer, address: &str) -> Result<Channel, Status>
     peer_endpoint(address).map(&**dialer).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
-pub(crate) fn client(channel: Channel, incarnation: u64, recipient: ReplicaId) -> Client {
-    let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0 };
+pub(crate) fn client(channel: Channel, incarnation: u64, sender: ReplicaId, recipient: ReplicaId) -> Client {
+    let envelope = pb::Envelope { version: VERSION, incarnation, recipient: recipient.0, sender: sender.0 };
     let channel = MapRequest::new(channel, uncopied::put_back as fn(Call) -> Call);
     PeerClient::with_interceptor(channel, Envelope(BinaryMetadataValue::from_bytes(&envelope.encode_to_vec())))
         .max_decoding_message_size(MESSAGE_LEN_MAX)
@@ -176,6 +176,9 @@ impl Peers {
     }
 
     pub fn client_at(&self, address: String, recipient: ReplicaId, lane: Lane) -> Result<Client, Status> {
+        if !self.may_deal_with(recipient) {
+            return Err(Status::unavailable("it has not answered a greeting since this node started"));
+        }
         let channel = match self.channels.lock().entry((address, lane)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => {
@@ -183,7 +186,13 @@ impl Peers {
                 place.insert(channel).clone()
             }
         };
-        Ok(client(channel, self.disk.incarnation().unwrap_or_default(), recipient))
+        Ok(client(channel, self.disk.incarnation().unwrap_or_default(), self.disk.replica_id(), recipient))
+    }
+
+    /// A peer's greeting may show that this disk is an older copy, or tell of an entry to skip. So it comes before any
+    /// vote or entry, unless the disk has only just been formatted. The default id stands for one who is no replica.
+    fn may_deal_with(&self, peer: ReplicaId) -> bool {
+        peer == ReplicaId::default() || self.disk.run.boot == 1 || self.heard().last(peer).is_some()
     }
 
     pub fn keep_channels(&self, addresses: &BTreeSet<String>) {
@@ -200,6 +209,9 @@ impl Peers {
             }
             Some(_) if envelope.recipient != self.disk.replica_id().0 => {
                 Err(Status::failed_precondition("this node is another member of the group; check --peers"))
+            }
+            Some(_) if !self.may_deal_with(ReplicaId(envelope.sender)) => {
+                Err(Status::unavailable("this node has just started, and has yet to exchange a greeting"))
             }
             Some(_) => Ok(()),
         }

@@ -37,6 +37,10 @@ pub enum ProposeError {
     Unknown,
 }
 
+/// The log holds a batch of this replica, from this boot or a later one, that this run has not sent.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct ReusedBoot;
+
 pub(crate) struct Outgoing {
     pub origin: Origin,
     pub data: Bytes,
@@ -148,18 +152,22 @@ impl<O> Proposals<O> {
     }
 
     /// Hands out the outcomes, if the batch is this node's.
-    pub fn applied(&self, origin: Origin, outcomes: Vec<O>) {
+    pub fn applied(&self, origin: Origin, data: &[u8], outcomes: Vec<O>) -> Result<(), ReusedBoot> {
         let mut queue = self.queue.lock();
-        if origin != queue.unapplied {
-            return;
+        if origin.replica != queue.unapplied.replica || origin.boot < queue.unapplied.boot {
+            return Ok(());
         }
+        // The outcomes of another run's batch must not answer this run's commands. An emptied one has no waiters.
+        let is_next = origin == queue.unapplied;
+        let is_same = |sent: &mut Pending<Bytes, O>| is_next && (sent.data.is_empty() || sent.data == data);
+        let mut batch = queue.sent.pop_front_if(is_same).ok_or(ReusedBoot)?;
         queue.unapplied.sequence += 1;
-        let mut batch = queue.sent.pop_front().expect("an applied batch of this boot was sent");
         if !queue.drafts.is_empty() {
             self.sendable.notify_one();
         }
         drop(queue);
         batch.waiters.answer(outcomes);
+        Ok(())
     }
 
     /// Ends each hold on time, with one timer for all.
@@ -221,15 +229,15 @@ mod tests {
         let gathered = [propose(&proposals, 1), propose(&proposals, 1)];
         assert!(proposals.try_next(IN_FLIGHT_MAX as u64).is_none());
 
-        proposals.applied(Origin { replica: ReplicaId(2), ..sent[0].origin }, vec![9]);
-        proposals.applied(sent[0].origin, vec![1]);
+        proposals.applied(Origin { replica: ReplicaId(2), ..sent[0].origin }, &[], vec![9]).unwrap();
+        proposals.applied(sent[0].origin, &sent[0].data, vec![1]).unwrap();
         assert_eq!(waiting.remove(0).await, Ok(1));
         let resent = proposals.try_next(0).unwrap();
         assert_eq!((resent.origin, &resent.data), (sent[1].origin, &sent[1].data));
 
         let last = proposals.try_next(IN_FLIGHT_MAX as u64).unwrap();
-        sent[1..].iter().for_each(|batch| proposals.applied(batch.origin, vec![0]));
-        proposals.applied(last.origin, vec![4, 5]);
+        sent[1..].iter().for_each(|batch| proposals.applied(batch.origin, &batch.data, vec![0]).unwrap());
+        proposals.applied(last.origin, &last.data, vec![4, 5]).unwrap();
         assert_eq!(futures::future::join_all(gathered).await, [Ok(4), Ok(5)]);
     }
 
@@ -250,6 +258,19 @@ mod tests {
         let void = proposals.try_next(0).unwrap();
         assert_eq!((void.origin, void.data.len(), void.deadline), (origin, 0, None));
         assert!(proposals.try_next(1).is_none());
+    }
+
+    #[tokio::test]
+    async fn a_batch_from_another_run_under_this_boot_count_answers_nobody() {
+        let proposals = Proposals::new(ReplicaId(1), 2, HOLD);
+        let origin = |boot| Origin { replica: ReplicaId(1), boot, sequence: 0 };
+        assert_eq!(proposals.applied(origin(1), b"earlier", vec![9]), Ok(()));
+        assert_eq!(proposals.applied(origin(2), b"unsent", vec![9]), Err(ReusedBoot));
+        let mut waiting = propose(&proposals, 1);
+        let sent = proposals.try_next(0).unwrap();
+        assert_eq!(proposals.applied(origin(2), b"another", vec![9]), Err(ReusedBoot));
+        assert_eq!(proposals.applied(origin(3), &sent.data, vec![9]), Err(ReusedBoot));
+        assert_eq!((&mut waiting).now_or_never(), None);
     }
 
     #[tokio::test]

@@ -302,6 +302,7 @@ impl<O: Send + 'static> Replica<O> {
     /// Stops replicating, and flushes the state so that the next start has nothing to replay.
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.stop().await;
+        self.core.station.save_witnessed().await;
         self.core.applier.flush().await.map_err(Error::fatal)?;
         Ok(self.core.log.votes().settle(Duration::ZERO).await?)
     }

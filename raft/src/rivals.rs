@@ -14,13 +14,17 @@ use crate::{Error, NodeId, Station};
 /// Outlasts a restart of the rival.
 const MEMORY: Duration = Duration::from_secs(5);
 
-/// When each member's address last answered for another group.
 #[derive(Default)]
-pub(crate) struct Rivals(Mutex<BTreeMap<NodeId, Instant>>);
+pub(crate) struct Rivals {
+    /// When each member's address last answered for another group.
+    answers: Mutex<BTreeMap<NodeId, Instant>>,
+    /// The member of an earlier group of this name that has last been heard, and when.
+    elder: Mutex<Option<(NodeId, Instant)>>,
+}
 
 impl Rivals {
     pub fn nodes(&self) -> Vec<NodeId> {
-        let mut rivals = self.0.lock();
+        let mut rivals = self.answers.lock();
         rivals.retain(|_, heard| heard.elapsed() < MEMORY);
         rivals.keys().copied().collect()
     }
@@ -34,6 +38,17 @@ impl Station {
     /// `other` is of another incarnation. It `has_answered` if this node called it, as a member.
     pub(crate) fn meet_rival(&self, ours: &pb::Charter, other: &pb::Identity, has_answered: bool) {
         let Some(theirs) = &other.charter else { return };
+        let is_namesake = (&other.cluster, &other.group) == (&self.options.cluster, &self.options.group);
+        if is_namesake && theirs.formed_millis < ours.formed_millis {
+            let (node, is_news) = (other.node_id, self.elder().is_none());
+            *self.rivals.elder.lock() = Some((node, Instant::now()));
+            if is_news {
+                tracing::error!(
+                    node,
+                    "this group has formed anew, while a member of the earlier one still has its data"
+                );
+            }
+        }
         let is_seat = self.peers.membership.lock().nodes().any(|(_, member)| member.node_id == other.node_id);
         if theirs.superseded.contains(&ours.incarnation) {
             self.stop(self.superseded());
@@ -42,8 +57,13 @@ impl Station {
             && other.group == self.options.group
             && !ours.superseded.contains(&theirs.incarnation)
         {
-            self.rivals.0.lock().insert(other.node_id, Instant::now());
+            self.rivals.answers.lock().insert(other.node_id, Instant::now());
         }
+    }
+
+    /// A running member of a group that had this name before this one formed without any data.
+    pub fn elder(&self) -> Option<NodeId> {
+        self.rivals.elder.lock().filter(|(_, heard)| heard.elapsed() < MEMORY).map(|(node, _)| node)
     }
 
     /// A group that has been forced from one node serves only while none of its seats has a rival in it.
@@ -57,7 +77,8 @@ impl Station {
     fn superseded(&self) -> Error {
         let disk = self.disk();
         if disk.need() == Need::Admission && disk.log.range().end == 0 {
-            return self.restart("the group has been recovered", disk.identity.change(|own| own.charter = None));
+            let forgotten = disk.identity.change(|own| (own.charter, own.skips) = (None, Vec::new()));
+            return self.restart("the group has been recovered", forgotten);
         }
         // Otherwise the old members could run again whenever the recovered ones are away.
         disk.identity.change(|own| own.superseded = true).map_or_else(Error::from, |()| disk.superseded())

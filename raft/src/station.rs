@@ -25,7 +25,8 @@ use crate::repair::Mender;
 use crate::replica::Core;
 use crate::rivals::Rivals;
 use crate::service::Service;
-use crate::{Disk, Error, Options, Progress, Room, Usage, repair};
+use crate::witness::Witness;
+use crate::{Disk, Error, Options, Progress, Room, Usage, repair, skips};
 
 const SPACE_INTERVAL: Duration = Duration::from_millis(100);
 /// The files are measured at every so many looks at the free space.
@@ -45,6 +46,8 @@ pub struct Station {
     /// Of a group that has called on this node before it had one, with the other members' addresses.
     pub(crate) claim: Mutex<Option<(Charter, Vec<String>)>>,
     pub(crate) rivals: Rivals,
+    pub(crate) witness: Witness,
+    pub(crate) skip_news: skips::News,
     /// What keeps retention from going on, if this node leads.
     pub(crate) held_floor: Mutex<Option<HeldFloor>>,
     usage: Mutex<Usage>,
@@ -84,6 +87,8 @@ impl Station {
         let (mender, scrubs, claim, rivals, core, fault, is_retiring, admitted_at) = Default::default();
         let waiting = Mutex::new(("the node is starting".to_owned(), None));
         Arc::new(Self {
+            witness: Witness::new(&peers.disk),
+            skip_news: skips::News::default(),
             peers,
             options,
             mender,
@@ -120,6 +125,8 @@ impl Station {
         tokio::select! {
             error = self.fault() => error,
             error = self.keep_probing() => error,
+            error = self.keep_witnessing() => error,
+            error = self.learn_skips() => error,
             never = self.keep_room() => match never {},
             never = self.keep_greeting() => match never {},
             never = repair::keep_mending(self) => match never {},
@@ -198,6 +205,7 @@ impl Station {
             io::ErrorKind::InvalidData => {
                 self.restart(format!("{} is rebuilt: {cause}", dir.display()), self.disk().require(Need::State))
             }
+            io::ErrorKind::Interrupted => Error::Restart(cause.to_string()),
             io::ErrorKind::Unsupported => Error::fatal(cause),
             _ => Error::DiskFailed(format!("{}: {cause}", dir.display())),
         }

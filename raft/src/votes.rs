@@ -7,6 +7,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferrymq_commitlog::Error;
@@ -50,6 +51,7 @@ impl Votes {
             self.store(ahead.map_or(vote, own)).await?;
         }
         *current = Some((vote, Instant::now()));
+        self.disk.voted_term.store(term, Ordering::Relaxed);
         Ok(())
     }
 

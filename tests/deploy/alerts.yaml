@@ -45,6 +45,23 @@ tests:
           - { labels: '{alertname="FerryMQDeadLetters", consumer_group="more"}', value: 1 }
       - { eval_time: 50m, expr: ALERTS, exp_samples: [] }
 
+  - name: one group forms anew at 20m on other pods and is restored at 40m, and one forms for the first time
+    interval: 1m
+    input_series:
+      - { series: 'ferrymq_node{job="ferrymq", instance="a1", group="a"}', values: 1x9 stale }
+      - { series: 'ferrymq_group_formed_timestamp_seconds{job="ferrymq", instance="a1"}', values: 1x9 stale }
+      - { series: 'ferrymq_node{job="ferrymq", instance="a2", group="a"}', values: _x20 1x40 }
+      - { series: 'ferrymq_group_formed_timestamp_seconds{job="ferrymq", instance="a2"}', values: _x20 1200x19 0x20 }
+      - { series: 'ferrymq_node{job="ferrymq", instance="b1", group="b"}', values: 1x60 }
+      - { series: 'ferrymq_group_formed_timestamp_seconds{job="ferrymq", instance="b1"}', values: _x20 1200x40 }
+    promql_expr_test:
+      - { eval_time: 19m, expr: ALERTS, exp_samples: [] }
+      - eval_time: 25m
+        expr: count by (alertname, group) (ALERTS)
+        exp_samples:
+          - { labels: '{alertname="FerryMQGroupFormedAnew", group="a"}', value: 1 }
+      - { eval_time: 45m, expr: ALERTS, exp_samples: [] }
+
   - name: everything else goes wrong
     interval: 1m
     input_series:
@@ -64,7 +81,7 @@ tests:
       - { series: 'ferrymq_oldest_transaction_age_seconds{job="ferrymq", instance="a1"}', values: 0+60x30 }
       - { series: 'ferrymq_consumer_expired_messages_total{job="ferrymq", instance="a1"}', values: 0+1x30 }
     promql_expr_test:
-      # All but those of the tests above: no leader, a member that is not ready, and dead letters.
+      # All but those of the tests above: no leader, a member that is not ready, dead letters, and a new group.
       - eval_time: 30m
         expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         exp_samples: [{ labels: "{}", value: 14 }]

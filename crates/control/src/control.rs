@@ -109,6 +109,11 @@ impl Control {
         self.read(Sources::lost_groups)
     }
 
+    /// Those that this node has lately seen to form anew and empty, with how long ago.
+    pub fn groups_formed_anew(&self) -> Vec<(String, Duration)> {
+        self.read(|sources| sources.incarnations.formed_anew())
+    }
+
     /// The names of those that run, and of those that are missing but do not yet count as retired.
     pub fn expected_groups(&self) -> BTreeSet<String> {
         self.refresh();

@@ -20,6 +20,7 @@ impl Table {
             name: name.clone(),
             cluster: new.cluster.clone(),
             incarnation: new.incarnation,
+            formed_millis: new.formed_millis,
             term: new.term,
             leader: new.leader,
             members_index: new.members_index,
@@ -68,6 +69,7 @@ impl Table {
             let group = Group {
                 cluster: new.cluster,
                 incarnation: new.incarnation,
+                formed_millis: new.formed_millis,
                 term: new.term,
                 leader: new.leader,
                 members_index: new.members_index,

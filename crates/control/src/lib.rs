@@ -8,6 +8,7 @@ mod changes;
 mod control;
 mod delta;
 mod guests;
+mod incarnations;
 mod links;
 mod routes;
 mod sources;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::guests::Guests;
+use crate::incarnations::Incarnations;
 use crate::table::{Edition, Group, Groups, Table};
 
 /// A group that has vanished counts as missing for this long, and after that as retired.
@@ -29,6 +30,7 @@ pub(crate) struct Sources {
     /// This node's group, once that has formed.
     pub own: Groups,
     pub guests: Guests,
+    pub incarnations: Incarnations,
     /// The newest that anyone has told of.
     pub document: Option<Edition>,
     live: BTreeMap<Source, Groups>,
@@ -48,6 +50,7 @@ impl Sources {
 
     pub fn set(&mut self, source: Source, groups: Groups) {
         groups.values().for_each(|group| self.expect(&group.neighbours));
+        self.incarnations.note(&groups);
         self.remembered.retain(|name, _| !groups.contains_key(name));
         let old = self.live.insert(source, groups).unwrap_or_default();
         self.note_dropped(Vec::from_iter(old.into_keys().filter(|name| !self.live[&source].contains_key(name))));

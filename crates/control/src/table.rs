@@ -19,6 +19,8 @@ pub struct Group {
     pub cluster: String,
     /// Tells two groups of one name apart.
     pub incarnation: u64,
+    /// When it has formed without any data, in Unix milliseconds. Zero if it is not known to have.
+    pub formed_millis: u64,
     pub term: u64,
     pub leader: Option<u32>,
     /// The log index of the membership.

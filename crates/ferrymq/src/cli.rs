@@ -22,6 +22,7 @@ use crate::operate::parked::{self, Parked};
 use crate::operate::produce::{self, Produce};
 use crate::operate::quota::{self, Quota};
 use crate::operate::recover::{self, Recover};
+use crate::operate::skip_entry::{self, SkipEntry};
 use crate::operate::topic::{self, Topic};
 use crate::operate::user::{self, User};
 use crate::settings::{CONFIG_VARIABLE, Sources};
@@ -138,6 +139,9 @@ pub enum Command {
     /// Force a group from one survivor, when a majority is lost for good
     #[command(after_help = recover::EXAMPLES)]
     Recover(Recover),
+    /// Print an entry of the log on which every node fails, and have the group skip it
+    #[command(after_help = skip_entry::EXAMPLES)]
+    SkipEntry(SkipEntry),
     /// Generate load, against FerryMQ or RocketMQ
     #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(Bench),

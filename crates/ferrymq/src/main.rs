@@ -88,6 +88,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Restore(arguments) => operate::backup::restore(&arguments),
             Command::Inspect(arguments) => operate::inspect::run(arguments),
             Command::Recover(arguments) => operate::recover::run(&arguments).await,
+            Command::SkipEntry(arguments) => operate::skip_entry::run(&arguments),
         }
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);

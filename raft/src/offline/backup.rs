@@ -30,7 +30,7 @@ const COPY_LEN: usize = 4 << 20;
 
 pub(super) async fn greet_as_stranger(dialer: &Dialer, address: &str) -> Result<(pb::Report, Channel), Status> {
     let channel = peers::connect(dialer, address)?;
-    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default());
+    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default(), ReplicaId::default());
     let answer = timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await;
     Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
 }
@@ -66,7 +66,7 @@ impl Source {
         let (pb::Identity { cluster, group, replica, .. }, incarnation) = (self.identity, self.charter.incarnation);
         let (wanted, dir) = (pb::Backup { cluster, group, incarnation, ..Default::default() }, dir.to_owned());
         let (_lock, manifest, target) = blocking(move || begin(&dir, wanted)).await?;
-        let source = peers::client(self.channel, incarnation, ReplicaId(replica));
+        let source = peers::client(self.channel, incarnation, ReplicaId::default(), ReplicaId(replica));
         let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
             Ok(snapshot) => snapshot,
             Err(Failure::Source(cause)) => {
@@ -177,7 +177,7 @@ pub fn restore(
         (node_id, Member { node_id, address: address.clone(), non_voter, ..Member::default() })
     };
     // The group that was backed up may still be running, so this one does not supersede it.
-    let lineage = pb::Charter::default();
+    let lineage = pb::Charter { restored_from: found.incarnation, ..Default::default() };
     found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), lineage, None)?;
     Ok(found)
 }

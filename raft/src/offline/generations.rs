@@ -102,8 +102,8 @@ impl Generations {
     pub fn file(self, keep: usize) -> Result<Filed, Error> {
         let incomplete = || Error::Refused(format!("{} is incomplete; run the backup again", self.next().display()));
         let (new, latest) = (Generation::read(&self.next()).ok_or_else(incomplete)?, self.dir.join(LATEST));
-        let pb::Charter { incarnation, superseded, .. } = &self.charter;
-        let ancestors = Vec::from_iter(superseded.iter().chain([incarnation]));
+        let pb::Charter { incarnation, superseded, restored_from, .. } = &self.charter;
+        let ancestors = Vec::from_iter(superseded.iter().chain(restored_from).chain([incarnation]));
         if let Some(old) = Generation::read(&latest).filter(|old| ancestors.contains(&&old.incarnation)) {
             self.rename(LATEST, &self.name(&old))?;
         }
@@ -253,7 +253,7 @@ mod tests {
         let before = [(1, 50), (1, 51), (2, 3), (2, 4), (2, 5)];
         assert_eq!(held(dir), ((1, 51), before.into()));
 
-        (52..=56).for_each(|end| _ = back_up(dir, &pb::Charter { superseded: vec![1], ..charter(3) }, end));
+        (52..=56).for_each(|end| _ = back_up(dir, &pb::Charter { restored_from: Some(1), ..charter(3) }, end));
         back_up(dir, &pb::Charter { superseded: vec![3], ..charter(4) }, 57);
         assert_eq!(held(dir), ((4, 57), [&before[..], &[(3, 54), (3, 55), (3, 56), (4, 57)]].concat()));
     }

@@ -1,5 +1,6 @@
 //! What a data directory or a backup holds. Every entry is read, and nothing is changed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::disk::{BACKUP, IDENTITY, INDEX, LOG, VOTE};
 use crate::record_file::{self, unless_damaged};
 use crate::snapshot::{Snapshots, end_of};
 use crate::types::{LogId, Membership};
-use crate::{Error, NodeId, Progress, ReplicaId};
+use crate::{Error, NodeId, Progress, ReplicaId, skips};
 
 const HOLES_LISTED_MAX: usize = 16;
 const SHOW_EVERY: u64 = 1024;
@@ -36,6 +37,7 @@ pub struct Inspection {
     pub is_backup: bool,
     pub cluster: Option<String>,
     pub group: Option<String>,
+    pub incarnation: Option<u64>,
     pub node_id: Option<NodeId>,
     pub replica: Option<ReplicaId>,
     /// Of the last entry. The vote may have a higher one, which says nothing about what the log holds.
@@ -51,6 +53,10 @@ pub struct Inspection {
     pub applied_end: Option<u64>,
     pub snapshot_end: Option<u64>,
     pub members: Vec<Listed>,
+    /// The entry on which apply has failed, and the cause.
+    pub failure: Option<(u64, String)>,
+    /// The entries that an operator has ordered to be skipped.
+    pub skips: BTreeSet<u64>,
     /// Entries that cannot be read.
     pub holes: Vec<Range<u64>>,
     /// Each names a file.
@@ -91,6 +97,7 @@ impl Inspection {
             }
         }
         if let Some(applied) = applied {
+            found.skips.extend(applied.skipped.iter().map(|entry| entry.index));
             found.membership = applied.membership.membership().clone();
             found.term = found.term.max(applied.last.map_or(0, |last| last.leader_id.term));
         }
@@ -130,6 +137,9 @@ impl Inspection {
         if let Some(identity) = &self.identity {
             (self.cluster, self.group) = (Some(identity.cluster.clone()), Some(identity.group.clone()));
             (self.node_id, self.replica) = (Some(identity.node_id), Some(ReplicaId(identity.replica)));
+            self.incarnation = identity.charter.as_ref().map(|charter| charter.incarnation);
+            self.failure = identity.failure.clone().and_then(|failure| Some((failure.entry?.index, failure.cause)));
+            self.skips.extend(identity.skips.iter().map(skips::index_of));
             self.unfinished = match identity.need() {
                 _ if identity.superseded => Some("be wiped, since its group was recovered without it"),
                 Need::Nothing => identity.charter.is_none().then_some("form or join its group"),
@@ -147,6 +157,7 @@ impl Inspection {
         let state_dir = snapshots.dir_of(snapshots.current.look(|snapshot| snapshot.id));
         let Some(backup) = self.required::<pb::Backup>(fs, BACKUP)? else { return Ok(state_dir) };
         (self.cluster, self.group) = (Some(backup.cluster), Some(backup.group));
+        self.incarnation = Some(backup.incarnation);
         if backup.checksums.is_empty() || snapshots.current().is_none() {
             self.damage.push(format!("{} is incomplete; run the backup again", self.dir.display()));
             return Ok(state_dir);

@@ -4,8 +4,10 @@ mod backup;
 mod generations;
 mod inspect;
 mod recover;
+mod skip;
 
 pub use backup::{Source, restore};
 pub use generations::{Filed, Generations};
 pub use inspect::{Inspection, Listed, Mark};
 pub use recover::Recovery;
+pub use skip::StoredBatch;

@@ -118,6 +118,7 @@ impl Recovery {
         let old = found.identity.and_then(|identity| identity.charter);
         let lineage = old.map_or_else(Default::default, |old| pb::Charter {
             superseded: [old.superseded, vec![old.incarnation]].concat(),
+            restored_from: old.restored_from,
             ..Default::default()
         });
         let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
@@ -168,6 +169,8 @@ pub(super) fn found_anew(
     Ok(disk.identity.change(|identity| {
         identity.charter =
             Some(pb::Charter { incarnation: rand::random(), members: founders, forced_index, forced_level, ..lineage });
+        // The only voter needs nobody's agreement.
+        identity.skips.iter_mut().for_each(|skip| skip.members = None);
         identity.superseded = false;
         identity.others.clear();
         identity.set_need(Need::Nothing);

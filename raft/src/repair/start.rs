@@ -9,6 +9,7 @@ use std::time::Duration;
 use ferrymq_commitlog as commitlog;
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
+use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep};
 
 use crate::applier::Applier;
@@ -22,7 +23,7 @@ use crate::peers::Lane;
 use crate::snapshot::{end_of, last_of};
 use crate::transfer::{Failure, Fetch, Pace, Target};
 use crate::types::Vote;
-use crate::{Disk, Error, Progress, Station, formation, members};
+use crate::{Disk, Error, Progress, Station, formation, members, skips, witness};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -31,6 +32,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(5);
 /// Meets the disk's need.
 pub(crate) async fn prepare(station: &Arc<Station>) -> Result<(), Error> {
     let disk = station.disk();
+    station.decide_skips().await?;
     if disk.need() == Need::Nothing {
         return Ok(());
     }
@@ -180,6 +182,8 @@ pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &
         return Err(station.state_failed(&cause));
     }
 
+    check_history(station, applier).await?;
+
     let failed = |cause: std::io::Error| station.explain(applier, Error::fatal(cause));
     // Until the log is shown to hold the state's last entry, the entries before it may be others.
     disk.committed_end.store(0, Ordering::Release);
@@ -196,4 +200,24 @@ pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &
         next += log.read(next..disk.log.range().end).await.map_err(failed)?.len().max(1) as u64;
     }
     Ok(())
+}
+
+/// Sees to it that the state has skipped what the group has, and knows of no boot that this disk has forgotten.
+async fn check_history(station: &Arc<Station>, applier: &Applier) -> Result<(), Error> {
+    let (disk, applied) = (station.disk().clone(), applier.applied().await);
+    if let Some(boot) = applied.expected.boot_of(disk.replica_id()).filter(|&boot| boot >= disk.boot()) {
+        return Err(station.renounce(witness::reused_boot(&disk, boot)).await);
+    }
+    let station = station.clone();
+    blocking(move || {
+        let Some(index) = skips::reconcile(&disk, applied.last.next_index(), &applied.skipped)? else { return Ok(()) };
+        let snapshot = disk.snapshots.current.get();
+        let skipped = snapshot.applied.as_ref().map_or(&[][..], |applied| &applied.skipped);
+        if skips::overlooked(&disk.identity.get(), end_of(&snapshot), skipped).is_some() {
+            disk.snapshots.adopt(pb::Snapshot::default())?;
+        }
+        let cause = format!("it has applied entry {index}, which the group has skipped");
+        Err(station.state_failed(&std::io::Error::new(std::io::ErrorKind::InvalidData, cause)))
+    })
+    .await
 }

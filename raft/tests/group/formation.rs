@@ -107,15 +107,17 @@ fn a_wiped_disk_never_votes_as_its_old_self() {
     // Only nodes 1 and 2 have this, so a vote from a wiped node 1 would let node 3 lose it.
     group[3].kill();
     group[1].write(10);
+    // Node 3 asks only those for their votes whom it has greeted.
+    group.link(1, 3).set(LinkState::Refusing);
+    group[3].options.election_timeout = BRISK;
+    group[3].start();
+    group[3].block_on(group[3].station().poll_members());
     group[2].kill();
     group[1].kill();
     group[1].swap_drive();
 
     // First it hears nothing of the group, and then it is told.
-    group.link(1, 3).set(LinkState::Refusing);
     group[1].start();
-    group[3].options.election_timeout = BRISK;
-    group[3].start();
     let asked = |group: &Group| {
         let calls = group.link(3, 1).calls();
         wait_for("node 3 has asked for votes", || (group.link(3, 1).calls() > calls + 2).then_some(()));

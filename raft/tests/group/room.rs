@@ -57,8 +57,9 @@ fn a_reader_that_lingers_keeps_its_checkpoint_but_not_the_log() {
     group[1].fill(0..20);
     let (source, address) = (&group[2], group.link(3, 2).address().to_string());
     let (incarnation, recipient) = (source.disk().incarnation().unwrap(), source.disk().replica_id().0);
-    let envelope =
-        BinaryMetadataValue::from_bytes(&pb::Envelope { version: 1, incarnation, recipient }.encode_to_vec());
+    let envelope = BinaryMetadataValue::from_bytes(
+        &pb::Envelope { version: 1, incarnation, recipient, sender: 0 }.encode_to_vec(),
+    );
     let channel = source.block_on(async { ferrymq_raft::peer_endpoint(&address).unwrap().connect().await }).unwrap();
     let mut reader = PeerClient::with_interceptor(channel, move |mut request: tonic::Request<()>| {
         request.metadata_mut().insert_bin("ferrymq-envelope-bin", envelope.clone());

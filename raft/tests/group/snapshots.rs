@@ -68,8 +68,11 @@ fn a_power_loss_at_any_write_of_a_snapshot_leaves_a_node_that_starts() {
     let before = group[3].drive.memory.fork();
     for changes in 0.. {
         group[3].drive.memory = before.fork();
-        // The leader must not hear from it, since each round takes back what the last has acknowledged.
-        (1..=2).for_each(|id| group.link(id, 3).set(LinkState::Refusing));
+        // Each round puts it back to an older copy. So the leader must not hear from it, and its source must forget.
+        [(1, 3), (3, 1), (2, 3)].into_iter().for_each(|(from, to)| group.link(from, to).set(LinkState::Refusing));
+        group[2].shut_down().unwrap();
+        group[2].drive.remove_if_there(&group[2].dir().join("witnessed")).unwrap();
+        group[2].start();
         group[3].drive.memory.fail_after(changes);
         let is_through = group[3].try_start().is_ok();
         group[3].lose_power(changes);

@@ -1,6 +1,7 @@
 //! `backup`, `restore`, `inspect` and `recover`.
 
 use std::fs;
+use std::process::Command;
 
 use ferrymq_tests::{Cluster, NodeId, PEER_PORT, wait};
 use serde_json::Value;
@@ -96,6 +97,33 @@ fn no_survivor_is_recovered_beside_a_member_that_may_be_running_or_that_holds_mo
     cluster.wait_for_trouble(2, "out of touch");
     cluster.assert_refuses(3, &format!("{recover} --set peer.secret={SECRET}"), "recover it instead");
     cluster.run(3, &format!("{recover} --assume-stopped"));
+}
+
+#[test]
+fn a_node_on_a_snapshot_of_its_volume_says_so_and_rejoins_as_another() {
+    let cluster = keeping_little().start();
+    let (holdings, dir) = (Holdings::new(&cluster, 10), cluster.data_dir(3));
+    cluster.pause(&[3]);
+    assert!(Command::new("cp").arg("-a").args([&dir, &dir.with_extension("copy")]).status().unwrap().success());
+    cluster.resume(&[3]);
+    cluster.wait_ready();
+    holdings.add(&cluster.raw_to(3), 10);
+    // This has node 1 greet the others. After the stop, no leader is left that has node 3's acknowledgements.
+    cluster.try_run(1, "doctor").ok();
+    cluster.stop(&cluster.nodes());
+    let before = inspect(&cluster, "node-3");
+
+    fs::remove_dir_all(&dir).unwrap();
+    fs::rename(dir.with_extension("copy"), &dir).unwrap();
+    cluster.restart(&[1, 3]);
+    cluster.wait_for_trouble(3, "waiting for a leader to let this node in");
+    let log = cluster.log(3);
+    assert!(log.contains("node-3 is an older copy of this node's data") && !log.contains("panicked"));
+    cluster.restart(&[2]);
+    cluster.wait_ready();
+    holdings.assert_complete_on(&cluster, 3);
+    cluster.stop(&[3]);
+    assert_ne!(inspect(&cluster, "node-3")["replica"], before["replica"]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ const NUMBERS_EACH: u64 = 1_000_000;
 /// Of a transaction that stays open from the first release to the second.
 const OPEN: u64 = 3 * NUMBERS_EACH;
 const QUEUES: u32 = 2;
-const RATE: u32 = 30;
+const RATE: u32 = 10;
 const DELAY: Duration = Duration::from_secs(1);
 const READER: &str = "billing";
 /// In seconds. The long lease outlasts the test.
@@ -49,6 +49,9 @@ impl<'a> Traffic<'a> {
         cluster.create_topic("jobs", 1);
         let app = cluster.create_user("app", &["publish topic:*", "subscribe topic:*", "subscribe group:*"]);
         let (java, sdk) = (cluster.driver_as(&app, Client::Java5), cluster.sdk_as(&app, Sdk::Java));
+        let (jobs, worker) = (sdk.producer("jobs"), sdk.simple_consumer("workers", "jobs", Filter::All));
+        // The first receive records where the group starts.
+        wait::for_ok("a first receive", || worker.try_receive(1, SHORT_LEASE));
         let consumer = java.push_consumer(TOPICS.into_iter().fold(Consume::group(READER), Consume::topic));
         // A client's own resend would store a message twice.
         let shop = |group| java.producer_with(Produce::group(group).retries(0));
@@ -65,9 +68,6 @@ impl<'a> Traffic<'a> {
             shop("clock").start_load(Load::new(Message::template("later").delay(DELAY), numbers(1)).rate(RATE)),
             bank.start_load(Load::cycle(payments.into(), numbers(2)).mode(Mode::Transaction).rate(RATE)),
         ];
-        let (jobs, worker) = (sdk.producer("jobs"), sdk.simple_consumer("workers", "jobs", Filter::All));
-        // The first receive records where the group starts.
-        wait::for_ok("a first receive", || worker.try_receive(1, SHORT_LEASE));
         let offsets = vec![0; TOPICS.len() * QUEUES as usize];
         let mut traffic = Self { cluster, loads, bank, consumer, offsets, jobs, worker, jobs_sent: 0 };
         traffic.wait_for_progress();

@@ -76,6 +76,7 @@ pub(super) fn describe(found: &Inspection, index: Option<&Index>) -> String {
         ("kind", if found.is_backup { "backup" } else { "data directory" }.to_owned()),
         ("cluster", or_dash(found.cluster.as_ref())),
         ("group", or_dash(found.group.as_ref())),
+        ("lineage", or_dash(found.incarnation.map(|incarnation| format!("incarnation {incarnation:016x}")))),
         ("node", or_dash(found.node_id.zip(found.replica).map(|(node, replica)| format!("{node}, replica {replica}")))),
         ("members", Vec::from_iter(members).join(", ")),
         ("term", found.term.to_string()),
@@ -92,6 +93,8 @@ pub(super) fn describe(found: &Inspection, index: Option<&Index>) -> String {
             ("parked", format!("{} timers, {} open transactions", parked.timers, parked.halves)),
         ]
     }));
+    rows.extend(found.failure.iter().map(|(index, cause)| ("failed", format!("entry {index}: {cause}"))));
+    rows.extend(found.skips.iter().map(|index| ("skip", format!("entry {index}"))));
     rows.extend(found.unfinished.map(|task| ("unfinished", format!("the node has yet to {task}"))));
     rows.extend(found.damage.iter().map(|damage| ("damage", damage.clone())));
     rows.extend(found.damage.is_empty().then(|| ("damage", "none".to_owned())));
@@ -105,6 +108,7 @@ pub(super) fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Val
         "backup": found.is_backup,
         "cluster": found.cluster,
         "group": found.group,
+        "incarnation": found.incarnation.map(|incarnation| format!("{incarnation:016x}")),
         "node_id": found.node_id,
         "replica": found.replica.map(|replica| replica.to_string()),
         "members": Vec::from_iter(members),
@@ -127,6 +131,8 @@ pub(super) fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Val
             "timers": summary.parked.timers,
             "open_transactions": summary.parked.halves,
         })),
+        "failed": found.failure.as_ref().map(|(index, cause)| json!({"entry": index, "cause": cause})),
+        "skips": found.skips,
         "unfinished": found.unfinished,
         "damage": found.damage,
     })

@@ -22,6 +22,7 @@ mod record;
 pub mod recover;
 mod roaming;
 mod server;
+pub mod skip_entry;
 mod status;
 pub mod topic;
 pub mod user;

@@ -18,6 +18,22 @@ groups:
           summary: No node of {{ $labels.job }} can be scraped.
           description: The nodes are down, or they refuse Prometheus's user.
 
+      # A group that has lost every disk cannot know that. Prometheus does, even if the nodes were down for days.
+      - alert: FerryMQGroupFormedAnew
+        expr: >-
+          max by (job, group) (ferrymq_group_formed_timestamp_seconds * on (job, instance) group_left (group) ferrymq_node)
+          > min by (job, group) (
+            min_over_time(ferrymq_group_formed_timestamp_seconds[7d])
+            * on (job, instance) group_right max_over_time(ferrymq_node[7d])
+          )
+          and on (job, group) time() - max by (job, group) (
+            ferrymq_group_formed_timestamp_seconds * on (job, instance) group_left (group) ferrymq_node
+          ) < 86400
+        labels: { severity: critical }
+        annotations:
+          summary: Group {{ $labels.group }} has formed anew, without the data that it had.
+          description: Stop it. If its volumes are only not mounted, mount them; otherwise run `ferrymq restore`.
+
       - alert: FerryMQNodeDown
         expr: up{job=~".*ferrymq.*"} == 0
         for: 3m

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use ferrymq_commitlog::{FileSystem, Register};
+use ferrymq_commitlog::{FileSystem, OsFs, Register};
 use ferrymq_raft::{CommittedBatch, Durable, Flush, StateMachine, Stored};
 use parking_lot::Mutex;
 
@@ -36,6 +36,8 @@ pub struct List {
 
 pub struct ListMachine {
     pub list: Arc<Mutex<List>>,
+    /// A command on which it has a bug.
+    pub panics_at: Option<u64>,
     fs: Arc<dyn FileSystem>,
     file: Register,
     mark: Option<Bytes>,
@@ -44,9 +46,15 @@ pub struct ListMachine {
 impl ListMachine {
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path) -> io::Result<Self> {
         fs.create_dir(dir)?;
-        let mut machine = Self { list: Arc::default(), file: Register::new(fs.clone(), dir, FILE), fs, mark: None };
+        let file = Register::new(fs.clone(), dir, FILE);
+        let mut machine = Self { list: Arc::default(), panics_at: None, file, fs, mark: None };
         machine.load()?;
         Ok(machine)
+    }
+
+    /// For the offline commands.
+    pub fn mark_in(dir: &Path) -> io::Result<Option<Bytes>> {
+        Ok(Self::open(Arc::new(OsFs), dir)?.mark)
     }
 
     fn load(&mut self) -> io::Result<()> {
@@ -71,6 +79,7 @@ impl StateMachine for ListMachine {
         let first = list.items.len();
         for mut found in batch.commands() {
             let command = found.bytes.get_u64();
+            assert!(self.panics_at != Some(command), "a bug at command {command}");
             if list.unknown_command == Some(command) {
                 return Err(io::Error::new(io::ErrorKind::Unsupported, format!("command {command} is unknown")));
             }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use bytes::BufMut;
+use ferrymq_commitlog::{FileSystem, OsFs};
 use ferrymq_raft::{
     Change, ChangeError, Disk, Error, NoMajority, NodeId, Options, Proposal, ProposeError, Replica, Station, Status,
 };
@@ -26,6 +27,9 @@ fn body(command: u64) -> Vec<u8> {
 pub struct Node {
     pub options: Options,
     pub drive: Drive,
+    /// A command on which its state machine has a bug.
+    pub panics_at: Option<u64>,
+    has_real_files: bool,
     links: Vec<Arc<Link>>,
     process: Option<Process>,
     /// Holds only the lock. The files are on the drive.
@@ -45,7 +49,13 @@ struct Process {
 
 impl Node {
     pub fn new(options: Options, links: Vec<Arc<Link>>) -> Self {
-        Self { options, drive: Drive::default(), links, process: None, dir: TempDir::new().unwrap() }
+        let (drive, dir) = (Drive::default(), TempDir::new().unwrap());
+        Self { options, drive, panics_at: None, has_real_files: false, links, process: None, dir }
+    }
+
+    /// In place of the drive.
+    pub fn use_real_files(&mut self) {
+        self.has_real_files = true;
     }
 
     pub fn into_links(mut self) -> Vec<Arc<Link>> {
@@ -119,16 +129,18 @@ impl Node {
             .enable_all()
             .build()
             .unwrap();
-        let disk = Disk::open(Arc::new(self.drive.clone()), self.dir.path(), &self.options)?;
+        let fs: Arc<dyn FileSystem> = if self.has_real_files { Arc::new(OsFs) } else { Arc::new(self.drive.clone()) };
+        let disk = Disk::open(fs.clone(), self.dir.path(), &self.options)?;
         let station = Station::new(disk, self.options.clone());
         for link in &self.links {
             runtime.spawn(link.clone().serve(station.routes()));
         }
         let (running, end) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
-        let (own, drive, started, ended) = (station.clone(), self.drive.clone(), running.clone(), end.clone());
+        let (own, panics_at, started, ended) = (station.clone(), self.panics_at, running.clone(), end.clone());
         runtime.spawn(async move {
             let start = async {
-                let machine = own.open_state(|dir| ListMachine::open(Arc::new(drive), dir)).await?;
+                let mut machine = own.open_state(|dir| ListMachine::open(fs, dir)).await?;
+                machine.panics_at = panics_at;
                 let list = machine.list.clone();
                 Ok((Arc::new(Replica::start(own.clone(), machine).await?), list))
             };

@@ -63,6 +63,7 @@ const FAILURES: &[[&str; 4]] = &[
     ["restore", "monday --data-dir monday", "not empty", "directory"],
     ["inspect", "$DATA", "in use", "stop"],
     ["recover", "--data-dir $DATA --force", "in use", "stop"],
+    ["skip-entry", "--data-dir restored", "records no entry", "--entry"],
     ["bench produce", "--server $VACANT", "refused", "--server"],
     ["bench consume", "--server $VACANT", "refused", "--server"],
 ];

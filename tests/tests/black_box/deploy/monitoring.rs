@@ -8,7 +8,8 @@ use yaml_rust2::YamlLoader;
 use super::read_shipped;
 
 /// What Prometheus adds, and the words of PromQL that are no functions.
-const GIVEN: [&str; 10] = ["up", "job", "instance", "and", "or", "unless", "by", "on", "group_left", "offset"];
+const GIVEN: [&str; 11] =
+    ["up", "job", "instance", "and", "or", "unless", "by", "on", "group_left", "group_right", "offset"];
 
 /// The metrics and labels that the queries name, and that are not in `scraped`.
 pub fn missing_from(scraped: &str) -> BTreeSet<String> {

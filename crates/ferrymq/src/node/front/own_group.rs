@@ -144,6 +144,7 @@ impl ferrymq_control::OwnGroup for OwnGroup {
         Some(Group {
             cluster: self.broker.cluster().to_owned(),
             incarnation,
+            formed_millis: self.disk.formed_millis()?,
             term: raft.term,
             leader: raft.leader,
             members_index: seats.index,

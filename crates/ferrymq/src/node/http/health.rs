@@ -13,11 +13,11 @@ use ferrymq_proto::admin::health_server::Health;
 use futures::future::join_all;
 use tonic::{Code, Request, Response, Status};
 
-use super::Parts;
 use super::diagnosis::{self, Backlog, clocks, keeping, members, skips};
 use super::failure::failure;
 use super::fan_out::{Effect, there};
 use super::request::{Answer, Asked};
+use super::{Parts, formation};
 use crate::dial;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -51,6 +51,12 @@ impl Health for Parts {
         let long_lost = self.lost_groups().into_iter().filter(|(_, since)| *since >= MISSED_FOR);
         let long_lost = long_lost.filter(|_| asked.request.group.is_empty());
         all.findings.extend(long_lost.map(|(group, since)| diagnosis::lost_group(&group, since)));
+        if asked.request.group.is_empty() {
+            all.findings.extend(self.of_replaced_groups());
+        }
+        // Several nodes may have seen the same.
+        let mut reported = BTreeSet::new();
+        all.findings.retain(|finding| finding.kind != formation::FORMED_ANEW || reported.insert(finding.group.clone()));
         all.findings.sort_by_key(|finding| !finding.critical);
         Ok(Response::new(all))
     }
@@ -94,8 +100,12 @@ impl Parts {
         // A node that is down is reported as that.
         let advertised = Vec::from_iter(self.advertised(&group).into_iter().filter(|it| is_serving(it.node_id)));
         findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
+        findings.extend(station.elder().map(|node| formation::outlived(&group, node)));
+        findings.extend(self.of_replaced_groups());
         let mut notices = Vec::new();
         if let Some(broker) = self.broker.get() {
+            notices
+                .extend(station.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.now().0)));
             findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {
@@ -112,6 +122,12 @@ impl Parts {
             }
         }
         Ok(pb::Diagnosis { findings, advertised, notices })
+    }
+
+    /// A group cannot know this of itself, so the others say it.
+    fn of_replaced_groups(&self) -> Vec<Finding> {
+        let replaced = self.control.get().map(|control| control.groups_formed_anew()).unwrap_or_default();
+        replaced.iter().map(|(group, age)| formation::replaced(group, *age)).collect()
     }
 
     async fn of_members(&self, group: &str, broker: &Broker) -> Vec<Finding> {

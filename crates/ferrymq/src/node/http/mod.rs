@@ -9,6 +9,7 @@ mod dead_letters;
 mod diagnosis;
 mod failure;
 mod fan_out;
+mod formation;
 mod health;
 mod json;
 mod listing;

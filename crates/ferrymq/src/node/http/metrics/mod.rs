@@ -23,6 +23,10 @@ pub(super) async fn gather(parts: &Parts) -> Metrics {
         out.gauge("leader", "Whether the node leads its group.", &[], status.leader.into());
         out.gauge("term", "The Raft term.", &[], status.term);
         out.gauge("applied_index", "The last entry that is applied.", &[], status.applied_index.unwrap_or(0));
+        if let Some(millis) = station.disk().formed_millis() {
+            let help = "When the group has formed without any data. Zero if it was restored or recovered.";
+            out.gauge("group_formed_timestamp_seconds", help, &[], millis / 1000);
+        }
         let progress = station.progress().unwrap_or_default();
         out.gauge("snapshot_done", "How far the step of a snapshot that is being fetched has got.", &[], progress.done);
         out.gauge("snapshot_size", "Where that step ends. Zero without a snapshot.", &[], progress.total);
