@@ -23,6 +23,12 @@ fn send(cluster: &Cluster) {
     cluster.raw().ask(Raw::send_request("orders", 0, "hello"));
 }
 
+fn doctor(cluster: &Cluster) -> String {
+    let (Ok(said) | Err(said)) = cluster.try_run(1, "doctor");
+    assert!(said.contains("Nothing is wrong") || said.contains("Fix: "), "{said}");
+    said
+}
+
 fn form_anew(cluster: &Cluster) {
     cluster.wipe(1);
     cluster.restart(&[1]);
@@ -42,7 +48,7 @@ fn a_group_that_forms_anew_is_loud_and_replaces_no_backup() {
     form_anew(&cluster);
     let warnings = cluster.log(1).lines().filter(|it| it.contains("WARN") && it.contains("and is empty")).count();
     assert_eq!(warnings, 2);
-    assert!(cluster.run(1, "doctor --wait 80s").contains("NOTICE: new-group in broker-a"));
+    assert!(doctor(&cluster).contains("NOTICE: new-group in broker-a"));
     assert!(cluster.metric(1, "group_formed_timestamp_seconds") > formed);
     for topic in ["first", "second", "third"] {
         cluster.create_topic(topic, 1);
@@ -56,7 +62,7 @@ fn a_group_that_forms_anew_is_loud_and_replaces_no_backup() {
     cluster.run(1, &format!("restore daily/latest {flags}"));
     cluster.restart(&[1]);
     cluster.wait_ready();
-    assert!(!cluster.run(1, "doctor --wait 80s").contains("new-group"));
+    assert!(!doctor(&cluster).contains("new-group"));
     send(&cluster);
     cluster.run(1, "backup daily --keep 2");
     assert_eq!(held(&cluster), (4, vec![0, 0, 2, 3, 4]));
@@ -77,7 +83,7 @@ fn another_group_knows_that_there_was_one_of_that_name() {
     send(&cluster);
     other.name_port(1).wait_for_route("orders", Cluster::GROUP);
     cluster.run(1, "backup last --group broker-a");
-    other.run(1, "doctor --wait 80s");
+    assert!(!doctor(&other).contains("formed-anew"));
 
     form_anew(&cluster);
     [&cluster, &other].into_iter().for_each(|asked| wait_for_finding(asked, "has taken the place of"));
@@ -86,7 +92,7 @@ fn another_group_knows_that_there_was_one_of_that_name() {
     cluster.wipe(1);
     cluster.run(1, &format!("restore last --data-dir node-1 --peers {}", cluster.launch(1).peers));
     cluster.restart(&[1]);
-    other.run(1, "doctor --wait 80s");
+    wait::until("the finding to end", || !doctor(&other).contains("formed-anew"));
 }
 
 #[test]
