@@ -16,7 +16,7 @@ const FAULTS_IN_NAME_LEN_MAX: usize = 48;
 pub struct Test {
     #[arg(long, value_enum, default_value = "queue")]
     pub workload: Workload,
-    /// Kinds of fault, families of them (kill, partition, power, disk, slow, operator), or all
+    /// Kinds of fault, families of them (kill, partition, power, disk, slow, alike, operator), or all
     #[arg(long, value_name = "KIND,...", default_value = "all")]
     pub nemesis: Choice,
     /// The Java clients run the queue, timers and transactions workloads

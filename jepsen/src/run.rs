@@ -27,11 +27,16 @@ pub fn run(test: &Test) -> anyhow::Result<Report> {
     );
     let suits = |kind: &&nemesis::Kind| match kind {
         nemesis::Kind::AddGroup if test.groups == 1 => false,
+        // These clients go by the true time, and cannot know that four days are said to have passed.
+        nemesis::Kind::LongStop => {
+            !matches!(test.workload, Workload::Timers | Workload::Locks | Workload::Dedup | Workload::Application)
+        }
         _ => test.workload == Workload::Application || !kind.is_about_applications(),
     };
     ensure!(
         test.nemesis.kinds.iter().any(|kind| suits(&kind)),
-        "the operator's actions need --workload application, and add-group also needs --groups 2"
+        "the operator's actions need --workload application, add-group also needs --groups 2, and long-stop a workload \
+         other than timers, locks, dedup and application"
     );
     let (kinds, left_out): (Vec<_>, Vec<_>) =
         test.nemesis.kinds.iter().filter(suits).partition(|kind| bed::is_privileged() || !kind.needs_root());
@@ -66,7 +71,7 @@ fn terms(test: &Test, kinds: &[nemesis::Kind]) -> Terms {
         delivers: test.client.is_stock(),
         leases: matches!(test.workload, Workload::Leases | Workload::Ordered),
         attempts_max: (test.workload == Workload::Leases).then_some(ATTEMPTS_MAX),
-        has_wrong_clocks: kinds.contains(&nemesis::Kind::Clock),
+        has_wrong_clocks: kinds.contains(&nemesis::Kind::Clock) || kinds.contains(&nemesis::Kind::LongStop),
     }
 }
 

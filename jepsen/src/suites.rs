@@ -6,7 +6,7 @@ use crate::check::Kind;
 const APPLICATION_SMOKE: &str = "--workload application --nemesis grow,shrink,recreate,seek,restore,restart-consumers,pause-consumers,kill-one --seconds 20 --faults 8";
 
 /// Every other workload, client and shape of cluster.
-const SMOKE: [&str; 13] = [
+const SMOKE: [&str; 15] = [
     "--workload queue --nemesis kill,partition",
     "--workload timers --nemesis power,clock,pause",
     "--workload transactions --nemesis kill-all,member,transfer",
@@ -17,6 +17,8 @@ const SMOKE: [&str; 13] = [
     "--workload dedup --nemesis last-copy,rolling-restart",
     "--workload timers --nemesis left-behind,kill-one",
     "--workload queue --nemesis slow,kill-one",
+    "--workload timers --nemesis shared-jump,all-full,odd-setting --faults 3",
+    "--workload transactions --nemesis long-stop,odd-setting --faults 2",
     "--workload queue --nemesis kill-one,isolate --client java4",
     "--workload timers --nemesis kill-one,power-one --client java5",
     "--workload transactions --nemesis kill-one,transfer --client java-grpc",
@@ -56,8 +58,11 @@ const WORKLOADS: [&str; 17] = [
 ];
 const SHAPES: [&str; 5] = ["--nodes 3", "--nodes 5", "--nodes 3", "--groups 2", "--nodes 3"];
 /// Wrong clocks loosen the checks of timers and leases, so not every test has them.
-const FAULTS: [&str; 3] =
-    ["all", "all", "kill,pause,left-behind,partition,loss,slow,power,disk,member,transfer,rolling-restart"];
+const FAULTS: [&str; 3] = [
+    "all",
+    "all",
+    "kill,pause,left-behind,partition,loss,slow,power,disk,member,transfer,rolling-restart,shared-jump,all-full,odd-setting",
+];
 
 /// The operator's actions alone, with the faults that move clients between nodes, and with all.
 const APPLICATION_FAULTS: [&str; 3] = ["operator", "operator,kill,pause,isolate,transfer,rolling-restart", "all"];

@@ -1,6 +1,7 @@
 //! What the clients asked and were told.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ferrymq_model::QueueId;
 
@@ -104,6 +105,12 @@ pub struct History {
     /// When each was first confirmed.
     pub acks: BTreeMap<Slot, Moment>,
     pub retention_millis: u64,
+    /// Whether only consumed messages expire at that age, as they do by default.
+    pub keeps_unconsumed: bool,
+    /// Whether room may have been made, from what is old or consumed.
+    pub was_short_of_room: bool,
+    /// When all nodes were down for long, in true time.
+    pub stops: Vec<Range<u64>>,
     /// Whether any node's clock has been wrong.
     pub has_skew: bool,
 }

@@ -1,5 +1,6 @@
 //! What a seed decides before the run starts: the group, its settings, and how quick its machines are.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -12,6 +13,18 @@ use rand::{Rng, RngExt};
 use crate::{net, os};
 
 const FOR_EVER: Duration = Duration::from_hours(1000);
+pub const GRACE_MILLIS: u64 = 2000;
+pub const RESERVE_LEN: u64 = 1 << 20;
+const AMPLE_LEN: u64 = 1 << 39;
+
+thread_local! {
+    static FREE_LEN: Cell<u64> = const { Cell::new(AMPLE_LEN) };
+}
+
+/// Of every volume, whatever is written to it. `None` for ample room.
+pub fn set_free_len(len: Option<u64>) {
+    FREE_LEN.set(len.unwrap_or(AMPLE_LEN));
+}
 
 /// A breach of the rules, to show that the checks notice what follows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -43,6 +56,9 @@ pub struct Setup {
     /// That the next segment gets pre-written after a sync.
     pub spare_chance: f64,
     pub retention_millis: u64,
+    pub keeps_unconsumed: bool,
+    /// Added to every clock.
+    pub shared_skew_millis: Arc<AtomicI64>,
     pub sabotage: Option<Sabotage>,
     heartbeat_millis: u64,
     segment_len: usize,
@@ -66,6 +82,8 @@ impl Setup {
             scrub_millis: one_of(&[3000, 60_000]),
             snapshot_rate: one_of(&[64 << 10, 64 << 20]),
             spare_chance: if rng.random_bool(0.2) { 0.01 } else { 1.0 },
+            keeps_unconsumed: rng.random_bool(0.4),
+            shared_skew_millis: Arc::default(),
             sabotage,
         }
     }
@@ -74,35 +92,39 @@ impl Setup {
         self.sabotage == Some(sabotage)
     }
 
-    pub fn raft(&self, node: NodeId, skew_millis: Arc<AtomicI64>) -> ferrymq_raft::Options {
+    pub fn raft(&self, node: NodeId, skew_millis: Arc<AtomicI64>, is_odd: bool) -> ferrymq_raft::Options {
+        let skews = [skew_millis, self.shared_skew_millis.clone()];
         let peers = (1..=self.founders).chain([node]).map(|node| (node, net::address(node))).collect();
         ferrymq_raft::Options {
             segment_len: self.segment_len,
             flush_interval: Duration::from_millis(self.flush_millis),
             heartbeat: Duration::from_millis(self.heartbeat_millis),
             election_timeout: Duration::from_millis(3 * self.heartbeat_millis),
-            clock: Arc::new(move || os::now().saturating_add_signed(skew_millis.load(Ordering::Relaxed))),
+            clock: Arc::new(move || {
+                os::now().saturating_add_signed(skews.iter().map(|it| it.load(Ordering::Relaxed)).sum())
+            }),
             uptime: Arc::new(os::now),
             // Members tell each other their room, so the real volume's would spoil a replay.
-            space: |_| Ok(ferrymq_raft::Space { free_len: 1 << 39, total_len: 1 << 40 }),
+            space: |_| Ok(ferrymq_raft::Space { free_len: FREE_LEN.get(), total_len: 1 << 40 }),
             index_len: |_| 0,
             level: ferrymq_broker::LEVEL,
-            settings: self.policy().announce(Default::default()),
+            settings: self.policy(is_odd).announce(Default::default()),
             snapshot_rate: self.snapshot_rate,
             scrub_interval: Duration::from_millis(self.scrub_millis),
-            reserve_len: Some(0),
+            reserve_len: Some(RESERVE_LEN),
             ..ferrymq_raft::Options::new("simulated", "broker-a", node, peers)
         }
     }
 
-    fn policy(&self) -> ferrymq_broker::Policy {
+    fn policy(&self, is_odd: bool) -> ferrymq_broker::Policy {
+        let unless_odd = |usual| if is_odd { Duration::ZERO } else { usual };
         ferrymq_broker::Policy {
-            age: Duration::from_millis(self.retention_millis),
-            is_deadline: true,
-            len_max: None,
-            grace: FOR_EVER,
-            half_age_max: FOR_EVER,
-            checks_max: u32::MAX,
+            age: unless_odd(Duration::from_millis(self.retention_millis)),
+            is_deadline: is_odd || !self.keeps_unconsumed,
+            len_max: is_odd.then_some(1),
+            grace: unless_odd(Duration::from_millis(GRACE_MILLIS)),
+            half_age_max: unless_odd(FOR_EVER),
+            checks_max: if is_odd { 0 } else { u32::MAX },
             check_interval: Duration::from_millis(500),
         }
     }

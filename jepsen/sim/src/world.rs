@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ferrymq_raft::NodeId;
 use futures::channel::oneshot;
@@ -13,7 +14,7 @@ use crate::clients::{Client, Clients, Operation};
 use crate::disk::Drive;
 use crate::history::History;
 use crate::node::Node;
-use crate::setup::{Sabotage, Setup};
+use crate::setup::{self, Sabotage, Setup};
 use crate::{net, os};
 
 /// The error starts with the name of the anomaly.
@@ -28,20 +29,40 @@ pub struct World {
     pub clients: Clients,
     /// Operations a second.
     pub load: f64,
+    pub until: Until,
+    /// How much of the time has passed in long stops.
+    pub stopped_millis: u64,
+}
+
+/// When the faults of all nodes end.
+#[derive(Default)]
+pub struct Until {
+    pub clocks_wrong: u64,
+    pub volumes_full: u64,
 }
 
 impl World {
     pub fn new(setup: Setup, rng: StdRng) -> Self {
         net::with(|net| net.latency_millis = setup.net_millis);
-        let history = History { retention_millis: setup.retention_millis, ..History::default() };
+        let history = History {
+            retention_millis: setup.retention_millis,
+            keeps_unconsumed: setup.keeps_unconsumed,
+            ..History::default()
+        };
         let clients = Clients { history: Arc::new(Mutex::new(history)), sabotage: setup.sabotage };
-        let mut world = Self { setup, rng, nodes: Vec::new(), clients, load: 0.0 };
+        let mut world =
+            Self { setup, rng, nodes: Vec::new(), clients, load: 0.0, until: Until::default(), stopped_millis: 0 };
         (1..=world.setup.founders).for_each(|id| world.add_node(id));
         world
     }
 
     pub fn add_node(&mut self, id: NodeId) {
         self.nodes.push(Node::new(id, Drive::new(id, self.setup.has(Sabotage::LyingDisks))));
+    }
+
+    /// Since the start, without the long stops.
+    pub fn running_millis(&self) -> u64 {
+        os::elapsed() - self.stopped_millis
     }
 
     pub fn ids(&self) -> Vec<NodeId> {
@@ -89,6 +110,12 @@ impl World {
 
     fn tick(&mut self) -> Verdict {
         os::advance(self.setup.tick_millis);
+        if self.until.clocks_wrong <= os::now() || self.nodes.iter().any(|node| node.station().is_none()) {
+            self.setup.shared_skew_millis.store(0, Ordering::Relaxed);
+        }
+        if self.until.volumes_full <= os::now() {
+            setup::set_free_len(None);
+        }
         net::with(net::Net::deliver);
         if self.rng.random_bool(self.load * self.setup.tick_millis as f64 / 1000.0) {
             let (place, operation) = (self.rng.random_range(0..self.nodes.len()), Operation::draw(&mut self.rng));

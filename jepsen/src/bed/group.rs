@@ -145,6 +145,11 @@ impl Group {
         self.admin(async |mut admin| admin.transfer_leadership(about(node)).await).map(drop)
     }
 
+    /// Returns how far the group's time was brought back, in milliseconds.
+    pub fn confirm_clock(&self) -> Result<u64, String> {
+        self.admin(async |mut admin| admin.confirm_clock(GroupRequest::default()).await).map(|it| it.rewound_millis)
+    }
+
     /// [`Self::wait_until_whole`] adds it again.
     pub fn remove(&self, node: NodeId) -> Result<(), String> {
         self.removed.lock().insert(node);

@@ -26,11 +26,16 @@ use crate::options::{Client, Test, Workload};
 /// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
 pub const RETENTION_LEN: usize = 3 << 20;
 
+/// The size counts the index too.
+const INDEX_LEN: usize = 1 << 20;
+
 pub const PEER_SECRET: &str = "chaos-tests-only";
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
-const SETTINGS: [(&str, &str); 9] = [
+const SETTINGS: [(&str, &str); 10] = [
+    // So that a wrong time would take unconsumed messages too.
+    ("retention.age", "1d"),
     ("segment_size", "256KiB"),
     ("retention.interval", "1s"),
     ("flush_interval", "1s"),
@@ -60,7 +65,7 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
     for letter in ('a'..).take(test.groups as usize) {
         let name = format!("broker-{letter}");
         let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
-        builder = builder.set("retention.size", format!("{}KiB", RETENTION_LEN >> 10));
+        builder = builder.set("retention.size", format!("{}KiB", (RETENTION_LEN + INDEX_LEN) >> 10));
         // A jail's addresses are not on loopback, where a node would start without either.
         builder = builder.set("peer.secret", PEER_SECRET).set("allow_anonymous", true);
         let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
@@ -77,8 +82,8 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
             builder = builder.set("control", first.cluster.control_addresses());
         }
         // It costs every reading of the clock a system call.
-        if kinds.contains(&Kind::Clock) {
-            builder = builder.with_own_clocks();
+        if kinds.iter().any(|kind| matches!(kind, Kind::Clock | Kind::SharedJump | Kind::LongStop)) {
+            builder = builder.with_wrong_clocks();
         }
         let hosts = Vec::from_iter(jail.into_iter().flat_map(|jail| (0..test.nodes).map(|_| jail.add_host())));
         let ips = Vec::from_iter(hosts.iter().map(|(host, _)| host.ip));

@@ -36,6 +36,10 @@ pub enum Kind {
     Member,
     Transfer,
     RollingRestart,
+    SharedJump,
+    LongStop,
+    AllFull,
+    OddSetting,
     Grow,
     Shrink,
     Recreate,
@@ -51,23 +55,30 @@ use Kind::*;
 
 const OPERATOR: &[Kind] = &[Grow, Shrink, Recreate, AddGroup, Seek, Restore, RestartConsumers, PauseConsumers, Expire];
 
-const FAMILIES: [(&str, &[Kind]); 6] = [
+const FAMILIES: [(&str, &[Kind]); 7] = [
     ("kill", &[KillOne, KillMajority, KillAll]),
     ("partition", &[Isolate, Halves, Link, OneWay]),
     ("power", &[PowerOne, PowerAll]),
     ("disk", &[BitFlip, Truncate, Wipe, LastCopy, FullDisk, FailingSync, HangingSync]),
     ("slow", &[SlowDisk, SlowLink]),
+    ("alike", &[SharedJump, LongStop, AllFull, OddSetting]),
     ("operator", OPERATOR),
 ];
 
 impl Kind {
     pub fn needs_root(self) -> bool {
-        matches!(self, Isolate | Halves | Link | OneWay | Loss | SlowLink | PowerOne | PowerAll | FullDisk)
+        matches!(self, Isolate | Halves | Link | OneWay | Loss | SlowLink | PowerOne | PowerAll | FullDisk | AllFull)
     }
 
     /// Only the application workload has these, and they begin on a cluster that is whole.
     pub fn is_about_applications(self) -> bool {
         OPERATOR.contains(&self)
+    }
+
+    /// These begin on a cluster that is whole, and have their episode to themselves. The loss of a last copy is a
+    /// combination already, and a node that starts during a jump of all clocks cannot know of it.
+    pub(super) fn comes_alone(self) -> bool {
+        matches!(self, LastCopy | SharedJump | LongStop)
     }
 
     /// Faults that are to overlap begin in this order, so that none waits for a node that an earlier one has frozen.
@@ -76,7 +87,7 @@ impl Kind {
             RestartConsumers | Expire => 0,
             PauseConsumers => 1,
             Grow | Shrink | Recreate | AddGroup | Seek | Restore => 2,
-            LeftBehind => 3,
+            LeftBehind | OddSetting => 3,
             KillOne | KillMajority | KillAll | PowerOne | PowerAll => 5,
             Pause | HangingSync => 6,
             _ => 4,

@@ -3,6 +3,7 @@
 //! Faults come in episodes: one or a few begin, last a while and are healed. The next episode may begin before the
 //! group has recovered.
 
+mod alike;
 mod consumers;
 mod kind;
 mod network;
@@ -132,6 +133,10 @@ fn strike<'a>(kind: Kind, scene: &mut Scene<'a>) -> Strike<'a> {
         Kind::Member => operator::member(scene),
         Kind::Transfer => operator::transfer(scene),
         Kind::RollingRestart => operator::rolling_restart(scene),
+        Kind::SharedJump => alike::shared_jump(scene),
+        Kind::LongStop => alike::long_stop(scene),
+        Kind::AllFull => alike::all_full(scene),
+        Kind::OddSetting => alike::odd_setting(scene),
         Kind::Grow => topics::grow(scene),
         Kind::Shrink => topics::shrink(scene),
         Kind::Recreate => topics::recreate(scene),
@@ -206,7 +211,7 @@ impl<'a> Nemesis<'a> {
 
     fn episode(&mut self) -> Result<(), String> {
         let kinds = self.draw();
-        if kinds == [Kind::LastCopy] || kinds.iter().any(|kind| kind.is_about_applications()) {
+        if kinds.iter().any(|kind| kind.comes_alone() || kind.is_about_applications()) {
             self.recover()?;
         }
         let (mut strikes, home) = (Vec::new(), self.rng.random_range(0..self.groups.len()));
@@ -236,9 +241,8 @@ impl<'a> Nemesis<'a> {
             self.deck = self.kinds.to_vec();
             self.deck.shuffle(&mut self.rng);
         }
-        // The loss of a last copy is a combination already, and leaves no room for another fault.
-        while kinds.len() < count && !kinds.contains(&Kind::LastCopy) {
-            let Some(kind) = self.deck.pop_if(|kind| kinds.is_empty() || *kind != Kind::LastCopy) else { break };
+        while kinds.len() < count && !kinds.iter().any(|kind: &Kind| kind.comes_alone()) {
+            let Some(kind) = self.deck.pop_if(|kind| kinds.is_empty() || !kind.comes_alone()) else { break };
             kinds.push(kind);
         }
         kinds.sort_by_key(|kind| kind.stage());

@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
+use ferrymq_tests::NodeId;
 use rand::prelude::*;
 use rustix::process::Signal;
 
@@ -42,10 +43,14 @@ pub(super) fn leave_behind<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
     Strike::new(&nodes, move || took_effect)
 }
 
-/// The heal is a jump too.
 pub(super) fn clock<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
-    let (cluster, nodes) = (&scene.group.cluster, scene.some_victims());
-    let seconds = JUMPS_IN_SECONDS.choose(&mut scene.rng).unwrap() * if scene.rng.random() { 1 } else { -1 };
+    let (nodes, seconds) = (scene.some_victims(), *JUMPS_IN_SECONDS.choose(&mut scene.rng).unwrap());
+    step_clocks(scene, nodes, seconds)
+}
+
+/// Either way. The heal is a jump too.
+pub(super) fn step_clocks<'a>(scene: &mut Scene<'a>, nodes: Vec<NodeId>, seconds: i64) -> Strike<'a> {
+    let (cluster, seconds) = (&scene.group.cluster, if scene.rng.random() { seconds } else { -seconds });
     cluster.set_clocks_in_seconds(&nodes, seconds);
     let is_faked = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).is_ok_and(|maps| maps.contains("faketime"));
     let took_effect = nodes.iter().filter_map(|&node| cluster.pid(node)).any(is_faked);

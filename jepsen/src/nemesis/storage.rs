@@ -11,7 +11,7 @@ use rand::prelude::*;
 use rustix::process::Signal;
 
 use super::{Scene, Strike};
-use crate::bed::within;
+use crate::bed::{Group, within};
 
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -69,8 +69,10 @@ pub(super) fn last_copy<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
 }
 
 pub(super) fn fill<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
-    let group = scene.group;
-    let nodes = if scene.rng.random() { scene.first(1) } else { group.nodes() };
+    fill_on(scene.group, scene.first(1))
+}
+
+pub(super) fn fill_on(group: &Group, nodes: Vec<NodeId>) -> Strike<'_> {
     let full = nodes.iter().filter(|&&node| group.disk(node).fill()).count();
     Strike::new(&nodes.clone(), move || {
         nodes.iter().for_each(|&node| group.disk(node).free());

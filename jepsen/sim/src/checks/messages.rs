@@ -6,6 +6,7 @@ use ferrymq_model::QueueId;
 
 use super::{describe, require, tolerance_millis};
 use crate::history::{History, Kind, MessageId, Outcome, Send, Sighting, Slot};
+use crate::setup::GRACE_MILLIS;
 use crate::world::Verdict;
 
 /// The queues, pieced together from receipts and sightings.
@@ -81,15 +82,29 @@ impl<'a> Queues<'a> {
     }
 
     pub fn check_expiry(&self) -> Verdict {
-        for bounds in &self.history.bounds {
+        let history = self.history;
+        for bounds in &history.bounds {
             let expired = self.ids.range((bounds.queue, 0)..(bounds.queue, bounds.start));
             let Some(newest) = expired.rev().find_map(|(_, id)| self.seen.get(id)) else { continue };
-            require!(
-                newest.stored + self.history.retention_millis <= bounds.millis + tolerance_millis(self.history),
-                "early expiry: {newest:?} is gone from {bounds:?}"
-            );
+            // In the grace after a stop, nothing is older than it was when that began.
+            let stop = history.stops.iter().rfind(|stop| (stop.end..stop.end + GRACE_MILLIS).contains(&bounds.millis));
+            let millis = stop.map_or(bounds.millis, |stop| stop.start) + tolerance_millis(history);
+            let (is_old, is_consumed) =
+                (newest.stored + history.retention_millis <= millis, self.may_be_consumed(newest.slot));
+            let may_go = match history.was_short_of_room {
+                true => is_old || is_consumed,
+                false => is_old && (is_consumed || !history.keeps_unconsumed),
+            };
+            require!(may_go, "early expiry: {newest:?} is gone from {bounds:?}");
         }
         Ok(())
+    }
+
+    /// Which of the consumer groups existed at a time is not recorded, so one of them is enough.
+    fn may_be_consumed(&self, slot: Slot) -> bool {
+        let mut commits = self.history.offset_calls.iter().filter(|call| call.is_commit);
+        (slot.0 == 0 && commits.any(|commit| commit.value > slot.1))
+            || self.history.leases.iter().any(|it| it.0 == slot)
     }
 
     /// A message that nobody has read must have expired. A parked one has no receipt for its offset, so there must

@@ -73,6 +73,8 @@ fn each_anomaly_is_named() {
         ("send order", |it| it.sends[0].began = 13),
         ("send order", |it| (it.sends[0].began, it.sends[0].connection) = (12, 1)),
         ("early expiry", |it| it.bounds[0].start = 2),
+        ("early expiry", |it| it.stops.push(0..it.bounds[0].millis)),
+        ("early expiry", |it| (it.keeps_unconsumed, it.offset_calls, it.leases) = (true, Vec::new(), Vec::new())),
         ("stale read", |it| it.bounds[0].end = 3),
         ("stale read", |it| it.offset_calls[3].value = 7),
         ("stale read", |it| it.offset_calls[3].value = 0),

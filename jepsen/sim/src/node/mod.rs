@@ -45,6 +45,8 @@ pub struct Node {
     pub slow_disk_millis: u64,
     /// Only harm to its data, or its removal, is a reason to give up its identity.
     pub may_renew: bool,
+    /// From its next start on, it would keep next to nothing.
+    pub has_odd_settings: bool,
     life: Option<Life>,
     /// What comes when the fuse blows, or else at that time.
     doom: Option<(Death, u64)>,
@@ -62,6 +64,7 @@ impl Node {
             skew_millis,
             slow_disk_millis: 0,
             may_renew: false,
+            has_odd_settings: false,
             life: None,
             doom: None,
             sync_at: 0,
@@ -132,7 +135,7 @@ impl Node {
         }
         if self.life.is_none() && self.until.down <= now {
             net::with(|net| net.restore_power(self.id));
-            let raft = setup.raft(self.id, self.skew_millis.clone());
+            let raft = setup.raft(self.id, self.skew_millis.clone(), self.has_odd_settings);
             self.life = Some(Life::begin(self.drive.mount(), raft, setup.broker(), clients.clone()));
         }
         if self.until.paused <= now {

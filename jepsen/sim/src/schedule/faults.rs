@@ -33,6 +33,10 @@ pub(super) enum Fault {
     Wipe,
     Membership,
     Transfer,
+    SharedJump,
+    LongStop,
+    FullVolumes,
+    OddSetting,
 }
 
 use Fault::*;
@@ -56,6 +60,10 @@ impl Schedule {
             SlowDisk => self.slow_disks(node, until)?,
             BitFlip | Truncation | DeletedFile | RuinedIndex | Wipe => self.harm(fault, until)?,
             ClockJump => self.jump_clock(until)?,
+            SharedJump => self.jump_all_clocks(until)?,
+            LongStop => self.stop_for_long(),
+            FullVolumes => self.fill_volumes(until)?,
+            OddSetting => self.set_oddly()?,
             Membership => self.change_members()?,
             _ => self.disturb(fault, node, until).map(|()| format!("node {node}"))?,
         };

@@ -26,6 +26,7 @@ impl Schedule {
     pub(super) fn heal(&mut self) -> Verdict {
         tracing::info!("the faults end");
         net::with(net::Net::heal);
+        self.world.until = Default::default();
         for node in &mut self.world.nodes {
             node.until = Until { disk_failing: Some(0), ..Until::default() };
         }

@@ -1,5 +1,6 @@
 //! One run: load under faults, the heal, and the checks.
 
+mod alike;
 mod faults;
 mod heal;
 mod members;
@@ -26,7 +27,7 @@ const DRAWS_MAX: usize = 1000;
 
 struct Schedule {
     world: World,
-    /// The minority whose data may be harmed, and the one whose clocks may be wrong.
+    /// The minority whose data may be harmed, and the one whose clocks and settings may be wrong.
     fragile: Vec<NodeId>,
     skewed: Vec<NodeId>,
     replacement: Replacement,
@@ -73,19 +74,19 @@ impl Schedule {
         trace::count("sends acknowledged", history.acknowledged() as u64);
         trace::count("sends unknown or refused", (history.sends.len() - history.acknowledged()) as u64);
         trace::count("barrier reads", history.bounds.len() as u64);
-        trace::count("simulated seconds", os::elapsed() / 1000);
+        trace::count("simulated seconds", self.world.running_millis() / 1000);
         verdict.and_then(|()| checks::check(&history)).and_then(|()| checks::check_enough(&history))
     }
 
     /// Each run has only some kinds of fault, so that those meet each other more often.
     fn inject_faults(&mut self) -> Verdict {
-        let rng = &mut self.world.rng;
+        let (start, rng) = (self.world.running_millis(), &mut self.world.rng);
         let (count, gap_max) = (rng.random_range(2..8), rng.random_range(300..1500));
         let mut kinds = Vec::from_iter(Fault::value_variants().sample(rng, count).copied());
         kinds.push(*Fault::OUTAGES.choose(rng).expect("there are some"));
-        let (end, mut injected) = (os::now() + FAULTS_MILLIS.choose(rng).expect("there are some"), 0);
+        let (end, mut injected) = (start + FAULTS_MILLIS.choose(rng).expect("there are some"), 0);
         for _ in 0..DRAWS_MAX {
-            if os::now() >= end && injected >= FAULTS_MIN {
+            if self.world.running_millis() >= end && injected >= FAULTS_MIN {
                 break;
             }
             let fault = *kinds.choose(&mut self.world.rng).expect("there are some");

@@ -1,0 +1,64 @@
+//! Faults against which replication is no help, since they hit every node alike, or are one node's word for all.
+
+use rand::prelude::*;
+use rustix::process::Signal;
+
+use super::{PATIENCE, Scene, Strike, process, storage};
+use crate::bed::within;
+
+/// A smaller step is no jump, and the nodes go by it.
+const JUMPS_IN_SECONDS: [i64; 4] = [7, 100, 30 * 86_400, 365 * 86_400];
+const STOP_HOURS: i32 = 4 * 24;
+const ODD_SETTINGS: [(&str, &str); 5] = [
+    ("retention.age", "100ms"),
+    ("retention.size", "16KiB"),
+    ("retention.grace", "0s"),
+    ("transaction.max_age", "1s"),
+    ("transaction.max_checks", "1"),
+];
+
+pub(super) fn shared_jump<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let seconds = *JUMPS_IN_SECONDS.choose(&mut scene.rng).unwrap();
+    let nodes = scene.group.nodes();
+    process::step_clocks(scene, nodes, seconds)
+}
+
+/// The nodes start four days later by their clocks. The heal puts those right, and brings the group's time back.
+pub(super) fn long_stop<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (group, nodes) = (scene.group, scene.group.nodes());
+    group.end(&nodes, Signal::KILL);
+    group.cluster.set_clocks(&nodes, STOP_HOURS);
+    let has_served = group.wait_until_whole(PATIENCE).is_ok();
+    // Long enough for a few rounds of retention.
+    scene.pause(2.0..3.0);
+    Strike::new(&nodes.clone(), move || {
+        group.cluster.set_clocks(&nodes, 0);
+        let mut rewound_millis = 0;
+        // The answer can be lost in the restart that follows, so it is asked until nothing is left to bring back.
+        within(PATIENCE, || group.confirm_clock().inspect(|millis| rewound_millis += millis) == Ok(0));
+        has_served && rewound_millis > 0
+    })
+}
+
+pub(super) fn all_full<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    storage::fill_on(scene.group, scene.group.nodes())
+}
+
+/// A node would keep next to nothing, and is made the leader.
+pub(super) fn odd_setting<'a>(scene: &mut Scene<'a>) -> Strike<'a> {
+    let (group, node) = (scene.group, scene.victims[0]);
+    let restart_with = move |arguments: Vec<String>| {
+        group.end(&[node], Signal::KILL);
+        group.cluster.configure(node, |launch| launch.arguments = arguments);
+        group.start(&[node]);
+    };
+    let (usual, mut odd) = (group.cluster.launch(node).arguments, group.cluster.launch(node));
+    ODD_SETTINGS.into_iter().for_each(|(key, value)| odd.set(key, value));
+    restart_with(odd.arguments);
+    let has_led = within(PATIENCE / 18, || group.transfer(node).is_ok());
+    scene.pause(1.0..2.0);
+    Strike::new(&[node], move || {
+        restart_with(usual);
+        has_led
+    })
+}
