@@ -64,7 +64,7 @@ impl State {
     /// Whether more than so many consumer groups have an offset in the topic, or a member that subscribes to it.
     pub(crate) fn has_more_readers(&self, name: &str, topic: TopicId, count: usize) -> Result<bool, Error> {
         Ok(self.roster().subscribers(name).nth(count).is_some()
-            || self.first_consumers(topic, count + 1)?.len() > count)
+            || self.consumers_from(topic, "").nth(count).transpose()?.is_some())
     }
 
     /// Leaves out the deleted groups whose offsets were kept.
@@ -76,20 +76,23 @@ impl State {
 
     /// Reads one key of each, however many queues there are.
     pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
-        self.first_consumers(topic, usize::MAX)
+        self.consumers_from(topic, "").collect()
     }
 
-    fn first_consumers(&self, topic: TopicId, count_max: usize) -> Result<Vec<Consumer>, Error> {
-        let (start, mut consumers) = (Table::Offsets.key().u64(topic.0), Vec::new());
-        let mut keys = self.store.scan(start.clone(), start.prefix_end());
-        while consumers.len() < count_max
-            && let Some((key, _)) = keys.next().transpose()?
-        {
-            let (group, queue) = read_offset_key(&key)?;
-            consumers.push(Consumer { group: group.to_owned(), reads_whole: queue.id < QUEUES_MAX });
-            keys.skip_to(group_key(group, topic).prefix_end());
-        }
-        Ok(consumers)
+    /// By name, from the group `first` on.
+    pub(crate) fn consumers_from(
+        &self,
+        topic: TopicId,
+        first: &str,
+    ) -> impl Iterator<Item = Result<Consumer, Error>> + use<'_> {
+        let mut keys = self.store.scan(group_key(first, topic), Table::Offsets.key().u64(topic.0).prefix_end());
+        std::iter::from_fn(move || {
+            Some(keys.next()?.and_then(|(key, _)| {
+                let (group, queue) = read_offset_key(&key)?;
+                keys.skip_to(group_key(group, topic).prefix_end());
+                Ok(Consumer { group: group.to_owned(), reads_whole: queue.id < QUEUES_MAX })
+            }))
+        })
     }
 
     /// Of every topic that has any. A topic without offsets costs nothing.

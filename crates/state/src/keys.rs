@@ -24,6 +24,8 @@ pub enum Table {
     Retention = b'X',
     /// Nothing more: the `TimeRecord`.
     Times = b'W',
+    /// Nothing more: a `CutRecord`, while there is one.
+    Cut = b'Q',
     /// Position: a `KeptRecord`.
     Kept = b'K',
     /// Topic id: when consumers that broadcast were last seen to read it.

@@ -13,6 +13,7 @@ mod clients;
 mod command;
 mod commits;
 mod consumers;
+mod cuts;
 mod dead_letters;
 mod dedup;
 mod demand;

@@ -73,13 +73,19 @@ impl Apply<'_> {
         Ok(pb::OffsetRecord { since_millis: since.map_or(0, |it| it.unwrap_or(self.now).0), ..Default::default() })
     }
 
-    /// Moves the group past `offsets`, which expire, and returns how many of them it had not consumed.
-    pub fn pass_over(&mut self, consumer: &Consumer, queue: Queue, offsets: Range<QueueOffset>) -> Result<u64, Error> {
+    /// Moves the group past `offsets`, which expire, and returns how many of them it had not consumed, and how many it had
+    /// leased.
+    pub fn pass_over(
+        &mut self,
+        consumer: &Consumer,
+        queue: Queue,
+        offsets: Range<QueueOffset>,
+    ) -> Result<(u64, u64), Error> {
         let (group, record) = (&consumer.group, self.state.offset_record(&consumer.group, queue)?);
         let queues = self.state.catalog().topic_by_id(queue.topic).map_or(0, |(_, topic)| topic.queues());
         // Nothing is owed of a queue that had left the topic before the group came.
         if record.is_none() && (queues..QUEUES_MAX).contains(&queue.id) && self.guards_offsets() {
-            return Ok(0);
+            return Ok((0, 0));
         }
         let (untaken, mut unsettled) = (consumer.untaken(queue.id, record, &offsets), 0);
         let mut first = QueueOffset(offsets.end.0 - untaken);
@@ -97,7 +103,7 @@ impl Apply<'_> {
         if self.state.catalog().consumer_group(group).is_some() {
             self.record_counted_skip(group, queue, first..offsets.end, count, Cause::Retention)?;
         }
-        Ok(count)
+        Ok((count, unsettled))
     }
 
     /// Goes on as far as the entry's allowance does, and returns whether it is done. A topic in which no group has an

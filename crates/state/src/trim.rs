@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 
-use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
 
 use crate::apply::Apply;
-use crate::consumers::Consumer;
+use crate::cuts::Cuts;
 use crate::kept::{kept_key, places};
 use crate::keys::Table;
 use crate::outcome::Applied;
 use crate::placements::{Role, Row};
-use crate::{Done, Error, Missed, Queue, State, TopicId, pb};
+use crate::{Done, Error, Queue, State, TopicId, pb};
 
 /// What reading a key costs, where passing over a row costs one step.
 pub(crate) const LOOKUP_STEPS: usize = 16;
@@ -30,36 +29,43 @@ struct Expiring {
 }
 
 struct TopicCut {
-    name: String,
-    consumers: Vec<Consumer>,
+    /// Before there was an allowance, a queue took more steps for each of its readers.
+    queue_steps: usize,
     /// The new start of each queue.
     starts: BTreeMap<QueueId, QueueOffset>,
 }
 
 impl Apply<'_> {
     pub fn trim(&mut self, command: pb::Trim) -> Applied {
-        let mut record = *self.state.retention.read();
-        let (floor, expiring) = self.survey(record.floor..command.floor.min(self.index), command)?;
-        if floor <= record.floor && expiring.kept.is_empty() {
-            return Ok(Done::Trimmed(Vec::new()));
+        let (old, mut cuts) = (*self.state.retention.read(), Cuts::default());
+        let floor = if self.resume_cut(&mut cuts)? { self.clear(old.floor, command, &mut cuts)? } else { old.floor };
+        let runs = old.first_run..if floor > old.floor { self.first_run_from(floor)? } else { old.first_run };
+        let record = pb::RetentionRecord { floor, first_run: runs.end, expired: old.expired + cuts.expired, ..old };
+        if record != old {
+            self.store.put(Table::Retention.key(), &record);
+            *self.state.retention.write() = record;
+            // Last, so that a reader who misses a run can tell why.
+            self.drop_runs(runs)?;
         }
-        let (mut missed, floor) = (Vec::new(), floor.max(record.floor));
+        Ok(Done::Trimmed(self.report_missed(cuts)?))
+    }
+
+    /// Removes all that points into the entries that go, and returns the new floor.
+    fn clear(&mut self, old_floor: u64, command: pb::Trim, cuts: &mut Cuts) -> Result<u64, Error> {
+        let (floor, expiring) = self.survey(old_floor..command.floor.min(self.index), command)?;
         for (&topic, cut) in &expiring.topics {
-            record.expired += self.cut_topic(topic, cut, &mut missed)?;
+            for (&id, &start) in &cut.starts {
+                if !self.cut(Queue { topic, id }, start, cuts)? {
+                    return Ok(old_floor);
+                }
+            }
         }
         expiring.kept.iter().for_each(|&first| self.store.delete(kept_key(first)));
         for &(first, location) in &expiring.copies {
             self.drop_copy(first, location)?;
         }
-        self.drop_placements(record.floor..floor);
-
-        let runs = record.first_run..self.first_run_from(floor)?;
-        record = pb::RetentionRecord { floor, first_run: runs.end, ..record };
-        self.store.put(Table::Retention.key(), &record);
-        *self.state.retention.write() = record;
-        // Last, so that a reader who misses a run can tell why.
-        self.drop_runs(runs)?;
-        Ok(Done::Trimmed(missed))
+        self.drop_placements(old_floor..floor);
+        Ok(floor.max(old_floor))
     }
 
     /// Returns how far the floor can go.
@@ -120,40 +126,16 @@ impl Apply<'_> {
                 let name = self.state.catalog().topic_by_id(queue.topic).map(|(name, _)| name.to_string());
                 let Some(name) = name else { return Ok(()) };
                 self.note_retrier(&name, queue.topic)?;
-                place.insert(TopicCut { name, consumers: self.state.consumers(queue.topic)?, starts: [].into() })
+                let readers = if self.goes_in_steps() { 0 } else { self.state.consumers(queue.topic)?.len() };
+                place.insert(TopicCut { queue_steps: LOOKUP_STEPS * (1 + readers), starts: [].into() })
             }
         };
         let start = cut.starts.entry(queue.id).or_insert_with(|| {
-            expiring.steps += LOOKUP_STEPS * (1 + cut.consumers.len());
+            expiring.steps += cut.queue_steps;
             QueueOffset(0)
         });
         *start = offset.next().max(*start);
         Ok(())
-    }
-
-    /// Returns how many messages have gone.
-    fn cut_topic(&mut self, topic: TopicId, cut: &TopicCut, missed: &mut Vec<Missed>) -> Result<u64, Error> {
-        let (mut counts, mut expired) = (vec![0; cut.consumers.len()], 0);
-        for (&id, &start) in &cut.starts {
-            let (queue, bounds) = (Queue { topic, id }, self.state.bounds(Queue { topic, id })?);
-            // A kept message leaves its queue as soon as a later one does.
-            if start <= bounds.start || start > bounds.end {
-                continue;
-            }
-            for (consumer, count) in cut.consumers.iter().zip(&mut counts) {
-                *count += self.pass_over(consumer, queue, bounds.start..start)?;
-            }
-            self.cut_queue(queue, start)?;
-            expired += if id < QUEUES_MAX { start.0 - bounds.start.0 } else { 0 };
-        }
-        for (consumer, count) in cut.consumers.iter().zip(counts) {
-            // The offsets of a deleted group may have been kept.
-            if count > 0 && self.state.catalog().consumer_group(&consumer.group).is_some() {
-                self.count_missed(&consumer.group, topic, count)?;
-                missed.push(Missed { consumer_group: consumer.group.clone(), topic: cut.name.clone(), count });
-            }
-        }
-        Ok(expired)
     }
 }
 
@@ -166,6 +148,11 @@ impl State {
     /// All messages that have ever expired, consumed or not.
     pub fn expired(&self) -> u64 {
         self.retention.read().expired
+    }
+
+    /// Whether the last trim has stopped among the consumer groups of a queue.
+    pub fn is_cutting(&self) -> Result<bool, Error> {
+        Ok(self.store.get::<pb::CutRecord>(&Table::Cut.key())?.is_some())
     }
 
     /// How many parked messages have been given up because their bodies were lost, and when the last was.

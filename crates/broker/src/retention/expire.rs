@@ -170,7 +170,12 @@ impl Broker {
         for Missed { consumer_group, topic, count } in missed {
             *losses.0.entry((consumer_group, topic)).or_default() += count;
         }
-        Ok(before != (self.state.floor(), self.state.expired()))
+        if before != (self.state.floor(), self.state.expired()) {
+            return Ok(true);
+        }
+        // A trim does nothing while a seek goes through a topic, and would then be proposed without a pause.
+        let is_cutting = self.reader.run(Lane::Duty, |reader| Ok(reader.state.is_cutting()?)).await?;
+        Ok(is_cutting && self.state.oldest_job(None).is_none())
     }
 }
 

@@ -11,6 +11,8 @@ const BATCH: u32 = BATCH_MESSAGES_MAX as u32;
 const TIMERS: u32 = 500_000;
 /// What the leader gives to one trim.
 const TRIM_STEPS: u32 = 8192;
+/// What it carries with one command.
+const COPIES_MAX: usize = 512;
 
 pub fn appends(report: &mut Report) {
     let mut bed = Bed::new();
@@ -63,7 +65,7 @@ pub fn timers(report: &mut Report) {
     });
     let bodies = Vec::from_iter(bed.state().holdings(0..bed.index + 1, None).flat_map(|it| it.unwrap().parked));
     bed.time(report, "65,536 of 500,000 timers", |bed| {
-        let bodies = parts(bodies.iter().take(65_536).map(|body| body.carry(0)));
+        let bodies = bodies[..65_536].chunks(COPIES_MAX).map(|part| part.iter().map(|body| body.carry(0)).collect());
         bed.all(bodies.map(|bodies| Kind::Carry(pb::Carry { bodies })))
     });
     bed.time(report, "10,000 of 500,000 timers", |bed| {

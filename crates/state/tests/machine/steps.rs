@@ -386,3 +386,32 @@ fn commits_and_retries_are_found_and_released_without_a_walk_through_the_timers_
     // The retry that the last release has stored is among these.
     assert_eq!(replica.timers().iter().filter(|timer| timer.schedule == Schedule::Timers).count(), 5001);
 }
+
+#[test]
+fn a_trim_goes_in_steps_through_many_groups_and_leases_and_counts_each_loss_once() {
+    const GROUPS: u64 = 5000;
+    const LEASED: usize = 12_000;
+    let mut replica = Replica::new();
+    replica.fill("orders", 1, LEASED);
+    replica.lease_all();
+    replica.fill("news", 2, 3);
+    // None has an offset in the second queue, so nothing but the trim's own record says who has been moved there.
+    let offsets = (0..GROUPS).map(|number| {
+        let queue = pb::GroupQueue { consumer_group: format!("reader-{number}"), topic: "news".to_owned(), queue: 0 };
+        pb::commit::Offset { queue: Some(queue), offset: 1, ..Default::default() }
+    });
+    replica.apply(NOW, &[Kind::Commit(pb::Commit { offsets: offsets.collect(), groups: CREATION }).into()]);
+
+    let (floor, mut missed, mut steps) = (replica.end(), 0, 0);
+    while replica.state().floor() < floor {
+        let Ok(Done::Trimmed(losses)) = replica.bounded(Command::trim(floor).kind) else { panic!("it was refused") };
+        (missed, steps) = (missed + losses.iter().map(|loss| loss.count).sum::<u64>(), steps + 1);
+        if steps % 8 == 0 {
+            replica.flush();
+            replica.restart();
+        }
+        assert!(steps < 100, "the trims do not end");
+    }
+    assert_eq!((missed, replica.state().expired()), (LEASED as u64 + 5 * GROUPS, LEASED as u64 + 6));
+    assert_eq!(replica.tables().keys().find(|&&table| "aQep".contains(table)), None);
+}
