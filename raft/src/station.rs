@@ -298,7 +298,8 @@ impl Station {
             let mut is_short = false;
             if let Some(usage) = usage.await {
                 // A segment leaves the log a moment before its room is free, so only two low readings in a row count.
-                let log_len_max = usage.log_len_max.max(std::mem::replace(&mut last_len_max, usage.log_len_max));
+                let both = usage.log_len_max.zip(std::mem::replace(&mut last_len_max, usage.log_len_max));
+                let log_len_max = both.map(|(now, before)| now.max(before));
                 is_short = log_len_max.is_some_and(|len_max| len_max < usage.log_len);
                 *self.usage.lock() = Usage { log_len_max, ..usage };
             }

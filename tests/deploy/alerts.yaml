@@ -29,6 +29,27 @@ tests:
         exp_samples:
           - { labels: '{alertname="FerryMQGroupHasNoLeader", group="a"}', value: 1 }
 
+  - name: a clock jumps at 10m and is believed at 25m, which leaves the time ahead, while the floor is held from 40m
+    interval: 1m
+    input_series:
+      - { series: 'ferrymq_node{job="ferrymq", instance="a1", group="a"}', values: 1x60 }
+      - { series: 'ferrymq_leader{job="ferrymq", instance="a1"}', values: 1x60 }
+      - { series: 'ferrymq_ready{job="ferrymq", instance="a1"}', values: 1x60 }
+      - { series: 'ferrymq_member_clock_jump_seconds{job="ferrymq", instance="a1", member="2"}', values: 0x9 3600x14 0x35 }
+      - { series: 'ferrymq_time_ahead_seconds{job="ferrymq", instance="a1"}', values: 2x29 3600x30 }
+      - { series: 'ferrymq_member_floor_held{job="ferrymq", instance="a1", member="1"}', values: 0x39 1x20 }
+    promql_expr_test:
+      - { eval_time: 9m, expr: ALERTS, exp_samples: [] }
+      - eval_time: 11m
+        expr: count by (alertname, group, member) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - { labels: '{alertname="FerryMQClockJumped", group="a", member="2"}', value: 1 }
+      - eval_time: 50m
+        expr: count by (alertname, group) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - { labels: '{alertname="FerryMQTimeAhead", group="a"}', value: 1 }
+          - { labels: '{alertname="FerryMQRetentionHeld", group="a"}', value: 1 }
+
   - name: a first dead letter and a further one are news, and old ones are not
     interval: 1m
     input_series:

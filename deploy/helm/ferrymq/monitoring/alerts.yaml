@@ -70,15 +70,38 @@ groups:
           summary: Group {{ $labels.group }} keeps changing its leader.
           description: Look for throttled CPUs, stalling disks and lost packets, or raise election_timeout.
 
+      - alert: FerryMQClockJumped
+        expr: max by (job, group, member) (ferrymq_member_clock_jump_seconds * on (job, instance) group_left (group) ferrymq_node) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The clock of node {{ $labels.member }} of group {{ $labels.group }} has jumped by {{ $value | humanizeDuration }}.
+          description: Correct it before clock.jump_hold has passed, or run `ferrymq cluster confirm-clock` if it is right.
+
+      - alert: FerryMQTimeAhead
+        expr: max by (job, group) (ferrymq_time_ahead_seconds * on (job, instance) group_left (group) ferrymq_node) > 5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The time of group {{ $labels.group }} is {{ $value | humanizeDuration }} ahead of its clocks.
+          description: If the clocks are right, run `ferrymq cluster confirm-clock`.
+
   - name: ferrymq-disks
     rules:
+      - alert: FerryMQRetentionHeld
+        expr: max by (job, group) (ferrymq_member_floor_held * on (job, instance) group_left (group) ferrymq_node) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The log of group {{ $labels.group }} cannot be trimmed.
+          description: "`ferrymq doctor` names what holds it."
+
       - alert: FerryMQDiskLow
         expr: ferrymq_disk_free_bytes / ferrymq_disk_bytes < 0.15
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its volume left."
-          description: Once it is full, the group refuses sends. Grow it, or lower retention.size or retention.age.
+          description: Old and consumed messages then make room, and after those the group refuses sends. Grow it, or lower retention.size or retention.age.
 
       - alert: FerryMQDiskFull
         expr: ferrymq_disk_full == 1

@@ -88,6 +88,19 @@ fn member(out: &mut Metrics, member: &MemberStatus) {
         member.is_ready.into(),
     );
     out.gauge("member_voter", "Whether a member votes.", &labels, votes.into());
+    let jump = member.jump.map_or(0, |jump| jump.millis.unsigned_abs() / 1000);
+    out.gauge(
+        "member_clock_jump_seconds",
+        "The size of a jump that a member's clock has made, and that is held back.",
+        &labels,
+        jump,
+    );
+    out.gauge(
+        "member_floor_held",
+        "Whether a member leads, and cannot trim the log.",
+        &labels,
+        member.held_floor.is_some().into(),
+    );
     if let Some(lag) = member.lag {
         out.gauge("member_lag_entries", "The entries that a member lacks, as its leader has last said.", &labels, lag);
     }
@@ -103,6 +116,18 @@ async fn group(mut out: Metrics, broker: Arc<Broker>, log_len: u64) -> Metrics {
         "Messages that retention has removed, consumed or not.",
         &[],
         broker.state().expired(),
+    );
+    out.counter(
+        "lost_messages",
+        "Parked messages whose bodies were damaged on every node.",
+        &[],
+        broker.state().lost().0,
+    );
+    out.gauge(
+        "time_ahead_seconds",
+        "How far the group's time is ahead of the clocks.",
+        &[],
+        broker.replica().lead_millis() / 1000,
     );
     let parked = broker.state().parked();
     out.gauge("timers", "Messages that wait for their time.", &[], parked.timers);
