@@ -68,6 +68,8 @@ struct Queue<O> {
     drafts_cost: usize,
     /// Sizes the next draft, which saves copying it as it grows.
     last_len: usize,
+    /// The sum of the weights in the newest draft.
+    draft_weight: f64,
     closed: bool,
 }
 
@@ -98,20 +100,24 @@ impl<O> Proposals<O> {
             drafts: VecDeque::new(),
             drafts_cost: 0,
             last_len: 0,
+            draft_weight: 0.0,
             closed: false,
         };
         Self { queue: Mutex::new(queue), sendable: Notify::new(), hold }
     }
 
-    pub fn propose(&self, len: usize, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
+    pub fn propose(&self, len: usize, weight: f64, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
         let (now, framed_len) = (Instant::now(), LENGTH_PREFIX + len);
         let queue = &mut *self.queue.lock();
         if let Some(refusal) = queue.refusal(len) {
             return Proposal::refused(refusal);
         }
+        queue.draft_weight += weight;
+        let has_room = |data: &BytesMut| data.len() + framed_len <= BATCH_LEN && queue.draft_weight <= 1.0;
         let draft = match queue.drafts.back_mut() {
-            Some(draft) if draft.data.len() + framed_len <= BATCH_LEN && now < draft.opened + DRAFT_AGE_MAX => draft,
+            Some(draft) if has_room(&draft.data) && now < draft.opened + DRAFT_AGE_MAX => draft,
             _ => {
+                queue.draft_weight = weight;
                 self.sendable.notify_one();
                 let data = BytesMut::with_capacity(framed_len.max(std::mem::take(&mut queue.last_len)));
                 queue.drafts.push_back_mut(Pending { data, waiters: Waiters::new(), opened: now })
@@ -215,7 +221,7 @@ mod tests {
     const HOLD: Duration = Duration::from_secs(3);
 
     fn propose(proposals: &Proposals<u8>, len: usize) -> Proposal<u8> {
-        proposals.propose(len, |out| out.put_bytes(7, len))
+        proposals.propose(len, 0.0, |out| out.put_bytes(7, len))
     }
 
     #[tokio::test(start_paused = true)]
@@ -271,6 +277,16 @@ mod tests {
         assert_eq!(proposals.applied(origin(2), b"another", vec![9]), Err(ReusedBoot));
         assert_eq!(proposals.applied(origin(3), &sent.data, vec![9]), Err(ReusedBoot));
         assert_eq!((&mut waiting).now_or_never(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_is_closed_by_the_weight_of_its_commands() {
+        let proposals = Proposals::<u8>::new(ReplicaId(1), 1, HOLD);
+        for weight in [0.5, 0.25, 0.25, 0.25, 3.0, 0.0, 0.5] {
+            drop(proposals.propose(1, weight, |out| out.put_u8(7)));
+        }
+        let counts = Vec::from_iter(proposals.queue.lock().drafts.iter().map(|draft| draft.waiters.count()));
+        assert_eq!(counts, [3, 1, 1, 2]);
     }
 
     #[tokio::test]

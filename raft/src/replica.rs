@@ -204,7 +204,13 @@ impl<O: Send + 'static> Replica<O> {
     /// Queues a command of exactly `len` bytes, which `write` puts straight into its batch. This node's commands
     /// are applied in the order of these calls, at most once each, whatever happens to the leader.
     pub fn propose(&self, len: usize, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
-        self.proposals.propose(len, write)
+        self.propose_weighted(len, 0.0, write)
+    }
+
+    /// As [`propose`](Self::propose), for a command that takes work to apply. The commands of one entry weigh at most
+    /// 1 together, and a heavier one has an entry to itself.
+    pub fn propose_weighted(&self, len: usize, weight: f64, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
+        self.proposals.propose(len, weight, write)
     }
 
     /// Returns once this node has applied everything that was committed, anywhere, before the call.

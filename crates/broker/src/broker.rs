@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use ferrymq_model::{Message, Timestamp};
 use ferrymq_raft::{Replica, Station};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Catalog, Done, Framed, Outcome, State, pb};
+use ferrymq_state::{Catalog, Done, ENTRY_WORK, Framed, Outcome, State, pb};
 use futures::{FutureExt, future};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -188,7 +188,8 @@ impl Broker {
         if needed > level {
             return future::ready(Err(Error::Level { needed, level })).left_future();
         }
-        let proposal = self.replica.propose(command.stored_len(), |out| {
+        let weight = command.weight() as f64 / ENTRY_WORK as f64;
+        let proposal = self.replica.propose_weighted(command.stored_len(), weight, |out| {
             command.store_header(out);
             attached.iter().for_each(|message| message.store(out));
         });
