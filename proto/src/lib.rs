@@ -2,6 +2,7 @@
 
 mod base64;
 mod codec;
+pub mod document;
 
 /// Log entries, a replica's own files, and the transport between the members of a group.
 pub mod raft {

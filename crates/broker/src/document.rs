@@ -1,5 +1,6 @@
 //! The document of cluster-wide settings.
 
+use ferrymq_proto::document::LINEAGE_LEVEL;
 use ferrymq_state::pb;
 use ferrymq_state::pb::change_document::Change;
 use ferrymq_state::pb::command::Kind;
@@ -23,12 +24,21 @@ impl Broker {
         self.change_document(Change::Home(broker_group.to_owned())).await
     }
 
-    /// Takes another group's document, if it [`supersedes`](crate::supersedes) this group's.
+    /// Takes another group's document, if it [replaces](pb::Document::replaces) this group's.
     pub async fn adopt_document(&self, document: pb::Document) -> Result<(), Error> {
-        if !crate::supersedes(&document, self.catalog().document()) {
+        let is_wanted = || document.replaces(self.catalog().document());
+        if !is_wanted() {
             return Ok(());
         }
-        self.change_document(Change::Copy(document)).await
+        // The log may hold a document of another lineage that this node has yet to replay.
+        self.catch_up().await?;
+        let is_later = document.supersedes(self.catalog().document());
+        match self.replica.level() {
+            _ if !is_wanted() => Ok(()),
+            // Apply would pass over it without a word.
+            level @ ..LINEAGE_LEVEL if !is_later => Err(Error::Level { needed: LINEAGE_LEVEL, level }),
+            _ => self.change_document(Change::Copy(document)).await,
+        }
     }
 
     pub fn document_changes(&self) -> watch::Receiver<()> {

@@ -98,8 +98,7 @@ impl Broker {
             (None, Some(own)) => {
                 let is_disputed = {
                     let roster = self.state.roster();
-                    let mut clients = roster.connections().filter_map(|(id, _)| roster.attached(id));
-                    clients.any(|it| it.id == client_id && it.user != own)
+                    roster.connections_of(client_id).filter_map(|id| roster.attached(id)).any(|it| it.user != own)
                 };
                 !is_disputed && guard.allows_unnamed_reply(&caller, &reply.topic)
             }

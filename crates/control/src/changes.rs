@@ -1,8 +1,9 @@
 //! Changes that belong in one group's log, asked for at any node.
 
+mod lineage;
+
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_model::Excerpt;
@@ -68,11 +69,11 @@ impl Control {
             return self.change_own(change, document).await;
         }
         let known = self.ready_group(group)?;
-        let (group, incarnation) = (group.to_owned(), known.incarnation);
-        let request = ChangeRequest { version: VERSION, group, incarnation, document, change: Some(change) };
+        let (name, incarnation) = (group.to_owned(), known.incarnation);
+        let request = ChangeRequest { version: VERSION, group: name, incarnation, document, change: Some(change) };
         let response = self.forward(&known, request).await?;
         if let Some(document) = response.document {
-            self.offer_document(Arc::new(document));
+            self.exchange(group, document)?;
         }
         match response.failure {
             None => Ok(()),
@@ -222,10 +223,9 @@ impl Control {
 
     async fn change_own(&self, change: Change, told: Option<Document>) -> Result<(), ChangeError> {
         let own = self.own.as_ref().ok_or_else(|| ChangeError::Refused("this node has no group".to_owned()))?;
-        let newest = told.map(|told| {
-            self.offer_document(Arc::new(told));
-            (*self.document()).clone()
-        });
+        self.refresh();
+        let newest =
+            told.map(|told| self.exchange(own.name(), told).map(|()| (*self.document()).clone())).transpose()?;
         let result = own.change(change, newest).await;
         self.refresh();
         result

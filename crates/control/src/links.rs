@@ -22,6 +22,7 @@ impl Control {
         tokio::select! {
             never = self.keep_links(given, first_members) => never,
             never = self.keep_expiring() => never,
+            never = self.keep_own_lineage() => never,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use ferrymq_proto::control::control_plane_client::ControlPlaneClient;
@@ -10,15 +10,15 @@ use ferrymq_proto::control::control_plane_server::{ControlPlane, ControlPlaneSer
 use ferrymq_proto::control::{ChangeRequest, ChangeResponse, TableUpdate};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, future};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Control;
 use crate::delta::VERSION;
 use crate::sources::Source;
 use crate::table::Table;
+use crate::{Control, Document};
 
 /// Changes that come closer together than this share an update.
 const PACE: Duration = Duration::from_millis(20);
@@ -42,11 +42,13 @@ impl Control {
     }
 
     pub(crate) async fn keep_stream(self: Arc<Self>, source: Source, address: String) -> Infallible {
-        let mut is_reported = false;
+        // This outlasts a connection, since it matters most when the other end has restarted.
+        let (mut is_reported, is_foreign) = (false, Arc::<AtomicBool>::default());
         loop {
             // The connection polls what is said on a task of its own, which must not outlive this one.
             let (_speaking, silenced) = oneshot::channel::<()>();
-            let opened = async { self.connect(&address).await?.exchange(self.say(source).take_until(silenced)).await };
+            let said = self.say(source, is_foreign.clone()).take_until(silenced);
+            let opened = async { self.connect(&address).await?.exchange(said).await };
             let cause = match opened.await {
                 Ok(updates) => {
                     is_reported = false;
@@ -56,7 +58,7 @@ impl Control {
                         future::pending().await
                     };
                     tokio::select! {
-                        cause = self.listen(source, updates.into_inner()) => cause,
+                        cause = self.listen(source, updates.into_inner(), &is_foreign) => cause,
                         never = settle => never,
                     }
                 }
@@ -69,26 +71,41 @@ impl Control {
         }
     }
 
-    /// Starts with the whole table.
-    fn say(self: &Arc<Self>, source: Source) -> impl Stream<Item = TableUpdate> + use<> {
-        let start = (self.clone(), self.changed.subscribe(), None::<Table>);
-        stream::unfold(start, move |(control, mut changed, said)| async move {
+    /// Starts with the whole table. A control address that goes by another lineage is not told the document, or a name
+    /// node that restarts might hear of this one first.
+    fn say(self: &Arc<Self>, source: Source, is_foreign: Arc<AtomicBool>) -> impl Stream<Item = TableUpdate> + use<> {
+        let start = (self.clone(), is_foreign, self.changed.subscribe(), None::<Table>);
+        stream::unfold(start, move |(control, is_foreign, mut changed, said)| async move {
             loop {
                 if said.is_some() {
                     sleep(PACE).await;
                     changed.changed().await.ok()?;
                 }
-                let table = control.read(|sources| sources.table_for(source));
+                let mut table = control.read(|sources| sources.table_for(source));
+                table.document.take_if(|_| matches!(source, Source::Control(_)) && is_foreign.load(Ordering::Relaxed));
                 if said.as_ref() != Some(&table) {
                     let update = said.unwrap_or_default().difference(&table, Instant::now());
-                    return Some((update, (control, changed, Some(table))));
+                    return Some((update, (control, is_foreign, changed, Some(table))));
                 }
             }
         })
     }
 
     /// Returns why the stream has ended.
-    async fn listen(&self, source: Source, mut updates: Streaming<TableUpdate>) -> Status {
+    async fn listen(&self, source: Source, updates: Streaming<TableUpdate>, is_foreign: &AtomicBool) -> Status {
+        let told = watch::Sender::default();
+        tokio::select! {
+            cause = self.take_updates(source, updates, &told) => cause,
+            never = self.keep_comparing(&told, is_foreign) => match never {},
+        }
+    }
+
+    async fn take_updates(
+        &self,
+        source: Source,
+        mut updates: Streaming<TableUpdate>,
+        told: &watch::Sender<Arc<Document>>,
+    ) -> Status {
         let (_forget, mut table, mut is_reported) = (Forget(self, source), Table::default(), false);
         loop {
             let update = match updates.message().await {
@@ -104,7 +121,8 @@ impl Control {
             let now = Instant::now();
             table.apply(update, now);
             if let Some(edition) = table.document.take() {
-                self.offer_document(edition.0);
+                self.offer_document(edition.0.clone());
+                told.send_replace(edition.0);
             }
             self.update(|sources| {
                 let namesake = sources.own.iter().find(|(name, own)| {
@@ -147,8 +165,11 @@ impl ControlPlane for Service {
         request: Request<Streaming<TableUpdate>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
         let (control, source) = (self.control.clone(), Source::Inbound(self.count.fetch_add(1, Ordering::Relaxed)));
-        let said = control.say(source).map(Ok);
-        let ended = stream::once(async move { Err(control.listen(source, request.into_inner()).await) });
+        let said = control.say(source, Arc::default()).map(Ok);
+        let ended =
+            stream::once(
+                async move { Err(control.listen(source, request.into_inner(), &AtomicBool::default()).await) },
+            );
         Ok(Response::new(stream::select(said, ended).boxed()))
     }
 

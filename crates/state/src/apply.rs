@@ -147,6 +147,11 @@ impl Apply<'_> {
         self.level >= command::STEPPED_LEVEL
     }
 
+    /// Whether a copy of a document of another lineage is passed over, unless an operator has asked for it.
+    pub fn keeps_lineages_apart(&self) -> bool {
+        self.level >= ferrymq_proto::document::LINEAGE_LEVEL
+    }
+
     /// Whether a timer with this delay keeps its time when applied time is brought back.
     pub fn is_absolute(&self, delay: Option<pb::Delay>) -> bool {
         self.level >= command::REWINDING_LEVEL && delay.is_some_and(|delay| delay.until_millis > 0)

@@ -10,10 +10,9 @@ use crate::{Done, Effect, Error, Refusal, pb};
 
 const DOCUMENT_LEN_MAX: usize = 4 << 20;
 
-/// A total order, so that groups which each had a document before they met all settle on the same one.
+/// Whether a holder of `old` takes `new` in its place.
 pub fn supersedes(new: &pb::Document, old: &pb::Document) -> bool {
-    let order = (new.version, &new.home).cmp(&(old.version, &old.home));
-    order.then_with(|| new.encode_to_vec().cmp(&old.encode_to_vec())).is_gt()
+    new.replaces(old)
 }
 
 impl Apply<'_> {
@@ -21,6 +20,7 @@ impl Apply<'_> {
         let old = self.state.catalog().document.clone();
         let version = old.version.saturating_add(1);
         let revision = old.access.as_ref().map_or(0, |access| access.revision);
+        let counts = if self.keeps_lineages_apart() { pb::Document::replaces } else { pb::Document::supersedes };
         let document = match command.change.ok_or(Error::UnknownCommand(self.index))? {
             Change::Edit(_) | Change::Access(_) if !old.home.is_empty() && old.home != command.broker_group => {
                 return Err(Refusal::NotHome(old.home).into());
@@ -31,7 +31,7 @@ impl Apply<'_> {
             }
             Change::Access(access) => pb::Document { version, home: command.broker_group, access: Some(access), ..old },
             Change::Home(home) if home != old.home => pb::Document { version, home, ..old },
-            Change::Copy(copy) if supersedes(&copy, &old) => copy,
+            Change::Copy(copy) if counts(&copy, &old) => copy,
             Change::Home(_) | Change::Copy(_) => return Ok(Done::Nothing),
         };
         let len = document.encoded_len();

@@ -178,7 +178,7 @@ impl Roster {
         self.by_producer_group.get(producer_group).filter(|id| !self.detached.contains_key(id)).collect()
     }
 
-    pub(crate) fn connections_of(&self, client_id: &str) -> impl Iterator<Item = ConnectionId> + use<'_> {
+    pub fn connections_of(&self, client_id: &str) -> impl Iterator<Item = ConnectionId> + use<'_> {
         self.by_client_id.get(client_id)
     }
 

@@ -130,3 +130,24 @@ fn a_group_forms_from_both_releases() {
         assert_eq!(cluster.assert_replicas_agree("orders").0.len(), 1);
     }
 }
+
+#[test]
+fn users_that_the_last_release_has_written_stay_apart_until_their_group_is_adopted() {
+    let single = || of_the_last_release().with_administrator().nodes(1);
+    let cluster = single().start();
+    let other = single().beside(&cluster).group("broker-b").start();
+    let shop = cluster.create_user("shop", &["publish topic:logins"]);
+    let tester = other.create_user("tester", &["publish topic:logins", "observe *", "subscribe topic:logins"]);
+    other.configure(1, |launch| launch.set("control", cluster.control_addresses()));
+    for group in [&cluster, &other] {
+        group.create_topic("logins", 1);
+        restart_with(group, 1, None);
+    }
+    wait::until("the finding", || cluster.try_run(1, "doctor").is_err_and(|said| said.contains("foreign-users")));
+    wait_for_access(&[&cluster], &shop, true);
+    wait_for_access(&[&cluster], &tester, false);
+
+    wait::for_ok("the adoption", || cluster.try_run(1, "cluster adopt --group broker-b --force"));
+    wait_for_access(&[&cluster, &other], &shop, true);
+    wait_for_access(&[&cluster, &other], &tester, false);
+}

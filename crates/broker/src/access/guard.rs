@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_model::access::{Actions, Kind};
 use ferrymq_model::signature::Secret;
 use ferrymq_model::{Excerpt, names};
-use ferrymq_state::{pb, supersedes};
+use ferrymq_state::pb;
 use parking_lot::RwLock;
 
 use super::audit::Audit;
@@ -81,10 +81,20 @@ impl Guard {
         Arc::new(guard)
     }
 
-    /// Takes the users and quotas of a document, if that is newer than the last.
+    /// Takes the users and quotas in the node's own log, unless it has heard of a later version of them. They prevail over
+    /// those of another lineage, which a node may hear of before it has replayed its log.
     pub fn adopt(&self, document: &pb::Document) {
+        self.take_if(document, |known| !known.replaces(document));
+    }
+
+    /// Takes those of a document that the control plane has told of, if that replaces the last.
+    pub fn hear(&self, document: &pb::Document) {
+        self.take_if(document, |known| document.replaces(known));
+    }
+
+    fn take_if(&self, document: &pb::Document, is_wanted: impl FnOnce(&pb::Document) -> bool) {
         let mut known = self.known.write();
-        if *document != known.document && supersedes(document, &known.document) {
+        if *document != known.document && is_wanted(&known.document) {
             let has_changed = document.access != known.document.access;
             known.document.clone_from(document);
             if has_changed {
@@ -390,6 +400,18 @@ mod tests {
         let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
         let topics = ["own_REPLY_TOPIC", "other_REPLY_TOPIC", "orders_REPLY_TOPIC"].map(Resource::Topic);
         assert_eq!(topics.map(|topic| guard.allows(&ann, Actions::SUBSCRIBE, topic)), [false, false, true]);
+    }
+
+    #[test]
+    fn the_users_of_the_own_log_prevail_over_those_of_another_lineage() {
+        let guard = Guard::new(GuardOptions::default());
+        let foreign = pb::Document { home: "elsewhere".into(), ..document(9, "foreign", "Topic:orders") };
+        guard.hear(&foreign);
+        guard.adopt(&document(2, "own", "Topic:orders"));
+        guard.hear(&foreign);
+        guard.adopt(&document(1, "replayed", "Topic:orders"));
+        let secrets = ["own", "foreign", "replayed"];
+        assert_eq!(secrets.map(|secret| sign_in(&guard, Some(("ann", secret))).is_ok()), [true, false, false]);
     }
 
     #[test]

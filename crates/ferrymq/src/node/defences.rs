@@ -68,7 +68,7 @@ impl Defences {
             control.clusters().iter().for_each(|cluster| self.guard.note_cluster(cluster));
             let document = control.document();
             if document.version > 0 && adopted.as_ref().is_none_or(|adopted| !Arc::ptr_eq(adopted, &document)) {
-                self.guard.adopt(&document);
+                self.guard.hear(&document);
                 adopted = Some(document);
             }
             // The sender lives in `control`, so the wait does not fail.

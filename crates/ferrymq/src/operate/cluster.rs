@@ -35,7 +35,8 @@ Examples:
   ferrymq cluster read-only --group broker-b
   ferrymq cluster writable --group broker-b
   ferrymq cluster drain --group broker-b
-  ferrymq cluster home --group broker-a";
+  ferrymq cluster home --group broker-a
+  ferrymq cluster adopt --group broker-b";
 
 pub type Cluster = Noun<Verb>;
 
@@ -104,6 +105,12 @@ pub enum Verb {
         #[arg(long)]
         force: bool,
     },
+    /// Replace the users, quotas and key-value config that a group has brought along with those of the server
+    Adopt {
+        /// Do not ask
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 struct Session {
@@ -158,6 +165,13 @@ pub async fn run(Noun { verb, output, server }: Cluster) -> anyhow::Result<()> {
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
         Verb::Drain { force } => session.drain(force).await,
+        Verb::Adopt { force } => {
+            ensure!(!group.is_empty(), "name the group that is to lose its users with --group; see `ferrymq doctor`");
+            let host = session.server.host();
+            confirm(&format!("Discard the users, quotas and key-value config of {group} for those of {host}?"), force)?;
+            changed(session.admin.adopt_group(pb::GroupRequest { group: group.clone() }).await)?;
+            output.tell(format!("Group {group} has the cluster's users, quotas and key-value config."))
+        }
         Verb::Home { force } => {
             changed(session.admin.move_home(pb::MoveHomeRequest { group, force }).await)?;
             output.tell(format!("Group {} is the home group.", session.server.describe(&mut session.admin).await?.name))

@@ -44,7 +44,7 @@ async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) ->
     let (deed, edit) = guard.edit_users(caller, &edits)?;
     let takes_rights = guard.takes_rights(&edits);
     let unconfirmed = deed.end(edge.control.edit_access(edit).await)?;
-    guard.adopt(&edge.control.document());
+    guard.hear(&edge.control.document());
     if takes_rights {
         unconfirmed.check()?;
     }
@@ -104,7 +104,7 @@ async fn select(
 ) -> Result<Vec<(String, pb::User)>> {
     edge.broker.catch_up().await?;
     edge.control.catch_up_document().await;
-    edge.broker.guard().adopt(&edge.control.document());
+    edge.broker.guard().hear(&edge.control.document());
     let mut users = edge.broker.guard().users(caller)?;
     let Some(name) = name else {
         let filter = filter.unwrap_or_default();

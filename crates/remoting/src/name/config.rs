@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferrymq_broker::Caller;
-use ferrymq_control::{ChangeError, EditDocument};
+use ferrymq_control::{ChangeError, Document, EditDocument};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{JsonBody, KeyValues};
@@ -16,8 +16,8 @@ use crate::handlers::Asker;
 
 /// By topic: `group:queues;...`, which `mqadmin updateTopic -o true` writes. Only stock brokers are told of it.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
-/// Its keys are not stored. They let stock tools see the document's home, and move it.
-const OWN_NAMESPACE: &str = "FERRYMQ";
+/// What is stored there stays hidden. Its two keys let stock tools see the document's home, and move it.
+const OWN_NAMESPACE: &str = Document::OWN_NAMESPACE;
 const HOME: &str = "home";
 const FORCED_HOME: &str = "forced_home";
 

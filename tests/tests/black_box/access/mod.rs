@@ -2,6 +2,7 @@
 
 mod clients;
 mod defaults;
+mod lineages;
 mod mqadmin;
 mod peers;
 mod positions;

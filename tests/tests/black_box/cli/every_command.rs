@@ -47,6 +47,7 @@ const FAILURES: &[[&str; 4]] = &[
     ["cluster writable", "--group nowhere", "no group nowhere", "broker-a"],
     ["cluster drain", "", "No other group takes sends", "--force"],
     ["cluster home", "--group nowhere", "nowhere", "ferrymq cluster status"],
+    ["cluster adopt", "--force", "name the group", "--group"],
     ["user create", "shop", "nobody who can administer", "--admin"],
     ["user update", "nobody --enabled false", "no user nobody", "ferrymq user list"],
     ["user delete", "nobody --force", "no user nobody", "ferrymq user list"],

@@ -15,7 +15,7 @@ impl Parts {
     async fn edit_access(&self, (deed, edit): (Deed, impl Edit), takes_rights: bool) -> Answer<pb::Empty> {
         let control = self.control()?;
         let edited = deed.end(control.edit_access(edit).await);
-        self.defences.guard.adopt(&control.document());
+        self.defences.guard.hear(&control.document());
         changed(edited.and_then(|unconfirmed| if takes_rights { unconfirmed.check() } else { Ok(()) }))
     }
 
@@ -24,7 +24,7 @@ impl Parts {
         self.catch_up().await?;
         let control = self.control()?;
         control.catch_up_document().await;
-        self.defences.guard.adopt(&control.document());
+        self.defences.guard.hear(&control.document());
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status};
 use super::Parts;
 use super::audit::{audited, in_group};
 use super::failure::{changed, no_such_group, unavailable};
-use super::request::{Answer, caller};
+use super::request::{Answer, caller, checked_by};
 
 /// Longer than a change of members is tried for.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
@@ -25,9 +25,10 @@ const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
 /// Returns the other group's answer, if the request is for another. That gets it without the name, so it goes no further.
 macro_rules! pass_on {
     ($parts:ident, $call:ident, $request:ident) => {
+        $parts.check_lineage(checked_by(&$request).as_ref())?;
         let mut $request = $request.into_inner();
         if let Some(mut other) = $parts.other_group(&std::mem::take(&mut $request.group)).await? {
-            let mut request = Request::new($request);
+            let mut request = $parts.passing_on($request);
             request.set_timeout(FORWARD_TIMEOUT);
             return other.$call(request).await;
         }
@@ -210,6 +211,14 @@ impl Admin for Parts {
 
     async fn edit_users(&self, request: Request<pb::EditUsersRequest>) -> Answer<pb::Empty> {
         self.change_users(&caller(&request).clone(), request.into_inner().edits).await
+    }
+
+    async fn adopt_group(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Empty> {
+        self.learn_users(caller(&request)).await?;
+        let name = self.named(&request.get_ref().group)?;
+        let action = format!("replace the users{}", in_group(name));
+        let deed = self.defences.guard.begin(caller(&request), Actions::UPDATE, Resource::Users, action);
+        changed(deed.map_err(status_of)?.end(self.control()?.adopt_group(name).await))
     }
 
     async fn list_quotas(&self, request: Request<pb::Empty>) -> Answer<pb::Quotas> {

@@ -70,6 +70,7 @@ impl Parts {
         H: Future<Output = Result<A, Status>>,
         T: Future<Output = Answer<A>>,
     {
+        self.check_lineage(asked.checked_by.as_ref())?;
         let (mut request, groups) = (asked.request.clone(), self.groups());
         let names = self.scope(request.group(), &groups, asked.is_passed_on)?;
         let limit = if effect == Effect::Read { READ_TIMEOUT } else { CHANGE_TIMEOUT };
@@ -85,7 +86,7 @@ impl Parts {
                         Some(address) => {
                             let dialled = timeout(PATIENCE, (self.defences.peers.wiring().dial)(address)).await;
                             let Ok(Ok(channel)) = dialled else { continue };
-                            let answer = timeout(limit, there(channel, Request::new(request.clone()))).await;
+                            let answer = timeout(limit, there(channel, self.passing_on(request.clone()))).await;
                             answer.map(|answer| answer.map(tonic::Response::into_inner).map_err(explain))
                         }
                     };

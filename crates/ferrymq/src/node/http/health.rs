@@ -16,7 +16,7 @@ use tonic::{Code, Request, Response, Status};
 use super::diagnosis::{self, Backlog, clocks, keeping, members, skips};
 use super::failure::failure;
 use super::fan_out::{Effect, there};
-use super::request::{Answer, Asked};
+use super::request::{Answer, Asked, FOREIGN};
 use super::{Parts, formation};
 use crate::dial;
 
@@ -34,6 +34,10 @@ impl Health for Parts {
         match self.ask(Effect::Read, &asked, |it| self.diagnose_here(it.group), there!(HealthClient::diagnose)).await {
             Ok(answers) => {
                 for (group, answer) in answers.0 {
+                    if answer.as_ref().is_err_and(|status| status.message() == FOREIGN) {
+                        all.findings.push(diagnosis::lineage::foreign(&group, &self.control()?.document().home));
+                        continue;
+                    }
                     let part = answer.unwrap_or_else(|status| pb::Diagnosis {
                         findings: vec![diagnosis::silent_group(&group, status.message())],
                         ..Default::default()

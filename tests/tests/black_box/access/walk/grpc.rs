@@ -117,6 +117,7 @@ fn admin_calls(cluster: &Cluster) -> Table {
         ("MoveHome", json!({"group": Cluster::GROUP})),
         ("ListUsers", json!({})),
         ("EditUsers", json!({"edits": [{"name": "spy", "create": {"secret": "sesame-of-spy", "admin": true}}]})),
+        ("AdoptGroup", json!({"group": Cluster::GROUP})),
         ("ListQuotas", json!({})),
         ("SetQuota", json!({"subject": "topic:other", "produce_messages": 1000})),
         ("Diagnose", json!({})),

@@ -2,6 +2,7 @@
 
 pub mod clocks;
 pub mod keeping;
+pub mod lineage;
 pub mod members;
 pub mod skips;
 #[cfg(test)]

@@ -1,0 +1,111 @@
+//! Keeps documents of different lineages apart, until an operator has one replace the other.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ferrymq_proto::control::{ChangeRequest, Nothing};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::ACCESS_PATIENCE;
+use crate::delta::VERSION;
+use crate::table::Edition;
+use crate::{Change, ChangeError, Control, Document};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Control {
+    /// Has a group discard its document of another lineage, and take this node's.
+    pub async fn adopt_group(&self, name: &str) -> Result<(), ChangeError> {
+        self.refresh();
+        let group = self.ready_group(name)?;
+        // An empty document agrees with any, so the group answers with its own.
+        let (document, change) = (Some(Document::default()), Some(Change::Nothing(Nothing {})));
+        let request = ChangeRequest {
+            version: VERSION,
+            group: name.to_owned(),
+            incarnation: group.incarnation,
+            document,
+            change,
+        };
+        let theirs = self.forward(&group, request).await?.document.unwrap_or_default();
+        if !self.document().agrees_with(&theirs) {
+            self.change_at_home(Change::Edit(theirs.heading().absorption())).await?;
+        }
+        let mut unconfirmed = self.spread(ACCESS_PATIENCE).await;
+        unconfirmed.0.retain(|group, _| group == name);
+        unconfirmed.check()
+    }
+
+    /// Takes the document of the other end of a change to `group`. No change crosses from one lineage to another.
+    pub(super) fn exchange(&self, group: &str, told: Document) -> Result<(), ChangeError> {
+        let told = Arc::new(told);
+        self.offer_document(told.clone());
+        let refusal = || ChangeError::Refused(format!("group {group} has users and settings of its own"));
+        self.document().agrees_with(&told).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Has the document in the own group's log prevail, and sees that it gets a lineage.
+    pub(crate) async fn keep_own_lineage(&self) -> Infallible {
+        let Some(own) = &self.own else { return std::future::pending().await };
+        let (mut version, mut is_to_mark) = (0, false);
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            if let Some(document) = own.document(version) {
+                (version, is_to_mark) =
+                    (document.version, document.home == own.name() && document.heading().lineage.is_none());
+                // The node may have heard of another lineage before it had replayed its log.
+                self.update(|sources| {
+                    if sources.document.as_ref().is_some_and(|known| !known.0.agrees_with(&document)) {
+                        sources.document = Some(Edition(Arc::new(document)));
+                    }
+                });
+            }
+            // The group's incarnation serves as the lineage, so two leaders that both do this write the same.
+            let leading = self.read(|sources| {
+                let group = sources.own.get(own.name())?;
+                group.ready().any(|(id, _)| Some(id) == group.leader).then_some(group.incarnation)
+            });
+            if let Some(incarnation) = leading.filter(|_| is_to_mark) {
+                let marked = self.change(own.name(), Change::Edit(Document::marking(incarnation))).await;
+                is_to_mark = matches!(marked, Err(ChangeError::Unavailable(_) | ChangeError::Unknown(_)));
+            }
+        }
+    }
+
+    /// Compares what one stream has last `told` with the node's document, whenever either changes. One that was turned
+    /// down may count later, and the stream would not tell it again.
+    pub(crate) async fn keep_comparing(
+        &self,
+        told: &watch::Sender<Arc<Document>>,
+        is_foreign: &AtomicBool,
+    ) -> Infallible {
+        let (mut changes, mut news, mut compared) = (self.changes(), told.subscribe(), None);
+        loop {
+            let theirs = news.borrow_and_update().clone();
+            if theirs.version > 0 && compared.as_ref().is_none_or(|it| !Arc::ptr_eq(it, &self.document())) {
+                self.offer_document(theirs.clone());
+                let own = self.document();
+                let differs = !own.agrees_with(&theirs);
+                if is_foreign.swap(differs, Ordering::Relaxed) != differs {
+                    self.changed.send_replace(());
+                }
+                // Most streams tell the same document, and share one copy of it.
+                told.send_if_modified(|told| {
+                    if *told == own {
+                        *told = own.clone();
+                    }
+                    false
+                });
+                compared = Some(own);
+            }
+            // The senders outlive this future, so no wait fails.
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = news.changed() => compared = None,
+            }
+        }
+    }
+}
