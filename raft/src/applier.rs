@@ -187,8 +187,9 @@ impl Shared {
     fn publish(&self, core: &mut Core) {
         core.applied.floor = core.machine.durable().floor();
         self.floor.store(core.applied.floor, Ordering::Relaxed);
-        self.time.lock().clone_from(&core.applied.time);
-        self.clocks.note_applied(core.applied.time.now);
+        if std::mem::replace(&mut *self.time.lock(), core.applied.time.clone()).now != core.applied.time.now {
+            self.clocks.note_applied(core.applied.time.now);
+        }
         self.disk.committed_end.store(core.applied.last.next_index(), Ordering::Release);
         self.applied_end.send_replace(core.applied.last.next_index());
     }

@@ -104,11 +104,16 @@ impl Clocks {
         own.rewind = own.applied.map(|(stamp, _)| (stamp.era + 1, (self.uptime)() + REWIND_MILLIS));
     }
 
+    /// Whenever applied time changes.
     pub fn note_applied(&self, time: Stamp) {
         let (agreed, uptime) = (self.agreed_millis(), (self.uptime)());
         let mut own = self.own.lock();
         // An entry is applied some time after its stamp. Starting over from each would lose that time again and again.
-        if own.running(uptime).is_none_or(|running| time > running || running.millis <= agreed + TOLERANCE_MILLIS) {
+        // But a monotonic clock that runs fast must not carry it far from the stamps.
+        let is_kept = |running: Stamp| {
+            time <= running && (agreed + TOLERANCE_MILLIS..time.millis + TOLERANCE_MILLIS).contains(&running.millis)
+        };
+        if !own.running(uptime).is_some_and(is_kept) {
             own.applied = Some((time, uptime));
         }
     }
@@ -201,13 +206,16 @@ mod tests {
             clocks.note_applied(stamp);
             assert_eq!((clocks.stamp().millis, clocks.lead_millis()), (NOW + YEAR + 10 * step, YEAR));
         }
+        tokio::time::advance(Duration::from_secs(2)).await;
+        clocks.note_applied(Stamp { era: 0, millis: NOW + YEAR + 1001 });
+        assert_eq!(clocks.stamp().millis, NOW + YEAR + 1001, "it stays close to the leader's stamps");
         let late = clocks.stamp();
         clocks.rewind();
         clocks.note_applied(late);
-        assert_eq!(clocks.stamp(), Stamp { era: 1, millis: NOW + 1000 });
+        assert_eq!(clocks.stamp(), Stamp { era: 1, millis: NOW + 3000 });
         clocks.note_applied(clocks.stamp());
         tokio::time::advance(Duration::from_secs(60)).await;
-        assert_eq!((clocks.stamp(), clocks.lead_millis()), (Stamp { era: 1, millis: NOW + 61_000 }, 0));
+        assert_eq!((clocks.stamp(), clocks.lead_millis()), (Stamp { era: 1, millis: NOW + 63_000 }, 0));
     }
 
     #[tokio::test(start_paused = true)]

@@ -56,6 +56,10 @@ impl Broker {
         losses: &mut Losses,
     ) -> Result<Option<HeldFloor>, Error> {
         let mut next = self.state.floor();
+        // A new leader may have yet to apply a seek that has gone back.
+        if next < target && spared == Spared::Wanted {
+            self.barrier().await?;
+        }
         while next < target {
             let Stretch { end, parked, wanted, live_len } = self.stretch(next..target, spared).await?;
             // Below that level it stays where it is.
