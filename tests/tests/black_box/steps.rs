@@ -1,7 +1,9 @@
 //! Large jobs go in steps, and a backlog of timers holds up nothing else.
 
 use ferrymq_tests::{Cluster, Raw, frame, now_ms, wait};
-use ferrymq_wire::request::{HEART_BEAT, INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, UNLOCK_BATCH_MQ};
+use ferrymq_wire::request::{
+    BATCH_ACK_MESSAGE, HEART_BEAT, INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, POP_MESSAGE, UNLOCK_BATCH_MQ,
+};
 use ferrymq_wire::{Frame, response};
 use serde_json::{Value, json};
 
@@ -78,6 +80,24 @@ fn a_long_list_of_queues_is_locked_and_unlocked_whole() {
     assert_eq!((lock("ann"), lock("bob")), (QUEUES, 0));
     ask(UNLOCK_BATCH_MQ, "ann");
     assert_eq!(lock("bob"), QUEUES);
+}
+
+#[test]
+fn a_first_pop_finds_its_message_among_many_queues_and_the_end_of_a_long_batch_acks_it() {
+    let cluster = Cluster::serve().nodes(1).start();
+    let raw = cluster.raw();
+    raw.create_topic("orders", QUEUES);
+    raw.ask(Raw::send_request("orders", LAST, "an order"));
+    let fields = "consumerGroup=billing topic=orders queueId=-1 invisibleTime=3600000 pollTime=0 initMode=0";
+    let token: u32 = raw.ask(frame(POP_MESSAGE, fields).with("maxMsgNums", 1)).fields.require("reviveQid").unwrap();
+    assert_eq!(raw.committed("billing", "orders", LAST), Some(0));
+
+    let range = |queue, bits: &str| json!({"c": "billing", "t": "orders", "q": queue, "rq": token, "so": 0, "b": bits});
+    // 2,400 void receipts, and then the one for offset 0.
+    let acks = [range(0, &"/".repeat(400)), range(LAST, "AQ==")];
+    let answer = raw.call(Frame::request(BATCH_ACK_MESSAGE).with_body(json!({"acks": acks}).to_string()));
+    assert!(answer.remark.unwrap().contains("the receipt is void"));
+    assert_eq!(raw.committed("billing", "orders", LAST), Some(1));
 }
 
 #[test]
