@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytestring::ByteString;
 use ferrymq_model::access::Actions;
-use ferrymq_model::limits::{self, BATCH_MESSAGES_MAX};
+use ferrymq_model::limits::{self, BATCH_MESSAGES_MAX, LOOKED_UP_BATCH_MESSAGES_MAX};
 use ferrymq_model::{Message, QueueId, digest, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Done, Sent, pb};
@@ -86,8 +86,7 @@ impl Broker {
             return Err(Error::Reserved(request.topic.into()));
         }
         let count = request.messages.len();
-        limits::check("the number of messages in the batch", count, BATCH_MESSAGES_MAX)
-            .map_err(Error::illegal_message)?;
+        self.check_batch(&request.topic, count).map_err(Error::illegal_message)?;
         let mut append = pb::Append { topic: request.topic.to_string(), queue: request.queue, ..Default::default() };
         let (mut id, retried_group) = (None, names::retried_group(&request.topic));
         let may_ask = session.is_some() && !request.is_reply && retried_group.is_none();
@@ -159,6 +158,23 @@ impl Broker {
         let end = self.state.bounds(self.catalog().topic(&topic)?.queue(queue))?.end;
         let guess = Sent { queue, offset: Some(end), positions: [ferrymq_model::Position(0)][..].into(), due: None };
         tokio::time::timeout(std::time::Duration::from_millis(400), sent).await.unwrap_or(Ok(guess))
+    }
+
+    fn check_batch(&self, topic: &str, count: usize) -> Result<(), limits::OverLimit> {
+        // Most sends are small, and need not take the catalog's lock.
+        if count <= LOOKED_UP_BATCH_MESSAGES_MAX {
+            return Ok(());
+        }
+        let (what, limit) = match self.catalog().find_topic(topic).map(|topic| topic.config) {
+            Some(config) if config.dedup_window_millis.is_some() => {
+                ("the number of messages in a batch to a topic that deduplicates", LOOKED_UP_BATCH_MESSAGES_MAX)
+            }
+            Some(config) if config.message_type() == pb::MessageType::Lite => {
+                ("the number of messages in a batch to lite topics", LOOKED_UP_BATCH_MESSAGES_MAX)
+            }
+            _ => ("the number of messages in the batch", BATCH_MESSAGES_MAX),
+        };
+        limits::check(what, count, limit)
     }
 
     /// Whether a send would take the message, so that several can be checked before any is stored.

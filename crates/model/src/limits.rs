@@ -6,6 +6,8 @@ pub const BODY_LEN_MAX: usize = 4 << 20;
 pub const INFLATED_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 pub const PROPERTIES_LEN_MAX: usize = 32_767;
 pub const BATCH_MESSAGES_MAX: usize = 65_536;
+/// To a topic that deduplicates or has lite topics. A batch is applied whole, and there each message takes lookups.
+pub const LOOKED_UP_BATCH_MESSAGES_MAX: usize = 4096;
 /// That one request settles.
 pub const RECEIPTS_MAX: usize = 65_536;
 pub const TOPIC_LEN_MAX: usize = 127;

@@ -1,6 +1,6 @@
 //! Sends, timers, transactions and retention.
 
-use ferrymq_model::limits::{BATCH_MESSAGES_MAX, QUEUES_MAX};
+use ferrymq_model::limits::{BATCH_MESSAGES_MAX, LOOKED_UP_BATCH_MESSAGES_MAX, QUEUES_MAX};
 use ferrymq_model::{Permissions, Position};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Demand, Done, Due, Timer, Topic, pb};
@@ -8,6 +8,7 @@ use ferrymq_state::{Demand, Done, Due, Timer, Topic, pb};
 use crate::bed::*;
 
 const BATCH: u32 = BATCH_MESSAGES_MAX as u32;
+const LOOKED_UP: u32 = LOOKED_UP_BATCH_MESSAGES_MAX as u32;
 const TIMERS: u32 = 500_000;
 /// What the leader gives to one trim.
 const TRIM_STEPS: u32 = 8192;
@@ -39,8 +40,10 @@ pub fn appends(report: &mut Report) {
     bed.time(report, "65,536 sends to a topic that deduplicates", |bed| {
         bed.all((0..BATCH).map(|it| Kind::Append(send("once", 0, it..it + 1))))
     });
-    bed.time(report, "A batch of 65,536 to that topic", |bed| bed.one(Kind::Append(send("once", 0, BATCH..2 * BATCH))));
-    for (case, count) in [("A batch of 1,024, each to a new lite topic", 1024), ("The same with 65,536", BATCH)] {
+    bed.time(report, "A batch of 4,096 to that topic", |bed| {
+        bed.one(Kind::Append(send("once", 0, BATCH..BATCH + LOOKED_UP)))
+    });
+    for (case, count) in [("A batch of 1,024, each to a new lite topic", 1024), ("The same with 4,096", LOOKED_UP)] {
         let mut batch = send("lite", 0, 0..count);
         batch.messages.iter_mut().for_each(|it| it.lite_topic = Some(format!("{count}-{}", it.id)));
         bed.time(report, case, |bed| bed.one(Kind::Append(batch)));

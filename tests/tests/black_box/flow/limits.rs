@@ -57,8 +57,17 @@ fn sizes_over_remoting() {
     assert_refusal(&refusal(pull), SUBSCRIPTION_PARSE_FAILED, "limit is 200");
     let mut entry = BytesMut::new();
     BatchEntry { flag: 0, body: "x".into(), properties: "".into() }.encode(&mut entry).unwrap();
-    let batch = Raw::send_request("orders", 0, entry.repeat(65_537)).with("batch", true);
-    assert_refusal(&refusal(batch), MESSAGE_ILLEGAL, "65536");
+    let batch = |topic, count| Raw::send_request(topic, 0, entry.repeat(count)).with("batch", true);
+    assert_refusal(&refusal(batch("orders", 65_537)), MESSAGE_ILLEGAL, "65536");
+    for (topic, attributes, limit) in [
+        ("once", "+dedup.window=1h", "deduplicates is 4097, and the limit is 4096"),
+        ("chats", "+message.type=LITE", "lite topics is 4097, and the limit is 4096"),
+    ] {
+        assert_eq!(raw.call(topic_request(topic, 1).with("attributes", attributes)).code, SUCCESS);
+        assert_refusal(&refusal(batch(topic, 4097)), MESSAGE_ILLEGAL, limit);
+        let taken = raw.call(batch(topic, 4096));
+        assert_eq!((taken.code, taken.fields.get("queueOffset")), (SUCCESS, Some("0")));
+    }
 
     let answers = send_oversized(&cluster);
     assert_refusal(&answers[0], MESSAGE_ILLEGAL, "16777216");
