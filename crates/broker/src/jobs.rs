@@ -83,10 +83,12 @@ impl Broker {
 
     /// For a command that apply refuses while the consumer group has a job. It returns once its own job is done too.
     pub(crate) async fn propose_in_turn(&self, consumer_group: &str, kind: Kind) -> Result<Done, Error> {
-        for _ in 0..TRIES_MAX {
+        let mut tries = 0;
+        loop {
+            tries += 1;
             self.await_jobs(Some(consumer_group)).await?;
             match self.propose_after_commits(kind.clone()).await {
-                Err(Error::Refused(Refusal::Unfinished(_))) => {}
+                Err(Error::Refused(Refusal::Unfinished(_) | Refusal::TopicUnfinished(_))) if tries < TRIES_MAX => {}
                 Ok(begun @ Done::Begun(_)) => {
                     // It has taken effect, so a failure to see its end must not read as a refusal.
                     self.await_jobs(Some(consumer_group)).await.map_err(|_| ProposeError::Unknown)?;
@@ -95,7 +97,6 @@ impl Broker {
                 outcome => return outcome,
             }
         }
-        Err(Refusal::Unfinished(consumer_group.to_owned()).into())
     }
 
     /// Returns the new offsets.

@@ -78,7 +78,8 @@ impl Broker {
         {
             return deed.end(Err(cause));
         }
-        deed.end(self.propose(Kind::DeleteTopic(pb::DeleteTopic { name: name.to_owned() })).await.map(drop))
+        let command = Kind::DeleteTopic(pb::DeleteTopic { name: name.to_owned() });
+        deed.end(self.propose_in_turn(ferrymq_state::NO_GROUP, command).await.map(drop))
     }
 
     /// As far as this node has applied. A topic that does not exist has the type of one that creates itself.

@@ -91,7 +91,7 @@ impl From<Error> for Failure {
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
                 Refusal::OutsideQueue { .. } | Refusal::Fenced(_) | Refusal::Outdated(_) => Code::IllegalOffset,
                 Refusal::NoSuchHalf(_) | Refusal::OtherProducerGroup(_) => Code::InvalidTransactionId,
-                Refusal::Unfinished(_) => Code::TooManyRequests,
+                Refusal::Unfinished(_) | Refusal::TopicUnfinished(_) => Code::TooManyRequests,
                 Refusal::TooManyLiteTopics { .. } => Code::LiteSubscriptionQuotaExceeded,
                 Refusal::AlreadyDue { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => Code::PreconditionFailed,
                 Refusal::NoSuchTimer | Refusal::NotConnected(_) | Refusal::DocumentTooLarge { .. } => Code::BadRequest,

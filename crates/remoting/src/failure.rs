@@ -118,7 +118,7 @@ impl From<Error> for Failure {
                 | Refusal::TooManyNames { .. }
                 | Refusal::TooManyLiteTopics { .. } => INVALID_PARAMETER,
                 Refusal::NotConnected(_) | Refusal::Fenced(_) | Refusal::Outdated(_) => SYSTEM_ERROR,
-                Refusal::Unfinished(_) => return Self::Passing(error.to_string()),
+                Refusal::Unfinished(_) | Refusal::TopicUnfinished(_) => return Self::Passing(error.to_string()),
                 Refusal::AlreadyDue { .. }
                 | Refusal::NoSuchTimer
                 | Refusal::NoSuchHalf(_)

@@ -235,23 +235,18 @@ impl Apply<'_> {
     }
 
     /// Its timers and halves go when they fall due.
-    pub fn delete_topic(&mut self, name: &str) -> Applied {
-        let Some(topic) = self.state.catalog().find_topic(name) else { return Ok(Done::Nothing) };
-        if self.guards_offsets() {
-            self.remember_readers(name, topic.id)?;
-        }
+    pub fn drop_topic(&mut self, name: &str, topic: TopicId) -> Result<(), Error> {
         let mut catalog = self.state.catalog.write();
         catalog.topics.remove(name);
-        catalog.names.remove(&topic.id);
-        self.topic_changed(&mut catalog, topic.id);
+        catalog.names.remove(&topic);
+        self.topic_changed(&mut catalog, topic);
         drop(catalog);
         self.store.delete(Table::Topics.key().name(name));
-        self.drop_tally(topic.id);
+        self.drop_tally(topic);
         for table in TOPIC_TABLES.into_iter().chain(leases::TABLES) {
-            self.store.clear(table.key().u64(topic.id.0));
+            self.store.clear(table.key().u64(topic.0));
         }
-        self.drop_locks_on(topic.id)?;
-        Ok(Done::Nothing)
+        self.drop_locks_on(topic)
     }
 
     pub fn set_read_only(&mut self, read_only: bool) -> Applied {

@@ -3,6 +3,7 @@
 //!
 //! A command with a job has taken effect as a whole in its own entry. So apply lets no other command act on what the
 //! job has yet to reach, and a node waits for a consumer group's jobs before it reads that group's offsets.
+//! The jobs on a topic's [former readers](crate::former_readers) have rules of their own.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,8 @@ use crate::pb::job_record::Work;
 use crate::store::Store;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
+/// Stands for the consumer group of a job that is about all readers of a topic. No group has this name.
+pub const NO_GROUP: &str = "";
 /// What it takes to start on a job and to store it again.
 const JOB_WORK: usize = 16;
 
@@ -61,7 +64,9 @@ impl Apply<'_> {
     pub fn begin_job(&mut self, of: pb::GroupTopic, work: Work) -> Done {
         let key = match &work {
             Work::Deletion(_) => group_key(&of.consumer_group),
-            Work::Move(_) | Work::Introduction(_) => topic_key(&of.consumer_group, of.topic),
+            Work::Move(_) | Work::Introduction(_) | Work::Remembrance(_) | Work::Inheritance(_) => {
+                topic_key(&of.consumer_group, of.topic)
+            }
             Work::Leases(it) => queue_key(&of.consumer_group, of.topic, it.queue),
         };
         self.store_job(key, Some(pb::JobRecord { of: Some(of), index: self.index, work: Some(work) }));
@@ -83,16 +88,18 @@ impl Apply<'_> {
             let (Some(of), Some(work)) = (&job.of, &mut job.work) else {
                 return Err(Error::Damaged("a job is empty").into());
             };
-            let topic = self.state.catalog().topic_by_id(TopicId(of.topic)).map(|(_, topic)| topic);
+            let topic = self.state.catalog().topic_by_id(TopicId(of.topic)).map(|(name, topic)| (name.clone(), topic));
             let is_done = match (work, topic) {
                 (Work::Deletion(work), _) => self.drop_offsets_of(group, work)?,
                 // All that the job was about has gone with the topic.
                 (Work::Move(work), None) => self.end_move(of, job.index, work),
                 (_, None) => true,
-                (Work::Move(work), Some(topic)) => {
+                (Work::Move(work), Some((_, topic))) => {
                     self.move_queues(&topic, job.index, work)? && self.end_move(of, job.index, work)
                 }
-                (Work::Introduction(work), Some(topic)) => self.record_expired(group, &topic, work)?,
+                (Work::Introduction(work), Some((_, topic))) => self.record_expired(group, &topic, work)?,
+                (Work::Remembrance(work), Some((name, topic))) => self.remember_readers(&name, &topic, work)?,
+                (Work::Inheritance(work), Some((name, topic))) => self.place_readers(&name, &topic, work)?,
                 (Work::Leases(work), Some(_)) => self.remove_leases(of, work)?,
             };
             self.store_job(key, (!is_done).then_some(job));
@@ -139,7 +146,11 @@ impl State {
 
     /// Such a job counts on the starts of the queues staying as they were, so a trim waits for it.
     pub(crate) fn has_jobs_on_whole_topics(&self) -> bool {
-        self.jobs.read().0.values().any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_))))
+        self.jobs
+            .read()
+            .0
+            .values()
+            .any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_) | Work::Inheritance(_))))
     }
 
     /// Refuses a command while the group's offsets are being deleted, or with a topic, while a job goes through that.
@@ -149,6 +160,12 @@ impl State {
             && (jobs.contains_key(&group_key(group))
                 || topic.is_some_and(|topic| jobs.contains_key(&topic_key(group, topic.0))));
         if is_busy { Err(Refusal::Unfinished(group.to_owned())) } else { Ok(()) }
+    }
+
+    /// Refuses a command while the readers of the topic are being remembered or placed.
+    pub(crate) fn check_no_job_on(&self, name: &str, topic: TopicId) -> Result<(), Refusal> {
+        let is_busy = self.jobs.read().0.contains_key(&topic_key(NO_GROUP, topic.0));
+        if is_busy { Err(Refusal::TopicUnfinished(name.to_owned())) } else { Ok(()) }
     }
 
     /// Refuses a command about an offset that a job has yet to replace.

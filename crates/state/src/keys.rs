@@ -54,6 +54,8 @@ pub enum Table {
     UnknownReaders = b'U',
     /// Name: a `DeletedTopicRecord`.
     DeletedTopics = b'Z',
+    /// Name of a deleted topic, consumer group: that group's name.
+    FormerReaders = b'f',
     /// Consumer group, topic id, queue: a `LockRecord`.
     Locks = b'l',
     /// Topic id, consumer group, queue, offset: a `LeaseRecord`.

@@ -46,9 +46,9 @@ impl Membership {
         self.groups.get(group).copied().unwrap_or_default()
     }
 
-    pub fn subscribers(&self, topic: &str) -> impl Iterator<Item = (&str, Counts)> + use<'_> {
+    pub fn subscribers_from(&self, topic: &str, first: &str) -> impl Iterator<Item = (&str, Counts)> + use<'_> {
         let topic = Arc::<str>::from(topic);
-        let found = self.topics.range((topic.clone(), Arc::from(""))..).take_while(move |(key, _)| key.0 == topic);
+        let found = self.topics.range((topic.clone(), Arc::from(first))..).take_while(move |(key, _)| key.0 == topic);
         found.map(|((_, group), &counts)| (&**group, counts)).inspect(|_| meter::touch())
     }
 

@@ -62,6 +62,8 @@ pub enum Refusal {
     NoSuchConsumerGroup(String),
     #[error("an earlier seek or deletion of consumer group {0} is still being carried out; try again in a moment")]
     Unfinished(String),
+    #[error("an earlier creation or deletion of topic {0} is still being carried out; try again in a moment")]
+    TopicUnfinished(String),
     #[error("client {0} is not connected")]
     NotConnected(String),
     #[error("the offset was reset to {0}, and commits count again once a consumer has pulled from there")]

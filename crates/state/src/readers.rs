@@ -1,7 +1,6 @@
 //! Consumer groups that read a topic before they have an offset in it: they have read an earlier topic of its name, or
 //! read it in another broker group. Each gets a placeholder for one, so its lag shows and nothing passes it unrecorded.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
@@ -15,7 +14,7 @@ use crate::pb::skip::Cause;
 use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
 /// How long a deleted topic's readers are remembered, and a topic's unknown ones are reckoned with.
-const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
+pub(crate) const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
 /// What it takes to read the bounds of a queue, and to look at its first message or record its loss too.
 const BOUNDS_WORK: usize = 2;
 const QUEUE_WORK: usize = 8;
@@ -28,44 +27,11 @@ pub struct Reading {
     pub since: Timestamp,
 }
 
-fn deleted_key(name: &str) -> Key {
-    Table::DeletedTopics.key().name(name)
-}
-
 fn unknown_key(topic: TopicId) -> Key {
     Table::UnknownReaders.key().u64(topic.0)
 }
 
-pub(crate) fn is_forgotten(record: &pb::DeletedTopicRecord, now: Timestamp) -> bool {
-    Timestamp(record.deleted_millis).plus_millis(MEMORY_MILLIS) <= now
-}
-
 impl Apply<'_> {
-    /// Before the topic is deleted.
-    pub fn remember_readers(&self, name: &str, topic: TopicId) -> Result<(), Error> {
-        let consumers = self.state.existing_consumers(topic)?.into_iter().filter(|it| it.reads_whole);
-        let mut readers = BTreeSet::from_iter(consumers.map(|it| it.group));
-        // One that pulls for itself may keep its offsets elsewhere.
-        readers.extend(self.state.roster().subscribers(name).filter(|it| it.1.led > 0).map(|it| it.0.to_owned()));
-        let record = pb::DeletedTopicRecord { readers: readers.into_iter().collect(), deleted_millis: self.now.0 };
-        self.store.put(deleted_key(name), &record);
-        Ok(())
-    }
-
-    /// For a topic that is new. Returns whether there was one of its name.
-    pub fn inherit_readers(&self, name: &str, topic: &Topic) -> Result<bool, Error> {
-        let Some(record) = self.store.get::<pb::DeletedTopicRecord>(&deleted_key(name))? else { return Ok(false) };
-        self.store.delete(deleted_key(name));
-        let is_whole = topic.config.message_type() != pb::MessageType::Lite;
-        for group in record.readers.iter().filter(|it| is_whole && self.state.catalog().consumer_group(it).is_some()) {
-            self.store.put(
-                offset_key(group, topic.queue(0)),
-                &pb::OffsetRecord { is_placeholder: true, ..Default::default() },
-            );
-        }
-        Ok(true)
-    }
-
     /// Before messages of the topic expire. Retries are their group's before it has pulled one.
     pub fn note_retrier(&self, name: &str, topic: TopicId) -> Result<(), Error> {
         let group = names::retried_group(name).filter(|it| self.state.catalog().consumer_group(it).is_some());
@@ -74,13 +40,6 @@ impl Apply<'_> {
         {
             let record = pb::OffsetRecord { is_placeholder: true, ..Default::default() };
             self.store.put(offset_key(group, Queue { topic, id: 0 }), &record);
-        }
-        Ok(())
-    }
-
-    pub fn forget_deleted_topic(&self, name: &str) -> Result<(), Error> {
-        if self.store.get(&deleted_key(name))?.is_some_and(|record| is_forgotten(&record, self.now)) {
-            self.store.delete(deleted_key(name));
         }
         Ok(())
     }

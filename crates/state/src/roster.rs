@@ -106,7 +106,12 @@ impl Roster {
 
     /// The consumer groups with members that subscribe to the topic, and how many those are.
     pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = (&str, Counts)> + use<'_> {
-        self.membership.subscribers(topic)
+        self.subscribers_from(topic, "")
+    }
+
+    /// By name, from the group `first` on.
+    pub(crate) fn subscribers_from(&self, topic: &str, first: &str) -> impl Iterator<Item = (&str, Counts)> + use<'_> {
+        self.membership.subscribers_from(topic, first)
     }
 
     pub(crate) fn broadcast_topics(&self) -> Vec<std::sync::Arc<str>> {

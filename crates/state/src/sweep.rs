@@ -8,10 +8,10 @@ use ferrymq_model::Timestamp;
 use prost::Message;
 
 use crate::apply::Apply;
+use crate::former_readers::is_forgotten;
 use crate::keys::{Key, Table};
 use crate::lite::is_idle;
 use crate::outcome::Applied;
-use crate::readers::is_forgotten;
 use crate::{Done, Error, State, TopicId, pb};
 
 const PAGE_RECORDS: usize = 1024;

@@ -292,6 +292,32 @@ fn deleting_a_consumer_group_costs_nothing_for_topics_that_nobody_reads_and_goes
 }
 
 #[test]
+fn a_topic_that_many_groups_read_is_deleted_and_created_again_in_steps_and_keeps_every_reader() {
+    let (mut replica, groups) = (Replica::new(), Vec::from_iter((0..20_000).map(|it| format!("group-{it:05}"))));
+    let delete = || Kind::DeleteTopic(pb::DeleteTopic { name: "orders".to_owned() });
+    let busy = Err(Refusal::TopicUnfinished("orders".to_owned()));
+    replica.fill("orders", 1, 2);
+    replica.apply(NOW, &Vec::from_iter(groups.iter().map(|group| commit(group, "orders", 0..1, 2).into())));
+    replica.apply(NOW, &[commit("billing", "orders", 0..1, 2).into()]);
+
+    assert!(matches!(replica.bounded(delete()), Ok(Done::Begun(_))));
+    assert_eq!(replica.bounded(delete()), busy);
+    replica.finish_jobs();
+    assert_eq!(replica.state().catalog().find_topic("orders"), None);
+    replica.assert_empty("o");
+
+    replica.bounded_entry(&[Command::put_topic("orders", 1), send("orders", 0, 3)]);
+    assert_eq!(replica.bounded(delete()), busy);
+    // The job has yet to reach this group, and must leave its commit alone.
+    replica.bounded(commit("group-19999", "orders", 0..1, 1)).unwrap();
+    replica.finish_jobs();
+    let lags = replica.state().lags().unwrap();
+    assert_eq!(lags.len(), groups.len() + 1);
+    assert_eq!(lags.iter().map(|it| it.unconsumed).sum::<u64>(), 3 * lags.len() as u64 - 1);
+    replica.assert_empty("fZJ");
+}
+
+#[test]
 fn a_topic_loses_many_queues_in_steps_and_keeps_the_one_that_is_not_drained() {
     let mut replica = Replica::new();
     replica.fill("orders", 5000, 1);
