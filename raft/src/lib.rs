@@ -67,4 +67,4 @@ pub use station::{Figures, Station};
 pub use sync_times::SLOW_SYNC;
 pub use transfer::Progress;
 pub use types::{NodeId, ReplicaId};
-pub use volume::Space;
+pub use volume::{IndexLen, Space};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use openraft::{Config, SnapshotPolicy};
 
 use crate::clock::{Clock, system_clock, uptime};
-use crate::volume::{self, Space};
+use crate::volume::{self, IndexLen, Space};
 use crate::{Dialer, Error, NodeId, host};
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Options {
     /// Measures the volume under a directory.
     pub space: fn(&Path) -> io::Result<Space>,
     /// Measures the state machine's files in a data directory.
-    pub index_len: fn(&Path) -> u64,
+    pub index_len: fn(&Path) -> IndexLen,
     pub dialer: Dialer,
     /// The highest level of commands that the state machine can apply, from 1.
     pub level: u32,

@@ -11,8 +11,7 @@ pub type Room = pb::Room;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub log_len: u64,
-    /// The state machine's files, with those that only its checkpoints still hold.
-    pub index_len: u64,
+    pub index_len: crate::IndexLen,
     pub segment_len: u64,
     /// The longest log that leaves the volume ample room. `None` if even an empty one would leave it full.
     pub log_len_max: Option<u64>,

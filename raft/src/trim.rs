@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;
 use crate::codec::encode_log_id;
@@ -16,6 +16,8 @@ use crate::snapshot::floor_of;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 const STEP_PAUSE: Duration = Duration::from_millis(25);
+/// A renewal flushes the index, and takes a moment to show in its length.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 
 /// Returns only a failure.
 pub(crate) async fn keep_trimming(core: &Core) -> Error {
@@ -26,13 +28,26 @@ pub(crate) async fn keep_trimming(core: &Core) -> Error {
     if let Err(error) = blocking(move || disk.log.discard_before(start).and_then(|()| disk.snapshots.sweep())).await {
         return error.into();
     }
+    let mut renewed = Instant::now();
     loop {
         match step(core).await {
             Ok(true) => sleep(STEP_PAUSE).await,
+            Ok(false) if renewed.elapsed() >= RENEWAL_PAUSE && is_checkpoint_outdated(core) => {
+                renewed = Instant::now();
+                if let Err(error) = core.raft.trigger().snapshot().await {
+                    return Error::fatal(error);
+                }
+            }
             Ok(false) => _ = timeout(IDLE_PAUSE, core.trim_wanted.notified()).await,
             Err(error) => return error,
         }
     }
+}
+
+/// A checkpoint keeps the tables that compaction has replaced, and their room would be taken from the log.
+fn is_checkpoint_outdated(core: &Core) -> bool {
+    let (usage, is_read) = (core.station.usage(), core.peers.disk.snapshots.pinned_floor() < u64::MAX);
+    usage.index_len.outdated > usage.segment_len && !is_read
 }
 
 /// Whether there are files that not even a reader can hold.

@@ -44,12 +44,23 @@ impl Space {
 }
 
 /// The tables of the index and of its checkpoints, which share those that they have in common.
-pub(crate) fn index_len(dir: &Path) -> u64 {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IndexLen {
+    pub whole: u64,
+    /// Of those that only a checkpoint still holds.
+    pub outdated: u64,
+}
+
+pub(crate) fn index_len(dir: &Path) -> IndexLen {
     let list = |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = list(dir.join(CHECKPOINTS)).chain([dir.join(INDEX)]).flat_map(list);
-    let tables =
-        files.filter(|path| path.extension().is_some_and(|it| it == "sst")).filter_map(|it| it.metadata().ok());
-    BTreeMap::from_iter(tables.map(|table| (table.ino(), table.len()))).values().sum()
+    let tables = |files: Vec<PathBuf>| {
+        let tables = files.into_iter().filter(|path| path.extension().is_some_and(|it| it == "sst"));
+        BTreeMap::from_iter(tables.filter_map(|it| it.metadata().ok()).map(|table| (table.ino(), table.len())))
+    };
+    let (kept, live) =
+        (tables(list(dir.join(CHECKPOINTS)).flat_map(list).collect()), tables(list(dir.join(INDEX)).collect()));
+    let outdated = kept.iter().filter(|(table, _)| !live.contains_key(table)).map(|(_, len)| len).sum();
+    IndexLen { whole: live.values().sum::<u64>() + outdated, outdated }
 }
 
 pub(crate) struct Volume {
@@ -108,7 +119,7 @@ impl Volume {
     }
 
     /// A log of up to `log_len_max` leaves one and a half reserves free, where sends are refused at half of one.
-    pub fn usage(&self, log_len: u64, index_len: u64) -> Usage {
+    pub fn usage(&self, log_len: u64, index_len: IndexLen) -> Usage {
         let (reserve_len, segment_len) = (self.reserve_len, self.segment_len);
         let available_len = self.available_len.load(Ordering::Relaxed);
         let reach_len = (log_len + available_len).saturating_sub(reserve_len);

@@ -106,7 +106,7 @@ impl Setup {
             uptime: Arc::new(os::now),
             // Members tell each other their room, so the real volume's would spoil a replay.
             space: |_| Ok(ferrymq_raft::Space { free_len: FREE_LEN.get(), total_len: 1 << 40 }),
-            index_len: |_| 0,
+            index_len: |_| Default::default(),
             level: ferrymq_broker::LEVEL,
             settings: self.policy(is_odd).announce(Default::default()),
             snapshot_rate: self.snapshot_rate,

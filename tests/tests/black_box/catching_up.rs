@@ -98,11 +98,14 @@ fn a_snapshot_shows_its_progress_and_goes_on_after_each_kill() {
     let done = || cluster.metric(3, "snapshot_done").filter(|&done| done > 0);
 
     start_at("128KiB");
-    let before = wait::for_some("some progress", || done().filter(|&done| done >= 10));
+    // Progress counts from the start of the source's log, and the next source may have trimmed further.
+    let first = || cluster.metric(3, "log_first_index");
+    let before = wait::for_some("some progress", || Some(first()? + done().filter(|&done| done >= 10)?));
     wait::until("the others to see it", || cluster.members(1)[2]["progress"]["step"] == "entries");
     cluster.kill(&[3]);
     start_at("128KiB");
-    assert!(wait::for_some("the snapshot to go on", done) >= before);
+    let after = wait::for_some("the snapshot to go on", || Some(done()? + first()?));
+    assert!(after >= before, "it had reached entry {before}, and goes on at {after}");
     cluster.kill(&[3]);
 
     // At each step that takes no time, as soon as it is logged.

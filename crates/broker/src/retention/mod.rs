@@ -118,7 +118,7 @@ impl Broker {
     /// What the index leaves of the size.
     fn log_share(&self, policy: &Policy) -> Option<u64> {
         let (len_max, parked) = (policy.len_max?, self.state.parked());
-        let share = len_max.saturating_sub(self.replica.station().usage().index_len).max(len_max / 4);
+        let share = len_max.saturating_sub(self.replica.station().usage().index_len.whole).max(len_max / 4);
         // Retries can exceed their quota. If parked bodies filled the log, it would be rewritten over and over.
         Some(share.max(2 * (parked.len + (parked.timers + parked.halves) * BODY_OVERHEAD)))
     }
