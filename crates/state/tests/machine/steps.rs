@@ -47,6 +47,17 @@ impl Replica {
         panic!("the jobs do not end");
     }
 
+    fn trim_all(&mut self) {
+        let floor = self.end();
+        for _ in 0..100 {
+            if self.state().floor() >= floor {
+                return;
+            }
+            self.bounded(Command::trim(floor).kind).unwrap();
+        }
+        panic!("the trims do not end");
+    }
+
     fn fill(&mut self, topic: &str, queues: u32, each: usize) {
         self.apply(NOW, &[Command::put_topic(topic, queues)]);
         self.apply(NOW, &Vec::from_iter((0..queues).map(|queue| send(topic, queue, each))));
@@ -308,8 +319,9 @@ fn a_topic_that_many_groups_read_is_deleted_and_created_again_in_steps_and_keeps
 
     replica.bounded_entry(&[Command::put_topic("orders", 1), send("orders", 0, 3)]);
     assert_eq!(replica.bounded(delete()), busy);
-    // The job has yet to reach this group, and must leave its commit alone.
-    replica.bounded(commit("group-19999", "orders", 0..1, 1)).unwrap();
+    // The job has yet to reach this group, and must leave its new offset alone.
+    let seek = pb::Reset { consumer_group: "group-19999".to_owned(), ..reset(Some(Target::Offset(1))) };
+    replica.bounded(Kind::Reset(seek)).unwrap();
     replica.finish_jobs();
     let lags = replica.state().lags().unwrap();
     assert_eq!(lags.len(), groups.len() + 1);
@@ -339,7 +351,7 @@ fn a_topic_with_too_many_readers_to_ask_keeps_a_queue_until_that_is_empty() {
     assert!(touched < 3000, "it has touched {touched} records");
     assert_eq!(replica.state().catalog().topic("orders").unwrap().queues(), 2);
 
-    replica.apply(NOW, &[Command::trim(u64::MAX)]);
+    replica.trim_all();
     replica.bounded(Kind::RetireQueues(pb::RetireQueues { topic: replica.of("orders").topic })).unwrap();
     assert_eq!(replica.state().catalog().topic("orders").unwrap().queues(), 1);
 }
@@ -348,7 +360,7 @@ fn a_topic_with_too_many_readers_to_ask_keeps_a_queue_until_that_is_empty() {
 fn what_had_expired_before_an_introduction_is_recorded_in_steps() {
     let mut replica = Replica::new();
     replica.fill("orders", 5000, 1);
-    replica.apply(NOW, &[Command::trim(u64::MAX)]);
+    replica.trim_all();
     let readers = vec![pb::introduce::Reader { consumer_group: "billing".to_owned(), since_millis: 1 }];
     let topic = replica.of("orders").topic;
     replica.bounded(Kind::Introduce(pb::Introduce { topic, readers, groups: CREATION, has_unknown: None })).unwrap();
