@@ -149,7 +149,12 @@ impl Control {
         self.refresh();
         self.ready_group(to)?;
         let change = Change::Home(to.to_owned());
-        if force { self.change(to, change).await } else { self.change_at_home(change).await }?;
+        if force {
+            self.change(to, change).await?;
+        } else {
+            self.mark_lineage().await?;
+            self.change_at_home(change).await?;
+        }
         self.spread(PATIENCE).await;
         Ok(())
     }

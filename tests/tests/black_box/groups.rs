@@ -245,10 +245,10 @@ fn routes_and_the_config_reach_every_node() {
     // The group that was away copies the document into its log, and then has it with nobody to ask.
     b.restart(&b.nodes());
     b.wait_ready();
-    let is_copy = |line: &str| line.contains("copied the cluster's settings") && line.contains("version=10");
-    wait::until("the copy of the ninth change, which the lineage has made the tenth version", || {
-        b.nodes().into_iter().any(|node| b.log(node).lines().any(is_copy))
-    });
+    let version = |line: &str| line.split_once("version=")?.1.split(' ').next()?.parse::<u64>().ok();
+    // Each node of the first home may have given the document its lineage, which makes a version too.
+    let is_copy = |line: &str| line.contains("copied the cluster's settings") && version(line) >= Some(10);
+    wait::until("the copy of the ninth change", || b.nodes().into_iter().any(|node| b.log(node).lines().any(is_copy)));
     names.kill(&[1]);
     a.kill(&a.nodes());
     b.kill(&b.nodes());

@@ -47,6 +47,20 @@ impl Control {
         self.document().agrees_with(&told).then_some(()).ok_or_else(refusal)
     }
 
+    /// Before the home moves. Without a lineage, a group that misses later changes would take them for a stranger's.
+    pub(super) async fn mark_lineage(&self) -> Result<(), ChangeError> {
+        if self.document().heading().lineage.is_some() {
+            return Ok(());
+        }
+        self.read_home().await?;
+        let heading = self.document().heading();
+        if heading.version == 0 || heading.lineage.is_some() {
+            return Ok(());
+        }
+        let incarnation = self.ready_group(&heading.home)?.incarnation;
+        self.change_at_home(Change::Edit(Document::marking(incarnation))).await
+    }
+
     /// Has the document in the own group's log prevail, and sees that it gets a lineage.
     pub(crate) async fn keep_own_lineage(&self) -> Infallible {
         let Some(own) = &self.own else { return std::future::pending().await };
