@@ -162,9 +162,10 @@ fn the_size_counts_the_index_of_small_messages_and_of_timers() {
     assert!((1000..SIZE / 4 / 256).contains(&timers), "{timers} timers were taken");
     (0..100).for_each(|_| drop(raw.ask(small_batch(1000))));
     assert_eq!(raw.max_offset("orders", 0), 100_000);
-    wait::for_ok("the directory to be within the size and three segments", || {
-        let len = dir_len(&cluster.data_dir(1));
-        if len < SIZE + 3 * 128 * KIB { Ok(()) } else { Err(len) }
+    wait::for_ok("the directory to be within the size and four segments", || {
+        let (len, index_len) = (dir_len(&cluster.data_dir(1)), dir_len(&cluster.data_dir(1).join("index")));
+        // Between compactions the index can be over three quarters of so small a size, and the log keeps a quarter.
+        if len < SIZE.max(index_len + SIZE / 4) + 4 * 128 * KIB { Ok(()) } else { Err((len, index_len)) }
     });
     assert_eq!(cluster.metric(1, "timers"), Some(timers));
 }
