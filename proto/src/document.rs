@@ -33,7 +33,7 @@ impl Heading {
 
     /// The edit after which a document replaces this one, whatever their versions.
     pub fn absorption(&self) -> EditDocument {
-        own_edit(self.absorption_key(), String::new())
+        own_edit(self.absorption_key(), Some(String::new()))
     }
 
     fn absorption_key(&self) -> String {
@@ -50,7 +50,16 @@ impl Document {
 
     /// The edit that gives a document its lineage.
     pub fn marking(lineage: u64) -> EditDocument {
-        own_edit(LINEAGE_KEY.to_owned(), format!("{lineage:016x}"))
+        own_edit(LINEAGE_KEY.to_owned(), Some(format!("{lineage:016x}")))
+    }
+
+    /// The edit that says whether a broker group has left the cluster.
+    pub fn retirement(group: &str, is_retired: bool) -> EditDocument {
+        own_edit(retirement_key(group), is_retired.then(String::new))
+    }
+
+    pub fn has_retired(&self, group: &str) -> bool {
+        self.own_value(&retirement_key(group)).is_some()
     }
 
     /// A total order, so that all groups settle on the same one of two versions that were made apart.
@@ -97,8 +106,12 @@ impl Document {
     }
 }
 
-fn own_edit(key: String, value: String) -> EditDocument {
-    EditDocument { namespace: Document::OWN_NAMESPACE.to_owned(), key, value: Some(value) }
+fn retirement_key(group: &str) -> String {
+    format!("retired {group}")
+}
+
+fn own_edit(key: String, value: Option<String>) -> EditDocument {
+    EditDocument { namespace: Document::OWN_NAMESPACE.to_owned(), key, value }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Changes that belong in one group's log, asked for at any node.
 
 mod lineage;
+mod retirement;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,6 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// For the copies of a change to the users, since the answer names each group that has missed it. `mqadmin` waits 5 s.
 const ACCESS_PATIENCE: Duration = Duration::from_secs(3);
 const COPIES_AT_ONCE: usize = 16;
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Only after `Unknown` may the change have been made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,7 +84,7 @@ impl Control {
         }
     }
 
-    /// Edits the document in its home group. The first edit makes the ready group with the lowest name the home.
+    /// Edits the document in its home group. The first edit chooses the home.
     pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
         self.change_at_home(Change::Edit(edit)).await?;
         self.spread(PATIENCE).await;
@@ -115,9 +117,8 @@ impl Control {
     /// earlier users. One that is slow or away copies it later by itself.
     async fn spread(&self, patience: Duration) -> Unconfirmed {
         // A group that is not heard from may be cut off from this node alone, and go on serving its clients.
-        let lost = self.lost_groups().into_iter().map(|(name, _)| name);
-        let (names, deadline) = (self.groups().into_keys().chain(lost), Instant::now() + patience);
-        let copies = stream::iter(Vec::from_iter(names)).map(|name| async move {
+        let (names, deadline) = (self.expected_groups(), Instant::now() + patience);
+        let copies = stream::iter(names).map(|name| async move {
             let copied = timeout_at(deadline, self.change(&name, Change::Nothing(Nothing {}))).await;
             match copied {
                 Ok(copied) => copied.err().map(|cause| (name, cause.to_string())),
@@ -179,10 +180,20 @@ impl Control {
     }
 
     fn home(&self) -> Result<String, ChangeError> {
-        let lowest = || self.groups().into_iter().find(|(_, group)| group.ready().next().is_some()).map(|it| it.0);
+        // A group that refuses sends may be about to stop.
+        let lowest = || {
+            let ready = self.groups().into_iter().filter(|(_, group)| group.ready().next().is_some());
+            ready.min_by_key(|(_, group)| group.read_only).map(|(name, _)| name)
+        };
         let own = || self.own.as_ref().map(|own| own.name().to_owned());
         let home = Some(self.document().home.clone()).filter(|home| !home.is_empty()).or_else(lowest).or_else(own);
         home.ok_or_else(|| ChangeError::Unavailable("no group is ready to keep the cluster's settings".to_owned()))
+    }
+
+    /// This node's group, if this node leads it and is ready.
+    fn led_group(&self) -> Option<Group> {
+        let is_led = |group: &&Group| group.ready().any(|(id, _)| Some(id) == group.leader);
+        self.read(|sources| sources.own.values().find(is_led).cloned())
     }
 
     fn ready_group(&self, name: &str) -> Result<Group, ChangeError> {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tonic::transport::{self, Channel};
 
-use crate::sources::{MISSED_FOR, Sources};
+use crate::sources::Sources;
 use crate::table::Edition;
 use crate::{Change, ChangeError, DataVersion, Document, Group, Groups, Master, Refused, Registration, Routes};
 
@@ -101,26 +101,16 @@ impl Control {
         self.read(Sources::clusters)
     }
 
-    /// Those that it has known of within a day and no longer does, or knows only by name, with how long ago. No route
-    /// has them.
-    pub fn lost_groups(&self) -> Vec<(String, Duration)> {
-        // A node that has just replayed its log may be asked before its next description.
-        self.refresh();
-        self.read(Sources::lost_groups)
-    }
-
     /// Those that this node has lately seen to form anew and empty, with how long ago.
     pub fn groups_formed_anew(&self) -> Vec<(String, Duration)> {
         self.read(|sources| sources.incarnations.formed_anew())
     }
 
-    /// The names of those that run, and of those that are missing but do not yet count as retired.
+    /// The names of those that run, and of those that are silent and not retired.
     pub fn expected_groups(&self) -> BTreeSet<String> {
+        // A node that has just replayed its log may be asked before its next description.
         self.refresh();
-        self.read(|sources| {
-            let missed = sources.lost_groups().into_iter().filter(|(_, since)| *since < MISSED_FOR);
-            sources.groups().into_keys().chain(missed.map(|(name, _)| name)).collect()
-        })
+        self.read(Sources::expected_groups)
     }
 
     /// The cluster-wide settings: the newest version that this node has heard of.

@@ -22,5 +22,4 @@ pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node,
 pub use ferrymq_proto::state::{Access, Document, EditDocument};
 pub use guests::{GuestId, Master, Refused, Registration};
 pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
-pub use sources::MISSED_FOR;
 pub use table::{Group, Groups, Topics};

@@ -23,6 +23,7 @@ impl Control {
             never = self.keep_links(given, first_members) => never,
             never = self.keep_expiring() => never,
             never = self.keep_own_lineage() => never,
+            never = self.keep_rejoining() => never,
         }
     }
 

@@ -1,18 +1,10 @@
 //! What a node has been told, by whom, and how that adds up.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
-use tokio::time::Instant;
 
 use crate::guests::Guests;
 use crate::incarnations::Incarnations;
 use crate::table::{Edition, Group, Groups, Table};
-
-/// A group that has vanished counts as missing for this long, and after that as retired.
-pub const MISSED_FOR: Duration = Duration::from_mins(10);
-/// For how long the name of a group that has vanished is kept.
-const LOST_FOR: Duration = Duration::from_hours(24);
 
 /// One stream, by a number of its own. The more direct kinds come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,22 +30,21 @@ pub(crate) struct Sources {
     settled: BTreeSet<Source>,
     /// What control addresses said before they were lost. Clients keep their routes until one has settled again.
     remembered: Groups,
-    /// When a stream last stopped telling of each group, or else when it was first named as a neighbour.
-    dropped: BTreeMap<String, Instant>,
+    /// Every group that a stream has told of, or named as a neighbour.
+    named: BTreeSet<String>,
 }
 
 impl Sources {
     pub fn set_own(&mut self, name: &str, group: Group) {
-        self.expect(&group.neighbours);
+        self.named.extend(group.neighbours.iter().cloned());
         self.own.insert(name.to_owned(), group);
     }
 
     pub fn set(&mut self, source: Source, groups: Groups) {
-        groups.values().for_each(|group| self.expect(&group.neighbours));
+        self.named.extend(groups.keys().chain(groups.values().flat_map(|group| &group.neighbours)).cloned());
         self.incarnations.note(&groups);
         self.remembered.retain(|name, _| !groups.contains_key(name));
-        let old = self.live.insert(source, groups).unwrap_or_default();
-        self.note_dropped(Vec::from_iter(old.into_keys().filter(|name| !self.live[&source].contains_key(name))));
+        self.live.insert(source, groups);
     }
 
     /// From now on, a group that this control address does not tell of is gone.
@@ -66,7 +57,6 @@ impl Sources {
 
     pub fn end(&mut self, source: Source) {
         let groups = self.live.remove(&source).unwrap_or_default();
-        self.note_dropped(groups.keys().cloned());
         self.settled.remove(&source);
         if matches!(source, Source::Control(_)) && self.settled.is_empty() {
             self.remembered.extend(groups);
@@ -95,19 +85,10 @@ impl Sources {
         told.flat_map(Groups::values).map(|group| group.cluster.clone()).collect()
     }
 
-    pub fn lost_groups(&self) -> Vec<(String, Duration)> {
-        let (known, all) = (self.groups(), self.dropped.iter().map(|(name, at)| (name.clone(), at.elapsed())));
-        all.filter(|(name, since)| *since < LOST_FOR && !known.contains_key(name)).collect()
-    }
-
-    /// A name that is told again keeps its time, or groups would remind each other of a retired one for ever.
-    fn expect(&mut self, names: &BTreeSet<String>) {
-        names.iter().for_each(|name| _ = self.dropped.entry(name.clone()).or_insert_with(Instant::now));
-    }
-
-    fn note_dropped(&mut self, names: impl IntoIterator<Item = String>) {
-        self.dropped.retain(|_, at| at.elapsed() < LOST_FOR);
-        self.dropped.extend(names.into_iter().map(|name| (name, Instant::now())));
+    pub fn expected_groups(&self) -> BTreeSet<String> {
+        let is_retired = |name: &str| self.document.as_ref().is_some_and(|edition| edition.0.has_retired(name));
+        let running = self.live.values().chain([&self.own, &self.remembered]).flat_map(Groups::keys);
+        running.chain(self.named.iter().filter(|name| !is_retired(name))).cloned().collect()
     }
 
     /// Where they disagree about a node or an incarnation, the most direct source is believed.
@@ -123,6 +104,7 @@ impl Sources {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Document, EditDocument};
 
     #[test]
     fn a_group_is_remembered_until_a_control_address_has_settled_without_it() {
@@ -143,16 +125,24 @@ mod tests {
         assert_eq!(sources.groups(), groups(&["a"]));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_neighbour_is_lost_from_its_first_mention_until_it_is_heard() {
+    #[test]
+    fn a_group_is_expected_from_its_first_mention_until_it_is_retired_and_silent() {
         let naming = |name: &str| Group { neighbours: [name.into()].into(), ..Default::default() };
-        let (control, mut sources) = (Source::Control(0), Sources::default());
+        let expected = |sources: &Sources| String::from_iter(sources.expected_groups());
+        let (stream, mut sources) = (Source::Inbound(0), Sources::default());
         sources.set_own("a", naming("b"));
-        assert_eq!(sources.lost_groups(), [("b".into(), Duration::ZERO)]);
-        sources.set(control, [("b".into(), naming("c"))].into());
-        assert_eq!(sources.lost_groups(), [("c".into(), Duration::ZERO)]);
-        tokio::time::advance(MISSED_FOR).await;
-        sources.set(control, [("b".into(), naming("c"))].into());
-        assert_eq!(sources.lost_groups(), [("c".into(), MISSED_FOR)]);
+        assert_eq!(expected(&sources), "ab");
+        sources.set(stream, [("c".into(), naming("d"))].into());
+        sources.end(stream);
+        assert_eq!(expected(&sources), "abcd");
+
+        let (EditDocument { namespace, key, value }, mut document) =
+            (Document::retirement("c", true), Document::default());
+        document.namespaces.entry(namespace).or_default().values.insert(key, value.unwrap());
+        sources.document = Some(Edition(document.into()));
+        sources.set_own("a", naming("c"));
+        assert_eq!(expected(&sources), "abd");
+        sources.set(stream, [("c".into(), naming("a"))].into());
+        assert_eq!(expected(&sources), "abcd");
     }
 }

@@ -323,4 +323,35 @@ fn a_drain_waits_for_consumers_and_names_what_would_be_left() {
     assert!(a.run(1, "cluster drain --group broker-b").contains("can be stopped"));
     b.stop(&[1]);
     producer.send_all(Load::new(Message::template("orders"), 4..8));
+    wait::until("broker-b to be forgotten", || a.try_run(1, "cluster status").is_ok_and(|told| !told.contains(B)));
+}
+
+#[test]
+fn a_silent_group_is_missed_until_it_is_retired_and_again_once_it_has_taken_sends() {
+    let a = Cluster::serve().nodes(1).start();
+    let b = joining(&a, B, 1).start();
+    let comes_to_be_missed = || {
+        b.kill(&[1]);
+        let is_missed = |told: String| told.contains("ferrymq cluster retire --group broker-b");
+        wait::until("broker-b to be missed", || a.try_run(1, "cluster status").is_err_and(is_missed));
+    };
+    wait::until("broker-a to have noted broker-b", || a.log(1).contains("noted the cluster's other groups"));
+    a.assert_refuses(1, "cluster retire --group broker-b --force", "takes sends");
+    a.run(1, "cluster home --group broker-b");
+    comes_to_be_missed();
+    a.assert_refuses(1, "cluster retire --group broker-b", "--force");
+    a.assert_refuses(1, "cluster retire --group broker-b --force", "ferrymq cluster home");
+    a.run(1, "cluster home --force");
+    a.run(1, "cluster retire --group broker-b --force");
+    a.run(1, "topic create orders");
+
+    a.kill(&[1]);
+    a.restart(&[1]);
+    a.wait_ready();
+    assert!(!a.run(1, "cluster status").contains(B));
+    a.run(1, "cluster retire --group broker-b --force");
+
+    b.restart(&[1]);
+    wait::until("the end of the retirement", || b.log(1).contains("no longer retired"));
+    comes_to_be_missed();
 }

@@ -3,18 +3,15 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use ferrymq_proto::control::{ChangeRequest, Nothing};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::ACCESS_PATIENCE;
+use super::{ACCESS_PATIENCE, LOOK_INTERVAL};
 use crate::delta::VERSION;
 use crate::table::Edition;
-use crate::{Change, ChangeError, Control, Document};
-
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+use crate::{Change, ChangeError, Control, Document, Group};
 
 impl Control {
     /// Has a group discard its document of another lineage, and take this node's.
@@ -78,11 +75,7 @@ impl Control {
                 });
             }
             // The group's incarnation serves as the lineage, so two leaders that both do this write the same.
-            let leading = self.read(|sources| {
-                let group = sources.own.get(own.name())?;
-                group.ready().any(|(id, _)| Some(id) == group.leader).then_some(group.incarnation)
-            });
-            if let Some(incarnation) = leading.filter(|_| is_to_mark) {
+            if is_to_mark && let Some(Group { incarnation, .. }) = self.led_group() {
                 let marked = self.change(own.name(), Change::Edit(Document::marking(incarnation))).await;
                 is_to_mark = matches!(marked, Err(ChangeError::Unavailable(_) | ChangeError::Unknown(_)));
             }

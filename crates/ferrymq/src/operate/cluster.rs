@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use ferrymq_proto::admin as pb;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -35,6 +35,7 @@ Examples:
   ferrymq cluster read-only --group broker-b
   ferrymq cluster writable --group broker-b
   ferrymq cluster drain --group broker-b
+  ferrymq cluster retire --group broker-b
   ferrymq cluster home --group broker-a
   ferrymq cluster adopt --group broker-b";
 
@@ -96,6 +97,12 @@ pub enum Verb {
     /// Make a group read-only, and wait until producers know that, and nothing is left to consume
     Drain {
         /// Do not ask, even if no other group takes sends
+        #[arg(long)]
+        force: bool,
+    },
+    /// Stop missing a group that is gone for good. `drain` does this by itself
+    Retire {
+        /// Do not ask
         #[arg(long)]
         force: bool,
     },
@@ -165,6 +172,12 @@ pub async fn run(Noun { verb, output, server }: Cluster) -> anyhow::Result<()> {
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
         Verb::Drain { force } => session.drain(force).await,
+        Verb::Retire { force } => {
+            ensure!(!group.is_empty(), "name the group that is gone with --group; see `ferrymq cluster status`");
+            confirm(&format!("Leave {group} and its messages out of all lags, lists and changes?"), force)?;
+            changed(session.admin.retire_group(pb::GroupRequest { group: group.clone() }).await)?;
+            output.tell(format!("Group {group} is retired, until it takes sends again."))
+        }
         Verb::Adopt { force } => {
             ensure!(!group.is_empty(), "name the group that is to lose its users with --group; see `ferrymq doctor`");
             let host = session.server.host();
@@ -279,6 +292,12 @@ impl Session {
             let progress = Progress::new();
             progress.say("waiting for producers to fetch their new routes".to_owned());
             sleep_until(rerouted_at).await;
+        }
+        if cluster.groups.len() > 1 {
+            // The node that is asked may have yet to hear that the group is read-only.
+            let request = pb::GroupRequest { group: name.clone() };
+            let retired = poll(POLL_PAUSE, async || answer(self.admin.retire_group(request.clone()).await).map(Ok));
+            retired.await.with_context(|| format!("{name} is drained, but would be missed once it stops"))?;
         }
         self.output.tell(format!("Group {name} is drained, and its nodes can be stopped."))
     }

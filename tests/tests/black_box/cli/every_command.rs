@@ -46,6 +46,7 @@ const FAILURES: &[[&str; 4]] = &[
     ["cluster read-only", "--group nowhere", "no group nowhere", "broker-a"],
     ["cluster writable", "--group nowhere", "no group nowhere", "broker-a"],
     ["cluster drain", "", "No other group takes sends", "--force"],
+    ["cluster retire", "--group nowhere --force", "no group", "ferrymq cluster status"],
     ["cluster home", "--group nowhere", "nowhere", "ferrymq cluster status"],
     ["cluster adopt", "--force", "name the group", "--group"],
     ["user create", "shop", "nobody who can administer", "--admin"],

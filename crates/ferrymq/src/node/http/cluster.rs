@@ -54,7 +54,7 @@ impl Parts {
             return Ok(None);
         }
         let groups = self.control()?.groups();
-        let known = self.known_groups(name, &groups);
+        let known = self.known_groups(&groups);
         if !known.iter().any(|known| known == name) {
             return Err(no_such_group(name, &known));
         }
@@ -79,7 +79,7 @@ impl Admin for Parts {
     async fn describe_cluster(&self, request: Request<pb::Empty>) -> Answer<pb::Cluster> {
         self.check_observer(&request)?;
         let running = self.groups();
-        let names = self.known_groups("", &running);
+        let names = self.known_groups(&running);
         let answers = join_all(names.iter().map(|name| {
             let mut request = Request::new(pb::GroupRequest { group: name.clone() });
             request.extensions_mut().insert(Caller::NODE);
@@ -203,6 +203,13 @@ impl Admin for Parts {
         let deed = self.begin(&request, if *force { "put the home by force" } else { "put the home" }, group).await?;
         let moved = async { changed(self.control()?.move_home(self.named(group)?, *force).await) };
         audited(deed, moved.await)
+    }
+
+    async fn retire_group(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Empty> {
+        let group = &request.get_ref().group;
+        let deed = self.begin(&request, "retire all nodes", group).await?;
+        let retired = async { changed(self.control()?.retire_group(self.named(group)?).await) };
+        audited(deed, retired.await)
     }
 
     async fn list_users(&self, request: Request<pb::Empty>) -> Answer<pb::Users> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrymq_control::{Groups, MISSED_FOR};
+use ferrymq_control::Groups;
 use ferrymq_proto::admin as pb;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout};
@@ -101,16 +101,10 @@ impl Parts {
         Ok(Answers(join_all(Vec::from_iter(answers)).await))
     }
 
-    /// The groups that were heard from and no longer are, with how long ago.
-    pub(super) fn lost_groups(&self) -> Vec<(String, Duration)> {
-        self.control.get().map(|control| control.lost_groups()).unwrap_or_default()
-    }
-
-    /// Those that run or have lately, and the named one if it is remembered at all.
-    pub(super) fn known_groups(&self, named: &str, groups: &Groups) -> Vec<String> {
+    /// Those that run, and those that are silent and not retired.
+    pub(super) fn known_groups(&self, groups: &Groups) -> Vec<String> {
         let mut known = self.control.get().map(|control| control.expected_groups()).unwrap_or_default();
         known.extend(groups.keys().chain(&self.group).cloned());
-        known.extend(self.lost_groups().into_iter().map(|(name, _)| name).filter(|name| name == named));
         Vec::from_iter(known)
     }
 
@@ -121,7 +115,7 @@ impl Parts {
         if is_passed_on && self.group.as_deref() != Some(named) {
             return Err(Status::unavailable(format!("the node at the address of group {named} belongs to another")));
         }
-        let known = self.known_groups(named, groups);
+        let known = self.known_groups(groups);
         match named {
             "" if known.is_empty() => {
                 Err(Status::unavailable("no broker group has connected to this node; check their --control"))
@@ -154,8 +148,7 @@ impl Parts {
             true => format!("no node of group {name} can be reached; see `ferrymq doctor`"),
             false => format!(
                 "no node of group {name} is running; start them, or name another group with --group. \
-                 If it was retired, it is forgotten {} after it stopped",
-                humantime::format_duration(MISSED_FOR)
+                 If it is gone for good, run `ferrymq cluster retire --group {name}`"
             ),
         })
     }

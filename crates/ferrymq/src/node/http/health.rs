@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrymq_broker::operator::{awaited_topics, conflicts, mixes, twins};
 use ferrymq_broker::{Broker, merge_pulls};
-use ferrymq_control::{DEFAULT_LISTENER, MISSED_FOR};
+use ferrymq_control::DEFAULT_LISTENER;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
 use ferrymq_proto::admin::health_client::HealthClient;
@@ -52,9 +52,6 @@ impl Health for Parts {
             }
             Err(status) => return Err(status),
         }
-        let long_lost = self.lost_groups().into_iter().filter(|(_, since)| *since >= MISSED_FOR);
-        let long_lost = long_lost.filter(|_| asked.request.group.is_empty());
-        all.findings.extend(long_lost.map(|(group, since)| diagnosis::lost_group(&group, since)));
         if asked.request.group.is_empty() {
             all.findings.extend(self.of_replaced_groups());
         }
@@ -136,8 +133,9 @@ impl Parts {
 
     async fn of_members(&self, group: &str, broker: &Broker) -> Vec<Finding> {
         let routes = self.control.get().map(|control| control.routes(DEFAULT_LISTENER));
-        // A group that has just gone silent may have the topic.
-        let routes = routes.filter(|_| self.lost_groups().iter().all(|(_, since)| *since >= MISSED_FOR));
+        // A silent group may have the topic.
+        let running = self.groups();
+        let routes = routes.filter(|_| self.known_groups(&running).iter().all(|name| running.contains_key(name)));
         let exists = |topic: &str| {
             broker.catalog().find_topic(topic).is_some()
                 || routes.as_ref().is_none_or(|it| it.groups.values().any(|group| group.topics.contains_key(topic)))

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use ferrymq_proto::{admin, messaging};
 use ferrymq_tests::grpc::Stubs;
-use ferrymq_tests::{Cluster, PEER_PORT};
+use ferrymq_tests::{Cluster, PEER_PORT, wait};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use serde_json::{Value, json};
 
 use super::Rule::{self, Filtered, Open, Refused};
 use super::{Walk, tells};
-use crate::access::outcome;
 use crate::access::victim::{self, Received};
+use crate::access::{guarded, outcome};
 
 /// All but the first are open even to nobody. Each version of reflection lists only itself.
 const SERVICES: [&str; 3] =
@@ -104,6 +104,10 @@ fn messaging_calls(cluster: &Cluster, stubs: &Stubs) -> Table {
 fn admin_calls(cluster: &Cluster) -> Table {
     // The bystander consumes as this one, which gives it no say over its offsets or its dead letters.
     cluster.configure_group(json!({"groupName": "gossip"}));
+    let gone = guarded().beside(cluster).group("gone").set("control", cluster.control_addresses()).start();
+    wait::until("the other group", || cluster.run(1, "cluster status").contains("group gone"));
+    gone.kill(&[1]);
+    wait::for_ok("its retirement", || cluster.try_run(1, "cluster retire --group gone --force"));
     let calls = [
         ("DescribeCluster", json!({})),
         ("DescribeGroup", json!({})),
@@ -115,6 +119,7 @@ fn admin_calls(cluster: &Cluster) -> Table {
         ("ConfirmClock", json!({})),
         ("SetReadOnly", json!({"read_only": false})),
         ("MoveHome", json!({"group": Cluster::GROUP})),
+        ("RetireGroup", json!({"group": "gone"})),
         ("ListUsers", json!({})),
         ("EditUsers", json!({"edits": [{"name": "spy", "create": {"secret": "sesame-of-spy", "admin": true}}]})),
         ("AdoptGroup", json!({"group": Cluster::GROUP})),

@@ -189,11 +189,6 @@ pub fn silent_group(group: &str, cause: &str) -> Finding {
     critical("no-majority", group, format!("none of its nodes answers: {cause}"), fix)
 }
 
-pub fn lost_group(group: &str, since: Duration) -> Finding {
-    let fix = "Start its nodes. If it was retired, this node forgets it after a day, or at its next start.";
-    warning("no-majority", group, format!("none of its nodes has been heard from for {}", span(since)), fix)
-}
-
 pub fn no_groups() -> Finding {
     let fix = "Start the groups, with this node's peer port in their --control.";
     critical("no-majority", "", "no broker group has connected to this node".to_owned(), fix)
