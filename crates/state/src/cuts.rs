@@ -12,9 +12,9 @@ use crate::apply::Apply;
 use crate::keys::Table;
 use crate::{ENTRY_WORK, Error, Missed, Queue, TopicId, pb};
 
-const QUEUE_WORK: usize = 4;
-const GROUP_WORK: usize = 12;
-const LEASE_WORK: usize = 8;
+const QUEUE_WORK: usize = 8;
+const GROUP_WORK: usize = 20;
+const LEASE_WORK: usize = 16;
 
 /// What one trim has done.
 #[derive(Default)]

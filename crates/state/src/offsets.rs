@@ -94,8 +94,10 @@ impl Apply<'_> {
                 self.store.put(offset_key(group, queue), &pb::OffsetRecord { offset: offsets.end.0, ..record });
             }
             if record.leased {
-                first = first.min(self.state.first_unsettled(group, queue)?.unwrap_or(first));
-                unsettled = self.settle_all(&group_topic(group, queue.topic), queue.id, offsets.clone())?;
+                // A scan from the front would step over the tombstone of every lease that earlier trims have settled.
+                let of = group_topic(group, queue.topic);
+                first = self.state.unsettled(&of, queue.id, offsets.start..first).next().transpose()?.unwrap_or(first);
+                unsettled = self.settle_all(&of, queue.id, offsets.clone())?;
             }
         }
         let count = untaken + if consumer.reads(queue.id) { unsettled } else { 0 };

@@ -17,7 +17,7 @@ use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 pub(crate) const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
 /// What it takes to read the bounds of a queue, and to look at its first message or record its loss too.
 const BOUNDS_WORK: usize = 2;
-const QUEUE_WORK: usize = 8;
+const QUEUE_WORK: usize = 16;
 
 /// A consumer group that reads a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use crate::{Done, ENTRY_WORK, Effect, Error, Queue, Refusal, State, Topic, pb};
 
 /// What it takes to check a target against one queue, and to move one queue that has no leases.
 const CHECK_WORK: usize = 4;
-const MOVE_WORK: usize = 40;
+const MOVE_WORK: usize = 64;
 
 /// The first queue from `start` on that the reset has yet to move.
 pub(crate) fn first_unmoved(job: &Move, start: QueueId) -> Option<QueueId> {
