@@ -231,7 +231,7 @@ fn a_seek_that_names_its_queues_moves_only_those() {
 #[test]
 fn the_commands_of_an_entry_share_one_allowance() {
     let (mut replica, groups) = (Replica::new(), Vec::from_iter((0..30).map(|it| it.to_string())));
-    replica.fill("orders", 300, 1);
+    replica.fill("orders", 200, 1);
     replica.apply(NOW, &Vec::from_iter(groups.iter().map(|group| commit(group, "orders", 0..1, 0).into())));
     let resets = groups.iter().map(|it| Kind::Reset(pb::Reset { consumer_group: it.clone(), ..reset(None) }).into());
     let (outcomes, _) = replica.bounded_entry(&Vec::from_iter(resets));
