@@ -240,6 +240,11 @@ impl<O: Send + 'static> Replica<O> {
         self.core.peers.clocks.lead_millis()
     }
 
+    /// How far it is ahead of the clock of a sender that has named this time.
+    pub fn lead_over_millis(&self, millis: u64) -> u64 {
+        self.core.peers.clocks.lead_over_millis(millis)
+    }
+
     /// The time of the last batch that was applied.
     pub fn applied_millis(&self) -> u64 {
         self.core.applier.time().now.millis

@@ -148,6 +148,13 @@ impl Clocks {
         if lead > TOLERANCE_MILLIS { lead } else { 0 }
     }
 
+    /// How far applied time is ahead of the clock of a sender that has named `millis`. While a step back is held, the
+    /// sender goes by one of this node's two times, and is taken to go by the nearer.
+    pub fn lead_over_millis(&self, millis: u64) -> u64 {
+        let back = self.jump().map_or(0, |jump| jump.millis.min(0).unsigned_abs());
+        self.lead_millis() + if millis < self.own_millis().saturating_sub(back / 2) { back } else { 0 }
+    }
+
     fn agreed_millis(&self) -> u64 {
         let own = self.own_millis();
         let mut clocks = self.peers_now();

@@ -70,6 +70,28 @@ fn a_jump_that_has_lasted_counts_and_is_followed_by_a_grace() {
 }
 
 #[test]
+fn a_named_time_stands_while_a_step_back_is_held() {
+    let cluster = Cluster::serve().nodes(1).with_wrong_clocks().start();
+    let raw = cluster.raw();
+    raw.create_topic("later", 1);
+    let name = |body, millis: u64| raw.ask(send("later", body, &format!("TIMER_DELIVER_MS\x01{millis}\x02")));
+    // The step is the fault, and the sender's clock is right.
+    cluster.set_clocks(&[1], -MONTH_HOURS);
+    finding(&cluster, "clock-jump", "node 1 has jumped");
+    name("past", now_ms() - 60_000);
+    wait_for_bodies(&raw, "later", &["past"]);
+
+    // The step is the correction.
+    cluster.set_clocks(&[1], MONTH_HOURS);
+    cluster.run(1, "cluster confirm-clock --force");
+    cluster.set_clocks(&[1], 0);
+    finding(&cluster, "clock-jump", "node 1 has jumped");
+    name("in an hour", now_ms() + 3_600_000);
+    name("soon", now_ms() + 2000);
+    wait_for_bodies(&raw, "later", &["past", "soon"]);
+}
+
+#[test]
 fn time_that_is_ahead_freezes_nothing_and_is_brought_back() {
     let cluster = Cluster::serve().with_wrong_clocks().start();
     let raw = cluster.raw();
