@@ -21,6 +21,9 @@ const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 pub trait OwnGroup: Send + Sync {
     fn name(&self) -> &str;
 
+    /// Whether the node's settings name an administrator, so that it is guarded even without a document.
+    fn has_admin_key(&self) -> bool;
+
     /// Gets its previous answer. `None` until the group has formed.
     fn describe(&self, previous: Option<&Group>) -> Option<Group>;
 

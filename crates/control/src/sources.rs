@@ -55,6 +55,11 @@ impl Sources {
         }
     }
 
+    /// Whether a control address has had the time to hear from every running group, and has told what it knows.
+    pub fn is_settled(&self) -> bool {
+        !self.settled.is_empty()
+    }
+
     pub fn end(&mut self, source: Source) {
         let groups = self.live.remove(&source).unwrap_or_default();
         self.settled.remove(&source);

@@ -35,6 +35,10 @@ impl OwnGroup for Described {
         &self.0
     }
 
+    fn has_admin_key(&self) -> bool {
+        false
+    }
+
     fn describe(&self, _: Option<&Group>) -> Option<Group> {
         Some(self.1.lock().clone())
     }

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::{ACCESS_PATIENCE, LOOK_INTERVAL};
 use crate::delta::VERSION;
+use crate::sources::Sources;
 use crate::table::Edition;
 use crate::{Change, ChangeError, Control, Document, Group};
 
@@ -44,17 +45,17 @@ impl Control {
         self.document().agrees_with(&told).then_some(()).ok_or_else(refusal)
     }
 
-    /// Before the home moves. Without a lineage, a group that misses later changes would take them for a stranger's.
+    /// Gives the document a lineage, and begins one if there is none. Without that, a group that misses a move of the
+    /// home would take later changes for a stranger's.
     pub(super) async fn mark_lineage(&self) -> Result<(), ChangeError> {
         if self.document().heading().lineage.is_some() {
             return Ok(());
         }
         self.read_home().await?;
-        let heading = self.document().heading();
-        if heading.version == 0 || heading.lineage.is_some() {
+        if self.document().heading().lineage.is_some() {
             return Ok(());
         }
-        let incarnation = self.ready_group(&heading.home)?.incarnation;
+        let incarnation = self.ready_group(&self.home()?)?.incarnation;
         self.change_at_home(Change::Edit(Document::marking(incarnation))).await
     }
 
@@ -78,6 +79,14 @@ impl Control {
             if is_to_mark && let Some(Group { incarnation, .. }) = self.led_group() {
                 let marked = self.change(own.name(), Change::Edit(Document::marking(incarnation))).await;
                 is_to_mark = matches!(marked, Err(ChangeError::Unavailable(_) | ChangeError::Unknown(_)));
+            }
+            // A cluster without a document would take that of any group that is attached, and let its users in.
+            let is_bare = own.has_admin_key() && self.document().version == 0 && self.read(Sources::is_settled);
+            if is_bare
+                && self.led_group().is_some()
+                && let Err(cause) = self.mark_lineage().await
+            {
+                tracing::debug!(%cause, "cannot begin the cluster's settings; trying again");
             }
         }
     }

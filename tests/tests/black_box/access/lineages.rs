@@ -63,6 +63,17 @@ fn a_group_keeps_its_users_to_itself_until_it_is_adopted() {
 }
 
 #[test]
+fn a_cluster_with_only_its_admin_key_takes_no_users_either() {
+    let a = guarded().start();
+    a.create_topic("orders", 1);
+    wait::until("a document", || a.run(1, "cluster status --json").contains(r#""home": "broker-a""#));
+    let (b, tester) = tried_out(&a);
+    attach(&b, &a);
+    wait_for_finding(&a, "broker-b");
+    assert_eq!([&a, &b].map(|group| may_publish(&broker_port(group, &tester), "orders")), [false, true]);
+}
+
+#[test]
 fn a_name_node_that_restarts_goes_by_the_clusters_users_again() {
     let names = guarded().start_name_nodes();
     let a = guarded().beside(&names).set("control", names.control_addresses()).start();

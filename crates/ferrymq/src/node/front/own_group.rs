@@ -128,6 +128,10 @@ impl ferrymq_control::OwnGroup for OwnGroup {
         self.broker.name()
     }
 
+    fn has_admin_key(&self) -> bool {
+        self.settings.security.admin.is_some()
+    }
+
     fn describe(&self, previous: Option<&Group>) -> Option<Group> {
         let (incarnation, raft) = (self.disk.incarnation()?, *self.broker.replica().status().borrow());
         let (node_id, ready) = (self.settings.node_id, *self.broker.readiness().borrow() && !self.stop.is_cancelled());
