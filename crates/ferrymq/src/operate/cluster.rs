@@ -174,7 +174,8 @@ pub async fn run(Noun { verb, output, server }: Cluster) -> anyhow::Result<()> {
         Verb::Drain { force } => session.drain(force).await,
         Verb::Retire { force } => {
             ensure!(!group.is_empty(), "name the group that is gone with --group; see `ferrymq cluster status`");
-            confirm(&format!("Leave {group} and its messages out of all lags, lists and changes?"), force)?;
+            let effect = "If it still runs, it goes on honouring users that are deleted";
+            confirm(&format!("{effect}. Leave {group} and its messages out of all lags, lists and changes?"), force)?;
             changed(session.admin.retire_group(pb::GroupRequest { group: group.clone() }).await)?;
             output.tell(format!("Group {group} is retired, until it takes sends again."))
         }
