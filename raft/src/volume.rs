@@ -86,10 +86,11 @@ impl Volume {
     pub fn new(dir: &Path, options: &Options) -> Arc<Self> {
         let (dir, space) = (dir.to_owned(), options.space);
         let total_len = space(&dir).map_or(0, |space| space.total_len);
+        // The group makes room for the voter that has least, so one node's setting must not make its volume seem full.
         let share_len = if total_len == 0 { u64::MAX } else { total_len / 8 };
-        let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN).min(share_len);
+        let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN);
         let (room, free_len, available_len, changes, failure) = Default::default();
-        let reserve_len = options.reserve_len.unwrap_or(usual_len);
+        let reserve_len = options.reserve_len.unwrap_or(usual_len).min(share_len);
         // Freeing a segment may take carrying all of it forward, and the reserve must have room for that.
         let fitting_len =
             if reserve_len == 0 { u64::MAX } else { (reserve_len / RESERVE_SEGMENTS).max(SEGMENT_LEN_MIN) };

@@ -107,6 +107,14 @@ impl Broker {
         }
     }
 
+    /// Whether a disk that runs short would get its next segment from what is consumed.
+    pub async fn can_make_room(&self) -> Result<bool, Error> {
+        let usage = self.replica.station().usage();
+        // The newest segment takes its whole length from the start.
+        let needed = self.first_within(Some(usage.log_len.saturating_sub(2 * usage.segment_len))).await?;
+        Ok(needed > self.state.floor() && Weigher::hasty().for_room(self, needed).await?.0 >= needed)
+    }
+
     /// Whether the log's files are longer than the size or the disks allow.
     fn is_pressed(&self) -> bool {
         let share = self.policy().ok().and_then(|policy| self.log_share(&policy));

@@ -2,6 +2,7 @@
 //! where it is, and holds what comes after it until that outweighs it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_model::names;
 use ferrymq_state::{Demand, KEEPING_LEVEL, TopicId, Want};
@@ -79,6 +80,11 @@ impl Scales {
 }
 
 impl Weigher {
+    /// One that looks only for as long as each step gains.
+    pub fn hasty() -> Self {
+        Self { rest_until: Some(Instant::now() + Duration::from_mins(1)) }
+    }
+
     /// How far to go towards `by_age`.
     pub async fn for_age(&mut self, broker: &Broker, by_age: u64) -> Result<u64, Error> {
         let may_keep = broker.replica.level() >= KEEPING_LEVEL;

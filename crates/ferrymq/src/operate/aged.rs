@@ -45,14 +45,11 @@ impl Aged {
         let (age, mut lines) = (humantime::format_duration(policy.age), Vec::new());
         if self.messages > 0 {
             let then = if policy.is_deadline {
-                "they expire"
+                "they expire. To keep them longer, raise retention.age on every node"
             } else {
                 "the consumed ones expire, and the rest stay while there is room"
             };
-            lines.push(format!(
-                "Older than {age}: {}. {kept}; then {then}. To keep them longer, raise retention.age on every node.",
-                counted(self.messages, "message")
-            ));
+            lines.push(format!("Older than {age}: {}. {kept}; then {then}.", counted(self.messages, "message")));
         }
         if self.open_transactions > 0 {
             lines.push(format!(

@@ -25,7 +25,7 @@ pub mod default_ports {
 }
 
 /// Those that should be the same on every member of a group, by key or by the start of their keys.
-const GROUP_WIDE: [&str; 12] = [
+const GROUP_WIDE: [&str; 14] = [
     "retention.",
     "transaction.",
     "timer.",
@@ -38,6 +38,8 @@ const GROUP_WIDE: [&str; 12] = [
     "clock.jump_hold",
     "heartbeat",
     "election_timeout",
+    "disk.reserve",
+    "allow_anonymous",
 ];
 
 pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
@@ -279,7 +281,7 @@ fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
             "disk.reserve",
             Size("1MiB", "1024TiB"),
             "Room that is held back so that acks and trimming go on when the disk is full. If unset, it is four \
-             segments, at least 16MiB, and at most an eighth of the volume.",
+             segments, and at least 16MiB. It is never more than an eighth of the volume.",
         )?,
     })
 }

@@ -75,6 +75,38 @@ fn room_is_made_from_what_is_consumed_and_only_then_are_sends_refused() {
 }
 
 #[test]
+fn a_filling_disk_is_no_fault_while_room_can_be_made() {
+    let (_volumes, cluster) = on_volumes(32);
+    // As on a large volume, the reserve is a small share.
+    let cluster = cluster.nodes(1).set("disk.reserve", "1MiB").start();
+    let (raw, page) = (cluster.raw(), "x".repeat(64 << 10));
+    raw.create_topic("orders", 1);
+    assert_eq!(fill(&raw, "orders", &page, "", 372), 372);
+    finding(&cluster, "filling-disk", "sends stop");
+    raw.ask(Raw::offset_request("billing", "orders", 0, 372));
+    let said = wait::for_ok("a healthy group", || cluster.try_run(1, "doctor"));
+    assert!(said.contains("NOTICE: filling-disk"), "{said}");
+}
+
+#[test]
+fn one_nodes_large_reserve_neither_takes_messages_nor_stops_sends() {
+    let (_volumes, cluster) = on_volumes(64);
+    let cluster = cluster.start();
+    let (raw, page) = (cluster.raw_to(1), "x".repeat(256 << 10));
+    raw.create_topic("orders", 1);
+    assert_eq!(fill(&raw, "orders", &page, "", 96), 96);
+    raw.ask(Raw::offset_request("billing", "orders", 0, 96));
+    for reserve in ["20MiB", "10GiB"] {
+        cluster.stop(&[3]);
+        cluster.configure(3, |launch| launch.set("disk.reserve", reserve));
+        cluster.restart(&[3]);
+        cluster.wait_ready();
+        finding(&cluster, "differing-settings", reserve);
+        assert_eq!((fill(&raw, "orders", &page, "", 8), raw.min_offset("orders", 0)), (8, 0));
+    }
+}
+
+#[test]
 fn timers_that_fall_due_on_full_volumes_leave_room_for_a_start_and_a_trim() {
     let (_volumes, cluster) = on_volumes(64);
     let cluster = cluster.with_own_clocks().start();

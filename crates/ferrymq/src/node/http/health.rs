@@ -10,6 +10,7 @@ use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
 use ferrymq_proto::admin::health_client::HealthClient;
 use ferrymq_proto::admin::health_server::Health;
+use ferrymq_raft::{MemberStatus, Role};
 use futures::future::join_all;
 use tonic::{Code, Request, Response, Status};
 
@@ -93,7 +94,7 @@ impl Parts {
     async fn diagnose_here(&self, group: String) -> Result<pb::Diagnosis, Status> {
         let station = self.station.get().ok_or_else(|| self.unready())?;
         let members = station.poll_members().await;
-        let mut findings = diagnosis::of_members(&group, &members, station.trouble(), station.figures().await.log_len);
+        let mut findings = diagnosis::of_members(&group, &members, station.trouble());
         findings.extend(clocks::jump(&group, &members).into_iter().chain(keeping::held_floor(&group, &members)));
         findings.extend(keeping::differing_settings(&group, &members));
         let is_serving =
@@ -103,7 +104,12 @@ impl Parts {
         findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
         findings.extend(station.elder().map(|node| formation::outlived(&group, node)));
         findings.extend(self.of_replaced_groups());
-        let mut notices = Vec::new();
+        let (mut notices, log_len) = (Vec::new(), station.figures().await.log_len);
+        for member in &members {
+            if let Some(filling) = diagnosis::filling_disk(&group, member, log_len) {
+                if self.can_relieve(member, log_len).await { &mut notices } else { &mut findings }.push(filling);
+            }
+        }
         if let Some(broker) = self.broker.get() {
             notices
                 .extend(station.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.now().0)));
@@ -123,6 +129,13 @@ impl Parts {
             }
         }
         Ok(pb::Diagnosis { findings, advertised, notices })
+    }
+
+    /// A group that makes room by itself keeps its disks nearly full, and nothing is wrong with that.
+    async fn can_relieve(&self, member: &MemberStatus, log_len: u64) -> bool {
+        let is_worth_it = member.role != Role::NonVoter && member.space.is_some_and(|it| it.free_len < log_len);
+        let Some(broker) = self.broker.get().filter(|_| is_worth_it) else { return false };
+        broker.can_make_room().await.unwrap_or(false)
     }
 
     /// A group cannot know this of itself, so the others say it.

@@ -28,8 +28,8 @@ pub fn differing_settings(group: &str, members: &[MemberStatus]) -> Vec<Finding>
         });
         let problem = format!("its members differ in {key}: {}", Vec::from_iter(sides).join(", "));
         let fix = format!(
-            "Give every member the same `{key}`, and restart those that change. Until then, where the setting decides \
-             what is given up, the voter that keeps most counts."
+            "Give every member the same `{key}`, and restart those that change. Until then, of the limits on retention \
+             and on transactions, the voter that keeps most counts."
         );
         (nodes.len() > 1).then(|| warning("differing-settings", group, problem, fix))
     });
@@ -57,7 +57,6 @@ pub fn grace(group: &str, grace: Grace, now: Timestamp) -> Finding {
         span(grace.gap),
         span(grace.until.since(now))
     );
-    let fix =
-        "Start the consumers and the producers, or raise `retention.age`. A lower `retention.grace` ends this sooner.";
+    let fix = "Start the consumers and the producers, or raise `retention.age` if it is set. A lower `retention.grace` ends this sooner.";
     warning("grace", group, problem, fix)
 }

@@ -49,8 +49,8 @@ fn span(duration: Duration) -> impl std::fmt::Display {
     humantime::format_duration(Duration::from_secs(duration.as_secs()))
 }
 
-/// `trouble` is that of the node that looks, and `log_len` the size of its log.
-pub fn of_members(group: &str, members: &[MemberStatus], trouble: Option<String>, log_len: u64) -> Vec<Finding> {
+/// `trouble` is that of the node that looks.
+pub fn of_members(group: &str, members: &[MemberStatus], trouble: Option<String>) -> Vec<Finding> {
     let no_majority = no_majority(group, members, trouble);
     let has_majority = no_majority.is_none();
     let each = members.iter().flat_map(|member| {
@@ -59,13 +59,7 @@ pub fn of_members(group: &str, members: &[MemberStatus], trouble: Option<String>
         } else {
             Some(down(group, member))
         };
-        [
-            state,
-            skew(group, member, members),
-            disk(group, member, log_len),
-            slow_disk(group, member),
-            damage(group, member),
-        ]
+        [state, skew(group, member, members), full_disk(group, member), slow_disk(group, member), damage(group, member)]
     });
     no_majority.into_iter().chain(each.flatten()).collect()
 }
@@ -139,21 +133,31 @@ fn skew(group: &str, member: &MemberStatus, members: &[MemberStatus]) -> Option<
     })
 }
 
-fn disk(group: &str, member: &MemberStatus, log_len: u64) -> Option<Finding> {
-    let (node, space) = (member.node_id, member.space.filter(|_| member.is_answering)?);
-    let (free, total) = (HumanBytes(space.free_len), HumanBytes(space.total_len));
-    let fix = format!(
+fn more_space(node: u32) -> String {
+    format!(
         "Free or add space for the data directory of node {node}, or lower `retention.age` or `retention.size` on every node."
-    );
-    if member.is_disk_full {
-        let is_voter = matches!(member.role, Role::Leader | Role::Voter);
-        let effect = if is_voter { ", so the group refuses sends" } else { "" };
-        let problem = format!("the disk of node {node} is full, with {free} of {total} free{effect}");
-        return Some(Finding { critical: is_voter, ..warning("filling-disk", group, problem, fix) });
-    }
+    )
+}
+
+fn full_disk(group: &str, member: &MemberStatus) -> Option<Finding> {
+    let (node, space) = (member.node_id, member.space.filter(|_| member.is_answering && member.is_disk_full)?);
+    let (free, total) = (HumanBytes(space.free_len), HumanBytes(space.total_len));
+    let is_voter = matches!(member.role, Role::Leader | Role::Voter);
+    let effect = if is_voter { ", so the group refuses sends" } else { "" };
+    let problem = format!("the disk of node {node} is full, with {free} of {total} free{effect}");
+    Some(Finding { critical: is_voter, ..warning("filling-disk", group, problem, more_space(node)) })
+}
+
+/// `log_len` is the size of the log of the node that looks.
+pub fn filling_disk(group: &str, member: &MemberStatus, log_len: u64) -> Option<Finding> {
+    let (node, space) = (member.node_id, member.space.filter(|_| member.is_answering && !member.is_disk_full)?);
+    let (free, total) = (HumanBytes(space.free_len), HumanBytes(space.total_len));
     let is_filling = space.free_len < (space.total_len / 100 * FREE_PERCENT_MIN).min(log_len.max(AMPLE_LEN));
-    let problem = format!("the disk of node {node} has only {free} of {total} free, and sends stop when it is full");
-    is_filling.then(|| warning("filling-disk", group, problem, fix))
+    let problem = format!(
+        "the disk of node {node} has only {free} of {total} free; consumed messages go early to make room, and sends \
+         stop once there are none"
+    );
+    is_filling.then(|| warning("filling-disk", group, problem, more_space(node)))
 }
 
 fn slow_disk(group: &str, member: &MemberStatus) -> Option<Finding> {

@@ -31,8 +31,8 @@ pub fn expired(group: &str, (name, topic, skipped): Of<'_>, now: Timestamp) -> O
         span(age)
     );
     let fix = format!(
-        "Start or add consumers, or raise `retention.age` and `retention.size`. `ferrymq consumer describe {name}` lists \
-         the offsets. This finding ends an hour after the last loss."
+        "Start or add consumers, add space, or raise `retention.age` and `retention.size` where they are set. \
+         `ferrymq consumer describe {name}` lists the offsets. This finding ends an hour after the last loss."
     );
     Some(warning("expired-messages", group, problem, fix))
 }

@@ -38,7 +38,8 @@ fn silence(member: &mut MemberStatus) {
 fn judge(log_len: u64, change: impl FnOnce(&mut [MemberStatus; 3])) -> (String, Vec<Finding>) {
     let mut members = [1, 2, 3].map(healthy);
     change(&mut members);
-    let findings = of_members("a", &members, None, log_len);
+    let mut findings = of_members("a", &members, None);
+    findings.extend(members.iter().filter_map(|member| filling_disk("a", member, log_len)));
     let kinds = findings.iter().map(|it| format!("{}{}", it.kind, if it.critical { "!" } else { "" }));
     (Vec::from_iter(kinds).join(" "), findings)
 }
@@ -62,7 +63,7 @@ fn a_lost_member_is_a_warning_and_a_lost_majority_is_not() {
     });
     assert_eq!(without_voters.0, "no-majority! member-down");
     assert_eq!(judge(0, |members| members.iter_mut().for_each(|it| it.is_ready = false)).0, "no-majority!");
-    assert!(of_members("a", &[], Some("the group has not formed".into()), 0)[0].problem.ends_with("has not formed"));
+    assert!(of_members("a", &[], Some("the group has not formed".into()))[0].problem.ends_with("has not formed"));
 }
 
 #[test]
