@@ -310,7 +310,8 @@ impl Station {
                 (old, new) if old == new => {}
                 (_, Room::Ample) => tracing::info!(%dir, free, "the disk has room again"),
                 (Room::Ample, _) => {
-                    tracing::error!(%dir, free, "the disk is full, so the group refuses sends until there is room");
+                    let room = room.as_str_name();
+                    tracing::error!(%dir, free, room, "the disk is full, so the group refuses sends until there is room");
                 }
                 (_, room) => tracing::error!(%dir, free, room = room.as_str_name(), "the disk is down to its reserve"),
             }

@@ -115,7 +115,8 @@ fn timers_that_fall_due_on_full_volumes_leave_room_for_a_start_and_a_trim() {
     let due = format!("TIMER_DELIVER_MS\x01{}\x02", now_ms() + 3_600_000);
     // The backlog in front keeps the room of the fired timers from being freed.
     assert_eq!((fill(&raw, "orders", &page, "", 60), fill(&raw, "later", &page, &due, 32)), (60, 32));
-    wait::until("the volumes to fill", || fill(&raw, "orders", &page, "", 64) == 0);
+    // One at a time, since a burst can take half of so small a reserve before it is noticed, and no timer would fire.
+    wait::until("the volumes to fill", || fill(&raw, "orders", &page, "", 1) == 0);
 
     cluster.set_clocks(&cluster.nodes(), 2);
     wait::until("the timers to wait", || cluster.log(1).contains("room=\"LOW\""));
