@@ -13,7 +13,7 @@ use ferrymq_proto::raft::peer_server::PeerServer;
 use ferrymq_proto::raft::report::HeldFloor;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::service::{LayerExt, Routes};
 use tower::util::MapRequestLayer;
 
@@ -29,8 +29,8 @@ use crate::witness::Witness;
 use crate::{Disk, Error, Options, Progress, Room, Usage, repair, skips};
 
 const SPACE_INTERVAL: Duration = Duration::from_millis(100);
-/// The files are measured at every so many looks at the free space.
-const USAGE_LOOKS: u32 = 3;
+/// The files are measured only at some of the looks at the free space.
+const USAGE_INTERVAL: Duration = Duration::from_millis(300);
 /// An idle node would otherwise not notice that its disk has failed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A leader whose disk takes longer than this hands over.
@@ -286,10 +286,10 @@ impl Station {
     }
 
     async fn keep_room(&self) -> std::convert::Infallible {
-        let (mut known, mut looks, mut last_len_max) = (Room::Ample, 0_u32, None);
+        let (mut known, mut usage_at, mut last_len_max) = (Room::Ample, Instant::now(), None);
         loop {
             let (disk, index_len, is_measured) =
-                (self.disk().clone(), self.options.index_len, looks % USAGE_LOOKS == 0);
+                (self.disk().clone(), self.options.index_len, usage_at <= Instant::now());
             // A volume that cannot even be measured fails the probe too.
             let usage = blocking(move || {
                 _ = disk.volume.adjust();
@@ -297,6 +297,7 @@ impl Station {
             });
             let mut is_short = false;
             if let Some(usage) = usage.await {
+                usage_at = Instant::now() + USAGE_INTERVAL;
                 // A segment leaves the log a moment before its room is free, so only two low readings in a row count.
                 let both = usage.log_len_max.zip(std::mem::replace(&mut last_len_max, usage.log_len_max));
                 let log_len_max = both.map(|(now, before)| now.max(before));
@@ -319,8 +320,7 @@ impl Station {
                 self.take_stock();
                 self.peers.greet_soon();
             }
-            looks = looks.wrapping_add(1);
-            sleep(SPACE_INTERVAL).await;
+            _ = timeout(SPACE_INTERVAL, self.disk().volume.outdated.notified()).await;
         }
     }
 

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use ferrymq_commitlog::{File, FileSystem};
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use tokio::sync::Notify;
 
 use crate::disk::INDEX;
 use crate::snapshot::CHECKPOINTS;
@@ -77,6 +78,10 @@ pub(crate) struct Volume {
     free_len: AtomicU64,
     /// With what is left of the reserve.
     available_len: AtomicU64,
+    /// Since the free space was last measured.
+    written_len: AtomicU64,
+    /// So much has been written that the free space should be measured now.
+    pub outdated: Notify,
     /// When each change that is under way began, by its number.
     changes: Mutex<(u64, BTreeMap<u64, Instant>)>,
     failure: Mutex<Option<String>>,
@@ -89,7 +94,7 @@ impl Volume {
         // The group makes room for the voter that has least, so one node's setting must not make its volume seem full.
         let share_len = if total_len == 0 { u64::MAX } else { total_len / 8 };
         let usual_len = (RESERVE_SEGMENTS * options.segment_len as u64).max(RESERVE_LEN_MIN);
-        let (room, free_len, available_len, changes, failure) = Default::default();
+        let (room, free_len, available_len, written_len, outdated, changes, failure) = Default::default();
         let reserve_len = options.reserve_len.unwrap_or(usual_len).min(share_len);
         // Freeing a segment may take carrying all of it forward, and the reserve must have room for that.
         let fitting_len =
@@ -106,6 +111,8 @@ impl Volume {
             room,
             free_len,
             available_len,
+            written_len,
+            outdated,
             changes,
             failure,
         })
@@ -172,6 +179,7 @@ impl Volume {
 
     /// Returns what is free, and what the reserve holds.
     fn measure(&self, last_part_at: &mut Option<Instant>) -> io::Result<(u64, u64)> {
+        self.written_len.store(0, Ordering::Relaxed);
         let (free_len, held_len) = ((self.space)(&self.dir)?.free_len, self.held_len());
         let (available_len, sixteenth) = (free_len + held_len, self.reserve_len / 16);
         self.free_len.store(free_len, Ordering::Relaxed);
@@ -184,6 +192,14 @@ impl Volume {
         *self.room.lock() = room;
         *last_part_at = (room >= Room::Spent).then(|| last_part_at.unwrap_or_else(|| Instant::now() + SETTLE_TIME));
         Ok((free_len, held_len))
+    }
+
+    /// Between two timed looks, a fast disk could fill a small reserve.
+    fn note_written(&self, len: u64) {
+        let (before, step) = (self.written_len.fetch_add(len, Ordering::Relaxed), self.reserve_len / 8);
+        if before < step && step <= before + len {
+            self.outdated.notify_one();
+        }
     }
 
     /// What stays in the reserve whatever is being written. A burst that was let in while there was room fails the
@@ -303,7 +319,9 @@ impl File for Watched<Box<dyn File>> {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.volume.change(false, || self.inner.write_at(bytes, offset))
+        self.volume.change(false, || self.inner.write_at(bytes, offset))?;
+        self.volume.note_written(bytes.len() as u64);
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
