@@ -79,11 +79,14 @@ pub struct Announcement {
     pub settings: Bytes,
 }
 
-/// Of each voter: what the committed membership has, and what the voter has said since, which is not in the log yet.
+/// Of each voter: what the memberships have, and what the voter has said since, which is not in the log yet. The latest
+/// membership counts too, since after a start the committed one is old or empty until the log has been replayed.
 pub(crate) fn announcements(core: &Core) -> Vec<Announcement> {
-    let (committed, heard, own) = (memberships(core).1, core.peers.heard(), &core.station.options);
+    let ((latest, committed), heard, own) = (memberships(core), core.peers.heard(), &core.station.options);
     let mut all = vec![Announcement { node_id: own.node_id, level: own.level, settings: own.settings.clone() }];
-    for (&replica, member) in committed.nodes().filter(|(replica, _)| is_voter(committed.membership(), **replica)) {
+    let memberships = [latest.membership(), committed.membership()].into_iter();
+    for (&replica, member) in memberships.flat_map(|it| it.nodes().filter(move |(replica, _)| is_voter(it, **replica)))
+    {
         let said = heard.last(replica).map(|peer| (peer.report.level, peer.report.settings.clone()));
         let both = [(member.level, member.settings.clone())].into_iter().chain(said);
         all.extend(both.map(|(level, settings)| Announcement { node_id: member.node_id, level, settings }));
