@@ -23,13 +23,15 @@ impl Schedule {
         Some(format!("by {millis} ms"))
     }
 
-    pub(super) fn stop_for_long(&mut self) -> String {
+    /// A group that has yet to apply anything has no service in which there could be a gap.
+    pub(super) fn stop_for_long(&mut self) -> Option<String> {
+        self.world.nodes.iter().filter_map(|node| node.broker()).find(|it| it.replica().applied_millis() > 0)?;
         self.world.nodes.iter_mut().for_each(|node| node.kill(Death::Crash));
         let start = os::now();
         os::advance(STOP_MILLIS);
         self.world.stopped_millis += STOP_MILLIS;
         self.world.clients.history.lock().stops.push(start..os::now());
-        "for three hours".to_owned()
+        Some("for three hours".to_owned())
     }
 
     /// So far that room is made, that sends are refused, or that the reserve is used up bit by bit.

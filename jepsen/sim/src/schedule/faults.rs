@@ -61,7 +61,7 @@ impl Schedule {
             BitFlip | Truncation | DeletedFile | RuinedIndex | Wipe => self.harm(fault, until)?,
             ClockJump => self.jump_clock(until)?,
             SharedJump => self.jump_all_clocks(until)?,
-            LongStop => self.stop_for_long(),
+            LongStop => self.stop_for_long()?,
             FullVolumes => self.fill_volumes(until)?,
             OddSetting => self.set_oddly()?,
             Membership => self.change_members()?,
