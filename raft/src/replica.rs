@@ -240,9 +240,9 @@ impl<O: Send + 'static> Replica<O> {
         self.core.peers.clocks.lead_millis()
     }
 
-    /// How far it is ahead of the clock of a sender that has named this time.
-    pub fn lead_over_millis(&self, millis: u64) -> u64 {
-        self.core.peers.clocks.lead_over_millis(millis)
+    /// How long it is until a time that a sender has named, if applied time is ahead of that sender's clock.
+    pub fn delay_until(&self, millis: u64) -> Option<u64> {
+        self.core.peers.clocks.delay_until(millis)
     }
 
     /// The time of the last batch that was applied.
@@ -314,7 +314,8 @@ impl<O: Send + 'static> Replica<O> {
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.stop().await;
         self.core.station.save_witnessed().await;
-        self.core.applier.flush().await.map_err(Error::fatal)?;
+        let Core { station, applier, .. } = &*self.core;
+        applier.flush().await.map_err(|cause| station.explain(applier, Error::fatal(cause)))?;
         Ok(self.core.log.votes().settle(Duration::ZERO).await?)
     }
 }

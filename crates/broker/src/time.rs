@@ -39,10 +39,9 @@ impl Broker {
     pub(crate) fn translate_due_time(&self, kind: &mut Kind) {
         if let Kind::Append(pb::Append { delay: Some(delay), .. }) = kind
             && delay.until_millis > 0
-            && let lead @ 1.. = self.replica.lead_over_millis(delay.until_millis)
+            && let Some(after_millis) = self.replica.delay_until(delay.until_millis)
         {
-            let after_millis = (delay.until_millis + lead).saturating_sub(self.now().0).max(delay.after_millis);
-            *delay = pb::Delay { after_millis, until_millis: 0 };
+            *delay = pb::Delay { after_millis: after_millis.max(delay.after_millis), until_millis: 0 };
         }
     }
 

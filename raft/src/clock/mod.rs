@@ -148,11 +148,19 @@ impl Clocks {
         if lead > TOLERANCE_MILLIS { lead } else { 0 }
     }
 
-    /// How far applied time is ahead of the clock of a sender that has named `millis`. While a step back is held, the
-    /// sender goes by one of this node's two times, and is taken to go by the nearer.
-    pub fn lead_over_millis(&self, millis: u64) -> u64 {
+    /// How long it is until a time that a sender has named, if applied time is ahead of that sender's clock.
+    pub fn delay_until(&self, millis: u64) -> Option<u64> {
         let back = self.jump().map_or(0, |jump| jump.millis.min(0).unsigned_abs());
-        self.lead_millis() + if millis < self.own_millis().saturating_sub(back / 2) { back } else { 0 }
+        let wall = self.own_millis().saturating_sub(back);
+        let ahead = self.own.lock().running((self.uptime)()).map_or(0, |it| it.millis.saturating_sub(wall));
+        // A step back that is held may be a correction. The sender is taken to go by the nearer of the two times.
+        if back > 0 && ahead > SKEW_MAX_MILLIS && millis < wall + ahead / 2 {
+            return Some(millis.saturating_sub(wall));
+        }
+        // Just after a start, the only clock that this node knows is its own, which may be the one that is behind.
+        let is_alone = self.voters.lock().len() == 1;
+        let (lead, is_known) = (self.lead_millis(), is_alone || !self.peers_now().is_empty());
+        (lead > 0 && is_known).then(|| millis.saturating_add(lead).saturating_sub(self.stamp().millis))
     }
 
     fn agreed_millis(&self) -> u64 {
@@ -223,6 +231,29 @@ mod tests {
         clocks.note_applied(clocks.stamp());
         tokio::time::advance(Duration::from_secs(60)).await;
         assert_eq!((clocks.stamp(), clocks.lead_millis()), (Stamp { era: 1, millis: NOW + 63_000 }, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_named_time_becomes_a_delay_only_if_applied_time_is_ahead_too() {
+        for (applied, delay) in [(Some(NOW + YEAR), Some(5000)), (Some(NOW - 9000), None), (None, None)] {
+            let wall = Arc::new(Mutex::new(NOW + YEAR));
+            let read = wall.clone();
+            let clocks = clocks_at(move || *read.lock());
+            applied.into_iter().for_each(|millis| clocks.note_applied(Stamp { era: 0, millis }));
+            *wall.lock() = NOW;
+            assert_eq!((clocks.delay_until(NOW + 5000), clocks.delay_until(NOW + YEAR + 5000)), (delay, None));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_clock_that_is_behind_delays_no_timer() {
+        for (peer, delay) in [(None, None), (Some(NOW), None), (Some(NOW - YEAR), Some(YEAR + 5000))] {
+            let clocks = clocks_at(|| NOW - YEAR);
+            clocks.set_voters((0..3).map(ReplicaId).collect());
+            clocks.note_applied(Stamp { era: 0, millis: NOW });
+            peer.into_iter().for_each(|millis| clocks.record(ReplicaId(1), millis));
+            assert_eq!(clocks.delay_until(NOW + 5000), delay, "beside {peer:?}");
+        }
     }
 
     #[tokio::test(start_paused = true)]
