@@ -150,7 +150,7 @@ impl Node {
                 Ok(parts) => started.get_or_init(|| parts).0.run().await,
                 Err(cause) => cause,
             };
-            tracing::warn!(%cause, "the node has ended");
+            tracing::warn!(target: "ferrymq", %cause, "the node has ended");
             _ = ended.set(cause);
         });
         self.process = Some(Process { runtime, station, running, journal, end });
