@@ -84,12 +84,6 @@ impl Disk {
             ..Default::default()
         };
 
-        #[cfg(feature = "planted-bugs")]
-        let wanted = match ferrymq_planted::is_on("wiped-node-votes") {
-            true => pb::Identity { replica: options.node_id.into(), ..wanted },
-            false => wanted,
-        };
-
         let stored_identity = record_file::read::<pb::Identity>(&fs, dir, IDENTITY);
         let stored_vote = record_file::read::<pb::HardState>(&fs, dir, VOTE);
         let (found, vote) = (unless_damaged(stored_identity.clone())?, unless_damaged(stored_vote.clone())?);

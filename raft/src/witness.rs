@@ -65,10 +65,6 @@ fn setback(seen: &pb::Run, start: &pb::Run) -> Option<String> {
 impl Station {
     /// Returns false if the peer's greeting proves this disk to be an older copy. The node then stops.
     pub(crate) fn stands_up_to(&self, own: &pb::Identity, peer: &pb::Identity, report: &pb::Report) -> bool {
-        #[cfg(feature = "planted-bugs")]
-        if ferrymq_planted::is_on("wiped-node-votes") {
-            return true;
-        }
         let seen = report.witnessed.as_ref().and_then(|witnessed| witnessed.runs.get(&own.replica));
         let Some(proof) = seen.and_then(|seen| setback(seen, &self.disk().run)) else { return true };
         self.witness.proof.send_replace(Some(format!("{proof}, as node {} has seen", peer.node_id)));

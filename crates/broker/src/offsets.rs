@@ -98,11 +98,6 @@ impl Broker {
         self.guard().check(caller, Actions::ALL, Resource::ConsumerGroup(&at.consumer_group))?;
         self.guard().check(caller, Actions::ALL, Resource::Topic(&at.topic))?;
         self.flush_commits().await;
-        #[cfg(feature = "planted-bugs")]
-        if !ferrymq_planted::is_on("query-without-barrier") {
-            self.barrier().await?;
-        }
-        #[cfg(not(feature = "planted-bugs"))]
         self.barrier().await?;
         self.await_jobs(Some(&at.consumer_group)).await?;
         let Some(topic) = self.catalog().find_topic(&at.topic) else {

@@ -114,8 +114,6 @@ impl Broker {
         let answer_at = self.guard().charge_production(caller, &request.topic, count, len);
         let (meter, kind) = (self.figures.sent.meter(&request.topic), send_kind(&append));
 
-        #[cfg(feature = "planted-bugs")]
-        let place = (request.topic.clone(), request.queue.unwrap_or(0));
         let sent = if let Some(cancel) = cancel {
             Either::Right(self.cancel(caller, request, cancel).boxed())
         } else if let Some(group) = retried_group {
@@ -135,29 +133,11 @@ impl Broker {
             None => Either::Left(sent),
             Some(at) => Either::Right(futures::future::join(sent, sleep_until(at)).map(|(sent, ())| sent).boxed()),
         };
-        #[cfg(feature = "planted-bugs")]
-        let sent = self.clone().without_waiting_for_a_majority(sent, place);
         Ok(sent.map(move |sent| {
             let sent = sent?;
             meter.count(kind, count as u64, len as u64);
             Ok(Receipt { sent, id })
         }))
-    }
-
-    /// A leader whose followers are slow answers with the end of its own queue.
-    #[cfg(feature = "planted-bugs")]
-    async fn without_waiting_for_a_majority(
-        self: Arc<Self>,
-        sent: impl Future<Output = Result<Sent, Error>>,
-        (topic, queue): (ByteString, QueueId),
-    ) -> Result<Sent, Error> {
-        let leads = self.replica.status().borrow().leader == Some(self.raft_options.node_id);
-        if !leads || !ferrymq_planted::is_on("ack-before-majority") {
-            return sent.await;
-        }
-        let end = self.state.bounds(self.catalog().topic(&topic)?.queue(queue))?.end;
-        let guess = Sent { queue, offset: Some(end), positions: [ferrymq_model::Position(0)][..].into(), due: None };
-        tokio::time::timeout(std::time::Duration::from_millis(400), sent).await.unwrap_or(Ok(guess))
     }
 
     fn check_batch(&self, topic: &str, count: usize) -> Result<(), limits::OverLimit> {

@@ -70,11 +70,6 @@ impl Writer {
     pub fn sync(&mut self) -> Result<(), Error> {
         if self.synced_end < self.end {
             self.write_out()?;
-            #[cfg(feature = "planted-bugs")]
-            if ferrymq_planted::is_on("ack-before-sync") && !self.end.is_multiple_of(32) {
-                self.synced_end = self.end;
-                return Ok(());
-            }
             self.active.sync()?;
             self.synced_end = self.end;
             self.spare.note_sync(std::mem::take(&mut self.unsynced_len));
@@ -96,10 +91,6 @@ impl Writer {
 
     fn cut_with_room(&mut self, cut: Cut, room: usize) -> Result<(), Error> {
         self.sync()?;
-        #[cfg(feature = "planted-bugs")]
-        if ferrymq_planted::is_on("ack-before-sync") {
-            self.active.sync()?;
-        }
         let catalog = self.catalog.clone();
         let _reshaping = catalog.reshaping.lock();
         let range = match cut {

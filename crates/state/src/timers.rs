@@ -87,16 +87,6 @@ impl Apply<'_> {
                 if matches!(record.cause(), Cause::Committed | Cause::Abandoned) || self.state.last_rewind().is_some() {
                     self.forget_decision(due.position);
                 }
-                // A release that an election has delayed leaves the timer pending.
-                #[cfg(feature = "planted-bugs")]
-                if ferrymq_planted::is_on("timer-released-twice")
-                    && record.cause() == Cause::Delayed
-                    && due.time.plus_millis(400) < self.now
-                    && self.index.is_multiple_of(2)
-                {
-                    self.count_in(Waiting::Timer, &record.message.unwrap_or_default());
-                    continue;
-                }
                 due.listed_key(record.schedule()).into_iter().for_each(|listed| self.store.delete(listed));
                 pending.remove(&key);
                 self.store.delete(key);
