@@ -11,9 +11,9 @@ use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::leadership::Leadership;
+use crate::local::STALL_MAX;
 use crate::members::LAG_MAX;
 use crate::replica::Core;
-use crate::station::STALL_MAX;
 use crate::sync_times::{SLOW_SYNC, is_slower};
 use crate::types::{Types, Vote};
 use crate::{ReplicaId, host};
@@ -42,7 +42,7 @@ pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
         core.leader_suspected.notified().await;
         let Some(leadership) = Leadership::current(&core.raft) else { continue };
         let address = core.peers.address(leadership.id.node_id, &leadership.member);
-        let probe = timeout(PROBE_TIMEOUT, host::knock(address)).await;
+        let probe = timeout(PROBE_TIMEOUT, host::probe_port(address)).await;
         if matches!(probe, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused) {
             tokio::select! {
                 _ = Leadership::wait(&core.raft, |current| current.filter(|next| *next != leadership)) => {}
@@ -98,7 +98,7 @@ pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
     let mut was_unfit = false;
     loop {
         sleep(FITNESS_INTERVAL).await;
-        let is_unfit = core.station.is_unfit();
+        let is_unfit = core.local.is_unfit();
         if std::mem::replace(&mut was_unfit, is_unfit) != is_unfit {
             core.peers.greet_soon();
         }
@@ -107,7 +107,7 @@ pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
         }
         let stall = core.peers.disk.volume.stall();
         let is_better =
-            |voter, _| core.station.is_retiring() || is_slower(stall.max(STALL_MAX), sync_time_of(core, voter));
+            |voter, _| core.local.is_retiring() || is_slower(stall.max(STALL_MAX), sync_time_of(core, voter));
         if let Some(successor) = successor(core, is_better) {
             tracing::warn!("this node is stopping, or its disk hangs; handing over leadership");
             hand_over_to(core, successor).await;

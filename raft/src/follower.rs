@@ -15,8 +15,8 @@ use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+use crate::local::STALL_MAX;
 use crate::replica::Core;
-use crate::station::STALL_MAX;
 use crate::trim;
 use crate::types::{Entry, LogId, Types};
 
@@ -61,7 +61,7 @@ pub(crate) async fn heartbeat(core: &Core, request: Request) -> Option<Answer> {
     let (vote, previous, is_empty) = (request.vote, request.prev_log_id, request.entries.is_empty());
     let follows = async {
         // Raft's own answer gets a head start, since it also tells of entries that the log has lost.
-        sleep(core.station.options.heartbeat / 5).await;
+        sleep(core.local.options.heartbeat / 5).await;
         let follows = is_empty
             && core.peers.disk.volume.stall() < STALL_MAX
             && core.raft.with_raft_state(move |state| *state.vote_ref() == vote).await.unwrap_or(false);

@@ -12,24 +12,24 @@ use tokio::time::{Instant, sleep};
 use crate::codec::decode_member;
 use crate::host::blocking;
 use crate::replica::Core;
-use crate::{Error, NodeId, Station, greetings};
+use crate::{Error, LocalMember, NodeId, greetings};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) async fn form(core: &Core) -> Result<(), Error> {
-    let station = &core.station;
-    if station.disk().incarnation().is_none() {
-        join(station).await?;
-        if station.disk().need() == Need::Admission {
+    let local = &core.local;
+    if local.disk().incarnation().is_none() {
+        join(local).await?;
+        if local.disk().need() == Need::Admission {
             return Err(Error::Restart("the group has formed without this disk, which joins it anew".to_owned()));
         }
     }
-    let own = station.disk().identity.get();
+    let own = local.disk().identity.get();
     let charter = own.charter.clone().unwrap_or_default();
     let is_first = charter.members.first().is_some_and(|first| first.replica == own.replica);
     if is_first && !core.raft.is_initialized().await.map_err(Error::fatal)? {
-        wait_for_copies(station, &own, &charter).await;
+        wait_for_copies(local, &own, &charter).await;
         let members: BTreeMap<_, _> = charter.members.into_iter().map(decode_member).collect();
         core.raft.initialize(members).await.map_err(Error::fatal)?;
     }
@@ -37,9 +37,9 @@ pub(crate) async fn form(core: &Core) -> Result<(), Error> {
 }
 
 /// Gives a disk that has no charter the group's.
-pub(crate) async fn join(station: &Station) -> Result<(), Error> {
-    let own = station.disk().identity.get();
-    let charter = agree(station, &own).await;
+pub(crate) async fn join(local: &LocalMember) -> Result<(), Error> {
+    let own = local.disk().identity.get();
+    let charter = agree(local, &own).await;
     let is_founder = charter.members.iter().any(|member| member.replica == own.replica);
     if is_founder {
         tracing::warn!(
@@ -49,7 +49,7 @@ pub(crate) async fn join(station: &Station) -> Result<(), Error> {
              it, and mount them or see `ferrymq restore`"
         );
     }
-    let (disk, claim) = (station.disk().clone(), station.claim.lock().take());
+    let (disk, claim) = (local.disk().clone(), local.claim.lock().take());
     let adopt = move |identity: &mut pb::Identity| {
         identity.others.extend(claim.into_iter().flat_map(|(_, others)| others));
         identity.charter = Some(charter);
@@ -58,14 +58,14 @@ pub(crate) async fn join(station: &Station) -> Result<(), Error> {
         }
     };
     blocking(move || disk.identity.change(adopt)).await?;
-    station.peers.greet_soon();
+    local.peers.greet_soon();
     Ok(())
 }
 
-async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
-    let (addresses, mut report_at) = (&station.peers.addresses, Instant::now() + Duration::from_secs(2));
+async fn agree(local: &LocalMember, own: &pb::Identity) -> pb::Charter {
+    let (addresses, mut report_at) = (&local.peers.addresses, Instant::now() + Duration::from_secs(2));
     loop {
-        let answers = join_all(addresses.iter().map(|(&node_id, address)| greet(station, own, node_id, address)));
+        let answers = join_all(addresses.iter().map(|(&node_id, address)| greet(local, own, node_id, address)));
         let (mut members, mut charters, mut obstacles) = (Vec::new(), Vec::new(), Vec::new());
         for (answer, (&node_id, address)) in answers.await.into_iter().zip(addresses) {
             match answer {
@@ -79,7 +79,7 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
                 Err(cause) => obstacles.push(format!("node {node_id} at {address}: {cause}")),
             }
         }
-        charters.extend(station.claim.lock().as_ref().map(|(charter, _)| charter.clone()));
+        charters.extend(local.claim.lock().as_ref().map(|(charter, _)| charter.clone()));
         let superseded = Vec::from_iter(charters.iter().flat_map(|charter| charter.superseded.clone()));
         charters.retain(|charter| !superseded.contains(&charter.incarnation));
         charters.dedup_by_key(|charter| charter.incarnation);
@@ -89,9 +89,9 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
             _ => obstacles.push("the other nodes belong to different groups of this name".to_owned()),
         }
         // A node that began alone may have gained members since, and then lost its disk. They call regularly.
-        let has_listened = addresses.len() > 1 || station.started.elapsed() > greetings::INTERVAL * 3 / 2;
+        let has_listened = addresses.len() > 1 || local.started.elapsed() > greetings::INTERVAL * 3 / 2;
         if obstacles.is_empty() && has_listened && own.founders.first() == Some(&own.node_id) {
-            let formed_millis = station.peers.clocks.own_millis();
+            let formed_millis = local.peers.clocks.own_millis();
             return pb::Charter { incarnation: rand::random(), members, formed_millis, ..Default::default() };
         }
         if Instant::now() >= report_at {
@@ -103,9 +103,9 @@ async fn agree(station: &Station, own: &pb::Identity) -> pb::Charter {
 }
 
 /// A member refuses votes until it has the charter, which would cost the first election a timeout.
-async fn wait_for_copies(station: &Station, own: &pb::Identity, charter: &pb::Charter) {
+async fn wait_for_copies(local: &LocalMember, own: &pb::Identity, charter: &pb::Charter) {
     loop {
-        let answers = station.peers.addresses.iter().map(|(&node_id, address)| greet(station, own, node_id, address));
+        let answers = local.peers.addresses.iter().map(|(&node_id, address)| greet(local, own, node_id, address));
         let answers = join_all(answers).await;
         // An older release drops the fields that it does not know from its copy.
         let copies = answers.iter().flatten().filter_map(|(peer, _)| peer.charter.as_ref());
@@ -119,15 +119,15 @@ async fn wait_for_copies(station: &Station, own: &pb::Identity, charter: &pb::Ch
 
 /// Returns what else the peer has said too.
 async fn greet(
-    station: &Station,
+    local: &LocalMember,
     own: &pb::Identity,
     node_id: NodeId,
     address: &str,
 ) -> Result<(pb::Identity, pb::Report), String> {
     if node_id == own.node_id {
-        return Ok((own.clone(), station.report()));
+        return Ok((own.clone(), local.report()));
     }
-    let mut report = station.greet(address.to_owned()).await?;
+    let mut report = local.greet(address.to_owned()).await?;
     let peer = report.identity.take().unwrap_or_default();
     // Once the group has formed, its log says who the members are.
     let has_same_founders = peer.charter.is_some() || peer.founders == own.founders;

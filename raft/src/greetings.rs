@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::codec::{decode_membership, encode_membership};
 use crate::peers::Lane;
-use crate::{GroupSpace, ReplicaId, Station, room};
+use crate::{GroupSpace, LocalMember, ReplicaId, room};
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(1);
 /// While this node waits for the others to let it start.
@@ -68,7 +68,7 @@ impl Heard {
     }
 }
 
-impl Station {
+impl LocalMember {
     pub(crate) fn report(&self) -> pb::Report {
         let (disk, entries) = (self.disk(), self.disk().log.range());
         let mut report = pb::Report {

@@ -15,7 +15,7 @@ pub trait Simulator: Sync {
     fn channel(&self, endpoint: Endpoint) -> Channel;
 
     /// Opens a connection and closes it.
-    fn knock(&self, address: String) -> BoxFuture<'static, io::Result<()>>;
+    fn probe_port(&self, address: String) -> BoxFuture<'static, io::Result<()>>;
 
     /// Stands for the time that passes before a piece of blocking work, and again after it.
     fn disk_wait(&self) -> BoxFuture<'static, ()>;
@@ -73,9 +73,9 @@ pub(crate) fn plain_dialer() -> Dialer {
     })
 }
 
-pub(crate) async fn knock(address: String) -> io::Result<()> {
+pub(crate) async fn probe_port(address: String) -> io::Result<()> {
     match SIMULATOR.get() {
-        Some(simulator) => simulator.knock(address).await,
+        Some(simulator) => simulator.probe_port(address).await,
         None => TcpStream::connect(address).await.map(drop),
     }
 }

@@ -1,7 +1,7 @@
 //! A replicated log of opaque commands, on openraft.
 //!
 //! A [`Replica`] takes commands on any member of its group, orders them, and applies each exactly once to the
-//! [`StateMachine`] of every member. Its [`Station`] is there first, and repairs the disk before Raft starts.
+//! [`StateMachine`] of every member. Its [`LocalMember`] is there first, and repairs the disk before Raft starts.
 
 mod applier;
 mod barrier;
@@ -18,6 +18,7 @@ mod greetings;
 mod host;
 mod intake;
 mod leadership;
+mod local;
 mod log_access;
 mod log_store;
 mod machine;
@@ -37,7 +38,6 @@ mod room;
 mod service;
 mod skips;
 mod snapshot;
-mod station;
 mod sync_times;
 pub mod testing;
 mod transfer;
@@ -55,15 +55,15 @@ pub use clock::{GAP_MIN, Jump, Stamp};
 pub use disk::Disk;
 pub use error::Error;
 pub use host::{Dialer, Simulator, simulate, spawn_blocking};
+pub use local::{DiskStats, LocalMember};
 pub use machine::{Durable, Flush, StateMachine, Stored};
-pub use members::{Announcement, Change, ChangeError, MemberStatus, Role, Seat, Seats};
+pub use members::{Announcement, Change, ChangeError, GroupMember, GroupMembers, MemberStatus, Role};
 pub use options::Options;
 pub use outcomes::Proposal;
 pub use peers::{peer_endpoint, peer_server};
 pub use proposals::ProposeError;
 pub use replica::{Replica, Status};
 pub use room::{GroupSpace, Room, Usage};
-pub use station::{Figures, Station};
 pub use sync_times::SLOW_SYNC;
 pub use transfer::Progress;
 pub use types::{NodeId, ReplicaId};

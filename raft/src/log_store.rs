@@ -17,7 +17,7 @@ use crate::host::blocking;
 use crate::log_access::{Done, gather, settled};
 use crate::types::{Entry, LogId, Types, Vote};
 use crate::votes::Votes;
-use crate::{Disk, Station, repair};
+use crate::{Disk, LocalMember, repair};
 
 /// Bounds one replication request, and one step of apply. A single entry may be larger.
 const READ_LEN: usize = 2 << 20;
@@ -29,7 +29,7 @@ pub struct LogStore(Arc<Shared>);
 
 struct Shared {
     disk: Arc<Disk>,
-    station: Arc<Station>,
+    local: Arc<LocalMember>,
     /// Every entry below this index is durable.
     synced_end: watch::Sender<u64>,
     unsynced_room: Arc<Semaphore>,
@@ -39,13 +39,12 @@ struct Shared {
 }
 
 impl LogStore {
-    pub(crate) fn new(station: Arc<Station>) -> Self {
-        let disk = station.disk().clone();
+    pub(crate) fn new(local: Arc<LocalMember>) -> Self {
+        let disk = local.disk().clone();
         let synced_end = watch::Sender::new(disk.log.range().end);
-        let (unsynced_room, votes) =
-            (Arc::new(Semaphore::new(UNSYNCED_MAX)), Votes::new(disk.clone(), &station.options));
+        let (unsynced_room, votes) = (Arc::new(Semaphore::new(UNSYNCED_MAX)), Votes::new(disk.clone(), &local.options));
         let purged = Mutex::new(disk.hard_state.get().purged.map(decode_log_id));
-        Self(Arc::new(Shared { disk, station, synced_end, unsynced_room, votes, purged }))
+        Self(Arc::new(Shared { disk, local, synced_end, unsynced_room, votes, purged }))
     }
 
     pub(crate) fn votes(&self) -> &Votes {
@@ -86,7 +85,7 @@ impl LogStore {
                 Ok(found) if found.is_empty() => break,
                 Ok(found) => records = found,
                 Err(damage) if damage.is_damage() => {
-                    repair::insist(&self.0.station, range.start, &damage).await.map_err(io::Error::other)?;
+                    repair::insist(&self.0.local, range.start, &damage).await.map_err(io::Error::other)?;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -222,7 +221,7 @@ mod tests {
         let (dir, alone) = (tempfile::tempdir().unwrap(), Options::new("c", "g", 1, [(1, String::new())].into()));
         let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
         let disk = Disk::open(Arc::new(MemoryFs::default()), dir.path(), &options).unwrap();
-        let mut store = LogStore::new(Station::new(disk.clone(), options));
+        let mut store = LogStore::new(LocalMember::new(disk.clone(), options));
         let id = |index| LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index);
         for index in 0..50 {
             store.blocking_append([Entry { log_id: id(index), payload: EntryPayload::Blank }]).await.unwrap();

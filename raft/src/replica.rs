@@ -21,8 +21,8 @@ use crate::peers::Peers;
 use crate::proposals::Proposals;
 use crate::types::Raft;
 use crate::{
-    Change, ChangeError, Error, GroupSpace, NoMajority, NodeId, Proposal, ReplicaId, Seats, StateMachine, Station,
-    expiry, failover, formation, members, relay, repair, trim,
+    Change, ChangeError, Error, GroupMembers, GroupSpace, LocalMember, NoMajority, NodeId, Proposal, ReplicaId,
+    StateMachine, expiry, failover, formation, members, relay, repair, trim,
 };
 
 const TOUCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -45,7 +45,7 @@ pub struct Status {
 /// What the background tasks share.
 pub(crate) struct Core {
     pub raft: Raft,
-    pub station: Arc<Station>,
+    pub local: Arc<LocalMember>,
     pub peers: Arc<Peers>,
     pub applier: Applier,
     pub log: LogStore,
@@ -60,21 +60,21 @@ impl Core {
         leadership.id.node_id == *self.raft.node_id()
     }
 
-    fn start(station: Arc<Station>, applier: Applier) -> BoxFuture<'static, Result<Arc<Self>, Error>> {
+    fn start(local: Arc<LocalMember>, applier: Applier) -> BoxFuture<'static, Result<Arc<Self>, Error>> {
         Box::pin(async move {
-            let (peers, log) = (station.peers.clone(), LogStore::new(station.clone()));
-            repair::reconcile(&station, &log, &applier).await?;
+            let (peers, log) = (local.peers.clone(), LogStore::new(local.clone()));
+            repair::reconcile(&local, &log, &applier).await?;
             let (replica, entries) = (peers.disk.replica_id(), peers.disk.log.range());
             let unflushed = entries.end - *applier.applied_end().borrow();
             tracing::info!(%replica, ?entries, unflushed, "the log is open");
 
-            let (config, network) = (Arc::new(station.options.config()?), Network(peers.clone()));
+            let (config, network) = (Arc::new(local.options.config()?), Network(peers.clone()));
             let raft = Raft::new(replica, config, network, log.clone(), applier.clone()).await;
-            let raft = raft.map_err(|cause| station.explain(&applier, Error::fatal(cause)))?;
+            let raft = raft.map_err(|cause| local.explain(&applier, Error::fatal(cause)))?;
             let (trim_wanted, leader_suspected, barrier, status) = Default::default();
             let core =
-                Arc::new(Self { raft, station, peers, applier, log, trim_wanted, leader_suspected, barrier, status });
-            core.station.attach(&core);
+                Arc::new(Self { raft, local, peers, applier, log, trim_wanted, leader_suspected, barrier, status });
+            core.local.attach(&core);
             Ok(core)
         })
     }
@@ -83,9 +83,9 @@ impl Core {
         Box::pin(async move {
             tokio::select! {
                 Err(error) = formation::form(&self) => error,
-                error = self.station.fault() => error,
+                error = self.local.fault() => error,
                 error = self.raft_failure() => error,
-                error = self.applier.keep_flushing(self.station.options.flush_interval) => Error::fatal(error),
+                error = self.applier.keep_flushing(self.local.options.flush_interval) => Error::fatal(error),
                 error = trim::keep_trimming(&self) => error,
                 Err(error) = self.log.votes().keep_settling() => error.into(),
                 error = repair::keep_scrubbing(&self) => error,
@@ -131,7 +131,7 @@ impl Core {
             let led = Leadership::current(&self.raft).filter(|leadership| self.is_self(leadership));
             let caught_up = self.barrier.pass(TOUCH_TIMEOUT).await.is_ok();
             is_seated |= caught_up && members::is_seated(self);
-            let is_fit = self.peers.disk.volume.stall() < TOUCH_TIMEOUT && self.station.rivalry().is_none();
+            let is_fit = self.peers.disk.volume.stall() < TOUCH_TIMEOUT && self.local.rivalry().is_none();
             let in_touch = caught_up && is_seated && is_fit;
             let old = *self.status.borrow();
             if (old.caught_up, old.in_touch) != (caught_up, in_touch) {
@@ -140,7 +140,7 @@ impl Core {
             }
             match (old.in_touch, in_touch) {
                 (false, true) => tracing::info!("in touch with a majority, and up to date"),
-                (true, false) => tracing::warn!(cause = self.station.trouble(), "out of touch with a majority"),
+                (true, false) => tracing::warn!(cause = self.local.trouble(), "out of touch with a majority"),
                 _ => {}
             }
             if caught_up {
@@ -160,17 +160,17 @@ pub struct Replica<O> {
 }
 
 impl<O: Send + 'static> Replica<O> {
-    /// `machine` comes from [`Station::open_state`].
-    pub async fn start(station: Arc<Station>, machine: impl StateMachine<Outcome = O>) -> Result<Self, Error> {
-        let disk = station.disk();
-        let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), station.options.hold));
-        let applier = Applier::new(disk, station.peers.clocks.clone(), machine, proposals.clone())
-            .map_err(|cause| station.state_failed(&cause))?;
-        Ok(Self { core: Core::start(station, applier).await?, proposals })
+    /// `machine` comes from [`LocalMember::open_state`].
+    pub async fn start(local: Arc<LocalMember>, machine: impl StateMachine<Outcome = O>) -> Result<Self, Error> {
+        let disk = local.disk();
+        let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), local.options.hold));
+        let applier = Applier::new(disk, local.peers.clocks.clone(), machine, proposals.clone())
+            .map_err(|cause| local.state_failed(&cause))?;
+        Ok(Self { core: Core::start(local, applier).await?, proposals })
     }
 
-    pub fn station(&self) -> &Arc<Station> {
-        &self.core.station
+    pub fn local(&self) -> &Arc<LocalMember> {
+        &self.core.local
     }
 
     /// Does the replica's work until [`Replica::shut_down`], or a fault after which it must not go on. From then on
@@ -188,7 +188,7 @@ impl<O: Send + 'static> Replica<O> {
         let cause = tasks.join_next().await.expect("tasks were spawned").unwrap_or_else(Error::fatal);
         tasks.shutdown().await;
         self.stop().await;
-        self.core.station.explain(&self.core.applier, cause)
+        self.core.local.explain(&self.core.applier, cause)
     }
 
     async fn stop(&self) {
@@ -215,7 +215,7 @@ impl<O: Send + 'static> Replica<O> {
 
     /// Returns once this node has applied everything that was committed, anywhere, before the call.
     pub async fn barrier(&self) -> Result<(), NoMajority> {
-        self.core.barrier.pass(self.core.station.options.hold).await
+        self.core.barrier.pass(self.core.local.options.hold).await
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -261,7 +261,7 @@ impl<O: Send + 'static> Replica<O> {
         self.core.peers.clocks.heard_within(replica, period)
     }
 
-    pub fn members(&self) -> Seats {
+    pub fn members(&self) -> GroupMembers {
         members::seats(&self.core)
     }
 
@@ -306,16 +306,16 @@ impl<O: Send + 'static> Replica<O> {
 
     /// Hands over, now and whenever this node is elected, and asks not to be handed leadership.
     pub async fn retire(&self) -> bool {
-        self.core.station.retire();
+        self.core.local.retire();
         self.hand_over().await
     }
 
     /// Stops replicating, and flushes the state so that the next start has nothing to replay.
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.stop().await;
-        self.core.station.save_witnessed().await;
-        let Core { station, applier, .. } = &*self.core;
-        applier.flush().await.map_err(|cause| station.explain(applier, Error::fatal(cause)))?;
+        self.core.local.save_witnessed().await;
+        let Core { local, applier, .. } = &*self.core;
+        applier.flush().await.map_err(|cause| local.explain(applier, Error::fatal(cause)))?;
         Ok(self.core.log.votes().settle(Duration::ZERO).await?)
     }
 }

@@ -9,7 +9,7 @@ use ferrymq_proto::raft::identity::Need;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{Error, NodeId, Station};
+use crate::{Error, LocalMember, NodeId};
 
 /// Outlasts a restart of the rival.
 const MEMORY: Duration = Duration::from_secs(5);
@@ -34,13 +34,13 @@ pub(crate) fn describe(node: NodeId) -> String {
     format!("node {node} belongs to another group of this name; keep one, and start the other's nodes on empty disks")
 }
 
-impl Station {
+impl LocalMember {
     /// `other` is of another incarnation. It `has_answered` if this node called it, as a member.
     pub(crate) fn meet_rival(&self, ours: &pb::Charter, other: &pb::Identity, has_answered: bool) {
         let Some(theirs) = &other.charter else { return };
         let is_namesake = (&other.cluster, &other.group) == (&self.options.cluster, &self.options.group);
         if is_namesake && theirs.formed_millis < ours.formed_millis {
-            let (node, is_news) = (other.node_id, self.elder().is_none());
+            let (node, is_news) = (other.node_id, self.earlier_group_member().is_none());
             *self.rivals.elder.lock() = Some((node, Instant::now()));
             if is_news {
                 tracing::error!(
@@ -62,7 +62,7 @@ impl Station {
     }
 
     /// A running member of a group that had this name before this one formed without any data.
-    pub fn elder(&self) -> Option<NodeId> {
+    pub fn earlier_group_member(&self) -> Option<NodeId> {
         self.rivals.elder.lock().filter(|(_, heard)| heard.elapsed() < MEMORY).map(|(node, _)| node)
     }
 

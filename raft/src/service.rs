@@ -17,12 +17,12 @@ use crate::codec::{
 use crate::leadership::Leadership;
 use crate::peers::Peers;
 use crate::replica::Core;
-use crate::{ReplicaId, Station, barrier, follower, intake, members, peers, transfer, uncopied};
+use crate::{LocalMember, ReplicaId, barrier, follower, intake, members, peers, transfer, uncopied};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) struct Service(pub Arc<Station>);
+pub(crate) struct Service(pub Arc<LocalMember>);
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())

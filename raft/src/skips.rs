@@ -22,7 +22,7 @@ use tokio::time::sleep;
 
 use crate::greetings::{Heard, Peer};
 use crate::host::blocking;
-use crate::{Disk, Error, ReplicaId, Station};
+use crate::{Disk, Error, LocalMember, ReplicaId};
 
 /// Every greeting carries them.
 pub(crate) const SKIPS_MAX: usize = 256;
@@ -193,7 +193,7 @@ fn standing(order: &pb::Skip, own: ReplicaId, level: u32, heard: &Heard) -> Stan
     )
 }
 
-impl Station {
+impl LocalMember {
     /// Returns false if a peer's greeting tells of a skip that this replica has yet to record. It then starts again.
     pub(crate) fn knows_skips_of(&self, own: &pb::Identity, peer: &pb::Identity) -> bool {
         let news = Vec::from_iter(peer.skips.iter().filter(|skip| is_news(own, skip)).cloned());

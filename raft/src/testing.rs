@@ -14,7 +14,7 @@ use crate::applier::Applier;
 use crate::log_store::LogStore;
 use crate::proposals::Proposals;
 use crate::types::Types;
-use crate::{Disk, Options, StateMachine, Station};
+use crate::{Disk, LocalMember, Options, StateMachine};
 
 /// Runs openraft's storage test suite on the real log and on machines from `open`, each in a new directory under
 /// `root`. Panics, or returns an error, if a case fails.
@@ -40,9 +40,9 @@ impl<M: StateMachine, F: Fn(&Path) -> io::Result<M>> Builder<F> {
         let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
         let disk = Disk::open(Arc::new(OsFs), &dir, &options).map_err(io::Error::other)?;
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), options.hold));
-        let station = Station::new(disk, options);
-        let applier = Applier::new(station.disk(), station.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
-        Ok(((), LogStore::new(station), applier))
+        let local = LocalMember::new(disk, options);
+        let applier = Applier::new(local.disk(), local.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
+        Ok(((), LogStore::new(local), applier))
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) async fn keep_trimming(core: &Core) -> Error {
 
 /// A checkpoint keeps the tables that compaction has replaced, and their room would be taken from the log.
 fn is_checkpoint_outdated(core: &Core) -> bool {
-    let (usage, is_read) = (core.station.usage(), core.peers.disk.snapshots.pinned_floor() < u64::MAX);
+    let (usage, is_read) = (core.local.usage(), core.peers.disk.snapshots.pinned_floor() < u64::MAX);
     usage.index_len.outdated > usage.segment_len && !is_read
 }
 

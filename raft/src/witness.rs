@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use crate::host::blocking;
-use crate::{Disk, Error, ReplicaId, Station};
+use crate::{Disk, Error, LocalMember, ReplicaId};
 
 /// How much of the others' progress a crash makes this node forget. A new boot is written at once.
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -62,7 +62,7 @@ fn setback(seen: &pb::Run, start: &pb::Run) -> Option<String> {
     }
 }
 
-impl Station {
+impl LocalMember {
     /// Returns false if the peer's greeting proves this disk to be an older copy. The node then stops.
     pub(crate) fn stands_up_to(&self, own: &pb::Identity, peer: &pb::Identity, report: &pb::Report) -> bool {
         let seen = report.witnessed.as_ref().and_then(|witnessed| witnessed.runs.get(&own.replica));

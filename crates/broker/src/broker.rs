@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use ferrymq_model::{Message, Timestamp};
-use ferrymq_raft::{Replica, Station};
+use ferrymq_raft::{LocalMember, Replica};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Catalog, Done, ENTRY_WORK, Framed, Outcome, State, pb};
 use futures::{FutureExt, future};
@@ -42,16 +42,16 @@ pub struct Broker {
 
 impl Broker {
     /// Waits for whatever the disk needs from the peers. Nothing else happens until [`run`](Self::run) is polled.
-    pub async fn start(station: Arc<Station>, options: Options) -> Result<Arc<Self>, ferrymq_raft::Error> {
-        let inner = station.open_state(|dir| Ok(ferrymq_state::Machine::open(dir)?)).await?;
-        let (disk, raft_options) = (station.disk(), station.options().clone());
+    pub async fn start(local: Arc<LocalMember>, options: Options) -> Result<Arc<Self>, ferrymq_raft::Error> {
+        let inner = local.open_state(|dir| Ok(ferrymq_state::Machine::open(dir)?)).await?;
+        let (disk, raft_options) = (local.disk(), local.options().clone());
         let state = inner.state().clone();
         options.guard.adopt(state.catalog().document());
         let node = pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 };
         let signals = Arc::new(Signals::new(node, options.guard.clone()));
         let machine = Machine { inner, signals: signals.clone() };
-        let replica = Replica::start(station.clone(), machine).await?;
-        let reader = Arc::new(Reader::new(state.clone(), station));
+        let replica = Replica::start(local.clone(), machine).await?;
+        let reader = Arc::new(Reader::new(state.clone(), local));
         let (commits, filters, desks, message_ids, other_brokers, ready) = Default::default();
         Ok(Arc::new(Self {
             poll_places: Arc::new(Semaphore::new(options.polls_max)),

@@ -136,7 +136,7 @@ impl Broker {
     /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.
     pub(crate) async fn note_restoration(&self) -> Result<(), Error> {
         let noted = self.catalog().restorations().last().map(|moment| moment.index);
-        match self.replica.station().disk().forced_index(GUARDED_LEVEL).filter(|&index| Some(index) > noted) {
+        match self.replica.local().disk().forced_index(GUARDED_LEVEL).filter(|&index| Some(index) > noted) {
             Some(index) if self.replica.level() >= GUARDED_LEVEL => {
                 self.propose(Kind::Restored(pb::Restored { index })).await.map(drop)
             }

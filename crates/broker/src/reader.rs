@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_model::limits::INFLATED_LEN_MAX;
 use ferrymq_model::{Message, Position};
-use ferrymq_raft::{Station, spawn_blocking};
+use ferrymq_raft::{LocalMember, spawn_blocking};
 use ferrymq_state::{Placement, State, pb};
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
@@ -52,14 +52,14 @@ pub(crate) enum Lane {
 
 pub(crate) struct Reader {
     pub state: Arc<State>,
-    station: Arc<Station>,
+    local: Arc<LocalMember>,
     lanes: [Arc<Semaphore>; 4],
 }
 
 impl Reader {
-    pub fn new(state: Arc<State>, station: Arc<Station>) -> Self {
+    pub fn new(state: Arc<State>, local: Arc<LocalMember>) -> Self {
         let lanes = [HOT_READS_MAX, COLD_READS_MAX, SEARCHES_MAX, Semaphore::MAX_PERMITS];
-        Self { state, station, lanes: lanes.map(|reads| Arc::new(Semaphore::new(reads))) }
+        Self { state, local, lanes: lanes.map(|reads| Arc::new(Semaphore::new(reads))) }
     }
 
     /// The caller may be left unpolled for long, so it never holds a turn or queues for one itself.
@@ -79,23 +79,23 @@ impl Reader {
     }
 
     pub fn is_cached(&self, location: pb::Location) -> bool {
-        self.station.disk().cached_data(location.index, range(location)).is_some()
+        self.local.disk().cached_data(location.index, range(location)).is_some()
     }
 
     /// Whether `recover` has put a blank in place of the entry, so that its messages are lost for good.
     pub fn is_blank(&self, index: u64) -> bool {
-        self.station.disk().is_blank(index)
+        self.local.disk().is_blank(index)
     }
 
     fn noting<T>(&self, read: Result<T, Error>) -> Result<T, Error> {
         if let Err(damage @ Error::DamagedIndex(_)) = &read {
-            self.station.state_is_damaged(&damage.to_string());
+            self.local.state_is_damaged(&damage.to_string());
         }
         read
     }
 
     fn load(&self, location: pb::Location) -> Result<Message, String> {
-        let stored = self.station.disk().read_data(location.index, range(location));
+        let stored = self.local.disk().read_data(location.index, range(location));
         Message::load(stored.map_err(|cause| cause.to_string())?).map_err(|cause| cause.to_string())
     }
 
@@ -106,8 +106,9 @@ impl Reader {
         if is_trimmed() {
             return Err(Error::Overtaken);
         }
-        let mended =
-            |cause| if !is_trimmed() && self.station.mend(location.index) { self.load(location) } else { Err(cause) };
+        let mended = |cause| {
+            if !is_trimmed() && self.local.repair_entry(location.index) { self.load(location) } else { Err(cause) }
+        };
         self.load(location).or_else(mended).map_err(|cause| match is_trimmed() {
             true => Error::Overtaken,
             false => Error::Storage(format!("entry {}: {cause}", location.index)),

@@ -61,7 +61,7 @@ impl Broker {
         let (now, mut until) = (Instant::now(), self.gate.copies_until.lock());
         let start = until.map_or(now, |until| until.max(now));
         let len: usize = attached.iter().map(Message::stored_len).sum();
-        let segments = len as f64 / self.replica.station().usage().segment_len.max(1) as f64;
+        let segments = len as f64 / self.replica.local().usage().segment_len.max(1) as f64;
         let is_allowed = start <= now + BURST;
         if is_allowed {
             *until = Some(start + Duration::from_secs_f64(segments.min(1.0)));

@@ -44,7 +44,7 @@ impl Simulator for Host {
         endpoint.connect_with_connector_lazy(tower::service_fn(connect))
     }
 
-    fn knock(&self, address: String) -> BoxFuture<'static, io::Result<()>> {
+    fn probe_port(&self, address: String) -> BoxFuture<'static, io::Result<()>> {
         net::connect(address).map_ok(drop).boxed()
     }
 

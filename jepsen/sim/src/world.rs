@@ -110,7 +110,7 @@ impl World {
 
     fn tick(&mut self) -> Verdict {
         os::advance(self.setup.tick_millis);
-        if self.until.clocks_wrong <= os::now() || self.nodes.iter().any(|node| node.station().is_none()) {
+        if self.until.clocks_wrong <= os::now() || self.nodes.iter().any(|node| node.local().is_none()) {
             self.setup.shared_skew_millis.store(0, Ordering::Relaxed);
         }
         if self.until.volumes_full <= os::now() {

@@ -129,7 +129,7 @@ pub(crate) async fn request(core: &Core, change: Change) -> Result<(), ChangeErr
 
 pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeError> {
     let unavailable = |cause: &str| Err(ChangeError::Unavailable(cause.to_owned()));
-    if !core.raft.is_leader() || core.barrier.pass(core.station.options.hold).await.is_err() {
+    if !core.raft.is_leader() || core.barrier.pass(core.local.options.hold).await.is_err() {
         return unavailable("it has no leader with a majority");
     }
     let (latest, committed) = memberships(core);
@@ -142,7 +142,7 @@ pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeErr
         Change::Promote(node) => promote(membership, node)?,
         Change::Remove(node) => {
             let step = remove(core, membership, node).await?;
-            if node == core.station.options.node_id {
+            if node == core.local.options.node_id {
                 failover::hand_over(core).await;
                 return unavailable("the leader must hand over before it is removed");
             }
@@ -206,7 +206,7 @@ async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Op
     let left = Vec::from_iter(membership.voter_ids().filter(|voter| !voters.contains(voter)));
     // A voter that was heard a moment ago may be dead by now, and the change could then never be undone.
     let asked = Instant::now();
-    core.station.greet_all().await;
+    core.local.greet_all().await;
     let heard = core.peers.heard();
     let has_answered = |voter| heard.last(voter).is_some_and(|peer| peer.at >= asked && peer.report.caught_up);
     let up = left.iter().filter(|&&voter| voter == *core.raft.node_id() || has_answered(voter)).count();
@@ -259,7 +259,7 @@ async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Res
         return refused(format!("node {node} has a slow disk, and would hand leadership back; see `ferrymq doctor`"));
     }
     // No write is taken until it has caught up.
-    if core.station.report().lags.get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
+    if core.local.report().lags.get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
         return Err(ChangeError::Unavailable(format!("node {node} is still catching up")));
     }
     failover::hand_over_to(core, voter).await;

@@ -19,7 +19,7 @@ pub(crate) use change::{perform, request};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
 pub(crate) use plan::LAG_MAX;
-pub use status::{Announcement, MemberStatus, Role, Seat, Seats};
+pub use status::{Announcement, GroupMember, GroupMembers, MemberStatus, Role};
 pub(crate) use status::{announcements, seats};
 use tokio::time::timeout;
 
@@ -28,7 +28,7 @@ use self::standing::Standing;
 use crate::greetings::FRESH;
 use crate::replica::Core;
 use crate::types::{Membership, StoredMembership};
-use crate::{ReplicaId, Station};
+use crate::{LocalMember, ReplicaId};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,12 +90,12 @@ pub(crate) async fn keep_reconciling(core: &Core) -> Infallible {
         _ = timeout(CHECK_INTERVAL, heard.changed()).await;
         let (latest, committed) = memberships(core);
         if is_left_out(core, &latest) {
-            core.station.renounce("the group has removed or replaced this replica".to_owned()).await;
+            core.local.renounce("the group has removed or replaced this replica".to_owned()).await;
         } else if core.raft.is_leader() && latest.log_id() == committed.log_id() {
-            let (mut heard, own) = (Arc::unwrap_or_clone(core.peers.heard()), core.station.own_peer());
+            let (mut heard, own) = (Arc::unwrap_or_clone(core.peers.heard()), core.local.own_peer());
             let lags = own.report.lags.clone();
             heard.0.insert(own.replica(), own);
-            let is_settled = core.station.started.elapsed() > FRESH;
+            let is_settled = core.local.started.elapsed() > FRESH;
             if let Some(step) = plan::next(latest.membership(), &heard, &lags, is_settled) {
                 _ = commit(core, &latest, step).await;
             }
@@ -108,7 +108,7 @@ fn is_left_out(core: &Core, own: &StoredMembership) -> bool {
         replica: *core.raft.node_id(),
         need: core.peers.disk.need(),
         membership_index: own.log_id().map_or(0, |id| id.index),
-        admitted_at: core.station.admitted_at(),
+        admitted_at: core.local.admitted_at(),
     };
     core.peers.heard().leader().is_some_and(|leader| standing.is_left_out_by(&leader.report))
 }
@@ -126,8 +126,8 @@ async fn commit(core: &Core, basis: &StoredMembership, step: Step) -> Result<(),
 }
 
 /// Why this replica is not yet a member, as far as it can tell.
-pub(crate) fn obstacle_to_admission(station: &Station) -> Option<String> {
-    let (own, heard) = (station.disk().identity.get(), station.peers.heard());
+pub(crate) fn obstacle_to_admission(local: &LocalMember) -> Option<String> {
+    let (own, heard) = (local.disk().identity.get(), local.peers.heard());
     let Some(leader) = heard.leader() else {
         return Some(
             "waiting for a leader to let this node in; if a majority is lost for good, see `ferrymq recover`"
@@ -137,11 +137,11 @@ pub(crate) fn obstacle_to_admission(station: &Station) -> Option<String> {
     let members = leader.report.membership.iter().flat_map(|membership| &membership.members);
     let (node, address) = (own.node_id, &own.address);
     if members.clone().any(|member| member.replica == own.replica) {
-        station.note_admission(leader.report.membership_index);
+        local.note_admission(leader.report.membership_index);
         None
     } else if !members.clone().any(|member| member.node_id == node) {
         Some(format!("node {node} is not a member of the group; to add it, run `ferrymq cluster add {node}={address}`"))
-    } else if members.map(|member| member.level).filter(|&level| level > 0).min() > Some(station.options.level) {
+    } else if members.map(|member| member.level).filter(|&level| level > 0).min() > Some(local.options.level) {
         Some("the group uses commands that this release does not know; use a later release".to_owned())
     } else {
         Some(format!("waiting to be let in as node {node}, which happens once no other node has that id"))

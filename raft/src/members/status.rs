@@ -13,7 +13,7 @@ use super::{is_voter, memberships};
 use crate::greetings::{FRESH, NO_ANSWER, Peer};
 use crate::replica::Core;
 use crate::volume::Space;
-use crate::{Jump, NodeId, Progress, Room, Station, rivals, room};
+use crate::{Jump, LocalMember, NodeId, Progress, Room, rivals, room};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -58,14 +58,14 @@ pub struct MemberStatus {
 
 /// The committed membership, by node id.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seats {
+pub struct GroupMembers {
     /// Of its entry in the log.
     pub index: u64,
-    pub nodes: BTreeMap<NodeId, Seat>,
+    pub nodes: BTreeMap<NodeId, GroupMember>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct GroupMember {
     /// Where this node reaches its peer port.
     pub address: String,
     pub is_voter: bool,
@@ -82,7 +82,7 @@ pub struct Announcement {
 /// Of each voter: what the memberships have, and what the voter has said since, which is not in the log yet. The latest
 /// membership counts too, since after a start the committed one is old or empty until the log has been replayed.
 pub(crate) fn announcements(core: &Core) -> Vec<Announcement> {
-    let ((latest, committed), heard, own) = (memberships(core), core.peers.heard(), &core.station.options);
+    let ((latest, committed), heard, own) = (memberships(core), core.peers.heard(), &core.local.options);
     let mut all = vec![Announcement { node_id: own.node_id, level: own.level, settings: own.settings.clone() }];
     let memberships = [latest.membership(), committed.membership()].into_iter();
     for (&replica, member) in memberships.flat_map(|it| it.nodes().filter(move |(replica, _)| is_voter(it, **replica)))
@@ -94,19 +94,21 @@ pub(crate) fn announcements(core: &Core) -> Vec<Announcement> {
     all
 }
 
-pub(crate) fn seats(core: &Core) -> Seats {
+pub(crate) fn seats(core: &Core) -> GroupMembers {
     let (committed, mut nodes) = (memberships(core).1, BTreeMap::new());
     for (&replica, member) in committed.nodes() {
-        let seat =
-            Seat { address: core.peers.address(replica, member), is_voter: is_voter(committed.membership(), replica) };
+        let seat = GroupMember {
+            address: core.peers.address(replica, member),
+            is_voter: is_voter(committed.membership(), replica),
+        };
         if seat.is_voter || !nodes.contains_key(&member.node_id) {
             nodes.insert(member.node_id, seat);
         }
     }
-    Seats { index: committed.log_id().map_or(0, |id| id.index), nodes }
+    GroupMembers { index: committed.log_id().map_or(0, |id| id.index), nodes }
 }
 
-impl Station {
+impl LocalMember {
     /// Asks the members how they are, and waits a short while for their answers. Returns the addresses at which the
     /// call has failed, rather than taken too long.
     pub(crate) async fn greet_all(&self) -> Vec<String> {

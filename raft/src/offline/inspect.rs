@@ -26,7 +26,7 @@ const SHOW_EVERY: u64 = 1024;
 pub type Mark<'a> = &'a mut dyn FnMut(&Path) -> std::io::Result<Option<Bytes>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct StoredMember {
     pub node_id: NodeId,
     pub address: String,
     pub is_voter: bool,
@@ -52,7 +52,7 @@ pub struct Inspection {
     /// The index covers the entries before this.
     pub applied_end: Option<u64>,
     pub snapshot_end: Option<u64>,
-    pub members: Vec<Listed>,
+    pub members: Vec<StoredMember>,
     /// The entry on which apply has failed, and the cause.
     pub failure: Option<(u64, String)>,
     /// The entries that an operator has ordered to be skipped.
@@ -108,7 +108,7 @@ impl Inspection {
             found.damage.push(format!("{} ends before entry {}, which was applied", dir.join(LOG).display(), end - 1));
         }
         let voters = Vec::from_iter(found.membership.voter_ids());
-        found.members = Vec::from_iter(found.membership.nodes().map(|(replica, member)| Listed {
+        found.members = Vec::from_iter(found.membership.nodes().map(|(replica, member)| StoredMember {
             node_id: member.node_id,
             address: member.address.clone(),
             is_voter: voters.contains(replica),

@@ -8,6 +8,6 @@ mod skip;
 
 pub use backup::{Source, restore};
 pub use generations::{Filed, Generations};
-pub use inspect::{Inspection, Listed, Mark};
+pub use inspect::{Inspection, Mark, StoredMember};
 pub use recover::Recovery;
 pub use skip::StoredBatch;

@@ -17,13 +17,13 @@ use super::backup::greet_as_stranger;
 use super::inspect::{self, Inspection, Mark};
 use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
 use crate::disk::INDEX;
-use crate::host::knock;
+use crate::host::probe_port;
 use crate::log_access::wait;
 use crate::snapshot::last_of;
 use crate::types::{Entry, LeaderId, LogId, Member, Membership, Vote};
 use crate::{Disk, Error, NodeId, Options, Progress, ReplicaId};
 
-const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What recovering a directory would do. It holds the directory's lock.
 pub struct Recovery {
@@ -66,7 +66,9 @@ impl Recovery {
         let addresses = BTreeSet::from_iter(members.map(|member| &member.address).chain(&own.others));
         let answers = addresses.into_iter().map(async |address| match greet_as_stranger(dialer, address).await {
             Ok((report, _)) => Some(Ok(report)),
-            Err(_) => timeout(KNOCK_TIMEOUT, knock(address.clone())).await.ok()?.ok().map(|()| Err(address.clone())),
+            Err(_) => {
+                timeout(PROBE_TIMEOUT, probe_port(address.clone())).await.ok()?.ok().map(|()| Err(address.clone()))
+            }
         });
         let (mut unknown, end) = (Vec::new(), self.cut.unwrap_or(self.found.entries.end));
         for answer in join_all(answers).await.into_iter().flatten() {

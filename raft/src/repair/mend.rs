@@ -17,7 +17,7 @@ use crate::host::blocking;
 use crate::log_access::settled;
 use crate::peers::Lane;
 use crate::transfer::read_records;
-use crate::{Error, Station};
+use crate::{Error, LocalMember};
 
 const SUSPECTS_MAX: usize = 1024;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -77,9 +77,9 @@ impl Mender {
     }
 }
 
-impl Station {
+impl LocalMember {
     /// For a reader that has met damage. Returns whether the entry can now be read. Blocks for a short while.
-    pub fn mend(&self, index: u64) -> bool {
+    pub fn repair_entry(&self, index: u64) -> bool {
         let (sender, mended) = mpsc::channel();
         self.mender.ask(index, Box::new(move |is_whole| _ = sender.send(is_whole)));
         mended.recv_timeout(crate::host::thread_patience(READER_PATIENCE)).unwrap_or(false)
@@ -88,28 +88,28 @@ impl Station {
 
 /// For an entry that Raft cannot do without. If the group goes on and still nobody can supply it, this replica
 /// cannot keep the promises that it made with it.
-pub(crate) async fn insist(station: &Arc<Station>, index: u64, damage: &commitlog::Error) -> Result<(), Error> {
+pub(crate) async fn insist(local: &Arc<LocalMember>, index: u64, damage: &commitlog::Error) -> Result<(), Error> {
     let mut led_since = None;
-    while !station.mender.mend(index).await {
-        if station.peers.all_addresses().is_empty() {
+    while !local.mender.mend(index).await {
+        if local.peers.all_addresses().is_empty() {
             let error = Error::Unrepairable(damage.to_string());
-            station.stop(error.clone());
+            local.stop(error.clone());
             return Err(error);
         }
-        let is_led = station.peers.heard().leader().is_some();
+        let is_led = local.peers.heard().leader().is_some();
         led_since = is_led.then(|| led_since.unwrap_or_else(Instant::now));
         if led_since.is_some_and(|since| since.elapsed() > FRESH) {
-            return Err(station.renounce(format!("{damage}, and no peer has a copy")).await);
+            return Err(local.renounce(format!("{damage}, and no peer has a copy")).await);
         }
-        station.wait_for(format!("waiting for a peer that holds entry {index}: {damage}"), None);
+        local.wait_for(format!("waiting for a peer that holds entry {index}: {damage}"), None);
         sleep(RETRY_PAUSE / 2).await;
     }
     Ok(())
 }
 
-pub(crate) async fn keep_mending(station: &Arc<Station>) -> Infallible {
-    let mender = &station.mender;
-    station.disk().hole.into_iter().for_each(|index| mender.suspect(index));
+pub(crate) async fn keep_mending(local: &Arc<LocalMember>) -> Infallible {
+    let mender = &local.mender;
+    local.disk().hole.into_iter().for_each(|index| mender.suspect(index));
     loop {
         let next = mender.suspects.lock().iter().map(|(&index, suspect)| (suspect.retry_at, index)).min();
         let (is_retry, index) = match next {
@@ -123,7 +123,7 @@ pub(crate) async fn keep_mending(station: &Arc<Station>) -> Infallible {
                 continue;
             }
         };
-        let outcome = attempt(station, index, is_retry).await;
+        let outcome = attempt(local, index, is_retry).await;
         let mut suspects = mender.suspects.lock();
         let waiters = suspects.remove(&index).unwrap_or_default().waiters;
         if let Err(cause) = &outcome {
@@ -137,22 +137,22 @@ pub(crate) async fn keep_mending(station: &Arc<Station>) -> Infallible {
     }
 }
 
-async fn attempt(station: &Arc<Station>, index: u64, is_retry: bool) -> Result<(), String> {
-    if station.core().is_some_and(|core| index < core.applier.floor()) && is_retry {
+async fn attempt(local: &Arc<LocalMember>, index: u64, is_retry: bool) -> Result<(), String> {
+    if local.core().is_some_and(|core| index < core.applier.floor()) && is_retry {
         // It has expired, and its file goes soon.
         return Ok(());
     }
-    let log = station.disk().log.clone();
+    let log = local.disk().log.clone();
     let checked = log.clone();
     let Err(damage) = blocking(move || checked.read_stored(index)).await else { return Ok(()) };
     // An entry that is still on its way to the file is not damaged.
-    if !damage.is_damage() || (!is_retry && is_whole_once_synced(station, index).await) {
+    if !damage.is_damage() || (!is_retry && is_whole_once_synced(local, index).await) {
         return if damage.is_damage() { Ok(()) } else { Err(damage.to_string()) };
     }
     if !is_retry {
         tracing::error!(cause = %damage, "an entry is damaged");
     }
-    if station.peers.all_addresses().is_empty() {
+    if local.peers.all_addresses().is_empty() {
         return Err("the group has no other member".to_owned());
     }
 
@@ -168,16 +168,16 @@ async fn attempt(station: &Arc<Station>, index: u64, is_retry: bool) -> Result<(
         })
         .await;
         let Some(wanted) = wanted.map_err(|cause| cause.to_string())? else { break };
-        (patch, copies) = find_copies(station, patch, wanted).await?;
+        (patch, copies) = find_copies(local, patch, wanted).await?;
     }
     blocking(move || patch.apply()).await.map_err(|cause| cause.to_string())?;
-    station.mender.count_repair();
+    local.mender.count_repair();
     tracing::warn!(entry = index, "the damage has been repaired from a peer");
     Ok(())
 }
 
-async fn is_whole_once_synced(station: &Station, index: u64) -> bool {
-    let log = station.disk().log.clone();
+async fn is_whole_once_synced(local: &LocalMember, index: u64) -> bool {
+    let log = local.disk().log.clone();
     _ = settled(|done| log.append(Vec::new(), done)).await;
     blocking(move || log.read_stored(index).is_ok()).await
 }
@@ -196,21 +196,21 @@ fn fill(patch: &mut Patch, mut copies: VecDeque<(u64, Record)>) -> Result<Option
 
 /// A peer's entry is the lost one if both nodes know that index to be committed, or if the checksums agree.
 async fn find_copies(
-    station: &Station,
+    local: &LocalMember,
     mut patch: Patch,
     wanted: u64,
 ) -> Result<(Patch, VecDeque<(u64, Record)>), String> {
-    let peers = Vec::from_iter(station.peers.heard().fresh().cloned());
+    let peers = Vec::from_iter(local.peers.heard().fresh().cloned());
     let mut obstacles = Vec::new();
     for peer in peers {
         let Some(address) = peer.reached_at.clone() else { continue };
         let ask = async {
             let request = pb::ReadLogRequest { start: wanted, end: u64::MAX, len_max: FETCH_LEN, snapshot: None };
-            read_records(&mut station.peers.client_at(address, peer.replica(), Lane::Bulk)?, request).await
+            read_records(&mut local.peers.client_at(address, peer.replica(), Lane::Bulk)?, request).await
         };
         let obstacle = match timeout(PEER_TIMEOUT, ask).await {
             Ok(Ok((records, answer))) if !records.is_empty() => {
-                let committed_end = answer.committed_end.min(station.disk().committed_end.load(Ordering::Acquire));
+                let committed_end = answer.committed_end.min(local.disk().committed_end.load(Ordering::Acquire));
                 let (first, is_recognized) = (records[0].clone(), wanted < committed_end);
                 let is_same;
                 (is_same, patch) = blocking(move || (is_recognized || patch.recognizes(&first), patch)).await;

@@ -19,36 +19,36 @@ pub(crate) async fn keep_scrubbing(core: &Core) -> Error {
     // The sender is in `core`.
     _ = core.status.subscribe().wait_for(|status| status.caught_up).await;
     loop {
-        let next = Instant::now() + core.station.options.scrub_interval;
+        let next = Instant::now() + core.local.options.scrub_interval;
         if let Err(error) = scrub(core).await {
             return error;
         }
-        core.station.scrubs.fetch_add(1, Ordering::Relaxed);
+        core.local.scrubs.fetch_add(1, Ordering::Relaxed);
         sleep_until(next).await;
     }
 }
 
 async fn scrub(core: &Core) -> Result<(), Error> {
-    let (station, disk) = (&core.station, core.peers.disk.clone());
+    let (local, disk) = (&core.local, core.peers.disk.clone());
     let files = blocking(move || [disk.identity.scrub(), disk.hard_state.scrub(), disk.snapshots.current.scrub()]);
     for was_damaged in files.await {
         if was_damaged? {
-            station.mender.count_repair();
+            local.mender.count_repair();
         }
     }
 
-    let (mut pace, mut place) = (Pace::new(station.options.scrub_rate), Some(Vec::new()));
+    let (mut pace, mut place) = (Pace::new(local.options.scrub_rate), Some(Vec::new()));
     while let Some(from) = place {
-        place = core.applier.verify(from, pace.piece_len()).await.map_err(|cause| station.state_failed(&cause))?;
+        place = core.applier.verify(from, pace.piece_len()).await.map_err(|cause| local.state_failed(&cause))?;
         pace.spend(pace.piece_len()).await;
     }
 
     // From a random place, so that a node which restarts often still reads all of it.
-    let (start, end) = (station.disk().log.range().start, *core.applier.applied_end().borrow());
+    let (start, end) = (local.disk().log.range().start, *core.applier.applied_end().borrow());
     let middle = rand::random_range(start.min(end)..=end);
     for mut indexes in [middle..end, start..middle] {
         loop {
-            let log = station.disk().log.clone();
+            let log = local.disk().log.clone();
             indexes.start = indexes.start.max(log.range().start).max(core.applier.floor());
             if indexes.is_empty() {
                 break;
@@ -56,7 +56,7 @@ async fn scrub(core: &Core) -> Result<(), Error> {
             let (range, len_max) = (indexes.clone(), pace.piece_len());
             let read = blocking(move || gather(range, len_max, |index| log.read_stored(index))).await;
             if read.is_err() {
-                station.mender.mend(indexes.start).await;
+                local.mender.mend(indexes.start).await;
             }
             let records = read.unwrap_or_default();
             indexes.start += records.len().max(1) as u64;

@@ -23,46 +23,46 @@ use crate::peers::Lane;
 use crate::snapshot::{end_of, last_of};
 use crate::transfer::{Failure, Fetch, Pace, Target};
 use crate::types::Vote;
-use crate::{Disk, Error, Progress, Station, formation, members, skips, witness};
+use crate::{Disk, Error, LocalMember, Progress, formation, members, skips, witness};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Meets the disk's need.
-pub(crate) async fn prepare(station: &Arc<Station>) -> Result<(), Error> {
-    let disk = station.disk();
-    station.decide_skips().await?;
+pub(crate) async fn prepare(local: &Arc<LocalMember>) -> Result<(), Error> {
+    let disk = local.disk();
+    local.decide_skips().await?;
     if disk.need() == Need::Nothing {
         return Ok(());
     }
-    let is_alone = station.peers.all_addresses().is_empty();
+    let is_alone = local.peers.all_addresses().is_empty();
     if is_alone && (disk.need() > Need::State || !can_rebuild(disk)) {
         let cause = format!("{} cannot be rebuilt from the log", disk.dir.join(INDEX).display());
         return Err(Error::Unrepairable(cause));
     }
     if disk.incarnation().is_none() && disk.need() == Need::Admission {
-        station.wait_for("waiting for a peer that knows the group".to_owned(), None);
-        formation::join(station).await?;
+        local.wait_for("waiting for a peer that knows the group".to_owned(), None);
+        formation::join(local).await?;
     }
     // Not always the same source first, since its copy may be what is damaged.
     let mut turn = disk.boot() as usize;
     loop {
         if disk.need() == Need::Admission {
-            wait_for_admission(station).await;
+            wait_for_admission(local).await;
         }
-        let Some(source) = source(station, turn) else {
-            if disk.need() == Need::State && can_rebuild(disk) && (is_alone || station.started.elapsed() > FRESH) {
-                station.wait_for("rebuilding the index from the log".to_owned(), None);
+        let Some(source) = source(local, turn) else {
+            if disk.need() == Need::State && can_rebuild(disk) && (is_alone || local.started.elapsed() > FRESH) {
+                local.wait_for("rebuilding the index from the log".to_owned(), None);
                 return install(disk, None).await;
             }
-            station.wait_for("waiting for a peer to fetch a snapshot from".to_owned(), None);
+            local.wait_for("waiting for a peer to fetch a snapshot from".to_owned(), None);
             sleep(POLL_PAUSE).await;
             continue;
         };
-        match fetch(station, &source).await {
+        match fetch(local, &source).await {
             Ok(snapshot) => return install(disk, Some(snapshot)).await,
-            Err(Failure::Disk(damage)) if damage.is_damage() => return Err(station.renounce(damage.to_string()).await),
+            Err(Failure::Disk(damage)) if damage.is_damage() => return Err(local.renounce(damage.to_string()).await),
             Err(Failure::Disk(error)) => return Err(error.into()),
             Err(Failure::Source(cause)) => {
                 tracing::warn!(node = source.identity.node_id, cause, "the snapshot was interrupted, and will go on");
@@ -77,22 +77,21 @@ fn can_rebuild(disk: &Disk) -> bool {
     disk.snapshots.current().is_some() || (disk.log.range().start == 0 && disk.purged_end() == 0)
 }
 
-async fn wait_for_admission(station: &Station) {
-    while let Some(obstacle) = members::obstacle_to_admission(station) {
-        station.wait_for(obstacle, None);
+async fn wait_for_admission(local: &LocalMember) {
+    while let Some(obstacle) = members::obstacle_to_admission(local) {
+        local.wait_for(obstacle, None);
         sleep(POLL_PAUSE).await;
     }
 }
 
-fn source(station: &Station, turn: usize) -> Option<Peer> {
-    let heard = station.peers.heard();
+fn source(local: &LocalMember, turn: usize) -> Option<Peer> {
+    let heard = local.peers.heard();
     let can_serve = |peer: &&Peer| peer.report.applied_end.is_some_and(|end| end > 0) && peer.reached_at.is_some();
     let mut peers = Vec::from_iter(heard.fresh().filter(can_serve));
     // The one that had it last may still have it pinned.
-    let begun =
-        station.disk().snapshots.incoming.look(|incoming| incoming.applied.is_some().then_some(incoming.source));
+    let begun = local.disk().snapshots.incoming.look(|incoming| incoming.applied.is_some().then_some(incoming.source));
     if let Some(peer) = peers.iter().find(|peer| Some(peer.identity.replica) == begun)
-        && turn == station.disk().boot() as usize
+        && turn == local.disk().boot() as usize
     {
         return Some((*peer).clone());
     }
@@ -102,12 +101,12 @@ fn source(station: &Station, turn: usize) -> Option<Peer> {
     peers.get(turn.checked_rem(choices)?).map(|&peer| peer.clone())
 }
 
-async fn fetch(station: &Arc<Station>, source: &Peer) -> Result<pb::Snapshot, Failure> {
-    let (disk, node) = (station.disk().clone(), source.identity.node_id);
+async fn fetch(local: &Arc<LocalMember>, source: &Peer) -> Result<pb::Snapshot, Failure> {
+    let (disk, node) = (local.disk().clone(), source.identity.node_id);
     let target = Target {
         log: disk.log.clone(),
         snapshots: disk.snapshots.clone(),
-        reader: station.options.node_id.into(),
+        reader: local.options.node_id.into(),
         is_new: disk.need() == Need::Admission,
         before_cut: Arc::new(move || disk.require(Need::Snapshot)),
     };
@@ -117,14 +116,13 @@ async fn fetch(station: &Arc<Station>, source: &Peer) -> Result<pb::Snapshot, Fa
             *logged.lock() = Instant::now();
             tracing::info!("{what}: {} of {} {}", progress.done, progress.total, progress.step);
         }
-        station.wait_for(what.clone(), Some(progress));
+        local.wait_for(what.clone(), Some(progress));
     };
-    station.wait_for(what.clone(), None);
-    let client =
-        station.peers.client_at(source.reached_at.clone().unwrap_or_default(), source.replica(), Lane::Bulk)?;
-    let fetch = Fetch { source: client, target: &target, pace: Pace::new(station.options.snapshot_rate), show: &show };
+    local.wait_for(what.clone(), None);
+    let client = local.peers.client_at(source.reached_at.clone().unwrap_or_default(), source.replica(), Lane::Bulk)?;
+    let fetch = Fetch { source: client, target: &target, pace: Pace::new(local.options.snapshot_rate), show: &show };
     let snapshot = fetch.run(false).await?;
-    if !target.is_new && end_of(&snapshot) < station.disk().purged_end() {
+    if !target.is_new && end_of(&snapshot) < local.disk().purged_end() {
         return Err(Failure::Source("it is further behind than this node".to_owned()));
     }
     Ok(snapshot)
@@ -159,17 +157,17 @@ async fn install(disk: &Arc<Disk>, fetched: Option<pb::Snapshot>) -> Result<(), 
 }
 
 /// Sees to it that the state and the log fit together, and that all the entries still to be applied can be read.
-pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &Applier) -> Result<(), Error> {
-    let disk = station.disk();
+pub(crate) async fn reconcile(local: &Arc<LocalMember>, log: &LogStore, applier: &Applier) -> Result<(), Error> {
+    let disk = local.disk();
     let applied_end = || *applier.applied_end().borrow();
     if let Some(snapshot) = disk.snapshots.current().filter(|snapshot| end_of(snapshot) > applied_end()) {
-        station.wait_for("installing a snapshot".to_owned(), None);
+        local.wait_for("installing a snapshot".to_owned(), None);
         let mut restored = applier.restore(disk.snapshots.dir_of(snapshot.id)).await;
         if restored.is_ok() && applied_end() != end_of(&snapshot) {
             restored = Err(std::io::Error::new(std::io::ErrorKind::InvalidData, "a checkpoint is incomplete"));
         }
         if let Err(cause) = restored {
-            let error = station.state_failed(&cause);
+            let error = local.state_failed(&cause);
             if let Error::Restart(_) = error {
                 let snapshots = disk.snapshots.clone();
                 blocking(move || snapshots.adopt(pb::Snapshot::default())).await?;
@@ -179,20 +177,20 @@ pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &
     }
     if applied_end() < disk.purged_end().max(disk.log.range().start) {
         let cause = std::io::Error::new(std::io::ErrorKind::InvalidData, "it lacks entries that the log has given up");
-        return Err(station.state_failed(&cause));
+        return Err(local.state_failed(&cause));
     }
 
-    check_history(station, applier).await?;
+    check_history(local, applier).await?;
 
-    let failed = |cause: std::io::Error| station.explain(applier, Error::fatal(cause));
+    let failed = |cause: std::io::Error| local.explain(applier, Error::fatal(cause));
     // Until the log is shown to hold the state's last entry, the entries before it may be others.
     disk.committed_end.store(0, Ordering::Release);
     if let Some(last) = applier.last().await
         && (last.index >= disk.log.range().end || !log.covers(last).await.map_err(failed)?)
     {
         let cause = format!("the log in {} has lost entry {}, which was applied", disk.dir.display(), last.index);
-        let is_alone = station.peers.all_addresses().is_empty();
-        return Err(if is_alone { Error::Unrepairable(cause) } else { station.renounce(cause).await });
+        let is_alone = local.peers.all_addresses().is_empty();
+        return Err(if is_alone { Error::Unrepairable(cause) } else { local.renounce(cause).await });
     }
     disk.committed_end.store(applied_end(), Ordering::Release);
     let mut next = applied_end();
@@ -203,12 +201,12 @@ pub(crate) async fn reconcile(station: &Arc<Station>, log: &LogStore, applier: &
 }
 
 /// Sees to it that the state has skipped what the group has, and knows of no boot that this disk has forgotten.
-async fn check_history(station: &Arc<Station>, applier: &Applier) -> Result<(), Error> {
-    let (disk, applied) = (station.disk().clone(), applier.applied().await);
+async fn check_history(local: &Arc<LocalMember>, applier: &Applier) -> Result<(), Error> {
+    let (disk, applied) = (local.disk().clone(), applier.applied().await);
     if let Some(boot) = applied.expected.boot_of(disk.replica_id()).filter(|&boot| boot >= disk.boot()) {
-        return Err(station.renounce(witness::reused_boot(&disk, boot)).await);
+        return Err(local.renounce(witness::reused_boot(&disk, boot)).await);
     }
-    let station = station.clone();
+    let local = local.clone();
     blocking(move || {
         let Some(index) = skips::reconcile(&disk, applied.last.next_index(), &applied.skipped)? else { return Ok(()) };
         let snapshot = disk.snapshots.current.get();
@@ -217,7 +215,7 @@ async fn check_history(station: &Arc<Station>, applier: &Applier) -> Result<(), 
             disk.snapshots.adopt(pb::Snapshot::default())?;
         }
         let cause = format!("it has applied entry {index}, which the group has skipped");
-        Err(station.state_failed(&std::io::Error::new(std::io::ErrorKind::InvalidData, cause)))
+        Err(local.state_failed(&std::io::Error::new(std::io::ErrorKind::InvalidData, cause)))
     })
     .await
 }

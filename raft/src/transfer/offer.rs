@@ -45,8 +45,8 @@ pub(crate) async fn answer_offer(core: &Core, offer: pb::OfferRequest) -> Result
     if applied.next_index() >= offer.log_start {
         return Ok(pb::OfferResponse { applied: applied.map(encode_log_id) });
     }
-    let (station, disk) = (&core.station, core.peers.disk.clone());
+    let (local, disk) = (&core.local, core.peers.disk.clone());
     let cause = "the group no longer holds the entries that this node lacks, so it fetches a snapshot";
-    station.stop(station.restart(cause, blocking(move || disk.require(Need::Snapshot)).await));
+    local.stop(local.restart(cause, blocking(move || disk.require(Need::Snapshot)).await));
     Err(Status::unavailable(cause))
 }

@@ -7,7 +7,7 @@ use ferrymq_proto::raft as pb;
 use tonic::Status;
 
 use super::PIECE_LEN_MAX;
-use crate::Station;
+use crate::LocalMember;
 use crate::host::blocking;
 use crate::log_access::gather;
 use crate::replica::Core;
@@ -18,10 +18,10 @@ fn expired() -> Status {
 }
 
 pub(crate) async fn read_log(
-    station: &Arc<Station>,
+    local: &Arc<LocalMember>,
     request: pb::ReadLogRequest,
 ) -> Result<pb::ReadLogResponse, Status> {
-    let disk = station.disk().clone();
+    let disk = local.disk().clone();
     let pinned = request.snapshot.map(|id| disk.snapshots.pinned(id).ok_or_else(expired)).transpose()?;
     // Before the read, since an entry may be replaced until it is committed.
     let committed_end = disk.committed_end.load(Ordering::Acquire);
@@ -30,7 +30,7 @@ pub(crate) async fn read_log(
     let records = blocking(move || gather(range, len_max.min(PIECE_LEN_MAX), |index| disk.log.read(index))).await;
     let records = records.map_err(|cause| {
         if cause.is_damage() {
-            station.mender.suspect(request.start);
+            local.mender.suspect(request.start);
         }
         Status::data_loss(cause.to_string())
     })?;
@@ -39,10 +39,10 @@ pub(crate) async fn read_log(
         meta: record.meta,
         data: record.data,
     });
-    let (log_start, appended_len) = (station.disk().log.range().start, station.disk().log.appended_len());
+    let (log_start, appended_len) = (local.disk().log.range().start, local.disk().log.appended_len());
     // A reader that has fallen behind the log goes on from its start, which must not leave a gap in the snapshot.
     if let Some(snapshot) = pinned.filter(|snapshot| request.start.max(floor_of(snapshot)) < log_start) {
-        station.disk().snapshots.unpin(snapshot.id);
+        local.disk().snapshots.unpin(snapshot.id);
         return Err(Status::not_found("retention has taken the snapshot's entries faster than they were fetched"));
     }
     Ok(pb::ReadLogResponse { records: records.collect(), log_start, committed_end, appended_len })
@@ -54,7 +54,7 @@ pub(crate) async fn open_snapshot(core: &Core, request: pb::OpenSnapshotRequest)
         return Ok(snapshot);
     }
     if request.current {
-        core.barrier.pass(core.station.options.hold).await.map_err(|cause| Status::unavailable(cause.to_string()))?;
+        core.barrier.pass(core.local.options.hold).await.map_err(|cause| Status::unavailable(cause.to_string()))?;
     }
     core.applier.take_snapshot().await.map_err(|cause| Status::unavailable(cause.to_string()))?;
     snapshots

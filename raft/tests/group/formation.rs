@@ -111,7 +111,7 @@ fn a_wiped_disk_never_votes_as_its_old_self() {
     group.link(1, 3).set(LinkState::Refusing);
     group[3].options.election_timeout = BRISK;
     group[3].start();
-    group[3].block_on(group[3].station().poll_members());
+    group[3].block_on(group[3].local().poll_members());
     group[2].kill();
     group[1].kill();
     group[1].swap_drive();

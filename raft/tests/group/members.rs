@@ -58,7 +58,7 @@ fn a_non_voter_follows_without_counting_until_it_is_promoted() {
     group[1].write(11);
     group[2].swap_drive();
     group[2].settle();
-    assert_eq!(group[2].station().members()[1].role, Role::NonVoter);
+    assert_eq!(group[2].local().members()[1].role, Role::NonVoter);
     group[2].change(Change::Promote(2)).unwrap();
     group.wait_until("it votes", || group[2].status().is_voter);
     group[2].change(Change::Lead(Some(2))).unwrap();
@@ -97,7 +97,7 @@ fn a_member_that_moves_is_found_by_peers_with_old_settings() {
     let links = group.take(4).into_links();
     group[3].serve_on(links);
     group[3].settle();
-    group.wait_until("the move is recorded", || group[2].station().members()[2].address == moved);
+    group.wait_until("the move is recorded", || group[2].local().members()[2].address == moved);
 
     group[2].kill();
     group[1].write(11);
@@ -114,7 +114,7 @@ fn a_level_counts_once_every_member_has_announced_it() {
         group[node].kill();
         group[node].options.level = 2;
         group[node].settle();
-        group.wait_until("it is recorded", || group[node].station().members()[node as usize - 1].level == 2);
+        group.wait_until("it is recorded", || group[node].local().members()[node as usize - 1].level == 2);
     }
     group.wait_until("all use the new level", || group.up().all(|node| node.replica().level() == 2));
 

@@ -16,9 +16,7 @@ fn copy_of(group: &mut Group, id: NodeId) -> (MemoryFs, ReplicaId) {
 fn wait_until_seen(group: &Group, witness: NodeId) {
     group.agreed();
     let node = &group[witness];
-    group.wait_until("all have been heard", || {
-        node.block_on(node.station().poll_members()).iter().all(|it| it.is_ready)
-    });
+    group.wait_until("all have been heard", || node.block_on(node.local().poll_members()).iter().all(|it| it.is_ready));
 }
 
 #[track_caller]
@@ -55,7 +53,7 @@ fn a_copy_of_a_running_node_elects_nobody_who_lacks_what_it_has_acknowledged() {
     // Only nodes 1 and 3 get this, but node 2 hears that they have.
     group.link(1, 2).set(LinkState::Refusing);
     group[3].write(10);
-    group[2].block_on(group[2].station().poll_members());
+    group[2].block_on(group[2].local().poll_members());
     for id in [1, 3] {
         group[id].kill();
     }

@@ -158,7 +158,7 @@ fn the_scrub_finds_what_nobody_reads() {
         group[3].rot(command);
     }
     group[3].drive.remove(&group[3].dir().join("vote")).unwrap();
-    group.wait_until("all three are repaired", || group[3].block_on(group[3].station().figures()).repairs == 3);
+    group.wait_until("all three are repaired", || group[3].block_on(group[3].local().disk_stats()).repairs == 3);
     group[3].shut_down().unwrap();
     group[3].settle();
     assert!(group[3].holds(0..30));
@@ -195,7 +195,7 @@ fn a_leader_whose_disk_hangs_hands_over_even_when_idle_and_is_not_chosen_again()
     let group = Group::formed(|_| {});
     group[1].drive.hang_syncs();
     let leader = group.leader_of(&[2, 3]);
-    group.wait_until("it says why", || group[1].station().trouble().is_some_and(|why| why.contains("the disk")));
+    group.wait_until("it says why", || group[1].local().trouble().is_some_and(|why| why.contains("the disk")));
     assert!(group[leader].hand_over());
     assert_ne!(group.leader_of(&[2, 3]), leader);
     group[2].write(10);

@@ -8,7 +8,7 @@ use crate::harness::{BRISK, Group, Load};
 
 fn wait_until_reported_slow(group: &Group, to: NodeId, slow: &[NodeId]) {
     group.wait_until("the slow disks are reported", || {
-        let members = group[to].station().members().into_iter();
+        let members = group[to].local().members().into_iter();
         members.filter(|it| it.sync_time >= Some(SLOW_SYNC)).map(|it| it.node_id).eq(slow.iter().copied())
     });
 }
@@ -99,7 +99,7 @@ fn heartbeats_do_not_wait_for_syncs() {
     [2, 3].into_iter().for_each(|id| group[id].drive.slow_syncs(900));
     // Only heartbeats can confirm the leader while a write waits for the followers' disks.
     group.wait_until("a barrier is passed before an earlier write is committed", || {
-        let log_end = |id| group[id].block_on(group[id].station().figures()).log_end;
+        let log_end = |id| group[id].block_on(group[id].local().disk_stats()).log_end;
         let (index, write) = (log_end(1), group[1].propose(11));
         group.wait_until("the followers have got it", || log_end(2) > index && log_end(3) > index);
         let overtakes = group[1].barrier().is_ok() && group[1].replica().applied_index() < Some(index);

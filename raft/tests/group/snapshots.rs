@@ -97,14 +97,14 @@ fn an_interrupted_snapshot_goes_on_where_it_was_and_from_another_peer() {
     let mut group = left_behind();
     group[3].options.snapshot_rate = 40 << 10;
     group[3].launch().unwrap();
-    group[3].until(|node| node.station().progress().is_some_and(|progress| progress.done >= 3)).unwrap();
-    let shown = || group[1].station().members().into_iter().find_map(|member| member.progress);
+    group[3].until(|node| node.local().progress().is_some_and(|progress| progress.done >= 3)).unwrap();
+    let shown = || group[1].local().members().into_iter().find_map(|member| member.progress);
     assert_eq!(group.wait_for("the leader hears of the progress", shown).step, "entries");
     group[3].kill();
 
     group.isolate(1, LinkState::Silent);
     group[3].launch().unwrap();
-    let first = crate::harness::wait_for("it goes on", || group[3].station().progress());
+    let first = crate::harness::wait_for("it goes on", || group[3].local().progress());
     assert!(first.done > 3, "{first:?}");
     group[3].kill();
     group[3].options.snapshot_rate = u64::MAX;

@@ -81,7 +81,7 @@ impl Broker {
     }
 
     pub(crate) fn siblings(&self) -> Vec<SiblingsClient<Channel>> {
-        let mut members = self.replica.station().members();
+        let mut members = self.replica.local().members();
         members.retain(|it| it.node_id != self.raft_options.node_id && it.silence.is_some_and(|it| it < SILENCE_MAX));
         let mut channels = self.figures.siblings.0.lock();
         channels.retain(|address, _| members.iter().any(|member| member.address == *address));

@@ -82,8 +82,8 @@ impl Broker {
         self.reader.run(Lane::Cold, |reader| Ok(reader.state.topic_totals()?)).await
     }
 
-    pub async fn disk_figures(&self) -> ferrymq_raft::Figures {
-        self.replica.station().figures().await
+    pub async fn disk_figures(&self) -> ferrymq_raft::DiskStats {
+        self.replica.local().disk_stats().await
     }
 
     /// By queue.

@@ -90,7 +90,7 @@ impl Broker {
 
     /// A duty, once in each term after a recovery: gives up the parked messages whose entries that has blanked.
     pub(crate) async fn abandon_lost_bodies(&self) -> Infallible {
-        let (mut next, end) = (0, self.replica.station().disk().forced_index(0).unwrap_or(0));
+        let (mut next, end) = (0, self.replica.local().disk().forced_index(0).unwrap_or(0));
         while next.max(self.state.floor()) < end {
             let step = async {
                 self.catch_up().await?;
@@ -114,7 +114,7 @@ impl Broker {
     }
 
     fn stretch_len(&self) -> u64 {
-        (self.replica.station().usage().segment_len / 4).max(1)
+        (self.replica.local().usage().segment_len / 4).max(1)
     }
 
     async fn stretch(&self, entries: Range<u64>, spared: Spared) -> Result<Stretch, Error> {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use ferrymq_model::Timestamp;
 use ferrymq_proto::raft::report::HeldFloor;
-use ferrymq_raft::Station;
+use ferrymq_raft::LocalMember;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{KEEPING_LEVEL, Sweeper, Want};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -49,7 +49,7 @@ struct Retention<'a> {
 }
 
 /// Ends the leader's report of a held floor when it stops leading.
-struct Report<'a>(&'a Station, Option<HeldFloor>);
+struct Report<'a>(&'a LocalMember, Option<HeldFloor>);
 
 impl Report<'_> {
     fn set(&mut self, held: Option<HeldFloor>) {
@@ -69,7 +69,7 @@ impl Drop for Report<'_> {
 
 impl Broker {
     pub(crate) async fn keep_retention(&self) -> Infallible {
-        let mut report = Report(self.replica.station(), None);
+        let mut report = Report(self.replica.local(), None);
         let (weigher, sweeper) = Default::default();
         let mut retention = Retention { broker: self, quiet_end: 0, weigher, sweeper };
         let mut due = Instant::now() + self.options.retention_interval;
@@ -99,7 +99,7 @@ impl Broker {
             sleep(LOOK_INTERVAL).await;
             let policy = self.policy().ok();
             let limit = policy.and_then(|it| Some(self.log_share(&it)? + (it.len_max? / 8).max(EXCESS_LEN_MIN)));
-            let is_over = match limit.filter(|&limit| self.replica.station().usage().log_len > limit) {
+            let is_over = match limit.filter(|&limit| self.replica.local().usage().log_len > limit) {
                 Some(limit) => self.first_within(Some(limit)).await.is_ok_and(|first| first > self.state.floor()),
                 None => false,
             };
@@ -109,7 +109,7 @@ impl Broker {
 
     /// Whether a disk that runs short would get its next segment from what is consumed.
     pub async fn can_make_room(&self) -> Result<bool, Error> {
-        let usage = self.replica.station().usage();
+        let usage = self.replica.local().usage();
         // The newest segment takes its whole length from the start.
         let needed = self.first_within(Some(usage.log_len.saturating_sub(2 * usage.segment_len))).await?;
         Ok(needed > self.state.floor() && Weigher::hasty().for_room(self, needed).await?.0 >= needed)
@@ -118,7 +118,7 @@ impl Broker {
     /// Whether the log's files are longer than the size or the disks allow.
     fn is_pressed(&self) -> bool {
         let share = self.policy().ok().and_then(|policy| self.log_share(&policy));
-        let usage = self.replica.station().usage();
+        let usage = self.replica.local().usage();
         let len_max = share.map(|share| share + usage.segment_len).into_iter().chain(self.replica.space().log_len_max);
         len_max.min().is_some_and(|len_max| usage.log_len > len_max)
     }
@@ -126,7 +126,7 @@ impl Broker {
     /// What the index leaves of the size.
     fn log_share(&self, policy: &Policy) -> Option<u64> {
         let (len_max, parked) = (policy.len_max?, self.state.parked());
-        let share = len_max.saturating_sub(self.replica.station().usage().index_len.whole).max(len_max / 4);
+        let share = len_max.saturating_sub(self.replica.local().usage().index_len.whole).max(len_max / 4);
         // Retries can exceed their quota. If parked bodies filled the log, it would be rewritten over and over.
         Some(share.max(2 * (parked.len + (parked.timers + parked.halves) * BODY_OVERHEAD)))
     }

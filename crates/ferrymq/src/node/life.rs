@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use ferrymq_broker::Broker;
 use ferrymq_commitlog::OsFs;
-use ferrymq_raft::{Disk, Station};
+use ferrymq_raft::{Disk, LocalMember};
 use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -47,26 +47,26 @@ impl Life {
         let http = parts.clone().serve(TcpListener::from_std(http)?);
         tasks.spawn(async { http.await.context("the HTTP port has failed") });
 
-        let Some(station) = stop.run_until_cancelled(self.open()).await.transpose()? else { return Ok(()) };
-        parts.station.get_or_init(|| station.clone());
-        let (peer, running) = (Arc::new(settings.bind(settings.ports.peer)?), station.clone());
+        let Some(local) = stop.run_until_cancelled(self.open()).await.transpose()? else { return Ok(()) };
+        parts.local.get_or_init(|| local.clone());
+        let (peer, running) = (Arc::new(settings.bind(settings.ports.peer)?), local.clone());
         tasks.spawn(async move { Err(running.run().await.into()) });
         let serve_peers = |routes: Routes| {
             defences.peers.clone().serve(peer.clone(), defences.guard.clone(), parts.add_for_peers(routes))
         };
         let broker = tokio::select! {
-            broker = Broker::start(station.clone(), options::broker(settings, &defences.guard)) => broker?,
-            served = serve_peers(station.routes()) => return served,
+            broker = Broker::start(local.clone(), options::broker(settings, &defences.guard)) => broker?,
+            served = serve_peers(local.routes()) => return served,
             ended = first_end(&mut tasks) => return Err(ended),
             () = stop.cancelled() => return Ok(()),
         };
 
-        let front = Front::new(settings, defences, station.disk().clone(), broker.clone(), stop.clone());
+        let front = Front::new(settings, defences, local.disk().clone(), broker.clone(), stop.clone());
         parts.listener.get_or_init(|| front.default_listener().clone());
         parts.broker.get_or_init(|| broker.clone());
         parts.control.get_or_init(|| front.control().clone());
         // These go on until the very end, since a hand-over needs them.
-        tasks.spawn(serve_peers(front.control().serve(broker.serve_siblings(station.routes()))));
+        tasks.spawn(serve_peers(front.control().serve(broker.serve_siblings(local.routes()))));
         tasks.spawn(broker.clone().keep_sampling().map(|never| match never {}));
         let running = broker.clone();
         tasks.spawn(async move { Err(running.run().await.into()) });
@@ -84,11 +84,11 @@ impl Life {
         Ok(())
     }
 
-    async fn open(&self) -> anyhow::Result<Arc<Station>> {
+    async fn open(&self) -> anyhow::Result<Arc<LocalMember>> {
         sleep(self.pause).await;
         let options = ferrymq_raft::Options { dialer: self.defences.peers.dialer(), ..options::raft(&self.settings) };
         let dir = self.settings.data_dir.clone();
-        let open = move || Disk::open(Arc::new(OsFs), &dir, &options).map(|disk| Station::new(disk, options));
+        let open = move || Disk::open(Arc::new(OsFs), &dir, &options).map(|disk| LocalMember::new(disk, options));
         Ok(spawn_blocking(open).await??)
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use ferrymq_broker::Broker;
 use ferrymq_commitlog::Stepper;
-use ferrymq_raft::{Disk, Error, Station, peer_server, spawn_blocking};
+use ferrymq_raft::{Disk, Error, LocalMember, peer_server, spawn_blocking};
 use futures::{FutureExt, StreamExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
@@ -19,7 +19,7 @@ const POLLS_MAX: u32 = 2000;
 
 #[derive(Default)]
 pub struct Parts {
-    pub station: OnceLock<Arc<Station>>,
+    pub local: OnceLock<Arc<LocalMember>>,
     pub client: OnceLock<Client>,
     /// Asks for a planned stop.
     pub stop: Notify,
@@ -67,16 +67,16 @@ async fn live(
     clients: Clients,
 ) -> Result<(), Error> {
     let dir = mount.dir().to_owned();
-    let open = move || Disk::open(Arc::new(mount), &dir, &raft).map(|disk| Station::new(disk, raft));
-    let station = spawn_blocking(open).await.expect("a panic ends the run")?;
-    parts.station.get_or_init(|| station.clone());
+    let open = move || Disk::open(Arc::new(mount), &dir, &raft).map(|disk| LocalMember::new(disk, raft));
+    let local = spawn_blocking(open).await.expect("a panic ends the run")?;
+    parts.local.get_or_init(|| local.clone());
     let incoming = net::listen().map(Ok::<_, std::io::Error>);
-    tokio::spawn(peer_server().add_routes(station.routes()).serve_with_incoming(incoming));
+    tokio::spawn(peer_server().add_routes(local.routes()).serve_with_incoming(incoming));
 
-    let running = station.clone();
+    let running = local.clone();
     let running = tokio::spawn(async move { running.run().await });
     let serve = async {
-        let broker = Broker::start(station, options).await?;
+        let broker = Broker::start(local, options).await?;
         let running = broker.clone();
         let running = tokio::spawn(async move { running.run().await });
         parts.client.get_or_init(|| clients.connect(&broker));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use ferrymq_broker::Broker;
-use ferrymq_raft::{Error, NodeId, ReplicaId, Station};
+use ferrymq_raft::{Error, LocalMember, NodeId, ReplicaId};
 
 use self::life::Life;
 use crate::checks::require;
@@ -76,8 +76,8 @@ impl Node {
         self.life.is_some()
     }
 
-    pub fn station(&self) -> Option<&Arc<Station>> {
-        self.life.as_ref()?.parts.station.get()
+    pub fn local(&self) -> Option<&Arc<LocalMember>> {
+        self.life.as_ref()?.parts.local.get()
     }
 
     pub fn client(&self) -> Option<&Client> {
@@ -161,7 +161,7 @@ impl Node {
     }
 
     fn supervise(&mut self) -> Verdict {
-        if let Some(replica) = self.station().map(|station| station.disk().replica_id())
+        if let Some(replica) = self.local().map(|local| local.disk().replica_id())
             && self.replica.replace(replica).is_some_and(|old| old != replica)
         {
             require!(self.may_renew, "needless rebuild: node {} has given up a sound disk's identity", self.id);

@@ -17,7 +17,7 @@ impl Schedule {
     pub(super) fn jump_all_clocks(&mut self, until: u64) -> Option<String> {
         let world = &mut self.world;
         let millis = [60_000, 30 * DAY_MILLIS].choose(&mut world.rng)? * [-1, 1].choose(&mut world.rng)?;
-        world.nodes.iter().all(|node| node.station().is_some()).then_some(())?;
+        world.nodes.iter().all(|node| node.local().is_some()).then_some(())?;
         world.setup.shared_skew_millis.store(millis, Ordering::Relaxed);
         world.until.clocks_wrong = until;
         Some(format!("by {millis} ms"))

@@ -63,7 +63,7 @@ impl Schedule {
     }
 
     pub(super) fn wait(&mut self, what: &str, is_so: impl FnMut(&World) -> bool) -> Verdict {
-        let trouble = |node: &Node| (node.id, node.station().map(|station| station.trouble()));
+        let trouble = |node: &Node| (node.id, node.local().map(|local| local.trouble()));
         require!(
             self.world.run_until(PATIENCE_MILLIS, is_so)?,
             "no service: it never comes about that {what}: {:?}",

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::BufMut;
 use ferrymq_commitlog::{FileSystem, OsFs};
 use ferrymq_raft::{
-    Change, ChangeError, Disk, Error, NoMajority, NodeId, Options, Proposal, ProposeError, Replica, Station, Status,
+    Change, ChangeError, Disk, Error, LocalMember, NoMajority, NodeId, Options, Proposal, ProposeError, Replica, Status,
 };
 use parking_lot::{Mutex, MutexGuard};
 use tempfile::TempDir;
@@ -40,7 +40,7 @@ type Running = (Arc<Replica<usize>>, Arc<Mutex<List>>);
 
 struct Process {
     runtime: Runtime,
-    station: Arc<Station>,
+    local: Arc<LocalMember>,
     /// Set once Raft runs.
     running: Arc<OnceLock<Running>>,
     journal: Arc<Journal>,
@@ -114,7 +114,7 @@ impl Node {
     /// Sees it through to waiting, for a reason that has these words.
     #[track_caller]
     pub fn wait_for_trouble(&mut self, words: &str) {
-        self.until(|node| node.station().trouble().is_some_and(|trouble| trouble.contains(words))).unwrap();
+        self.until(|node| node.local().trouble().is_some_and(|trouble| trouble.contains(words))).unwrap();
     }
 
     /// Returns at once.
@@ -131,12 +131,12 @@ impl Node {
             .unwrap();
         let fs: Arc<dyn FileSystem> = if self.has_real_files { Arc::new(OsFs) } else { Arc::new(self.drive.clone()) };
         let disk = Disk::open(fs.clone(), self.dir.path(), &self.options)?;
-        let station = Station::new(disk, self.options.clone());
+        let local = LocalMember::new(disk, self.options.clone());
         for link in &self.links {
-            runtime.spawn(link.clone().serve(station.routes()));
+            runtime.spawn(link.clone().serve(local.routes()));
         }
         let (running, end) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
-        let (own, panics_at, started, ended) = (station.clone(), self.panics_at, running.clone(), end.clone());
+        let (own, panics_at, started, ended) = (local.clone(), self.panics_at, running.clone(), end.clone());
         runtime.spawn(async move {
             let start = async {
                 let mut machine = own.open_state(|dir| ListMachine::open(fs, dir)).await?;
@@ -153,7 +153,7 @@ impl Node {
             tracing::warn!(target: "ferrymq", %cause, "the node has ended");
             _ = ended.set(cause);
         });
-        self.process = Some(Process { runtime, station, running, journal, end });
+        self.process = Some(Process { runtime, local, running, journal, end });
         Ok(())
     }
 
@@ -161,8 +161,8 @@ impl Node {
         self.process().running.get().is_some()
     }
 
-    pub fn station(&self) -> &Arc<Station> {
-        &self.process().station
+    pub fn local(&self) -> &Arc<LocalMember> {
+        &self.process().local
     }
 
     pub fn change(&self, change: Change) -> Result<(), ChangeError> {
@@ -215,7 +215,7 @@ impl Node {
     }
 
     pub fn disk(&self) -> &Disk {
-        self.station().disk()
+        self.local().disk()
     }
 
     pub fn status(&self) -> Status {
@@ -251,7 +251,7 @@ impl Node {
     }
 
     pub fn log_start(&self) -> u64 {
-        self.block_on(self.station().figures()).log_start
+        self.block_on(self.local().disk_stats()).log_start
     }
 
     /// Whether it can read what `fill` has written.

@@ -72,7 +72,7 @@ impl Front {
                     // The sender lives as long as `self`, so the wait does not fail.
                     _ = table.changed().await;
                 // The table lacks a node whose stream has yet to open, or has broken, so the members have the last word.
-                } else if self.broker.replica().station().poll_members().await.iter().any(is_successor) {
+                } else if self.broker.replica().local().poll_members().await.iter().any(is_successor) {
                     sleep(POLL_INTERVAL).await;
                 } else {
                     return;

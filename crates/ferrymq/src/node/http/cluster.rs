@@ -102,11 +102,11 @@ impl Admin for Parts {
     async fn describe_group(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Group> {
         self.check_observer(&request)?;
         pass_on!(self, describe_group, request);
-        let (station, broker) = (self.station.get().ok_or_else(|| self.unready())?, self.broker.get());
-        let members = Vec::from_iter(station.poll_members().await.into_iter().map(member));
+        let (local, broker) = (self.local.get().ok_or_else(|| self.unready())?, self.broker.get());
+        let members = Vec::from_iter(local.poll_members().await.into_iter().map(member));
         Ok(Response::new(pb::Group {
-            name: station.options().group.clone(),
-            cluster: station.options().cluster.clone(),
+            name: local.options().group.clone(),
+            cluster: local.options().cluster.clone(),
             term: broker.map_or(0, |broker| broker.replica().status().borrow().term),
             read_only: broker.is_some_and(|broker| broker.catalog().is_read_only()),
             level: broker.map_or(0, |broker| broker.replica().level()),

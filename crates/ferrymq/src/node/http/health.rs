@@ -92,9 +92,9 @@ impl Parts {
     }
 
     async fn diagnose_here(&self, group: String) -> Result<pb::Diagnosis, Status> {
-        let station = self.station.get().ok_or_else(|| self.unready())?;
-        let members = station.poll_members().await;
-        let mut findings = diagnosis::of_members(&group, &members, station.trouble());
+        let local = self.local.get().ok_or_else(|| self.unready())?;
+        let members = local.poll_members().await;
+        let mut findings = diagnosis::of_members(&group, &members, local.trouble());
         findings.extend(clocks::jump(&group, &members).into_iter().chain(keeping::held_floor(&group, &members)));
         findings.extend(keeping::differing_settings(&group, &members));
         let is_serving =
@@ -102,9 +102,9 @@ impl Parts {
         // A node that is down is reported as that.
         let advertised = Vec::from_iter(self.advertised(&group).into_iter().filter(|it| is_serving(it.node_id)));
         findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
-        findings.extend(station.elder().map(|node| formation::outlived(&group, node)));
+        findings.extend(local.earlier_group_member().map(|node| formation::outlived(&group, node)));
         findings.extend(self.of_replaced_groups());
-        let (mut notices, log_len) = (Vec::new(), station.figures().await.log_len);
+        let (mut notices, log_len) = (Vec::new(), local.disk_stats().await.log_len);
         for member in &members {
             if let Some(filling) = diagnosis::filling_disk(&group, member, log_len) {
                 if self.can_relieve(member, log_len).await { &mut notices } else { &mut findings }.push(filling);
@@ -112,7 +112,7 @@ impl Parts {
         }
         if let Some(broker) = self.broker.get() {
             notices
-                .extend(station.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.now().0)));
+                .extend(local.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.now().0)));
             findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {

@@ -34,7 +34,7 @@ use ferrymq_proto::admin::consumers_server::ConsumersServer;
 use ferrymq_proto::admin::health_server::HealthServer;
 use ferrymq_proto::admin::messages_server::MessagesServer;
 use ferrymq_proto::admin::topics_server::TopicsServer;
-use ferrymq_raft::Station;
+use ferrymq_raft::LocalMember;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::interceptor::InterceptedService;
@@ -47,7 +47,7 @@ use crate::settings::{Role, Settings};
 const REQUEST_LEN_MAX: usize = 16 << 20;
 
 pub(super) struct Parts {
-    pub station: OnceLock<Arc<Station>>,
+    pub local: OnceLock<Arc<LocalMember>>,
     pub broker: OnceLock<Arc<Broker>>,
     /// A node of the name role has only this, and is ready once it is set.
     pub control: OnceLock<Arc<Control>>,
@@ -60,17 +60,17 @@ pub(super) struct Parts {
     group: Option<String>,
     node_id: u32,
     stop: CancellationToken,
-    /// Why it is not ready, until it has a station.
+    /// Why it is not ready, until it has a local member.
     waiting: Option<String>,
 }
 
 impl Parts {
     pub fn new(settings: &Settings, defences: &Defences, stop: CancellationToken, waiting: Option<String>) -> Self {
-        let (station, broker, control, listener) = Default::default();
+        let (local, broker, control, listener) = Default::default();
         let (broker_port, node_id) = (SocketAddr::new(settings.listen, settings.ports.broker), settings.node_id);
         let group = (settings.role != Role::Name).then(|| settings.group.clone());
         let defences = defences.clone();
-        Self { station, broker, control, listener, broker_port, defences, group, node_id, stop, waiting }
+        Self { local, broker, control, listener, broker_port, defences, group, node_id, stop, waiting }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
@@ -134,9 +134,9 @@ impl Parts {
         } else if is_serving {
             return None;
         }
-        let trouble = self.station.get().map_or(self.waiting.clone(), |station| station.trouble());
+        let trouble = self.local.get().map_or(self.waiting.clone(), |local| local.trouble());
         let trouble = trouble.unwrap_or_else(|| "the node is starting".to_owned());
-        Some(match self.station.get().and_then(|station| station.progress()) {
+        Some(match self.local.get().and_then(|local| local.progress()) {
             Some(progress) => format!("{trouble}: {} of {} {}", progress.done, progress.total, progress.step),
             None => trouble,
         })

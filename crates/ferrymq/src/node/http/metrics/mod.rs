@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferrymq_admin::{Metrics, Node};
 use ferrymq_broker::{Broker, Reason};
-use ferrymq_raft::{Figures, MemberStatus, Role};
+use ferrymq_raft::{DiskStats, MemberStatus, Role};
 
 use super::Parts;
 use crate::node::Defences;
@@ -19,21 +19,21 @@ pub(super) async fn gather(parts: &Parts) -> Metrics {
     out.gauge("ready", "Whether the node is ready.", &[], status.ready.into());
     defences(&mut out, &parts.defences);
     let mut log_len = 0;
-    if let Some(station) = parts.station.get() {
+    if let Some(local) = parts.local.get() {
         out.gauge("leader", "Whether the node leads its group.", &[], status.leader.into());
         out.gauge("term", "The Raft term.", &[], status.term);
         out.gauge("applied_index", "The last entry that is applied.", &[], status.applied_index.unwrap_or(0));
-        if let Some(millis) = station.disk().formed_millis() {
+        if let Some(millis) = local.disk().formed_millis() {
             let help = "When the group has formed without any data. Zero if it was restored or recovered.";
             out.gauge("group_formed_timestamp_seconds", help, &[], millis / 1000);
         }
-        let progress = station.progress().unwrap_or_default();
+        let progress = local.progress().unwrap_or_default();
         out.gauge("snapshot_done", "How far the step of a snapshot that is being fetched has got.", &[], progress.done);
         out.gauge("snapshot_size", "Where that step ends. Zero without a snapshot.", &[], progress.total);
-        let figures = station.figures().await;
+        let figures = local.disk_stats().await;
         log_len = figures.log_len;
         disk(&mut out, figures);
-        station.members().iter().for_each(|member| self::member(&mut out, member));
+        local.members().iter().for_each(|member| self::member(&mut out, member));
     }
     match parts.broker.get() {
         Some(broker) => group(out, broker.clone(), log_len).await,
@@ -58,7 +58,7 @@ fn defences(out: &mut Metrics, Defences { guard, clients, .. }: &Defences) {
     }
 }
 
-fn disk(out: &mut Metrics, figures: Figures) {
+fn disk(out: &mut Metrics, figures: DiskStats) {
     out.gauge("log_first_index", "The first entry that the files hold.", &[], figures.log_start);
     out.gauge("log_next_index", "The entry after their last.", &[], figures.log_end);
     out.gauge("log_bytes", "What the entries take on the disk.", &[], figures.log_len);

@@ -36,12 +36,12 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 /// A leader whose disk takes longer than this hands over.
 pub(crate) const STALL_MAX: Duration = Duration::from_secs(1);
 
-pub struct Station {
+pub struct LocalMember {
     pub(crate) peers: Arc<Peers>,
     pub(crate) options: Options,
     pub(crate) mender: Mender,
     pub(crate) started: Instant,
-    /// Counted in this run of the station.
+    /// Counted in this run of the local member.
     pub(crate) scrubs: AtomicU64,
     /// Of a group that has called on this node before it had one, with the other members' addresses.
     pub(crate) claim: Mutex<Option<(Charter, Vec<String>)>>,
@@ -62,7 +62,7 @@ pub struct Station {
 
 /// What an operator watches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
+pub struct DiskStats {
     pub log_start: u64,
     pub log_end: u64,
     pub log_len: u64,
@@ -80,7 +80,7 @@ pub struct Figures {
     pub scrubs: u64,
 }
 
-impl Station {
+impl LocalMember {
     /// Nothing happens unless [`run`](Self::run) is being polled and [`routes`](Self::routes) are served.
     pub fn new(disk: Arc<Disk>, options: Options) -> Arc<Self> {
         let (peers, started) = (Arc::new(Peers::new(disk, &options)), Instant::now());
@@ -166,10 +166,10 @@ impl Station {
         self.waiting.lock().1.clone()
     }
 
-    pub async fn figures(self: &Arc<Self>) -> Figures {
+    pub async fn disk_stats(self: &Arc<Self>) -> DiskStats {
         let (disk, log) = (self.disk(), self.disk().log.clone());
         let (entries, (damaged, repairs)) = (log.range(), self.mender.counts());
-        Figures {
+        DiskStats {
             log_start: entries.start,
             log_end: entries.end,
             log_len: blocking(move || log.stored_len()).await,
@@ -229,8 +229,8 @@ impl Station {
 
     /// Gives up this replica's identity, so that the node rejoins as a new one.
     pub(crate) async fn renounce(self: &Arc<Self>, cause: String) -> Error {
-        let station = self.clone();
-        let error = blocking(move || station.restart(&cause, station.disk().renew(&cause))).await;
+        let local = self.clone();
+        let error = blocking(move || local.restart(&cause, local.disk().renew(&cause))).await;
         self.stop(error.clone());
         error
     }
@@ -241,11 +241,11 @@ impl Station {
 
     pub(crate) async fn fault(&self) -> Error {
         let fault = self.fault.subscribe().wait_for(Option::is_some).await.ok().and_then(|fault| fault.clone());
-        fault.expect("the sender is in the station")
+        fault.expect("the sender is in the local")
     }
 
     pub(crate) fn attach(&self, core: &Arc<Core>) {
-        self.core.set(Arc::downgrade(core)).expect("a station has one replica");
+        self.core.set(Arc::downgrade(core)).expect("a local has one replica");
         self.waiting.lock().1 = None;
     }
 
