@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use bytes::{Bytes, BytesMut};
+use ferrymq_grpc::check_send;
+use ferrymq_model::compression::{gzip, inflate};
 use ferrymq_model::{Body, Message, Position, Properties};
-use ferrymq_screen::{check_send, gzip, inflate};
 use ferrymq_wire::record::{BatchEntry, Record};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 

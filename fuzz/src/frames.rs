@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use bytes::BytesMut;
-use ferrymq_listener::read_proxy_header;
 use ferrymq_model::signature::Secret;
+use ferrymq_net::read_proxy_header;
 use ferrymq_wire::{DecodeError, Frame, HeaderFormat};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::{Builder, Runtime};

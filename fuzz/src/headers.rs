@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::{BufMut, BytesMut};
+use ferrymq_grpc::{HEADERS_LEN_MAX, Rewriter};
 use ferrymq_model::Properties;
 use ferrymq_model::signature::{Authorization, Secret};
-use ferrymq_screen::{HEADERS_LEN_MAX, Rewriter};
 use ferrymq_wire::{Frame, HeaderFormat};
 use serde_json::Value;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
-use ferrymq_tls::{Certificate, CertificateFiles, Connector, Roots, Stream, Trust};
+use ferrymq_net::tls::{Certificate, CertificateFiles, Connector, Roots, Stream, Trust};
 use ferrymq_wire::Frame;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,5 +1,6 @@
 //! The HTTP port: health, metrics, the admin API and the console.
 
+mod api;
 mod browsers;
 mod challenges;
 mod console;
@@ -23,11 +24,12 @@ use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::routing::MethodRouter;
 use ferrymq_broker::Guard;
-use ferrymq_listener::Door;
+use ferrymq_net::Door;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
+pub use crate::api::{Options, Parts};
 pub use crate::gate::status_of;
 pub use crate::health::Status;
 pub use crate::json::json_method;

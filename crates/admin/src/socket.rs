@@ -9,8 +9,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ferrymq_broker::Origin;
-use ferrymq_listener::{Door, Ends, Seat};
-use ferrymq_tls::Stream;
+use ferrymq_net::tls::Stream;
+use ferrymq_net::{Door, Ends, Seat};
 use futures::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpListener;

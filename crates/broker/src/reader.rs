@@ -34,7 +34,11 @@ impl Delivery {
     /// `None` if it is compressed, and does not inflate within the limit.
     pub fn plain_body(&self) -> Option<Bytes> {
         let stored = self.message.body.bytes();
-        if self.is_compressed() { ferrymq_screen::inflate(stored, INFLATED_LEN_MAX) } else { Some(stored.clone()) }
+        if self.is_compressed() {
+            ferrymq_model::compression::inflate(stored, INFLATED_LEN_MAX)
+        } else {
+            Some(stored.clone())
+        }
     }
 }
 

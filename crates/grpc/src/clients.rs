@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_broker::{Addressee, Answer, Broker, Caller, Delivery, Link, Origin, Push, Question, Receive, Session, pb};
-use ferrymq_listener::{Ends, Listener, Seat};
 use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
+use ferrymq_net::{Ends, Listener, Seat};
 use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use prost::Message as _;

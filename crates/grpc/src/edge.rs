@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::transport::HEADERS_LEN_MAX;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_listener::Listener;
-use ferrymq_screen::HEADERS_LEN_MAX;
+use ferrymq_net::Listener;
 use tokio::net::TcpListener;
 use tonic::transport::Server;
 

@@ -18,3 +18,5 @@ mod transport;
 
 pub use edge::serve;
 use ferrymq_proto::messaging as api;
+pub use intake::check_send;
+pub use transport::{HEADERS_LEN_MAX, Rewriter};

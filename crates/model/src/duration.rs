@@ -18,3 +18,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         Err(_) => fail("is not a number with a unit (ms, s, m, h, d or y)"),
     }
 }
+
+/// In its two largest units, such as `3h 20m`.
+pub fn span(millis: u64) -> String {
+    let seconds = millis / 1000;
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}

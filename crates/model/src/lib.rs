@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod budget;
+pub mod compression;
 pub mod digest;
 pub mod handle;
 pub mod limits;
@@ -17,7 +18,7 @@ mod ids;
 mod message;
 mod permissions;
 
-pub use duration::parse_duration;
+pub use duration::{parse_duration, span};
 pub use excerpt::Excerpt;
 pub use filter::{Filter, FilterKind, InvalidFilter};
 pub use ids::{Position, QueueId, QueueOffset, Timestamp};

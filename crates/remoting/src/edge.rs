@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrymq_broker::{Broker, Guard, Session};
 use ferrymq_control::Control;
-use ferrymq_listener::Listener;
+use ferrymq_net::Listener;
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Observer, Router, Server, ServerOptions};
 use parking_lot::RwLock;
 use tokio::net::TcpListener;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use ferrymq_listener::Listener;
+use ferrymq_net::Listener;
 use ferrymq_wire::{Connection, Frame, Hook, Language, Server, request, response};
 use tokio::time::{Instant, sleep};
 

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_listener::{Door, Ends};
-use ferrymq_tls::Stream;
+use ferrymq_net::tls::Stream;
+use ferrymq_net::{Door, Ends};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::connection::Driver;

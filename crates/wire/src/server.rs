@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_listener::{Door, Ends, SURPLUS_STAY, Seat};
+use ferrymq_net::{Door, Ends, SURPLUS_STAY, Seat};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrymq_listener::{Door, Place};
 use ferrymq_model::budget::{Charge, Share, look_interval};
+use ferrymq_net::{Door, Place};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};

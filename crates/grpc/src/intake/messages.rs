@@ -96,7 +96,7 @@ impl Messages {
         }
         let message = self.rest.split_to(PREFIX_LEN + len);
         if self.refusal.is_some() {
-            ferrymq_screen::check_send(&message[PREFIX_LEN..]).map_err(too_large)?;
+            super::shape::check_send(&message[PREFIX_LEN..]).map_err(too_large)?;
         }
         Ok(Some(message))
     }

@@ -5,6 +5,9 @@
 
 mod inflow;
 mod messages;
+mod shape;
+
+pub use self::shape::check_send;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};

@@ -132,7 +132,7 @@ fn body(body: bytes::Bytes, encoding: i32) -> Result<bytes::Bytes> {
         .map_err(|cause| Failure::in_field(Code::MessageBodyTooLarge, "body", cause))?;
     let body = match Encoding::try_from(encoding) {
         Ok(Encoding::Unspecified | Encoding::Identity) => body,
-        Ok(Encoding::Gzip) => ferrymq_screen::inflate(&body, BODY_LEN_MAX).ok_or_else(|| {
+        Ok(Encoding::Gzip) => ferrymq_model::compression::inflate(&body, BODY_LEN_MAX).ok_or_else(|| {
             Failure::in_field(
                 Code::MessageCorrupted,
                 "body",

@@ -42,7 +42,7 @@ impl Audience {
             body: Bytes::new(),
         };
         match self.is_node && encoding == Encoding::Identity && encoded.encoded_len() + body.len() > NODE_LEN_MAX {
-            true => set_body(&mut encoded, Encoding::Gzip, ferrymq_screen::gzip(&body)),
+            true => set_body(&mut encoded, Encoding::Gzip, ferrymq_model::compression::gzip(&body)),
             false => set_body(&mut encoded, encoding, body),
         }
         encoded

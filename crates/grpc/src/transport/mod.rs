@@ -1,6 +1,9 @@
 //! From a socket to the bytes that the HTTP/2 server reads.
 
+mod authority;
 mod socket;
+
+pub use self::authority::{HEADERS_LEN_MAX, Rewriter};
 
 use std::convert::Infallible;
 use std::io;
@@ -8,8 +11,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferrymq_broker::Broker;
-use ferrymq_listener::{Ends, Listener, SURPLUS_STAY};
 use ferrymq_model::budget::STALL_LOOK_INTERVAL;
+use ferrymq_net::{Ends, Listener, SURPLUS_STAY};
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;

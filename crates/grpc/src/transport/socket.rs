@@ -5,10 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use super::authority::Rewriter;
 use bytes::{Buf, BytesMut};
-use ferrymq_listener::Seat;
-use ferrymq_screen::Rewriter;
-use ferrymq_tls::Stream;
+use ferrymq_net::Seat;
+use ferrymq_net::tls::Stream;
 use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};

@@ -43,7 +43,7 @@ pub struct FrameTooLarge {
 
 /// The size of the frame that `input` starts with, once enough has arrived to tell.
 pub(crate) fn announced_bytes(input: &[u8]) -> Result<Option<usize>, DecodeError> {
-    if input.first() == Some(&ferrymq_tls::HANDSHAKE_BYTE) {
+    if input.first() == Some(&ferrymq_net::tls::HANDSHAKE_BYTE) {
         return Err(DecodeError::TlsHello);
     }
     let Some(length) = input.first_chunk() else { return Ok(None) };

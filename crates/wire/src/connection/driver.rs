@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use ferrymq_listener::{Door, Ends};
 use ferrymq_model::budget::{Charge, STALL_LOOK_INTERVAL, STALL_MAX};
-use ferrymq_tls::Stream;
+use ferrymq_net::tls::Stream;
+use ferrymq_net::{Door, Ends};
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use ferrymq_model::budget::{Charge, Share};
-use ferrymq_tls::Stream;
+use ferrymq_net::tls::Stream;
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 

@@ -3,9 +3,9 @@
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrymq_listener::Place;
 use ferrymq_model::budget::{Budget, STALL_LOOK_INTERVAL, STALL_MAX, Share, look_interval};
-use ferrymq_tls::Stream;
+use ferrymq_net::Place;
+use ferrymq_net::tls::Stream;
 use tokio::time::Instant;
 
 use super::CloseReason;

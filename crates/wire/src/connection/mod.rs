@@ -19,8 +19,8 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrymq_listener::Ends;
 use ferrymq_model::budget::{Flow, Share};
+use ferrymq_net::Ends;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::task::AtomicWaker;

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use ferrymq_tls::Stream;
+use ferrymq_net::tls::Stream;
 use tokio::io::AsyncWrite;
 
 use crate::{Frame, FrameTooLarge};

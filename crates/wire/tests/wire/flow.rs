@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ferrymq_listener::Door;
 use ferrymq_model::budget::{Budget, Flow};
+use ferrymq_net::Door;
 use ferrymq_wire::{Connection, Flags, Frame, Load, PendingCall, Reply, response};
 use futures::future::{join_all, try_join_all};
 use tokio::sync::{mpsc, oneshot};

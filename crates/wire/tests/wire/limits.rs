@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferrymq_listener::Door;
 use ferrymq_model::budget::Flow;
+use ferrymq_net::Door;
 use ferrymq_wire::{
     Answer, CallError, CloseReason, ConnectionOptions, DecodeError, FRAME_BYTES_MAX, Flags, Frame, Reply, Router,
     connect_with, response,

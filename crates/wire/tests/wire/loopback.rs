@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use ferrymq_listener::Door;
+use ferrymq_net::Door;
 use ferrymq_wire::{
     Answer, CloseReason, Connection, ConnectionOptions, Frame, Observer, Reply, Router, Server, ServerOptions,
 };

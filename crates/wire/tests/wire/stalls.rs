@@ -1,7 +1,7 @@
 //! Peers that hold memory and do not move on.
 
-use ferrymq_listener::Door;
 use ferrymq_model::budget::{Budget, Flow};
+use ferrymq_net::Door;
 use ferrymq_wire::{CloseReason, Frame};
 
 use crate::codec::encoded;

@@ -1,8 +1,8 @@
 //! Connections with TLS, whose streams have buffers of their own.
 
-use ferrymq_listener::Door;
 use ferrymq_model::budget::Flow;
-use ferrymq_tls::{Acceptor, Certificate, Connector, Reloading, Trust};
+use ferrymq_net::Door;
+use ferrymq_net::tls::{Acceptor, Certificate, Connector, Reloading, Trust};
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Frame, Router, connect_over};
 use futures::future::try_join_all;
 use tokio::net::TcpStream;

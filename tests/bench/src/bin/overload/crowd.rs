@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Context;
-use ferrymq_tls::{Connector, Stream, Trust};
+use ferrymq_net::tls::{Connector, Stream, Trust};
 use futures::{StreamExt, TryStreamExt, stream};
 use socket2::SockRef;
 use tokio::net::TcpSocket;

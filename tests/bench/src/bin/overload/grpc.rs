@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::{BufMut, Bytes};
+use ferrymq_net::tls::Stream;
 use ferrymq_proto::messaging::{self as api, Code};
-use ferrymq_tls::Stream;
 use futures::future::join_all;
 use h2::client::SendRequest;
 use prost::Message;

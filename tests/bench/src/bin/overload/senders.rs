@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use ferrymq_net::tls::Stream;
 use ferrymq_tests::Raw;
-use ferrymq_tls::Stream;
 use ferrymq_wire::{Frame, HeaderFormat, response};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;

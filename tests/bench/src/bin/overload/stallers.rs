@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
+use ferrymq_net::tls::Stream;
 use ferrymq_tests::Raw;
-use ferrymq_tls::Stream;
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until, timeout_at};

@@ -1,0 +1,94 @@
+//! What stands between the network and a node. It outlasts the node's lives.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use ferrymq_broker::{Guard, GuardOptions};
+use ferrymq_control::Control;
+use ferrymq_model::budget::{Budget, Flow};
+use ferrymq_net::Door;
+use ferrymq_net::tls::{Acceptor, Certificate, ClientCertificates, Reloading, Roots};
+
+use super::PeerPort;
+use crate::settings::{Peer, Settings};
+
+#[derive(Clone)]
+pub struct Defences {
+    pub guard: Arc<Guard>,
+    /// Of all client ports.
+    pub clients: Door,
+    pub http: Door,
+    pub peers: PeerPort,
+    /// Those that clients are told.
+    pub hosts: Arc<[String]>,
+    tls: Arc<Reloading<Acceptor>>,
+}
+
+impl Defences {
+    /// Reads every file that the settings name.
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let Settings { security, limits, .. } = settings;
+        let admin = security.admin.as_ref().map(|(key, secret)| anyhow::Ok((key.clone(), secret.read()?)));
+        let guard = Guard::new(GuardOptions {
+            cluster: settings.cluster.clone(),
+            anonymous: settings.anonymous(),
+            admin: admin.transpose().context("cannot use auth.admin_secret_file")?,
+            needs_tls: security.needs_tls,
+            has_open_routes: security.has_open_routes,
+        });
+        let tls = acceptor(settings).context("cannot use tls.certificate, tls.key and tls.client_ca")?;
+        let peers = PeerPort::new(&security.peer, security.needs_tls)?;
+        if let (Some(clients), Peer::Certificate { authority, .. }) = (&security.client_ca, &security.peer) {
+            ensure!(
+                !Roots::load(clients)?.overlap(&Roots::load(authority)?),
+                "peer.ca and tls.client_ca share an authority, so any client could pose as a node; give the nodes their own"
+            );
+        }
+        let [requests, responses] = [limits.request_memory, limits.response_memory].map(Budget::new);
+        let clients =
+            Door::new(limits.connections, Flow { requests, responses, patience: limits.patience }, Some(tls.clone()));
+        let http = Door::new(ferrymq_admin::CONNECTIONS_MAX, Flow::default(), Some(tls.clone()));
+        Ok(Self { guard, clients, http, peers, hosts: hosts(settings).into(), tls })
+    }
+
+    pub async fn keep_reloading(&self) -> Infallible {
+        tokio::select! {
+            never = self.tls.clone().keep_reloading() => never,
+            never = self.peers.keep_reloading() => never,
+        }
+    }
+
+    /// The control plane hears of a change to the users before this node's log does, if another group is their home.
+    pub async fn keep_adopting(&self, control: &Control) -> Infallible {
+        let (mut changes, mut adopted) = (control.changes(), None);
+        loop {
+            control.clusters().iter().for_each(|cluster| self.guard.note_cluster(cluster));
+            let document = control.document();
+            if document.version > 0 && adopted.as_ref().is_none_or(|adopted| !Arc::ptr_eq(adopted, &document)) {
+                self.guard.hear(&document);
+                adopted = Some(document);
+            }
+            // The sender lives in `control`, so the wait does not fail.
+            _ = changes.changed().await;
+        }
+    }
+}
+
+fn hosts(settings: &Settings) -> Vec<String> {
+    let hosts = settings.listeners.iter().flat_map(|it| [&it.advertise].into_iter().chain(&it.group_address));
+    Vec::from_iter(BTreeSet::from_iter(hosts.cloned()))
+}
+
+fn acceptor(settings: &Settings) -> io::Result<Arc<Reloading<Acceptor>>> {
+    let (security, hosts) = (settings.security.clone(), hosts(settings));
+    let files = security.certificate.iter().flat_map(|files| [&files.chain, &files.key]).chain(&security.client_ca);
+    Reloading::new(files.cloned().collect(), move || {
+        let own =
+            security.certificate.as_ref().map_or_else(|| Certificate::self_signed(hosts.clone()), Certificate::load)?;
+        let (roots, are_required) = (security.client_ca.as_deref().map(Roots::load), security.needs_client_certificate);
+        Acceptor::new(&own, roots.transpose()?.map(|roots| ClientCertificates { roots, are_required }))
+    })
+}

@@ -1,0 +1,94 @@
+//! Both ends of the connections between nodes. No byte of Raft or of the control plane passes before the handshake.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use ferrymq_broker::Guard;
+use ferrymq_control::Wiring;
+use ferrymq_net::Door;
+use ferrymq_net::tls::{Acceptor, Connector, Reloading};
+use ferrymq_raft::{Dialer, peer_endpoint, peer_server};
+use futures::FutureExt;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+
+use crate::settings::Peer;
+use ferrymq_net::dial::over_tls;
+
+#[derive(Clone)]
+pub struct PeerPort {
+    acceptor: Arc<Reloading<Acceptor>>,
+    /// `None` if nodes speak plain text.
+    connector: Option<Arc<Reloading<Connector>>>,
+}
+
+fn explain(cause: io::Error) -> String {
+    format!("the handshake has failed; do both ends have the same peer credential? ({cause})")
+}
+
+impl PeerPort {
+    pub fn new(peer: &Peer, needs_tls: bool) -> anyhow::Result<Self> {
+        fn follow<T: Clone + Send + Sync + 'static>(
+            peer: &Peer,
+            pick: fn((Acceptor, Connector)) -> T,
+        ) -> anyhow::Result<Arc<Reloading<T>>> {
+            let (files, peer) = (peer.files(), peer.clone());
+            Reloading::new(files, move || peer.load().map(pick)).context("cannot use the peer credential")
+        }
+        let connector = (needs_tls || *peer != Peer::None).then(|| follow(peer, |ends| ends.1)).transpose()?;
+        Ok(Self { acceptor: follow(peer, |ends| ends.0)?, connector })
+    }
+
+    pub async fn keep_reloading(&self) -> Infallible {
+        let Some(connector) = self.connector.clone() else { return std::future::pending().await };
+        futures::future::join(self.acceptor.clone().keep_reloading(), connector.keep_reloading()).await.0
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        match self.connector.clone() {
+            None => Arc::new(|endpoint| endpoint.connect_lazy()),
+            Some(tls) => Arc::new(move |endpoint| {
+                let tls = tls.clone();
+                endpoint.connect_with_connector_lazy(over_tls(move || tls.get(), explain))
+            }),
+        }
+    }
+
+    pub fn wiring(&self) -> Wiring {
+        let tls = self.connector.clone();
+        let dial = move |address: &str| {
+            let (endpoint, tls) = (peer_endpoint(address), tls.clone());
+            let connected = async {
+                match tls {
+                    None => endpoint?.connect().await,
+                    Some(tls) => endpoint?.connect_with_connector(over_tls(move || tls.get(), explain)).await,
+                }
+            };
+            connected.boxed()
+        };
+        Wiring { dial: Arc::new(dial), supersedes: ferrymq_broker::supersedes }
+    }
+
+    /// The listener is shared, because the routes grow once the broker has started.
+    pub async fn serve(self, listener: Arc<TcpListener>, guard: Arc<Guard>, routes: Routes) -> anyhow::Result<()> {
+        let needs_tls = self.connector.is_some();
+        let admit = move |address: SocketAddr, ended: io::Result<bool>| {
+            let cause = match ended {
+                Ok(is_encrypted) if is_encrypted || !needs_tls => return true,
+                Ok(_) => "it has shown no peer credential".to_owned(),
+                Err(cause) if cause.kind() == io::ErrorKind::InvalidData => explain(cause),
+                // A knock, or a probe.
+                Err(_) => return false,
+            };
+            guard.note_stranger(address, "connect as a peer", &cause);
+            false
+        };
+        let door = Door::new(ferrymq_admin::CONNECTIONS_MAX, Default::default(), Some(self.acceptor));
+        let served =
+            peer_server().add_routes(routes).serve_with_incoming(ferrymq_admin::incoming(listener, door, admit));
+        served.await.context("the peer port has failed")
+    }
+}
