@@ -56,7 +56,7 @@ pub struct Options {
 }
 
 pub struct Parts {
-    pub station: OnceLock<Arc<LocalMember>>,
+    pub local: OnceLock<Arc<LocalMember>>,
     pub broker: OnceLock<Arc<Broker>>,
     /// A node of the name role has only this, and is ready once it is set.
     pub control: OnceLock<Arc<Control>>,
