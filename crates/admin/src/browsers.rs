@@ -11,7 +11,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderName, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use ferrymq_broker::{Caller, Origin};
+use ferrymq_access::{Caller, Origin};
 use ferrymq_model::Excerpt;
 
 use crate::json;

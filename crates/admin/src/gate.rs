@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ferrymq_broker::{Caller, Credentials, Denied, Guard, Origin};
+use ferrymq_access::{Caller, Credentials, Denied, Guard, Origin};
 use ferrymq_model::Excerpt;
 use ferrymq_model::signature::{Authorization, Secret};
 

@@ -23,7 +23,7 @@ use axum::http::header::{CONTENT_TYPE, ORIGIN};
 use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::routing::MethodRouter;
-use ferrymq_broker::Guard;
+use ferrymq_access::Guard;
 use ferrymq_net::Door;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
@@ -62,7 +62,7 @@ pub trait Node: Send + Sync + 'static {
 }
 
 /// Answers until it is dropped. `api` has the gRPC services, which share the port. Each of their requests has its
-/// [`Caller`](ferrymq_broker::Caller) among its extensions.
+/// [`Caller`](ferrymq_access::Caller) among its extensions.
 pub async fn serve(
     listener: TcpListener,
     door: Door,

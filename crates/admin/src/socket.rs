@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use ferrymq_broker::Origin;
+use ferrymq_access::Origin;
 use ferrymq_net::tls::Stream;
 use ferrymq_net::{Door, Ends, Seat};
 use futures::{StreamExt, stream};

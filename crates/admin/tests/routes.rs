@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use ferrymq_access::{Caller, Guard, GuardOptions};
 use ferrymq_admin::{Console, Metrics, Node, Status, json_method, serve};
-use ferrymq_broker::{Caller, Guard, GuardOptions};
 use ferrymq_model::signature::Secret;
 use ring::{digest, hmac};
 use serde_json::json;

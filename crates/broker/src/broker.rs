@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
+use ferrymq_access::Guard;
 use ferrymq_model::{Message, Timestamp};
 use ferrymq_raft::{LocalMember, Replica};
 use ferrymq_state::pb::command::Kind;
@@ -20,7 +21,7 @@ use crate::reader::Reader;
 use crate::room::Gate;
 use crate::send::MessageIds;
 use crate::signals::Signals;
-use crate::{Error, Guard, Options, OtherBrokers};
+use crate::{Error, Options, OtherBrokers};
 
 pub struct Broker {
     pub(crate) options: Options,
@@ -206,7 +207,7 @@ impl Broker {
                 continue;
             }
             if in_touch {
-                self.guard().note_informed();
+                self.guard().set_caught_up();
             }
             self.ready.send_if_modified(|ready| std::mem::replace(ready, in_touch) != in_touch);
             status.changed().await.expect("the replica lives as long as the broker");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::names;
@@ -10,7 +11,7 @@ use ferrymq_state::pb::consumer_group_config::RetryPolicy;
 use ferrymq_state::{Catalog, Refusal, pb};
 
 use crate::options::millis;
-use crate::{Broker, Caller, Error, Resource};
+use crate::{Broker, Error};
 
 const RETRY_DELAYS_MAX: usize = 1024;
 /// The groups that every RocketMQ broker has. `mqadmin` and the dashboard read messages as the first.
@@ -36,8 +37,8 @@ impl Broker {
         self.barrier().await?;
         let action = if self.catalog().consumer_group(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
         let resource = Resource::ConsumerGroup(name);
-        let deed = self.guard().begin(caller, action, resource, format!("put {resource}"))?;
-        deed.end(self.store_consumer_group(name, config).await)
+        let audit = self.guard().begin(caller, action, resource, format!("put {resource}"))?;
+        audit.end(self.store_consumer_group(name, config).await)
     }
 
     async fn store_consumer_group(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
@@ -72,9 +73,9 @@ impl Broker {
 
     pub async fn delete_consumer_group(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {
         let resource = Resource::ConsumerGroup(name);
-        let deed = self.guard().begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
+        let audit = self.guard().begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
-        deed.end(self.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
+        audit.end(self.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
     }
 
     /// The defaults, for a group that would be created on first use.
@@ -106,10 +107,10 @@ impl Broker {
             return Err(Error::InvalidArgument(format!("topic {topic} holds retries, which are always pulled")));
         }
         let action = format!("have {consumer_group} {} {topic}", if pop { "pop" } else { "pull" });
-        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
+        let audit = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
         let groups = self.options.group_creation();
         let command = pb::SetConsumeMode { consumer_group: consumer_group.clone(), topic, pop, groups };
-        deed.end(self.propose_in_turn(&consumer_group, Kind::SetConsumeMode(command)).await.map(drop))
+        audit.end(self.propose_in_turn(&consumer_group, Kind::SetConsumeMode(command)).await.map(drop))
     }
 
     /// The defaults, for a group that would be created on first use.

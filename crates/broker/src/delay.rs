@@ -138,7 +138,7 @@ mod tests {
     fn the_first_property_that_asks_for_a_delay_decides() {
         let second = Duration::from_secs(1);
         let options = Options {
-            guard: crate::Guard::new(Default::default()),
+            guard: ferrymq_access::Guard::new(Default::default()),
             polls_max: 1,
             names_max: 1,
             self_created_max: 1,

@@ -1,11 +1,10 @@
 use std::time::Duration;
 
+use ferrymq_access::{AccessError, Denied};
 use ferrymq_model::names::InvalidName;
 use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, NodeId, ProposeError};
 use ferrymq_state::Refusal;
-
-use crate::Denied;
 
 /// Why a request failed. Only after [`ProposeError::Unknown`] may it have taken effect.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -69,6 +68,16 @@ impl Error {
 
     pub(crate) fn invalid_argument(cause: impl ToString) -> Self {
         Self::InvalidArgument(cause.to_string())
+    }
+}
+
+impl From<AccessError> for Error {
+    fn from(error: AccessError) -> Self {
+        match error {
+            AccessError::Denied(cause) => Self::Denied(cause),
+            AccessError::InvalidName(cause) => Self::InvalidName(cause),
+            AccessError::OverQuota(cause) => Self::Busy(cause),
+        }
     }
 }
 

@@ -6,7 +6,6 @@
 //! A method that returns `Result<impl Future>` has proposed its command by then. So commands keep the order of the
 //! calls, and take effect even if the future is dropped.
 
-mod access;
 mod admission;
 mod attributes;
 mod backlog;
@@ -53,10 +52,6 @@ mod topics;
 mod tracks;
 mod transactions;
 
-pub use access::{
-    AUDIT_TARGET, Account, Anonymous, Caller, Credentials, Deed, Denied, Edit, Guard, GuardOptions, Origin,
-    QuotaChange, Reason, Resource, UserEdit,
-};
 pub use attributes::{attributes, set_attribute};
 pub use backlog::Backlog;
 pub use broker::Broker;

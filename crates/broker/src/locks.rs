@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::names;
@@ -12,7 +13,7 @@ use futures::future::join_all;
 
 use crate::options::millis;
 use crate::presence::check_client_id;
-use crate::{Broker, Caller, Error, ProposeError, Resource};
+use crate::{Broker, Error, ProposeError};
 
 /// Clients renew every 20 s, and trust a lock for 30 s.
 const LEASE: Duration = Duration::from_secs(60);

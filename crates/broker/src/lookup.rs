@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::budget::{Charge, Share};
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, property};
@@ -10,7 +11,7 @@ use ferrymq_state::{Queue, State, TopicId};
 use crate::pacing::no_room;
 use crate::reader::{Lane, Reader, again, unless_gone};
 use crate::send::keys_of;
-use crate::{Broker, Caller, Delivery, Error, Resource, Session};
+use crate::{Broker, Delivery, Error, Session};
 
 const FOUND_MAX: usize = 1024;
 const FOUND_LEN_MAX: usize = 8 << 20;

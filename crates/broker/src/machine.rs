@@ -74,7 +74,8 @@ impl Stored for Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Guard, pb};
+    use crate::pb;
+    use ferrymq_access::Guard;
 
     #[tokio::test(flavor = "multi_thread")]
     async fn the_stores_pass_the_storage_suite_of_openraft() {

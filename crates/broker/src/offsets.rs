@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
@@ -14,7 +15,7 @@ use futures::future::join_all;
 use crate::operator::Place;
 use crate::reader::{Lane, again};
 use crate::tracks::Backing;
-use crate::{Broker, Caller, Error, Resource, Session};
+use crate::{Broker, Error, Session};
 
 const MEND_PAUSE: Duration = Duration::from_millis(100);
 
@@ -129,8 +130,8 @@ impl Broker {
             pb::reset::Target::TimeMillis(millis) => Place::Time(Timestamp(millis)),
         });
         let action = format!("reset the offsets of {consumer_group} in {topic} to {to}");
-        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
-        deed.end(self.propose_reset(command).await)
+        let audit = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
+        audit.end(self.propose_reset(command).await)
     }
 
     /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.

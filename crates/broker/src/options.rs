@@ -1,9 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::Guard;
 use ferrymq_state::pb;
-
-use crate::Guard;
 
 /// Those that change an outcome travel in the commands that this node proposes. Those by which something is
 /// given up are in the [`Policy`](crate::Policy) instead.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::budget::Share;
 use ferrymq_model::limits::{self, CLIENT_ID_LEN_MAX};
@@ -17,7 +18,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use crate::options::millis;
-use crate::{Broker, Caller, Error, Link, Resource, Session};
+use crate::{Broker, Error, Link, Session};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A node that has not answered the leader for this long has lost its clients.

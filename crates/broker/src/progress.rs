@@ -1,12 +1,13 @@
 //! Who consumes and produces, and how far each consumer group is behind.
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, names};
 use ferrymq_state::pb;
 pub use ferrymq_state::{Behind, Progress, Puller, QueueProgress};
 
 use crate::reader::Lane;
-use crate::{Broker, Caller, Error, Resource, Session};
+use crate::{Broker, Error, Session};
 
 /// A queue that a client pulls on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]

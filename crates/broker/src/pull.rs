@@ -4,19 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, PACE_MAX, Traffic};
 use ferrymq_model::budget::{Charge, Share, look_interval};
 use ferrymq_model::{Filter, Permissions, QueueOffset};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{GUARDED_LEVEL, Refusal, Topic, pb};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::access::PACE_MAX;
 use crate::admission::{Admission, Claim, Client};
 use crate::offsets::check_queue;
-use crate::pacing::{Allowance, consumption, no_room};
+use crate::pacing::{Allowance, no_room};
 use crate::reader::{Lane, Reader};
 use crate::tracks::{Arrival, Asked, History, Life};
-use crate::{Broker, Caller, Delivery, Error, Session, Wanted};
+use crate::{Broker, Delivery, Error, Session, Wanted};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
@@ -90,7 +90,7 @@ impl Broker {
         loop {
             // Checked each time, since a grant may go while the pull waits.
             self.guard().check_consumer(caller, group, name)?;
-            let allowance = self.pace_poll(consumption(caller, group, name), start, pull.wait).await?;
+            let allowance = self.pace_poll(Traffic::consumed(caller, group, name), start, pull.wait).await?;
             self.await_jobs(Some(group)).await?;
             let topic = self.confirmed(|| async { self.readable(&pull.from) }).await?;
             let queue = topic.queue(pull.from.queue);
@@ -150,7 +150,7 @@ impl Broker {
             let (has_skipped, deadline) = (pulled.next != pull.offset, self.signals.polls.deadline(start, pull.wait));
             match pulled.status {
                 PullStatus::Found => {
-                    self.charge_poll(consumption(caller, group, name), pulled.messages.iter());
+                    self.charge_poll(Traffic::consumed(caller, group, name), pulled.messages.iter());
                     return Ok(pulled);
                 }
                 // A pull that is waiting need not hear of each message that it does not want.

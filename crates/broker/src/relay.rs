@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Position};
 use ferrymq_proto::siblings::RelayRequest;
@@ -12,7 +13,7 @@ use ferrymq_proto::siblings::siblings_client::SiblingsClient;
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
-use crate::{Addressee, Broker, Caller, Delivery, Error, Resource};
+use crate::{Addressee, Broker, Delivery, Error};
 
 /// As in RocketMQ.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,12 +51,12 @@ impl Broker {
         position: Position,
     ) -> Result<Answer, Error> {
         let action = format!("have {} consume the message at position {position}", Excerpt::from(client_id));
-        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
+        let audit = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
         let consumed = async {
             self.delivery_at(caller, Actions::SUBSCRIBE, position).await?;
             self.ask_consumer(&Caller::NODE, consumer_group, client_id, Asked::Consume(position.0)).await
         };
-        deed.end(consumed.await)
+        audit.end(consumed.await)
     }
 
     async fn ask_consumer(

@@ -7,11 +7,12 @@ use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 
+use ferrymq_access::Caller;
 use ferrymq_model::{Message, property};
 use ferrymq_state::pb;
 
 use crate::reader::Lane;
-use crate::{Broker, Caller, Delivery, Error, Push, Session};
+use crate::{Broker, Delivery, Error, Push, Session};
 
 /// No user's name has a slash or a colon, so the last of these in a text is the one that a node has put there.
 const USER_MARK: &str = "/user:";
@@ -92,8 +93,8 @@ impl Broker {
         };
         let guard = self.guard();
         match (user, caller.user()) {
-            (Some(_), _) => user == caller.user() && guard.is_in_good_standing(&caller),
-            (None, None) => guard.is_in_good_standing(&caller),
+            (Some(_), _) => user == caller.user() && guard.is_still_valid(&caller),
+            (None, None) => guard.is_still_valid(&caller),
             // Nothing shows whose it is, so it takes a grant, and a client id that no other user claims.
             (None, Some(own)) => {
                 let is_disputed = {

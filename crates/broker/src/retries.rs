@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Position, names, property};
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
@@ -9,7 +10,7 @@ use ferrymq_state::{Sent, pb};
 
 use crate::reader::Lane;
 use crate::send::describe;
-use crate::{Broker, Caller, Delivery, Error, Resource, SendRequest, Session, delay};
+use crate::{Broker, Delivery, Error, SendRequest, Session, delay};
 
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
 /// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.

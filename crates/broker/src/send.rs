@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytestring::ByteString;
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, BATCH_MESSAGES_MAX, LOOKED_UP_BATCH_MESSAGES_MAX};
 use ferrymq_model::{Message, QueueId, digest, names, property};
@@ -16,7 +17,7 @@ use smallvec::SmallVec;
 use tokio::time::sleep_until;
 
 use crate::timers::Cancel;
-use crate::{Broker, Caller, Error, Recall, Resource, SendKind, Session, delay, replies};
+use crate::{Broker, Error, Recall, SendKind, Session, delay, replies};
 
 pub struct SendRequest {
     pub topic: ByteString,
@@ -28,7 +29,7 @@ pub struct SendRequest {
     pub retries_max: Option<u32>,
     /// It answers a request, and is pushed to the client that is named in its properties.
     pub is_reply: bool,
-    /// It is a part of a batch that has passed [`check_quota`](crate::Guard::check_quota), and must not be cut short.
+    /// It is a part of a batch that has passed [`check_quota`](ferrymq_access::Guard::check_quota), and must not be cut short.
     pub is_admitted: bool,
     pub messages: SmallVec<[Message; 1]>,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::budget::Share;
 use ferrymq_model::{QueueId, QueueOffset, Timestamp};
@@ -17,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::tracks::Tracks;
-use crate::{Answer, Caller, Delivery, Guard, Question, Resource};
+use crate::{Answer, Delivery, Question};
 
 /// Bounds the messages that are in memory for a client that is slow to take them.
 const READS_MAX: usize = 8;

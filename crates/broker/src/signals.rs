@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use ferrymq_access::Guard;
 use ferrymq_model::Position;
 use ferrymq_state::{Effect, Placement, State, pb};
 use tokio::sync::{Mutex, mpsc, watch};
 
+use crate::Session;
 use crate::duty::Alarm;
 use crate::jobs::{JobNews, Moved};
 use crate::notices::Notices;
 use crate::polls::Polls;
 use crate::session::Sessions;
-use crate::{Guard, Session};
 
 const ERRANDS_MAX: usize = 65_536;
 const ERRANDS_AT_ONCE: usize = 256;

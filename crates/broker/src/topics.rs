@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{Permissions, names};
@@ -10,7 +11,7 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Topic, pb};
 use tokio::time::{Instant, sleep};
 
-use crate::{Broker, Caller, Error, Resource};
+use crate::{Broker, Error};
 
 pub(crate) const TEMPLATE_QUEUES: u32 = 8;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -23,10 +24,10 @@ impl Broker {
             (Resource::Topic(name), config);
         let told =
             format!("put {resource}: {read_queues} read and {write_queues} write queues, permissions {permissions}");
-        let deed = self.guard().begin(caller, action, resource, told)?;
+        let audit = self.guard().begin(caller, action, resource, told)?;
         // This node may not know of the topic yet.
         let only_if_absent = !self.guard().allows(caller, Actions::UPDATE, resource);
-        deed.end(self.store_topic(name, config, only_if_absent).await)
+        audit.end(self.store_topic(name, config, only_if_absent).await)
     }
 
     pub(crate) async fn store_topic(
@@ -71,15 +72,15 @@ impl Broker {
     /// Succeeds if there is no such topic.
     pub async fn delete_topic(&self, caller: &Caller, name: &str) -> Result<(), Error> {
         let resource = Resource::Topic(name);
-        let deed = self.guard().begin(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
+        let audit = self.guard().begin(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         // An operator who has dealt with the abandoned transactions may clear them away.
         if name != names::ABANDONED_TOPIC
             && let Err(cause) = self.check_changeable(name)
         {
-            return deed.end(Err(cause));
+            return audit.end(Err(cause));
         }
         let command = Kind::DeleteTopic(pb::DeleteTopic { name: name.to_owned() });
-        deed.end(self.propose_in_turn(ferrymq_state::NO_GROUP, command).await.map(drop))
+        audit.end(self.propose_in_turn(ferrymq_state::NO_GROUP, command).await.map(drop))
     }
 
     /// As far as this node has applied. A topic that does not exist has the type of one that creates itself.
@@ -140,8 +141,8 @@ impl Broker {
     /// A read-only group refuses new sends. All that consumers, timers and open transactions need goes on.
     pub async fn set_read_only(&self, caller: &Caller, read_only: bool) -> Result<(), Error> {
         let action = format!("make {} {}", self.name(), if read_only { "read-only" } else { "writable" });
-        let deed = self.guard().begin(caller, Actions::UPDATE, Resource::Cluster, action)?;
-        deed.end(self.propose(Kind::SetReadOnly(pb::SetReadOnly { read_only })).await.map(drop))
+        let audit = self.guard().begin(caller, Actions::UPDATE, Resource::Cluster, action)?;
+        audit.end(self.propose(Kind::SetReadOnly(pb::SetReadOnly { read_only })).await.map(drop))
     }
 
     /// The topics that every group has, with their queues and permissions.

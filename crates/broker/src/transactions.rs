@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ferrymq_access::Caller;
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Position, Timestamp, names, property};
 use ferrymq_state::pb::command::Kind;
@@ -15,7 +16,7 @@ use futures::{FutureExt, TryFutureExt};
 use crate::duty::Round;
 use crate::options::millis;
 use crate::reader::Lane;
-use crate::{Broker, Caller, Delivery, Error, Push, Search, delay};
+use crate::{Broker, Delivery, Error, Push, Search, delay};
 
 /// The part of `sys_flag` that tells a transaction's stage.
 const STAGE_MASK: i32 = 0xC;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ferrymq_broker::{Broker, Credentials, Denied};
+use ferrymq_access::{Credentials, Denied};
+use ferrymq_broker::Broker;
 use ferrymq_model::Excerpt;
 use ferrymq_model::limits::CLIENT_ID_LEN_MAX;
 use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER, is_recent};
@@ -22,7 +23,7 @@ const WAIT_MAX: Duration = Duration::from_secs(20);
 pub(crate) struct Caller {
     pub client: Arc<Client>,
     /// Who has signed the call.
-    pub user: ferrymq_broker::Caller,
+    pub user: ferrymq_access::Caller,
     timeout: Option<Duration>,
 }
 

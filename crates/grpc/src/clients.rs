@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Addressee, Answer, Broker, Caller, Delivery, Link, Origin, Push, Question, Receive, Session, pb};
+use ferrymq_access::{Caller, Origin};
+use ferrymq_broker::{Addressee, Answer, Broker, Delivery, Link, Push, Question, Receive, Session, pb};
 use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
 use ferrymq_net::{Ends, Listener, Seat};

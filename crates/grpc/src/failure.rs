@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::{Denied, Error, ProposeError, Refusal};
+use ferrymq_access::Denied;
+use ferrymq_broker::{Error, ProposeError, Refusal};
 
 use crate::api::{Code, Status};
 

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ferrymq_broker::{Guard, GuardOptions};
+use ferrymq_access::{Guard, GuardOptions};
 use ferrymq_control::Control;
 use ferrymq_model::budget::{Budget, Flow};
 use ferrymq_net::Door;
@@ -65,7 +65,7 @@ impl Defences {
     pub async fn keep_adopting(&self, control: &Control) -> Infallible {
         let (mut changes, mut adopted) = (control.changes(), None);
         loop {
-            control.clusters().iter().for_each(|cluster| self.guard.note_cluster(cluster));
+            control.clusters().iter().for_each(|cluster| self.guard.add_cluster(cluster));
             let document = control.document();
             if document.version > 0 && adopted.as_ref().is_none_or(|adopted| !Arc::ptr_eq(adopted, &document)) {
                 self.guard.hear(&document);

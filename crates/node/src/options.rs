@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Guard, Policy};
+use ferrymq_access::Guard;
+use ferrymq_broker::Policy;
 
 use crate::settings::Settings;
 

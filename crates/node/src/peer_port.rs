@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use ferrymq_broker::Guard;
+use ferrymq_access::Guard;
 use ferrymq_control::Wiring;
 use ferrymq_net::Door;
 use ferrymq_net::tls::{Acceptor, Connector, Reloading};
@@ -83,7 +83,7 @@ impl PeerPort {
                 // A knock, or a probe.
                 Err(_) => return false,
             };
-            guard.note_stranger(address, "connect as a peer", &cause);
+            guard.log_refused_connection(address, "connect as a peer", &cause);
             false
         };
         let door = Door::new(ferrymq_admin::CONNECTIONS_MAX, Default::default(), Some(self.acceptor));

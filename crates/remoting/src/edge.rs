@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Guard, Session};
+use ferrymq_access::Guard;
+use ferrymq_broker::{Broker, Session};
 use ferrymq_control::Control;
 use ferrymq_net::Listener;
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Observer, Router, Server, ServerOptions};

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use ferrymq_broker::{Denied, Error, ProposeError, Refusal};
+use ferrymq_access::Denied;
+use ferrymq_broker::{Error, ProposeError, Refusal};
 use ferrymq_control::ChangeError;
 use ferrymq_wire::body::BodyError;
 use ferrymq_wire::response::*;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Caller, Credentials, Guard, Origin};
+use ferrymq_access::{Caller, Credentials, Guard, Origin};
 use ferrymq_model::signature::Secret;
 use ferrymq_wire::{Answer, Connection, Frame, Hook, Language, Load, Reply, Route, Router, request, response};
 use futures::FutureExt;
@@ -91,7 +91,7 @@ impl<E: Port> Handlers<E> {
 
 fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> Result<Asker> {
     let origin = Origin { address: connection.peer_addr(), is_encrypted: connection.is_encrypted() };
-    if !port.guard().is_informed() {
+    if !port.guard().is_caught_up() {
         return Err(Failure::Unknown);
     }
     let signer = request.signer();

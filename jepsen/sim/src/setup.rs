@@ -142,7 +142,7 @@ impl Setup {
             push_lease: second,
             retention_interval: second,
             parked_len_max: u64::MAX,
-            guard: ferrymq_broker::Guard::new(Default::default()),
+            guard: ferrymq_access::Guard::new(Default::default()),
             polls_max: 1 << 20,
             names_max: u32::MAX,
             self_created_max: u32::MAX,

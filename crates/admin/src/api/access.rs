@@ -1,7 +1,7 @@
 //! The admin API's users and quotas.
 
 use crate::status_of;
-use ferrymq_broker::{Account, Caller, Deed, Edit, QuotaChange, UserEdit};
+use ferrymq_access::{Account, AuditRecord, Caller, Edit, QuotaChange, UserEdit};
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin::user_edit;
 use ferrymq_proto::{admin as pb, state};
@@ -12,11 +12,11 @@ use super::failure::changed;
 use super::request::Answer;
 
 impl Parts {
-    async fn edit_access(&self, (deed, edit): (Deed, impl Edit), takes_rights: bool) -> Answer<pb::Empty> {
+    async fn edit_access(&self, (audit, edit): (AuditRecord, impl Edit), revokes_rights: bool) -> Answer<pb::Empty> {
         let control = self.control()?;
-        let edited = deed.end(control.edit_access(edit).await);
+        let edited = audit.end(control.edit_access(edit).await);
         self.options.guard.hear(&control.document());
-        changed(edited.and_then(|unconfirmed| if takes_rights { unconfirmed.check() } else { Ok(()) }))
+        changed(edited.and_then(|unconfirmed| if revokes_rights { unconfirmed.check() } else { Ok(()) }))
     }
 
     /// So that what was changed just before, through any node of the cluster, shows.
@@ -45,7 +45,7 @@ impl Parts {
         let edits = edits.collect::<Result<Vec<_>, String>>().map_err(Status::invalid_argument)?;
         self.catch_up().await?;
         let guard = &self.options.guard;
-        self.edit_access(guard.edit_users(caller, &edits).map_err(status_of)?, guard.takes_rights(&edits)).await
+        self.edit_access(guard.edit_users(caller, &edits).map_err(status_of)?, guard.revokes_rights(&edits)).await
     }
 
     pub(super) async fn quotas(&self, caller: &Caller) -> Answer<pb::Quotas> {

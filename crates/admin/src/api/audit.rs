@@ -1,6 +1,6 @@
 //! How a change reads in the audit log.
 
-use ferrymq_broker::Deed;
+use ferrymq_access::AuditRecord;
 use ferrymq_model::Excerpt;
 use tonic::Status;
 
@@ -9,7 +9,7 @@ pub(super) fn in_group(group: &str) -> String {
 }
 
 /// Logs a failure by its message, and not by all of a status's fields.
-pub(super) fn audited<T>(deed: Deed, result: Result<T, Status>) -> Result<T, Status> {
-    _ = deed.end(result.as_ref().map_err(Status::message));
+pub(super) fn audited<T>(audit: AuditRecord, result: Result<T, Status>) -> Result<T, Status> {
+    _ = audit.end(result.as_ref().map_err(Status::message));
     result
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::status_of;
-use ferrymq_broker::{Caller, Deed, Resource};
+use ferrymq_access::{AuditRecord, Caller, Resource};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
@@ -36,7 +36,7 @@ macro_rules! pass_on {
 }
 
 impl Parts {
-    async fn begin<T>(&self, request: &Request<T>, action: &str, group: &str) -> Result<Deed, Status> {
+    async fn begin<T>(&self, request: &Request<T>, action: &str, group: &str) -> Result<AuditRecord, Status> {
         self.learn_users(caller(request)).await?;
         let action = format_args!("{action}{}", in_group(self.named(group).unwrap_or_default()));
         self.options.guard.begin(caller(request), Actions::UPDATE, Resource::Cluster, action).map_err(status_of)
@@ -137,79 +137,79 @@ impl Admin for Parts {
     async fn add_member(&self, request: Request<pb::AddMemberRequest>) -> Answer<pb::Empty> {
         let pb::AddMemberRequest { group, node_id, address, non_voter } = request.get_ref();
         let (address, role) = (Excerpt::from(&**address), if *non_voter { "non-voter" } else { "voter" });
-        let deed = self.begin(&request, &format!("add node {node_id} at {address} as a {role}"), group).await?;
+        let audit = self.begin(&request, &format!("add node {node_id} at {address} as a {role}"), group).await?;
         let added = async {
             pass_on!(self, add_member, request);
             let pb::AddMemberRequest { node_id: node, address, non_voter, .. } = request;
             self.change(Change::Add { node, address, non_voter }).await
         };
-        audited(deed, added.await)
+        audited(audit, added.await)
     }
 
     async fn promote_member(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
         let pb::MemberRequest { group, node_id } = request.get_ref();
-        let deed = self.begin(&request, &format!("promote node {node_id}"), group).await?;
+        let audit = self.begin(&request, &format!("promote node {node_id}"), group).await?;
         let promoted = async {
             pass_on!(self, promote_member, request);
             self.change(Change::Promote(request.node_id)).await
         };
-        audited(deed, promoted.await)
+        audited(audit, promoted.await)
     }
 
     async fn remove_member(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
         let pb::MemberRequest { group, node_id } = request.get_ref();
-        let deed = self.begin(&request, &format!("remove node {node_id}"), group).await?;
+        let audit = self.begin(&request, &format!("remove node {node_id}"), group).await?;
         let removed = async {
             pass_on!(self, remove_member, request);
             self.change(Change::Remove(request.node_id)).await
         };
-        audited(deed, removed.await)
+        audited(audit, removed.await)
     }
 
     async fn transfer_leadership(&self, request: Request<pb::MemberRequest>) -> Answer<pb::Empty> {
         let pb::MemberRequest { group, node_id } = request.get_ref();
         let to = if *node_id == 0 { "another node".to_owned() } else { format!("node {node_id}") };
-        let deed = self.begin(&request, &format!("transfer leadership to {to}"), group).await?;
+        let audit = self.begin(&request, &format!("transfer leadership to {to}"), group).await?;
         let transferred = async {
             pass_on!(self, transfer_leadership, request);
             self.change(Change::Lead(Some(request.node_id).filter(|&node| node != 0))).await
         };
-        audited(deed, transferred.await)
+        audited(audit, transferred.await)
     }
 
     async fn confirm_clock(&self, request: Request<pb::GroupRequest>) -> Answer<pb::ConfirmedClock> {
-        let deed = self.begin(&request, "confirm the clocks", &request.get_ref().group).await?;
+        let audit = self.begin(&request, "confirm the clocks", &request.get_ref().group).await?;
         let confirmed = async {
             pass_on!(self, confirm_clock, request);
             let rewound = self.broker()?.confirm_clock().await?;
             Ok(Response::new(pb::ConfirmedClock { rewound_millis: rewound.as_millis() as u64 }))
         };
-        audited(deed, confirmed.await)
+        audited(audit, confirmed.await)
     }
 
     async fn set_read_only(&self, request: Request<pb::SetReadOnlyRequest>) -> Answer<pb::Empty> {
         let pb::SetReadOnlyRequest { group, read_only } = request.get_ref();
-        let deed = self.begin(&request, if *read_only { "refuse sends" } else { "take sends" }, group).await?;
+        let audit = self.begin(&request, if *read_only { "refuse sends" } else { "take sends" }, group).await?;
         let set = async {
             pass_on!(self, set_read_only, request);
             let changed = self.broker()?.set_read_only(&Caller::NODE, request.read_only).await;
             changed.map(|()| Response::new(pb::Empty {})).map_err(unavailable)
         };
-        audited(deed, set.await)
+        audited(audit, set.await)
     }
 
     async fn move_home(&self, request: Request<pb::MoveHomeRequest>) -> Answer<pb::Empty> {
         let pb::MoveHomeRequest { group, force } = request.get_ref();
-        let deed = self.begin(&request, if *force { "put the home by force" } else { "put the home" }, group).await?;
+        let audit = self.begin(&request, if *force { "put the home by force" } else { "put the home" }, group).await?;
         let moved = async { changed(self.control()?.move_home(self.named(group)?, *force).await) };
-        audited(deed, moved.await)
+        audited(audit, moved.await)
     }
 
     async fn retire_group(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Empty> {
         let group = &request.get_ref().group;
-        let deed = self.begin(&request, "retire all nodes", group).await?;
+        let audit = self.begin(&request, "retire all nodes", group).await?;
         let retired = async { changed(self.control()?.retire_group(self.named(group)?).await) };
-        audited(deed, retired.await)
+        audited(audit, retired.await)
     }
 
     async fn list_users(&self, request: Request<pb::Empty>) -> Answer<pb::Users> {
@@ -224,8 +224,8 @@ impl Admin for Parts {
         self.learn_users(caller(&request)).await?;
         let name = self.named(&request.get_ref().group)?;
         let action = format!("replace the users{}", in_group(name));
-        let deed = self.options.guard.begin(caller(&request), Actions::UPDATE, Resource::Users, action);
-        changed(deed.map_err(status_of)?.end(self.control()?.adopt_group(name).await))
+        let audit = self.options.guard.begin(caller(&request), Actions::UPDATE, Resource::Users, action);
+        changed(audit.map_err(status_of)?.end(self.control()?.adopt_group(name).await))
     }
 
     async fn list_quotas(&self, request: Request<pb::Empty>) -> Answer<pb::Quotas> {

@@ -1,7 +1,8 @@
 //! The admin API's consumer groups.
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_broker::operator::{Move, Place, cause_name, conflicts, filter_text};
-use ferrymq_broker::{Behind, Caller, Progress, Refusal, Resource, TopicId, merge_pulls};
+use ferrymq_broker::{Behind, Progress, Refusal, TopicId, merge_pulls};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{QueueOffset, Timestamp, names};
 use ferrymq_proto::admin::consumer_group_detail::conflict::Side;
@@ -86,8 +87,8 @@ impl Consumers for Parts {
             let queue = queue.map(|queue| format!(", queue {queue},")).unwrap_or_default();
             let when = if confirmed.is_empty() { "" } else { ", as previewed" };
             let action = format!("seek {resource} in topic {topic}{queue}{} to {to}{when}", in_group(group));
-            let deed = guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
-            audited(deed, moved(Effect::Change).await)?
+            let audit = guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
+            audited(audit, moved(Effect::Change).await)?
         };
         Ok(Response::new(pb::Moves { moves: parts.into_iter().flat_map(|(_, part)| part.moves).collect() }))
     }
@@ -128,7 +129,7 @@ impl Parts {
         let (broker, pb::NameRequest { group, name }) = (self.broker()?, request);
         let progress = self.progress(Some(&name)).await?;
         let paused = broker.catalog().consumer_group(&name).map(|config| config.paused);
-        let paused = paused.ok_or_else(|| failure(Refusal::NoSuchConsumerGroup(name.clone()).into()))?;
+        let paused = paused.ok_or_else(|| failure(Refusal::NoSuchConsumerGroup(name.clone())))?;
         let dead_letters = broker.count_dead_letters(vec![name.clone()]).await.map_err(failure)?.into_iter().sum();
         let (records, now) = (broker.state().roster().consumers(&name), broker.now());
         let queues = progress.iter().flat_map(|topic| {

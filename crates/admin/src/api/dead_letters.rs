@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ferrymq_broker::Resource;
+use ferrymq_access::Resource;
 use ferrymq_broker::operator::{PAGE_MESSAGES_MAX, Redrive};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits;
@@ -21,7 +21,7 @@ use super::stored::{PREVIEW_LEN, merge_pages, read_cursors, seal, write_cursors}
 impl Parts {
     pub(super) async fn list_letters(&self, asked: Asked<pb::DeadLettersRequest>) -> Result<pb::DeadLetters, Status> {
         let (guard, request) = (&self.options.guard, &asked.request);
-        guard.check_look(&asked.caller, Resource::ConsumerGroup(&request.consumer_group)).map_err(failure)?;
+        guard.check_envelopes(&asked.caller, Resource::ConsumerGroup(&request.consumer_group)).map_err(failure)?;
         let (parts, missing) = self.letters_everywhere(&asked).await?.read()?;
         let total = parts.iter().map(|(_, part)| part.total).sum();
         let pages = parts.into_iter().map(|(group, part)| (group, part.messages, part.cursors));
@@ -35,7 +35,8 @@ impl Parts {
         let (resource, count) = (Resource::ConsumerGroup(consumer_group), limit(*given, PAGE_MESSAGES_MAX));
         let which = if ids.is_empty() { format!("the oldest {count}") } else { format!("{} by id", ids.len()) };
         let action = format!("redrive dead letters of {resource}{}: {which}", in_group(group));
-        let deed = self.options.guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
+        let audit =
+            self.options.guard.begin_named(&asked.caller, Actions::UPDATE, resource, action).map_err(failure)?;
         let redriven = async {
             limits::check("the number of ids", ids.len(), PAGE_MESSAGES_MAX)
                 .map_err(|cause| Status::invalid_argument(cause.to_string()))?;
@@ -44,7 +45,7 @@ impl Parts {
             }
             self.redrive_in_turn(&asked, count).await
         };
-        audited(deed, redriven.await)
+        audited(audit, redriven.await)
     }
 
     /// The groups share one limit, so their oldest letters are looked at first.

@@ -11,7 +11,8 @@ use tonic::{Code, Response, Status};
 
 use super::request::Answer;
 
-pub(super) fn failure(error: Error) -> Status {
+pub(super) fn failure(error: impl Into<Error>) -> Status {
+    let error = error.into();
     let (code, fix) = match &error {
         Error::Denied(denied) => return status_of(denied.clone()),
         Error::Refused(Refusal::NoSuchTopic(name)) => {

@@ -76,7 +76,7 @@ impl Health for Parts {
 impl Parts {
     async fn sample_here(&self, group: String) -> Result<pb::Samples, Status> {
         let broker = self.broker()?;
-        let progress = broker.progress(&ferrymq_broker::Caller::NODE, None).await.map_err(failure)?;
+        let progress = broker.progress(&ferrymq_access::Caller::NODE, None).await.map_err(failure)?;
         let (totals, parked) = (broker.topic_totals().await.map_err(failure)?, broker.state().parked());
         let sample = pb::samples::Sample {
             group,

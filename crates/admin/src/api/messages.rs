@@ -1,7 +1,7 @@
 //! The admin API's messages.
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_broker::operator::{Browse, PAGE_MESSAGES_MAX, PARKED_MAX};
-use ferrymq_broker::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::messages_client::MessagesClient;

@@ -26,7 +26,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use crate::{Metrics, Status};
-use ferrymq_broker::{Broker, Caller, Guard};
+use ferrymq_access::{Caller, Guard};
+use ferrymq_broker::Broker;
 use ferrymq_control::{Control, Groups};
 use ferrymq_net::Listener;
 use ferrymq_proto::admin::admin_server::AdminServer;

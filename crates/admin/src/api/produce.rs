@@ -1,7 +1,8 @@
 //! The admin API's sends: which group gets each draft.
 
+use ferrymq_access::{Caller, Resource};
+use ferrymq_broker::Error;
 use ferrymq_broker::operator::{Draft, PAGE_MESSAGES_MAX};
-use ferrymq_broker::{Caller, Error, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Permissions, digest, limits, property};
 use ferrymq_proto::admin as pb;
@@ -25,12 +26,12 @@ impl Parts {
         let pb::ProduceRequest { group, topic, .. } = &asked.request;
         let (count, resource) = (drafts.len(), Resource::Topic(topic));
         let action = format!("produce {count} to {resource}{}", in_group(group));
-        let deed =
+        let audit =
             self.options.guard.begin_named(&asked.caller, Actions::PUBLISH, resource, action).map_err(failure)?;
         let mut produced = pb::Produced::default();
         let ended = self.store_drafts(&asked, drafts, &mut produced).await;
         // The cause may quote a draft.
-        _ = deed.end(ended.as_ref().map_err(|it| format!("{}; {} were stored", it.code(), produced.receipts.len())));
+        _ = audit.end(ended.as_ref().map_err(|it| format!("{}; {} were stored", it.code(), produced.receipts.len())));
         match ended {
             Err(status) if produced.receipts.is_empty() && !produced.busy => Err(status),
             ended => Ok(pb::Produced { failure: ended.err().map(|status| status.message().to_owned()), ..produced }),

@@ -1,8 +1,8 @@
 //! What every service reads from a request: who asks, how many it wants, and from where.
 
 use crate::status_of;
+use ferrymq_access::{Caller, Resource};
 use ferrymq_broker::operator::Place;
-use ferrymq_broker::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_proto::admin as pb;
@@ -93,7 +93,7 @@ impl Parts {
 
     /// A node that is starting does not know yet whether it serves a caller without credentials.
     pub(super) async fn learn_users(&self, caller: &Caller) -> Result<(), Status> {
-        if caller.user().is_none() && !self.options.guard.is_informed() { self.catch_up().await } else { Ok(()) }
+        if caller.user().is_none() && !self.options.guard.is_caught_up() { self.catch_up().await } else { Ok(()) }
     }
 
     /// So that what was changed just before, through any node of this group, shows.

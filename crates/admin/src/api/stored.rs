@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ferrymq_broker::operator::{Cursors, PAGE_LEN, Sight, first_topic};
-use ferrymq_broker::{Caller, Delivery, Guard, keys_of};
+use ferrymq_access::{Caller, Guard, Visibility};
+use ferrymq_broker::operator::{Cursors, PAGE_LEN, first_topic};
+use ferrymq_broker::{Delivery, keys_of};
 use ferrymq_model::{QueueOffset, property};
 use ferrymq_proto::admin as pb;
 use ferrymq_wire::record::OffsetMessageId;
@@ -52,14 +53,14 @@ impl Parts {
 }
 
 /// A copy needs the rights to its first topic too.
-pub(super) fn sight(guard: &Guard, caller: &Caller, stored: &pb::Stored) -> Sight {
+pub(super) fn sight(guard: &Guard, caller: &Caller, stored: &pb::Stored) -> Visibility {
     let topics = [&stored.topic].into_iter().chain(&stored.first_topic);
-    topics.map(|topic| guard.sight(caller, topic)).min().unwrap_or(Sight::Nothing)
+    topics.map(|topic| guard.visibility(caller, topic)).min().unwrap_or(Visibility::Nothing)
 }
 
 /// Leaves only the envelope, unless the caller may see the contents.
 pub(super) fn seal(guard: &Guard, caller: &Caller, stored: &mut pb::Stored) {
-    if sight(guard, caller, stored) != Sight::Contents {
+    if sight(guard, caller, stored) != Visibility::Contents {
         (stored.body, stored.tag, stored.keys, stored.properties) = (Bytes::new(), None, Vec::new(), BTreeMap::new());
         (stored.flag, stored.system_properties) = (0, BTreeMap::new());
     }

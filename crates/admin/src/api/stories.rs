@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
-use ferrymq_broker::Resource;
-use ferrymq_broker::operator::{Outcome, STORIES_MAX, Sight, Sought, Stage, Story, cause_name};
+use ferrymq_access::{Resource, Visibility};
+use ferrymq_broker::operator::{Outcome, STORIES_MAX, Sought, Stage, Story, cause_name};
 use ferrymq_model::Position;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
@@ -29,14 +29,14 @@ impl Parts {
         let pb::FindRequest { topic, id, key, .. } = &asked.request;
         // A match would give away a key, which is among a message's contents.
         let needed = match (id, key) {
-            (Some(id), None) if !id.trim().is_empty() => Sight::Envelope,
-            (None, Some(key)) if !key.is_empty() => Sight::Contents,
+            (Some(id), None) if !id.trim().is_empty() => Visibility::Envelope,
+            (None, Some(key)) if !key.is_empty() => Visibility::Contents,
             _ => return Err(Status::invalid_argument("give either an id or a key to look for")),
         };
         match (Resource::Topic(topic), needed) {
             _ if topic.is_empty() => {}
-            (topic, Sight::Contents) => guard.check_named(&caller, Actions::SUBSCRIBE, topic).map_err(failure)?,
-            (topic, _) => guard.check_look(&caller, topic).map_err(failure)?,
+            (topic, Visibility::Contents) => guard.check_named(&caller, Actions::SUBSCRIBE, topic).map_err(failure)?,
+            (topic, _) => guard.check_envelopes(&caller, topic).map_err(failure)?,
         }
         let count = limit(asked.request.limit, STORIES_MAX);
         if !guard.allows_all(&caller) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ferrymq_access::{AuditRecord, Caller, Resource};
 use ferrymq_broker::operator::TopicChange;
-use ferrymq_broker::{Caller, Deed, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Permissions};
 use ferrymq_proto::admin::topic_detail::{Part, Queue, Reader};
@@ -63,7 +63,7 @@ impl Topics for Parts {
 
     async fn create_topic(&self, request: Request<pb::PutTopicRequest>) -> Answer<pb::Empty> {
         let asked = self.asked(request).await?;
-        let (change, deed) = self.begin_put(&asked, Actions::CREATE)?;
+        let (change, audit) = self.begin_put(&asked, Actions::CREATE)?;
         let here = |pb::PutTopicRequest { name, .. }| async move {
             match self.broker()?.create_topic(&name, change).await.map_err(failure)? {
                 true => Ok(pb::Empty {}),
@@ -73,29 +73,30 @@ impl Topics for Parts {
             }
         };
         let answers = self.ask(Effect::Change, &asked, here, there!(TopicsClient::create_topic)).await;
-        end(deed, answers, Code::AlreadyExists)
+        end(audit, answers, Code::AlreadyExists)
     }
 
     async fn update_topic(&self, request: Request<pb::PutTopicRequest>) -> Answer<pb::Empty> {
         let asked = self.asked(request).await?;
-        let (change, deed) = self.begin_put(&asked, Actions::UPDATE)?;
+        let (change, audit) = self.begin_put(&asked, Actions::UPDATE)?;
         let here = |pb::PutTopicRequest { name, .. }| async move {
             self.broker()?.update_topic(&name, change).await.map(|()| pb::Empty {}).map_err(failure)
         };
-        end(deed, self.ask(Effect::Change, &asked, here, there!(TopicsClient::update_topic)).await, Code::NotFound)
+        end(audit, self.ask(Effect::Change, &asked, here, there!(TopicsClient::update_topic)).await, Code::NotFound)
     }
 
     async fn delete_topic(&self, request: Request<pb::NameRequest>) -> Answer<pb::Empty> {
         let asked = self.asked(request).await?;
         let (resource, group) = (Resource::Topic(&asked.request.name), &asked.request.group);
         let action = format!("delete {resource}{}", in_group(group));
-        let deed = self.options.guard.begin_named(&asked.caller, Actions::DELETE, resource, action).map_err(failure)?;
+        let audit =
+            self.options.guard.begin_named(&asked.caller, Actions::DELETE, resource, action).map_err(failure)?;
         let here = |pb::NameRequest { name, .. }| async move {
             let broker = self.broker()?;
             broker.topic(&Caller::NODE, &name).await.map_err(failure)?;
             broker.delete_topic(&Caller::NODE, &name).await.map(|()| pb::Empty {}).map_err(failure)
         };
-        end(deed, self.ask(Effect::Change, &asked, here, there!(TopicsClient::delete_topic)).await, Code::NotFound)
+        end(audit, self.ask(Effect::Change, &asked, here, there!(TopicsClient::delete_topic)).await, Code::NotFound)
     }
 }
 
@@ -107,7 +108,11 @@ impl Parts {
         self.ask(Effect::Read, asked, |it| self.topic_here(it), there!(TopicsClient::describe_topic)).await
     }
 
-    fn begin_put(&self, asked: &Asked<pb::PutTopicRequest>, actions: Actions) -> Result<(TopicChange, Deed), Status> {
+    fn begin_put(
+        &self,
+        asked: &Asked<pb::PutTopicRequest>,
+        actions: Actions,
+    ) -> Result<(TopicChange, AuditRecord), Status> {
         let pb::PutTopicRequest { group, name, settings } = &asked.request;
         let (change, resource) = (read_settings(settings.clone().unwrap_or_default())?, Resource::Topic(name));
         let action = format!("{} {resource}{}{}", actions.words().concat(), in_group(group), told(change));
@@ -162,8 +167,8 @@ impl Listed for pb::TopicSummary {
     }
 }
 
-fn end(deed: Deed, answers: Result<Answers<pb::Empty>, Status>, needless: Code) -> Answer<pb::Empty> {
-    audited(deed, answers.and_then(|answers| answers.changed(needless))).map(|_| Response::new(pb::Empty {}))
+fn end(audit: AuditRecord, answers: Result<Answers<pb::Empty>, Status>, needless: Code) -> Answer<pb::Empty> {
+    audited(audit, answers.and_then(|answers| answers.changed(needless))).map(|_| Response::new(pb::Empty {}))
 }
 
 /// For the audit log: each setting that is given.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::Timestamp;
 use ferrymq_model::access::Actions;
 pub use ferrymq_proto::siblings::{Query, Series, Window};
@@ -22,7 +23,7 @@ pub use self::latency::{LATENCY_BOUNDS_MILLIS, Latencies, Latency, RequestKind};
 use self::meters::Meters;
 pub use self::meters::{Reading, SendKind};
 pub use self::survey::{Glance, Survey};
-use crate::{Broker, Caller, Delivery, Error, Resource};
+use crate::{Broker, Delivery, Error};
 
 #[derive(Default)]
 pub(crate) struct Figures {

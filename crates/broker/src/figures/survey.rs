@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::{Position, Timestamp};
 use ferrymq_state::{Due, Extent, Progress, TopicTotals};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::reader::Lane;
-use crate::{Broker, Caller, Error, Resource, merge_pulls};
+use crate::{Broker, Error, merge_pulls};
 
 /// A survey of more topics and subscriptions than this is used again for a while.
 const FRESH_ROWS_MAX: usize = 1000;

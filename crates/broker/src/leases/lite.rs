@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_access::Caller;
 use ferrymq_model::limits::LITE_TOPICS_MAX;
 use ferrymq_model::{Timestamp, names};
 use ferrymq_state::pb::command::Kind;
@@ -11,7 +12,7 @@ use ferrymq_state::{Refusal, pb};
 use crate::options::millis;
 use crate::presence::check_client_id;
 use crate::reader::Lane;
-use crate::{Broker, Caller, Error};
+use crate::{Broker, Error};
 
 /// Clients repeat their whole subscription every half minute. It is written again only once it is this old.
 const REFRESH_AFTER: Duration = Duration::from_hours(1);

@@ -11,13 +11,14 @@ mod settle;
 
 use std::time::Duration;
 
+use ferrymq_access::Caller;
 use ferrymq_model::names;
 use ferrymq_state::{Done, Topic, pb};
 
 pub(crate) use self::desk::Desks;
 pub(crate) use self::lite::IDLE_MAX as SUBSCRIBER_IDLE_MAX;
 pub use self::receive::{Leased, Receive, Unsent};
-use crate::{Broker, Caller, Error};
+use crate::{Broker, Error};
 
 const INVISIBLE_MAX: Duration = Duration::from_hours(12);
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::{Caller, Traffic};
 use ferrymq_model::budget::{Charge, look_interval};
 use ferrymq_model::{Filter, FilterKind, QueueOffset, digest, limits};
 use ferrymq_state::pb::command::Kind;
@@ -17,10 +18,10 @@ use super::check_invisible;
 use super::desk::Desk;
 use super::scan::{Found, Scan};
 use crate::options::millis;
-use crate::pacing::{Allowance, consumption};
+use crate::pacing::Allowance;
 use crate::polls::WAIT_MAX;
 use crate::reader::Lane;
-use crate::{Broker, Caller, Delivery, Error, Session};
+use crate::{Broker, Delivery, Error, Session};
 
 const ATTEMPT_ID_LEN_MAX: usize = 256;
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
@@ -216,8 +217,8 @@ impl Receiver {
         Ok(None)
     }
 
-    fn traffic(&self) -> crate::access::Traffic<'_> {
-        consumption(&self.caller, &self.request.consumer_group, &self.request.topic)
+    fn traffic(&self) -> Traffic<'_> {
+        Traffic::consumed(&self.caller, &self.request.consumer_group, &self.request.topic)
     }
 
     fn deadline(&self, start: Instant) -> Instant {

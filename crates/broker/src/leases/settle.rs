@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ferrymq_access::Caller;
 use ferrymq_model::limits::{self, RECEIPTS_MAX};
 use ferrymq_model::{QueueOffset, property};
 use ferrymq_state::pb::command::Kind;
@@ -14,7 +15,7 @@ use crate::options::millis;
 use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
 use crate::send::describe;
-use crate::{Broker, Caller, Delivery, Error, ProposeError};
+use crate::{Broker, Delivery, Error, ProposeError};
 
 impl Broker {
     /// Returns whether each receipt was good.

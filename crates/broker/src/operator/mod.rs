@@ -9,7 +9,6 @@ mod dead_letters;
 mod members;
 mod parked;
 mod produce;
-mod rights;
 mod search;
 mod seek;
 mod story;
@@ -26,7 +25,6 @@ pub(crate) use self::dead_letters::{GAPS_MAX, Pending, addressed_copy, start_at}
 pub use self::members::{Mix, Twins, awaited_topics, mixes, twins};
 pub use self::parked::{OpenTransaction, PARKED_MAX, PendingTimer};
 pub use self::produce::{Draft, Produced};
-pub use self::rights::Sight;
 pub use self::search::{Sought, Stories};
 pub use self::seek::{Move, Place};
 pub use self::story::{Fate, Outcome, STORIES_MAX, Stage, Story};

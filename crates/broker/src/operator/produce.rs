@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrymq_access::Caller;
 use ferrymq_model::properties::{NAME_END, VALUE_END};
 use ferrymq_model::{Body, Excerpt, Message, Properties, QueueId, property};
 use futures::future::join_all;
 
-use crate::{Broker, Caller, Error, Receipt, SendRequest};
+use crate::{Broker, Error, Receipt, SendRequest};
 
 #[derive(Default)]
 pub struct Draft {

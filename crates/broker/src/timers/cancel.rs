@@ -5,6 +5,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Permissions, Position, Timestamp, digest, limits, property};
 use ferrymq_state::pb::command::Kind;
@@ -13,7 +14,7 @@ use ferrymq_state::{Due, Refusal, Sent, TopicId, pb};
 use futures::future::join_all;
 
 use crate::reader::{Lane, Reader, again};
-use crate::{Broker, Caller, Error, Resource, SendRequest, delay};
+use crate::{Broker, Error, SendRequest, delay};
 
 /// RocketMQ matches a cancel with the timers of the same second, and two times in one second differ by at most this.
 const TOLERANCE_MILLIS: u64 = 999;

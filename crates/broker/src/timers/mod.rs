@@ -4,6 +4,7 @@ mod cancel;
 
 use std::convert::Infallible;
 
+use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
@@ -15,7 +16,7 @@ pub(crate) use self::cancel::Cancel;
 use crate::duty::Round;
 use crate::reader::Reader;
 use crate::send::describe;
-use crate::{Broker, Caller, Error, Recall, Resource, delay, transactions};
+use crate::{Broker, Error, Recall, delay, transactions};
 
 /// The most that one command releases. Each schedule has one in flight at a time, which is its share, and bounds how
 /// long an ordinary send waits.

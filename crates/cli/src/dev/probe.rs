@@ -37,8 +37,8 @@ async fn status(address: SocketAddr) -> anyhow::Result<Status> {
 pub(super) mod tests {
     use std::sync::Arc;
 
+    use ferrymq_access::Guard;
     use ferrymq_admin::{Metrics, Node};
-    use ferrymq_broker::Guard;
     use tokio::net::TcpListener;
 
     use super::*;

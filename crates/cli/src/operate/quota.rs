@@ -4,7 +4,7 @@ use std::array;
 
 use anyhow::ensure;
 use clap::Subcommand;
-use ferrymq_broker::QuotaChange;
+use ferrymq_access::QuotaChange;
 use ferrymq_proto::admin as pb;
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
 
-use ferrymq_broker::{Error, Recall, Receipt, Refusal, Resource, SendRequest, pb};
+use ferrymq_access::Resource;
+use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest, pb};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Position, limits, names, property};
 use futures::future::{OptionFuture, join_all};
@@ -72,7 +73,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         spread(edge, &name).await;
     }
 
-    edge.broker.guard().check_quota(&caller.user, &name)?;
+    edge.broker.guard().check_quota(&caller.user, &name).map_err(ferrymq_broker::Error::from)?;
     let sends = messages.into_iter().map(|Incoming { kind, message }| {
         if kind == MessageType::Transaction {
             caller.client.produces(&name);

@@ -31,7 +31,7 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
     let farewell = Farewell { close: stop.clone(), ..Farewell::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
-            defences.guard.note_informed();
+            defences.guard.set_caught_up();
             parts.control.get_or_init(|| control.clone());
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {

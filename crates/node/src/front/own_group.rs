@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Caller, Catalog, Error, ProposeError, Refusal, supersedes};
+use ferrymq_access::Caller;
+use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal, supersedes};
 use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic, Topics};
 use ferrymq_raft::Disk;
 use futures::FutureExt;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{anyhow, bail};
-use ferrymq_broker::Anonymous;
+use ferrymq_access::Anonymous;
 
 use super::{Peer, Report, Role, Settings};
 

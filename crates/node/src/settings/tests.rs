@@ -46,6 +46,12 @@ fn the_defaults_are_a_group_of_one_on_loopback() {
 }
 
 #[test]
+fn members_compare_whether_they_serve_anonymous_callers() {
+    let compared = |given: &[&str]| load(sets(given)).unwrap().0.group_wide["allow_anonymous"].clone();
+    assert_eq!([compared(&[]), compared(&["allow_anonymous=true"])], ["", "true"]);
+}
+
+#[test]
 fn defaults_follow_other_settings() {
     let (settings, _) = load(sets(&["listen=::1", "node_id=7", "ports.broker=2000", "ports.peer=3000"])).unwrap();
     assert_eq!((settings.advertise.as_str(), settings.ports.vip), ("::1", 1998));

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Account, Caller, UserEdit, pb};
+use ferrymq_access::{Account, Caller, UserEdit};
+use ferrymq_broker::pb;
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{Acl, AclEntry, AclPolicy, JsonBody, UserInfo};
@@ -41,11 +42,11 @@ fn subject(request: &Frame) -> Result<String> {
 async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) -> Result<Frame> {
     let (guard, edits) = (edge.broker.guard(), Vec::from_iter(edits.into_iter().map(|edit| (name.to_owned(), edit))));
     edge.broker.catch_up().await?;
-    let (deed, edit) = guard.edit_users(caller, &edits)?;
-    let takes_rights = guard.takes_rights(&edits);
-    let unconfirmed = deed.end(edge.control.edit_access(edit).await)?;
+    let (audit, edit) = guard.edit_users(caller, &edits)?;
+    let revokes_rights = guard.revokes_rights(&edits);
+    let unconfirmed = audit.end(edge.control.edit_access(edit).await)?;
     guard.hear(&edge.control.document());
-    if takes_rights {
+    if revokes_rights {
         unconfirmed.check()?;
     }
     Ok(Frame::success())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::Resource;
+use ferrymq_access::Resource;
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::BODY_LEN_MAX;
 use ferrymq_model::{Excerpt, Permissions};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_broker::Caller;
+use ferrymq_access::Caller;
 use ferrymq_control::{ChangeError, Document, EditDocument};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
@@ -37,8 +37,8 @@ pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request
     };
     let verb = if edit.value.is_some() { "put" } else { "delete" };
     let (namespace, key) = (Excerpt::from(&*edit.namespace), Excerpt::from(&*edit.key));
-    let deed = names.begin(&caller, format!("{verb} the key {key} in {namespace}"))?;
-    deed.end(match (&*edit.namespace, &*edit.key, &edit.value) {
+    let audit = names.begin(&caller, format!("{verb} the key {key} in {namespace}"))?;
+    audit.end(match (&*edit.namespace, &*edit.key, &edit.value) {
         (OWN_NAMESPACE, key @ (HOME | FORCED_HOME), Some(to)) => names.control.move_home(to, key == FORCED_HOME).await,
         (OWN_NAMESPACE, ..) => Err(ChangeError::Refused(format!(
             "namespace {OWN_NAMESPACE} is reserved: only {HOME} and {FORCED_HOME} can be set, to a group's name"

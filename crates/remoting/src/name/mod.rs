@@ -7,7 +7,8 @@ mod stock_brokers;
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Caller, Deed, Guard, Resource};
+use ferrymq_access::{AuditRecord, Caller, Guard, Resource};
+use ferrymq_broker::Broker;
 use ferrymq_control::{Control, Routes};
 use ferrymq_model::access::Actions;
 use ferrymq_wire::Router;
@@ -37,7 +38,7 @@ impl Port for Names {
 
 impl Names {
     /// For a change to the cluster as a whole.
-    fn begin(&self, caller: &Caller, action: impl std::fmt::Display) -> Result<Deed> {
+    fn begin(&self, caller: &Caller, action: impl std::fmt::Display) -> Result<AuditRecord> {
         Ok(self.options.guard.begin(caller, Actions::UPDATE, Resource::Cluster, action)?)
     }
 

@@ -15,9 +15,9 @@ pub(super) async fn set(names: Arc<Names>, Asker { caller, .. }: Asker, request:
     let name: String = request.fields.require("brokerName")?;
     let is_writable = request.code == request::ADD_WRITE_PERM_OF_BROKER;
     let state = if is_writable { "writable" } else { "read-only" };
-    let deed = names.begin(&caller, format!("make {} {state}", Excerpt::from(&*name)))?;
+    let audit = names.begin(&caller, format!("make {} {state}", Excerpt::from(&*name)))?;
     names.catch_up().await?;
-    let count = deed.end(match names.control.set_guest_writable(&name, is_writable) {
+    let count = audit.end(match names.control.set_guest_writable(&name, is_writable) {
         Some(count) => Ok(count),
         None => {
             let changed = names.control.change(&name, Change::ReadOnly(!is_writable)).await;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::Resource;
+use ferrymq_access::Resource;
 use ferrymq_control::{BrokerGroup, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody, QueueData, TopicList, TopicRoute};

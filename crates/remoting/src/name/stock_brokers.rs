@@ -4,7 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::Resource;
+use ferrymq_access::Resource;
 use ferrymq_control::{DataVersion, GuestId, Registration, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
@@ -26,9 +26,9 @@ pub(super) fn register(
 ) -> Result<impl Pending + use<>> {
     // Whoever registers can draw any topic's clients to an address of its choice.
     let address = Excerpt::from(request.fields.get("brokerAddr").unwrap_or_default());
-    let deed = names.begin(&caller, format!("register the stock broker at {address}"))?;
+    let audit = names.begin(&caller, format!("register the stock broker at {address}"))?;
     let registered = decode(names, &request).map(|registration| names.control.register(registration));
-    let master = deed.end(registered.and_then(|registered| {
+    let master = audit.end(registered.and_then(|registered| {
         registered.map_err(|cause| {
             tracing::warn!(peer = %connection.peer_addr(), %cause, "a stock broker's registration is refused");
             Failure::refused(response::SYSTEM_ERROR, cause)
@@ -87,9 +87,9 @@ pub(super) fn unregister(
 ) -> Result<impl Pending + use<>> {
     let (name, address): (String, String) =
         (request.fields.require("brokerName")?, request.fields.require("brokerAddr")?);
-    let deed = names.begin(&caller, format!("unregister the stock broker at {}", Excerpt::from(&*address)))?;
+    let audit = names.begin(&caller, format!("unregister the stock broker at {}", Excerpt::from(&*address)))?;
     names.control.unregister(&name, &address);
-    Ok(ready(deed.end(Ok(Frame::success()))))
+    Ok(ready(audit.end(Ok(Frame::success()))))
 }
 
 pub(super) fn heartbeat(
@@ -128,7 +128,7 @@ pub(super) fn forget_topic(
     let cluster: Option<String> = request.fields.optional("clusterName")?;
     let name: String = request.fields.require("topic")?;
     let topic = Resource::Topic(&name);
-    let deed = names.options.guard.begin(&caller, Actions::DELETE, topic, format!("drop {topic} from the routes"))?;
+    let audit = names.options.guard.begin(&caller, Actions::DELETE, topic, format!("drop {topic} from the routes"))?;
     names.control.forget_topic(&name, cluster.as_deref());
-    Ok(ready(deed.end(Ok(Frame::success()))))
+    Ok(ready(audit.end(Ok(Frame::success()))))
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ferrymq_broker::{Caller, Delivery, Error, Pull, Receive, Wanted, pb};
+use ferrymq_access::Caller;
+use ferrymq_broker::{Delivery, Error, Pull, Receive, Wanted, pb};
 use ferrymq_model::{FilterKind, QueueId, QueueOffset};
 use tokio::time::sleep;
 

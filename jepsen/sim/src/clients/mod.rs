@@ -6,7 +6,8 @@ mod produce;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, Caller, Error, Link, ProposeError, Push, Session, Topic, pb};
+use ferrymq_access::Caller;
+use ferrymq_broker::{Broker, Error, Link, ProposeError, Push, Session, Topic, pb};
 use ferrymq_model::budget::Flow;
 use ferrymq_model::{Permissions, Position, QueueId};
 use futures::StreamExt;

@@ -2,7 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use ferrymq_broker::{Caller, Error, Recall, Receipt, SendRequest};
+use ferrymq_access::Caller;
+use ferrymq_broker::{Error, Recall, Receipt, SendRequest};
 use ferrymq_model::{Body, Message, Position, Properties, QueueId, property};
 use futures::future::TryFutureExt;
 

@@ -5,7 +5,8 @@ mod messaging;
 use std::sync::Arc;
 
 use crate::{Metrics, Node};
-use ferrymq_broker::{Broker, Reason};
+use ferrymq_access::RefusalReason;
+use ferrymq_broker::Broker;
 use ferrymq_raft::{DiskStats, MemberStatus, Role};
 
 use super::Options;
@@ -47,10 +48,10 @@ fn defences(out: &mut Metrics, Options { guard, clients, .. }: &Options) {
     out.gauge("request_memory_bytes", "What is taken of flow.request_memory.", &[], requests.used() as u64);
     out.gauge("response_memory_bytes", "What is taken of flow.response_memory.", &[], responses.used() as u64);
     for (reason, count) in [
-        ("unauthenticated", guard.refusals(Reason::Unauthenticated)),
-        ("forbidden", guard.refusals(Reason::Forbidden)),
-        ("quota", guard.refusals(Reason::Quota)),
-        ("parked_polls", guard.refusals(Reason::ParkedPolls)),
+        ("unauthenticated", guard.refusals(RefusalReason::Unauthenticated)),
+        ("forbidden", guard.refusals(RefusalReason::Forbidden)),
+        ("quota", guard.refusals(RefusalReason::Quota)),
+        ("parked_polls", guard.refusals(RefusalReason::ParkedPolls)),
         ("request_memory", requests.refusals()),
         ("response_memory", responses.refusals()),
     ] {

@@ -5,10 +5,12 @@ use std::fmt;
 
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::{Actions, Kind, Pattern, check_secret, check_user_name};
-use ferrymq_state::pb;
+use ferrymq_proto::state as pb;
 
-use super::rules::parse_source;
-use super::{Caller, Deed, Denied, Guard, Resource, Who};
+use crate::audit::AuditRecord;
+use crate::caller::{Caller, Denied, Resource, Who};
+use crate::guard::Guard;
+use crate::rules::parse_source;
 
 /// Each request of a user is held against all of its rules.
 const RULES_MAX: usize = 10_000;
@@ -109,7 +111,7 @@ impl Guard {
     }
 
     /// Whether a group that misses the edits could allow what they forbid. Ask before they are made.
-    pub fn takes_rights(&self, edits: &[(String, UserEdit)]) -> bool {
+    pub fn revokes_rights(&self, edits: &[(String, UserEdit)]) -> bool {
         let users = self.access().users;
         edits.iter().any(|(name, edit)| match edit {
             UserEdit::Create(_) => false,
@@ -127,15 +129,15 @@ impl Guard {
         &'a self,
         caller: &Caller,
         edits: &'a [(String, UserEdit)],
-    ) -> Result<(Deed, impl Edit + use<'a>), Denied> {
+    ) -> Result<(AuditRecord, impl Edit + use<'a>), Denied> {
         let action = fmt::from_fn(|f| {
             edits.iter().enumerate().try_for_each(|(index, (name, edit))| {
                 write!(f, "{}user {}: {edit}", if index == 0 { "" } else { "; " }, Excerpt::from(&**name))
             })
         });
-        let deed = self.begin(caller, Actions::UPDATE, Resource::Users, action)?;
+        let audit = self.begin(caller, Actions::UPDATE, Resource::Users, action)?;
         let may_edit = may_edit(caller);
-        Ok((deed, move |access: &mut pb::Access| {
+        Ok((audit, move |access: &mut pb::Access| {
             may_edit(access)?;
             let configured = self.options.admin.as_ref().map(|(name, _)| name);
             for (name, edit) in edits {
@@ -157,13 +159,13 @@ impl Guard {
         &self,
         caller: &Caller,
         change @ QuotaChange { subject, rates }: &'a QuotaChange,
-    ) -> Result<(Deed, impl Edit + use<'a>), Denied> {
+    ) -> Result<(AuditRecord, impl Edit + use<'a>), Denied> {
         let names = ["produce_messages", "produce_bytes", "consume_messages", "consume_bytes"];
         let given = names.iter().zip(rates).filter_map(|(name, rate)| Some(format!(" {name}={}", (*rate)?)));
         let action = format!("set the quota of {}{}", Excerpt::from(&**subject), String::from_iter(given));
-        let deed = self.begin(caller, Actions::UPDATE, Resource::Users, action)?;
+        let audit = self.begin(caller, Actions::UPDATE, Resource::Users, action)?;
         let may_edit = may_edit(caller);
-        Ok((deed, move |access: &mut pb::Access| {
+        Ok((audit, move |access: &mut pb::Access| {
             may_edit(access)?;
             let quota = access.quotas.entry(change.checked_subject()?.to_string()).or_default();
             let pb::Quota { produce_messages, produce_bytes, consume_messages, consume_bytes } = quota;
@@ -289,9 +291,9 @@ mod tests {
     #[test]
     fn a_stranger_cannot_edit_a_revision_that_has_an_administrator_even_through_a_node_that_lags() {
         let (guard, mut access) = (Guard::new(GuardOptions::default()), pb::Access::default());
-        guard.note_informed();
+        guard.set_caught_up();
         let (stranger, edits) = (Caller { who: Who::Anonymous, ..Caller::NODE }, [("eve".to_owned(), create(true))]);
-        let (_deed, edit) = guard.edit_users(&stranger, &edits).unwrap();
+        let (_audit, edit) = guard.edit_users(&stranger, &edits).unwrap();
         edited(&mut access, &[create(true)]).unwrap();
         assert!(edit(&mut access).unwrap_err().contains("only an administrator"));
     }

@@ -5,33 +5,45 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ferrymq_model::access::{Kind, Pattern};
-use ferrymq_state::pb;
+use ferrymq_proto::state as pb;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::caller::Caller;
+
 /// The longest that a request is slowed before it is refused. Stock clients wait 3 s for a send.
-pub(crate) const PACE_MAX: Duration = Duration::from_secs(1);
+pub const PACE_MAX: Duration = Duration::from_secs(1);
 /// Unused rate is kept for this long.
 const BURST: Duration = Duration::from_secs(1);
 const SWEEP_FROM: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Direction {
+enum Direction {
     Produce,
     Consume,
 }
 
 /// Whose quotas a request counts against.
 #[derive(Clone, Copy)]
-pub(crate) struct Traffic<'a> {
-    pub direction: Direction,
-    pub topic: &'a str,
-    pub consumer_group: Option<&'a str>,
-    pub user: Option<&'a str>,
+pub struct Traffic<'a> {
+    direction: Direction,
+    topic: &'a str,
+    consumer_group: Option<&'a str>,
+    user: Option<&'a str>,
+}
+
+impl<'a> Traffic<'a> {
+    pub(crate) fn produced(caller: &'a Caller, topic: &'a str) -> Self {
+        Self { direction: Direction::Produce, topic, consumer_group: None, user: caller.user() }
+    }
+
+    pub fn consumed(caller: &'a Caller, consumer_group: &'a str, topic: &'a str) -> Self {
+        Self { direction: Direction::Consume, topic, consumer_group: Some(consumer_group), user: caller.user() }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub struct Throttle {
     /// The largest, with the subject that owes it.
     pub debt: Option<(Duration, String)>,
     /// The lowest rates of messages and of bytes, which one request should not exceed.
@@ -39,7 +51,7 @@ pub(crate) struct Standing {
 }
 
 #[derive(Default)]
-pub(crate) struct Quotas {
+pub struct Quotas {
     are_set: AtomicBool,
     ledger: Mutex<Ledger>,
 }
@@ -53,7 +65,7 @@ struct Ledger {
 }
 
 impl Quotas {
-    pub fn set(&self, quotas: &BTreeMap<String, pb::Quota>) {
+    pub(crate) fn set(&self, quotas: &BTreeMap<String, pb::Quota>) {
         let quotas = Vec::from_iter(quotas.iter().filter_map(|(pattern, quota)| Some((pattern.parse().ok()?, *quota))));
         let mut ledger = self.ledger.lock();
         if quotas != ledger.quotas {
@@ -66,15 +78,15 @@ impl Quotas {
         self.are_set.load(Ordering::Relaxed)
     }
 
-    pub fn standing(&self, traffic: Traffic<'_>) -> Standing {
+    pub fn throttle(&self, traffic: Traffic<'_>) -> Throttle {
         self.charge(traffic, 0, 0)
     }
 
-    /// Returns the standing after it.
-    pub fn charge(&self, traffic: Traffic<'_>, messages: usize, bytes: usize) -> Standing {
-        let mut standing = Standing::default();
+    /// Returns the throttle after it.
+    pub fn charge(&self, traffic: Traffic<'_>, messages: usize, bytes: usize) -> Throttle {
+        let mut throttle = Throttle::default();
         if !self.are_set() {
-            return standing;
+            return throttle;
         }
         let (mut ledger, now) = (self.ledger.lock(), Instant::now());
         let rested = now.checked_sub(BURST).unwrap_or(now);
@@ -92,11 +104,11 @@ impl Quotas {
             for (place, amount) in [messages, bytes].into_iter().enumerate() {
                 let Some(rate) = rates[place] else { continue };
                 paid_at[place] = paid_at[place].max(rested) + Duration::from_secs_f64(amount as f64 / rate as f64);
-                standing.rates[place] = Some(standing.rates[place].map_or(rate, |other| other.min(rate)));
+                throttle.rates[place] = Some(throttle.rates[place].map_or(rate, |other| other.min(rate)));
                 let debt = paid_at[place].saturating_duration_since(now);
-                if debt > standing.debt.as_ref().map_or(Duration::ZERO, |(other, _)| *other) {
+                if debt > throttle.debt.as_ref().map_or(Duration::ZERO, |(other, _)| *other) {
                     let unit = ["messages", "bytes"][place];
-                    standing.debt = Some((debt, format!("the quota of {kind}:{name}, {rate} {unit} a second")));
+                    throttle.debt = Some((debt, format!("the quota of {kind}:{name}, {rate} {unit} a second")));
                 }
             }
         }
@@ -104,7 +116,7 @@ impl Quotas {
             ledger.paid_at.retain(|_, paid_at| paid_at.iter().any(|&at| at > rested));
             ledger.swept_len = ledger.paid_at.len();
         }
-        standing
+        throttle
     }
 }
 

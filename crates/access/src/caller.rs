@@ -1,25 +1,23 @@
-//! Who may do what.
-//!
-//! An edge turns a request's signature into a [`Caller`], and every method of the broker that a client can reach
-//! takes one. [`Guard::check`] is the one place that decides.
-
-mod audit;
-mod edits;
-mod guard;
-mod named;
-mod quotas;
-mod rules;
+//! Who makes a request, what it is made on, and why it may be refused.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use ferrymq_model::names::InvalidName;
 use ferrymq_model::signature::Secret;
 
-pub use self::audit::{AUDIT_TARGET, Deed, Reason};
-pub use self::edits::{Account, Edit, QuotaChange, UserEdit};
-pub use self::guard::{Anonymous, Guard, GuardOptions};
-pub(crate) use self::quotas::{Direction, PACE_MAX, Traffic};
-use self::rules::User;
+use crate::rules::User;
+
+/// Why a check failed that looks at more than the caller's rights.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum AccessError {
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error(transparent)]
+    InvalidName(#[from] InvalidName),
+    #[error("{0}")]
+    OverQuota(String),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
@@ -45,12 +43,12 @@ pub struct Credentials<'a> {
 
 #[derive(Clone)]
 pub struct Caller {
-    who: Who,
-    address: SocketAddr,
+    pub(crate) who: Who,
+    pub(crate) address: SocketAddr,
 }
 
 #[derive(Clone)]
-enum Who {
+pub(crate) enum Who {
     Node,
     Anonymous,
     User(Arc<User>),
@@ -61,7 +59,7 @@ impl Caller {
     pub const NODE: Self =
         Self { who: Who::Node, address: SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED), 0) };
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 

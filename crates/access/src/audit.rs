@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Caller, Who};
+use crate::caller::{Caller, Who};
 
 /// The log target of its lines.
 pub const AUDIT_TARGET: &str = "audit";
@@ -16,7 +16,7 @@ pub const AUDIT_TARGET: &str = "audit";
 const REFUSALS_A_SECOND: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum RefusalReason {
     Unauthenticated,
     Forbidden,
     Quota,
@@ -24,7 +24,7 @@ pub enum Reason {
 }
 
 #[derive(Default)]
-pub(super) struct Audit {
+pub(crate) struct Audit {
     counts: [AtomicU64; 4],
     window: Mutex<Window>,
 }
@@ -37,11 +37,18 @@ struct Window {
 }
 
 impl Audit {
-    pub fn count(&self, reason: Reason) -> &AtomicU64 {
+    pub fn count(&self, reason: RefusalReason) -> &AtomicU64 {
         &self.counts[reason as usize]
     }
 
-    pub fn refused(&self, reason: Reason, user: Option<&str>, address: SocketAddr, action: impl Display, cause: &str) {
+    pub fn refused(
+        &self,
+        reason: RefusalReason,
+        user: Option<&str>,
+        address: SocketAddr,
+        action: impl Display,
+        cause: &str,
+    ) {
         self.count(reason).fetch_add(1, Ordering::Relaxed);
         let mut window = self.window.lock();
         if window.start.is_none_or(|start| start.elapsed() >= Duration::from_secs(1)) {
@@ -61,15 +68,15 @@ impl Audit {
 
 /// An administrator's change that has been allowed. It is logged when it ends, or when its caller stops waiting.
 #[must_use]
-pub struct Deed {
+pub struct AuditRecord {
     caller: Caller,
     action: String,
     outcome: &'static str,
     cause: Option<String>,
 }
 
-impl Deed {
-    pub(super) fn new(caller: &Caller, action: String) -> Self {
+impl AuditRecord {
+    pub(crate) fn new(caller: &Caller, action: String) -> Self {
         Self { caller: caller.clone(), action, outcome: "unknown", cause: None }
     }
 
@@ -80,7 +87,7 @@ impl Deed {
     }
 }
 
-impl Drop for Deed {
+impl Drop for AuditRecord {
     fn drop(&mut self) {
         if !matches!(self.caller.who, Who::Node) {
             let (user, Self { caller, action, outcome, cause }) = (self.caller.user().unwrap_or_default(), &*self);

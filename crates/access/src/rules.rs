@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::{Actions, Kind, Pattern};
 use ferrymq_model::signature::Secret;
-use ferrymq_state::pb;
+use ferrymq_proto::state as pb;
 use ipnet::IpNet;
 
-pub(super) struct User {
+pub(crate) struct User {
     pub name: String,
     pub secret: Secret,
     pub is_admin: bool,
@@ -27,7 +27,7 @@ struct Rule {
     is_fallback: bool,
 }
 
-pub(super) fn parse_source(text: &str) -> Result<IpNet, String> {
+pub(crate) fn parse_source(text: &str) -> Result<IpNet, String> {
     let parsed = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
     parsed.map_err(|_| format!("{} is neither an address nor a network such as 10.0.0.0/8", Excerpt::from(text)))
 }

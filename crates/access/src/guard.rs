@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_model::access::{Actions, Kind};
 use ferrymq_model::signature::Secret;
 use ferrymq_model::{Excerpt, names};
-use ferrymq_state::pb;
+use ferrymq_proto::state as pb;
 use parking_lot::RwLock;
+use tokio::time::Instant;
 
-use super::audit::Audit;
-use super::quotas::Quotas;
-use super::rules::User;
-use super::{Caller, Credentials, Deed, Denied, Origin, Reason, Resource, Who};
+use crate::audit::{Audit, AuditRecord, RefusalReason};
+use crate::caller::{AccessError, Caller, Credentials, Denied, Origin, Resource, Who};
+use crate::quotas::{PACE_MAX, Quotas, Traffic};
+use crate::rules::User;
 
 /// Whether a request without credentials is served. If it is, no rule binds it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub enum Anonymous {
 }
 
 impl Anonymous {
-    pub(super) fn is_served(self, has_users: bool) -> bool {
+    pub(crate) fn is_served(self, has_users: bool) -> bool {
         match self {
             Self::UntilThereAreUsers => !has_users,
             Self::Always => true,
@@ -47,17 +48,17 @@ pub struct GuardOptions {
 }
 
 pub struct Guard {
-    pub(super) options: GuardOptions,
+    pub(crate) options: GuardOptions,
     known: RwLock<Known>,
     /// The reply topic of each cluster name that a broker group goes by.
     reply_topics: RwLock<BTreeSet<String>>,
-    is_informed: AtomicBool,
+    is_caught_up: AtomicBool,
     has_users: AtomicBool,
     has_admin: AtomicBool,
     /// Checked in place of an unknown user's, so that the time taken tells nothing.
     decoy: Secret,
-    pub(super) audit: Audit,
-    pub(crate) quotas: Quotas,
+    pub(crate) audit: Audit,
+    pub quotas: Quotas,
 }
 
 #[derive(Default)]
@@ -74,9 +75,9 @@ impl std::fmt::Debug for Guard {
 
 impl Guard {
     pub fn new(options: GuardOptions) -> Arc<Self> {
-        let (known, is_informed, has_users, has_admin, audit, quotas) = Default::default();
+        let (known, is_caught_up, has_users, has_admin, audit, quotas) = Default::default();
         let (reply_topics, decoy) = (RwLock::new([names::reply_topic(&options.cluster)].into()), Secret::new(""));
-        let guard = Self { options, known, reply_topics, is_informed, has_users, has_admin, decoy, audit, quotas };
+        let guard = Self { options, known, reply_topics, is_caught_up, has_users, has_admin, decoy, audit, quotas };
         guard.install(&mut guard.known.write());
         Arc::new(guard)
     }
@@ -118,7 +119,7 @@ impl Guard {
     }
 
     /// The admin API reaches every group, and so the replies of groups that have another cluster name.
-    pub fn note_cluster(&self, cluster: &str) {
+    pub fn add_cluster(&self, cluster: &str) {
         let topic = names::reply_topic(cluster);
         if !self.reply_topics.read().contains(&topic) {
             self.reply_topics.write().insert(topic);
@@ -129,17 +130,17 @@ impl Guard {
         matches!(resource, Resource::Topic(topic) if self.reply_topics.read().contains(topic))
     }
 
-    pub(super) fn access(&self) -> pb::Access {
+    pub(crate) fn access(&self) -> pb::Access {
         self.known.read().document.access.clone().unwrap_or_default()
     }
 
     /// Until the node has caught up once, that it knows of no users does not mean that there are none.
-    pub fn is_informed(&self) -> bool {
-        self.is_informed.load(Ordering::Acquire)
+    pub fn is_caught_up(&self) -> bool {
+        self.is_caught_up.load(Ordering::Acquire)
     }
 
-    pub fn note_informed(&self) {
-        self.is_informed.store(true, Ordering::Release);
+    pub fn set_caught_up(&self) {
+        self.is_caught_up.store(true, Ordering::Release);
     }
 
     /// The caller for an unsigned route query, if those are open.
@@ -151,11 +152,11 @@ impl Guard {
         self.has_users.load(Ordering::Relaxed)
     }
 
-    pub fn refusals(&self, reason: Reason) -> u64 {
+    pub fn refusals(&self, reason: RefusalReason) -> u64 {
         self.audit.count(reason).load(Ordering::Relaxed)
     }
 
-    pub(crate) fn count_refusal(&self, reason: Reason) {
+    pub fn count_refusal(&self, reason: RefusalReason) {
         self.audit.count(reason).fetch_add(1, Ordering::Relaxed);
     }
 
@@ -169,10 +170,17 @@ impl Guard {
         let key = credentials.as_ref().map(|given| &given.access_key[..given.access_key.floor_char_boundary(255)]);
         let refuse = |reason, cause: String| {
             self.audit.refused(reason, key, address, &action, &cause);
-            Err(if reason == Reason::Forbidden { Denied::Forbidden(cause) } else { Denied::Unauthenticated(cause) })
+            Err(if reason == RefusalReason::Forbidden {
+                Denied::Forbidden(cause)
+            } else {
+                Denied::Unauthenticated(cause)
+            })
         };
         if self.options.needs_tls && !is_encrypted {
-            return refuse(Reason::Unauthenticated, "this node requires TLS; turn it on in the client".to_owned());
+            return refuse(
+                RefusalReason::Unauthenticated,
+                "this node requires TLS; turn it on in the client".to_owned(),
+            );
         }
         // Where there are no users, a client may keep the credentials that it had for RocketMQ.
         if self.options.anonymous.is_served(self.has_users()) && (credentials.is_none() || !self.has_users()) {
@@ -180,18 +188,20 @@ impl Guard {
         }
         let Some(Credentials { access_key, proves }) = credentials else {
             let cause = "this node requires credentials; give the client an access key and a secret key";
-            return refuse(Reason::Unauthenticated, cause.to_owned());
+            return refuse(RefusalReason::Unauthenticated, cause.to_owned());
         };
         let user = self.known.read().users.get(access_key).cloned();
         let is_proven = proves(user.as_ref().map_or(&self.decoy, |user| &user.secret));
         match user.filter(|_| is_proven) {
             None => refuse(
-                Reason::Unauthenticated,
+                RefusalReason::Unauthenticated,
                 format!("access key {} is not known, or the secret key is wrong", Excerpt::from(access_key)),
             ),
-            Some(user) if user.is_disabled => refuse(Reason::Unauthenticated, format!("user {access_key} is disabled")),
+            Some(user) if user.is_disabled => {
+                refuse(RefusalReason::Unauthenticated, format!("user {access_key} is disabled"))
+            }
             Some(user) if !user.has_a_grant(address.ip()) => refuse(
-                Reason::Forbidden,
+                RefusalReason::Forbidden,
                 format!("user {access_key} has no grant that holds at {}; see `ferrymq user grant`", address.ip()),
             ),
             Some(user) => Ok(Caller { who: Who::User(user), address }),
@@ -206,12 +216,12 @@ impl Guard {
     }
 
     /// Whether a reply that names no user may be pushed to the caller, who has its client id.
-    pub(crate) fn allows_unnamed_reply(&self, caller: &Caller, topic: &str) -> bool {
+    pub fn allows_unnamed_reply(&self, caller: &Caller, topic: &str) -> bool {
         self.rules_allow(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
     }
 
     /// Whether a caller that was let in earlier would be let in now.
-    pub(crate) fn is_in_good_standing(&self, caller: &Caller) -> bool {
+    pub fn is_still_valid(&self, caller: &Caller) -> bool {
         match &caller.who {
             Who::User(user) => self.renewed(user).is_some_and(|user| user.has_a_grant(caller.address.ip())),
             Who::Node | Who::Anonymous => self.allows_all(caller),
@@ -228,7 +238,7 @@ impl Guard {
         let user = match &caller.who {
             Who::Node => return true,
             // An operator has to see why a node does not start.
-            Who::Anonymous if !self.is_informed() && (actions, resource) != (Actions::OBSERVE, Resource::Cluster) => {
+            Who::Anonymous if !self.is_caught_up() && (actions, resource) != (Actions::OBSERVE, Resource::Cluster) => {
                 return false;
             }
             Who::Anonymous if resource == Resource::Users && self.has_admin.load(Ordering::Relaxed) => return false,
@@ -261,7 +271,7 @@ impl Guard {
     }
 
     /// For a resource that the caller has not named, and is not to learn the name of.
-    pub(crate) fn check_as(
+    pub fn check_as(
         &self,
         caller: &Caller,
         actions: Actions,
@@ -287,17 +297,17 @@ impl Guard {
     }
 
     pub fn refuse<T>(&self, caller: &Caller, action: impl Display, cause: String) -> Result<T, Denied> {
-        self.audit.refused(Reason::Forbidden, caller.user(), caller.address, action, &cause);
+        self.audit.refused(RefusalReason::Forbidden, caller.user(), caller.address, action, &cause);
         Err(Denied::Forbidden(cause))
     }
 
     /// For the audit log: a connection that was refused before any request.
-    pub fn note_stranger(&self, address: std::net::SocketAddr, action: &str, cause: &str) {
-        self.audit.refused(Reason::Unauthenticated, None, address, action, cause);
+    pub fn log_refused_connection(&self, address: std::net::SocketAddr, action: &str, cause: &str) {
+        self.audit.refused(RefusalReason::Unauthenticated, None, address, action, cause);
     }
 
     /// A consumer needs both its group and the topic.
-    pub(crate) fn check_consumer(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(), Denied> {
+    pub fn check_consumer(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(), Denied> {
         self.check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(consumer_group))?;
         self.check(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
     }
@@ -314,9 +324,23 @@ impl Guard {
         actions: Actions,
         resource: Resource<'_>,
         action: impl Display,
-    ) -> Result<Deed, Denied> {
+    ) -> Result<AuditRecord, Denied> {
         self.check(caller, actions, resource)?;
-        Ok(Deed::new(caller, action.to_string()))
+        Ok(AuditRecord::new(caller, action.to_string()))
+    }
+
+    /// Refuses a producer that is too far ahead of its quota.
+    pub fn check_quota(&self, caller: &Caller, topic: &str) -> Result<(), AccessError> {
+        let debt = self.quotas.throttle(Traffic::produced(caller, topic)).debt;
+        let Some((_, quota)) = debt.filter(|(debt, _)| *debt > PACE_MAX) else { return Ok(()) };
+        self.count_refusal(RefusalReason::Quota);
+        Err(AccessError::OverQuota(format!("{quota}, is used up; nothing was stored")))
+    }
+
+    /// Returns when to answer. A sender that waits for its answers is slowed by that, and so is never refused.
+    pub fn charge_production(&self, caller: &Caller, topic: &str, messages: usize, len: usize) -> Option<Instant> {
+        let throttle = self.quotas.charge(Traffic::produced(caller, topic), messages, len);
+        throttle.debt.map(|(debt, _)| Instant::now() + debt.min(PACE_MAX))
     }
 }
 
@@ -356,7 +380,7 @@ mod tests {
             (Anonymous::Never, false, false),
         ] {
             let guard = Guard::new(GuardOptions { anonymous, ..Default::default() });
-            guard.note_informed();
+            guard.set_caught_up();
             let early = sign_in(&guard, Some(("kept", "from before")));
             guard.adopt(&document(1, "secret", "Topic:orders"));
             assert_eq!((early.is_ok(), sign_in(&guard, None).is_ok()), (before, after));
@@ -395,7 +419,7 @@ mod tests {
     #[test]
     fn no_rule_lets_a_user_read_the_reply_topic_of_any_known_cluster() {
         let guard = Guard::new(GuardOptions { cluster: "own".into(), ..Default::default() });
-        guard.note_cluster("other");
+        guard.add_cluster("other");
         guard.adopt(&document(1, "secret", "Topic:*"));
         let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
         let topics = ["own_REPLY_TOPIC", "other_REPLY_TOPIC", "orders_REPLY_TOPIC"].map(Resource::Topic);

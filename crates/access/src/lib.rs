@@ -1,0 +1,19 @@
+//! Users, access rules, quotas and the audit log.
+//!
+//! An edge turns a request's signature into a [`Caller`], and every method that a client or an operator can reach
+//! takes one. The [`Guard`] is the one place that decides what a caller may do.
+
+mod audit;
+mod caller;
+mod edits;
+mod guard;
+mod named;
+mod quotas;
+mod rules;
+
+pub use audit::{AUDIT_TARGET, AuditRecord, RefusalReason};
+pub use caller::{AccessError, Caller, Credentials, Denied, Origin, Resource};
+pub use edits::{Account, Edit, QuotaChange, UserEdit};
+pub use guard::{Anonymous, Guard, GuardOptions};
+pub use named::Visibility;
+pub use quotas::{PACE_MAX, Quotas, Throttle, Traffic};

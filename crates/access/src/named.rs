@@ -1,0 +1,71 @@
+//! Checks of the topics and consumer groups that a request names, or that its answer would.
+
+use ferrymq_model::access::Actions;
+use ferrymq_model::names;
+
+use crate::audit::AuditRecord;
+use crate::caller::{AccessError, Caller, Resource};
+use crate::guard::Guard;
+
+/// The actions of which any one shows that a message exists, and where it is.
+const SEE_ENVELOPES: Actions = Actions(Actions::OBSERVE.0 | Actions::SUBSCRIBE.0);
+
+/// How much of a message the admin API shows to a caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Visibility {
+    Nothing,
+    /// Its ids, its queue and offset, its length and its times.
+    Envelope,
+    Contents,
+}
+
+impl Guard {
+    pub fn visibility(&self, caller: &Caller, topic: &str) -> Visibility {
+        match [Actions::SUBSCRIBE, SEE_ENVELOPES].map(|actions| self.allows(caller, actions, Resource::Topic(topic))) {
+            [true, _] => Visibility::Contents,
+            [_, true] => Visibility::Envelope,
+            _ => Visibility::Nothing,
+        }
+    }
+
+    /// Refuses a caller that may not see the envelopes of a topic's messages, or of a consumer group's dead letters.
+    pub fn check_envelopes(&self, caller: &Caller, resource: Resource<'_>) -> Result<(), AccessError> {
+        self.check_named(caller, SEE_ENVELOPES, resource)
+    }
+
+    /// Any grant shows a name, with its settings and figures.
+    pub fn shows(&self, caller: &Caller, resource: Resource<'_>) -> bool {
+        self.allows(caller, Actions::ALL, resource)
+    }
+
+    /// Refuses a name that is invalid, or that the caller is not [shown](Self::shows).
+    pub fn check_shown(&self, caller: &Caller, resource: Resource<'_>) -> Result<(), AccessError> {
+        self.check_named(caller, Actions::ALL, resource)
+    }
+
+    /// As [`check`](Self::check), for a name that a caller has given.
+    pub fn check_named(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> Result<(), AccessError> {
+        check_name(resource)?;
+        Ok(self.check(caller, actions, resource)?)
+    }
+
+    /// As [`begin`](Self::begin), for a name that a caller has given.
+    pub fn begin_named(
+        &self,
+        caller: &Caller,
+        actions: Actions,
+        resource: Resource<'_>,
+        action: String,
+    ) -> Result<AuditRecord, AccessError> {
+        check_name(resource)?;
+        Ok(self.begin(caller, actions, resource, action)?)
+    }
+}
+
+fn check_name(resource: Resource<'_>) -> Result<(), AccessError> {
+    match resource {
+        Resource::Topic(name) => Ok(names::check_topic(name)?),
+        Resource::ConsumerGroup(name) => Ok(names::check_consumer_group(name)?),
+        Resource::Cluster | Resource::Users => Ok(()),
+    }
+}
