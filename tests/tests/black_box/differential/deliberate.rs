@@ -42,7 +42,7 @@ pub const DIFFERENCES: &[Difference] = &[
                 && case.values().1.is_none()
         })
     }),
-    passing("The properties of a message that was parked", |case| {
+    passing("The properties of a message that was pending", |case| {
         let Some(message) = case.message().filter(|it| it.was_parked()) else { return false };
         match (message.name, case.values()) {
             ("REAL_TOPIC" | "REAL_QID" | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS", (None, _)) => true,
