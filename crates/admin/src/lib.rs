@@ -10,7 +10,6 @@ mod json;
 mod metrics;
 mod signature;
 mod signed_channel;
-mod socket;
 
 use std::io;
 use std::sync::Arc;
@@ -23,8 +22,8 @@ use axum::http::header::{CONTENT_TYPE, ORIGIN};
 use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
 use axum::routing::MethodRouter;
-use ferrymq_access::Guard;
-use ferrymq_net::Door;
+use ferrymq_access::{Guard, Origin};
+use ferrymq_net::Admission;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -35,7 +34,6 @@ pub use crate::health::Status;
 pub use crate::json::json_method;
 pub use crate::metrics::Metrics;
 pub use crate::signed_channel::SignedChannel;
-pub use crate::socket::{CONNECTIONS_MAX, incoming};
 
 const STREAMS_MAX: u32 = 64;
 /// So that a connection holds little before it is known whose it is.
@@ -65,7 +63,7 @@ pub trait Node: Send + Sync + 'static {
 /// [`Caller`](ferrymq_access::Caller) among its extensions.
 pub async fn serve(
     listener: TcpListener,
-    door: Door,
+    admission: Admission,
     node: Arc<impl Node>,
     api: Routes,
     console: Console,
@@ -87,7 +85,9 @@ pub async fn serve(
         .http2_keepalive_interval(Some(PING_INTERVAL));
     let server = server.add_routes(Routes::from(open.into_iter().fold(routes, add)));
     server
-        .serve_with_incoming(incoming(listener.into(), door, |_, ended| ended.is_ok()))
+        .serve_with_incoming(ferrymq_net::internal_connections(listener, admission, |address, handshake| {
+            handshake.ok().map(|is_encrypted| Origin { address, is_encrypted })
+        }))
         .await
         .map_err(io::Error::other)
 }

@@ -9,7 +9,7 @@ use ferrymq_access::{Caller, Origin};
 use ferrymq_broker::{Addressee, Answer, Broker, Delivery, Link, Push, Question, Receive, Session, pb};
 use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
-use ferrymq_net::{Ends, Listener, Seat};
+use ferrymq_net::{AddressPair, ConnectionPermit, Listener};
 use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use prost::Message as _;
@@ -35,7 +35,7 @@ const TELEMETRY_STREAMS_MAX: usize = 8;
 pub(crate) struct Peer {
     broker: Arc<Broker>,
     pub listener: Arc<Listener>,
-    ends: Ends,
+    addresses: AddressPair,
     pub origin: Origin,
     /// Set if the connection is over the limit.
     pub refusal: Option<Arc<str>>,
@@ -49,13 +49,22 @@ impl Peer {
     pub fn new(
         broker: Arc<Broker>,
         listener: Arc<Listener>,
-        ends: Ends,
+        addresses: AddressPair,
         is_encrypted: bool,
         refusal: Option<Arc<str>>,
     ) -> Self {
-        let (origin, flow) = (Origin { address: ends.peer, is_encrypted }, &listener.door.flow);
-        let (inflow, responses) = (Inflow::new(&listener.door), flow.responses.share());
-        Self { broker, listener, ends, origin, refusal, inflow, responses, clients: Mutex::new(Some(HashMap::new())) }
+        let (origin, flow) = (Origin { address: addresses.peer, is_encrypted }, &listener.admission.flow);
+        let (inflow, responses) = (Inflow::new(flow), flow.responses.share());
+        Self {
+            broker,
+            listener,
+            addresses,
+            origin,
+            refusal,
+            inflow,
+            responses,
+            clients: Mutex::new(Some(HashMap::new())),
+        }
     }
 
     pub fn client(self: &Arc<Self>, id: &str, is_node: impl FnOnce() -> bool) -> Result<Arc<Client>> {
@@ -69,11 +78,11 @@ impl Peer {
             let cause = format!("one connection carries at most {CLIENTS_MAX} clients");
             return Err(Failure::new(Code::TooManyRequests, cause));
         }
-        // The first has its connection's seat.
-        let seat = (!clients.is_empty()).then(|| self.listener.door.seat()).transpose();
-        let _seat = seat.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
+        // The first has its connection's permit.
+        let permit = (!clients.is_empty()).then(|| self.listener.admission.try_acquire()).transpose();
+        let _permit = permit.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
         let audience =
-            Audience { is_node: is_node(), store_host: self.listener.store_host.for_client(self.ends.local) };
+            Audience { is_node: is_node(), store_host: self.listener.store_host.for_client(self.addresses.local) };
         let telemetry = Telemetry {
             audience,
             responses: self.responses.clone(),
@@ -81,14 +90,15 @@ impl Peer {
             questions: Arc::default(),
             places: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
         };
-        let session = self.broker.open_session(self.ends.peer.to_string(), telemetry.clone(), self.responses.clone());
+        let session =
+            self.broker.open_session(self.addresses.peer.to_string(), telemetry.clone(), self.responses.clone());
         let client = Arc::new(Client {
             id: id.to_owned(),
             peer: self.clone(),
             session,
             telemetry,
             presence: Mutex::default(),
-            _seat,
+            _permit,
         });
         clients.insert(id.to_owned(), client.clone());
         Ok(client)
@@ -108,7 +118,7 @@ pub(crate) struct Client {
     pub telemetry: Telemetry,
     pub peer: Arc<Peer>,
     presence: Mutex<Presence>,
-    _seat: Option<Seat>,
+    _permit: Option<ConnectionPermit>,
 }
 
 #[derive(Default)]
@@ -122,7 +132,7 @@ enum Presence {
 
 impl Client {
     pub fn address(&self) -> SocketAddr {
-        self.peer.ends.peer
+        self.peer.addresses.peer
     }
 
     /// Changes what the roster says of it.

@@ -32,7 +32,7 @@ pub(crate) struct Edge {
     pub members: Members,
 }
 
-/// Serves until the listener's farewell, which begins with HTTP/2's GOAWAY, has ended every connection.
+/// Serves until the listener's shutdown, which begins with HTTP/2's GOAWAY, has ended every connection.
 pub async fn serve(
     broker: Arc<Broker>,
     control: Arc<Control>,
@@ -62,7 +62,7 @@ pub async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
-        .serve_with_incoming_shutdown(connections, edge.listener.farewell.leave.cancelled());
+        .serve_with_incoming_shutdown(connections, edge.listener.shutdown.drain.cancelled());
     tokio::select! {
         served = server => served.map_err(io::Error::other),
         never = edge.members.keep_noting(&edge.control, &edge.listener.name) => match never {},

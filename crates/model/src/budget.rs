@@ -22,22 +22,6 @@ pub fn look_interval(waited: Duration) -> Duration {
     (waited / 2).clamp(Duration::from_millis(25), Duration::from_millis(500))
 }
 
-/// A node's budgets. Each direction has its own, so that stalled consumers never hold up producers.
-#[derive(Clone, Debug)]
-pub struct Flow {
-    pub requests: Budget,
-    pub responses: Budget,
-    /// How long a sender without room is merely held back, before it is told that the node is busy.
-    pub patience: Duration,
-}
-
-impl Default for Flow {
-    fn default() -> Self {
-        let unlimited = || Budget::new(usize::MAX / 4);
-        Self { requests: unlimited(), responses: unlimited(), patience: Duration::MAX }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Pool>);
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::Ends;
+use crate::AddressPair;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Enough to tell the versions apart, and less than any client sends before it waits for an answer.
@@ -39,7 +39,7 @@ pub enum BadHeader {
 }
 
 /// Reads not a byte beyond the header. `None` if the proxy speaks for itself, or knows no address.
-pub async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Ends>, BadHeader> {
+pub async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<AddressPair>, BadHeader> {
     let read = async {
         let mut header = vec![stream.read_u8().await.map_err(|_| BadHeader::Nothing)?];
         read_up_to(stream, &mut header, START_LEN).await?;
@@ -54,7 +54,7 @@ pub async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option
     tokio::time::timeout(TIMEOUT, read).await.map_err(|_| BadHeader::TooSlow)?
 }
 
-async fn read_v1(stream: &mut (impl AsyncRead + Unpin), mut header: Vec<u8>) -> Result<Option<Ends>, BadHeader> {
+async fn read_v1(stream: &mut (impl AsyncRead + Unpin), mut header: Vec<u8>) -> Result<Option<AddressPair>, BadHeader> {
     while !header.ends_with(b"\n") {
         if header.len() == V1_LEN_MAX {
             return Err(BadHeader::TooLong(V1_LEN_MAX));
@@ -68,7 +68,7 @@ async fn read_v1(stream: &mut (impl AsyncRead + Unpin), mut header: Vec<u8>) -> 
     })
 }
 
-async fn read_v2(stream: &mut (impl AsyncRead + Unpin), mut header: Vec<u8>) -> Result<Option<Ends>, BadHeader> {
+async fn read_v2(stream: &mut (impl AsyncRead + Unpin), mut header: Vec<u8>) -> Result<Option<AddressPair>, BadHeader> {
     read_up_to(stream, &mut header, V2_FIXED_LEN).await?;
     let len = V2_FIXED_LEN + usize::from(u16::from_be_bytes([header[V2_FIXED_LEN - 2], header[V2_FIXED_LEN - 1]]));
     if len > V2_LEN_MAX {
@@ -89,12 +89,12 @@ async fn read_up_to(stream: &mut (impl AsyncRead + Unpin), header: &mut Vec<u8>,
     stream.read_exact(&mut header[start..]).await.map(drop)
 }
 
-fn v4(v2::IPv4 { source_address, source_port, destination_address, destination_port }: v2::IPv4) -> Ends {
-    Ends::new((source_address, source_port), (destination_address, destination_port))
+fn v4(v2::IPv4 { source_address, source_port, destination_address, destination_port }: v2::IPv4) -> AddressPair {
+    AddressPair::new((source_address, source_port), (destination_address, destination_port))
 }
 
-fn v6(v2::IPv6 { source_address, source_port, destination_address, destination_port }: v2::IPv6) -> Ends {
-    Ends::new((source_address, source_port), (destination_address, destination_port))
+fn v6(v2::IPv6 { source_address, source_port, destination_address, destination_port }: v2::IPv6) -> AddressPair {
+    AddressPair::new((source_address, source_port), (destination_address, destination_port))
 }
 
 #[cfg(test)]

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use ferrymq_access::{Guard, GuardOptions};
 use ferrymq_control::Control;
-use ferrymq_model::budget::{Budget, Flow};
-use ferrymq_net::Door;
+use ferrymq_model::budget::Budget;
+use ferrymq_net::Admission;
+use ferrymq_net::flow::Flow;
 use ferrymq_net::tls::{Acceptor, Certificate, ClientCertificates, Reloading, Roots};
 
 use super::PeerPort;
@@ -19,8 +20,8 @@ use crate::settings::{Peer, Settings};
 pub struct Defences {
     pub guard: Arc<Guard>,
     /// Of all client ports.
-    pub clients: Door,
-    pub http: Door,
+    pub clients: Admission,
+    pub http: Admission,
     pub peers: PeerPort,
     /// Those that clients are told.
     pub hosts: Arc<[String]>,
@@ -48,9 +49,12 @@ impl Defences {
             );
         }
         let [requests, responses] = [limits.request_memory, limits.response_memory].map(Budget::new);
-        let clients =
-            Door::new(limits.connections, Flow { requests, responses, patience: limits.patience }, Some(tls.clone()));
-        let http = Door::new(ferrymq_admin::CONNECTIONS_MAX, Flow::default(), Some(tls.clone()));
+        let clients = Admission::new(
+            limits.connections,
+            Flow { requests, responses, patience: limits.patience, ..Flow::default() },
+            Some(tls.clone()),
+        );
+        let http = Admission::new(ferrymq_net::INTERNAL_CONNECTIONS_MAX, Flow::default(), Some(tls.clone()));
         Ok(Self { guard, clients, http, peers, hosts: hosts(settings).into(), tls })
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use ferrymq_access::Guard;
 use ferrymq_control::Wiring;
-use ferrymq_net::Door;
+use ferrymq_net::Admission;
 use ferrymq_net::tls::{Acceptor, Connector, Reloading};
 use ferrymq_raft::{Dialer, peer_endpoint, peer_server};
 use futures::FutureExt;
@@ -77,18 +77,19 @@ impl PeerPort {
         let needs_tls = self.connector.is_some();
         let admit = move |address: SocketAddr, ended: io::Result<bool>| {
             let cause = match ended {
-                Ok(is_encrypted) if is_encrypted || !needs_tls => return true,
+                Ok(is_encrypted) if is_encrypted || !needs_tls => return Some(()),
                 Ok(_) => "it has shown no peer credential".to_owned(),
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidData => explain(cause),
                 // A knock, or a probe.
-                Err(_) => return false,
+                Err(_) => return None,
             };
             guard.log_refused_connection(address, "connect as a peer", &cause);
-            false
+            None
         };
-        let door = Door::new(ferrymq_admin::CONNECTIONS_MAX, Default::default(), Some(self.acceptor));
-        let served =
-            peer_server().add_routes(routes).serve_with_incoming(ferrymq_admin::incoming(listener, door, admit));
+        let admission = Admission::new(ferrymq_net::INTERNAL_CONNECTIONS_MAX, Default::default(), Some(self.acceptor));
+        let served = peer_server()
+            .add_routes(routes)
+            .serve_with_incoming(ferrymq_net::internal_connections(listener, admission, admit));
         served.await.context("the peer port has failed")
     }
 }

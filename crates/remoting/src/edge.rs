@@ -40,9 +40,9 @@ pub struct Options {
 impl Options {
     fn serve(&self, port: TcpListener, router: Arc<Router>, observer: Arc<dyn Observer>) -> Server {
         let connection = ConnectionOptions { idle_timeout: self.idle_timeout, ..ConnectionOptions::default() };
-        let (door, proxy_protocol) = (self.listener.door.clone(), self.listener.proxy_protocol);
-        let options = ServerOptions { connection, door, proxy_protocol, observer: Some(observer) };
-        Server::serve(port, router, options, self.listener.farewell.close.clone())
+        let (admission, proxy_protocol) = (self.listener.admission.clone(), self.listener.proxy_protocol);
+        let options = ServerOptions { connection, admission, proxy_protocol, observer: Some(observer) };
+        Server::serve(port, router, options, self.listener.shutdown.close.clone())
     }
 }
 

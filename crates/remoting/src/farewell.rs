@@ -16,7 +16,7 @@ const GO_AWAY_SINCE: i32 = 476;
 const REMARK: &str = "this node is stopping";
 
 pub(crate) async fn move_clients_off(listener: &Listener, servers: &[Server]) -> Infallible {
-    listener.farewell.leave.cancelled().await;
+    listener.shutdown.drain.cancelled().await;
     let mut opened_by = Instant::now();
     loop {
         servers.iter().for_each(|server| server.retire_connections(opened_by, PATIENCE));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_net::tls::Stream;
-use ferrymq_net::{Door, Ends};
+use ferrymq_net::{AddressPair, Admission};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::connection::Driver;
@@ -36,8 +36,8 @@ pub fn connect_over(
     options: ConnectionOptions,
 ) -> io::Result<Connection> {
     stream.socket().set_nodelay(true)?;
-    let ends = Ends::of(stream.socket())?;
-    let driver = Driver::new(stream, ends, router.into(), options, &Door::default());
+    let addresses = AddressPair::of(stream.socket())?;
+    let driver = Driver::new(stream, addresses, router.into(), options, &Admission::default());
     let connection = driver.connection().owning();
     tokio::spawn(driver.run(|_, _| {}));
     Ok(connection)

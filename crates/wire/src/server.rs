@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_net::{Door, Ends, SURPLUS_STAY, Seat};
+use ferrymq_net::{AddressPair, Admission, ConnectionPermit, OVER_LIMIT_GRACE};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ pub trait Observer: Send + Sync + 'static {
 #[derive(Clone, Default)]
 pub struct ServerOptions {
     pub connection: ConnectionOptions,
-    pub door: Door,
+    pub admission: Admission,
     /// Requires a PROXY header on each connection, and takes the addresses from that.
     pub proxy_protocol: bool,
     pub observer: Option<Arc<dyn Observer>>,
@@ -88,24 +88,24 @@ struct Acceptor {
 impl Acceptor {
     async fn run(&self, listener: TcpListener) {
         loop {
-            let (socket, seat) = self.options.door.accept(&listener).await;
-            self.admit(socket, seat);
+            let (socket, permit) = self.options.admission.accept(&listener).await;
+            self.admit(socket, permit);
         }
     }
 
-    fn admit(&self, mut socket: TcpStream, seat: Seat) {
+    fn admit(&self, mut socket: TcpStream, permit: ConnectionPermit) {
         let (server, router, shutdown) = (self.server.clone(), self.router.clone(), self.shutdown.clone());
-        let ServerOptions { connection: options, door, proxy_protocol, observer } = self.options.clone();
+        let ServerOptions { connection: options, admission, proxy_protocol, observer } = self.options.clone();
         self.server.tasks.spawn(async move {
-            let accepted = shutdown.run_until_cancelled(Ends::accept(&mut socket, proxy_protocol)).await;
-            let Some(ends) = accepted.flatten() else { return };
-            let mut driver = Driver::new(door.open(socket), ends, router, options, &door);
-            if let Some(refusal) = seat.refusal.clone() {
+            let accepted = shutdown.run_until_cancelled(AddressPair::accept(&mut socket, proxy_protocol)).await;
+            let Some(addresses) = accepted.flatten() else { return };
+            let mut driver = Driver::new(admission.open(socket), addresses, router, options, &admission);
+            if let Some(refusal) = permit.refusal.clone() {
                 driver.refuse_all(refusal);
                 // The close sends the client to another node.
-                return tokio::time::timeout(SURPLUS_STAY, Box::pin(driver.run(|_, _| {}))).await.unwrap_or(());
+                return tokio::time::timeout(OVER_LIMIT_GRACE, Box::pin(driver.run(|_, _| {}))).await.unwrap_or(());
             }
-            let registration = Registration::new(server, driver.connection(), seat);
+            let registration = Registration::new(server, driver.connection(), permit);
             // The shutdown may have closed the others before this one was among them.
             if shutdown.is_cancelled() {
                 driver.connection().close();
@@ -124,17 +124,17 @@ impl Acceptor {
     }
 }
 
-/// A connection's place under the limit, given back however its task ends.
+/// A connection's place under the limit, given back however its task addresses.
 struct Registration {
     server: Server,
     id: u64,
-    _seat: Seat,
+    _permit: ConnectionPermit,
 }
 
 impl Registration {
-    fn new(server: Server, connection: &Connection, seat: Seat) -> Self {
+    fn new(server: Server, connection: &Connection, permit: ConnectionPermit) -> Self {
         server.connections.lock().insert(connection.id(), connection.clone());
-        Self { server, id: connection.id(), _seat: seat }
+        Self { server, id: connection.id(), _permit: permit }
     }
 }
 

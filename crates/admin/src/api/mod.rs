@@ -47,8 +47,8 @@ const REQUEST_LEN_MAX: usize = 16 << 20;
 #[derive(Clone)]
 pub struct Options {
     pub guard: Arc<Guard>,
-    pub clients: ferrymq_net::Door,
-    pub http: ferrymq_net::Door,
+    pub clients: ferrymq_net::Admission,
+    pub http: ferrymq_net::Admission,
     pub hosts: Arc<[String]>,
     pub wiring: ferrymq_control::Wiring,
     pub broker_port: SocketAddr,

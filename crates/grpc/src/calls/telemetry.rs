@@ -46,7 +46,7 @@ pub fn open(
             ended = async { converse(&edge, &caller?, input, &output).await } => ended,
             () = output.closed() => Ok(()),
             // The stream would keep the connection open after GOAWAY.
-            () = edge.listener.farewell.leave.cancelled() => Err(Failure::new(Code::HaNotAvailable, "this node is stopping")),
+            () = edge.listener.shutdown.drain.cancelled() => Err(Failure::new(Code::HaNotAvailable, "this node is stopping")),
         };
         // Some SDKs heed only the status, and others only the end of the stream.
         if let Err(failure) = ended {

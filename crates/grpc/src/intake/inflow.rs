@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ferrymq_model::budget::{Charge, Share, look_interval};
-use ferrymq_net::{Door, Place};
+use ferrymq_net::flow::{Flow, ReadTurn};
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -31,15 +31,15 @@ pub(crate) struct Inflow {
     /// For the calls that wait, and for what has been read meanwhile and so may lie in HTTP/2's buffers.
     unclaimed: Mutex<Charge>,
     reader: AtomicWaker,
-    place: Mutex<Place>,
+    turn: Mutex<ReadTurn>,
 }
 
 impl Inflow {
-    pub fn new(Door { flow, turnstile, .. }: &Door) -> Self {
+    pub fn new(flow: &Flow) -> Self {
         let (share, (waiting, arriving, reader)) = (flow.requests.share(), Default::default());
         share.set_stranger(true);
-        let (unclaimed, place) = (Mutex::new(share.take(0)), Mutex::new(turnstile.place()));
-        Self { unclaimed, share, patience: flow.patience, waiting, arriving, reader, place }
+        let (unclaimed, turn) = (Mutex::new(share.take(0)), Mutex::new(flow.read_queue.turn()));
+        Self { unclaimed, share, patience: flow.patience, waiting, arriving, reader, turn }
     }
 
     /// The socket is left unread while calls wait for room, unless another call needs what comes next.
@@ -50,7 +50,7 @@ impl Inflow {
         } else if self.waiting.load(Ordering::SeqCst) > 0 {
             Poll::Pending
         } else {
-            self.place.lock().poll_turn(context)
+            self.turn.lock().poll_turn(context)
         }
     }
 
@@ -71,7 +71,7 @@ impl Inflow {
         if let Some(charge) = self.share.try_take(len) {
             return Ok(charge);
         }
-        self.place.lock().hold_back();
+        self.turn.lock().hold_back();
         let (_waiting, start) = (Counted::new(self, &self.waiting), Instant::now());
         self.note_read(WAITING_COST);
         // What waiting calls hold is bounded only by this. They leave some for those that are let in.

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_model::budget::STALL_LOOK_INTERVAL;
-use ferrymq_net::{Ends, Listener, SURPLUS_STAY};
+use ferrymq_net::{AddressPair, Listener, OVER_LIMIT_GRACE};
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -34,15 +34,15 @@ pub(crate) fn accept(
     listener: Arc<Listener>,
 ) -> impl Stream<Item = Result<Socket, Infallible>> {
     let (sender, sockets) = mpsc::channel(1);
-    let (farewell, watched) = (listener.farewell.clone(), Arc::<Mutex<Vec<Watched>>>::default());
-    tokio::spawn(farewell.close.clone().run_until_cancelled_owned(close_stalled(watched.clone())));
-    tokio::spawn(farewell.leave.run_until_cancelled_owned(async move {
-        let (mut readiness, mut spell) = (broker.readiness(), farewell.close.child_token());
+    let (shutdown, watched) = (listener.shutdown.clone(), Arc::<Mutex<Vec<Watched>>>::default());
+    tokio::spawn(shutdown.close.clone().run_until_cancelled_owned(close_stalled(watched.clone())));
+    tokio::spawn(shutdown.drain.run_until_cancelled_owned(async move {
+        let (mut readiness, mut spell) = (broker.readiness(), shutdown.close.child_token());
         loop {
-            let (mut socket, seat) = tokio::select! {
-                accepted = listener.door.accept(&port) => accepted,
+            let (mut socket, permit) = tokio::select! {
+                accepted = listener.admission.accept(&port) => accepted,
                 Ok(()) = readiness.changed() => {
-                    std::mem::replace(&mut spell, farewell.close.child_token()).cancel();
+                    std::mem::replace(&mut spell, shutdown.close.child_token()).cancel();
                     continue;
                 }
             };
@@ -51,21 +51,22 @@ pub(crate) fn accept(
             }
             let (sender, spell, watched) = (sender.clone(), spell.child_token(), watched.clone());
             let (broker, listener) = (broker.clone(), listener.clone());
-            tokio::spawn(listener.farewell.leave.clone().run_until_cancelled_owned(async move {
-                let Some(ends) = Ends::accept(&mut socket, listener.proxy_protocol).await else { return };
+            tokio::spawn(listener.shutdown.drain.clone().run_until_cancelled_owned(async move {
+                let Some(addresses) = AddressPair::accept(&mut socket, listener.proxy_protocol).await else { return };
                 // The Java and Go SDKs default to TLS and the others to plaintext, so the first byte decides.
-                let (mut stream, is_surplus) = (listener.door.open(socket), seat.refusal.is_some());
+                let (mut stream, is_surplus) = (listener.admission.open(socket), permit.refusal.is_some());
                 if let Err(cause) =
                     timeout(HANDSHAKE_TIMEOUT, stream.handshake()).await.map_err(io::Error::from).flatten()
                 {
-                    return tracing::debug!(peer = %ends.peer, %cause, "a gRPC client's handshake has failed");
+                    return tracing::debug!(peer = %addresses.peer, %cause, "a gRPC client's handshake has failed");
                 }
-                let peer = Arc::new(Peer::new(broker, listener, ends, stream.is_encrypted(), seat.refusal.clone()));
+                let peer =
+                    Arc::new(Peer::new(broker, listener, addresses, stream.is_encrypted(), permit.refusal.clone()));
                 let (weak, turn_away) = (Arc::downgrade(&peer), spell.clone());
                 watched.lock().push(Watched { peer: weak, turn_away, releases: 0, moved_at: Instant::now() });
-                _ = sender.send(Socket::new(stream, peer, spell.clone(), seat)).await;
+                _ = sender.send(Socket::new(stream, peer, spell.clone(), permit)).await;
                 if is_surplus {
-                    sleep(SURPLUS_STAY).await;
+                    sleep(OVER_LIMIT_GRACE).await;
                     spell.cancel();
                 }
             }));

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use super::authority::Rewriter;
 use bytes::{Buf, BytesMut};
-use ferrymq_net::Seat;
+use ferrymq_net::ConnectionPermit;
 use ferrymq_net::tls::Stream;
 use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -26,16 +26,16 @@ pub(crate) struct Socket {
     /// Cancelled when this node wants its clients gone.
     turned_away: CancellationToken,
     wake: Pin<Box<WaitForCancellationFutureOwned>>,
-    _seat: Seat,
+    _permit: ConnectionPermit,
     _counted: TaskTrackerToken,
 }
 
 impl Socket {
-    pub(super) fn new(io: Stream, peer: Arc<Peer>, turned_away: CancellationToken, seat: Seat) -> Self {
+    pub(super) fn new(io: Stream, peer: Arc<Peer>, turned_away: CancellationToken, permit: ConnectionPermit) -> Self {
         let (rewriter, pending, wake) =
             (Rewriter::default(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
         let _counted = peer.listener.sdk_clients.token();
-        Self { io, rewriter, pending, peer, turned_away, wake, _seat: seat, _counted }
+        Self { io, rewriter, pending, peer, turned_away, wake, _permit: permit, _counted }
     }
 
     /// An operation that would wait fails instead once the client is turned away.
@@ -49,7 +49,7 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let is_sent_away = self.turned_away.is_cancelled() || self.peer.listener.farewell.leave.is_cancelled();
+        let is_sent_away = self.turned_away.is_cancelled() || self.peer.listener.shutdown.drain.is_cancelled();
         self.peer.close(!is_sent_away);
     }
 }

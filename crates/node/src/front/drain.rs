@@ -38,8 +38,8 @@ impl Front {
         if connections > 0 {
             tracing::info!(connections, "closing the connections that are left");
         }
-        self.farewell.leave.cancel();
-        self.farewell.close.cancel();
+        self.shutdown.drain.cancel();
+        self.shutdown.close.cancel();
     }
 
     /// Waits while a client that lost its connection could dial this node again.
@@ -54,7 +54,7 @@ impl Front {
 
     async fn move_clients_off(&self) {
         self.broker.drain();
-        self.farewell.leave.cancel();
+        self.shutdown.drain.cancel();
         join_all(self.listeners.iter().map(|listener| emptied(listener))).await;
     }
 

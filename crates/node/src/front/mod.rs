@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_net::{Farewell, Listener};
+use ferrymq_net::{Listener, Shutdown};
 use ferrymq_raft::Disk;
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
@@ -34,7 +34,7 @@ pub struct Front {
     control: Arc<Control>,
     /// In the order of the settings.
     listeners: Vec<Arc<Listener>>,
-    farewell: Farewell,
+    shutdown: Shutdown,
     stop: CancellationToken,
 }
 
@@ -47,11 +47,11 @@ impl Front {
         stop: CancellationToken,
     ) -> Self {
         let own = Arc::new(OwnGroup::new(settings, disk, broker.clone(), stop.clone()));
-        let (control, farewell) = (Control::new(Some(own.clone()), defences.peers.wiring()), Farewell::default());
+        let (control, shutdown) = (Control::new(Some(own.clone()), defences.peers.wiring()), Shutdown::default());
         broker.set_other_brokers(readers::Routed(Arc::downgrade(&control)));
         let listeners =
-            settings.listeners.iter().map(|listener| options::listener(listener, defences, &farewell)).collect();
-        Self { settings: settings.clone(), defences: defences.clone(), broker, own, control, listeners, farewell, stop }
+            settings.listeners.iter().map(|listener| options::listener(listener, defences, &shutdown)).collect();
+        Self { settings: settings.clone(), defences: defences.clone(), broker, own, control, listeners, shutdown, stop }
     }
 
     /// The peer port has to serve it.
@@ -90,7 +90,7 @@ impl Front {
             never = control.run(options::control_addresses(settings), &peers) => match never {},
             never = self.own.keep_describing(control) => match never {},
             never = defences.keep_adopting(control) => match never {},
-            never = defences.clients.turnstile.work(clients) => match never {},
+            never = defences.clients.flow.schedule_reads(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
             never = self.own.keep_noting_neighbours(control) => match never {},
             never = readers::keep_learning(broker, control) => match never {},

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ferrymq_control::Control;
-use ferrymq_net::Farewell;
+use ferrymq_net::Shutdown;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -28,14 +28,14 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
     let peers = defences.peers.clone().serve(peer.into(), defences.guard.clone(), control.serve(Default::default()));
     let waiting = "the node is waiting for the groups to connect".to_owned();
     let parts = Arc::new(Parts::new(crate::options::admin(settings, defences), stop.clone(), Some(waiting)));
-    let farewell = Farewell { close: stop.clone(), ..Farewell::default() };
+    let shutdown = Shutdown { close: stop.clone(), ..Shutdown::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
             defences.guard.set_caught_up();
             parts.control.get_or_init(|| control.clone());
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
-                let options = options::remoting(settings, defences, options::listener(listener, defences, &farewell));
+                let options = options::remoting(settings, defences, options::listener(listener, defences, &shutdown));
                 ferrymq_remoting::serve_names(control.clone(), port, options)
             });
             join_all(servers).await;

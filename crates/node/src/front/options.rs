@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_control::Addresses;
-use ferrymq_net::{Farewell, Listener, StoreHost};
+use ferrymq_net::{Listener, Shutdown, StoreHost};
 use tokio_util::task::TaskTracker;
 
 use crate::Defences;
@@ -26,7 +26,7 @@ pub(super) fn advertised(listener: &settings::Listener) -> ferrymq_control::List
     }
 }
 
-pub(super) fn listener(settings: &settings::Listener, defences: &Defences, farewell: &Farewell) -> Arc<Listener> {
+pub(super) fn listener(settings: &settings::Listener, defences: &Defences, shutdown: &Shutdown) -> Arc<Listener> {
     let ferrymq_control::Listener { node, group } = advertised(settings);
     // Only a closed tracker tells when it is empty.
     let counter = || {
@@ -41,8 +41,8 @@ pub(super) fn listener(settings: &settings::Listener, defences: &Defences, farew
         store_host: StoreHost::new(&group.or(node).unwrap_or_default().broker),
         remoting_clients: counter(),
         sdk_clients: counter(),
-        farewell: farewell.clone(),
-        door: defences.clients.clone(),
+        shutdown: shutdown.clone(),
+        admission: defences.clients.clone(),
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ferrymq_model::budget::{Charge, STALL_LOOK_INTERVAL, STALL_MAX};
 use ferrymq_net::tls::Stream;
-use ferrymq_net::{Door, Ends};
+use ferrymq_net::{AddressPair, Admission};
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
@@ -77,8 +77,14 @@ impl Drop for State {
 }
 
 impl Driver {
-    pub fn new(stream: Stream, ends: Ends, router: Arc<Router>, options: ConnectionOptions, door: &Door) -> Self {
-        let connection = Connection::new(ends, options, &door.flow);
+    pub fn new(
+        stream: Stream,
+        addresses: AddressPair,
+        router: Arc<Router>,
+        options: ConnectionOptions,
+        admission: &Admission,
+    ) -> Self {
+        let connection = Connection::new(addresses, options, &admission.flow);
         let (share, now) = (connection.requests().clone(), Instant::now());
         let state = State {
             dispatcher: Dispatcher::new(connection.clone(), router, &share),
@@ -88,8 +94,8 @@ impl Driver {
             intake: Intake::new(
                 share,
                 options.request_bytes_max.max(1),
-                door.flow.patience,
-                door.turnstile.place(),
+                admission.flow.patience,
+                admission.flow.read_queue.turn(),
                 now,
             ),
             batch: Batch::default(),

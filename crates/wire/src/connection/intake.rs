@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ferrymq_model::budget::{Budget, STALL_LOOK_INTERVAL, STALL_MAX, Share, look_interval};
-use ferrymq_net::Place;
+use ferrymq_net::flow::ReadTurn;
 use ferrymq_net::tls::Stream;
 use tokio::time::Instant;
 
@@ -29,7 +29,7 @@ pub struct Intake {
     inbox: Inbox,
     budget: Budget,
     pressure: Pressure,
-    place: Place,
+    turn: ReadTurn,
     /// Whether it is waiting at the turnstile.
     is_queued: bool,
     /// Whether the last read has only added to a frame that has its room.
@@ -43,11 +43,11 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(share: Share, held_max: usize, patience: Duration, place: Place, now: Instant) -> Self {
+    pub fn new(share: Share, held_max: usize, patience: Duration, turn: ReadTurn, now: Instant) -> Self {
         let (budget, pressure) = (share.budget().clone(), Pressure::new(patience));
         let inbox = Inbox::new(share, held_max, now);
         let (is_queued, is_mid_frame, is_short) = Default::default();
-        Self { inbox, budget, pressure, place, is_queued, is_mid_frame, waiting: None, is_short, holding_since: None }
+        Self { inbox, budget, pressure, turn, is_queued, is_mid_frame, waiting: None, is_short, holding_since: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,13 +64,13 @@ impl Intake {
 
     /// Whether anything may be taken in now. A frame that has its room is finished first, so that it gives that back.
     pub fn has_turn(&mut self, context: &mut Context<'_>) -> bool {
-        self.is_queued = !self.is_mid_frame && self.place.poll_turn(context).is_pending();
+        self.is_queued = !self.is_mid_frame && self.turn.poll_turn(context).is_pending();
         !self.is_queued
     }
 
     pub fn note_burst(&mut self) {
         if self.budget.is_tight() {
-            self.place.hold_back();
+            self.turn.hold_back();
         }
     }
 
@@ -95,7 +95,7 @@ impl Intake {
         let is_cheap = cost.bytes <= request.body.len() / 16;
         self.is_short = !is_cheap && dispatcher.is_holding() && !self.inbox.has_room(cost.bytes);
         if self.is_short {
-            self.place.hold_back();
+            self.turn.hold_back();
         }
         if self.is_short && self.sheds(&request, dispatcher, now) {
             return Ok(Next::Refused);
@@ -132,7 +132,7 @@ impl Intake {
             }
             Poll::Ready(Ok(Read::Bytes)) => Ok(true),
             Poll::Ready(Ok(Read::NoRoom)) => {
-                self.place.hold_back();
+                self.turn.hold_back();
                 let Some(request) = self.inbox.head() else { return Ok(false) };
                 if !dispatcher.may_shed(&request) {
                     self.pressure.hold(now);

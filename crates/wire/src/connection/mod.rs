@@ -19,8 +19,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ferrymq_model::budget::{Flow, Share};
-use ferrymq_net::Ends;
+use ferrymq_model::budget::Share;
+use ferrymq_net::AddressPair;
+use ferrymq_net::flow::Flow;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::task::AtomicWaker;
@@ -102,7 +103,7 @@ pub struct Connection {
 
 struct Shared {
     id: u64,
-    ends: Ends,
+    addresses: AddressPair,
     opened_at: Instant,
     /// Once it retires: when it stops taking requests.
     retires_by: OnceLock<Instant>,
@@ -134,11 +135,11 @@ impl Drop for CloseOnDrop {
 }
 
 impl Connection {
-    fn new(ends: Ends, options: ConnectionOptions, flow: &Flow) -> Self {
+    fn new(addresses: AddressPair, options: ConnectionOptions, flow: &Flow) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            ends,
+            addresses,
             opened_at: Instant::now(),
             retires_by: OnceLock::new(),
             is_spared: AtomicBool::new(false),
@@ -165,11 +166,11 @@ impl Connection {
     }
 
     pub fn peer_addr(&self) -> SocketAddr {
-        self.shared.ends.peer
+        self.shared.addresses.peer
     }
 
     pub fn local_addr(&self) -> SocketAddr {
-        self.shared.ends.local
+        self.shared.addresses.local
     }
 
     /// Known from the first request on.

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ferrymq_model::budget::{Budget, Flow};
-use ferrymq_net::Door;
+use ferrymq_model::budget::Budget;
+use ferrymq_net::Admission;
+use ferrymq_net::flow::Flow;
 use ferrymq_wire::{Connection, Flags, Frame, Load, PendingCall, Reply, response};
 use futures::future::{join_all, try_join_all};
 use tokio::sync::{mpsc, oneshot};
@@ -38,8 +39,8 @@ impl Node {
             router.handle(code, handler).load(load).when_busy(Frame::response(response::SERVICE_NOT_AVAILABLE));
         }
         let budget = Budget::new(limit);
-        let door = Door::new(1000, Flow { requests: budget.clone(), patience, ..Flow::default() }, None);
-        Self { fixture: Fixture::with_door(router, door).await, budget, seen, held }
+        let admission = Admission::new(1000, Flow { requests: budget.clone(), patience, ..Flow::default() }, None);
+        Self { fixture: Fixture::with_admission(router, admission).await, budget, seen, held }
     }
 }
 

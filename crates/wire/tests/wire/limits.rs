@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferrymq_model::budget::Flow;
-use ferrymq_net::Door;
+use ferrymq_net::Admission;
+use ferrymq_net::flow::Flow;
 use ferrymq_wire::{
     Answer, CallError, CloseReason, ConnectionOptions, DecodeError, FRAME_BYTES_MAX, Flags, Frame, Reply, Router,
     connect_with, response,
@@ -130,17 +130,17 @@ async fn a_peer_that_never_reads_is_closed_though_it_keeps_sending() {
 
 #[tokio::test]
 async fn connections_over_the_limit_are_told_so_until_one_leaves() {
-    let (mut router, door) = (router(1).0, Door::new(1, Flow::default(), None));
+    let (mut router, admission) = (router(1).0, Admission::new(1, Flow::default(), None));
     let busy = Frame::error(response::SERVICE_NOT_AVAILABLE, "later");
     router.handle(LARGE, |_, _| unreachable!("a refused request has reached its handler")).when_busy(busy);
-    let mut fixture = Fixture::with_door(router, door.clone()).await;
+    let mut fixture = Fixture::with_admission(router, admission.clone()).await;
     let (first, surplus) = (fixture.client().await, fixture.client().await);
     let calls = [Frame::request(LARGE), echo("")].map(|request| surplus.start_call(request, PATIENCE).unwrap());
     for (call, code) in calls.into_iter().zip([response::SERVICE_NOT_AVAILABLE, response::SYSTEM_BUSY]) {
         assert_refusal(&call.await.unwrap(), code, "limit, 1,");
     }
     soon(surplus.closed()).await;
-    assert_eq!((fixture.server.connection_count(), door.seats_taken()), (1, 1));
+    assert_eq!((fixture.server.connection_count(), admission.connections()), (1, 1));
     drop(first);
     next(&mut fixture.closed).await;
     assert_eq!(fixture.client().await.call(echo("in"), PATIENCE).await.unwrap().body, "in");

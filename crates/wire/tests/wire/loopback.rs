@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use ferrymq_net::Door;
+use ferrymq_net::Admission;
 use ferrymq_wire::{
     Answer, CloseReason, Connection, ConnectionOptions, Frame, Observer, Reply, Router, Server, ServerOptions,
 };
@@ -136,8 +136,8 @@ impl Fixture {
         Self::with_options(router, ServerOptions { connection, ..ServerOptions::default() }).await
     }
 
-    pub async fn with_door(router: Router, door: Door) -> Self {
-        Self::with_options(router, ServerOptions { door, ..ServerOptions::default() }).await
+    pub async fn with_admission(router: Router, admission: Admission) -> Self {
+        Self::with_options(router, ServerOptions { admission, ..ServerOptions::default() }).await
     }
 
     pub async fn with_options(router: Router, options: ServerOptions) -> Self {

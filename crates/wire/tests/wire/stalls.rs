@@ -1,7 +1,8 @@
 //! Peers that hold memory and do not move on.
 
-use ferrymq_model::budget::{Budget, Flow};
-use ferrymq_net::Door;
+use ferrymq_model::budget::Budget;
+use ferrymq_net::Admission;
+use ferrymq_net::flow::Flow;
 use ferrymq_wire::{CloseReason, Frame};
 
 use crate::codec::encoded;
@@ -21,7 +22,7 @@ impl Stalled {
     async fn start(input: &[u8], budget_of: fn(&Flow) -> &Budget) -> Self {
         let flow = Flow { requests: Budget::new(LIMIT), responses: Budget::new(LIMIT), ..Flow::default() };
         let budget = budget_of(&flow).clone();
-        let fixture = Fixture::with_door(large_answers().0, Door::new(10, flow, None)).await;
+        let fixture = Fixture::with_admission(large_answers().0, Admission::new(10, flow, None)).await;
         let (mut bystander, mut peer) = (fixture.raw_client().await, fixture.raw_client().await);
         bystander.write(&encoded([&echo("late")])[..10]).await;
         peer.write(input).await;
@@ -62,8 +63,8 @@ async fn a_peer_that_sends_half_a_frame() {
 #[tokio::test]
 async fn readers_that_overdraw_the_budget_together_are_closed() {
     let responses = Budget::new(2 << 20);
-    let door = Door::new(100, Flow { responses: responses.clone(), ..Flow::default() }, None);
-    let fixture = Fixture::with_door(large_answers().0, door).await;
+    let admission = Admission::new(100, Flow { responses: responses.clone(), ..Flow::default() }, None);
+    let fixture = Fixture::with_admission(large_answers().0, admission).await;
     let mut peers = Vec::new();
     for _ in 0..20 {
         peers.push(fixture.raw_client().await);

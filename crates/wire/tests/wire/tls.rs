@@ -1,7 +1,7 @@
 //! Connections with TLS, whose streams have buffers of their own.
 
-use ferrymq_model::budget::Flow;
-use ferrymq_net::Door;
+use ferrymq_net::Admission;
+use ferrymq_net::flow::Flow;
 use ferrymq_net::tls::{Acceptor, Certificate, Connector, Reloading, Trust};
 use ferrymq_wire::{CloseReason, Connection, ConnectionOptions, Frame, Router, connect_over};
 use futures::future::try_join_all;
@@ -11,7 +11,11 @@ use crate::loopback::{Fixture, HOLD, PATIENCE, echo, next, router, soon};
 
 async fn start(router: Router) -> Fixture {
     let load = || Acceptor::new(&Certificate::self_signed(vec!["localhost".into()])?, None);
-    Fixture::with_door(router, Door::new(10, Flow::default(), Some(Reloading::new(Vec::new(), load).unwrap()))).await
+    Fixture::with_admission(
+        router,
+        Admission::new(10, Flow::default(), Some(Reloading::new(Vec::new(), load).unwrap())),
+    )
+    .await
 }
 
 async fn client(fixture: &Fixture) -> Connection {

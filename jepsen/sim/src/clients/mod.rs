@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ferrymq_access::Caller;
 use ferrymq_broker::{Broker, Error, Link, ProposeError, Push, Session, Topic, pb};
-use ferrymq_model::budget::Flow;
+use ferrymq_model::budget::Budget;
 use ferrymq_model::{Permissions, Position, QueueId};
 use futures::StreamExt;
 use futures::channel::mpsc;
@@ -93,7 +93,7 @@ impl Clients {
     /// Starts a consumer of each queue, and a producer that answers checks.
     pub fn connect(&self, broker: &Arc<Broker>) -> Client {
         let (link, questions) = mpsc::unbounded();
-        let session = broker.open_session("client".to_owned(), Questions(link), Flow::default().responses.share());
+        let session = broker.open_session("client".to_owned(), Questions(link), Budget::new(usize::MAX / 4).share());
         let connection = self.history.lock().next_moment();
         let client = Client { broker: broker.clone(), session, connection, all: self.clone() };
         let answering = client.clone();

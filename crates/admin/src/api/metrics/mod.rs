@@ -44,7 +44,7 @@ pub(super) async fn gather(parts: &Parts) -> Metrics {
 
 fn defences(out: &mut Metrics, Options { guard, clients, .. }: &Options) {
     let (requests, responses) = (&clients.flow.requests, &clients.flow.responses);
-    out.gauge("connections", "The connections of clients.", &[], clients.seats_taken() as u64);
+    out.gauge("connections", "The connections of clients.", &[], clients.connections() as u64);
     out.gauge("request_memory_bytes", "What is taken of flow.request_memory.", &[], requests.used() as u64);
     out.gauge("response_memory_bytes", "What is taken of flow.response_memory.", &[], responses.used() as u64);
     for (reason, count) in [

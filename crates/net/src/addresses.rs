@@ -9,12 +9,12 @@ use crate::proxy::{self, BadHeader};
 
 /// As the client sees them, if a proxy has told that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ends {
+pub struct AddressPair {
     pub peer: SocketAddr,
     pub local: SocketAddr,
 }
 
-impl Ends {
+impl AddressPair {
     /// An IPv4 client of a dual-stack port counts as IPv4.
     pub(crate) fn new(peer: impl Into<SocketAddr>, local: impl Into<SocketAddr>) -> Self {
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
