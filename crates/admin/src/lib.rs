@@ -8,6 +8,8 @@ mod gate;
 mod health;
 mod json;
 mod metrics;
+mod operator;
+mod siblings;
 mod signature;
 mod signed_channel;
 
@@ -33,6 +35,8 @@ pub use crate::gate::status_of;
 pub use crate::health::Status;
 pub use crate::json::json_method;
 pub use crate::metrics::Metrics;
+pub use crate::operator::{PARKED_MAX, STORIES_MAX};
+pub use crate::siblings::serve_siblings;
 pub use crate::signed_channel::SignedChannel;
 
 const STREAMS_MAX: u32 = 64;

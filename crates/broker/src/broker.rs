@@ -101,6 +101,10 @@ impl Broker {
         &self.state
     }
 
+    pub fn reader(&self) -> &Arc<Reader> {
+        &self.reader
+    }
+
     pub fn cluster(&self) -> &str {
         &self.raft_options.cluster
     }
@@ -154,7 +158,7 @@ impl Broker {
         Timestamp(self.replica.time_millis()).max(self.state.time())
     }
 
-    pub(crate) async fn barrier(&self) -> Result<(), Error> {
+    pub async fn barrier(&self) -> Result<(), Error> {
         Ok(self.replica.barrier().await?)
     }
 

@@ -57,6 +57,10 @@ impl Filters {
 }
 
 impl Broker {
+    pub fn filter_of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
+        self.filters.of(subscription)
+    }
+
     /// Fails where only a heartbeat can tell. A guess would hand the application what it has not asked for, or move
     /// its offset past what it has.
     pub(crate) async fn filter(

@@ -76,7 +76,7 @@ impl Broker {
     }
 
     /// For a read of offsets that a client or an operator acts on.
-    pub(crate) async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<(), Error> {
+    pub async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<(), Error> {
         self.barrier().await?;
         self.await_jobs(consumer_group).await
     }
@@ -100,7 +100,7 @@ impl Broker {
     }
 
     /// Returns the new offsets.
-    pub(crate) async fn propose_reset(&self, command: pb::Reset) -> Result<Offsets, Error> {
+    pub async fn propose_reset(&self, command: pb::Reset) -> Result<Offsets, Error> {
         let (group, name) = (command.consumer_group.clone(), command.topic.clone());
         // Apply checks an offset only against as many queues as one entry allows.
         if let (None, Some(pb::reset::Target::Offset(_))) = (command.queue, command.target) {

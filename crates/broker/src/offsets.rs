@@ -7,12 +7,11 @@ use std::time::Duration;
 use ferrymq_access::{Caller, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
-use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
+use ferrymq_model::{QueueId, QueueOffset, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{GUARDED_LEVEL, Refusal, pb};
 use futures::future::join_all;
 
-use crate::operator::Place;
 use crate::reader::{Lane, again};
 use crate::tracks::Backing;
 use crate::{Broker, Error, Session};
@@ -125,10 +124,11 @@ impl Broker {
         names::check_topic(&command.topic)?;
         let pb::Reset { consumer_group, topic, target, .. } = &command;
         self.guard().check(caller, Actions::ALL, Resource::Topic(topic))?;
-        let to = target.map_or(Place::BeforeEnd(0), |target| match target {
-            pb::reset::Target::Offset(offset) => Place::Offset(QueueOffset(offset)),
-            pb::reset::Target::TimeMillis(millis) => Place::Time(Timestamp(millis)),
-        });
+        let to = match target {
+            Some(pb::reset::Target::Offset(offset)) => format!("offset {offset}"),
+            Some(pb::reset::Target::TimeMillis(millis)) => format!("the time {millis} ms"),
+            None => "the end".to_owned(),
+        };
         let action = format!("reset the offsets of {consumer_group} in {topic} to {to}");
         let audit = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
         audit.end(self.propose_reset(command).await)

@@ -46,7 +46,7 @@ impl Broker {
     }
 
     /// The queues that clients pull on this node.
-    pub(crate) fn pulls(&self, consumer_group: Option<&str>) -> Vec<Pulling> {
+    pub fn pulls(&self, consumer_group: Option<&str>) -> Vec<Pulling> {
         let sessions = self.signals.sessions.all();
         sessions.iter().flat_map(|session| session.pulling(consumer_group)).collect()
     }

@@ -44,7 +44,7 @@ impl Delivery {
 
 /// Each lane has its own threads, so that a reader of old data never holds up those at the tail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub enum Lane {
     /// The index, and messages that are still in memory.
     Hot,
     Cold,
@@ -54,7 +54,7 @@ pub(crate) enum Lane {
     Duty,
 }
 
-pub(crate) struct Reader {
+pub struct Reader {
     pub state: Arc<State>,
     local: Arc<LocalMember>,
     lanes: [Arc<Semaphore>; 4],
@@ -131,13 +131,13 @@ impl Reader {
 }
 
 /// Repeats a read that a trim or a deletion has overtaken. It must look up anew all that it needs.
-pub(crate) fn again<T>(mut read: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+pub fn again<T>(mut read: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
     let mut tries = (0..TRIES_MAX).map(|_| read());
     tries.find(|result| !matches!(result, Err(Error::Overtaken))).unwrap_or(Err(Error::Overtaken))
 }
 
 /// `None` for what has expired or been deleted since it was looked up.
-pub(crate) fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     match read {
         Err(Error::Overtaken | Error::NoSuchMessage(_)) => Ok(None),
         read => read.map(Some),

@@ -51,7 +51,7 @@ impl Broker {
     }
 
     /// Of one topic here, or of all, as far as this node has applied.
-    pub(crate) async fn own_readings(&self, only: Option<String>) -> Result<Vec<Reading>, Error> {
+    pub async fn own_readings(&self, only: Option<String>) -> Result<Vec<Reading>, Error> {
         self.reader.run(Lane::Cold, move |reader| Ok(reader.state.readings(only.as_deref())?)).await
     }
 

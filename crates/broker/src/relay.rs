@@ -90,7 +90,7 @@ impl Broker {
     }
 
     /// `None` if the connection is not on this node.
-    pub(crate) async fn relay(&self, request: &RelayRequest) -> Option<Outcome> {
+    pub async fn relay(&self, request: &RelayRequest) -> Option<Outcome> {
         let (session, asked) = (self.signals.sessions.get(request.connection?)?, request.question?);
         let answer = async {
             let delivery;

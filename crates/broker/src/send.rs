@@ -75,7 +75,7 @@ impl Broker {
     }
 
     /// An operator has no session.
-    pub(crate) fn send_from(
+    pub fn send_from(
         self: &Arc<Self>,
         caller: &Caller,
         session: Option<&Session>,

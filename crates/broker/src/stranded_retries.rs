@@ -15,10 +15,9 @@ use ferrymq_state::pb::consumer::Mode;
 use ferrymq_state::{GUARDED_LEVEL, State, Topic, TopicId, pb};
 use tokio::time::sleep;
 
-use crate::operator::{
-    Cursors, GAPS_MAX, PAGE_MESSAGES_MAX, Page, Pending, addressed_copy, first_topic, read_in_order, start_at,
-};
+use crate::pages::{Cursors, PAGE_MESSAGES_MAX, Page, read_in_order};
 use crate::reader::{Lane, Reader, again};
+use crate::redrive::{GAPS_MAX, Pending, addressed_copy, first_topic, start_at};
 use crate::{Broker, Delivery, Error};
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Broker, Error};
 
-pub(crate) const TEMPLATE_QUEUES: u32 = 8;
+pub const TEMPLATE_QUEUES: u32 = 8;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Broker {
@@ -30,12 +30,7 @@ impl Broker {
         audit.end(self.store_topic(name, config, only_if_absent).await)
     }
 
-    pub(crate) async fn store_topic(
-        &self,
-        name: &str,
-        config: pb::TopicConfig,
-        only_if_absent: bool,
-    ) -> Result<(), Error> {
+    pub async fn store_topic(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<(), Error> {
         self.check_changeable(name)?;
         let queues = config.read_queues.max(config.write_queues);
         limits::check("the number of queues", queues as usize, QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
@@ -192,6 +187,6 @@ pub fn self_created(name: &str) -> Option<pb::TopicConfig> {
 }
 
 /// The consumer group whose retries or dead letters the topic holds.
-pub(crate) fn group_of(topic: &str) -> Option<&str> {
+pub fn group_of(topic: &str) -> Option<&str> {
     names::retried_group(topic).or(names::dead_lettered_group(topic))
 }

@@ -68,7 +68,7 @@ impl Life {
         parts.broker.get_or_init(|| broker.clone());
         parts.control.get_or_init(|| front.control().clone());
         // These go on until the very end, since a hand-over needs them.
-        tasks.spawn(serve_peers(front.control().serve(broker.serve_siblings(local.routes()))));
+        tasks.spawn(serve_peers(front.control().serve(ferrymq_admin::serve_siblings(&broker, local.routes()))));
         tasks.spawn(broker.clone().keep_sampling().map(|never| match never {}));
         let running = broker.clone();
         tasks.spawn(async move { Err(running.run().await.into()) });

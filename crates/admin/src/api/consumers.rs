@@ -1,7 +1,11 @@
 //! The admin API's consumer groups.
 
+use crate::operator::Move;
+use crate::operator::Place;
+use crate::operator::cause_name;
+use crate::operator::conflicts;
+use crate::operator::filter_text;
 use ferrymq_access::{Caller, Resource};
-use ferrymq_broker::operator::{Move, Place, cause_name, conflicts, filter_text};
 use ferrymq_broker::{Behind, Progress, Refusal, TopicId, merge_pulls};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{QueueOffset, Timestamp, names};

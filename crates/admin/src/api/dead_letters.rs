@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::operator::Redrive;
 use ferrymq_access::Resource;
-use ferrymq_broker::operator::{PAGE_MESSAGES_MAX, Redrive};
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits;
 use ferrymq_proto::admin as pb;

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ferrymq_broker::operator::{awaited_topics, conflicts, mixes, twins};
+use crate::operator::awaited_topics;
+use crate::operator::conflicts;
+use crate::operator::mixes;
+use crate::operator::twins;
 use ferrymq_broker::{Broker, merge_pulls};
 use ferrymq_control::DEFAULT_LISTENER;
 use ferrymq_proto::admin as pb;

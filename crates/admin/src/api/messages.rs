@@ -1,7 +1,9 @@
 //! The admin API's messages.
 
+use crate::operator::Browse;
+use crate::operator::PARKED_MAX;
 use ferrymq_access::{Caller, Resource};
-use ferrymq_broker::operator::{Browse, PAGE_MESSAGES_MAX, PARKED_MAX};
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::messages_client::MessagesClient;

@@ -120,8 +120,8 @@ impl Parts {
         tonic::Status::unavailable(self.why_unready().unwrap_or_else(|| "the node is starting".to_owned()))
     }
 
-    fn broker(&self) -> Result<&Arc<Broker>, tonic::Status> {
-        self.broker.get().ok_or_else(|| self.unready())
+    fn broker(&self) -> Result<crate::operator::Operator, tonic::Status> {
+        self.broker.get().cloned().map(crate::operator::Operator).ok_or_else(|| self.unready())
     }
 
     fn control(&self) -> Result<&Arc<Control>, tonic::Status> {

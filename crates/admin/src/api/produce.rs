@@ -1,8 +1,9 @@
 //! The admin API's sends: which group gets each draft.
 
+use crate::operator::Draft;
 use ferrymq_access::{Caller, Resource};
 use ferrymq_broker::Error;
-use ferrymq_broker::operator::{Draft, PAGE_MESSAGES_MAX};
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Permissions, digest, limits, property};
 use ferrymq_proto::admin as pb;

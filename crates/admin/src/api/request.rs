@@ -1,8 +1,8 @@
 //! What every service reads from a request: who asks, how many it wants, and from where.
 
+use crate::operator::Place;
 use crate::status_of;
 use ferrymq_access::{Caller, Resource};
-use ferrymq_broker::operator::Place;
 use ferrymq_model::access::Actions;
 use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_proto::admin as pb;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferrymq_access::{Caller, Guard, Visibility};
-use ferrymq_broker::operator::{Cursors, PAGE_LEN, first_topic};
+use ferrymq_broker::Cursors;
+use ferrymq_broker::PAGE_LEN;
+use ferrymq_broker::first_topic;
 use ferrymq_broker::{Delivery, keys_of};
 use ferrymq_model::{QueueOffset, property};
 use ferrymq_proto::admin as pb;

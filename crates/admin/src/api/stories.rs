@@ -3,8 +3,13 @@
 use std::net::SocketAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
+use crate::operator::Outcome;
+use crate::operator::STORIES_MAX;
+use crate::operator::Sought;
+use crate::operator::Stage;
+use crate::operator::Story;
+use crate::operator::cause_name;
 use ferrymq_access::{Resource, Visibility};
-use ferrymq_broker::operator::{Outcome, STORIES_MAX, Sought, Stage, Story, cause_name};
 use ferrymq_model::Position;
 use ferrymq_model::access::Actions;
 use ferrymq_proto::admin as pb;

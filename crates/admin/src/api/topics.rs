@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::operator::TopicChange;
 use ferrymq_access::{AuditRecord, Caller, Resource};
-use ferrymq_broker::operator::TopicChange;
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Excerpt, Permissions};
 use ferrymq_proto::admin::topic_detail::{Part, Queue, Reader};

@@ -133,7 +133,8 @@ impl Broker {
         }
     }
 
-    fn windows(&self, queries: &[Query]) -> Vec<Window> {
+    /// One window for each query, of this node alone.
+    pub fn windows(&self, queries: &[Query]) -> Vec<Window> {
         let window =
             |it: &Query| self.meters(it.series()).window(it.key.as_deref(), Timestamp(it.since_millis), self.uptime());
         queries.iter().map(window).collect()

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use clap::Args;
-use ferrymq_broker::operator::PAGE_MESSAGES_MAX;
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_proto::admin as pb;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;

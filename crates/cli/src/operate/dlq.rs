@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use ferrymq_broker::operator::PAGE_MESSAGES_MAX;
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_proto::admin as pb;
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
-use ferrymq_broker::operator::PAGE_MESSAGES_MAX;
+use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_model::limits::{self, BODY_LEN_MAX, INFLATED_LEN_MAX};
 use ferrymq_proto::admin as pb;
 use prost::Message;

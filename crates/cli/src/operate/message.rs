@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use clap::Subcommand;
-use ferrymq_broker::operator::STORIES_MAX;
+use ferrymq_admin::STORIES_MAX;
 use ferrymq_proto::admin as pb;
 use serde_json::json;
 

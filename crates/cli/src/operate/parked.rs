@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use clap::Subcommand;
-use ferrymq_broker::operator::PARKED_MAX;
+use ferrymq_admin::PARKED_MAX;
 use ferrymq_proto::admin as pb;
 
 use super::calls::read;

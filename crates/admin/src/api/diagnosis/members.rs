@@ -1,6 +1,7 @@
 //! Findings about the members of a consumer group.
 
-use ferrymq_broker::operator::{Mix, Twins};
+use crate::operator::Mix;
+use crate::operator::Twins;
 use ferrymq_model::Excerpt;
 use ferrymq_proto::admin::diagnosis::Finding;
 

@@ -10,7 +10,7 @@ mod tests;
 
 use std::time::Duration;
 
-use ferrymq_broker::operator::Conflict;
+use crate::operator::Conflict;
 use ferrymq_model::Excerpt;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
 use ferrymq_raft::{MemberStatus, Role, SLOW_SYNC};

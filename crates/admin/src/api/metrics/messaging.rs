@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::Metrics;
-use ferrymq_broker::operator::cause_name;
+use crate::operator::cause_name;
 use ferrymq_broker::pb::consumer::Mode;
 use ferrymq_broker::pb::skip::Cause;
 use ferrymq_broker::{Behind, Broker, Glance, LATENCY_BOUNDS_MILLIS, Progress, Reading, SendKind, Series, Survey};

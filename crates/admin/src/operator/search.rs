@@ -7,8 +7,7 @@ use ferrymq_model::{Position, Timestamp, digest, property};
 use ferrymq_state::TopicId;
 
 use super::Story;
-use crate::reader::{Reader, unless_gone};
-use crate::{Delivery, Error, keys_of};
+use ferrymq_broker::{Delivery, Error, Reader, keys_of, unless_gone};
 
 /// Of one search: about 100 MB of the key index, and so many messages and bytes.
 const INDEX_READS_MAX: usize = 1 << 15;

@@ -8,7 +8,7 @@ use ferrymq_model::names;
 use ferrymq_state::pb;
 use ferrymq_state::pb::consumer::Mode;
 
-use crate::topics::group_of;
+use ferrymq_broker::group_of;
 
 /// Processes that share a client id.
 #[derive(Clone, Debug, PartialEq, Eq)]

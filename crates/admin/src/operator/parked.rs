@@ -5,8 +5,7 @@ use std::sync::Arc;
 use ferrymq_model::{Timestamp, property};
 use ferrymq_state::{Due, TopicId, pb};
 
-use crate::reader::{Lane, Reader, unless_gone};
-use crate::{Broker, Error};
+use ferrymq_broker::{Error, Lane, Reader, unless_gone};
 
 pub const PARKED_MAX: usize = 10_000;
 /// A list ends early beyond these: the records that it passes over, and the bytes that it reads for the ids.
@@ -30,11 +29,11 @@ pub struct OpenTransaction {
 /// Each with its message's id and topic.
 type Named<T> = Vec<(String, Arc<str>, T)>;
 
-impl Broker {
+impl super::Operator {
     /// The earliest due first. Retries that wait out their delay are among them.
     pub async fn pending_timers(&self, topic: Option<&str>, count: usize) -> Result<Vec<PendingTimer>, Error> {
         let only = self.topic_id(topic).await?;
-        let listed = self.reader.run(Lane::Search, move |reader| {
+        let listed = self.reader().run(Lane::Search, move |reader| {
             let timers = reader.state.timers(Due::default()).take(PASSED_MAX);
             let timers = timers.filter(|it| !it.as_ref().is_ok_and(|it| it.cause == pb::timer_record::Cause::Recalled));
             name(reader, timers.map(|timer| timer.map(|it| (it.message, it.due.time))), only, count)
@@ -45,7 +44,7 @@ impl Broker {
     /// The oldest first.
     pub async fn open_transactions(&self, topic: Option<&str>, count: usize) -> Result<Vec<OpenTransaction>, Error> {
         let only = self.topic_id(topic).await?;
-        let listed = self.reader.run(Lane::Search, move |reader| {
+        let listed = self.reader().run(Lane::Search, move |reader| {
             let halves = reader.state.halves().take(PASSED_MAX);
             let halves = halves.map(|half| half.map(|(_, half)| (half.message.unwrap_or_default(), half)));
             let mut counts = std::collections::HashMap::new();

@@ -1,7 +1,6 @@
 //! Messages that an operator writes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use ferrymq_access::Caller;
@@ -9,7 +8,7 @@ use ferrymq_model::properties::{NAME_END, VALUE_END};
 use ferrymq_model::{Body, Excerpt, Message, Properties, QueueId, property};
 use futures::future::join_all;
 
-use crate::{Broker, Error, Receipt, SendRequest};
+use ferrymq_broker::{Error, Receipt, SendRequest};
 
 #[derive(Default)]
 pub struct Draft {
@@ -96,15 +95,9 @@ impl Draft {
     }
 }
 
-impl Broker {
+impl super::Operator {
     /// Stores the drafts in order, until one fails. They count against the caller's quotas.
-    pub async fn produce(
-        self: &Arc<Self>,
-        caller: &Caller,
-        topic: &str,
-        queue: Option<QueueId>,
-        drafts: Vec<Draft>,
-    ) -> Produced {
+    pub async fn produce(&self, caller: &Caller, topic: &str, queue: Option<QueueId>, drafts: Vec<Draft>) -> Produced {
         let mut is_admitted = false;
         let mut sends = drafts.into_iter().map(|draft| {
             let request = SendRequest {

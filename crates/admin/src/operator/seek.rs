@@ -8,8 +8,7 @@ use ferrymq_state::pb::reset::Target;
 use ferrymq_state::{Queue, Refusal, STEPPED_LEVEL, State, TopicId, pb};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::reader::{Lane, again};
-use crate::{Broker, Error};
+use ferrymq_broker::{Error, Lane, again};
 
 const RESETS_AT_ONCE: usize = 256;
 
@@ -58,7 +57,7 @@ impl Place {
     }
 }
 
-impl Broker {
+impl super::Operator {
     /// What [`seek`](Self::seek) would do now.
     pub async fn plan_seek(
         &self,
@@ -73,7 +72,7 @@ impl Broker {
             return Err(Refusal::NoSuchConsumerGroup(group).into());
         }
         let queues = topic.queues_of(name, queue)?;
-        let planned = self.reader.run(Lane::Cold, move |reader| {
+        let planned = self.reader().run(Lane::Cold, move |reader| {
             let plan = |queue: Queue| {
                 let before = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
                 let start = reader.state.bounds(queue)?.start;
@@ -147,7 +146,7 @@ impl Broker {
         topic: &str,
         offsets: BTreeMap<QueueId, u64>,
     ) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
-        if self.replica.level() >= STEPPED_LEVEL && !offsets.is_empty() {
+        if self.replica().level() >= STEPPED_LEVEL && !offsets.is_empty() {
             return self.propose_reset(pb::Reset { offsets, ..reset(consumer_group, topic) }).await;
         }
         let resets = stream::iter(offsets).map(|(queue, offset)| {

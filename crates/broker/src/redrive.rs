@@ -3,77 +3,36 @@
 //! A consumer that sends failures back reads its group's retry topic, so its letters go there. One that leases reads
 //! nothing but the topic itself. Its letters go back into that, addressed to the group, and all others pass over them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use ferrymq_model::{Message, QueueId, QueueOffset, digest, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::redrive::Letter;
-use ferrymq_state::{Refusal, State, Topic, pb};
+use ferrymq_state::{State, Topic, pb};
 
-use super::browse::{inflated, read_in_order};
-use super::search::{Finder, Sought};
-use super::{Cursors, PAGE_MESSAGES_MAX, Page, first_topic, id_of};
 use crate::leases::honoured;
+use crate::pages::{Cursors, PAGE_MESSAGES_MAX, read_in_order};
 use crate::reader::{Lane, Reader, again};
 use crate::send::describe;
+use crate::topics::group_of;
 use crate::{Broker, Delivery, Error};
 
 /// Of one queue. Each letter that is redriven out of turn may add one.
-pub(crate) const GAPS_MAX: usize = 16_384;
-
-pub struct Redrive {
-    pub consumer_group: String,
-    /// Empty for the oldest.
-    pub sought: Vec<Sought>,
-    pub count_max: usize,
-}
+pub const GAPS_MAX: usize = 16_384;
 
 /// The offsets of those that have not been redriven, by queue.
-pub(crate) type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
+pub type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
 impl Broker {
-    /// As far as this node has applied.
-    pub async fn count_dead_letters(&self, consumer_groups: Vec<String>) -> Result<Vec<u64>, Error> {
-        let counted = self.reader.run(Lane::Cold, move |reader| {
-            let count_of = |group: &String| {
-                let topic = reader.state.catalog().find_topic(&names::dead_letter_topic(group));
-                topic.map_or(Ok(0), |topic| Ok(count(&pending(&reader.state, &topic)?)))
-            };
-            consumer_groups.iter().map(count_of).collect()
-        });
-        counted.await
-    }
-
-    /// A page of those that have not been redriven, and how many there are.
-    pub async fn dead_letters(
-        &self,
-        consumer_group: &str,
-        cursors: Cursors,
-        messages_max: usize,
-    ) -> Result<(Page, u64), Error> {
-        let Some(topic) = self.dead_letter_topic(consumer_group).await? else { return Ok(Default::default()) };
-        let read = move |reader: &Reader| {
-            let mut pending = pending(&reader.state, &topic)?;
-            let total = count(&pending);
-            start_at(&mut pending, &cursors);
-            Ok((Page::after(cursors.clone(), read_in_order(reader, &topic, pending, messages_max, inflated)?), total))
-        };
-        self.reader.run(Lane::Search, move |reader| again(|| read(reader))).await
-    }
-
-    /// Returns how many were redriven, and how many are left.
-    pub async fn redrive(&self, request: Redrive) -> Result<(u64, u64), Error> {
-        let Redrive { consumer_group: group, sought, count_max } = request;
-        let Some(topic) = self.dead_letter_topic(&group).await? else { return Ok((0, 0)) };
-        // Chosen once, so that a letter which dies again meanwhile is not taken a second time.
-        let chosen = self.reader.run(Lane::Search, move |reader| again(|| choose(reader, &topic, &sought)));
-        let (chosen, mut redriven, mut left) = (Arc::new(chosen.await?), 0, count_max.min(PAGE_MESSAGES_MAX));
+    /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has.
+    pub async fn redrive(&self, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64, Error> {
+        let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
         while left > 0 {
-            let (chosen, group) = (chosen.clone(), group.clone());
+            let (chosen, group) = (chosen.clone(), group.to_owned());
             let copy_page = move |reader: &Reader| {
-                let pending = among(&pending(&reader.state, &topic)?, &chosen);
+                let pending = among(&pending_letters(&reader.state, &topic)?, &chosen);
                 copies(&reader.state, &group, read_in_order(reader, &topic, pending, left, |letter| letter)?)
             };
             let (letters, copies) = self.reader.run(Lane::Search, move |reader| again(|| copy_page(reader))).await?;
@@ -84,53 +43,19 @@ impl Broker {
             let done = self.propose_with(Kind::Redrive(pb::Redrive { topic: topic.id.0, letters }), &copies).await?;
             redriven += honoured(done).into_iter().filter(|&it| it).count() as u64;
         }
-        Ok((redriven, self.count_dead_letters(vec![group]).await?.into_iter().sum()))
-    }
-
-    /// `None` for a consumer group that has never had a dead letter.
-    async fn dead_letter_topic(&self, consumer_group: &str) -> Result<Option<Topic>, Error> {
-        self.barrier().await?;
-        let catalog = self.catalog();
-        match catalog.find_topic(&names::dead_letter_topic(consumer_group)) {
-            None if catalog.consumer_group(consumer_group).is_none() => {
-                Err(Refusal::NoSuchConsumerGroup(consumer_group.to_owned()).into())
-            }
-            topic => Ok(topic),
-        }
+        Ok(redriven)
     }
 }
 
-fn pending(state: &State, topic: &Topic) -> Result<Pending, Error> {
+pub fn pending_letters(state: &State, topic: &Topic) -> Result<Pending, Error> {
     (0..topic.queues()).map(|id| Ok((id, state.dead_letters(topic.queue(id))?))).collect()
 }
 
-pub(crate) fn start_at(pending: &mut Pending, cursors: &Cursors) {
+pub fn start_at(pending: &mut Pending, cursors: &Cursors) {
     for (id, ranges) in pending {
         let start = cursors.get(id).copied().unwrap_or_default();
         ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
     }
-}
-
-fn count(pending: &Pending) -> u64 {
-    pending.values().flatten().map(|range| range.end.0 - range.start.0).sum()
-}
-
-/// The letters that are sought, or else all.
-fn choose(reader: &Reader, topic: &Topic, sought: &[Sought]) -> Result<Pending, Error> {
-    let all = pending(&reader.state, topic)?;
-    if sought.is_empty() {
-        return Ok(all);
-    }
-    if all.values().any(|gaps| gaps.len() >= GAPS_MAX) {
-        return Err(Error::invalid_argument("too many letters were redriven out of turn; redrive the oldest first"));
-    }
-    let (mut places, mut chosen) = (BTreeSet::new(), Pending::new());
-    Finder::new(reader).find(&[topic.id], sought, |letter| {
-        places.extend(letter.placement.offset.map(|offset| (letter.placement.queue.id, offset)));
-        true
-    })?;
-    places.into_iter().for_each(|(id, offset)| chosen.entry(id).or_default().push(offset..offset.next()));
-    Ok(chosen)
 }
 
 /// The letters that are in both.
@@ -198,4 +123,21 @@ fn letter_of(failed: &Delivery, copy: pb::Append) -> Letter {
 
 fn append_of(topic: String, failed: &Message) -> pb::Append {
     pb::Append { topic, messages: vec![describe(failed)], is_failure: true, ..Default::default() }
+}
+
+/// The property in which a topic's messages name the topic that they were first sent to, if it holds such copies.
+fn origin_property(topic: &str) -> Option<&'static str> {
+    match group_of(topic) {
+        Some(_) => Some(property::RETRY_TOPIC),
+        None => (topic == names::ABANDONED_TOPIC).then_some(property::REAL_TOPIC),
+    }
+}
+
+/// The topic that the message was first sent to.
+pub fn first_topic(delivery: &Delivery) -> &str {
+    origin_property(&delivery.topic).and_then(|name| delivery.message.properties.get(name)).unwrap_or(&delivery.topic)
+}
+
+pub fn id_of(delivery: &Delivery) -> &str {
+    delivery.message.properties.get(property::ID).unwrap_or_default()
 }

@@ -11,10 +11,10 @@ use ferrymq_state::{Parking, Standing, TopicId, pb};
 
 use super::browse::inflated;
 use super::search::Finder;
-use super::{Sought, Stories, first_topic, id_of};
-use crate::reader::{Lane, Reader, again, unless_gone};
-use crate::topics::group_of;
-use crate::{Broker, Delivery, Error, Pulling};
+use super::{Sought, Stories};
+use ferrymq_broker::{
+    Broker, Delivery, Error, Lane, Pulling, Reader, again, first_topic, group_of, id_of, unless_gone,
+};
 
 pub const STORIES_MAX: usize = 64;
 /// Of all stories of one search.
@@ -67,9 +67,9 @@ struct Teller<'a> {
     body_len_max: usize,
 }
 
-impl Broker {
+impl super::Operator {
     pub async fn stories(
-        self: &Arc<Self>,
+        &self,
         topic: Option<&str>,
         sought: Vec<Sought>,
         count: usize,
@@ -79,8 +79,8 @@ impl Broker {
         pulls.extend(self.pulls(None));
         let asked = Arc::new((sought, pulls));
         let tell = || async {
-            let (only, broker, asked) = (self.topic_id(topic).await?, self.clone(), asked.clone());
-            let told = self.reader.run(Lane::Search, move |reader| {
+            let (only, broker, asked) = (self.topic_id(topic).await?, self.0.clone(), asked.clone());
+            let told = self.reader().run(Lane::Search, move |reader| {
                 let teller = Teller { broker: &broker, reader, pulls: &asked.1, now: broker.now(), body_len_max };
                 again(|| teller.tell_all(only, &asked.0, count.min(STORIES_MAX)))
             });
@@ -223,7 +223,7 @@ impl Teller<'_> {
     /// By the filter that its members have now. No earlier one is kept.
     fn is_filtered(&self, group: &str, copy: &Delivery) -> bool {
         let subscription = self.reader.state.roster().subscription(group, &copy.topic).cloned();
-        let filter = subscription.and_then(|it| self.broker.filters.of(&it).ok());
+        let filter = subscription.and_then(|it| self.broker.filter_of(&it).ok());
         filter.is_some_and(|filter| !filter.matches(&copy.message.properties))
     }
 

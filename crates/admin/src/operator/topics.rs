@@ -5,9 +5,7 @@ use std::sync::Arc;
 use ferrymq_model::{Permissions, names};
 use ferrymq_state::{Extent, GUARDED_LEVEL, Topic, TopicTotals, pb};
 
-use crate::reader::Lane;
-use crate::topics::{TEMPLATE_QUEUES, group_of};
-use crate::{Broker, Error};
+use ferrymq_broker::{Error, Lane, TEMPLATE_QUEUES, group_of};
 
 /// What is absent stays as it is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,7 +47,7 @@ impl TopicChange {
     }
 }
 
-impl Broker {
+impl super::Operator {
     /// The first `count` of those whose names are wanted, by name.
     pub async fn list_topics(
         &self,
@@ -61,7 +59,7 @@ impl Broker {
         let built_in = self.built_in_topics();
         let is_internal =
             move |name: &str| built_in.contains_key(name) || names::is_reserved(name) || group_of(name).is_some();
-        let listed = self.reader.run(Lane::Cold, move |reader| {
+        let listed = self.reader().run(Lane::Cold, move |reader| {
             let mut all = reader.state.topic_totals()?;
             all.retain(|it| (with_internal || !is_internal(&it.name)) && is_wanted(&it.name));
             all.sort_unstable_by(|one, other| one.name.cmp(&other.name));
@@ -74,7 +72,7 @@ impl Broker {
     pub async fn describe_topic(&self, name: &str) -> Result<TopicFacts, Error> {
         self.barrier_for(None).await?;
         let (topic, name, now) = (self.catalog().topic(name)?, Arc::from(name), self.now());
-        let described = self.reader.run(Lane::Cold, move |reader| {
+        let described = self.reader().run(Lane::Cold, move |reader| {
             let progress = reader.state.progress_of_topic(&name, &topic, now)?;
             let readers = progress.iter().map(|it| (it.consumer_group.clone(), it.behind().total())).collect();
             Ok(TopicFacts { config: topic.config, queues: reader.state.extents(&topic)?, readers })
@@ -96,7 +94,7 @@ impl Broker {
     pub async fn update_topic(&self, name: &str, change: TopicChange) -> Result<(), Error> {
         self.barrier().await?;
         let old = self.catalog().topic(name)?.config;
-        let level = self.replica.level();
+        let level = self.replica().level();
         // An earlier release would strand what the queue holds.
         if change.queues.is_some_and(|queues| queues < old.read_queues) && level < GUARDED_LEVEL {
             return Err(Error::Level { needed: GUARDED_LEVEL, level });

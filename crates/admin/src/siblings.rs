@@ -1,0 +1,66 @@
+//! The peer port's `Siblings` service, by which other nodes ask for what only this node knows.
+
+use std::sync::Arc;
+
+use ferrymq_broker::{Broker, Pulling};
+use ferrymq_proto::siblings::siblings_server::{Siblings, SiblingsServer};
+use ferrymq_proto::siblings::{
+    ReadersRequest, Readings, RelayRequest, Relayed, ReportRequest, Reported, readings, reported,
+};
+use ferrymq_state::Reading;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+pub fn serve_siblings(broker: &Arc<Broker>, routes: Routes) -> Routes {
+    routes.add_service(SiblingsServer::new(Service(broker.clone())))
+}
+
+struct Service(Arc<Broker>);
+
+impl Service {
+    fn check_group(&self, group: &str) -> Result<(), Status> {
+        match group == self.0.name() {
+            true => Ok(()),
+            false => Err(Status::failed_precondition(format!("this node belongs to group {}", self.0.name()))),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Siblings for Service {
+    async fn report(&self, request: Request<ReportRequest>) -> Result<Response<Reported>, Status> {
+        let (broker, ReportRequest { group, queries, pulls }) = (self.0.clone(), request.into_inner());
+        self.check_group(&group)?;
+        // Raft's heartbeats share this runtime.
+        let report = ferrymq_raft::spawn_blocking(move || {
+            let pulls = pulls.map(|of| broker.pulls(of.consumer_group.as_deref())).unwrap_or_default();
+            let pulls = pulls.into_iter().map(|Pulling { queue, puller }| reported::Pull {
+                queue: Some(queue),
+                client_id: puller.client_id,
+                next: puller.next.0,
+                seen_millis: puller.seen.0,
+            });
+            Reported { windows: broker.windows(&queries), pulls: pulls.collect() }
+        });
+        report.await.map(Response::new).map_err(|cause| Status::unavailable(cause.to_string()))
+    }
+
+    async fn readers(&self, request: Request<ReadersRequest>) -> Result<Response<Readings>, Status> {
+        self.check_group(&request.get_ref().group)?;
+        let readings = async {
+            self.0.barrier().await?;
+            self.0.own_readings(request.into_inner().topic).await
+        };
+        let readings = readings.await.map_err(|cause| Status::unavailable(cause.to_string()))?.into_iter();
+        let readings = readings.map(|Reading { topic, consumer_group, since }| readings::Reading {
+            topic: topic.to_string(),
+            consumer_group,
+            since_millis: since.0,
+        });
+        Ok(Response::new(Readings { readings: readings.collect() }))
+    }
+
+    async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<Relayed>, Status> {
+        Ok(Response::new(Relayed { outcome: self.0.relay(request.get_ref()).await }))
+    }
+}
