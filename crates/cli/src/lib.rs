@@ -104,7 +104,7 @@ async fn serve(arguments: &Serve) -> anyhow::Result<()> {
     if arguments.stop_with_stdin {
         dev::stop_with_stdin(stop.clone())?;
     }
-    ferrymq_node::run(&settings, stop, || ()).await
+    ferrymq_node::Node::new(settings)?.run(stop, || ()).await
 }
 
 fn start_logging(settings: &Settings, report: &Report) -> anyhow::Result<()> {

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::checks::Verdict;
 use crate::trace::Counts;
-use crate::world::Verdict;
 
 /// RocksDB syncs its files, which costs nothing here.
 const MEMORY_DIR: &str = "/dev/shm";

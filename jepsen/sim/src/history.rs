@@ -44,7 +44,7 @@ pub enum Kind {
 pub struct Send {
     pub kind: Kind,
     pub queue: QueueId,
-    /// Tells one life of a node from all others.
+    /// Tells one instance of a node from all others.
     pub connection: u64,
     pub began: Moment,
     pub outcome: Outcome,

@@ -11,11 +11,11 @@ use futures::{FutureExt, TryFutureExt};
 use hyper_util::rt::TokioIo;
 use tonic::transport::{Channel, Endpoint, Uri};
 
-use crate::net;
+use crate::{net, os};
 
 thread_local! {
-    /// The node whose turn it is, or zero, and how many milliseconds its disk may take.
-    static TURN: Cell<(NodeId, u64)> = const { Cell::new((0, 0)) };
+    /// How many milliseconds the disk of the node whose turn it is may take.
+    static DISK_MILLIS: Cell<u64> = const { Cell::new(0) };
     static OPENED: RefCell<Option<Stepper>> = const { RefCell::new(None) };
 }
 
@@ -24,15 +24,10 @@ pub fn install() {
     Stepper::take_over(|stepper| OPENED.set(Some(stepper)));
 }
 
-pub fn current() -> NodeId {
-    TURN.get().0
-}
-
-/// Returns the stepper of the log that `work` has opened, if it has.
+/// Does `work` as that node. Returns the stepper of the log that `work` has opened, if it has.
 pub fn turn(node: NodeId, disk_millis: u64, work: impl FnOnce()) -> Option<Stepper> {
-    TURN.set((node, disk_millis));
-    work();
-    TURN.set((0, 0));
+    DISK_MILLIS.set(disk_millis);
+    os::run_as(node, work);
     OPENED.take()
 }
 
@@ -49,12 +44,12 @@ impl Simulator for Host {
     }
 
     fn disk_wait(&self) -> BoxFuture<'static, ()> {
-        let wait = rand::random_bool(0.3).then(|| Duration::from_millis(rand::random_range(0..=TURN.get().1)));
+        let wait = rand::random_bool(0.3).then(|| Duration::from_millis(rand::random_range(0..=DISK_MILLIS.get())));
         OptionFuture::from(wait.map(tokio::time::sleep)).map(drop).boxed()
     }
 
     /// The mean of the waits between its syncs.
     fn sync_time(&self) -> Duration {
-        Duration::from_millis(TURN.get().1 / 2)
+        Duration::from_millis(DISK_MILLIS.get() / 2)
     }
 }

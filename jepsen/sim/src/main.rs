@@ -72,7 +72,7 @@ fn main() -> ExitCode {
     end(Err("hang: the run has stopped moving".to_owned()))
 }
 
-fn end(verdict: world::Verdict) -> ! {
+fn end(verdict: checks::Verdict) -> ! {
     print!("{}", campaign::Report { verdict, digest: trace::digest(), counts: trace::counts() });
     exit(0)
 }

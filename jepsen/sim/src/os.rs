@@ -6,18 +6,21 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 
+use ferrymq_raft::NodeId;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// In Unix milliseconds.
+/// The time at which every run starts, in Unix milliseconds.
 const START: u64 = 1_800_000_000_000;
 
 thread_local! {
+    /// The node whose turn it is, or zero between turns.
+    static NODE: Cell<NodeId> = const { Cell::new(0) };
     static MILLIS: Cell<Option<u64>> = const { Cell::new(None) };
     /// The seed, and how many bytes have been drawn from it.
     static ENTROPY: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
-/// For a new thread, whose generators and hash maps have not been seeded yet.
+/// Starts the simulation on this thread. It must be new, so that its generators and hash maps are not seeded yet.
 pub fn enter(seed: u64) {
     MILLIS.set(Some(START));
     ENTROPY.set(Some((seed, 0)));
@@ -30,6 +33,16 @@ pub fn now() -> u64 {
 
 pub fn elapsed() -> u64 {
     now() - START
+}
+
+pub fn current_node() -> NodeId {
+    NODE.get()
+}
+
+pub fn run_as(node: NodeId, work: impl FnOnce()) {
+    NODE.set(node);
+    work();
+    NODE.set(0);
 }
 
 pub fn advance(millis: u64) {

@@ -9,7 +9,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{host, os};
+use crate::os;
 
 pub type Counts = BTreeMap<String, u64>;
 
@@ -20,7 +20,7 @@ thread_local! {
 
 /// Takes the bytes into the digest, with the time and the node.
 pub fn absorb(bytes: &[u8]) {
-    let place = os::now() << 8 | u64::from(host::current());
+    let place = os::now() << 8 | u64::from(os::current_node());
     DIGEST.set(xxh3_64_with_seed(bytes, DIGEST.get() ^ place));
 }
 
@@ -39,7 +39,7 @@ pub fn counts() -> Counts {
 /// Each line starts with the simulated time and the node whose turn it is.
 pub fn print(filter: Targets) {
     let stamp: fn(&mut Writer<'_>) -> fmt::Result =
-        |out| write!(out, "{:7.3} n{}", os::elapsed() as f64 / 1000.0, host::current());
+        |out| write!(out, "{:7.3} n{}", os::elapsed() as f64 / 1000.0, os::current_node());
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_timer(stamp).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(lines).with(filter).init();
 }

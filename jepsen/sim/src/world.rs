@@ -10,15 +10,13 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use crate::checks::Verdict;
 use crate::clients::{Client, Clients, Operation};
 use crate::disk::Drive;
 use crate::history::History;
 use crate::node::Node;
 use crate::setup::{self, Sabotage, Setup};
 use crate::{net, os};
-
-/// The error starts with the name of the anomaly.
-pub type Verdict<T = ()> = Result<T, String>;
 
 pub struct World {
     pub setup: Setup,

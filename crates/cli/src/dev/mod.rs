@@ -20,7 +20,7 @@ pub use self::child::stop_with_stdin;
 pub use self::plan::{Nodes, Plan};
 use self::proxy::{NodeClose, Proxy};
 use self::roster::Roster;
-use ferrymq_node as node;
+use ferrymq_node::Node;
 use ferrymq_node::settings::Settings;
 
 /// How long the proxy keeps a new connection waiting for a ready node. Stock clients give up after this.
@@ -32,11 +32,12 @@ pub async fn run(plan: &Plan, stop: CancellationToken) -> anyhow::Result<()> {
 
 async fn run_in_process(settings: &Settings, stop: CancellationToken) -> anyhow::Result<()> {
     check_ports(settings)?;
-    node::run(settings, stop, || {
-        let node = console::node_line(settings.node_id, process::id(), settings.listen, "leader");
-        console::print(&format!("{}\n{node}", console::banner(settings, None)));
-    })
-    .await
+    Node::new(settings.clone())?
+        .run(stop, || {
+            let node = console::node_line(settings.node_id, process::id(), settings.listen, "leader");
+            console::print(&format!("{}\n{node}", console::banner(settings, None)));
+        })
+        .await
 }
 
 async fn run_group(plan: &Plan, stop: CancellationToken) -> anyhow::Result<()> {

@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::own_group::OwnGroup;
 pub use self::ports::ClientPorts;
-use super::Defences;
+use crate::Defences;
 use crate::settings::Settings;
 
 pub struct Front {

@@ -7,7 +7,7 @@ use super::kinds::{Kind, Parsed, quoted, split_list};
 
 const HOST_LEN_MAX: usize = 253;
 
-/// `HOST:PORT`, with brackets around an IPv6 address.
+/// Spells `HOST:PORT`, with brackets around an IPv6 address.
 pub fn host_port(host: &str, port: u16) -> String {
     if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
@@ -89,7 +89,7 @@ impl Kind for Address {
     }
 }
 
-/// `ID=HOST:PORT`.
+/// One member of a group, as `ID=HOST:PORT`.
 pub fn parse_peer(text: &str) -> Parsed<(u32, String)> {
     match text.split_once('=').map(|(id, address)| (id.trim().parse(), address)) {
         Some((Ok(id @ 1..), address)) => Ok((id, Address.parse(address.trim())?)),

@@ -1,4 +1,4 @@
-//! Rules that span several settings.
+//! Checks the rules that span several settings. Each error names where the settings involved came from.
 
 use std::net::IpAddr;
 
@@ -83,7 +83,7 @@ fn members(settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
             Vec::from_iter(peers.keys().map(u32::to_string)).join(", "),
         );
     };
-    // Not an error: a NAT or a proxy may stand between the members.
+    // This is only a warning, because a NAT or a proxy may stand between the members.
     if !own.ends_with(&format!(":{}", ports.peer)) {
         report.warnings.push(format!(
             "peers has this node at {own}, but ports.peer is {}; unless that port is forwarded, make them agree",

@@ -1,4 +1,4 @@
-//! What a node needs before it listens where others can reach it.
+//! Keeps a node that other hosts can reach from starting without a peer credential and without users.
 
 use std::net::IpAddr;
 
@@ -14,7 +14,7 @@ const USERS_FIX: &str = "users: run `openssl rand -hex 16 > admin.secret`, and p
 const NOBODY: &str = "allow_anonymous is false, so nobody can sign in unless this node joins a cluster that has users; \
                       set auth.admin_key and auth.admin_secret_file";
 
-/// What a name resolves to can change, and can differ from host to host, so only those of loopback itself count.
+/// What a name resolves to can change, and can differ from host to host, so the only name that counts is `localhost`.
 fn is_loopback(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => ip.to_canonical().is_loopback(),
@@ -28,14 +28,14 @@ impl Settings {
         Some(format!("listening on {ip}"))
     }
 
-    /// What lets other hosts reach the peer port. A proxy or a tunnel can lead them to a port on loopback.
+    /// Names the setting that lets other hosts reach the peer port. A proxy or a tunnel can lead them to a port on loopback.
     fn peer_exposure(&self) -> Option<String> {
         let is_remote = |address: &&String| address.rsplit_once(':').is_some_and(|(host, _)| !is_loopback(host));
         let own = self.peers.get(&self.node_id).filter(is_remote);
         self.open_listener().or_else(|| Some(format!("the peer address {}, which is not loopback,", own?)))
     }
 
-    /// What lets other hosts reach a client port.
+    /// Names the setting that lets other hosts reach a client port.
     fn exposure(&self) -> Option<String> {
         let mut hosts = self.listeners.iter().flat_map(|listener| {
             let group = listener.group_address.iter().map(|host| (listener.key("group_address"), host));
@@ -55,14 +55,15 @@ impl Settings {
         }
     }
 
-    /// Why the node cannot go on, if it turns out to have no users.
+    /// The error with which the node must stop if it turns out to have no users.
     pub fn lack_of_users(&self) -> Option<anyhow::Error> {
         let exposure =
             self.exposure().filter(|_| self.security.allow_anonymous.is_none() && self.security.admin.is_none())?;
         Some(anyhow!("{exposure} needs {USERS_FIX}"))
     }
 
-    /// Whether data that exists holds users shows only once the node has caught up. It lets nobody in until then.
+    /// A node that has data passes without users, because only catching up shows whether that data holds any. It lets
+    /// nobody in until then.
     pub fn check_exposure(&self, report: &mut Report) -> anyhow::Result<()> {
         let mut files = std::fs::read_dir(&self.data_dir).into_iter().flatten().flatten();
         let has_data = self.role == Role::Broker && files.any(|file| file.file_name() != "lost+found");

@@ -1,12 +1,13 @@
-//! The TOML configuration file.
+//! Reads the TOML configuration file. A mistake is reported with its line and column, and never shows a secret.
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 use toml::de::{DeTable, DeValue};
 
+use super::keys::known_key;
+use super::origin::{Given, Origin, Raw};
 use super::reader::Reader;
-use super::sources::{Given, Origin, Raw, known_key};
 use crate::text;
 
 pub(super) fn read(path: &Path, keys: &[String], reader: &mut Reader) -> anyhow::Result<()> {

@@ -16,7 +16,7 @@ pub(super) type Parsed<T> = Result<T, String>;
 pub(super) trait Kind {
     type Value;
 
-    /// Completes "expected ...", in Markdown.
+    /// Describes the valid values in Markdown, in words that complete "expected ...".
     fn accepts(&self) -> String;
 
     fn parse(&self, text: &str) -> Parsed<Self::Value>;
@@ -25,7 +25,7 @@ pub(super) trait Kind {
         Err("it takes one value, not a list or a table".to_owned())
     }
 
-    /// TOML that parses to the same value.
+    /// Spells a value as TOML that parses to the same value.
     fn show(&self, value: &Self::Value) -> String;
 }
 
@@ -74,6 +74,8 @@ impl Kind for Bool {
         value.to_string()
     }
 }
+
+pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
 
 /// A whole number between two inclusive limits.
 pub(super) struct Count<T>(pub T, pub T);
@@ -249,7 +251,7 @@ impl Kind for Path {
     }
 }
 
-/// Stricter than `Targets::from_str`, which takes a misspelled level for a target and then logs nothing.
+/// A log filter. It is parsed more strictly than by `Targets::from_str`, which takes a misspelled level for a target and then logs nothing.
 pub(super) struct LogFilter;
 
 impl Kind for LogFilter {

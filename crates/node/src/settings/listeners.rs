@@ -10,16 +10,12 @@ use ferrymq_control::DEFAULT_LISTENER;
 
 use super::Ports;
 use super::address::{Host, Ip};
-use super::kinds::{Bool, Time};
+use super::keys::{listener_in, listener_key};
+use super::kinds::{Bool, PORT, Time};
 use super::reader::Reader;
-use super::table::PORT;
 
-const TABLE: &str = "listeners";
-/// Stands for a listener's name in the list of keys.
-pub(super) const ANY_NAME: &str = "NAME";
-const NAME_LEN_MAX: usize = 32;
 const LISTENERS_MAX: usize = 16;
-/// Two probes of a load balancer that probes each second.
+/// A load balancer that probes each second needs two probes to notice that a node is stopping.
 const BALANCER_DELAY: Duration = Duration::from_secs(2);
 /// Stock clients ask for their routes every 30 s.
 pub const ROUTE_DELAY: Duration = Duration::from_secs(32);
@@ -55,7 +51,7 @@ pub struct RoutedPorts {
 impl Listener {
     /// The key of one of its settings.
     pub fn key(&self, setting: &str) -> String {
-        key(&self.name, setting)
+        listener_key(&self.name, setting)
     }
 
     /// Each port that it binds, with the key that sets it.
@@ -66,30 +62,7 @@ impl Listener {
     }
 }
 
-fn key(name: &str, setting: &str) -> String {
-    if name == DEFAULT_LISTENER { setting.to_owned() } else { format!("{TABLE}.{name}.{setting}") }
-}
-
-/// The listener that a key belongs to, where `separator` stands between the key's parts.
-pub(super) fn name_in(key: &str, separator: char) -> Option<&str> {
-    key.strip_prefix(TABLE)?.strip_prefix(separator)?.split(separator).next()
-}
-
-/// The keys of the listener called `name`, or without one the keys that belong to no named listener.
-pub(super) fn keys_for(name: Option<&str>, keys: &[String]) -> anyhow::Result<Vec<String>> {
-    let keys = keys.iter().filter(|key| name_in(key, '.').is_some() == name.is_some());
-    let Some(name) = name else { return Ok(keys.cloned().collect()) };
-    // Anything more could not be spelled in a variable's name.
-    let is_plain = name.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
-    ensure!(
-        is_plain && (1..=NAME_LEN_MAX).contains(&name.len()),
-        "{name:?} cannot name a listener; use 1 to {NAME_LEN_MAX} lower-case ASCII letters and digits"
-    );
-    ensure!(name != DEFAULT_LISTENER, "the default listener's keys are at the top level; leave out {TABLE}.{name}");
-    Ok(keys.map(|key| key.replace(ANY_NAME, name)).collect())
-}
-
-/// The default listener, whose first settings have been read, and those that any source names.
+/// Completes the default listener, whose addresses and ports have been read, and reads each one that a source names.
 pub(super) fn read(
     reader: &mut Reader,
     (listen, advertise, group_address): (IpAddr, String, Option<String>),
@@ -97,36 +70,45 @@ pub(super) fn read(
 ) -> anyhow::Result<Vec<Listener>> {
     let ports = BoundPorts { name, broker, vip, grpc };
     let default = complete(reader, DEFAULT_LISTENER, (listen, advertise, group_address), ports)?;
-    let names = BTreeSet::from_iter(reader.given.iter().filter_map(|it| name_in(&it.key, '.')).map(str::to_owned));
+    let names = BTreeSet::from_iter(reader.given.iter().filter_map(|it| listener_in(&it.key, '.')).map(str::to_owned));
     ensure!(names.len() < LISTENERS_MAX, "there are {} listeners; the most is {LISTENERS_MAX}", names.len() + 1);
     let named = names.iter().map(|name| read_named(reader, name, &default));
     [Ok(default.clone())].into_iter().chain(named).collect()
 }
 
 pub(super) fn read_named(reader: &mut Reader, name: &str, default: &Listener) -> anyhow::Result<Listener> {
-    let key = |setting| key(name, setting);
+    let key = |setting| listener_key(name, setting);
     let listen = reader.derive(
         &key("listen"),
         Ip,
         ("`listen`", default.listen),
-        "The address that a further listener binds. Any of these keys makes one; see [networking](networking.md).",
+        "The address that a further listener binds. Setting any key under `listeners.NAME` creates that listener; see \
+         [networking](networking.md).",
     )?;
     let advertise = reader.derive(
         &key("advertise"),
         Host,
         ("its `listen`", listen.to_string()),
-        "The host at which its clients reach this node.",
+        "The host at which the clients of this listener reach this node.",
     )?;
-    let group_address =
-        reader.optional(&key("group_address"), Host, "The group address that its clients are given.")?;
+    let group_address = reader.optional(
+        &key("group_address"),
+        Host,
+        "The group address that the clients of this listener are given.",
+    )?;
     let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
-    let name_port = port("ports.name", ("`ports.name`", default.ports.name), "Its name requests.")?;
-    let broker = port("ports.broker", ("`ports.broker`", default.ports.broker), "Its broker requests.")?;
+    let name_port = port("ports.name", ("`ports.name`", default.ports.name), "The listener's port for name requests.")?;
+    let broker =
+        port("ports.broker", ("`ports.broker`", default.ports.broker), "The listener's port for broker requests.")?;
     let ports = BoundPorts {
         name: name_port,
         broker,
-        vip: port("ports.vip", ("its `ports.broker` - 2", broker.saturating_sub(2)), "Its VIP channel.")?,
-        grpc: port("ports.grpc", ("`ports.grpc`", default.ports.grpc), "Its gRPC SDKs.")?,
+        vip: port(
+            "ports.vip",
+            ("its `ports.broker` - 2", broker.saturating_sub(2)),
+            "The listener's port for the VIP channel.",
+        )?,
+        grpc: port("ports.grpc", ("`ports.grpc`", default.ports.grpc), "The listener's port for the gRPC SDKs.")?,
     };
     complete(reader, name, (listen, advertise, group_address), ports)
 }
@@ -138,7 +120,7 @@ fn complete(
     (listen, advertise, group_address): (IpAddr, String, Option<String>),
     ports: BoundPorts,
 ) -> anyhow::Result<Listener> {
-    let key = |setting| key(name, setting);
+    let key = |setting| listener_key(name, setting);
     let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
     let advertised_ports = RoutedPorts {
         broker: port(
@@ -149,7 +131,7 @@ fn complete(
         grpc: port(
             "advertised_ports.grpc",
             ("the listener's `ports.grpc`", ports.grpc),
-            "The same for the gRPC port.",
+            "The gRPC port that routes name, where a port mapper changes it.",
         )?,
     };
     let group_ports = RoutedPorts {
@@ -158,7 +140,11 @@ fn complete(
             ("the advertised one", advertised_ports.broker),
             "The broker port of the group address.",
         )?,
-        grpc: port("group_ports.grpc", ("the advertised one", advertised_ports.grpc), "Its gRPC port.")?,
+        grpc: port(
+            "group_ports.grpc",
+            ("the advertised one", advertised_ports.grpc),
+            "The gRPC port of the group address.",
+        )?,
     };
     let proxy_protocol = reader.get(
         &key("proxy_protocol"),

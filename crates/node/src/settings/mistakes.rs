@@ -1,4 +1,4 @@
-//! Mistakes are gathered, so that one run shows them all.
+//! Gathers the mistakes in the settings, so that one run shows them all.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::Origin;
 
-/// A file of another kind has one on every line.
+/// The most mistakes that are gathered. A file of another kind would have one on every line.
 const MISTAKES_MAX: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +20,7 @@ pub struct Mistake {
 pub struct Mistakes(Vec<Mistake>);
 
 impl Mistakes {
-    /// Those of the file by their place, and then the others.
+    /// Yields the mistakes in the file by line and column, and then the others.
     pub fn iter(&self) -> impl Iterator<Item = &Mistake> {
         let mut sorted = Vec::from_iter(&self.0);
         sorted.sort_by_key(|mistake| match mistake.origin {
@@ -30,14 +30,14 @@ impl Mistakes {
         sorted.into_iter()
     }
 
-    /// Fails once there are enough.
+    /// Fails once there are too many to go on.
     pub(super) fn add(&mut self, origin: &Origin, problem: impl Display) -> anyhow::Result<()> {
         self.0.push(Mistake { origin: origin.clone(), problem: format!("{problem:#}") });
         ensure!(self.0.len() < MISTAKES_MAX, "there are too many mistakes");
         Ok(())
     }
 
-    /// They come before any other error, which may only follow from them.
+    /// Returns the mistakes in place of `result` if there are any, since its error may only follow from them.
     pub(super) fn or<T>(self, result: anyhow::Result<T>) -> anyhow::Result<T> {
         if self.0.is_empty() { result } else { Err(self.into()) }
     }

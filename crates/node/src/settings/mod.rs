@@ -1,13 +1,17 @@
-//! What a node can be told, and how it is read and checked. `table.rs` lists every setting.
+//! A node's settings, and how they are read and checked. `table.rs` lists every setting.
+//!
+//! An unknown key or a bad value is never ignored, and every error says where the value came from.
 
 mod address;
 mod bind;
 mod checks;
 mod exposure;
 mod file;
+mod keys;
 mod kinds;
 mod listeners;
 mod mistakes;
+mod origin;
 mod paths;
 mod reader;
 #[cfg(test)]
@@ -28,11 +32,12 @@ use tracing_subscriber::filter::Targets;
 pub use self::address::{host_port, parse_peer};
 pub use self::listeners::{Listener, ROUTE_DELAY, RoutedPorts};
 pub use self::mistakes::{Mistake, Mistakes};
+use self::origin::Given;
+pub use self::origin::Origin;
 use self::reader::Reader;
 pub use self::reader::Report;
 pub use self::security::{Peer, SecretSource, Security};
-use self::sources::Given;
-pub use self::sources::{CONFIG_VARIABLE, Origin, Sources, variables};
+pub use self::sources::{CONFIG_VARIABLE, Sources, variables};
 pub use self::table::{default_ports, parse_rate, parse_size};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +54,7 @@ pub struct Settings {
     pub node_id: u32,
     /// The `HOST:PORT` of every member's peer port, this node's included.
     pub peers: BTreeMap<u32, String>,
-    /// At least one `HOST:PORT`.
+    /// The `HOST:PORT` of each node that keeps the route table. There is at least one.
     pub control: Vec<String>,
     pub ports: Ports,
     /// The default listener, which has the addresses and ports above, and then the others by name.
@@ -74,7 +79,7 @@ pub struct Settings {
     pub security: Security,
     pub limits: Limits,
     pub log: Log,
-    /// The settings above that should be the same on every member, as text by key. One that is unset is empty.
+    /// The settings above that should be the same on every member, as text by key. An unset one is empty.
     pub group_wide: BTreeMap<String, String>,
 }
 
@@ -84,7 +89,7 @@ pub enum Role {
     Name,
 }
 
-/// No two are equal, and none is 0.
+/// The ports of the default listener and of the node itself. No two are equal, and none is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ports {
     pub name: u16,
@@ -130,7 +135,7 @@ pub struct Limits {
     pub self_created_names: u32,
 }
 
-/// Rates are in bytes per second.
+/// The settings of snapshots, scrubs and the disk reserve. Rates are in bytes per second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Storage {
     pub snapshot_rate: usize,
@@ -141,7 +146,7 @@ pub struct Storage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timer {
-    /// Not empty.
+    /// The delay of each level, from level 1. There is at least one.
     pub levels: Vec<Duration>,
     pub max_delay: Duration,
 }
@@ -171,13 +176,13 @@ impl Settings {
     /// Reads and checks every source. The report says where each value came from.
     pub fn load(sources: &Sources) -> anyhow::Result<(Self, Report)> {
         let mut reader = Reader::default();
-        let read = reader.collect(sources).and_then(|()| table::read(&mut reader));
+        let read = collect(sources, &mut reader).and_then(|()| table::read(&mut reader));
         let settings = reader.mistakes.or(read)?;
         checks::run(&settings, &mut reader.report)?;
         Ok((settings, reader.report))
     }
 
-    /// Also checks what depends on this machine. It writes nothing.
+    /// Loads the settings, and also checks what depends on this machine. It writes nothing.
     pub fn load_for_start(sources: &Sources) -> anyhow::Result<(Self, Report)> {
         let (settings, mut report) = Self::load(sources)?;
         paths::check(&settings, &report)?;
@@ -185,20 +190,25 @@ impl Settings {
         Ok((settings, report))
     }
 
-    /// Every setting at its default, with one further listener that stands for any.
+    /// Lists every setting at its default, with one further listener that stands for any.
     fn describe() -> anyhow::Result<Report> {
         let mut reader = Reader::default();
         let settings = table::read(&mut reader)?;
-        listeners::read_named(&mut reader, listeners::ANY_NAME, &settings.listeners[0])?;
+        listeners::read_named(&mut reader, keys::ANY_NAME, &settings.listeners[0])?;
         Ok(reader.report)
     }
 }
 
+fn collect(sources: &Sources, reader: &mut Reader) -> anyhow::Result<()> {
+    let keys = Vec::from_iter(Settings::describe()?.entries.into_iter().map(|entry| entry.key));
+    sources.collect(&keys, reader)
+}
+
 impl LogFormat {
-    /// For settings that have a mistake, which is to be told in the format that they ask for.
+    /// Finds the format in settings that fail to load, so that their mistakes are logged in it.
     pub fn asked_for(sources: &Sources) -> Self {
         let mut reader = Reader::default();
-        _ = reader.collect(sources);
+        _ = collect(sources, &mut reader);
         table::log_format(&mut reader).unwrap_or(Self::Text)
     }
 }

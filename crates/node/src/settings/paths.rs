@@ -1,4 +1,4 @@
-//! Whether a node could write where it is told to, found without writing.
+//! Checks that a node could write to its data directory and its audit file, without writing to either.
 
 use std::path::Path;
 
@@ -41,7 +41,7 @@ fn writable(path: &Path) -> anyhow::Result<()> {
     match accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS) {
         Err(Errno::ACCESS) => bail!("this user may not write to {}; change its owner or its mode", path.display()),
         Err(Errno::ROFS) => bail!("{} is on a read-only file system; name another path", path.display()),
-        // A sandbox may forbid the question itself.
+        // A sandbox may forbid the check itself, which says nothing about the path.
         _ => Ok(()),
     }
 }

@@ -5,12 +5,12 @@ use std::fmt;
 use anyhow::anyhow;
 
 use super::kinds::Kind;
-use super::sources::{Given, Origin, Raw};
-use super::{Mistakes, Settings, Sources};
+use super::mistakes::Mistakes;
+use super::origin::{Given, Origin, Raw};
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// In rising precedence.
+    /// What the sources gave, in rising precedence.
     pub given: Vec<Given>,
     pub report: Report,
     /// A setting with a mistake keeps its default, so that the others can still be read.
@@ -18,18 +18,13 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn collect(&mut self, sources: &Sources) -> anyhow::Result<()> {
-        let keys = Vec::from_iter(Settings::describe()?.entries.into_iter().map(|entry| entry.key));
-        sources.collect(&keys, self)
-    }
-
-    /// A setting whose default is spelled as a user would.
+    /// Reads a setting whose default is spelled as a user would spell it.
     pub fn get<K: Kind>(&mut self, key: &str, kind: K, default: &str, help: &'static str) -> anyhow::Result<K::Value> {
         let value = kind.parse(default).map_err(|problem| anyhow!("bad default for {key}: {problem}"))?;
         self.derive(key, kind, (&format!("`{default}`"), value), help)
     }
 
-    /// A setting whose default follows from other settings: the rule in words, and the value that it gives.
+    /// Reads a setting whose default follows from other settings. `rule` says how, for the reference.
     pub fn derive<K: Kind>(
         &mut self,
         key: &str,
@@ -50,7 +45,7 @@ impl Reader {
         Ok(value)
     }
 
-    /// A setting without a default.
+    /// Reads a setting that has no default.
     pub fn optional<K: Kind>(&mut self, key: &str, kind: K, help: &'static str) -> anyhow::Result<Option<K::Value>> {
         let (value, origin) = self.find(key, &kind)?.unzip();
         self.report.entries.push(Entry {
@@ -64,7 +59,7 @@ impl Reader {
         Ok(value)
     }
 
-    /// Of the first that is set, among keys that have been read.
+    /// The origin of the first of these keys that is set. They must have been read.
     pub fn origin_of_any(&self, keys: &[&str]) -> &Origin {
         keys.iter().map(|key| self.report.origin(key)).find(|it| **it != Origin::Default).unwrap_or(&Origin::Default)
     }
@@ -93,7 +88,7 @@ impl Reader {
 #[cfg_attr(not(test), expect(dead_code, reason = "a test writes docs/settings.md from the descriptions"))]
 pub(super) struct Entry {
     pub key: String,
-    /// As TOML.
+    /// The effective value, spelled as TOML.
     pub value: Option<String>,
     pub origin: Origin,
     pub default: String,

@@ -3,8 +3,8 @@
 use std::{env, fs};
 
 use super::Settings;
+use super::keys::variable;
 use super::reader::Entry;
-use super::sources::variable;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
 const REGENERATE: &str = "UPDATE_DOCS=1 cargo test -p ferrymq-node settings::reference";

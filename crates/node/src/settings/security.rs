@@ -31,7 +31,7 @@ pub enum SecretSource {
 }
 
 impl SecretSource {
-    /// A user's secret key.
+    /// Reads it as a user's secret key.
     pub fn read(&self) -> anyhow::Result<Secret> {
         self.read_as(check_secret)
     }
@@ -57,7 +57,7 @@ pub enum Peer {
 }
 
 impl Peer {
-    /// Those whose change calls for another [`Self::load`].
+    /// The files that [`Self::load`] reads, which are watched for changes.
     pub fn files(&self) -> Vec<PathBuf> {
         match self {
             Self::None | Self::Secret(SecretSource::Given(_)) => Vec::new(),
@@ -83,7 +83,7 @@ fn check_peer_secrets(text: &str) -> Parsed<()> {
     PeerCredential::check_secrets(text).map(drop)
 }
 
-/// It shows in no report and no error.
+/// A secret, which shows in no report and no error.
 struct Hidden(fn(&str) -> Parsed<()>);
 
 impl Kind for Hidden {
@@ -130,9 +130,11 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Security> {
     let admin_key = reader.optional(
         "auth.admin_key",
         UserName,
-        "An administrator that is not stored, with which to make the first users or to get back in.",
+        "The access key of an administrator that is not stored in the cluster. Use it to create the first users, or to \
+         get back in.",
     )?;
-    let admin_secret = secret(reader, "auth.admin_secret", Hidden(check_secret), "Its secret key.")?;
+    let admin_secret =
+        secret(reader, "auth.admin_secret", Hidden(check_secret), "The secret key of `auth.admin_key`.")?;
     ensure!(
         admin_key.is_some() == admin_secret.is_some(),
         "{}: auth.admin_key needs auth.admin_secret_file or auth.admin_secret, and the other way round",
@@ -152,18 +154,18 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Security> {
          self-signed one.",
     )?;
     let client_ca =
-        reader.optional("tls.client_ca", Path, "The authorities whose certificates clients show, in PEM.")?;
+        reader.optional("tls.client_ca", Path, "The authorities that sign the certificates of clients, in PEM.")?;
     let needs_client_certificate = reader.get(
         "tls.client_certificate",
         Choice(&[("required", true), ("optional", false)]),
         "required",
-        "With `tls.client_ca`: whether a client may also show none.",
+        "Whether a client must show a certificate when `tls.client_ca` is set.",
     )?;
     let needs_tls = reader.derive(
         "tls.mode",
         Choice(&[("permissive", false), ("enforced", true)]),
         ("`enforced` with `tls.client_ca`, else `permissive`", client_ca.is_some()),
-        "Whether a client may also go without TLS. A health probe always may.",
+        "Whether a client may connect without TLS. A health probe always may.",
     )?;
     let peer = peer(reader, certificate.as_ref())?;
     let admin = admin_key.zip(admin_secret);
@@ -184,11 +186,19 @@ fn peer(reader: &mut Reader, general: Option<&CertificateFiles>) -> anyhow::Resu
         reader,
         "peer.secret",
         Hidden(check_peer_secrets),
-        "What the nodes of a cluster know each other by. Of several words the first is shown, and any is accepted.",
+        "The secret by which the nodes of a cluster recognise each other. To rotate it, give several words: a node \
+         presents the first, and accepts any.",
     )?;
-    let authority =
-        reader.optional("peer.ca", Path, "In place of a secret: the authority that signs the nodes, and no client.")?;
-    let own = certificate(reader, "peer", "With `peer.ca`: this node's certificate chain, if not `tls.certificate`.")?;
+    let authority = reader.optional(
+        "peer.ca",
+        Path,
+        "The authority that signs the certificates of the nodes, in place of a peer secret. It must sign no client's.",
+    )?;
+    let own = certificate(
+        reader,
+        "peer",
+        "The certificate chain that this node shows its peers when `peer.ca` is set. It defaults to `tls.certificate`.",
+    )?;
     let origin = reader.origin_of_any(&["peer.ca", "peer.certificate"]);
     Ok(match (secret, authority, own) {
         (Some(_), Some(_), _) => bail!("{origin}: both a peer secret and peer.ca are set; choose one"),
@@ -206,7 +216,11 @@ fn peer(reader: &mut Reader, general: Option<&CertificateFiles>) -> anyhow::Resu
 
 fn secret(reader: &mut Reader, key: &str, kind: Hidden, help: &'static str) -> anyhow::Result<Option<SecretSource>> {
     let given = reader.optional(key, kind, help)?;
-    let file = reader.optional(&format!("{key}_file"), Path, "A file that holds it, which keeps it out of `ps`.")?;
+    let file = reader.optional(
+        &format!("{key}_file"),
+        Path,
+        "A file that holds the secret above, which keeps it out of `ps`.",
+    )?;
     ensure!(
         given.is_none() || file.is_none(),
         "{}: both {key} and {key}_file are set; choose one",
@@ -217,7 +231,7 @@ fn secret(reader: &mut Reader, key: &str, kind: Hidden, help: &'static str) -> a
 
 fn certificate(reader: &mut Reader, table: &str, help: &'static str) -> anyhow::Result<Option<CertificateFiles>> {
     let chain = reader.optional(&format!("{table}.certificate"), Path, help)?;
-    let key = reader.optional(&format!("{table}.key"), Path, "Its private key, in PEM.")?;
+    let key = reader.optional(&format!("{table}.key"), Path, "The private key of the certificate above, in PEM.")?;
     ensure!(
         chain.is_some() == key.is_some(),
         "{}: only one of {table}.certificate and {table}.key is set; set both, or neither",

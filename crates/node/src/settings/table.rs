@@ -2,20 +2,20 @@
 //!
 //! An entry here gives a field of [`Settings`] its TOML key, its variable, its `--set`, its line in
 //! `serve --check` and its row in `docs/settings.md`. Entries must be read unconditionally, as a run without input
-//! is how the keys are listed. Those of listeners are in `listeners.rs`, and those of access in `security.rs`.
+//! is how the keys are listed. `listeners.rs` and `security.rs` hold the entries of those two topics.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use super::address::{Address, Host, Ip, Peers, host_port};
-use super::kinds::{Bool, Choice, Count, Kind, List, LogFilter, Name, Path, Size, Time};
+use super::kinds::{Bool, Choice, Count, Kind, List, LogFilter, Name, PORT, Path, Size, Time};
 use super::reader::Reader;
 use super::{
     Limits, Log, LogFormat, Ports, Retention, Role, Settings, Storage, Timer, Transaction, listeners, security,
 };
 
-/// Commands and the importer assume them too.
+/// The default ports, which the commands and the importer assume too.
 pub mod default_ports {
     pub const NAME: u16 = 9876;
     pub const BROKER: u16 = 10911;
@@ -24,7 +24,7 @@ pub mod default_ports {
     pub const HTTP: u16 = 8180;
 }
 
-/// Those that should be the same on every member of a group, by key or by the start of their keys.
+/// The settings that should be the same on every member of a group, each as its key or the start of its key.
 const GROUP_WIDE: [&str; 14] = [
     "retention.",
     "transaction.",
@@ -42,9 +42,8 @@ const GROUP_WIDE: [&str; 14] = [
     "allow_anonymous",
 ];
 
-pub(super) const PORT: Count<u16> = Count(1, u16::MAX);
 const RATE: Size = Size("1KiB", "1TiB");
-/// What moving the clients off may take, once the delays are over.
+/// How long a stopping node may take to move its clients off, once the drain delays are over.
 const MOVE_TIME: Duration = Duration::from_secs(6);
 
 pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
@@ -68,7 +67,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
         "advertise",
         Host,
         ("`listen`", listen.to_string()),
-        "The host at which clients reach this node. Required when `listen` is `0.0.0.0` or `::`.",
+        "The host at which clients reach this node. It is required when `listen` is `0.0.0.0` or `::`.",
     )?;
     let group_address = reader.optional(
         "group_address",
@@ -138,7 +137,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
             "heartbeat",
             Time("1ms", "10s"),
             "50ms",
-            "How often a leader contacts idle followers. Less than `election_timeout`.",
+            "How often a leader contacts idle followers. It must be less than `election_timeout`.",
         )?,
         election_timeout: reader.get(
             "election_timeout",
@@ -214,7 +213,7 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Settings> {
     })
 }
 
-/// Of those that have been read.
+/// Picks the group-wide settings from those that have been read.
 fn group_wide(reader: &Reader) -> BTreeMap<String, String> {
     let entries = reader.report.entries.iter().filter(|entry| GROUP_WIDE.iter().any(|it| entry.key.starts_with(it)));
     entries.map(|entry| (entry.key.clone(), entry.value.as_deref().unwrap_or_default().replace('"', ""))).collect()
@@ -225,7 +224,7 @@ pub(super) fn log_format(reader: &mut Reader) -> anyhow::Result<LogFormat> {
         "log.format",
         Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]),
         "text",
-        "Lines for people, or one JSON object per line.",
+        "`text` writes lines for people, and `json` one JSON object per line.",
     )
 }
 
@@ -249,16 +248,17 @@ fn retention(reader: &mut Reader) -> anyhow::Result<Retention> {
             "retention.grace",
             Time("0s", "1y"),
             "1d",
-            "After the group was out of service, nothing expires by its age or is abandoned for as long again, up to this.",
+            "After an outage of the group, no message expires by its age and no transaction is abandoned for as long as the \
+             outage lasted. This is the longest such pause.",
         )?,
         parked_size: reader.derive(
             "retention.parked_size",
             Size("1KiB", "1024TiB"),
             ("a quarter of `retention.size`, or 16GiB", size.map_or(16 << 30, |size| size / 4)),
-            "How much may wait in timers and open transactions, which never expire. Each counts 256 bytes more than its \
-             size. Beyond it they are refused.",
+            "The most bytes that may wait in timers and open transactions, which never expire. Each message counts 256 \
+             bytes more than its size. Once the limit is reached, new ones are refused.",
         )?,
-        interval: reader.get("retention.interval", Time("10ms", "1h"), "5s", "How often the leader looks.")?,
+        interval: reader.get("retention.interval", Time("10ms", "1h"), "5s", "How often the leader looks for messages that have expired.")?,
     })
 }
 
@@ -268,15 +268,15 @@ fn storage(reader: &mut Reader) -> anyhow::Result<Storage> {
             "snapshot.rate",
             RATE,
             "64MiB",
-            "How fast a node fetches a snapshot, per second, on top of twice the rate of the sends.",
+            "How many bytes a second a node fetches of a snapshot, on top of twice the rate of the sends.",
         )?,
         scrub_interval: reader.get(
             "scrub.interval",
             Time("100ms", "1y"),
             "1d",
-            "How often a node reads all of its data to find damage.",
+            "How often a node scrubs: it reads all of its data to find damage.",
         )?,
-        scrub_rate: reader.get("scrub.rate", RATE, "8MiB", "How fast it reads for that, per second.")?,
+        scrub_rate: reader.get("scrub.rate", RATE, "8MiB", "How many bytes a second a scrub reads.")?,
         disk_reserve: reader.optional(
             "disk.reserve",
             Size("1MiB", "1024TiB"),
@@ -293,7 +293,7 @@ fn limits(reader: &mut Reader) -> anyhow::Result<Limits> {
         "limits.names",
         NAMES,
         "100000",
-        "How many topics a group may have, and as many consumer groups. Retry and dead-letter topics may pass it.",
+        "How many topics a group may have, and as many consumer groups. Retry and dead-letter topics may exceed it.",
     )?;
     Ok(Limits {
         names,
@@ -301,42 +301,47 @@ fn limits(reader: &mut Reader) -> anyhow::Result<Limits> {
             "limits.self_created_names",
             NAMES,
             ("half of `limits.names`", names / 2),
-            "A topic or a consumer group creates itself only while there are fewer of its kind.",
+            "A topic or a consumer group is created on first use only while the group has fewer than this many.",
         )?,
         connections: reader.get(
             "limits.connections",
             Count(1, 10_000_000),
             "50000",
-            "Of all client ports together.",
+            "The most connections that a node holds on all of its client ports together.",
         )?,
         parked_polls: reader.get(
             "limits.parked_polls",
             Count(1, 10_000_000),
             "100000",
-            "The pulls and receives that a node holds at once. Each takes about 2 KiB.",
+            "The most pulls and receives that wait for messages on a node at once. Each takes about 2 KiB.",
         )?,
         request_memory: reader.get(
             "flow.request_memory",
             MEMORY,
             "64MiB",
-            "For requests that are arriving or unanswered; see [limits](limits.md).",
+            "The memory for requests that are arriving or unanswered; see [limits](limits.md).",
         )?,
-        response_memory: reader.get("flow.response_memory", MEMORY, "64MiB", "For what clients have yet to take.")?,
+        response_memory: reader.get(
+            "flow.response_memory",
+            MEMORY,
+            "64MiB",
+            "The memory for responses that clients have yet to read.",
+        )?,
         patience: reader.get(
             "flow.patience",
             Time("0s", "1h"),
             "1s",
-            "How long a sender without room is only held back, before it is told that the node is busy.",
+            "How long a send waits for request memory before its sender is told that the node is busy.",
         )?,
     })
 }
 
-/// Bytes, as a setting spells them.
+/// Parses a number of bytes, spelled as in a setting.
 pub fn parse_size(text: &str) -> Result<usize, String> {
     Size("0", "1TiB").parse(text)
 }
 
-/// Bytes per second, as a setting spells them.
+/// Parses a number of bytes per second, spelled as in a setting.
 pub fn parse_rate(text: &str) -> Result<usize, String> {
     RATE.parse(text)
 }
@@ -377,16 +382,20 @@ fn transaction(reader: &mut Reader) -> anyhow::Result<Transaction> {
             "transaction.max_age",
             Time("1s", "10y"),
             "3d",
-            "So does one of this age, if no producer of its group is connected.",
+            "A half message of this age goes to that topic too, if no producer of its group is connected.",
         )?,
     })
 }
 
 fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
     use default_ports::{BROKER, GRPC, HTTP, NAME, PEER};
-    let name =
-        reader.get("ports.name", PORT, &NAME.to_string(), "Name requests: what clients take as their name server.")?;
-    let broker = reader.get("ports.broker", PORT, &BROKER.to_string(), "Broker requests.")?;
+    let name = reader.get(
+        "ports.name",
+        PORT,
+        &NAME.to_string(),
+        "The port for name requests, which clients take as their name server.",
+    )?;
+    let broker = reader.get("ports.broker", PORT, &BROKER.to_string(), "The port for broker requests.")?;
     Ok(Ports {
         name,
         broker,
@@ -394,15 +403,15 @@ fn ports(reader: &mut Reader) -> anyhow::Result<Ports> {
             "ports.vip",
             PORT,
             ("`ports.broker` - 2", broker.saturating_sub(2)),
-            "Broker requests on the VIP channel. Clients that use it always subtract 2 from the broker port.",
+            "The port for broker requests on the VIP channel. Clients that use it always subtract 2 from the broker port.",
         )?,
-        grpc: reader.get("ports.grpc", PORT, &GRPC.to_string(), "The gRPC SDKs.")?,
-        peer: reader.get("ports.peer", PORT, &PEER.to_string(), "Raft and the control plane.")?,
+        grpc: reader.get("ports.grpc", PORT, &GRPC.to_string(), "The port for the gRPC SDKs.")?,
+        peer: reader.get("ports.peer", PORT, &PEER.to_string(), "The port for Raft and the control plane.")?,
         http: reader.get(
             "ports.http",
             PORT,
             &HTTP.to_string(),
-            "The console, the admin API, `/metrics` and `/health/*`.",
+            "The port for the console, the admin API, `/metrics` and `/health/*`.",
         )?,
     })
 }

@@ -3,8 +3,8 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
+use super::keys::variable;
 use super::kinds::{Kind, List, Time};
-use super::sources::variable;
 use super::*;
 
 fn sets(sets: &[&str]) -> Sources {

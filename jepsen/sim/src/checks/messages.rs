@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use ferrymq_model::QueueId;
 
 use super::{describe, require, tolerance_millis};
+use crate::checks::Verdict;
 use crate::history::{History, Kind, MessageId, Outcome, Send, Sighting, Slot};
 use crate::setup::GRACE_MILLIS;
-use crate::world::Verdict;
 
 /// The queues, pieced together from receipts and sightings.
 pub(super) struct Queues<'a> {

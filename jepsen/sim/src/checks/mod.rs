@@ -6,7 +6,9 @@ mod reads;
 mod tests;
 
 use crate::history::{History, Kind, MessageId, Send};
-use crate::world::Verdict;
+
+/// The error starts with the name of the anomaly.
+pub type Verdict<T = ()> = Result<T, String>;
 
 /// A leader stamps its own time unless that is further than this from the majority's.
 const SKEW_TOLERANCE_MILLIS: u64 = 1000;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::require;
+use crate::checks::Verdict;
 use crate::history::{History, Moment, Outcome};
-use crate::world::Verdict;
 
 pub(super) fn check_bounds(history: &History) -> Verdict {
     // Each says that a queue had reached an end by a moment.

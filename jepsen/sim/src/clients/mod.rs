@@ -32,7 +32,7 @@ pub struct Clients {
     pub sabotage: Option<Sabotage>,
 }
 
-/// Connected to one life of a node.
+/// Connected to one instance of a node.
 #[derive(Clone)]
 pub struct Client {
     pub broker: Arc<Broker>,

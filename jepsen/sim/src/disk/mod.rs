@@ -25,7 +25,7 @@ impl Drive {
         Self { dir: format!("disk-{node}").into(), memory: MemoryFs::default(), lies }
     }
 
-    /// For one life of the node.
+    /// For one instance of the node.
     pub fn mount(&self) -> Mount {
         checkpoints::link(self).expect("the scratch directory works");
         Mount::new(self.clone())

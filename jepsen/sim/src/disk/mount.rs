@@ -1,4 +1,4 @@
-//! The disk as one life of a node sees it. A fuse ends that life between any two of its changes.
+//! The disk as one instance of a node sees it. A fuse ends that instance between any two of its changes.
 
 use std::io;
 use std::path::Path;

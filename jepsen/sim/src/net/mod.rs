@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 pub use self::socket::Socket;
 use self::socket::{End, Packet};
-use crate::{host, os};
+use crate::os;
 
 const SYN_PAUSE: Duration = Duration::from_millis(200);
 
@@ -70,13 +70,13 @@ pub fn address(node: NodeId) -> String {
 /// The connections that reach the current node, until the result is dropped.
 pub fn listen() -> mpsc::UnboundedReceiver<Socket> {
     let (sender, accepted) = mpsc::unbounded();
-    with(|net| net.listeners.insert(host::current(), sender));
+    with(|net| net.listeners.insert(os::current_node(), sender));
     accepted
 }
 
 pub async fn connect(address: String) -> io::Result<Socket> {
     let name = address.split(':').next().and_then(|name| name.strip_prefix("node-"));
-    let (from, to) = (host::current(), name.and_then(|id| id.parse().ok()).ok_or(ErrorKind::HostUnreachable)?);
+    let (from, to) = (os::current_node(), name.and_then(|id| id.parse().ok()).ok_or(ErrorKind::HostUnreachable)?);
     sleep(Duration::from_millis(with(|net| net.trip(from, to) + net.trip(to, from)))).await;
     while !with(|net| net.carries(from, to) && net.carries(to, from)) {
         sleep(SYN_PAUSE).await;

@@ -1,6 +1,6 @@
 //! A machine: its disk, its clock, the faults that it is under, and a supervisor that restarts its process.
 
-mod life;
+mod instance;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use ferrymq_broker::Broker;
 use ferrymq_raft::{Error, LocalMember, NodeId, ReplicaId};
 
-use self::life::Life;
-use crate::checks::require;
+use self::instance::Instance;
+use crate::checks::{Verdict, require};
 use crate::clients::{Client, Clients};
 use crate::disk::Drive;
 use crate::setup::Setup;
-use crate::world::Verdict;
 use crate::{host, net, os, trace};
 
 const RESTART_PAUSE_MILLIS: u64 = 250;
@@ -47,7 +46,7 @@ pub struct Node {
     pub may_renew: bool,
     /// From its next start on, it would keep next to nothing.
     pub has_odd_settings: bool,
-    life: Option<Life>,
+    instance: Option<Instance>,
     /// What comes when the fuse blows, or else at that time.
     doom: Option<(Death, u64)>,
     sync_at: u64,
@@ -65,7 +64,7 @@ impl Node {
             slow_disk_millis: 0,
             may_renew: false,
             has_odd_settings: false,
-            life: None,
+            instance: None,
             doom: None,
             sync_at: 0,
             replica: None,
@@ -73,15 +72,15 @@ impl Node {
     }
 
     pub fn is_up(&self) -> bool {
-        self.life.is_some()
+        self.instance.is_some()
     }
 
     pub fn local(&self) -> Option<&Arc<LocalMember>> {
-        self.life.as_ref()?.parts.local.get()
+        self.instance.as_ref()?.parts.local.get()
     }
 
     pub fn client(&self) -> Option<&Client> {
-        self.life.as_ref()?.parts.client.get()
+        self.instance.as_ref()?.parts.client.get()
     }
 
     pub fn broker(&self) -> Option<&Arc<Broker>> {
@@ -94,18 +93,22 @@ impl Node {
 
     /// Runs it as a task of the node, if that has a broker. Returns whether it has.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Client) -> F) -> bool {
-        self.life.as_ref().zip(self.client()).map(|(life, client)| life.runtime.spawn(task(client.clone()))).is_some()
+        self.instance
+            .as_ref()
+            .zip(self.client())
+            .map(|(instance, client)| instance.runtime.spawn(task(client.clone())))
+            .is_some()
     }
 
     /// It hands over and flushes first.
     pub fn stop(&self) {
-        self.life.iter().for_each(|life| life.parts.stop.notify_one());
+        self.instance.iter().for_each(|instance| instance.parts.stop.notify_one());
     }
 
     /// It dies in place of a later change to its disk.
     pub fn doom(&mut self, death: Death, changes: i64) {
-        if let Some(life) = &self.life {
-            life.mount.blow_after(changes);
+        if let Some(instance) = &self.instance {
+            instance.mount.blow_after(changes);
             self.doom = Some((death, os::now() + FUSE_MILLIS));
         }
     }
@@ -114,9 +117,9 @@ impl Node {
         if death == Death::PowerLoss {
             net::with(|net| net.cut_power(self.id));
         }
-        if let Some(life) = self.life.take() {
-            life.mount.blow_after(0);
-            host::turn(self.id, 0, || drop(life));
+        if let Some(instance) = self.instance.take() {
+            instance.mount.blow_after(0);
+            host::turn(self.id, 0, || drop(instance));
         }
         if death == Death::PowerLoss {
             self.drive.memory.lose_power(rand::random());
@@ -133,10 +136,10 @@ impl Node {
         if self.until.clock_wrong <= now {
             self.skew_millis.store(0, Ordering::Relaxed);
         }
-        if self.life.is_none() && self.until.down <= now {
+        if self.instance.is_none() && self.until.down <= now {
             net::with(|net| net.restore_power(self.id));
             let raft = setup.raft(self.id, self.skew_millis.clone(), self.has_odd_settings);
-            self.life = Some(Life::begin(self.drive.mount(), raft, setup.broker(), clients.clone()));
+            self.instance = Some(Instance::begin(self.drive.mount(), raft, setup.broker(), clients.clone()));
         }
         if self.until.paused <= now {
             self.run(setup);
@@ -145,19 +148,19 @@ impl Node {
     }
 
     fn run(&mut self, setup: &Setup) {
-        let (Some(life), now) = (&mut self.life, os::now()) else { return };
+        let (Some(instance), now) = (&mut self.instance, os::now()) else { return };
         let disk_millis = if self.until.disk_slow > now { self.slow_disk_millis } else { setup.disk_millis };
         let opened = host::turn(self.id, disk_millis, || {
-            if let Some(log) = life.log.as_ref().filter(|_| self.sync_at <= now) {
+            if let Some(log) = instance.log.as_ref().filter(|_| self.sync_at <= now) {
                 log.sync();
                 if rand::random_bool(setup.spare_chance) {
                     log.fill_spare();
                 }
                 self.sync_at = now + rand::random_range(0..=disk_millis);
             }
-            life.run();
+            instance.run();
         });
-        life.log = opened.or(life.log.take());
+        instance.log = opened.or(instance.log.take());
     }
 
     fn supervise(&mut self) -> Verdict {
@@ -167,11 +170,11 @@ impl Node {
             require!(self.may_renew, "needless rebuild: node {} has given up a sound disk's identity", self.id);
             trace::count("new identities", 1);
         }
-        let Some(life) = &mut self.life else { return Ok(()) };
-        if let Some((death, _)) = self.doom.filter(|&(_, at)| life.mount.is_blown() || at <= os::now()) {
+        let Some(instance) = &mut self.instance else { return Ok(()) };
+        if let Some((death, _)) = self.doom.filter(|&(_, at)| instance.mount.is_blown() || at <= os::now()) {
             tracing::info!("node {} dies: {death:?}", self.id);
             self.kill(death);
-        } else if let Some(ended) = life.end() {
+        } else if let Some(ended) = instance.end() {
             tracing::info!("node {} has ended: {ended:?}", self.id);
             self.kill(Death::Crash);
             match ended {

@@ -8,12 +8,13 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::Schedule;
+use crate::checks::Verdict;
 use crate::checks::{check_enough, require};
 use crate::clients::{Client, QUEUES};
 use crate::history::Kind;
 use crate::node::{Node, Until};
 use crate::setup::Sabotage;
-use crate::world::{Verdict, World};
+use crate::world::World;
 use crate::{net, os, trace};
 
 const PATIENCE_MILLIS: u64 = 30_000;

@@ -5,9 +5,9 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::Schedule;
+use crate::checks::Verdict;
 use crate::net;
 use crate::node::{Death, Node};
-use crate::world::Verdict;
 
 const ATTEMPTS_MAX: usize = 10;
 

@@ -15,9 +15,9 @@ use rand::{RngExt, SeedableRng};
 
 use self::faults::Fault;
 use self::members::Replacement;
-use crate::checks::require;
+use crate::checks::{Verdict, require};
 use crate::setup::{Sabotage, Setup};
-use crate::world::{Verdict, World};
+use crate::world::World;
 use crate::{checks, host, os, trace};
 
 /// Most faults do their harm soon, so most runs are short.

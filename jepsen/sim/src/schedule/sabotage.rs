@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use super::Schedule;
+use crate::checks::Verdict;
 use crate::node::Death;
 use crate::os;
 use crate::setup::Sabotage;
-use crate::world::Verdict;
 
 impl Schedule {
     pub(super) fn sabotage(&mut self) -> Verdict {

@@ -6,12 +6,11 @@ use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::Schedule;
 use super::faults::Fault;
-use crate::checks::require;
+use crate::checks::{Verdict, require};
 use crate::clients::marker;
 use crate::history::Kind;
 use crate::node::Death;
 use crate::trace;
-use crate::world::Verdict;
 
 /// Longer than it takes a node to give up on an entry once another leads.
 const WAIT_MILLIS: u64 = 5000;

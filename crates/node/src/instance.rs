@@ -1,63 +1,64 @@
-//! A node's parts, wired together.
+//! One instance of a node, from opening its disk to its end: every part, started in order and wired together.
+//!
+//! The HTTP port answers first, so that a probe can see why the node is not ready. The peer port follows, because a
+//! repair needs it, and the client ports come last. They stop in the opposite order.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use ferrymq_admin::Parts;
 use ferrymq_broker::Broker;
 use ferrymq_commitlog::OsFs;
-use ferrymq_raft::{Disk, LocalMember};
 use futures::FutureExt;
+use futures::future::try_join;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use super::front::{ClientPorts, Front};
-use super::{Defences, options};
+use crate::front::{ClientPorts, Front};
 use crate::settings::Settings;
-use ferrymq_admin::Parts;
+use crate::{Defences, Member, options};
 
-/// How long a stopping node waits for the log to take in that its clients are gone.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
 /// A disk that hangs must not keep the node from stopping.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Tasks = JoinSet<anyhow::Result<()>>;
 
-pub(super) struct Life {
+pub(crate) struct Instance {
     pub settings: Settings,
     pub defences: Defences,
+    pub raft_options: ferrymq_raft::Options,
     pub stop: CancellationToken,
     pub ready: Arc<Notify>,
-    /// Why the last one has ended.
-    pub after: Option<String>,
-    /// Before the disk is opened.
+    /// Why the previous instance has ended. Health probes are told this until the disk is open again.
+    pub restart_cause: Option<String>,
+    /// How long to wait before the disk is opened.
     pub pause: Duration,
 }
 
-impl Life {
+impl Instance {
+    /// The client ports are served on the runtime `clients`, and all else on the caller's.
     pub async fn run(self, http: std::net::TcpListener, clients: &Handle) -> anyhow::Result<()> {
         let Self { settings, defences, stop, .. } = &self;
-        let (parts, mut tasks) = (
-            Arc::new(Parts::new(crate::options::admin(settings, defences), stop.clone(), self.after.clone())),
-            Tasks::new(),
-        );
-        let http = parts.clone().serve(TcpListener::from_std(http)?);
+        let parts = Arc::new(Parts::new(options::admin(settings, defences), stop.clone(), self.restart_cause.clone()));
+        let (http, mut tasks) = (parts.clone().serve(TcpListener::from_std(http)?), Tasks::new());
         tasks.spawn(async { http.await.context("the HTTP port has failed") });
 
-        let Some(local) = stop.run_until_cancelled(self.open()).await.transpose()? else { return Ok(()) };
+        let open = Member::open(Arc::new(OsFs), settings.data_dir.clone(), self.raft_options.clone());
+        let opened = stop.run_until_cancelled(sleep(self.pause).then(|()| open)).await;
+        let Some(mut member) = opened.transpose()? else { return Ok(()) };
+        let (local, peer) = (member.local.clone(), Arc::new(settings.bind(settings.ports.peer)?));
         parts.local.get_or_init(|| local.clone());
-        let (peer, running) = (Arc::new(settings.bind(settings.ports.peer)?), local.clone());
-        tasks.spawn(async move { Err(running.run().await.into()) });
         let serve_peers = |routes: Routes| {
             defences.peers.clone().serve(peer.clone(), defences.guard.clone(), parts.add_for_peers(routes))
         };
         let broker = tokio::select! {
-            broker = Broker::start(local.clone(), options::broker(settings, &defences.guard)) => broker?,
+            broker = member.start_broker(options::broker(settings, &defences.guard)) => broker?,
             served = serve_peers(local.routes()) => return served,
             ended = first_end(&mut tasks) => return Err(ended),
             () = stop.cancelled() => return Ok(()),
@@ -70,34 +71,23 @@ impl Life {
         // These go on until the very end, since a hand-over needs them.
         tasks.spawn(serve_peers(front.control().serve(ferrymq_admin::serve_siblings(&broker, local.routes()))));
         tasks.spawn(broker.clone().keep_sampling().map(|never| match never {}));
-        let running = broker.clone();
-        tasks.spawn(async move { Err(running.run().await.into()) });
-        let served =
-            futures::future::try_join(front.run(ClientPorts::bind(settings)?, clients), self.announce(&broker));
         tokio::select! {
+            error = member.failure() => return Err(error.into()),
             ended = first_end(&mut tasks) => return Err(ended),
-            served = served => served?,
+            served = try_join(front.run(ClientPorts::bind(settings)?, clients), self.announce(&broker)) => served?,
         };
-        _ = timeout(FAREWELL_TIMEOUT, broker.settle()).await;
-        timeout(FLUSH_TIMEOUT, broker.replica().shut_down())
+        timeout(FLUSH_TIMEOUT, member.shut_down(&broker))
             .await
             .context("the disk has not finished the last flush")??;
         tracing::info!("stopped");
         Ok(())
     }
 
-    async fn open(&self) -> anyhow::Result<Arc<LocalMember>> {
-        sleep(self.pause).await;
-        let options = ferrymq_raft::Options { dialer: self.defences.peers.dialer(), ..options::raft(&self.settings) };
-        let dir = self.settings.data_dir.clone();
-        let open = move || Disk::open(Arc::new(OsFs), &dir, &options).map(|disk| LocalMember::new(disk, options));
-        Ok(spawn_blocking(open).await??)
-    }
-
+    /// Says when the node is first ready, or fails if only then it turns out that it must not serve.
     async fn announce(&self, broker: &Broker) -> anyhow::Result<()> {
         let (Settings { group, node_id, listen, .. }, mut readiness) = (&self.settings, broker.readiness());
         if self.stop.run_until_cancelled(async { readiness.wait_for(|&ready| ready).await.map(drop) }).await.is_some() {
-            if let Some(lack) = self.settings.lack_of_users().filter(|_| !broker.guard().has_users()) {
+            if let Some(lack) = self.settings.lack_of_users().filter(|_| !self.defences.guard.has_users()) {
                 return Err(lack);
             }
             tracing::info!(group, node = node_id, %listen, "ready");

@@ -1,10 +1,10 @@
-//! One life of a node: the product's parts, wired as the binary wires them, on a runtime of their own.
+//! One instance of a node: the product's [`Member`], on a runtime of its own that runs only when it is given a turn.
 
 use std::sync::{Arc, OnceLock};
 
-use ferrymq_broker::Broker;
 use ferrymq_commitlog::Stepper;
-use ferrymq_raft::{Disk, Error, LocalMember, peer_server, spawn_blocking};
+use ferrymq_node::Member;
+use ferrymq_raft::{Error, LocalMember, peer_server};
 use futures::{FutureExt, StreamExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
@@ -25,7 +25,7 @@ pub struct Parts {
     pub stop: Notify,
 }
 
-pub struct Life {
+pub struct Instance {
     pub parts: Arc<Parts>,
     pub mount: Mount,
     pub log: Option<Stepper>,
@@ -33,7 +33,7 @@ pub struct Life {
     pub runtime: Runtime,
 }
 
-impl Life {
+impl Instance {
     pub fn begin(mount: Mount, raft: ferrymq_raft::Options, broker: ferrymq_broker::Options, clients: Clients) -> Self {
         let runtime = Builder::new_current_thread()
             .enable_time()
@@ -67,30 +67,15 @@ async fn live(
     clients: Clients,
 ) -> Result<(), Error> {
     let dir = mount.dir().to_owned();
-    let open = move || Disk::open(Arc::new(mount), &dir, &raft).map(|disk| LocalMember::new(disk, raft));
-    let local = spawn_blocking(open).await.expect("a panic ends the run")?;
-    parts.local.get_or_init(|| local.clone());
+    let mut member = Member::open(Arc::new(mount), dir, raft).await?;
+    parts.local.get_or_init(|| member.local.clone());
     let incoming = net::listen().map(Ok::<_, std::io::Error>);
-    tokio::spawn(peer_server().add_routes(local.routes()).serve_with_incoming(incoming));
+    tokio::spawn(peer_server().add_routes(member.local.routes()).serve_with_incoming(incoming));
 
-    let running = local.clone();
-    let running = tokio::spawn(async move { running.run().await });
-    let serve = async {
-        let broker = Broker::start(local, options).await?;
-        let running = broker.clone();
-        let running = tokio::spawn(async move { running.run().await });
-        parts.client.get_or_init(|| clients.connect(&broker));
-        let stop = async {
-            parts.stop.notified().await;
-            broker.replica().retire().await
-        };
-        tokio::select! {
-            error = running => Err(error.expect("a panic ends the run")),
-            _ = stop => broker.replica().shut_down().await,
-        }
-    };
+    let broker = member.start_broker(options).await?;
+    parts.client.get_or_init(|| clients.connect(&broker));
     tokio::select! {
-        error = running => Err(error.expect("a panic ends the run")),
-        ended = serve => ended,
+        error = member.failure() => Err(error),
+        _ = parts.stop.notified().then(|()| broker.replica().retire()) => member.shut_down(&broker).await,
     }
 }
