@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_state::pb::consumer::Mode;
-use ferrymq_state::{Committed, Held, State, Topic};
+use ferrymq_state::{Committed, OffsetOrigin, State, Topic};
 
 use crate::tracks::{Arrival, History, Life};
 use crate::{Error, Pull, Session, Wanted};
@@ -12,7 +12,7 @@ use crate::{Error, Pull, Session, Wanted};
 /// What a pull and its connection's heartbeat say of the client.
 #[derive(Clone, Copy)]
 pub(crate) struct Client {
-    pub kind: Held,
+    pub kind: OffsetOrigin,
     /// Whether it keeps its offsets here, if that is known.
     commits: Option<bool>,
 }
@@ -23,11 +23,11 @@ impl Client {
             .member(&pull.from.consumer_group, |_, consumer| (consumer.mode() == Mode::Push, consumer.broadcasting));
         let is_pushed = pull.commit.is_some() || matches!(pull.wanted, Wanted::Subscription { .. });
         let kind = match member {
-            _ if pull.is_guess => Held::Outdated,
-            Some((true, _)) => Held::Pushed,
-            _ if is_pushed => Held::Pushed,
-            None if pull.wait.is_zero() => Held::Browsed,
-            _ => Held::Pulled,
+            _ if pull.is_guess => OffsetOrigin::Outdated,
+            Some((true, _)) => OffsetOrigin::Pushed,
+            _ if is_pushed => OffsetOrigin::Pushed,
+            None if pull.wait.is_zero() => OffsetOrigin::Browsed,
+            _ => OffsetOrigin::Pulled,
         };
         let commits = match member {
             Some((_, true)) => Some(false),
@@ -38,7 +38,7 @@ impl Client {
     }
 
     pub fn chooses_its_offsets(self) -> bool {
-        matches!(self.kind, Held::Pulled | Held::Browsed)
+        matches!(self.kind, OffsetOrigin::Pulled | OffsetOrigin::Browsed)
     }
 }
 
@@ -100,7 +100,7 @@ impl Claim {
 
     /// Whether the client knows nothing of a reset that has no fence: it was out of touch, or another has resumed.
     fn has_missed(&self, committed: &Committed) -> bool {
-        let follows_the_group = self.client.kind != Held::Browsed && self.client.commits != Some(false);
+        let follows_the_group = self.client.kind != OffsetOrigin::Browsed && self.client.commits != Some(false);
         follows_the_group
             && match self.history.arrival {
                 Arrival::Continued | Arrival::Sent => self.history.reset_index < committed.reset_index,
@@ -119,12 +119,13 @@ impl Claim {
     ) -> Result<Admission, Error> {
         let (group, queue) = (&pull.from.consumer_group, topic.queue(pull.from.queue));
         let held = self.history.arrival.held(self.client.kind);
-        if let Some(next) = state.redirection(group, topic, queue, (self.offset, held), self.now)? {
-            let is_past_the_end = next == bounds.end && matches!(held, Held::Led | Held::Browsed | Held::Pulled);
+        if let Some(next) = state.corrected_offset(group, topic, queue, (self.offset, held), self.now)? {
+            let is_past_the_end =
+                next == bounds.end && matches!(held, OffsetOrigin::Led | OffsetOrigin::Browsed | OffsetOrigin::Pulled);
             return Ok(Admission::Moved { next, is_forced: self.offset > bounds.start && !is_past_the_end });
         }
         let starts = !has_offset && self.client.commits.unwrap_or(self.history.arrival == Arrival::Answered);
-        let is_consumer = self.client.kind != Held::Browsed;
+        let is_consumer = self.client.kind != OffsetOrigin::Browsed;
         let is_news = self.may_resume && (starts || (is_consumer && state.awaits_resumption(group, topic, queue)?));
         Ok(if is_news { Admission::Resuming { is_reset: false } } else { Admission::Served })
     }

@@ -59,9 +59,7 @@ pub use broker::Broker;
 pub use error::Error;
 pub use ferrymq_model::handle::Recall;
 pub use ferrymq_raft::ProposeError;
-pub use ferrymq_state::{
-    Catalog, LEVEL, Lag, Placement, Refusal, Sent, Skipped, Summary, Topic, TopicId, pb, supersedes,
-};
+pub use ferrymq_state::{Catalog, LEVEL, Lag, Placement, Refusal, Sent, Skipped, Summary, Topic, TopicId, pb};
 pub use figures::{
     Counts, Glance, LATENCY_BOUNDS_MILLIS, Latencies, Latency, Query, Reading, RequestKind, SendKind, Series, Survey,
     TransactionCounters, Window, delivery_key, rate,

@@ -106,8 +106,8 @@ impl Broker {
         };
         let (queue, group) = (topic.queue(at.queue), at.consumer_group.clone());
         let read = self.reader.run(Lane::Hot, move |reader| {
-            again(|| match reader.state.resumption(&group, queue)? {
-                None if or_start => Ok(reader.state.start(&group, queue, reader.state.wish_of(&group))?),
+            again(|| match reader.state.resume_offset(&group, queue)? {
+                None if or_start => Ok(reader.state.start(&group, queue, reader.state.requested_start(&group))?),
                 found => Ok(found),
             })
         });

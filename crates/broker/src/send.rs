@@ -126,7 +126,7 @@ impl Broker {
             Either::Right(async move { broker.send_retry(&group, request, append.delay).await }.boxed())
         } else {
             self.address(caller, session, &request, &mut append)?;
-            append.parked_len_max =
+            append.pending_len_max =
                 (append.delay.is_some() || append.half.is_some()).then_some(self.options.parked_len_max);
             Either::Left(self.append(append, &request.messages))
         };

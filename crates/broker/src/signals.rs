@@ -69,7 +69,7 @@ impl Signals {
                 Effect::TimerSet(schedule, due) => self.timers[*schedule as usize].set(*due),
                 Effect::CheckSet(due) => self.checks.set(*due),
                 Effect::MembersChanged(consumer_group) => self.notices.members_changed(consumer_group),
-                Effect::Rewind { consumer_group, topic, offsets } => {
+                Effect::ResetBroadcasters { consumer_group, topic, offsets } => {
                     self.notices.rewind(consumer_group, topic, offsets)
                 }
                 Effect::Conflict { consumer_group, topic } => tracing::warn!(

@@ -113,7 +113,7 @@ impl Stranded {
     fn ahead(&self, state: &State, id: QueueId) -> Result<Range<QueueOffset>, Error> {
         let queue = self.retries.queue(id);
         let bounds = state.bounds(queue)?;
-        Ok(state.resumption(&self.group, queue)?.unwrap_or(bounds.start)..bounds.end)
+        Ok(state.resume_offset(&self.group, queue)?.unwrap_or(bounds.start)..bounds.end)
     }
 
     fn is_behind(&self, state: &State) -> Result<bool, Error> {

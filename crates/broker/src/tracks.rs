@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use ferrymq_model::{QueueOffset, Timestamp};
-use ferrymq_state::{Held, TopicId, pb};
+use ferrymq_state::{OffsetOrigin, TopicId, pb};
 use parking_lot::Mutex;
 
 use crate::leftovers::Leftovers;
@@ -80,10 +80,10 @@ pub(crate) enum Arrival {
 
 impl Arrival {
     /// `kind` is what the pull itself says of its client.
-    pub fn held(self, kind: Held) -> Held {
+    pub fn held(self, kind: OffsetOrigin) -> OffsetOrigin {
         match self {
-            Self::Continued | Self::Sent | Self::Answered => Held::Led,
-            Self::Outdated => Held::Outdated,
+            Self::Continued | Self::Sent | Self::Answered => OffsetOrigin::Led,
+            Self::Outdated => OffsetOrigin::Outdated,
             Self::Unknown => kind,
         }
     }

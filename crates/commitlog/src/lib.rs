@@ -44,7 +44,7 @@ pub use os_fs::OsFs;
 pub use patch::Patch;
 pub use register::Register;
 pub use stepper::Stepper;
-pub use survey::Survey;
+pub use survey::ReadOnlyLog;
 
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u32 = 1;

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::fixtures::{SEGMENT_LEN, dir, formatted, record, seeded, wait};
-use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, Record, Survey};
+use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, ReadOnlyLog, Record};
 
 const OPTIONS: Options = Options { segment_len: SEGMENT_LEN, cache_len: 0 };
 
@@ -113,7 +113,7 @@ fn a_record_is_patched_while_the_log_is_open_and_is_known_by_its_checksum() {
     let (fs, records) = written(2);
     let log = open(&fs);
     fs.open(&dir().join(&segments(&fs)[0])).unwrap().write_at(b"rot", 100).unwrap();
-    assert!(Survey::new(Arc::new(fs.clone()), dir()).unwrap().damage.is_some());
+    assert!(ReadOnlyLog::new(Arc::new(fs.clone()), dir()).unwrap().damage.is_some());
 
     let mut patch = log.patch(0).unwrap().unwrap();
     assert_eq!(patch.wanted().unwrap(), Some(0));

@@ -8,7 +8,7 @@ use crate::catalog::Catalog;
 use crate::layout::Layout;
 use crate::{Error, FileSystem, Record};
 
-pub struct Survey {
+pub struct ReadOnlyLog {
     pub range: Range<u64>,
     pub segments: usize,
     /// What would keep the log from opening. Damage to older segments shows when they are read.
@@ -16,7 +16,7 @@ pub struct Survey {
     catalog: Catalog,
 }
 
-impl Survey {
+impl ReadOnlyLog {
     pub fn new(fs: Arc<dyn FileSystem>, dir: &Path) -> Result<Self, Error> {
         let Layout { start, sealed, active, hole, loss, .. } = Layout::find(&fs, dir)?;
         Ok(Self {

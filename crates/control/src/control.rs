@@ -34,20 +34,12 @@ pub trait OwnGroup: Send + Sync {
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>>;
 }
 
+/// Connects to a peer port. The channel has to break a connection that falls silent.
 pub type Dial = dyn Fn(&str) -> BoxFuture<'static, Result<Channel, transport::Error>> + Send + Sync;
-
-/// The rules that other parts own.
-#[derive(Clone)]
-pub struct Wiring {
-    /// How to reach a peer port. It is up to the channel to break a connection that falls silent.
-    pub dial: Arc<Dial>,
-    /// Whether the first document replaces the second.
-    pub supersedes: fn(&Document, &Document) -> bool,
-}
 
 pub struct Control {
     pub(crate) own: Option<Arc<dyn OwnGroup>>,
-    pub(crate) wiring: Wiring,
+    pub(crate) dial: Arc<Dial>,
     known: Mutex<Known>,
     pub(crate) changed: watch::Sender<()>,
     pub(crate) last_read: tokio::sync::Mutex<Option<HomeRead>>,
@@ -66,9 +58,9 @@ struct Known {
 }
 
 impl Control {
-    pub fn new(own: Option<Arc<dyn OwnGroup>>, wiring: Wiring) -> Arc<Self> {
+    pub fn new(own: Option<Arc<dyn OwnGroup>>, dial: Arc<Dial>) -> Arc<Self> {
         let (known, changed, last_read) = Default::default();
-        Arc::new(Self { own, wiring, known, changed, last_read })
+        Arc::new(Self { own, dial, known, changed, last_read })
     }
 
     /// Has the node's own group described again.
@@ -90,7 +82,7 @@ impl Control {
     /// What the clients of one listener are told.
     pub fn routes(&self, listener: &str) -> Arc<Routes> {
         let Known { sources, routes, .. } = &mut *self.known.lock();
-        let compute = || Arc::new(Routes::new(sources.groups(), &sources.guests, listener));
+        let compute = || Arc::new(Routes::new(sources.groups(), &sources.stock_brokers, listener));
         routes.entry(listener.to_owned()).or_insert_with(compute).clone()
     }
 
@@ -128,7 +120,7 @@ impl Control {
 
     pub(crate) fn offer_document(&self, document: Arc<Document>) {
         self.update_if(|sources| {
-            let is_newer = sources.document.as_ref().is_none_or(|known| (self.wiring.supersedes)(&document, &known.0));
+            let is_newer = sources.document.as_ref().is_none_or(|known| document.replaces(&known.0));
             if is_newer {
                 sources.document = Some(Edition(document));
             }
@@ -143,8 +135,8 @@ impl Control {
             if self.own.as_ref().is_some_and(|own| own.name() == id.name) || sources.groups().contains_key(&id.name) {
                 return Err(Refused::NameTaken(id.name));
             }
-            let is_new = !sources.guests.registered().any(|guest| guest.id == id);
-            let master = sources.guests.register(registration, Instant::now())?;
+            let is_new = !sources.stock_brokers.registered().any(|broker| broker.id == id);
+            let master = sources.stock_brokers.register(registration, Instant::now())?;
             if is_new {
                 tracing::info!(broker = id.name, id = id.number, address = id.address, "a stock broker has registered");
             }
@@ -153,29 +145,29 @@ impl Control {
     }
 
     pub fn unregister(&self, name: &str, address: &str) {
-        self.update(|sources| sources.guests.unregister(name, address));
+        self.update(|sources| sources.stock_brokers.unregister(name, address));
     }
 
     /// Notes a stock broker's sign of life. Returns the version of its topics, if it is registered.
     pub fn renew(&self, address: &str) -> Option<DataVersion> {
-        self.update(|sources| sources.guests.renew(address, Instant::now()))
+        self.update(|sources| sources.stock_brokers.renew(address, Instant::now()))
     }
 
     /// Takes a topic from the stock brokers of one cluster, or of all.
     pub fn forget_topic(&self, topic: &str, cluster: Option<&str>) {
-        self.update(|sources| sources.guests.forget_topic(topic, cluster));
+        self.update(|sources| sources.stock_brokers.forget_topic(topic, cluster));
     }
 
     /// Lets producers use the stock brokers of one name, or keeps them off. Returns how many topics those have, or
     /// `None` if there is no such broker.
-    pub fn set_guest_writable(&self, name: &str, is_writable: bool) -> Option<usize> {
-        self.update(|sources| sources.guests.set_writable(name, is_writable))
+    pub fn set_stock_broker_writable(&self, name: &str, is_writable: bool) -> Option<usize> {
+        self.update(|sources| sources.stock_brokers.set_writable(name, is_writable))
     }
 
     pub(crate) async fn keep_expiring(&self) -> Infallible {
         loop {
             sleep(EXPIRY_INTERVAL).await;
-            self.update_if(|sources| sources.guests.expire(Instant::now()));
+            self.update_if(|sources| sources.stock_brokers.expire(Instant::now()));
         }
     }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use ferrymq_proto::control as pb;
 use tokio::time::Instant;
 
-use crate::guests::TIMEOUT_MAX;
-use crate::table::{Edition, Guest, Table};
-use crate::{Group, GuestId, Topics};
+use crate::stock_brokers::TIMEOUT_MAX;
+use crate::table::{Edition, StockBroker, Table};
+use crate::{Group, StockBrokerId, Topics};
 
 pub(crate) const VERSION: u32 = 2;
 
@@ -32,25 +32,26 @@ impl Table {
             topics_index: new.topics_index,
             topics: topics_difference(old.map(|old| &old.topics), &new.topics),
         });
-        let guests = changed(&self.guests, &new.guests).map(|(address, old, new)| pb::GuestUpdate {
-            address: address.clone(),
-            revision: new.revision,
-            remaining_millis: new.expires.saturating_duration_since(now).as_millis() as u64,
-            unregistered: new.unregistered,
-            cluster: new.id.cluster.clone(),
-            name: new.id.name.clone(),
-            id: new.id.number,
-            replication_address: new.replication_address.clone(),
-            data_version: Some(new.data_version),
-            timeout_millis: new.timeout.as_millis() as u64,
-            topics: topics_difference(old.map(|old| &old.topics), &new.topics),
-        });
+        let stock_brokers =
+            changed(&self.stock_brokers, &new.stock_brokers).map(|(address, old, new)| pb::StockBrokerUpdate {
+                address: address.clone(),
+                revision: new.revision,
+                remaining_millis: new.expires.saturating_duration_since(now).as_millis() as u64,
+                unregistered: new.unregistered,
+                cluster: new.id.cluster.clone(),
+                name: new.id.name.clone(),
+                id: new.id.number,
+                replication_address: new.replication_address.clone(),
+                data_version: Some(new.data_version),
+                timeout_millis: new.timeout.as_millis() as u64,
+                topics: topics_difference(old.map(|old| &old.topics), &new.topics),
+            });
         pb::TableUpdate {
             version: VERSION,
             groups: groups.collect(),
             removed_groups: removed(&self.groups, &new.groups).cloned().collect(),
-            guests: guests.collect(),
-            removed_guests: removed(&self.guests, &new.guests).cloned().collect(),
+            stock_brokers: stock_brokers.collect(),
+            removed_stock_brokers: removed(&self.stock_brokers, &new.stock_brokers).cloned().collect(),
             document: new.document.as_ref().filter(|_| new.document != self.document).map(|it| (*it.0).clone()),
         }
     }
@@ -62,8 +63,8 @@ impl Table {
         for name in &update.removed_groups {
             self.groups.remove(name);
         }
-        for address in &update.removed_guests {
-            self.guests.remove(address);
+        for address in &update.removed_stock_brokers {
+            self.stock_brokers.remove(address);
         }
         for new in update.groups {
             let group = Group {
@@ -83,21 +84,26 @@ impl Table {
             };
             self.groups.insert(new.name, group);
         }
-        for guest in update.guests {
+        for broker in update.stock_brokers {
             let bounded = |millis| Duration::from_millis(millis).min(TIMEOUT_MAX);
-            let topics = updated(self.guests.remove(&guest.address).map(|old| old.topics), guest.topics);
-            let id = GuestId { cluster: guest.cluster, name: guest.name, number: guest.id, address: guest.address };
-            let guest = Guest {
+            let topics = updated(self.stock_brokers.remove(&broker.address).map(|old| old.topics), broker.topics);
+            let id = StockBrokerId {
+                cluster: broker.cluster,
+                name: broker.name,
+                number: broker.id,
+                address: broker.address,
+            };
+            let broker = StockBroker {
                 id,
-                revision: guest.revision,
-                expires: now + bounded(guest.remaining_millis),
-                timeout: bounded(guest.timeout_millis),
-                unregistered: guest.unregistered,
-                replication_address: guest.replication_address,
-                data_version: guest.data_version.unwrap_or_default(),
+                revision: broker.revision,
+                expires: now + bounded(broker.remaining_millis),
+                timeout: bounded(broker.timeout_millis),
+                unregistered: broker.unregistered,
+                replication_address: broker.replication_address,
+                data_version: broker.data_version.unwrap_or_default(),
                 topics,
             };
-            self.guests.insert(guest.id.address.clone(), guest);
+            self.stock_brokers.insert(broker.id.address.clone(), broker);
         }
     }
 }

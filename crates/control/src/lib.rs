@@ -7,19 +7,19 @@
 mod changes;
 mod control;
 mod delta;
-mod guests;
 mod incarnations;
 mod links;
 mod routes;
 mod sources;
+mod stock_brokers;
 mod streams;
 mod table;
 
 pub use changes::{ChangeError, Unconfirmed};
-pub use control::{Control, OwnGroup, Wiring};
+pub use control::{Control, Dial, OwnGroup};
 pub use ferrymq_proto::control::change_request::Change;
 pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node, Topic};
 pub use ferrymq_proto::state::{Access, Document, EditDocument};
-pub use guests::{GuestId, Master, Refused, Registration};
 pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
+pub use stock_brokers::{Master, Refused, Registration, StockBrokerId};
 pub use table::{Group, Groups, Topics};

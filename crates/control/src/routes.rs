@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_model::Permissions;
 
-use crate::guests::Guests;
+use crate::stock_brokers::StockBrokers;
 use crate::{Addresses, Group, Groups, Topic, Topics};
 
 /// The listener that every node has.
@@ -92,21 +92,22 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn new(groups: Groups, guests: &Guests, listener: &str) -> Self {
-        let mut guests: Vec<_> = guests.registered().filter(|guest| !groups.contains_key(&guest.id.name)).collect();
-        guests.sort_by_key(|guest| guest.id.number);
+    pub(crate) fn new(groups: Groups, stock_brokers: &StockBrokers, listener: &str) -> Self {
+        let mut stock_brokers: Vec<_> =
+            stock_brokers.registered().filter(|broker| !groups.contains_key(&broker.id.name)).collect();
+        stock_brokers.sort_by_key(|broker| broker.id.number);
         let mut groups: BTreeMap<_, _> =
             groups.into_iter().filter_map(|(name, group)| Some((name, BrokerGroup::of(group, listener)?))).collect();
-        for guest in guests {
-            let group = groups.entry(guest.id.name.clone()).or_insert_with(|| BrokerGroup {
-                cluster: guest.id.cluster.clone(),
+        for broker in stock_brokers {
+            let group = groups.entry(broker.id.name.clone()).or_insert_with(|| BrokerGroup {
+                cluster: broker.id.cluster.clone(),
                 addresses: BTreeMap::new(),
                 all_addresses: BTreeMap::new(),
                 grpc: None,
-                topics: guest.topics.clone(),
-                takes_sends: guest.id.number == MASTER,
+                topics: broker.topics.clone(),
+                takes_sends: broker.id.number == MASTER,
             });
-            group.addresses.insert(guest.id.number, guest.id.address.clone());
+            group.addresses.insert(broker.id.number, broker.id.address.clone());
             group.all_addresses.clone_from(&group.addresses);
         }
         Self { groups }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::guests::Guests;
 use crate::incarnations::Incarnations;
+use crate::stock_brokers::StockBrokers;
 use crate::table::{Edition, Group, Groups, Table};
 
 /// One stream, by a number of its own. The more direct kinds come first.
@@ -21,7 +21,7 @@ pub(crate) enum Source {
 pub(crate) struct Sources {
     /// This node's group, once that has formed.
     pub own: Groups,
-    pub guests: Guests,
+    pub stock_brokers: StockBrokers,
     pub incarnations: Incarnations,
     /// The newest that anyone has told of.
     pub document: Option<Edition>,
@@ -74,7 +74,7 @@ impl Sources {
             Source::Inbound(_) => self.merged(|source| matches!(source, Source::Inbound(_))),
             Source::Member(_) | Source::Control(_) => self.own.clone(),
         };
-        Table { groups, guests: self.guests.all().clone(), document: self.document.clone() }
+        Table { groups, stock_brokers: self.stock_brokers.all().clone(), document: self.document.clone() }
     }
 
     pub fn groups(&self) -> Groups {

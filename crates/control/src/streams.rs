@@ -36,7 +36,7 @@ impl Control {
 
     /// Looks the host up anew each time.
     pub(crate) async fn connect(&self, address: &str) -> Result<ControlPlaneClient<Channel>, Status> {
-        let connected = (self.wiring.dial)(address).await;
+        let connected = (self.dial)(address).await;
         let channel = connected.map_err(|cause| Status::from_error(cause.into()))?;
         Ok(ControlPlaneClient::new(channel).max_decoding_message_size(UPDATE_LEN_MAX))
     }
@@ -135,7 +135,7 @@ impl Control {
                          is a copy of the other, start its nodes on empty disks"
                     );
                 }
-                table.guests.values().for_each(|guest| sources.guests.adopt(guest, now));
+                table.stock_brokers.values().for_each(|broker| sources.stock_brokers.adopt(broker, now));
                 sources.set(source, table.groups.clone());
             });
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{DataVersion, Document, GuestId, Member, Node, Topic};
+use crate::{DataVersion, Document, Member, Node, StockBrokerId, Topic};
 
 /// Shared, since a table is copied far more often than its topics change.
 pub type Topics = Arc<BTreeMap<Arc<str>, Topic>>;
@@ -78,8 +78,8 @@ impl Group {
 
 /// A stock broker that has registered with some node's name port.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Guest {
-    pub id: GuestId,
+pub(crate) struct StockBroker {
+    pub id: StockBrokerId,
     /// Raised by each node that changes it. The highest wins.
     pub revision: u64,
     pub expires: Instant,
@@ -105,6 +105,6 @@ impl PartialEq for Edition {
 pub(crate) struct Table {
     pub groups: Groups,
     /// By address.
-    pub guests: BTreeMap<String, Guest>,
+    pub stock_brokers: BTreeMap<String, StockBroker>,
     pub document: Option<Edition>,
 }

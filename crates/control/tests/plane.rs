@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_control::{
-    Addresses, Change, ChangeError, Control, DEFAULT_LISTENER, DataVersion, Document, Group, GuestId, Listener, Node,
-    OwnGroup, Refused, Registration, Routes, Topic, Wiring,
+    Addresses, Change, ChangeError, Control, DEFAULT_LISTENER, DataVersion, Dial, Document, Group, Listener, Node,
+    OwnGroup, Refused, Registration, Routes, StockBrokerId, Topic,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -17,14 +17,11 @@ use tonic::transport::{Endpoint, Server};
 
 const TOPIC: Topic = Topic { read_queues: 4, write_queues: 4, permissions: 6, sys_flag: 0, message_type: 0 };
 
-fn wiring() -> Wiring {
-    Wiring {
-        dial: Arc::new(|address| {
-            let endpoint = Endpoint::from_shared(format!("http://{address}"));
-            Box::pin(async { endpoint?.connect().await })
-        }),
-        supersedes: |new, old| new.version > old.version,
-    }
+fn dialer() -> Arc<Dial> {
+    Arc::new(|address| {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"));
+        Box::pin(async { endpoint?.connect().await })
+    })
 }
 
 /// A group without a log.
@@ -79,7 +76,7 @@ impl Member {
             ..Group::default()
         };
         let own = Arc::new(Described(group.into(), Mutex::new(described)));
-        let control = Control::new(Some(own.clone()), wiring());
+        let control = Control::new(Some(own.clone()), dialer());
         control.refresh();
 
         let router = Server::builder().add_routes(control.serve(Default::default()));
@@ -140,7 +137,7 @@ fn topics(names: &[&str]) -> ferrymq_control::Topics {
 
 fn registration(name: &str, number: u64, address: &str, topics: &[&str]) -> Registration {
     Registration {
-        id: GuestId { cluster: "c".into(), name: name.into(), number, address: address.into() },
+        id: StockBrokerId { cluster: "c".into(), name: name.into(), number, address: address.into() },
         replication_address: format!("{address}0"),
         timeout: Duration::from_secs(120),
         data_version: DataVersion { counter: 3, ..DataVersion::default() },
@@ -271,10 +268,10 @@ fn every_node_learns_of_a_stock_broker_that_talks_to_one() {
     left.comes_to_permit("old", "y", Some(6));
     left.comes_to_permit("old", "x", Some(6));
 
-    assert_eq!(left.control.set_guest_writable("old", false), Some(2));
+    assert_eq!(left.control.set_stock_broker_writable("old", false), Some(2));
     left.control.register(registration("old", 0, "m:1", &["x"])).unwrap();
     right.comes_to_permit("old", "x", Some(4));
-    left.control.set_guest_writable("old", true);
+    left.control.set_stock_broker_writable("old", true);
     right.comes_to_permit("old", "x", Some(6));
 
     left.control.forget_topic("y", None);

@@ -50,7 +50,7 @@ impl Caller {
             )),
             _ => denied,
         })?;
-        peer.inflow.share.set_stranger(false);
+        peer.inflow.share.set_untrusted(false);
         if let Some(failure) = request.extensions().get::<Refusal>().and_then(Refusal::get) {
             return Err(failure);
         }

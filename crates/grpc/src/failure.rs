@@ -87,7 +87,7 @@ impl From<Error> for Failure {
                 // Not TooManyRequests, after which Python does not try another group.
                 Refusal::NotWritable(_)
                 | Refusal::ReadOnly
-                | Refusal::ParkedFull { .. }
+                | Refusal::PendingFull { .. }
                 | Refusal::TooManyNames { .. } => Code::Forbidden,
                 Refusal::NoSuchQueue { .. } => return Self::in_field(Code::BadRequest, "message_queue.id", error),
                 Refusal::OutsideQueue { .. } | Refusal::Fenced(_) | Refusal::Outdated(_) => Code::IllegalOffset,

@@ -40,7 +40,7 @@ impl Budget {
 
     /// For one connection.
     pub fn share(&self) -> Share {
-        Share(Arc::new(Holding { budget: self.clone(), held: 0.into(), releases: 0.into(), is_stranger: false.into() }))
+        Share(Arc::new(Usage { budget: self.clone(), held: 0.into(), releases: 0.into(), is_untrusted: false.into() }))
     }
 
     pub fn limit(&self) -> usize {
@@ -88,14 +88,14 @@ impl Budget {
 
 /// One connection's part of a budget.
 #[derive(Clone, Debug)]
-pub struct Share(Arc<Holding>);
+pub struct Share(Arc<Usage>);
 
 #[derive(Debug)]
-struct Holding {
+struct Usage {
     budget: Budget,
     held: AtomicUsize,
     releases: AtomicU64,
-    is_stranger: AtomicBool,
+    is_untrusted: AtomicBool,
 }
 
 impl Share {
@@ -117,7 +117,7 @@ impl Share {
         let (budget, held) = (self.budget(), self.held());
         let fair = budget.free().saturating_sub(held);
         let floor = if held == 0 { FLOOR_LEN } else { 0 };
-        let reserve = budget.limit() / if self.0.is_stranger.load(Relaxed) { 2 } else { 4 };
+        let reserve = budget.limit() / if self.0.is_untrusted.load(Relaxed) { 2 } else { 4 };
         fair.min(SMALL_LEN_MAX).max(fair.saturating_sub(reserve)).max(floor)
     }
 
@@ -126,13 +126,13 @@ impl Share {
     }
 
     /// A connection is a stranger's until a request on it has been let in.
-    pub fn set_stranger(&self, is_stranger: bool) {
-        self.0.is_stranger.store(is_stranger, Relaxed);
+    pub fn set_untrusted(&self, is_untrusted: bool) {
+        self.0.is_untrusted.store(is_untrusted, Relaxed);
     }
 
     /// For one who can be neither refused nor given room. One at a time gets it, so that such waiters never deadlock.
     pub fn overdraw(&self, len: usize) -> Option<Charge> {
-        let is_granted = !self.0.is_stranger.load(Relaxed) && !self.budget().0.is_overdrawn.swap(true, Relaxed);
+        let is_granted = !self.0.is_untrusted.load(Relaxed) && !self.budget().0.is_overdrawn.swap(true, Relaxed);
         let mut charge = is_granted.then(|| self.take(len))?;
         charge.is_overdraft = true;
         Some(charge)
@@ -206,11 +206,11 @@ mod tests {
     }
 
     #[test]
-    fn strangers_leave_room_for_a_known_client_and_one_at_a_time_overdraws() {
+    fn untrusted_leave_room_for_a_known_client_and_one_at_a_time_overdraws() {
         let (budget, len) = (Budget::new(64 << 20), 4 << 20);
-        let strangers = Vec::from_iter((0..100).map(|_| budget.share()).inspect(|share| share.set_stranger(true)));
-        let _claims = Vec::from_iter(strangers.iter().map(|share| share.try_take(len)));
-        assert!(budget.share().try_take(len).is_some() && strangers[0].overdraw(len).is_none());
+        let untrusted = Vec::from_iter((0..100).map(|_| budget.share()).inspect(|share| share.set_untrusted(true)));
+        let _claims = Vec::from_iter(untrusted.iter().map(|share| share.try_take(len)));
+        assert!(budget.share().try_take(len).is_some() && untrusted[0].overdraw(len).is_none());
         let overdraft = budget.share().overdraw(64 << 20).unwrap();
         assert!(budget.share().overdraw(len).is_none());
         drop(overdraft);

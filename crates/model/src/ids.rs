@@ -14,20 +14,20 @@ pub type QueueId = u32;
 pub struct Position(pub u64);
 
 impl Position {
-    const PLACE_BITS: u32 = 18;
+    const ORDINAL_BITS: u32 = 18;
 
     /// `None` if it would not fit in 63 bits. At 10,000 entries a second the indexes last for 111 years.
-    pub fn new(index: u64, place: u32) -> Option<Self> {
-        let fits = index < 1 << (63 - Self::PLACE_BITS) && place < 1 << Self::PLACE_BITS;
-        fits.then(|| Self(index << Self::PLACE_BITS | u64::from(place)))
+    pub fn new(index: u64, ordinal: u32) -> Option<Self> {
+        let fits = index < 1 << (63 - Self::ORDINAL_BITS) && ordinal < 1 << Self::ORDINAL_BITS;
+        fits.then(|| Self(index << Self::ORDINAL_BITS | u64::from(ordinal)))
     }
 
     pub fn index(self) -> u64 {
-        self.0 >> Self::PLACE_BITS
+        self.0 >> Self::ORDINAL_BITS
     }
 
-    pub fn place(self) -> u32 {
-        (self.0 & ((1 << Self::PLACE_BITS) - 1)) as u32
+    pub fn ordinal(self) -> u32 {
+        (self.0 & ((1 << Self::ORDINAL_BITS) - 1)) as u32
     }
 }
 
@@ -84,9 +84,9 @@ mod tests {
 
     /// Clients store positions, so these values hold in every release.
     #[test]
-    fn a_position_is_an_index_and_a_place() {
+    fn a_position_is_an_index_and_an_ordinal() {
         assert_eq!(Position::new(3, 5), Some(Position(786_437)));
-        assert_eq!((Position(786_437).index(), Position(786_437).place()), (3, 5));
+        assert_eq!((Position(786_437).index(), Position(786_437).ordinal()), (3, 5));
         assert_eq!(Position::new((1 << 45) - 1, (1 << 18) - 1), Some(Position(i64::MAX as u64)));
         assert_eq!(Position::new(1 << 45, 0), None);
         assert_eq!(Position::new(0, 1 << 18), None);

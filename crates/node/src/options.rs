@@ -65,7 +65,7 @@ pub(super) fn admin(settings: &Settings, defences: &crate::Defences) -> ferrymq_
         clients: defences.clients.clone(),
         http: defences.http.clone(),
         hosts: defences.hosts.clone(),
-        wiring: defences.peers.wiring(),
+        dial: defences.peers.control_dialer(),
         broker_port: std::net::SocketAddr::new(settings.listen, settings.ports.broker),
         group: (settings.role != crate::settings::Role::Name).then(|| settings.group.clone()),
         node_id: settings.node_id,

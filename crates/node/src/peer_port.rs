@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use ferrymq_access::Guard;
-use ferrymq_control::Wiring;
+use ferrymq_control::Dial;
 use ferrymq_net::Admission;
 use ferrymq_net::tls::{Acceptor, Connector, Reloading};
 use ferrymq_raft::{Dialer, peer_endpoint, peer_server};
@@ -57,7 +57,7 @@ impl PeerPort {
         }
     }
 
-    pub fn wiring(&self) -> Wiring {
+    pub fn control_dialer(&self) -> Arc<Dial> {
         let tls = self.connector.clone();
         let dial = move |address: &str| {
             let (endpoint, tls) = (peer_endpoint(address), tls.clone());
@@ -69,7 +69,7 @@ impl PeerPort {
             };
             connected.boxed()
         };
-        Wiring { dial: Arc::new(dial), supersedes: ferrymq_broker::supersedes }
+        Arc::new(dial)
     }
 
     /// The listener is shared, because the routes grow once the broker has started.

@@ -115,7 +115,7 @@ struct Strangers;
 
 impl Observer for Strangers {
     fn connected(&self, connection: &Connection) {
-        connection.requests().set_stranger(true);
+        connection.requests().set_untrusted(true);
     }
 }
 

@@ -110,7 +110,7 @@ impl From<Error> for Failure {
                 Refusal::NoSuchTopic(_) => TOPIC_NOT_EXIST,
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
-                Refusal::ReadOnly | Refusal::ParkedFull { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => {
+                Refusal::ReadOnly | Refusal::PendingFull { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => {
                     return Self::Passing(error.to_string());
                 }
                 Refusal::NoSuchQueue { .. }

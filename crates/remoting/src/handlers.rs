@@ -104,7 +104,7 @@ fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> R
     let credentials = signer.as_ref().map(|signer| Credentials { access_key: signer.access_key, proves: &proves });
     match port.guard().authenticate(origin, credentials, format_args!("request {}", request.code)) {
         Ok(caller) => {
-            connection.requests().set_stranger(false);
+            connection.requests().set_untrusted(false);
             Ok(Asker { connection: connection.clone(), caller })
         }
         Err(_) if !port.is_ready() => Err(Failure::Unknown),

@@ -59,12 +59,13 @@ impl Apply<'_> {
         if self.state.catalog().is_read_only() {
             return Some(Refusal::ReadOnly);
         }
-        let is_parked = command.half.is_some() || self.due_time(command.delay) > self.now;
-        let limit = command.parked_len_max.filter(|_| is_parked)?;
-        let (parked, added_len) =
-            (self.state.parked(), command.messages.iter().map(|it| u64::from(it.len)).sum::<u64>());
-        let len = parked.len + added_len + (parked.timers + parked.halves + 1) * u64::from(command.parked_overhead_len);
-        (len > limit).then_some(Refusal::ParkedFull { len, limit })
+        let is_pending = command.half.is_some() || self.due_time(command.delay) > self.now;
+        let limit = command.pending_len_max.filter(|_| is_pending)?;
+        let (pending, added_len) =
+            (self.state.pending(), command.messages.iter().map(|it| u64::from(it.len)).sum::<u64>());
+        let len =
+            pending.len + added_len + (pending.timers + pending.halves + 1) * u64::from(command.pending_overhead_len);
+        (len > limit).then_some(Refusal::PendingFull { len, limit })
     }
 
     /// If it were turned away, its producer would store it a second time elsewhere.
@@ -122,7 +123,7 @@ impl Apply<'_> {
         let position = message.position;
         let sent =
             pb::SentRecord { stored_millis: self.now.0, queue: queue.id, position: position.0, ..Default::default() };
-        let parked = || pb::Parked {
+        let pending = || pb::Pending {
             topic: topic.id.0,
             queue: queue.id,
             location: Some(message.location),
@@ -131,7 +132,7 @@ impl Apply<'_> {
         };
         if let Some(half) = &command.half {
             self.park(queue, None, message, command.is_findable);
-            self.open_half(position, parked(), half, command.delay);
+            self.open_half(position, pending(), half, command.delay);
             return Ok(sent);
         }
         let due = self.due_time(command.delay);
@@ -144,7 +145,7 @@ impl Apply<'_> {
             due,
             position,
             pb::TimerRecord {
-                message: Some(parked()),
+                message: Some(pending()),
                 is_absolute: self.is_absolute(command.delay),
                 ..Default::default()
             },
@@ -154,7 +155,7 @@ impl Apply<'_> {
     }
 
     fn park(&mut self, queue: Queue, due: Option<Timestamp>, message: &Located<'_>, is_findable: bool) {
-        self.place(queue, Role::Parked { due }, message);
+        self.place(queue, Role::Pending { due }, message);
         if is_findable {
             self.post_keys(queue.topic, message, true);
         }
@@ -176,6 +177,8 @@ fn pick_queue(command: &pb::Append, config: &pb::TopicConfig, first: Position) -
         (Some(priority), ..) => priority.min(config.write_queues - 1),
         (None, Some(queue), _) => queue,
         (None, None, Some(key)) => digest::bucket(key, config.write_queues),
-        (None, None, None) => ((first.index() + u64::from(first.place())) % u64::from(config.write_queues)) as QueueId,
+        (None, None, None) => {
+            ((first.index() + u64::from(first.ordinal())) % u64::from(config.write_queues)) as QueueId
+        }
     }
 }

@@ -120,7 +120,7 @@ pub(crate) struct Apply<'a> {
     pub effects: Vec<Effect>,
     /// Each is told once, however many of its members the entry moves: a notice makes all of them rebalance.
     pub changed_groups: BTreeSet<String>,
-    /// The topics whose parked messages have changed.
+    /// The topics whose pending messages have changed.
     pub tallied: BTreeSet<TopicId>,
     pub growths: BTreeMap<Queue, Growth>,
     pub placements: Vec<u8>,

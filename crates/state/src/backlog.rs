@@ -21,7 +21,7 @@ pub struct Summary {
     pub retained: u64,
     /// All that have ever expired, consumed or not.
     pub expired: u64,
-    pub parked: pb::Tally,
+    pub pending: pb::Tally,
 }
 
 /// How far a consumer group is behind in a topic in which it has an offset.
@@ -38,7 +38,7 @@ pub struct Lag {
 impl State {
     pub fn summary(&self) -> Result<Summary, Error> {
         // First, so that a message which is released meanwhile is never left out.
-        let parked = self.parked();
+        let pending = self.pending();
         let retained = self.topic_totals()?.iter().map(|topic| topic.retained).sum();
         let topics = Vec::from_iter(self.catalog().topics().map(|(_, topic)| topic));
         let pb::RetentionRecord { floor, expired, .. } = *self.retention.read();
@@ -52,7 +52,7 @@ impl State {
             consumer_groups,
             retained,
             expired,
-            parked,
+            pending,
         })
     }
 

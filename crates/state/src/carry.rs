@@ -1,6 +1,6 @@
-//! Parked messages never expire, so their bodies are copied forward before the log is trimmed.
+//! Pending messages never expire, so their bodies are copied forward before the log is trimmed.
 //!
-//! Timers and halves keep no index by entry. An entry's rows name the messages that were parked from it, and each is
+//! Timers and halves keep no index by entry. An entry's rows name the messages that were pending from it, and each is
 //! looked up when the entry is about to go.
 
 use ferrymq_model::{Position, Timestamp};
@@ -14,7 +14,7 @@ use crate::{Done, Due, Error, Placement, Queue, State, TopicId, pb};
 
 /// The body of a message that may still be delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ParkedBody {
+pub struct PendingBody {
     /// The message's first.
     pub position: Position,
     /// Absent for a half, decided or not.
@@ -22,7 +22,7 @@ pub struct ParkedBody {
     pub location: pb::Location,
 }
 
-impl ParkedBody {
+impl PendingBody {
     /// For an attached copy of `len` bytes.
     pub fn carry(&self, len: u32) -> pb::carry::Body {
         let due_millis = self.due.map(|due| due.0);
@@ -30,14 +30,14 @@ impl ParkedBody {
     }
 }
 
-/// The record that points to a parked message's body.
+/// The record that points to a pending message's body.
 enum Holder {
     Timer(Due, pb::TimerRecord),
     Half(pb::HalfRecord),
 }
 
 impl Holder {
-    fn message(&self) -> pb::Parked {
+    fn message(&self) -> pb::Pending {
         let (Self::Timer(_, pb::TimerRecord { message, .. }) | Self::Half(pb::HalfRecord { message, .. })) = self;
         message.unwrap_or_default()
     }
@@ -60,7 +60,7 @@ impl Apply<'_> {
             };
             let old = holder.message();
             let (location, topic) = (Some(copy.location), queue.topic.0);
-            let new = pb::Parked { location, ..old };
+            let new = pb::Pending { location, ..old };
             match holder {
                 Holder::Timer(due, timer) => {
                     self.store.put(due.key(Table::Timers), &pb::TimerRecord { message: Some(new), ..timer });
@@ -111,21 +111,21 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// The parked messages whose first entry has expired, so that the key index has lost them.
-    pub fn outlasting(&self) -> impl Iterator<Item = Result<Position, Error>> {
+    /// The pending messages whose first entry has expired, so that the key index has lost them.
+    pub fn pending_below_floor(&self) -> impl Iterator<Item = Result<Position, Error>> {
         let floor = Position::new(self.floor(), 0).unwrap_or_default();
         self.store.scan(Table::Carried.key(), carried_key(floor)).map(|item| item?.0.position())
     }
 
-    /// `None` unless a parked message still needs the bytes of this row.
-    pub(crate) fn parked_body(&self, row: &Row) -> Result<Option<ParkedBody>, Error> {
+    /// `None` unless a pending message still needs the bytes of this row.
+    pub(crate) fn pending_body(&self, row: &Row) -> Result<Option<PendingBody>, Error> {
         let (position, due) = match row.role {
             Role::Queued(_) | Role::Kept { .. } => return Ok(None),
-            Role::Parked { due } => (row.position, due),
+            Role::Pending { due } => (row.position, due),
             Role::Carried { first, due } => (first, due),
         };
         let holder = self.holder(position, due)?.filter(|holder| holder.message().location == Some(row.location));
-        Ok(holder.map(|_| ParkedBody { position, due, location: row.location }))
+        Ok(holder.map(|_| PendingBody { position, due, location: row.location }))
     }
 
     pub(crate) fn carried_record(&self, position: Position) -> Result<Option<pb::CarriedRecord>, Error> {

@@ -17,7 +17,7 @@ pub struct TopicTotals {
     /// The sum of their end offsets: all messages that it has ever had.
     pub end: u64,
     pub retained: u64,
-    pub parked: pb::Tally,
+    pub pending: pb::Tally,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl State {
     /// By the age of the topic. It is one walk, in which a queue that has never had a message costs nothing.
     pub fn topic_totals(&self) -> Result<Vec<TopicTotals>, Error> {
         let names = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (topic.id, name.clone())));
-        let empty = |(id, name)| (id, TopicTotals { name, end: 0, retained: 0, parked: self.parked_in(id) });
+        let empty = |(id, name)| (id, TopicTotals { name, end: 0, retained: 0, pending: self.pending_in(id) });
         let (mut totals, end) = (Vec::from_iter(names.into_iter().map(empty)), Table::Queues.key().prefix_end());
         let mut records = self.store.scan(Table::Queues.key(), end.clone());
         while let Some((key, value)) = records.next().transpose()? {

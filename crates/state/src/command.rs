@@ -16,8 +16,8 @@ pub const STEPPED_LEVEL: u32 = 3;
 pub const KEEPING_LEVEL: u32 = 3;
 /// From this level on, applied time can be brought back.
 pub const REWINDING_LEVEL: u32 = 3;
-/// About what the index and the log take for a parked message, beside the message.
-const PARKED_OVERHEAD_LEN: u32 = 256;
+/// About what the index and the log take for a pending message, beside the message.
+const PENDING_OVERHEAD_LEN: u32 = 256;
 
 /// The header of a command, to be followed by its attached messages.
 pub struct Framed(pb::Command);
@@ -31,10 +31,10 @@ impl Framed {
     pub fn for_level(mut kind: Kind, level: u32) -> Self {
         match &mut kind {
             Kind::Append(it) => {
-                it.is_findable = level >= 2 && (it.delay.is_some() || it.half.is_some());
-                it.parked_overhead_len = it.parked_len_max.filter(|_| level >= 3).map_or(0, |_| PARKED_OVERHEAD_LEN);
+                it.is_findable = it.delay.is_some() || it.half.is_some();
+                it.pending_overhead_len = it.pending_len_max.filter(|_| level >= 3).map_or(0, |_| PENDING_OVERHEAD_LEN);
             }
-            Kind::Extend(it) => it.notes_failure = level >= 2,
+            Kind::Extend(it) => it.notes_failure = true,
             Kind::Lease(it) => it.takes_runs &= level >= GUARDED_LEVEL,
             Kind::Sweep(it) if level < STEPPED_LEVEL => it.locks.clear(),
             _ => {}
@@ -100,18 +100,17 @@ fn level(kind: &Kind) -> u32 {
     match kind {
         Introduce(_) | RetireQueues(_) | Restored(_) | SetNeighbours(_) => 3,
         Step(_) | Keep(_) | AbandonBodies(_) | NoteBroadcasts(_) | Retime(_) => 3,
-        Trim(pb::Trim { kept_before_millis: 1.., .. }) | Append(pb::Append { parked_overhead_len: 1.., .. }) => 3,
+        Trim(pb::Trim { kept_before_millis: 1.., .. }) | Append(pb::Append { pending_overhead_len: 1.., .. }) => 3,
         Reset(reset) if !reset.offsets.is_empty() => 3,
         PutTopic(put) if !put.readers.is_empty() => 3,
         Join(pb::Join { client: Some(pb::Client { is_sole_connection: true, .. }), .. }) => 3,
-        Redrive(_) | Append(pb::Append { is_findable: true, .. }) | Extend(pb::Extend { notes_failure: true, .. }) => 2,
-        Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 1,
-        PutTopic(_) | DeleteTopic(_) | PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetConsumeMode(_) => 1,
-        ChangeDocument(_) | SetReadOnly(_) => 1,
-        Commit(_) | Reset(_) | Resume(_) | Lock(_) | Unlock(_) => 1,
-        Join(_) | Leave(_) | Unregister(_) | Detach(_) | ExpireClients(_) => 1,
-        Lease(_) | Ack(_) | Extend(_) | Bury(_) | Subscribe(_) => 1,
-        Trim(_) | Carry(_) | Sweep(_) => 1,
+        Append(_) | Release(_) | Recall(_) | Resolve(_) | Check(_) | Checked(_) => 0,
+        PutTopic(_) | DeleteTopic(_) | PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetConsumeMode(_) => 0,
+        ChangeDocument(_) | SetReadOnly(_) => 0,
+        Commit(_) | Reset(_) | Resume(_) | Lock(_) | Unlock(_) => 0,
+        Join(_) | Leave(_) | Unregister(_) | Detach(_) | ExpireClients(_) => 0,
+        Lease(_) | Ack(_) | Extend(_) | Bury(_) | Redrive(_) | Subscribe(_) => 0,
+        Trim(_) | Carry(_) | Sweep(_) => 0,
     }
 }
 
@@ -136,11 +135,13 @@ mod tests {
 
     #[test]
     fn a_group_is_given_nothing_above_its_level_unasked() {
-        let timer = Kind::Append(pb::Append { delay: Some(pb::Delay::default()), ..Default::default() });
-        let levels = |kind: Kind| [1, 2].map(|level| Framed::for_level(kind.clone(), level).level());
-        assert_eq!(levels(timer), [1, 2]);
-        assert_eq!(levels(Kind::Extend(pb::Extend::default())), [1, 2]);
-        assert_eq!(levels(Kind::Append(pb::Append::default())), [1, 1]);
-        assert_eq!(levels(Kind::Redrive(pb::Redrive::default())), [2, 2]);
+        let delay = Some(pb::Delay::default());
+        let timer = Kind::Append(pb::Append { delay, pending_len_max: Some(1), ..Default::default() });
+        let levels = |kind: Kind| [2, 3].map(|level| Framed::for_level(kind.clone(), level).level());
+        assert_eq!(levels(timer), [0, 3]);
+        assert_eq!(levels(Kind::Extend(pb::Extend::default())), [0, 3]);
+        assert_eq!(levels(Kind::Append(pb::Append::default())), [0, 0]);
+        assert_eq!(levels(Kind::Redrive(pb::Redrive::default())), [0, 3]);
+        assert_eq!(levels(Kind::Step(pb::Step::default())), [3, 3]);
     }
 }

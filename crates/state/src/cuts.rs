@@ -27,7 +27,7 @@ pub(crate) struct Cuts {
 impl Apply<'_> {
     /// Finishes the cut that the last trim has left among the groups of a queue. Returns whether none is left.
     pub fn resume_cut(&mut self, cuts: &mut Cuts) -> Result<bool, Error> {
-        let Some(left) = self.store.get::<pb::CutRecord>(&Table::Cut.key())? else { return Ok(true) };
+        let Some(left) = self.store.get::<pb::PartialTrimRecord>(&Table::Cut.key())? else { return Ok(true) };
         self.store.delete(Table::Cut.key());
         let queue = Queue { topic: TopicId(left.topic), id: left.queue };
         self.cut_once(queue, QueueOffset(left.start), &left.next_group, cuts)
@@ -67,7 +67,10 @@ impl Apply<'_> {
             // A group that is moved back meanwhile would lose messages unrecorded, so only a large queue is left halfway.
             if work >= ENTRY_WORK / 2 && self.goes_in_steps() {
                 let (topic, next_group) = (queue.topic.0, consumer.group);
-                self.store.put(Table::Cut.key(), &pb::CutRecord { topic, queue: queue.id, start: start.0, next_group });
+                self.store.put(
+                    Table::Cut.key(),
+                    &pb::PartialTrimRecord { topic, queue: queue.id, start: start.0, next_group },
+                );
                 self.spend(work);
                 return Ok(false);
             }

@@ -48,8 +48,8 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// For a parked message that will never be delivered: sending it again must store it again.
-    pub fn forget_send(&self, position: Position, message: &pb::Parked) -> Result<(), Error> {
+    /// For a pending message that will never be delivered: sending it again must store it again.
+    pub fn forget_send(&self, position: Position, message: &pb::Pending) -> Result<(), Error> {
         let Some(fingerprint) = message.fingerprint else { return Ok(()) };
         for key in self.send_keys(TopicId(message.topic), fingerprint)? {
             // It may have outlived its window, and a later send of the same message still counts.

@@ -10,12 +10,12 @@ use ferrymq_model::{Position, QueueOffset, Timestamp, names};
 
 use crate::apply::Apply;
 use crate::consumers::Consumer;
-use crate::kept::places;
+use crate::kept::queue_slots;
 use crate::keys::{Key, Table};
 use crate::outcome::Applied;
 use crate::placements::{Role, Row};
 use crate::trim::LOOKUP_STEPS;
-use crate::{Done, Error, ParkedBody, Queue, State, Topic, TopicId, pb};
+use crate::{Done, Error, PendingBody, Queue, State, Topic, TopicId, pb};
 
 /// How long a topic counts as read by broadcasters after the last has left.
 const BROADCAST_MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
@@ -50,21 +50,21 @@ impl Wanted {
 
 /// What one entry holds.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holding {
+pub struct EntryContents {
     pub index: u64,
     /// Of all its messages.
     pub len: u64,
-    pub parked: Vec<ParkedBody>,
+    pub pending: Vec<PendingBody>,
     pub wanted: Vec<Wanted>,
     /// The work that it took to find out.
     pub steps: usize,
 }
 
-impl Holding {
+impl EntryContents {
     /// Of the messages that must be copied before the entry can go.
     pub fn live_len(&self) -> u64 {
         let wanted = self.wanted.iter().filter_map(|it| it.record.location);
-        self.parked.iter().map(|it| it.location).chain(wanted).map(|it| u64::from(it.len)).sum()
+        self.pending.iter().map(|it| it.location).chain(wanted).map(|it| u64::from(it.len)).sum()
     }
 }
 
@@ -95,8 +95,8 @@ impl<'a> Demand<'a> {
 
     fn want(&mut self, record: &pb::KeptRecord) -> Result<Option<Want>, Error> {
         // The lite topic decides where nobody reads the whole.
-        let is_lite = record.places.len() > 1;
-        for (queue, offset) in places(record) {
+        let is_lite = record.slots.len() > 1;
+        for (queue, offset) in queue_slots(record) {
             if !self.queues.contains_key(&queue) {
                 let mark = self.mark(queue)?;
                 self.queues.insert(queue, mark);
@@ -148,9 +148,9 @@ impl<'a> Demand<'a> {
         Ok(marks.into_iter().min_by_key(|mark| mark.0).map(|(offset, want)| (offset.max(bounds.start), want)))
     }
 
-    fn add_wanted(&mut self, rows: &[Row], holding: &mut Holding) -> Result<(), Error> {
+    fn add_wanted(&mut self, rows: &[Row], holding: &mut EntryContents) -> Result<(), Error> {
         let place = |row: &Row| match row.role {
-            Role::Queued(offset) => Some(pb::kept_record::Place { queue: row.queue.id, offset: offset.0 }),
+            Role::Queued(offset) => Some(pb::kept_record::Slot { queue: row.queue.id, offset: offset.0 }),
             _ => None,
         };
         let mut record = pb::KeptRecord::default();
@@ -159,8 +159,8 @@ impl<'a> Demand<'a> {
             if let Some(kept) = self.state.kept_in(row)? {
                 (position, record) = kept;
             } else {
-                record.places.clear();
-                record.places.extend(rows.iter().filter_map(place));
+                record.slots.clear();
+                record.slots.extend(rows.iter().filter_map(place));
                 (record.topic, record.location, record.stored_millis) =
                     (row.queue.topic.0, Some(row.location), row.stored.0);
             }
@@ -191,18 +191,18 @@ impl Apply<'_> {
 
 impl State {
     /// Of each of these entries that has any message. Without a `demand`, no queued message is wanted.
-    pub fn holdings<'a>(
+    pub fn entry_contents<'a>(
         &'a self,
         entries: Range<u64>,
         mut demand: Option<Demand<'a>>,
-    ) -> impl Iterator<Item = Result<Holding, Error>> {
+    ) -> impl Iterator<Item = Result<EntryContents, Error>> {
         self.unmoved_rows(entries).map(move |entry| {
             let (index, rows) = entry?;
-            let mut holding = Holding { index, ..Holding::default() };
+            let mut holding = EntryContents { index, ..EntryContents::default() };
             for row in rows.iter().filter(|row| row.queue.id < QUEUES_MAX) {
                 holding.len += u64::from(row.location.len);
                 holding.steps += if let Role::Queued(_) = row.role { 1 } else { LOOKUP_STEPS };
-                holding.parked.extend(self.parked_body(row)?);
+                holding.pending.extend(self.pending_body(row)?);
             }
             demand.iter_mut().try_for_each(|demand| demand.add_wanted(&rows, &mut holding))?;
             Ok(holding)
@@ -224,7 +224,7 @@ impl State {
 
     /// What has changed about who is read by broadcasters, whose offsets are not here. A topic is remembered for a
     /// while after they have left, and for as long as `may_forget` is not set.
-    pub fn broadcast_news(&self, now: Timestamp, may_forget: bool) -> Result<Option<pb::NoteBroadcasts>, Error> {
+    pub fn broadcast_changes(&self, now: Timestamp, may_forget: bool) -> Result<Option<pb::NoteBroadcasts>, Error> {
         let names = self.roster().broadcast_topics();
         let present = names.iter().filter_map(|name| self.catalog().find_topic(name));
         let mut present = BTreeSet::from_iter(present.map(|topic| topic.id.0));

@@ -10,11 +10,6 @@ use crate::{Done, Effect, Error, Refusal, pb};
 
 const DOCUMENT_LEN_MAX: usize = 4 << 20;
 
-/// Whether a holder of `old` takes `new` in its place.
-pub fn supersedes(new: &pb::Document, old: &pb::Document) -> bool {
-    new.replaces(old)
-}
-
 impl Apply<'_> {
     pub fn change_document(&mut self, command: pb::ChangeDocument) -> Applied {
         let old = self.state.catalog().document.clone();

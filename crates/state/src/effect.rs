@@ -38,7 +38,7 @@ pub enum Effect {
         message: Box<Placement>,
     },
     /// For the members that broadcast.
-    Rewind {
+    ResetBroadcasters {
         consumer_group: String,
         topic: String,
         offsets: Vec<(QueueId, QueueOffset)>,

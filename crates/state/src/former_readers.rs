@@ -38,7 +38,7 @@ impl Apply<'_> {
         if !self.guards_offsets() {
             self.drop_topic(name, topic.id)?;
         } else if !self.remember_readers(name, &topic, &mut job)? {
-            return Ok(self.begin_job(group_topic(NO_GROUP, topic.id), Work::Remembrance(job)));
+            return Ok(self.begin_job(group_topic(NO_GROUP, topic.id), Work::RememberReaders(job)));
         }
         Ok(Done::Nothing)
     }
@@ -82,7 +82,7 @@ impl Apply<'_> {
         self.store.delete(deleted_key(name));
         let mut job = Readers::default();
         if !self.place_readers(name, topic, &mut job)? {
-            self.begin_job(group_topic(NO_GROUP, topic.id), Work::Inheritance(job));
+            self.begin_job(group_topic(NO_GROUP, topic.id), Work::InheritReaders(job));
         }
         Ok(true)
     }

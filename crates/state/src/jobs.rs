@@ -64,7 +64,7 @@ impl Apply<'_> {
     pub fn begin_job(&mut self, of: pb::GroupTopic, work: Work) -> Done {
         let key = match &work {
             Work::Deletion(_) => group_key(&of.consumer_group),
-            Work::Move(_) | Work::Introduction(_) | Work::Remembrance(_) | Work::Inheritance(_) => {
+            Work::Move(_) | Work::Introduction(_) | Work::RememberReaders(_) | Work::InheritReaders(_) => {
                 topic_key(&of.consumer_group, of.topic)
             }
             Work::Leases(it) => queue_key(&of.consumer_group, of.topic, it.queue),
@@ -98,8 +98,8 @@ impl Apply<'_> {
                     self.move_queues(&topic, job.index, work)? && self.end_move(of, job.index, work)
                 }
                 (Work::Introduction(work), Some((_, topic))) => self.record_expired(group, &topic, work)?,
-                (Work::Remembrance(work), Some((name, topic))) => self.remember_readers(&name, &topic, work)?,
-                (Work::Inheritance(work), Some((name, topic))) => self.place_readers(&name, &topic, work)?,
+                (Work::RememberReaders(work), Some((name, topic))) => self.remember_readers(&name, &topic, work)?,
+                (Work::InheritReaders(work), Some((name, topic))) => self.place_readers(&name, &topic, work)?,
                 (Work::Leases(work), Some(_)) => self.remove_leases(of, work)?,
             };
             self.store_job(key, (!is_done).then_some(job));
@@ -150,7 +150,7 @@ impl State {
             .read()
             .0
             .values()
-            .any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_) | Work::Inheritance(_))))
+            .any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_) | Work::InheritReaders(_))))
     }
 
     /// Refuses a command while the group's offsets are being deleted, or with a topic, while a job goes through that.

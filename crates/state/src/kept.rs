@@ -24,8 +24,8 @@ fn first_of(index: u64) -> Key {
 }
 
 /// Where the message is in its ordinary queue, and then in its lite topic if it has one.
-pub(crate) fn places(record: &pb::KeptRecord) -> impl Iterator<Item = (Queue, QueueOffset)> + use<'_> {
-    record.places.iter().map(|it| (Queue { topic: TopicId(record.topic), id: it.queue }, QueueOffset(it.offset)))
+pub(crate) fn queue_slots(record: &pb::KeptRecord) -> impl Iterator<Item = (Queue, QueueOffset)> + use<'_> {
+    record.slots.iter().map(|it| (Queue { topic: TopicId(record.topic), id: it.queue }, QueueOffset(it.offset)))
 }
 
 impl Apply<'_> {
@@ -36,7 +36,8 @@ impl Apply<'_> {
             let (copy, from) = (self.locate(&attached)?, old.location.unwrap_or_default());
             let latest = self.state.kept(first)?.and_then(|it| it.location).map_or(first.index(), |it| it.index);
             // It may have expired since it was read, or another leader may have copied it.
-            let Some((queue, _)) = places(&old).next().filter(|_| latest == from.index && latest >= self.state.floor())
+            let Some((queue, _)) =
+                queue_slots(&old).next().filter(|_| latest == from.index && latest >= self.state.floor())
             else {
                 continue;
             };
@@ -72,11 +73,11 @@ impl State {
     /// `None` once it has left its queues, which it may do before its record goes.
     pub(crate) fn kept_placement(&self, position: Position) -> Result<Option<Placement>, Error> {
         let Some(record) = self.kept(position)? else { return Ok(None) };
-        let is_queued = places(&record).try_fold(false, |is_queued, (queue, offset)| {
+        let is_queued = queue_slots(&record).try_fold(false, |is_queued, (queue, offset)| {
             Ok::<_, Error>(is_queued || self.bounds(queue)?.contains(&offset))
         })?;
         let stored = self.stored_time(position.index(), record.stored_millis);
-        let found = places(&record).next().zip(record.location).filter(|_| is_queued);
+        let found = queue_slots(&record).next().zip(record.location).filter(|_| is_queued);
         Ok(found.map(|((queue, offset), location)| Placement {
             position,
             queue,

@@ -46,12 +46,12 @@ fn bucket_key(run: u64, bucket: u32) -> Key {
 }
 
 impl Apply<'_> {
-    /// A parked message's digests are inverted, so that a client's lookup does not meet it.
-    pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>, is_parked: bool) {
+    /// A pending message's digests are inverted, so that a client's lookup does not meet it.
+    pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>, is_pending: bool) {
         for &digest in [&message.attached.id].into_iter().chain(&message.attached.keys) {
             let mut posting = [0; POSTING_LEN];
             let mut unwritten = &mut posting[..];
-            unwritten.put_u32_le(mix(topic, if is_parked { !digest } else { digest }));
+            unwritten.put_u32_le(mix(topic, if is_pending { !digest } else { digest }));
             unwritten.put_u64_le(message.position.0);
             self.postings.push(posting);
         }
@@ -156,7 +156,7 @@ impl State {
         })
     }
 
-    /// Visits, newest first, the messages of these topics that may have one of the digests, parked ones included.
+    /// Visits, newest first, the messages of these topics that may have one of the digests, pending ones included.
     /// Once it has read `reads_max` buckets, it breaks with the time before which it has not looked.
     pub fn find_digests(
         &self,

@@ -24,13 +24,13 @@ pub enum Table {
     Retention = b'X',
     /// Nothing more: the `TimeRecord`.
     Times = b'W',
-    /// Nothing more: a `CutRecord`, while there is one.
+    /// Nothing more: a `PartialTrimRecord`, while there is one.
     Cut = b'Q',
     /// Position: a `KeptRecord`.
     Kept = b'K',
     /// Topic id: when consumers that broadcast were last seen to read it.
     Broadcast = b'B',
-    /// Topic id: the `Tally` of its parked messages.
+    /// Topic id: the `Tally` of its pending messages.
     Tallies = b'P',
     /// Name: a `TopicRecord`.
     Topics = b'T',

@@ -34,7 +34,7 @@ pub struct Missed {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub queue: QueueId,
-    /// Of the first message. A parked one gets its offset when it is released.
+    /// Of the first message. A pending one gets its offset when it is released.
     pub offset: Option<QueueOffset>,
     /// One for each message.
     pub positions: SmallVec<[Position; 2]>,
@@ -57,7 +57,7 @@ pub enum Refusal {
         "timers and open transactions would take {len} bytes, and the limit, retention.parked_size, is {limit}; \
          there is room again as they fall due or end"
     )]
-    ParkedFull { len: u64, limit: u64 },
+    PendingFull { len: u64, limit: u64 },
     #[error("consumer group {0} does not exist")]
     NoSuchConsumerGroup(String),
     #[error("an earlier seek or deletion of consumer group {0} is still being carried out; try again in a moment")]

@@ -1,4 +1,4 @@
-//! Counts the parked messages that may still be delivered, for their quota. Recalled ones and those of deleted
+//! Counts the pending messages that may still be delivered, for their quota. Recalled ones and those of deleted
 //! topics do not count.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub(crate) enum Waiting {
 
 #[derive(Default)]
 pub(crate) struct Tallies {
-    /// Only those that have something parked.
+    /// Only those that have something pending.
     topics: BTreeMap<TopicId, pb::Tally>,
     total: pb::Tally,
     /// Since the state was loaded. It is not stored.
@@ -53,21 +53,21 @@ impl Tallies {
 }
 
 impl Apply<'_> {
-    pub fn count_in(&mut self, waiting: Waiting, message: &pb::Parked) {
+    pub fn count_in(&mut self, waiting: Waiting, message: &pb::Pending) {
         self.tally(Some(waiting), message, true);
     }
 
-    pub fn count_out(&mut self, waiting: Waiting, message: &pb::Parked) {
+    pub fn count_out(&mut self, waiting: Waiting, message: &pb::Pending) {
         self.tally(Some(waiting), message, false);
     }
 
     /// Only the bytes can change: a carry sets no timer, and ends none.
-    pub fn count_carry(&mut self, old: &pb::Parked, new: &pb::Parked) {
+    pub fn count_carry(&mut self, old: &pb::Pending, new: &pb::Pending) {
         self.tally(None, new, true);
         self.tally(None, old, false);
     }
 
-    fn tally(&mut self, waiting: Option<Waiting>, message: &pb::Parked, is_new: bool) {
+    fn tally(&mut self, waiting: Option<Waiting>, message: &pb::Pending, is_new: bool) {
         let (topic, len) = (TopicId(message.topic), message.location.unwrap_or_default().len.into());
         if self.state.catalog().topic_by_id(topic).is_some() {
             let (timers, halves) = ((waiting == Some(Waiting::Timer)).into(), (waiting == Some(Waiting::Half)).into());
@@ -99,11 +99,11 @@ impl Apply<'_> {
 }
 
 impl State {
-    pub fn parked(&self) -> pb::Tally {
+    pub fn pending(&self) -> pb::Tally {
         self.tallies.read().total
     }
 
-    pub(crate) fn parked_in(&self, topic: TopicId) -> pb::Tally {
+    pub(crate) fn pending_in(&self, topic: TopicId) -> pb::Tally {
         self.tallies.read().topics.get(&topic).copied().unwrap_or_default()
     }
 

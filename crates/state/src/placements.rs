@@ -15,7 +15,7 @@ use crate::{Error, Queue, State, TopicId, pb};
 pub struct Placement {
     pub position: Position,
     pub queue: Queue,
-    /// `None` for a parked message. What its release appends has a position of its own.
+    /// `None` for a pending message. What its release appends has a position of its own.
     pub offset: Option<QueueOffset>,
     pub location: pb::Location,
     pub stored: Timestamp,
@@ -26,10 +26,10 @@ pub struct Placement {
 pub(crate) enum Role {
     /// A message of a lite topic has a second row of this kind, after that of its ordinary queue.
     Queued(QueueOffset),
-    Parked {
+    Pending {
         due: Option<Timestamp>,
     },
-    /// A copy of the message that was parked at `first`. Its own position means nothing.
+    /// A copy of the message that was pending at `first`. Its own position means nothing.
     Carried {
         first: Position,
         due: Option<Timestamp>,
@@ -49,7 +49,7 @@ pub(crate) struct Row {
     pub stored: Timestamp,
 }
 
-const PARKED: u64 = 0;
+const PENDING: u64 = 0;
 const CARRIED: u64 = 1;
 /// And above, by the offset.
 const QUEUED: u64 = 2;
@@ -72,13 +72,13 @@ impl Apply<'_> {
         if self.placements.is_empty() {
             put_varint(self.now.0, &mut self.placements);
         }
-        let (place, pb::Location { start, len, .. }) = (message.position.place(), message.location);
+        let (place, pb::Location { start, len, .. }) = (message.position.ordinal(), message.location);
         let mut put = |fields: &[u64]| fields.iter().for_each(|&field| put_varint(field, &mut self.placements));
         put(&[place.into(), queue.topic.0, queue.id.into(), start.into(), len.into()]);
         // A timer is set for after the time of its entry, so never for 0.
         match role {
             Role::Queued(offset) => put(&[QUEUED + offset.0]),
-            Role::Parked { due } => put(&[PARKED, due.unwrap_or_default().0]),
+            Role::Pending { due } => put(&[PENDING, due.unwrap_or_default().0]),
             Role::Carried { first, due } => put(&[CARRIED, first.0, due.unwrap_or_default().0]),
             // No message has the position 0.
             Role::Kept { first } => put(&[CARRIED, 0, first.0]),
@@ -106,7 +106,7 @@ impl State {
         let Some(Row { queue, role, location, stored, .. }) = found? else { return Ok(None) };
         let offset = match role {
             Role::Queued(offset) => Some(offset),
-            Role::Parked { .. } => None,
+            Role::Pending { .. } => None,
             Role::Carried { .. } => return Ok(None),
             // Only the latest copy stands for the message, and only once the first has gone.
             Role::Kept { first } => {
@@ -139,7 +139,7 @@ impl State {
         })
     }
 
-    /// The time of the entry in which a parked message was sent, as it was stamped.
+    /// The time of the entry in which a pending message was sent, as it was stamped.
     pub(crate) fn stamp_of(&self, position: Position) -> Result<Option<u64>, Error> {
         match self.store.read(&entry_key(position.index()), |mut record| decode_varint(&mut record))? {
             Some(stamp) => Ok(Some(stamp?)),
@@ -166,7 +166,7 @@ fn decode_row(index: u64, stored: Timestamp, record: &mut &[u8]) -> Result<Row, 
     let location = pb::Location { index, start: next()? as u32, len: next()? as u32 };
     let due = |millis| (millis > 0).then_some(Timestamp(millis));
     let role = match next()? {
-        PARKED => Role::Parked { due: due(next()?) },
+        PENDING => Role::Pending { due: due(next()?) },
         CARRIED => match next()? {
             0 => Role::Kept { first: Position(next()?) },
             first => Role::Carried { first: Position(first), due: due(next()?) },

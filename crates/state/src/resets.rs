@@ -41,17 +41,18 @@ impl Apply<'_> {
         self.spend(checked * CHECK_WORK);
 
         let members = self.state.roster().counts(group);
-        let (fences, rewinds) = (members.committers > 0, members.broadcasters() > 0);
+        let (fences, tells_broadcasters) = (members.committers > 0, members.broadcasters() > 0);
         let was_reading = self.guards_offsets() && self.state.reading_since(group, topic.id)?.is_some();
         // Members that broadcast never commit, so an offset for them would count all that follows as lag, and then as lost.
-        let stores = fences || !rewinds || !self.guards_offsets() || was_reading;
+        let stores = fences || !tells_broadcasters || !self.guards_offsets() || was_reading;
         let (of, command) = (group_topic(group, topic.id), Some(command));
         let (next_queue, end_queue) = (queues.start, queues.end);
-        let mut job = Move { command, next_queue, end_queue, fences, stores, rewinds, was_reading, ..Move::default() };
+        let mut job =
+            Move { command, next_queue, end_queue, fences, stores, tells_broadcasters, was_reading, ..Move::default() };
         if !self.move_queues(&topic, self.index, &mut job)? {
             return Ok(self.begin_job(of, Work::Move(job)));
         }
-        self.rewind(&job);
+        self.tell_broadcasters(&job);
         Ok(Done::Reset(moved(&job)))
     }
 
@@ -80,16 +81,16 @@ impl Apply<'_> {
 
     /// For a reset that has gone in steps. It returns that the job is done.
     pub fn end_move(&mut self, of: &pb::GroupTopic, index: u64, job: &Move) -> bool {
-        self.rewind(job);
+        self.tell_broadcasters(job);
         self.effects.push(Effect::Moved { index, of: of.clone(), offsets: moved(job) });
         true
     }
 
     /// Members that broadcast keep their own offsets, and so have to be told.
-    fn rewind(&mut self, job: &Move) {
-        if let Some(command) = job.command.as_ref().filter(|_| job.rewinds) {
+    fn tell_broadcasters(&mut self, job: &Move) {
+        if let Some(command) = job.command.as_ref().filter(|_| job.tells_broadcasters) {
             let (consumer_group, topic) = (command.consumer_group.clone(), command.topic.clone());
-            self.effects.push(Effect::Rewind { consumer_group, topic, offsets: moved(job) });
+            self.effects.push(Effect::ResetBroadcasters { consumer_group, topic, offsets: moved(job) });
         }
     }
 

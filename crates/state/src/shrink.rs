@@ -116,6 +116,6 @@ impl State {
 
     fn has_finished(&self, group: &str, queue: Queue) -> Result<bool, Error> {
         let is_current = self.check_offset_is_current(group, queue).is_ok();
-        Ok(is_current && self.resumption(group, queue)? == Some(self.bounds(queue)?.end))
+        Ok(is_current && self.resume_offset(group, queue)? == Some(self.bounds(queue)?.end))
     }
 }

@@ -23,7 +23,7 @@ const AFTERMATH_MILLIS: u64 = 5 * 60_000;
 
 /// What is known of the offset at which a client pulls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Held {
+pub enum OffsetOrigin {
     /// The client's connection was led to it, in this topic.
     Led,
     /// It is known to mean nothing, as one that its connection was led to in an earlier topic of this name.
@@ -38,7 +38,7 @@ pub enum Held {
 
 impl State {
     /// Where the group goes on, if it has an offset in the queue.
-    pub fn resumption(&self, group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
+    pub fn resume_offset(&self, group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
         let (committed, bounds) = (self.committed(group, queue)?, self.bounds(queue)?);
         // A slow consumer may commit what has expired. An earlier release has stored offsets past the end too.
         Ok(committed
@@ -62,33 +62,33 @@ impl State {
     }
 
     /// What the group's members ask for, if they agree. One that starts from a time counts in any case.
-    pub fn wish_of(&self, group: &str) -> Option<Start> {
+    pub fn requested_start(&self, group: &str) -> Option<Start> {
         let wishes = Vec::from_iter(self.roster().members(group).map(|member| member.consumer.start()));
         let agreed = wishes.first().copied().filter(|first| wishes.iter().all(|wish| wish == first));
         wishes.contains(&Start::Timestamp).then_some(Start::Timestamp).or(agreed)
     }
 
     /// Where a pull at `offset` is sent instead, if it cannot be served from there.
-    pub fn redirection(
+    pub fn corrected_offset(
         &self,
         group: &str,
         topic: &Topic,
         queue: Queue,
-        (offset, held): (QueueOffset, Held),
+        (offset, held): (QueueOffset, OffsetOrigin),
         now: Timestamp,
     ) -> Result<Option<QueueOffset>, Error> {
         let Range { start, end } = self.bounds(queue)?;
-        let own = || Ok::<_, Error>(self.resumption(group, queue)?.unwrap_or(start));
+        let own = || Ok::<_, Error>(self.resume_offset(group, queue)?.unwrap_or(start));
         let moved = match held {
             _ if offset < start => Some(start),
-            Held::Led => None,
-            Held::Outdated => Some(own()?).filter(|&own| own < offset),
-            _ => self.outdated(group, topic, queue, offset, held != Held::Browsed, now)?,
+            OffsetOrigin::Led => None,
+            OffsetOrigin::Outdated => Some(own()?).filter(|&own| own < offset),
+            _ => self.outdated(group, topic, queue, offset, held != OffsetOrigin::Browsed, now)?,
         };
         Ok(match held {
             _ if moved.is_some() || offset <= end => moved,
-            Held::Pushed => Some(own()?),
-            Held::Pulled => Some(self.resumption(group, queue)?.unwrap_or(end)),
+            OffsetOrigin::Pushed => Some(own()?),
+            OffsetOrigin::Pulled => Some(self.resume_offset(group, queue)?.unwrap_or(end)),
             _ => Some(end),
         })
     }
@@ -104,7 +104,7 @@ impl State {
         now: Timestamp,
     ) -> Result<Option<QueueOffset>, Error> {
         let Some(index) = self.open_break(group, topic, queue, is_consumer.then_some(now))? else { return Ok(None) };
-        let (unchanged_end, own) = (self.first_from_entry(queue, index)?, self.resumption(group, queue)?);
+        let (unchanged_end, own) = (self.first_from_entry(queue, index)?, self.resume_offset(group, queue)?);
         Ok(Some(own.unwrap_or(unchanged_end)).filter(|&safe| offset > safe.max(unchanged_end)))
     }
 

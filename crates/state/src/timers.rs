@@ -45,7 +45,7 @@ impl Due {
 pub struct Timer {
     pub due: Due,
     pub cause: Cause,
-    pub message: pb::Parked,
+    pub message: pb::Pending,
     /// Of an abandoned half.
     pub checks: u32,
     pub schedule: Schedule,
@@ -77,7 +77,7 @@ impl Apply<'_> {
     pub fn release(&mut self, command: &pb::Release) -> Applied {
         let due_of =
             |timer: &pb::release::Timer| Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
-        let mut pending = self.pending(command.timers.iter().map(due_of).collect())?;
+        let mut pending = self.stored_timers(command.timers.iter().map(due_of).collect())?;
         for timer in &command.timers {
             let (due, copy) = (due_of(timer), timer.message.as_ref().map(|it| self.locate(it)).transpose()?);
             let key = due.key(Table::Timers);
@@ -96,7 +96,7 @@ impl Apply<'_> {
     }
 
     /// The timers of a release are mostly neighbours, and one walk costs far less than a RocksDB lookup for each.
-    fn pending(&self, dues: BTreeSet<Due>) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
+    fn stored_timers(&self, dues: BTreeSet<Due>) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
         let (mut pending, mut wanted) = (BTreeMap::new(), dues.iter().map(|due| due.key(Table::Timers)).peekable());
         let Some(last) = dues.last() else { return Ok(pending) };
         let mut stored = self.store.scan(Table::Timers.key(), last.key(Table::Timers).successor());
@@ -192,8 +192,8 @@ impl State {
         self.store.get(&due.key(Table::Timers))
     }
 
-    /// The queue that a parked message was sent to. `None` if it is not to be delivered after all.
-    pub fn destination(&self, cause: Cause, message: &pb::Parked) -> Option<Queue> {
+    /// The queue that a pending message was sent to. `None` if it is not to be delivered after all.
+    pub fn destination(&self, cause: Cause, message: &pb::Pending) -> Option<Queue> {
         let topic = self.catalog().topic_by_id(TopicId(message.topic))?.1;
         // Nobody reads a queue that the topic has lost meanwhile.
         let queue = message.queue % topic.queues().max(1);

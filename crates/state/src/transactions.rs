@@ -28,7 +28,7 @@ impl Apply<'_> {
     pub fn open_half(
         &mut self,
         position: Position,
-        message: pb::Parked,
+        message: pb::Pending,
         command: &pb::append::Half,
         delay: Option<pb::Delay>,
     ) {
@@ -62,7 +62,7 @@ impl Apply<'_> {
                 continue;
             };
             let is_too_old = Timestamp(half.stored_millis).plus_millis(command.age_max_millis) <= self.now;
-            let turn = position.index() + u64::from(position.place()) + u64::from(half.attempts);
+            let turn = position.index() + u64::from(position.ordinal()) + u64::from(half.attempts);
             let open = producers.entry(half.producer_group.clone());
             let open: &Vec<_> = open.or_insert_with_key(|group| self.state.roster().open_producers(group));
             // Each turn picks the next.

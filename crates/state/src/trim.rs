@@ -8,7 +8,7 @@ use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
 
 use crate::apply::Apply;
 use crate::cuts::Cuts;
-use crate::kept::{kept_key, places};
+use crate::kept::{kept_key, queue_slots};
 use crate::keys::Table;
 use crate::outcome::Applied;
 use crate::placements::{Role, Row};
@@ -85,7 +85,7 @@ impl Apply<'_> {
         for entry in self.state.unmoved_rows(entries.clone()) {
             let (index, rows) = entry?;
             for row in &rows {
-                if self.state.parked_body(row)?.is_some() {
+                if self.state.pending_body(row)?.is_some() {
                     return Ok((index, expiring));
                 }
             }
@@ -100,7 +100,7 @@ impl Apply<'_> {
     fn note(&self, row: &Row, expiring: &mut Expiring) -> Result<(), Error> {
         match row.role {
             Role::Queued(offset) => return self.note_place(row.queue, offset, expiring),
-            Role::Parked { .. } => {}
+            Role::Pending { .. } => {}
             Role::Carried { first, .. } => expiring.copies.push((first, row.location)),
             Role::Kept { .. } => {
                 if let Some((first, record)) = self.state.kept_in(row)? {
@@ -115,7 +115,7 @@ impl Apply<'_> {
     fn note_kept(&self, first: Position, record: &pb::KeptRecord, expiring: &mut Expiring) -> Result<(), Error> {
         expiring.kept.push(first);
         expiring.steps += LOOKUP_STEPS;
-        places(record).try_for_each(|(queue, offset)| self.note_place(queue, offset, expiring))
+        queue_slots(record).try_for_each(|(queue, offset)| self.note_place(queue, offset, expiring))
     }
 
     fn note_place(&self, queue: Queue, offset: QueueOffset, expiring: &mut Expiring) -> Result<(), Error> {
@@ -151,11 +151,11 @@ impl State {
     }
 
     /// Whether the last trim has stopped among the consumer groups of a queue.
-    pub fn is_cutting(&self) -> Result<bool, Error> {
-        Ok(self.store.get::<pb::CutRecord>(&Table::Cut.key())?.is_some())
+    pub fn is_trim_partial(&self) -> Result<bool, Error> {
+        Ok(self.store.get::<pb::PartialTrimRecord>(&Table::Cut.key())?.is_some())
     }
 
-    /// How many parked messages have been given up because their bodies were lost, and when the last was.
+    /// How many pending messages have been given up because their bodies were lost, and when the last was.
     pub fn lost(&self) -> (u64, Timestamp) {
         let record = self.retention.read();
         (record.lost, Timestamp(record.lost_millis))
@@ -163,7 +163,7 @@ impl State {
 
     /// Whether one of the first of `entries` holds a message that is not a carried copy. It looks at so many of those
     /// that hold any, and moves the start past the ones that have only copies.
-    pub fn has_news(&self, entries: &mut Range<u64>, entries_max: usize) -> Result<bool, Error> {
+    pub fn has_new_messages(&self, entries: &mut Range<u64>, entries_max: usize) -> Result<bool, Error> {
         for (count, entry) in (1..).zip(self.rows(entries.clone())) {
             let (index, rows) = entry?;
             if rows.iter().any(|row| !matches!(row.role, Role::Carried { .. } | Role::Kept { .. })) {

@@ -7,9 +7,9 @@ use crate::pb::timer_record::Cause;
 use crate::placements::{Role, Row};
 use crate::{Due, Error, Placement, Queue, State, pb};
 
-/// What has become of a message that was parked.
+/// What has become of a message that was pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parking {
+pub enum PendingStatus {
     Undecided,
     Timer(Timestamp, Cause),
     /// It was released, recalled or rolled back. Only a release leaves a copy.
@@ -18,7 +18,7 @@ pub enum Parking {
 
 /// How far one consumer group has got with one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum DeliveryStatus {
     Untaken,
     Leased(pb::LeaseRecord),
     Passed,
@@ -28,23 +28,27 @@ pub enum Standing {
 
 impl State {
     /// For a placement without an offset.
-    pub fn parking(&self, placement: &Placement) -> Result<Parking, Error> {
+    pub fn pending_status(&self, placement: &Placement) -> Result<PendingStatus, Error> {
         let position = placement.position;
         let time = self.rows_of(placement)?.into_iter().find_map(|row| match row.role {
-            Role::Parked { due } | Role::Carried { due, .. } => due,
+            Role::Pending { due } | Role::Carried { due, .. } => due,
             Role::Queued(_) | Role::Kept { .. } => None,
         });
         let due = match time {
             Some(time) => Some(self.present_due(Due { time, position })?),
-            None if self.half(position)?.is_some() => return Ok(Parking::Undecided),
+            None if self.half(position)?.is_some() => return Ok(PendingStatus::Undecided),
             None => self.decided(position)?,
         };
-        let Some(due) = due else { return Ok(Parking::Over) };
-        Ok(self.timer(due)?.map_or(Parking::Over, |timer| Parking::Timer(due.time, timer.cause())))
+        let Some(due) = due else { return Ok(PendingStatus::Over) };
+        Ok(self.timer(due)?.map_or(PendingStatus::Over, |timer| PendingStatus::Timer(due.time, timer.cause())))
     }
 
-    /// `None` if the message is parked, or in a lite topic that the group does not read.
-    pub fn standing(&self, consumer_group: &str, placement: &Placement) -> Result<Option<Standing>, Error> {
+    /// `None` if the message is pending, or in a lite topic that the group does not read.
+    pub fn delivery_status(
+        &self,
+        consumer_group: &str,
+        placement: &Placement,
+    ) -> Result<Option<DeliveryStatus>, Error> {
         let Some(offset) = placement.offset else { return Ok(None) };
         let (mut queue, mut offset) = (placement.queue, offset);
         let mut record = self.offset_record(consumer_group, queue)?;
@@ -57,18 +61,20 @@ impl State {
             }
         }
         if record.is_none_or(|record| QueueOffset(record.offset) <= offset) {
-            return Ok(Some(Standing::Untaken));
+            return Ok(Some(DeliveryStatus::Untaken));
         }
         let of = group_topic(consumer_group, queue.topic);
         Ok(Some(match self.live_lease(&of, queue.id, offset.0)? {
-            Some(lease) => Standing::Leased(lease),
-            None => self.skip_cause(consumer_group, queue, offset)?.map_or(Standing::Passed, Standing::Skipped),
+            Some(lease) => DeliveryStatus::Leased(lease),
+            None => {
+                self.skip_cause(consumer_group, queue, offset)?.map_or(DeliveryStatus::Passed, DeliveryStatus::Skipped)
+            }
         }))
     }
 
     fn lite_place(&self, placement: &Placement) -> Result<Option<(Queue, QueueOffset)>, Error> {
         if let Some(kept) = self.kept(placement.position)? {
-            return Ok(crate::kept::places(&kept).nth(1));
+            return Ok(crate::kept::queue_slots(&kept).nth(1));
         }
         let [_, Row { queue, role: Role::Queued(offset), .. }] = self.rows_of(placement)?[..] else { return Ok(None) };
         Ok(Some((queue, offset)))

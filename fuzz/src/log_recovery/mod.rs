@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrymq_commitlog::{CommitLog, Error, MemoryFs, Options, Record, Register, Survey};
+use ferrymq_commitlog::{CommitLog, Error, MemoryFs, Options, ReadOnlyLog, Record, Register};
 
 use self::samples::{SAMPLES, Sample, VOTE, append, record};
 
@@ -33,7 +33,7 @@ pub fn check(data: &[u8]) {
     harms.iter().take(HARMS_MAX).for_each(|&harm| harm::inflict(&fs, harm));
 
     let changes = fs.changes();
-    let survey = Survey::new(Arc::new(fs.clone()), dir());
+    let survey = ReadOnlyLog::new(Arc::new(fs.clone()), dir());
     if let Ok(survey) = &survey {
         let readable = count_readable(sample, survey.range.clone(), |index| survey.read(index));
         assert!(!harms.is_empty() || (survey.range == sample.range && readable == sample.range.clone().count()));

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, OsFs, Survey};
+use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, OsFs, ReadOnlyLog};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use tokio::time::timeout;
@@ -155,7 +155,7 @@ pub fn restore(
     let disk = Disk::open_with(fs.clone(), DirLock::acquire(dir)?, dir, &options, false)?;
     // So that a restore which is interrupted leaves no directory that would start with a part of the data.
     disk.require(Need::Admission)?;
-    let (survey, entries) = (Survey::new(fs.clone(), &backup.join(LOG))?, found.entries.clone());
+    let (survey, entries) = (ReadOnlyLog::new(fs.clone(), &backup.join(LOG))?, found.entries.clone());
     wait(|done| disk.log.restart_at(entries.start, done))?;
     while disk.log.range().end < entries.end {
         let records = gather(disk.log.range().end..entries.end, COPY_LEN, |index| survey.read(index))?;

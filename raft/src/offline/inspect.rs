@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_commitlog::{self as commitlog, DirLock, FileSystem, OsFs, Survey};
+use ferrymq_commitlog::{self as commitlog, DirLock, FileSystem, OsFs, ReadOnlyLog};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use openraft::{EntryPayload, LogIdOptionExt};
@@ -101,7 +101,7 @@ impl Inspection {
             found.membership = applied.membership.membership().clone();
             found.term = found.term.max(applied.last.map_or(0, |last| last.leader_id.term));
         }
-        if let Some(survey) = found.noting(Survey::new(fs, &dir.join(LOG)).map(Some))? {
+        if let Some(survey) = found.noting(ReadOnlyLog::new(fs, &dir.join(LOG)).map(Some))? {
             found.read_log(&survey, show)?;
         }
         if let Some(end) = found.applied_end.max(found.snapshot_end).filter(|&end| end > found.entries.end) {
@@ -171,7 +171,7 @@ impl Inspection {
         Ok(state_dir)
     }
 
-    fn read_log(&mut self, survey: &Survey, show: &dyn Fn(Progress)) -> Result<(), Error> {
+    fn read_log(&mut self, survey: &ReadOnlyLog, show: &dyn Fn(Progress)) -> Result<(), Error> {
         (self.entries, self.segments) = (survey.range.clone(), survey.segments);
         self.damage.extend(survey.damage.as_ref().map(ToString::to_string));
         let Range { start, end } = survey.range;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferrymq_commitlog::{DirLock, FileSystem, OsFs, Survey};
+use ferrymq_commitlog::{DirLock, FileSystem, OsFs, ReadOnlyLog};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use openraft::EntryPayload;
@@ -38,7 +38,7 @@ impl StoredBatch {
         let index = index.or(found.failure.as_ref().map(|(index, _)| *index)).ok_or_else(|| {
             refused("records no entry on which apply has failed; use another node, or name one with --entry".into())
         })?;
-        let record = Survey::new(Arc::new(OsFs), &dir.join(LOG))?.read(index)?;
+        let record = ReadOnlyLog::new(Arc::new(OsFs), &dir.join(LOG))?.read(index)?;
         let record =
             record.ok_or_else(|| refused(format!("lacks entry {index}; `ferrymq inspect` says which it holds")))?;
         let entry = decode_record(record).map_err(|cause| Error::Refused(cause.to_string()))?;

@@ -61,7 +61,7 @@ impl Parts {
         let mut nodes = Vec::from_iter(groups.get(name).into_iter().flat_map(|group| group.nodes.values()));
         nodes.sort_by_key(|node| !node.ready);
         for node in nodes {
-            if let Ok(channel) = (self.options.wiring.dial)(&node.peer_address).await {
+            if let Ok(channel) = (self.options.dial)(&node.peer_address).await {
                 return Ok(Some(AdminClient::new(channel)));
             }
         }
@@ -127,8 +127,8 @@ impl Admin for Parts {
         });
         Ok(Response::new(pb::Backlog {
             retained: backlog.summary.retained,
-            timers: backlog.summary.parked.timers,
-            open_transactions: backlog.summary.parked.halves,
+            timers: backlog.summary.pending.timers,
+            open_transactions: backlog.summary.pending.halves,
             lags: lags.collect(),
             unread_topics: self.broker()?.unread_topics().await.map_err(unavailable)?,
         }))

@@ -26,7 +26,7 @@ pub(super) fn failure(error: impl Into<Error>) -> Status {
             (Code::FailedPrecondition, format!("allow them with `ferrymq topic update {name} --writable true`"))
         }
         Error::Refused(Refusal::ReadOnly) => (Code::FailedPrecondition, "or run `ferrymq cluster writable`".to_owned()),
-        Error::Refused(Refusal::TooManyNames { .. } | Refusal::ParkedFull { .. })
+        Error::Refused(Refusal::TooManyNames { .. } | Refusal::PendingFull { .. })
         | Error::Busy(_)
         | Error::DiskFull(_) => (Code::ResourceExhausted, String::new()),
         Error::InvalidName(_)

@@ -84,7 +84,7 @@ impl Parts {
                     let answer = match node {
                         None => timeout(limit, here(request.clone())).await,
                         Some(address) => {
-                            let dialled = timeout(PATIENCE, (self.options.wiring.dial)(address)).await;
+                            let dialled = timeout(PATIENCE, (self.options.dial)(address)).await;
                             let Ok(Ok(channel)) = dialled else { continue };
                             let answer = timeout(limit, there(channel, self.passing_on(request.clone()))).await;
                             answer.map(|answer| answer.map(tonic::Response::into_inner).map_err(explain))

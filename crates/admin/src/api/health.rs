@@ -80,7 +80,7 @@ impl Parts {
     async fn sample_here(&self, group: String) -> Result<pb::Samples, Status> {
         let broker = self.broker()?;
         let progress = broker.progress(&ferrymq_access::Caller::NODE, None).await.map_err(failure)?;
-        let (totals, parked) = (broker.topic_totals().await.map_err(failure)?, broker.state().parked());
+        let (totals, parked) = (broker.topic_totals().await.map_err(failure)?, broker.state().pending());
         let sample = pb::samples::Sample {
             group,
             time_millis: broker.now().0,

@@ -114,7 +114,7 @@ impl Parts {
             group: request.group.clone(),
             due_millis: timer.due.0,
         });
-        Ok(pb::Timers { timers: timers.collect(), total: broker.state().parked().timers, missing: Vec::new() })
+        Ok(pb::Timers { timers: timers.collect(), total: broker.state().pending().timers, missing: Vec::new() })
     }
 
     async fn transactions_here(&self, request: pb::ParkedRequest) -> Result<pb::Transactions, Status> {
@@ -132,7 +132,7 @@ impl Parts {
         });
         Ok(pb::Transactions {
             transactions: open.collect(),
-            total: broker.state().parked().halves,
+            total: broker.state().pending().halves,
             missing: Vec::new(),
         })
     }

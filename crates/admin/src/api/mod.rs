@@ -50,7 +50,7 @@ pub struct Options {
     pub clients: ferrymq_net::Admission,
     pub http: ferrymq_net::Admission,
     pub hosts: Arc<[String]>,
-    pub wiring: ferrymq_control::Wiring,
+    pub dial: Arc<ferrymq_control::Dial>,
     pub broker_port: SocketAddr,
     pub group: Option<String>,
     pub node_id: u32,

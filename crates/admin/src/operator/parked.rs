@@ -68,13 +68,13 @@ impl super::Operator {
 
 fn name<T>(
     reader: &Reader,
-    parked: impl Iterator<Item = Result<(pb::Parked, T), ferrymq_state::Error>>,
+    parked: impl Iterator<Item = Result<(pb::Pending, T), ferrymq_state::Error>>,
     only: Option<TopicId>,
     count: usize,
 ) -> Result<Named<T>, Error> {
     let (mut named, mut read_len) = (Vec::new(), 0);
     for item in parked {
-        let (pb::Parked { topic, location, .. }, rest) = item?;
+        let (pb::Pending { topic, location, .. }, rest) = item?;
         let (id, location) = (TopicId(topic), location.unwrap_or_default());
         let topic = reader.state.catalog().topic_by_id(id).map(|(name, _)| name.clone());
         let Some(topic) = topic.filter(|_| only.is_none_or(|only| only == id)) else { continue };

@@ -86,7 +86,7 @@ impl<'a> Finder<'a> {
             searched = state.find_digests(topics, &digests, INDEX_READS_MAX, &mut step)?;
         }
         if searched.is_continue() && !digests.is_empty() {
-            for position in state.outlasting().take(16 * READS_MAX) {
+            for position in state.pending_below_floor().take(16 * READS_MAX) {
                 if step(position?).is_break() {
                     break;
                 }

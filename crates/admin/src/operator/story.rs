@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferrymq_model::{Body, Timestamp, names, property};
 use ferrymq_state::pb::timer_record::Cause;
-use ferrymq_state::{Parking, Standing, TopicId, pb};
+use ferrymq_state::{DeliveryStatus, PendingStatus, TopicId, pb};
 
 use super::browse::inflated;
 use super::search::Finder;
@@ -157,16 +157,18 @@ impl Teller<'_> {
         let has_original = copies.iter().any(|copy| is_original(copy));
         let mut beginnings = Vec::new();
         for (place, &copy) in copies.iter().enumerate().filter(|(_, copy)| is_original(copy) || !has_original) {
-            let parking = copy.placement.offset.is_none().then(|| self.reader.state.parking(&copy.placement));
+            let parking = copy.placement.offset.is_none().then(|| self.reader.state.pending_status(&copy.placement));
             let later = || copies[place + 1..].iter().filter(|later| later.placement.offset.is_some());
             let stage = match parking.transpose()? {
                 None => Stage::Stored,
-                Some(Parking::Undecided) => Stage::Uncommitted,
-                Some(Parking::Timer(due, Cause::Delayed | Cause::Committed)) => Stage::Parked(due),
-                Some(Parking::Timer(_, Cause::Abandoned)) => Stage::Abandoned,
-                Some(Parking::Over) if later().any(|later| later.topic == copy.topic) => continue,
-                Some(Parking::Over) if later().any(|later| *later.topic == *names::ABANDONED_TOPIC) => Stage::Abandoned,
-                Some(Parking::Over | Parking::Timer(_, Cause::Recalled)) => Stage::Withdrawn,
+                Some(PendingStatus::Undecided) => Stage::Uncommitted,
+                Some(PendingStatus::Timer(due, Cause::Delayed | Cause::Committed)) => Stage::Parked(due),
+                Some(PendingStatus::Timer(_, Cause::Abandoned)) => Stage::Abandoned,
+                Some(PendingStatus::Over) if later().any(|later| later.topic == copy.topic) => continue,
+                Some(PendingStatus::Over) if later().any(|later| *later.topic == *names::ABANDONED_TOPIC) => {
+                    Stage::Abandoned
+                }
+                Some(PendingStatus::Over | PendingStatus::Timer(_, Cause::Recalled)) => Stage::Withdrawn,
             };
             beginnings.push((copy, stage));
             if !has_original {
@@ -202,20 +204,20 @@ impl Teller<'_> {
     /// `copy` is the latest that the group can get.
     fn fate(&self, group: &str, copy: &Delivery) -> Result<Option<Fate>, Error> {
         let (state, failures) = (&self.reader.state, copy.message.retries);
-        let (outcome, failures, until) = match state.standing(group, &copy.placement)? {
+        let (outcome, failures, until) = match state.delivery_status(group, &copy.placement)? {
             _ if names::dead_lettered_group(&copy.topic).is_some() => (Outcome::Dead, failures, None),
             None if copy.placement.offset.is_some() => return Ok(None),
-            None => match state.parking(&copy.placement)? {
-                Parking::Timer(due, _) => (Outcome::Retrying, failures, Some(due)),
+            None => match state.pending_status(&copy.placement)? {
+                PendingStatus::Timer(due, _) => (Outcome::Retrying, failures, Some(due)),
                 _ => (Outcome::Retrying, failures, None),
             },
-            Some(Standing::Leased(lease)) => of_lease(&lease, self.now),
+            Some(DeliveryStatus::Leased(lease)) => of_lease(&lease, self.now),
             Some(_) if self.is_filtered(group, copy) => (Outcome::Filtered, failures, None),
-            Some(Standing::Skipped(cause)) => (Outcome::Skipped(cause), failures, None),
-            Some(Standing::Passed) => (Outcome::Consumed, failures, None),
-            Some(Standing::Untaken) if self.is_pulled(group, copy) => (Outcome::InFlight, failures, None),
-            Some(Standing::Untaken) if failures > 0 => (Outcome::Retrying, failures, None),
-            Some(Standing::Untaken) => (Outcome::Waiting, failures, None),
+            Some(DeliveryStatus::Skipped(cause)) => (Outcome::Skipped(cause), failures, None),
+            Some(DeliveryStatus::Passed) => (Outcome::Consumed, failures, None),
+            Some(DeliveryStatus::Untaken) if self.is_pulled(group, copy) => (Outcome::InFlight, failures, None),
+            Some(DeliveryStatus::Untaken) if failures > 0 => (Outcome::Retrying, failures, None),
+            Some(DeliveryStatus::Untaken) => (Outcome::Waiting, failures, None),
         };
         Ok(Some(Fate { consumer_group: group.to_owned(), outcome, failures, until }))
     }

@@ -9,7 +9,7 @@ use ferrymq_model::{Message, Timestamp, names};
 use ferrymq_proto::raft::report::HeldFloor;
 use ferrymq_raft::Room;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Demand, Done, KEEPING_LEVEL, Missed, ParkedBody, Wanted, pb};
+use ferrymq_state::{Demand, Done, KEEPING_LEVEL, Missed, PendingBody, Wanted, pb};
 use tokio::time::sleep;
 
 use crate::reader::{Lane, Reader};
@@ -42,7 +42,7 @@ pub(super) fn carries_of(parked: pb::Tally) -> u64 {
 #[derive(Default)]
 struct Stretch {
     end: u64,
-    parked: Vec<ParkedBody>,
+    parked: Vec<PendingBody>,
     wanted: Vec<Wanted>,
     live_len: u64,
 }
@@ -119,16 +119,16 @@ impl Broker {
 
     async fn stretch(&self, entries: Range<u64>, spared: Spared) -> Result<Stretch, Error> {
         let mut stretch = Stretch { end: entries.end, ..Stretch::default() };
-        if spared == Spared::Parked && self.state.parked() == pb::Tally::default() {
+        if spared == Spared::Parked && self.state.pending() == pb::Tally::default() {
             return Ok(stretch);
         }
         let (reply_topic, len_max) = (names::reply_topic(self.cluster()), self.stretch_len());
         let look = move |reader: &Reader| {
             let (demand, mut steps) = ((spared == Spared::Wanted).then(|| Demand::new(&reader.state, &reply_topic)), 0);
-            for holding in reader.state.holdings(entries, demand) {
+            for holding in reader.state.entry_contents(entries, demand) {
                 let holding = holding?;
                 (stretch.live_len, steps) = (stretch.live_len + holding.live_len(), steps + holding.steps);
-                stretch.parked.extend(holding.parked);
+                stretch.parked.extend(holding.pending);
                 stretch.wanted.extend(holding.wanted);
                 if steps >= STEPS_MAX as usize || stretch.live_len >= len_max {
                     stretch.end = holding.index + 1;
@@ -178,8 +178,8 @@ impl Broker {
             return Ok(true);
         }
         // A trim does nothing while a seek goes through a topic, and would then be proposed without a pause.
-        let is_cutting = self.reader.run(Lane::Duty, |reader| Ok(reader.state.is_cutting()?)).await?;
-        Ok(is_cutting && self.state.oldest_job(None).is_none())
+        let is_trim_partial = self.reader.run(Lane::Duty, |reader| Ok(reader.state.is_trim_partial()?)).await?;
+        Ok(is_trim_partial && self.state.oldest_job(None).is_none())
     }
 }
 
@@ -200,7 +200,7 @@ trait Body: Sized + Send + 'static {
     fn lost(bodies: Vec<Self>) -> Kind;
 }
 
-impl Body for ParkedBody {
+impl Body for PendingBody {
     const WHAT: &str = "timers or open transactions, which are dropped";
 
     fn location(&self) -> pb::Location {

@@ -125,7 +125,7 @@ impl Broker {
 
     /// What the index leaves of the size.
     fn log_share(&self, policy: &Policy) -> Option<u64> {
-        let (len_max, parked) = (policy.len_max?, self.state.parked());
+        let (len_max, parked) = (policy.len_max?, self.state.pending());
         let share = len_max.saturating_sub(self.replica.local().usage().index_len.whole).max(len_max / 4);
         // Retries can exceed their quota. If parked bodies filled the log, it would be rewritten over and over.
         Some(share.max(2 * (parked.len + (parked.timers + parked.halves) * BODY_OVERHEAD)))
@@ -204,7 +204,7 @@ impl Retention<'_> {
 
     /// Trims and carried copies grow old too, and must not keep an idle group writing.
     async fn is_worth_a_trim(&mut self, target: u64) -> Result<bool, Error> {
-        let (floor, parked) = (self.broker.state.floor(), self.broker.state.parked());
+        let (floor, parked) = (self.broker.state.floor(), self.broker.state.pending());
         if target <= floor {
             return Ok(false);
         }
@@ -212,7 +212,8 @@ impl Retention<'_> {
             return Ok(true);
         }
         let mut entries = floor.max(self.quiet_end)..target;
-        let look = move |reader: &Reader| Ok((reader.state.has_news(&mut entries, NEWS_ENTRIES_MAX)?, entries.start));
+        let look =
+            move |reader: &Reader| Ok((reader.state.has_new_messages(&mut entries, NEWS_ENTRIES_MAX)?, entries.start));
         let has_news;
         (has_news, self.quiet_end) = self.broker.reader.run(Lane::Duty, look).await?;
         Ok(has_news)
@@ -220,7 +221,7 @@ impl Retention<'_> {
 
     async fn note_broadcasts(&self, now: Timestamp, may_forget: bool) -> Result<(), Error> {
         let broker = self.broker;
-        let news = broker.reader.run(Lane::Duty, move |reader| Ok(reader.state.broadcast_news(now, may_forget)?));
+        let news = broker.reader.run(Lane::Duty, move |reader| Ok(reader.state.broadcast_changes(now, may_forget)?));
         if let Some(news) = news.await?.filter(|_| broker.replica.level() >= KEEPING_LEVEL) {
             broker.propose(Kind::NoteBroadcasts(news)).await?;
         }

@@ -60,7 +60,8 @@ impl Scales {
 
     fn step(&mut self, reader: &Reader, reply_topic: &str, terms: &Terms) -> Result<(), Error> {
         let mut steps = 0;
-        for holding in reader.state.holdings(self.next..terms.end, Some(Demand::new(&reader.state, reply_topic))) {
+        for holding in reader.state.entry_contents(self.next..terms.end, Some(Demand::new(&reader.state, reply_topic)))
+        {
             let holding = holding?;
             self.pass(holding.index, 0, 0, terms);
             let wanted = holding.wanted.first().map(|it| (TopicId(it.record.topic), it.want.clone()));

@@ -85,12 +85,12 @@ pub(super) fn describe(found: &Inspection, index: Option<&Index>) -> String {
         ("index", or_dash(found.applied_end.map(|end| format!("covers the entries before {end}")))),
     ];
     rows.extend(index.into_iter().flat_map(|Index { summary, digest }| {
-        let Summary { topics, queues, consumer_groups, retained, expired, parked, .. } = summary;
+        let Summary { topics, queues, consumer_groups, retained, expired, pending, .. } = summary;
         [
             ("digest", format!("{digest:032x}")),
             ("topics", format!("{topics}, with {queues} queues and {consumer_groups} consumer groups")),
             ("messages", format!("{retained} retained, {expired} expired")),
-            ("parked", format!("{} timers, {} open transactions", parked.timers, parked.halves)),
+            ("parked", format!("{} timers, {} open transactions", pending.timers, pending.halves)),
         ]
     }));
     rows.extend(found.failure.iter().map(|(index, cause)| ("failed", format!("entry {index}: {cause}"))));
@@ -128,8 +128,8 @@ pub(super) fn json(found: &Inspection, index: Option<&Index>) -> serde_json::Val
             "consumer_groups": summary.consumer_groups,
             "retained": summary.retained,
             "expired": summary.expired,
-            "timers": summary.parked.timers,
-            "open_transactions": summary.parked.halves,
+            "timers": summary.pending.timers,
+            "open_transactions": summary.pending.halves,
         })),
         "failed": found.failure.as_ref().map(|(index, cause)| json!({"entry": index, "cause": cause})),
         "skips": found.skips,

@@ -37,7 +37,7 @@ pub(crate) struct Inflow {
 impl Inflow {
     pub fn new(flow: &Flow) -> Self {
         let (share, (waiting, arriving, reader)) = (flow.requests.share(), Default::default());
-        share.set_stranger(true);
+        share.set_untrusted(true);
         let (unclaimed, turn) = (Mutex::new(share.take(0)), Mutex::new(flow.read_queue.turn()));
         Self { unclaimed, share, patience: flow.patience, waiting, arriving, reader, turn }
     }

@@ -47,7 +47,8 @@ impl Front {
         stop: CancellationToken,
     ) -> Self {
         let own = Arc::new(OwnGroup::new(settings, disk, broker.clone(), stop.clone()));
-        let (control, shutdown) = (Control::new(Some(own.clone()), defences.peers.wiring()), Shutdown::default());
+        let (control, shutdown) =
+            (Control::new(Some(own.clone()), defences.peers.control_dialer()), Shutdown::default());
         broker.set_other_brokers(readers::Routed(Arc::downgrade(&control)));
         let listeners =
             settings.listeners.iter().map(|listener| options::listener(listener, defences, &shutdown)).collect();

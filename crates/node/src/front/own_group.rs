@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Caller;
-use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal, supersedes};
+use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal};
 use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic, Topics};
 use ferrymq_raft::Disk;
 use futures::FutureExt;
@@ -83,7 +83,7 @@ impl OwnGroup {
             if !self.broker.replica().is_leader() || checked.as_ref().is_some_and(|it| Arc::ptr_eq(it, &newest)) {
                 continue;
             }
-            if supersedes(&newest, self.broker.catalog().document()) {
+            if newest.replaces(self.broker.catalog().document()) {
                 if let Err(cause) = self.broker.adopt_document((*newest).clone()).await {
                     tracing::debug!(%cause, "cannot copy the cluster's settings; trying again");
                     continue;

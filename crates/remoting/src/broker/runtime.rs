@@ -79,7 +79,7 @@ pub(super) async fn info(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame)
     table.put("earliestMessageTimeStamp", glance.oldest_message.unwrap_or(uptime.end));
 
     let [set, ended] = broker.timer_traffic(Timestamp(uptime.end.0.saturating_sub(MINUTE)));
-    table.put("timerCongestNum", broker.state().parked().timers);
+    table.put("timerCongestNum", broker.state().pending().timers);
     table.put("timerReadBehind", glance.timer_delay.as_secs());
     // A timer is set in the step that stores its message.
     table.put("timerOffsetBehind", 0);

@@ -17,7 +17,7 @@ pub(super) async fn set(names: Arc<Names>, Asker { caller, .. }: Asker, request:
     let state = if is_writable { "writable" } else { "read-only" };
     let audit = names.begin(&caller, format!("make {} {state}", Excerpt::from(&*name)))?;
     names.catch_up().await?;
-    let count = audit.end(match names.control.set_guest_writable(&name, is_writable) {
+    let count = audit.end(match names.control.set_stock_broker_writable(&name, is_writable) {
         Some(count) => Ok(count),
         None => {
             let changed = names.control.change(&name, Change::ReadOnly(!is_writable)).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Resource;
-use ferrymq_control::{DataVersion, GuestId, Registration, Topic};
+use ferrymq_control::{DataVersion, Registration, StockBrokerId, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{self, BrokerTopics, JsonBody, KeyValues, TopicConfig};
@@ -63,7 +63,7 @@ fn decode(names: &Names, request: &Frame) -> Result<Registration> {
     };
     let timeout = fields.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
     Ok(Registration {
-        id: GuestId {
+        id: StockBrokerId {
             cluster: fields.require("clusterName")?,
             name: fields.require("brokerName")?,
             number: fields.require("brokerId")?,

@@ -66,7 +66,7 @@ pub fn timers(report: &mut Report) {
             Kind::Recall(pb::Recall { topic: "wide".to_owned(), due_millis, position, id: message.id })
         }))
     });
-    let bodies = Vec::from_iter(bed.state().holdings(0..bed.index + 1, None).flat_map(|it| it.unwrap().parked));
+    let bodies = Vec::from_iter(bed.state().entry_contents(0..bed.index + 1, None).flat_map(|it| it.unwrap().pending));
     bed.time(report, "65,536 of 500,000 timers", |bed| {
         let bodies = bodies[..65_536].chunks(COPIES_MAX).map(|part| part.iter().map(|body| body.carry(0)).collect());
         bed.all(bodies.map(|bodies| Kind::Carry(pb::Carry { bodies })))
@@ -80,7 +80,7 @@ pub fn timers(report: &mut Report) {
         let timers = timers.iter().map(|Timer { due, .. }| pb::release::Timer {
             due_millis: due.time.0,
             position: due.position.0,
-            message: Some(message(due.position.place())),
+            message: Some(message(due.position.ordinal())),
         });
         bed.all(parts(timers).map(|timers| Kind::Release(pb::Release { timers })))
     });
@@ -162,7 +162,7 @@ pub fn keeps(report: &mut Report) {
     let mut bed = Bed::new();
     bed.fill("wide", QUEUES_MAX, 1);
     let (floor, demand) = (bed.index + 1, Demand::new(bed.state(), ""));
-    let wanted = Vec::from_iter(bed.state().holdings(0..floor, Some(demand)).flat_map(|it| it.unwrap().wanted));
+    let wanted = Vec::from_iter(bed.state().entry_contents(0..floor, Some(demand)).flat_map(|it| it.unwrap().wanted));
     bed.time(report, "A message of each of 65,536 queues", |bed| {
         let bodies = parts((0..).zip(wanted).map(|(number, it)| it.keep(message(number))));
         bed.all(bodies.map(|bodies| Kind::Keep(pb::Keep { bodies })))

@@ -9,7 +9,7 @@ use crate::replica::{Command, Replica};
 
 fn positions(outcome: &Outcome) -> Vec<(u64, u32)> {
     let Ok(Done::Sent(sent)) = outcome else { panic!("{outcome:?}") };
-    sent.positions.iter().map(|position| (position.index(), position.place())).collect()
+    sent.positions.iter().map(|position| (position.index(), position.ordinal())).collect()
 }
 
 #[test]

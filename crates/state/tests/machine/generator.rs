@@ -144,7 +144,7 @@ impl Generator {
             pb::Attached { keys: (0..keys).collect(), fingerprint, lite_topic, ..describe(text) }
         });
         let append = pb::Append {
-            parked_overhead_len: 0,
+            pending_overhead_len: 0,
             messages: messages.collect(),
             topic: self.pick(&TOPICS),
             queue: self.maybe(70, Self::queue),
@@ -158,7 +158,7 @@ impl Generator {
             priority: self.maybe(30, Self::queue),
             is_failure: self.chance(10),
             is_findable: self.chance(50),
-            parked_len_max: self.maybe(20, |it| it.below(200).into()),
+            pending_len_max: self.maybe(20, |it| it.below(200).into()),
             delay,
             half,
         };
@@ -187,11 +187,11 @@ impl Generator {
                 replica.keep(wanted)
             }
             6 if self.chance(50) => {
-                Kind::NoteBroadcasts(replica.state().broadcast_news(now, true).unwrap().unwrap_or_default()).into()
+                Kind::NoteBroadcasts(replica.state().broadcast_changes(now, true).unwrap().unwrap_or_default()).into()
             }
             6 => Kind::Retime(pb::Retime {}).into(),
             2 | 3 => {
-                let mut bodies = replica.parked_bodies(floor);
+                let mut bodies = replica.pending_bodies(floor);
                 bodies.retain(|_| self.chance(90));
                 replica.carry(&bodies)
             }

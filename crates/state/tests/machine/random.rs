@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use ferrymq_model::Timestamp;
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Error, LEVEL, Standing, State, Sweeper, TopicId, pb};
+use ferrymq_state::{DeliveryStatus, Done, Error, LEVEL, State, Sweeper, TopicId, pb};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -35,14 +35,14 @@ impl Pair {
         assert_eq!(self.shaken.apply(now, commands), applied, "entry {}: {commands:?}", self.history.len() + 1);
         commands.iter().zip(&applied.0).for_each(|(command, outcome)| self.ledger.record(now, command, outcome));
         if trims {
-            self.check_parked();
+            self.check_pending();
             self.check_leases();
         }
         self.history.push_mut(applied)
     }
 
     /// Each message that may still be delivered has its own body above the floor, and is counted.
-    fn check_parked(&self) {
+    fn check_pending(&self) {
         let (replica, state) = (&self.steady, self.steady.state());
         let timers = replica.timers().into_iter().filter(|timer| replica.is_deliverable(timer));
         let timers = Vec::from_iter(timers.map(|timer| (timer.due.position, timer.message)));
@@ -56,8 +56,8 @@ impl Pair {
             bodies.insert(position, location);
         }
         let len = bodies.values().map(|location| u64::from(location.len)).sum();
-        assert_eq!(state.parked(), pb::Tally { timers: timers.len() as u64, halves: halves.len() as u64, len });
-        let listed = replica.parked_bodies(replica.end()).into_iter().map(|body| (body.position, body.location));
+        assert_eq!(state.pending(), pb::Tally { timers: timers.len() as u64, halves: halves.len() as u64, len });
+        let listed = replica.pending_bodies(replica.end()).into_iter().map(|body| (body.position, body.location));
         assert_eq!(BTreeMap::from_iter(listed), bodies);
     }
 
@@ -79,8 +79,9 @@ impl Pair {
             for it in progress.queues.iter().filter(|it| it.offset.is_some()) {
                 let standings = self.steady.slots(topic.queue(it.id)).into_iter();
                 let standings =
-                    standings.map(|slot| state.standing(&progress.consumer_group, &slot.placement).unwrap());
-                let unconsumed = standings.filter(|it| matches!(it, Some(Standing::Untaken | Standing::Leased(_))));
+                    standings.map(|slot| state.delivery_status(&progress.consumer_group, &slot.placement).unwrap());
+                let unconsumed =
+                    standings.filter(|it| matches!(it, Some(DeliveryStatus::Untaken | DeliveryStatus::Leased(_))));
                 assert_eq!(it.behind().total(), unconsumed.count() as u64, "{progress:?}");
             }
         }
@@ -98,7 +99,7 @@ impl Pair {
         tables.retain(|table, _| !"FCDRXTGNqouigzUB".contains(*table));
         assert_eq!(tables, BTreeMap::new());
         let summary = self.steady.state().summary().unwrap();
-        assert_eq!((summary.retained, summary.parked), (0, pb::Tally::default()));
+        assert_eq!((summary.retained, summary.pending), (0, pb::Tally::default()));
         assert!(self.steady.tables().get(&'i').is_none_or(|&keys| keys <= summary.topics));
     }
 
@@ -166,7 +167,7 @@ fn in_memory(state: &State) -> String {
     let connections: Vec<_> = roster.connections().map(|(id, expires)| (id, expires, roster.attached(id))).collect();
     let members = GROUPS.map(|group| roster.members(group).collect::<Vec<_>>());
     let settings = (catalog.topics_index(), catalog.is_read_only(), catalog.consumer_groups(), catalog.document());
-    format!("{:?}", (topics, settings, catalog.neighbours(), connections, members, state.floor(), state.parked()))
+    format!("{:?}", (topics, settings, catalog.neighbours(), connections, members, state.floor(), state.pending()))
 }
 
 /// `FERRYMQ_TEST_SEED` picks the first seed.

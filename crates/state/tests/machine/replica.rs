@@ -6,7 +6,7 @@ use std::path::Path;
 use ferrymq_model::{Permissions, QueueOffset, Timestamp, digest};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{
-    Demand, Due, Effect, Error, Expiry, Framed, LEVEL, Machine, Outcome, ParkedBody, Queue, Slot, State, Timer, Topic,
+    Demand, Due, Effect, Error, Expiry, Framed, LEVEL, Machine, Outcome, PendingBody, Queue, Slot, State, Timer, Topic,
     TopicId, Wanted, pb,
 };
 use tempfile::TempDir;
@@ -172,13 +172,14 @@ impl Replica {
         self.log.len() as u64 + 1
     }
 
-    pub fn parked_bodies(&self, floor: u64) -> Vec<ParkedBody> {
-        self.state().holdings(self.state().floor()..floor, None).flat_map(|it| it.unwrap().parked).collect()
+    pub fn pending_bodies(&self, floor: u64) -> Vec<PendingBody> {
+        self.state().entry_contents(self.state().floor()..floor, None).flat_map(|it| it.unwrap().pending).collect()
     }
 
     /// The queued messages below `floor` that are not consumed.
     pub fn wanted(&self, floor: u64) -> Vec<Wanted> {
-        let holdings = self.state().holdings(self.state().floor()..floor, Some(Demand::new(self.state(), "replies")));
+        let holdings =
+            self.state().entry_contents(self.state().floor()..floor, Some(Demand::new(self.state(), "replies")));
         holdings.flat_map(|it| it.unwrap().wanted).collect()
     }
 
@@ -188,7 +189,7 @@ impl Replica {
         Command { kind: Kind::Keep(pb::Keep { bodies }), texts }
     }
 
-    pub fn carry(&self, bodies: &[ParkedBody]) -> Command {
+    pub fn carry(&self, bodies: &[PendingBody]) -> Command {
         let texts = bodies.iter().map(|body| self.text(body.location).to_owned()).collect();
         let bodies = bodies.iter().map(|body| body.carry(body.location.len)).collect();
         Command { kind: Kind::Carry(pb::Carry { bodies }), texts }

@@ -129,5 +129,5 @@ fn is_level(world: &World) -> bool {
 }
 
 fn has_nothing_parked(node: &Node) -> bool {
-    node.broker().map(|broker| broker.state().parked()).is_some_and(|parked| parked.timers + parked.halves == 0)
+    node.broker().map(|broker| broker.state().pending()).is_some_and(|parked| parked.timers + parked.halves == 0)
 }

@@ -218,10 +218,10 @@ impl Scrape<'_> {
         for (topic, end) in largest(topics.iter().map(|it| (&*it.name, it.end))) {
             self.out.gauge("topic_end_offset", "The sum of the end offsets of its queues.", &[("topic", topic)], end);
         }
-        for (topic, count) in largest(topics.iter().map(|it| (&*it.name, it.parked.timers))) {
+        for (topic, count) in largest(topics.iter().map(|it| (&*it.name, it.pending.timers))) {
             self.gauge("rocketmq_timing_messages", "Messages that wait for their time.", &[("topic", topic)], count);
         }
-        for (topic, count) in largest(topics.iter().map(|it| (&*it.name, it.parked.halves))) {
+        for (topic, count) in largest(topics.iter().map(|it| (&*it.name, it.pending.halves))) {
             self.gauge("rocketmq_half_messages", "Half messages that wait for a decision.", &[("topic", topic)], count);
         }
         for (group, end) in

@@ -130,7 +130,7 @@ async fn group(mut out: Metrics, broker: Arc<Broker>, log_len: u64) -> Metrics {
         &[],
         broker.replica().lead_millis() / 1000,
     );
-    let parked = broker.state().parked();
+    let parked = broker.state().pending();
     out.gauge("timers", "Messages that wait for their time.", &[], parked.timers);
     out.gauge("open_transactions", "Half messages that wait for a decision.", &[], parked.halves);
     out.gauge("parked_bytes", "What the timers and the open transactions take.", &[], parked.len);

@@ -121,7 +121,7 @@ fn send(args: &mut Args<'_>) -> Command {
     });
     let (after, until) = (args.millis("after"), args.millis("until"));
     let append = pb::Append {
-        parked_overhead_len: 0,
+        pending_overhead_len: 0,
         topic,
         queue,
         messages: messages.collect(),
@@ -142,7 +142,7 @@ fn send(args: &mut Args<'_>) -> Command {
         priority: args.get("priority"),
         is_failure,
         is_findable,
-        parked_len_max: args.get("quota"),
+        pending_len_max: args.get("quota"),
     };
     Command { kind: Kind::Append(append), texts }
 }

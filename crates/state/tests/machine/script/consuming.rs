@@ -3,7 +3,7 @@
 use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer::Start;
-use ferrymq_state::{Held, pb};
+use ferrymq_state::{OffsetOrigin, pb};
 
 use super::Script;
 use super::args::{Args, group_queue};
@@ -71,10 +71,20 @@ impl Script {
             // pull GROUP QUEUE OFFSET (led | outdated | pushed | pulled | browsed)
             "pull" => {
                 let (group, queue, offset) = (args.word(), self.queue(&args.word()), args.word().parse().unwrap());
-                let (word, all) = (args.word(), [Held::Led, Held::Outdated, Held::Pushed, Held::Pulled, Held::Browsed]);
+                let (word, all) = (
+                    args.word(),
+                    [
+                        OffsetOrigin::Led,
+                        OffsetOrigin::Outdated,
+                        OffsetOrigin::Pushed,
+                        OffsetOrigin::Pulled,
+                        OffsetOrigin::Browsed,
+                    ],
+                );
                 let held = all.into_iter().find(|held| format!("{held:?}").eq_ignore_ascii_case(&word)).unwrap();
                 let topic = state.catalog().topic_by_id(queue.topic).unwrap().1;
-                let moved = state.redirection(&group, &topic, queue, (QueueOffset(offset), held), self.now).unwrap();
+                let moved =
+                    state.corrected_offset(&group, &topic, queue, (QueueOffset(offset), held), self.now).unwrap();
                 vec![moved.map_or("served".to_owned(), |offset| format!("moved to {offset}"))]
             }
             // behind GROUP

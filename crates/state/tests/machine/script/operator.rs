@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use ferrymq_model::{QueueOffset, Timestamp, digest, names};
-use ferrymq_state::{Parking, Placement, Queue, Standing};
+use ferrymq_state::{DeliveryStatus, PendingStatus, Placement, Queue};
 
 use super::Script;
 use super::args::Args;
@@ -45,18 +45,18 @@ impl Script {
                 lines
             }
             "outlasting" => {
-                let placements = state.outlasting().map(|it| state.placement(it.unwrap()).unwrap().unwrap());
+                let placements = state.pending_below_floor().map(|it| state.placement(it.unwrap()).unwrap().unwrap());
                 placements.map(|placement| self.whereabouts(&placement)).collect()
             }
             // standing GROUP MESSAGE...
             "standing" => {
                 let group = args.word();
                 let placements = args.rest().into_iter().map(|it| state.placement(self.labelled(&it).0).unwrap());
-                placements.map(|it| standing(state.standing(&group, &it.unwrap()).unwrap())).collect()
+                placements.map(|it| standing(state.delivery_status(&group, &it.unwrap()).unwrap())).collect()
             }
             "totals" => {
                 let lines = state.topic_totals().unwrap().into_iter().map(|it| {
-                    format!("{} end={} retained={} timers={}", it.name, it.end, it.retained, it.parked.timers)
+                    format!("{} end={} retained={} timers={}", it.name, it.end, it.retained, it.pending.timers)
                 });
                 lines.collect()
             }
@@ -70,23 +70,23 @@ impl Script {
 
     fn whereabouts(&self, placement: &Placement) -> String {
         let (text, queue) = (self.replica.text(placement.location), self.queue_name(placement.queue));
-        let parking = placement.offset.is_none().then(|| self.replica.state().parking(placement).unwrap());
+        let parking = placement.offset.is_none().then(|| self.replica.state().pending_status(placement).unwrap());
         let parking = parking.map(|parking| match parking {
-            Parking::Undecided => "undecided".to_owned(),
-            Parking::Timer(due, cause) => format!("{},{}", cause.as_str_name().to_lowercase(), time(due)),
-            Parking::Over => "over".to_owned(),
+            PendingStatus::Undecided => "undecided".to_owned(),
+            PendingStatus::Timer(due, cause) => format!("{},{}", cause.as_str_name().to_lowercase(), time(due)),
+            PendingStatus::Over => "over".to_owned(),
         });
         format!("{text} in {queue}{}{}", optional("offset", placement.offset), optional("parked", parking))
     }
 }
 
-fn standing(standing: Option<Standing>) -> String {
+fn standing(standing: Option<DeliveryStatus>) -> String {
     match standing {
         None => "not for it".to_owned(),
-        Some(Standing::Untaken) => "untaken".to_owned(),
-        Some(Standing::Passed) => "passed".to_owned(),
-        Some(Standing::Skipped(cause)) => format!("skipped by {}", cause.as_str_name().to_lowercase()),
-        Some(Standing::Leased(lease)) => {
+        Some(DeliveryStatus::Untaken) => "untaken".to_owned(),
+        Some(DeliveryStatus::Passed) => "passed".to_owned(),
+        Some(DeliveryStatus::Skipped(cause)) => format!("skipped by {}", cause.as_str_name().to_lowercase()),
+        Some(DeliveryStatus::Leased(lease)) => {
             let until = optional("until", lease.visible_millis.map(Timestamp).map(time));
             format!("leased attempts={}{until}{}", lease.attempts, if lease.failed { " failed" } else { "" })
         }

@@ -57,7 +57,7 @@ impl Script {
             Effect::Reply { connection: id, message } => {
                 format!("reply {} to {}", self.replica.text(message.location), connection(*id))
             }
-            Effect::Rewind { consumer_group, topic, offsets: moved } => {
+            Effect::ResetBroadcasters { consumer_group, topic, offsets: moved } => {
                 format!("rewind {consumer_group} on {topic} {}", offsets(moved))
             }
         }

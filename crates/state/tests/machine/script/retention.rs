@@ -20,18 +20,18 @@ impl Script {
                     .into()
             }
             // carry [through=MESSAGE]
-            "carry" => self.replica.carry(&self.replica.parked_bodies(self.floor(args))),
+            "carry" => self.replica.carry(&self.replica.pending_bodies(self.floor(args))),
             // keep [through=MESSAGE]
             "keep" => self.replica.keep(self.replica.wanted(self.floor(args))),
             // abandon [through=MESSAGE]
             "abandon" => {
-                let bodies = self.replica.parked_bodies(self.floor(args)).iter().map(|body| body.carry(0)).collect();
+                let bodies = self.replica.pending_bodies(self.floor(args)).iter().map(|body| body.carry(0)).collect();
                 Kind::AbandonBodies(pb::AbandonBodies { bodies }).into()
             }
-            "note-broadcasts" => {
-                Kind::NoteBroadcasts(self.replica.state().broadcast_news(self.now, true).unwrap().unwrap_or_default())
-                    .into()
-            }
+            "note-broadcasts" => Kind::NoteBroadcasts(
+                self.replica.state().broadcast_changes(self.now, true).unwrap().unwrap_or_default(),
+            )
+            .into(),
             "retime" => Kind::Retime(pb::Retime {}).into(),
             "sweep" => Kind::Sweep(self.litter().unwrap_or_default()).into(),
             _ => return None,
@@ -46,7 +46,7 @@ impl Script {
                 vec![format!("{}..{}", bounds.start, bounds.end)]
             }
             "bodies" => {
-                let bodies = self.replica.parked_bodies(self.floor(args));
+                let bodies = self.replica.pending_bodies(self.floor(args));
                 vec![joined(bodies.iter().map(|body| self.replica.text(body.location)))]
             }
             "wanted" => {
@@ -55,7 +55,7 @@ impl Script {
             }
             "lost" => vec![state.lost().0.to_string()],
             "parked" => {
-                let pb::Tally { timers, halves, len } = state.parked();
+                let pb::Tally { timers, halves, len } = state.pending();
                 vec![format!("timers={timers} halves={halves} bytes={len}")]
             }
             "timer-counts" => {
@@ -74,7 +74,9 @@ impl Script {
                 lines.collect()
             }
             "committing" => vec![state.is_committing(self.labelled(&args.word()).0).unwrap().to_string()],
-            "news" => vec![state.has_news(&mut (state.floor()..self.replica.end()), usize::MAX).unwrap().to_string()],
+            "news" => {
+                vec![state.has_new_messages(&mut (state.floor()..self.replica.end()), usize::MAX).unwrap().to_string()]
+            }
             "litter" => vec![self.litter().is_some().to_string()],
             // keys LETTERS: how many each of these tables has.
             "keys" => {

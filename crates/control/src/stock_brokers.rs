@@ -10,19 +10,19 @@ use ferrymq_model::Permissions;
 use ferrymq_model::limits::{self, OverLimit};
 use tokio::time::Instant;
 
-use crate::table::Guest;
+use crate::table::StockBroker;
 use crate::{DataVersion, Topic};
 
 pub(crate) const TIMEOUT_MAX: Duration = Duration::from_hours(24);
-/// An expired guest is kept this long, so that the other nodes hear of its last revision.
+/// An expired broker is kept this long, so that the other nodes hear of its last revision.
 const LINGER: Duration = Duration::from_secs(10);
-const GUESTS_MAX: usize = 1024;
-/// Of all guests together, so that the whole table fits in one update.
+const BROKERS_MAX: usize = 1024;
+/// Of all stock_brokers together, so that the whole table fits in one update.
 const TOPICS_MAX: usize = 200_000;
 const TEXT_LEN_MAX: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GuestId {
+pub struct StockBrokerId {
     pub cluster: String,
     /// RocketMQ's broker name.
     pub name: String,
@@ -33,7 +33,7 @@ pub struct GuestId {
 
 #[derive(Clone, Debug)]
 pub struct Registration {
-    pub id: GuestId,
+    pub id: StockBrokerId,
     pub replication_address: String,
     pub timeout: Duration,
     pub data_version: DataVersion,
@@ -58,15 +58,15 @@ pub enum Refused {
 
 /// By address.
 #[derive(Default)]
-pub(crate) struct Guests(BTreeMap<String, Guest>);
+pub(crate) struct StockBrokers(BTreeMap<String, StockBroker>);
 
-impl Guests {
-    pub fn all(&self) -> &BTreeMap<String, Guest> {
+impl StockBrokers {
+    pub fn all(&self) -> &BTreeMap<String, StockBroker> {
         &self.0
     }
 
-    pub fn registered(&self) -> impl Iterator<Item = &Guest> {
-        self.0.values().filter(|guest| !guest.unregistered)
+    pub fn registered(&self) -> impl Iterator<Item = &StockBroker> {
+        self.0.values().filter(|broker| !broker.unregistered)
     }
 
     /// Returns the master, to a slave that has one.
@@ -88,39 +88,40 @@ impl Guests {
         }
         let others = || self.0.values().filter(|other| other.id.address != id.address);
         let topic_count = topics.len() + others().map(|other| other.topics.len()).sum::<usize>();
-        limits::check("the number of stock brokers", others().count() + 1, GUESTS_MAX)?;
+        limits::check("the number of stock brokers", others().count() + 1, BROKERS_MAX)?;
         limits::check("the number of topics on stock brokers", topic_count, TOPICS_MAX)?;
 
         let (revision, timeout) = (old.map_or(0, |old| old.revision.saturating_add(1)), timeout.min(TIMEOUT_MAX));
-        self.change(|other| (&other.name, other.number) == (&id.name, id.number), Guest::unregister);
+        self.change(|other| (&other.name, other.number) == (&id.name, id.number), StockBroker::unregister);
         let master = self.registered().find(|other| other.id.name == id.name && other.id.number == 0);
         let master = master.filter(|master| master.id.address != id.address).map(|master| Master {
             address: master.id.address.clone(),
             replication_address: master.replication_address.clone(),
         });
         let (expires, unregistered) = (now + timeout, false);
-        let guest = Guest { id, revision, expires, timeout, unregistered, replication_address, data_version, topics };
-        self.0.insert(guest.id.address.clone(), guest);
+        let broker =
+            StockBroker { id, revision, expires, timeout, unregistered, replication_address, data_version, topics };
+        self.0.insert(broker.id.address.clone(), broker);
         Ok(master)
     }
 
     pub fn unregister(&mut self, name: &str, address: &str) {
-        self.change(|id| id.name == name && id.address == address, Guest::unregister);
+        self.change(|id| id.name == name && id.address == address, StockBroker::unregister);
     }
 
-    /// Notes a sign of life. Returns the version of the guest's topics, if it is registered.
+    /// Notes a sign of life. Returns the version of the broker's topics, if it is registered.
     pub fn renew(&mut self, address: &str, now: Instant) -> Option<DataVersion> {
-        self.change(|id| id.address == address, |guest| guest.expires = now + guest.timeout);
-        self.0.get(address).filter(|guest| !guest.unregistered).map(|guest| guest.data_version)
+        self.change(|id| id.address == address, |broker| broker.expires = now + broker.timeout);
+        self.0.get(address).filter(|broker| !broker.unregistered).map(|broker| broker.data_version)
     }
 
     /// A registration only adds topics, so this is how one goes.
     pub fn forget_topic(&mut self, topic: &str, cluster: Option<&str>) {
         self.change(
             |id| cluster.is_none_or(|cluster| id.cluster == cluster),
-            |guest| {
-                if guest.topics.contains_key(topic) {
-                    Arc::make_mut(&mut guest.topics).remove(topic);
+            |broker| {
+                if broker.topics.contains_key(topic) {
+                    Arc::make_mut(&mut broker.topics).remove(topic);
                 }
             },
         );
@@ -130,48 +131,48 @@ impl Guests {
     pub fn set_writable(&mut self, name: &str, is_writable: bool) -> Option<usize> {
         self.change(
             |id| id.name == name,
-            |guest| {
-                for topic in Arc::make_mut(&mut guest.topics).values_mut() {
+            |broker| {
+                for topic in Arc::make_mut(&mut broker.topics).values_mut() {
                     let others = Permissions(topic.permissions).without(Permissions::WRITE).0;
                     topic.permissions = if is_writable { others | Permissions::WRITE.0 } else { others };
                 }
             },
         );
-        self.registered().filter(|guest| guest.id.name == name).map(|guest| guest.topics.len()).max()
+        self.registered().filter(|broker| broker.id.name == name).map(|broker| broker.topics.len()).max()
     }
 
     /// Takes what another node knows, if that is newer.
-    pub fn adopt(&mut self, guest: &Guest, now: Instant) {
-        let is_wanted = match self.0.get(&guest.id.address) {
-            Some(known) => known.revision < guest.revision,
-            None => guest.expires > now && self.0.len() < GUESTS_MAX,
+    pub fn adopt(&mut self, broker: &StockBroker, now: Instant) {
+        let is_wanted = match self.0.get(&broker.id.address) {
+            Some(known) => known.revision < broker.revision,
+            None => broker.expires > now && self.0.len() < BROKERS_MAX,
         };
         if is_wanted {
-            self.0.insert(guest.id.address.clone(), guest.clone());
+            self.0.insert(broker.id.address.clone(), broker.clone());
         }
     }
 
     /// Returns whether anything has changed. No revision is raised, since another node may have heard more.
     pub fn expire(&mut self, now: Instant) -> bool {
-        let mut has_changed = self.0.extract_if(.., |_, guest| guest.expires + LINGER <= now).count() > 0;
-        for guest in self.0.values_mut().filter(|guest| !guest.unregistered && guest.expires <= now) {
-            let GuestId { name: broker, address, .. } = &guest.id;
-            tracing::warn!(broker, address, "a stock broker has fallen silent, and leaves the routes");
-            guest.unregister();
+        let mut has_changed = self.0.extract_if(.., |_, broker| broker.expires + LINGER <= now).count() > 0;
+        for broker in self.0.values_mut().filter(|broker| !broker.unregistered && broker.expires <= now) {
+            let StockBrokerId { name, address, .. } = &broker.id;
+            tracing::warn!(broker = name, address, "a stock broker has fallen silent, and leaves the routes");
+            broker.unregister();
             has_changed = true;
         }
         has_changed
     }
 
-    fn change(&mut self, is_meant: impl Fn(&GuestId) -> bool, change: impl Fn(&mut Guest)) {
-        for guest in self.0.values_mut().filter(|guest| !guest.unregistered && is_meant(&guest.id)) {
-            change(guest);
-            guest.revision = guest.revision.saturating_add(1);
+    fn change(&mut self, is_meant: impl Fn(&StockBrokerId) -> bool, change: impl Fn(&mut StockBroker)) {
+        for broker in self.0.values_mut().filter(|broker| !broker.unregistered && is_meant(&broker.id)) {
+            change(broker);
+            broker.revision = broker.revision.saturating_add(1);
         }
     }
 }
 
-impl Guest {
+impl StockBroker {
     fn unregister(&mut self) {
         (self.unregistered, self.topics) = (true, Arc::default());
     }
