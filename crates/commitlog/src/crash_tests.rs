@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use crate::fixtures::{SEGMENT_LEN, dir, formatted, record, seeded, wait};
-use crate::writer::{Cut, Writer};
+use crate::writer::{Roll, Writer};
 use crate::{CommitLog, Error, FileSystem, MemoryFs, Options, OsFs, Record, Register, frame, recovery, segment};
 
 fn open(fs: &MemoryFs) -> Result<Writer, Error> {
@@ -14,7 +14,7 @@ fn open(fs: &MemoryFs) -> Result<Writer, Error> {
 }
 
 fn contents(writer: &Writer) -> Result<Vec<Record>, Error> {
-    writer.range().map(|index| writer.catalog.segment_of(index)?.unwrap().read(index)).collect()
+    writer.range().map(|index| writer.files.segment_of(index)?.unwrap().read(index)).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -71,17 +71,17 @@ impl Model {
                     }
                 }
                 Step::FillSpare => writer.spare.fill()?,
-                Step::Read => writer.catalog.note_read(writer.range().end),
+                Step::Read => writer.files.note_read(writer.range().end),
                 Step::Truncate(end) => {
                     let end = end.index(self.written.len() + 1).max(self.discarded);
                     self.promised = self.promised.min(end);
-                    writer.cut(Cut::Truncate(end as u64))?;
+                    writer.roll(Roll::Truncate(end as u64))?;
                     self.written.truncate(end);
                     self.promised = end;
                 }
                 Step::Discard(start) => {
                     self.discarded = self.discarded.max(start.index(self.promised + 1));
-                    writer.catalog.discard_before(self.discarded as u64)?;
+                    writer.files.discard_before(self.discarded as u64)?;
                 }
             }
         }
@@ -131,13 +131,13 @@ proptest! {
         file: prop::sample::Index,
         places in prop::collection::vec(any::<prop::sample::Index>(), 20),
     ) {
-        for place in places {
+        for nth in places {
             let (fs, mut model) = (formatted(), Model::default());
             model.run(&fs, &[&history[..], &[Step::SyncAndMark]].concat()).unwrap();
             let names = fs.list(dir()).unwrap();
             let file = fs.open(&dir().join(file.get(&names))).unwrap();
             let bytes = file.read_all().unwrap();
-            let bit = place.index(bytes.len() * 8);
+            let bit = nth.index(bytes.len() * 8);
             file.write_at(&[bytes[bit / 8] ^ (1 << (bit % 8))], bit as u64 / 8).unwrap();
 
             match open(&fs).and_then(|writer| contents(&writer)) {
@@ -173,12 +173,12 @@ fn three_segments() -> (MemoryFs, Vec<PathBuf>) {
 
 #[test]
 fn a_missing_or_shortened_segment_is_damage() {
-    for place in 0..3 {
+    for nth in 0..3 {
         for remove in [true, false] {
             let (fs, segments) = three_segments();
-            if remove { fs.remove(&segments[place]) } else { fs.open(&segments[place]).unwrap().shrink(100) }.unwrap();
+            if remove { fs.remove(&segments[nth]) } else { fs.open(&segments[nth]).unwrap().shrink(100) }.unwrap();
             let result = open(&fs).and_then(|writer| contents(&writer));
-            assert!(matches!(result, Err(Error::Damaged { .. })), "segment {place}, remove {remove}");
+            assert!(matches!(result, Err(Error::Damaged { .. })), "segment {nth}, remove {remove}");
         }
     }
 }
@@ -191,15 +191,15 @@ fn damage_to_the_last_records_is_no_torn_write_even_if_the_mark_is_lost() {
     let records = [record(1, 407), record(2, 700)];
     records.iter().for_each(|record| writer.append(record).unwrap());
     writer.sync().unwrap();
-    let path = writer.catalog.segment_of(0).unwrap().unwrap().path.clone();
+    let path = writer.files.segment_of(0).unwrap().unwrap().path.clone();
 
     let mut start = segment::HEADER_LEN;
     for record in records {
-        for place in start..start + frame::HEADER_LEN + record.data.len() + record.meta.len() {
+        for nth in start..start + frame::HEADER_LEN + record.data.len() + record.meta.len() {
             let fs = fs.fork();
             let file = fs.open(&path).unwrap();
-            file.write_at(&[file.read_all().unwrap()[place] ^ 4], place as u64).unwrap();
-            assert!(open(&fs).is_err_and(|error| error.is_damage()), "byte {place}");
+            file.write_at(&[file.read_all().unwrap()[nth] ^ 4], nth as u64).unwrap();
+            assert!(open(&fs).is_err_and(|error| error.is_damage()), "byte {nth}");
         }
         start += record.stored_len();
     }
@@ -213,9 +213,9 @@ fn a_tear_is_never_damage_wherever_its_frame_starts() {
             let mut writer = open(&fs).unwrap();
             writer.append(&record(1, before)).and_then(|()| writer.sync()).unwrap();
             if has_mark {
-                writer.mark().and_then(|()| writer.catalog.segment_of(0)?.unwrap().sync()).unwrap();
+                writer.mark().and_then(|()| writer.files.segment_of(0)?.unwrap().sync()).unwrap();
             }
-            let path = writer.catalog.segment_of(0).unwrap().unwrap().path.clone();
+            let path = writer.files.segment_of(0).unwrap().unwrap().path.clone();
             let old = fs.open(&path).unwrap().read_all().unwrap();
             fs.fail_after(crash);
             writer.append(&record(2, len)).and_then(|()| writer.sync()).unwrap_err();

@@ -15,7 +15,7 @@ pub(crate) fn dir() -> &'static Path {
 }
 
 pub(crate) fn record(label: usize, len: usize) -> Record {
-    let data: Vec<u8> = (0..len).map(|place| (place * 31 + label) as u8).collect();
+    let data: Vec<u8> = (0..len).map(|nth| (nth * 31 + label) as u8).collect();
     Record { meta: Bytes::from(label.to_string()), data: data.into() }
 }
 

@@ -4,7 +4,6 @@
 //! write and cut the power at any moment. The layout is described in `docs/storage.md`.
 
 mod bypass;
-mod catalog;
 mod error;
 mod frame;
 mod fs;
@@ -14,14 +13,15 @@ mod log;
 mod memory_fs;
 mod os_fs;
 mod patch;
+mod read_only;
 mod recovery;
 mod register;
 mod scan;
 mod segment;
+mod segment_set;
 mod spare;
 mod staging;
 mod stepper;
-mod survey;
 mod syncer;
 mod tail;
 mod tear;
@@ -42,9 +42,9 @@ pub use log::{CommitLog, Options};
 pub use memory_fs::MemoryFs;
 pub use os_fs::OsFs;
 pub use patch::Patch;
+pub use read_only::ReadOnlyLog;
 pub use register::Register;
 pub use stepper::Stepper;
-pub use survey::ReadOnlyLog;
 
 /// The version of every file that this crate writes.
 pub const FORMAT_VERSION: u32 = 1;

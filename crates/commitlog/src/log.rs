@@ -10,12 +10,12 @@ use std::thread::{self, JoinHandle};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-use crate::catalog::Catalog;
 use crate::segment::Segment;
+use crate::segment_set::SegmentSet;
 use crate::spare::Spare;
 use crate::syncer::{Request, Syncer};
 use crate::tail::Tail;
-use crate::writer::{Cut, Writer};
+use crate::writer::{Roll, Writer};
 use crate::{Error, FileSystem, Patch, Record, Stepper, recovery, stepper};
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ pub struct Options {
 /// After a failed write or sync, that request and every later one fail with the same error.
 pub struct CommitLog {
     tail: Arc<RwLock<Tail>>,
-    catalog: Arc<Catalog>,
+    files: Arc<SegmentSet>,
     spare: Arc<Spare>,
     segment_len: usize,
     appended_len: AtomicU64,
@@ -75,7 +75,7 @@ impl CommitLog {
         let (requests, queue) = mpsc::channel();
         let mut log = Self {
             tail: Arc::new(RwLock::new(Tail::empty(writer.range().end))),
-            catalog: writer.catalog.clone(),
+            files: writer.files.clone(),
             spare: writer.spare.clone(),
             segment_len: options.segment_len,
             appended_len: AtomicU64::new(0),
@@ -95,7 +95,7 @@ impl CommitLog {
 
     /// The indexes that it holds, synced or not.
     pub fn range(&self) -> Range<u64> {
-        let start = self.catalog.start();
+        let start = self.files.start();
         start..self.tail.read().end.max(start)
     }
 
@@ -114,28 +114,28 @@ impl CommitLog {
 
     /// Removes the records from `end` on, atomically. Nothing may be appended until `done` has run.
     pub fn truncate(&self, end: u64, done: impl FnOnce(Result<(), Error>) + Send + 'static) {
-        self.send(Request::Cut(Cut::Truncate(end), Box::new(done)));
+        self.send(Request::Roll(Roll::Truncate(end), Box::new(done)));
     }
 
     /// Removes every record, and numbers the next one `start`. Nothing may be appended until `done` has run.
     pub fn restart_at(&self, start: u64, done: impl FnOnce(Result<(), Error>) + Send + 'static) {
-        self.send(Request::Cut(Cut::Restart(start), Box::new(done)));
+        self.send(Request::Roll(Roll::Restart(start), Box::new(done)));
     }
 
     /// Gives up the records before `start`, which are synced, and deletes the files that hold no others. Blocks on
     /// the disk.
     pub fn discard_before(&self, start: u64) -> Result<(), Error> {
-        self.catalog.discard_before(start.min(self.range().end))
+        self.files.discard_before(start.min(self.range().end))
     }
 
     /// Whether [`discard_before`](Self::discard_before) would delete a file.
     pub fn frees_a_segment(&self, start: u64) -> bool {
-        self.catalog.frees_a_segment(start)
+        self.files.frees_a_segment(start)
     }
 
     /// The first record of the segment before the one with `index`, or zero if there is none.
     pub fn previous_segment_start(&self, index: u64) -> u64 {
-        self.catalog.previous_segment_start(index)
+        self.files.previous_segment_start(index)
     }
 
     /// The bytes that have been appended since it was opened.
@@ -145,34 +145,34 @@ impl CommitLog {
 
     /// The first of the newest records that fit in `len_max` bytes. Blocks on the disk.
     pub fn first_within(&self, len_max: u64) -> Result<u64, Error> {
-        Ok(self.catalog.newest_within(len_max)?.0)
+        Ok(self.files.newest_within(len_max)?.0)
     }
 
     /// About how many bytes its segments hold. Blocks on the disk.
     pub fn stored_len(&self) -> u64 {
-        self.catalog.newest_within(u64::MAX).map_or(0, |(_, len)| len)
+        self.files.newest_within(u64::MAX).map_or(0, |(_, len)| len)
     }
 
     /// Reads a synced record from its file, even if it is in memory too. Blocks on the disk.
     pub fn read_stored(&self, index: u64) -> Result<Option<Record>, Error> {
-        self.catalog.read(index)
+        self.files.read(index)
     }
 
     /// Starts to replace a damaged record. `None` if the log no longer holds it. One patch at a time may be under
     /// way. Blocks on the disk.
     pub fn patch(&self, index: u64) -> Result<Option<Patch>, Error> {
-        if self.range().contains(&index) && self.catalog.span(index).is_none() {
+        if self.range().contains(&index) && self.files.span(index).is_none() {
             let (done, sealed) = mpsc::channel();
-            self.send(Request::Cut(Cut::Seal, Box::new(move |result| drop(done.send(result)))));
+            self.send(Request::Roll(Roll::Seal, Box::new(move |result| drop(done.send(result)))));
             self.step();
             sealed.recv().unwrap_or(Err(Error::Stopped))?;
         }
-        Ok(Patch::new(self.catalog.clone(), index, self.segment_len))
+        Ok(Patch::new(self.files.clone(), index, self.segment_len))
     }
 
     /// Deletes the segments that [`salvage`](Self::salvage) could make nothing of. Blocks on the disk.
     pub fn remove_unreadable(&self) -> Result<(), Error> {
-        let Catalog { fs, dir, .. } = &*self.catalog;
+        let SegmentSet { fs, dir, .. } = &*self.files;
         let names = fs.list(dir).map_err(Error::io("list", dir))?;
         let mut paths = names.iter().filter(|name| name.ends_with(recovery::SET_ASIDE)).map(|name| dir.join(name));
         paths.try_for_each(|path| fs.remove(&path).map_err(Error::io("remove", &path)))
@@ -187,7 +187,7 @@ impl CommitLog {
 
     /// The record, if it is in memory. Never blocks on the disk.
     pub fn cached(&self, index: u64) -> Option<Record> {
-        self.tail.read().get(index).filter(|_| index >= self.catalog.start()).cloned()
+        self.tail.read().get(index).filter(|_| index >= self.files.start()).cloned()
     }
 
     /// Blocks on the disk. `None` if the log has no such index.
@@ -201,7 +201,7 @@ impl CommitLog {
     /// A part of a record's data, if it is in memory. Never blocks on the disk.
     pub fn cached_data(&self, index: u64, range: Range<usize>) -> Option<Bytes> {
         let tail = self.tail.read();
-        let data = &tail.get(index).filter(|_| index >= self.catalog.start())?.data;
+        let data = &tail.get(index).filter(|_| index >= self.files.start())?.data;
         data.get(range).map(|part| data.slice_ref(part))
     }
 
@@ -214,12 +214,12 @@ impl CommitLog {
     }
 
     fn segment_for_reader(&self, index: u64) -> Result<Option<Arc<Segment>>, Error> {
-        self.catalog.note_read(index);
-        self.catalog.segment_of(index)
+        self.files.note_read(index);
+        self.files.segment_of(index)
     }
 
     fn send(&self, request: Request) {
-        if let Some(Err(mpsc::SendError(Request::Append(_, done) | Request::Cut(_, done)))) =
+        if let Some(Err(mpsc::SendError(Request::Append(_, done) | Request::Roll(_, done)))) =
             self.requests.as_ref().map(|requests| requests.send(request))
         {
             done(Err(Error::Stopped));
@@ -233,7 +233,7 @@ impl CommitLog {
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(work);
-        self.threads.push(thread.map_err(Error::io("start a thread for", &self.catalog.dir))?);
+        self.threads.push(thread.map_err(Error::io("start a thread for", &self.files.dir))?);
         Ok(())
     }
 }

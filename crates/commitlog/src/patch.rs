@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use crate::catalog::{Catalog, Span};
 use crate::frame::{self, Salt};
 use crate::segment::{Segment, SegmentHeader, SegmentId};
+use crate::segment_set::{SegmentSet, Span};
 use crate::{Error, Record};
 
 /// Every method but [`push`](Self::push) blocks on the disk.
 pub struct Patch {
-    catalog: Arc<Catalog>,
+    files: Arc<SegmentSet>,
     span: Span,
     header: SegmentHeader,
     segment_len: usize,
@@ -22,11 +22,11 @@ pub struct Patch {
 
 impl Patch {
     /// `None` if the index is not in a sealed segment.
-    pub(crate) fn new(catalog: Arc<Catalog>, index: u64, segment_len: usize) -> Option<Self> {
-        let span = catalog.span(index)?;
+    pub(crate) fn new(files: Arc<SegmentSet>, index: u64, segment_len: usize) -> Option<Self> {
+        let span = files.span(index)?;
         let id = SegmentId { serial: span.holder.unwrap_or(span.next).serial, first: index };
-        let header = SegmentHeader { id, salt: Salt(rand::random()), log_start: catalog.start(), initial_len: 0 };
-        Some(Self { catalog, span, header, segment_len, bytes: header.encode(), table: Vec::new() })
+        let header = SegmentHeader { id, salt: Salt(rand::random()), log_start: files.start(), initial_len: 0 };
+        Some(Self { files, span, header, segment_len, bytes: header.encode(), table: Vec::new() })
     }
 
     fn next_index(&self) -> u64 {
@@ -37,7 +37,7 @@ impl Patch {
     pub fn wanted(&mut self) -> Result<Option<u64>, Error> {
         while self.next_index() < self.span.next.first {
             let index = self.next_index();
-            match self.catalog.read(index) {
+            match self.files.read(index) {
                 Ok(Some(record)) => self.push(&record),
                 Ok(None) => break,
                 // Several segments may be missing in a row. The rest is then left to the next patch.
@@ -53,14 +53,14 @@ impl Patch {
 
     /// Whether nothing that can still be read comes after the index.
     fn is_last_held(&self, index: u64) -> bool {
-        let segment = self.catalog.segment_of(index).ok().flatten();
+        let segment = self.files.segment_of(index).ok().flatten();
         segment.is_none_or(|segment| index + 1 >= segment.end())
     }
 
     /// Whether what is left of the wanted record shows that it was this one.
     pub fn recognizes(&self, record: &Record) -> bool {
         let index = self.next_index();
-        let segment = self.catalog.segment_of(index).ok().flatten();
+        let segment = self.files.segment_of(index).ok().flatten();
         segment.is_some_and(|segment| segment.frame_header(index).is_ok_and(|header| header.describes(index, record)))
     }
 
@@ -75,20 +75,20 @@ impl Patch {
 
     /// Does nothing if the log has been cut there meanwhile.
     pub fn apply(mut self) -> Result<(), Error> {
-        let catalog = self.catalog.clone();
-        let (Catalog { fs, dir, .. }, id) = (&*catalog, self.header.id);
+        let files = self.files.clone();
+        let (SegmentSet { fs, dir, .. }, id) = (&*files, self.header.id);
         self.bytes.extend_from_slice(&frame::Header::mark(self.next_index()).encode(self.header.salt));
         let (draft, path) = (dir.join("patch"), id.path(dir));
         let file = fs.create(&draft).map_err(Error::io("create", &draft))?;
         file.write_at(&self.bytes, 0).and_then(|()| file.sync()).map_err(Error::io("write", &draft))?;
 
-        let _reshaping = catalog.reshaping.lock();
-        if self.table.is_empty() || catalog.span(id.first) != Some(self.span) {
+        let _reshaping = files.reshaping.lock();
+        if self.table.is_empty() || files.span(id.first) != Some(self.span) {
             return fs.remove(&draft).map_err(Error::io("remove", &draft));
         }
         fs.rename(&draft, &path).map_err(Error::io("create", &path))?;
         fs.sync_dir(dir).map_err(Error::io("sync", dir))?;
-        catalog.add_patch(id);
+        files.add_patch(id);
         Segment { header: self.header, path, file, table: RwLock::new(self.table) }.save_table(&**fs, dir)?;
         fs.sync_dir(dir).map_err(Error::io("sync", dir))
     }

@@ -11,12 +11,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::bypass::Bypass;
-use crate::catalog::Catalog;
 use crate::layout::{self, Floor, Layout};
 use crate::segment::SegmentId;
+use crate::segment_set::SegmentSet;
 use crate::spare::{self, Spare};
 use crate::staging::Staging;
-use crate::writer::{Cut, Writer};
+use crate::writer::{Roll, Writer};
 use crate::{Error, FileSystem};
 
 /// Of a segment that was set aside because nothing in it could be read.
@@ -108,9 +108,9 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
     fs.sync_dir(dir).map_err(Error::io("sync", dir))?;
 
     let active = Arc::new(active);
-    let catalog = Catalog::new(fs.clone(), dir.to_owned(), start, sealed, active.clone());
+    let files = SegmentSet::new(fs.clone(), dir.to_owned(), start, sealed, active.clone());
     let (staging, bypass) = (Staging::new(&scan.contents, scan.end), Bypass::new(segment_len));
-    let mut writer = Writer::new(catalog, Spare::new(fs, dir, segment_len), active, staging, bypass);
+    let mut writer = Writer::new(files, Spare::new(fs, dir, segment_len), active, staging, bypass);
     let damage = loss.or(hole);
     match &damage {
         Some(cause) => tracing::error!(%cause, "the log is damaged"),
@@ -121,10 +121,10 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
     }
     if damage.is_some() || scan.is_torn {
         // Appending in place could bring a frame from behind the hole back to life.
-        writer.cut(Cut::Seal)?;
+        writer.roll(Roll::Seal)?;
     }
     if damage.is_some() {
-        Floor::new(writer.catalog.fs.clone(), dir).remove()?;
+        Floor::new(writer.files.fs.clone(), dir).remove()?;
     }
     writer.mark()?;
     Ok(writer)

@@ -66,11 +66,11 @@ fn inflict(fs: &MemoryFs, name: &str, harm: &Harm) {
     match harm {
         Harm::Remove => fs.remove(&dir().join(name)).unwrap(),
         _ if bytes.is_empty() => {}
-        Harm::Flip(place) => {
-            let bit = place.index(bytes.len() * 8);
+        Harm::Flip(nth) => {
+            let bit = nth.index(bytes.len() * 8);
             file.write_at(&[bytes[bit / 8] ^ (1 << (bit % 8))], bit as u64 / 8).unwrap();
         }
-        Harm::Shorten(place) => file.shrink(place.index(bytes.len()) as u64).unwrap(),
+        Harm::Shorten(nth) => file.shrink(nth.index(bytes.len()) as u64).unwrap(),
     }
     file.sync().unwrap();
     fs.sync_dir(dir()).unwrap();

@@ -57,10 +57,10 @@ impl Scan {
 
         let synced = (synced_end - first) as usize;
         frames.resize(frames.len().max(synced), (HOLE as usize..0, false));
-        let mark = |place: usize| Header::mark(first + place as u64).encode(salt);
-        let is_torn = |&place: &usize| {
-            let (bytes, is_whole) = frames[place].clone();
-            !is_whole && (bytes.is_empty() || tear::explains_frame(&contents, bytes, &mark(place)))
+        let mark = |nth: usize| Header::mark(first + nth as u64).encode(salt);
+        let is_torn = |&nth: &usize| {
+            let (bytes, is_whole) = frames[nth].clone();
+            !is_whole && (bytes.is_empty() || tear::explains_frame(&contents, bytes, &mark(nth)))
         };
         frames.truncate((synced..frames.len()).find(is_torn).unwrap_or(frames.len()));
         let end = frames.iter().map(|(bytes, _)| bytes.end).max().unwrap_or(0).max(segment::HEADER_LEN);
@@ -75,7 +75,7 @@ impl Scan {
             table: frames.iter().map(|(bytes, _)| bytes.start as u32).collect(),
             end,
             unvouched: frames.get(synced).map_or(0..0, |(bytes, _)| bytes.start..end.min(contents.len())),
-            hole: frames.iter().position(|(_, is_whole)| !is_whole).map(|place| first + place as u64),
+            hole: frames.iter().position(|(_, is_whole)| !is_whole).map(|nth| first + nth as u64),
             is_torn: !is_zero(rest),
             has_damaged_end,
             contents,

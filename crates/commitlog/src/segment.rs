@@ -7,7 +7,6 @@ use bytes::{Buf, BufMut, Bytes};
 use parking_lot::RwLock;
 
 use crate::frame::{self, Header, Salt};
-use crate::scan::Scan;
 use crate::{Error, FORMAT_VERSION, File, FileSystem, Record};
 
 const MAGIC: &[u8; 8] = b"FERRYLOG";
@@ -107,18 +106,6 @@ impl Segment {
         Ok(Self { header, path, file, table: RwLock::default() })
     }
 
-    /// Opens a segment that a later one follows, and that should hold `count` records.
-    pub fn open_sealed(fs: &dyn FileSystem, dir: &Path, id: SegmentId, count: u64) -> Result<Self, Error> {
-        let segment = Self::open(fs, dir, id)?;
-        let saved = fs.open(&id.table_path(dir)).and_then(|file| file.read_all()).ok();
-        let table = match saved.and_then(|bytes| segment.decode_table(&bytes)) {
-            Some(table) if table.len() as u64 >= count => table,
-            _ => Scan::of(&segment)?.table,
-        };
-        *segment.table.write() = table;
-        Ok(segment)
-    }
-
     /// The index after the last frame in its table.
     pub fn end(&self) -> u64 {
         self.header.id.first + self.table.read().len() as u64
@@ -166,7 +153,9 @@ impl Segment {
         fs.create(&path).and_then(|file| file.write_at(&bytes, 0)).map_err(Error::io("write", &path))
     }
 
-    fn decode_table(&self, bytes: &[u8]) -> Option<Vec<u32>> {
+    /// Reads the table that was saved beside the segment. It returns `None` if that is missing or damaged.
+    pub fn saved_table(&self, fs: &dyn FileSystem, dir: &Path) -> Option<Vec<u32>> {
+        let bytes = fs.open(&self.header.id.table_path(dir)).and_then(|file| file.read_all()).ok()?;
         let (checked, crc) = bytes.split_last_chunk::<4>()?;
         let starts = checked.strip_prefix(TABLE_MAGIC)?.strip_prefix(&FORMAT_VERSION.to_le_bytes())?;
         (self.header.salt.checksum(checked) == u32::from_le_bytes(*crc))

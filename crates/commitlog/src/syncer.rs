@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use crate::tail::Tail;
-use crate::writer::{Cut, Writer};
+use crate::writer::{Roll, Writer};
 use crate::{Error, Record};
 
 /// One sync covers at most this many requests, so that the first of them is not held up without end.
@@ -19,7 +19,7 @@ type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
 pub(crate) enum Request {
     Append(Vec<Record>, Done),
-    Cut(Cut, Done),
+    Roll(Roll, Done),
 }
 
 pub(crate) struct Syncer {
@@ -70,11 +70,11 @@ impl Syncer {
                     health = health.and_then(|()| records.iter().try_for_each(|record| writer.append(record)));
                     self.waiting.push(done);
                 }
-                Request::Cut(Cut::Truncate(end), done) if end >= writer.range().end => self.waiting.push(done),
-                Request::Cut(cut, done) => {
-                    health = health.and_then(|()| writer.cut(cut));
+                Request::Roll(Roll::Truncate(end), done) if end >= writer.range().end => self.waiting.push(done),
+                Request::Roll(roll, done) => {
+                    health = health.and_then(|()| writer.roll(roll));
                     // A seal may have appends queued behind it, which are in the tail already.
-                    if !matches!(cut, Cut::Seal) {
+                    if !matches!(roll, Roll::Seal) {
                         *self.tail.write() = Tail::empty(writer.range().end);
                     }
                     self.waiting.push(done);

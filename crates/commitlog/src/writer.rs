@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::bypass::Bypass;
-use crate::catalog::Catalog;
 use crate::frame::{self, Header};
 use crate::fs::BLOCK_LEN;
 use crate::segment::{self, Segment, SegmentId};
+use crate::segment_set::SegmentSet;
 use crate::spare::Spare;
 use crate::staging::Staging;
 use crate::{Error, File, Record};
@@ -17,7 +17,7 @@ const BUFFER_LEN: usize = 1 << 20;
 
 /// Where a new segment begins, and so which records the log keeps.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Cut {
+pub(crate) enum Roll {
     /// At the end.
     Seal,
     /// At an earlier index.
@@ -27,7 +27,7 @@ pub(crate) enum Cut {
 }
 
 pub(crate) struct Writer {
-    pub catalog: Arc<Catalog>,
+    pub files: Arc<SegmentSet>,
     pub spare: Arc<Spare>,
     active: Arc<Segment>,
     /// The active segment again, while writes go past the page cache.
@@ -41,20 +41,20 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Continues `active`, which is durable up to where `staging` begins.
-    pub fn new(catalog: Catalog, spare: Spare, active: Arc<Segment>, staging: Staging, bypass: Bypass) -> Self {
+    pub fn new(files: SegmentSet, spare: Spare, active: Arc<Segment>, staging: Staging, bypass: Bypass) -> Self {
         let end = active.end();
-        let (catalog, spare) = (Arc::new(catalog), Arc::new(spare));
-        Self { catalog, spare, active, uncached: None, bypass, staging, end, synced_end: end, unsynced_len: 0 }
+        let (files, spare) = (Arc::new(files), Arc::new(spare));
+        Self { files, spare, active, uncached: None, bypass, staging, end, synced_end: end, unsynced_len: 0 }
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.catalog.start()..self.end
+        self.files.start()..self.end
     }
 
     pub fn append(&mut self, record: &Record) -> Result<(), Error> {
         let len = record.stored_len();
         if self.staging.end() + len > self.active.header.initial_len as usize {
-            self.cut_with_room(Cut::Seal, len)?;
+            self.roll_with_room(Roll::Seal, len)?;
         }
         self.active.table.write().push(self.staging.end() as u32);
         frame::encode(record, self.end, self.synced_end, self.active.header.salt, self.staging.add(len));
@@ -85,18 +85,18 @@ impl Writer {
     }
 
     /// Atomic.
-    pub fn cut(&mut self, cut: Cut) -> Result<(), Error> {
-        self.cut_with_room(cut, 0)
+    pub fn roll(&mut self, roll: Roll) -> Result<(), Error> {
+        self.roll_with_room(roll, 0)
     }
 
-    fn cut_with_room(&mut self, cut: Cut, room: usize) -> Result<(), Error> {
+    fn roll_with_room(&mut self, roll: Roll, room: usize) -> Result<(), Error> {
         self.sync()?;
-        let catalog = self.catalog.clone();
-        let _reshaping = catalog.reshaping.lock();
-        let range = match cut {
-            Cut::Seal => self.range(),
-            Cut::Truncate(end) => catalog.start()..end.clamp(catalog.start(), self.end),
-            Cut::Restart(start) => start..start,
+        let files = self.files.clone();
+        let _reshaping = files.reshaping.lock();
+        let range = match roll {
+            Roll::Seal => self.range(),
+            Roll::Truncate(end) => files.start()..end.clamp(files.start(), self.end),
+            Roll::Restart(start) => start..start,
         };
         let id = SegmentId { serial: self.active.header.id.serial + 1, first: range.end };
         let next = Arc::new(self.spare.take(id, range.start, segment::HEADER_LEN + room)?);
@@ -105,10 +105,10 @@ impl Writer {
         self.staging.restart(&next.header.encode(), segment::HEADER_LEN);
         (self.end, self.synced_end, self.uncached) = (range.end, range.end, None);
 
-        let Catalog { fs, dir, .. } = &*self.catalog;
+        let SegmentSet { fs, dir, .. } = &*self.files;
         previous.save_table(&**fs, dir)?;
         previous.file.shrink(previous_len as u64).map_err(Error::io("shrink", &previous.path))?;
-        self.catalog.activate(next).into_iter().try_for_each(|overridden| overridden.remove(&**fs, dir))?;
+        self.files.activate(next).into_iter().try_for_each(|overridden| overridden.remove(&**fs, dir))?;
         fs.sync_dir(dir).map_err(Error::io("sync", dir))
     }
 
@@ -117,10 +117,10 @@ impl Writer {
         if len == 0 {
             return Ok(());
         }
-        let suits = self.bypass.suits(len, self.catalog.take_was_read());
+        let suits = self.bypass.suits(len, self.files.take_was_read());
         let fits = self.staging.end().next_multiple_of(BLOCK_LEN) <= header.initial_len as usize;
         // If it cannot be opened, for want of a descriptor say, the cache does as well.
-        let open = || self.catalog.fs.open_uncached(path).ok();
+        let open = || self.files.fs.open_uncached(path).ok();
         self.uncached = if suits && fits { self.uncached.take().or_else(open) } else { None };
         match &self.uncached {
             Some(file) => {

@@ -14,31 +14,19 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::Status;
 
-use crate::delta::VERSION;
-use crate::{Access, Change, Control, Document, EditDocument, Group};
+use crate::table::VERSION;
+use crate::{Access, Change, ChangeError, Control, Document, EditDocument, Group};
 
 /// Longer than a group holds a proposal.
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 /// Each try that is lost means that another edit has won.
 const EDIT_TRIES: usize = 16;
 /// For a group that an answer does not depend on. Stock clients wait 3 s.
-const PATIENCE: Duration = Duration::from_secs(1);
+const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// For the copies of a change to the users, since the answer names each group that has missed it. `mqadmin` waits 5 s.
-const ACCESS_PATIENCE: Duration = Duration::from_secs(3);
+const ACCESS_TIMEOUT: Duration = Duration::from_secs(3);
 const COPIES_AT_ONCE: usize = 16;
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Only after `Unknown` may the change have been made.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ChangeError {
-    #[error("{0}")]
-    Refused(String),
-    /// The same change may succeed later.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("the outcome is unknown: {0}")]
-    Unknown(String),
-}
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The groups that have not confirmed a change to the document, each with the cause. They may have the earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,10 +58,7 @@ impl Control {
         if self.own.as_ref().is_some_and(|own| own.name() == group) {
             return self.change_own(change, document).await;
         }
-        let known = self.ready_group(group)?;
-        let (name, incarnation) = (group.to_owned(), known.incarnation);
-        let request = ChangeRequest { version: VERSION, group: name, incarnation, document, change: Some(change) };
-        let response = self.forward(&known, request).await?;
+        let response = self.forward(group, change, document).await?;
         if let Some(document) = response.document {
             self.exchange(group, document)?;
         }
@@ -87,7 +72,7 @@ impl Control {
     /// Edits the document in its home group. The first edit chooses the home.
     pub async fn edit_document(&self, edit: EditDocument) -> Result<(), ChangeError> {
         self.change_at_home(Change::Edit(edit)).await?;
-        self.spread(PATIENCE).await;
+        self.spread(OPTIONAL_TIMEOUT).await;
         Ok(())
     }
 
@@ -110,19 +95,19 @@ impl Control {
             }
         }
         result?;
-        Ok(self.spread(ACCESS_PATIENCE).await)
+        Ok(self.spread(ACCESS_TIMEOUT).await)
     }
 
     /// Has every group store the document, so that one which crashes after the answer does not come back with
     /// earlier users. One that is slow or away copies it later by itself.
-    async fn spread(&self, patience: Duration) -> Unconfirmed {
+    async fn spread(&self, limit: Duration) -> Unconfirmed {
         // A group that is not heard from may be cut off from this node alone, and go on serving its clients.
-        let (names, deadline) = (self.expected_groups(), Instant::now() + patience);
+        let (names, deadline) = (self.expected_groups(), Instant::now() + limit);
         let copies = stream::iter(names).map(|name| async move {
             let copied = timeout_at(deadline, self.change(&name, Change::Nothing(Nothing {}))).await;
             match copied {
                 Ok(copied) => copied.err().map(|cause| (name, cause.to_string())),
-                Err(_) => Some((name, format!("it has not answered in {patience:?}"))),
+                Err(_) => Some((name, format!("it has not answered in {limit:?}"))),
             }
         });
         Unconfirmed(copies.buffer_unordered(COPIES_AT_ONCE).filter_map(std::future::ready).collect().await)
@@ -130,7 +115,7 @@ impl Control {
 
     /// Makes the document show every edit that was answered before the call, unless its home is slow or gone.
     pub async fn catch_up_document(&self) {
-        _ = timeout(PATIENCE, self.read_home()).await;
+        _ = timeout(OPTIONAL_TIMEOUT, self.read_home()).await;
     }
 
     /// One read runs at a time, and serves all who asked before it began.
@@ -156,7 +141,7 @@ impl Control {
             self.mark_lineage().await?;
             self.change_at_home(change).await?;
         }
-        self.spread(PATIENCE).await;
+        self.spread(OPTIONAL_TIMEOUT).await;
         Ok(())
     }
 
@@ -206,7 +191,20 @@ impl Control {
     }
 
     /// Asks the first node that takes a connection, and no second: the first may have made the change.
-    async fn forward(&self, group: &Group, request: ChangeRequest) -> Result<ChangeResponse, ChangeError> {
+    async fn forward(
+        &self,
+        name: &str,
+        change: Change,
+        document: Option<Document>,
+    ) -> Result<ChangeResponse, ChangeError> {
+        let (group, change) = (self.ready_group(name)?, Some(change));
+        let request = ChangeRequest {
+            version: VERSION,
+            group: name.to_owned(),
+            incarnation: group.incarnation,
+            document,
+            change,
+        };
         let mut nodes = Vec::from_iter(group.ready());
         nodes.sort_by_key(|(id, _)| Some(*id) != group.leader);
         for (_, node) in &nodes {
@@ -216,7 +214,7 @@ impl Control {
             return response.map(tonic::Response::into_inner).map_err(|status| unknown(status.message()));
         }
         let addresses = Vec::from_iter(nodes.iter().map(|(_, node)| &*node.peer_address)).join(", ");
-        Err(ChangeError::Unavailable(format!("group {} cannot be reached at {addresses}", request.group)))
+        Err(ChangeError::Unavailable(format!("group {name} cannot be reached at {addresses}")))
     }
 
     pub(crate) async fn answer(&self, request: ChangeRequest) -> Result<ChangeResponse, Status> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::{self, Channel};
 
 use crate::sources::Sources;
-use crate::table::Edition;
+use crate::table::SharedDocument;
 use crate::{Change, ChangeError, DataVersion, Document, Group, Groups, Master, Refused, Registration, Routes};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -110,7 +110,7 @@ impl Control {
 
     /// The cluster-wide settings: the newest version that this node has heard of.
     pub fn document(&self) -> Arc<Document> {
-        self.read(|sources| sources.document.clone()).map(|edition| edition.0).unwrap_or_default()
+        self.read(|sources| sources.document.clone()).map(|shared| shared.0).unwrap_or_default()
     }
 
     /// Fires when the groups, the routes or the document may have changed.
@@ -122,7 +122,7 @@ impl Control {
         self.update_if(|sources| {
             let is_newer = sources.document.as_ref().is_none_or(|known| document.replaces(&known.0));
             if is_newer {
-                sources.document = Some(Edition(document));
+                sources.document = Some(SharedDocument(document));
             }
             is_newer
         });

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::table::Groups;
+use crate::Groups;
 
 /// Nothing can be done once the loss has been accepted, so it must not keep `doctor` failing for long.
 const REPORTED_FOR: Duration = Duration::from_hours(1);

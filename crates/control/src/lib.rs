@@ -6,7 +6,8 @@
 
 mod changes;
 mod control;
-mod delta;
+mod error;
+mod group;
 mod incarnations;
 mod links;
 mod routes;
@@ -15,11 +16,12 @@ mod stock_brokers;
 mod streams;
 mod table;
 
-pub use changes::{ChangeError, Unconfirmed};
+pub use changes::Unconfirmed;
 pub use control::{Control, Dial, OwnGroup};
+pub use error::ChangeError;
 pub use ferrymq_proto::control::change_request::Change;
 pub use ferrymq_proto::control::{Addresses, DataVersion, Listener, Member, Node, Topic};
 pub use ferrymq_proto::state::{Access, Document, EditDocument};
+pub use group::{Group, Groups, Topics};
 pub use routes::{BrokerGroup, DEFAULT_LISTENER, GrpcAddresses, Routes};
 pub use stock_brokers::{Master, Refused, Registration, StockBrokerId};
-pub use table::{Group, Groups, Topics};

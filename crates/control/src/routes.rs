@@ -51,7 +51,7 @@ impl BrokerGroup {
         let listener = if has_it { listener } else { DEFAULT_LISTENER };
         let nodes = group.voters().filter_map(|(id, node)| {
             let listener = node.listeners.get(listener)?;
-            Some(Entrance { id, ready: node.ready, node: listener.node.as_ref()?, group: listener.group.as_ref() })
+            Some(NodeAddresses { id, ready: node.ready, node: listener.node.as_ref()?, group: listener.group.as_ref() })
         });
         let nodes = Vec::from_iter(nodes);
         let ready = || nodes.iter().filter(|it| it.ready);
@@ -78,7 +78,7 @@ impl BrokerGroup {
 }
 
 /// A node, as the clients of one listener see it.
-struct Entrance<'a> {
+struct NodeAddresses<'a> {
     id: u32,
     ready: bool,
     node: &'a Addresses,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::incarnations::Incarnations;
 use crate::stock_brokers::StockBrokers;
-use crate::table::{Edition, Group, Groups, Table};
+use crate::table::{SharedDocument, Table};
+use crate::{Group, Groups};
 
 /// One stream, by a number of its own. The more direct kinds come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +25,7 @@ pub(crate) struct Sources {
     pub stock_brokers: StockBrokers,
     pub incarnations: Incarnations,
     /// The newest that anyone has told of.
-    pub document: Option<Edition>,
+    pub document: Option<SharedDocument>,
     live: BTreeMap<Source, Groups>,
     /// The control addresses that every running group has had the time to reach.
     settled: BTreeSet<Source>,
@@ -63,7 +64,7 @@ impl Sources {
     pub fn end(&mut self, source: Source) {
         let groups = self.live.remove(&source).unwrap_or_default();
         self.settled.remove(&source);
-        if matches!(source, Source::Control(_)) && self.settled.is_empty() {
+        if matches!(source, Source::Control(_)) && !self.is_settled() {
             self.remembered.extend(groups);
         }
     }
@@ -86,14 +87,17 @@ impl Sources {
     }
 
     pub fn clusters(&self) -> BTreeSet<String> {
-        let told = self.live.values().chain([&self.own, &self.remembered]);
-        told.flat_map(Groups::values).map(|group| group.cluster.clone()).collect()
+        self.reports().flat_map(Groups::values).map(|group| group.cluster.clone()).collect()
     }
 
     pub fn expected_groups(&self) -> BTreeSet<String> {
-        let is_retired = |name: &str| self.document.as_ref().is_some_and(|edition| edition.0.has_retired(name));
-        let running = self.live.values().chain([&self.own, &self.remembered]).flat_map(Groups::keys);
+        let is_retired = |name: &str| self.document.as_ref().is_some_and(|shared| shared.0.has_retired(name));
+        let running = self.reports().flat_map(Groups::keys);
         running.chain(self.named.iter().filter(|name| !is_retired(name))).cloned().collect()
+    }
+
+    fn reports(&self) -> impl Iterator<Item = &Groups> {
+        self.live.values().chain([&self.own, &self.remembered])
     }
 
     /// Where they disagree about a node or an incarnation, the most direct source is believed.
@@ -144,7 +148,7 @@ mod tests {
         let (EditDocument { namespace, key, value }, mut document) =
             (Document::retirement("c", true), Document::default());
         document.namespaces.entry(namespace).or_default().values.insert(key, value.unwrap());
-        sources.document = Some(Edition(document.into()));
+        sources.document = Some(SharedDocument(document.into()));
         sources.set_own("a", naming("c"));
         assert_eq!(expected(&sources), "abd");
         sources.set(stream, [("c".into(), naming("a"))].into());

@@ -10,8 +10,7 @@ use ferrymq_model::Permissions;
 use ferrymq_model::limits::{self, OverLimit};
 use tokio::time::Instant;
 
-use crate::table::StockBroker;
-use crate::{DataVersion, Topic};
+use crate::{DataVersion, Topic, Topics};
 
 pub(crate) const TIMEOUT_MAX: Duration = Duration::from_hours(24);
 /// An expired broker is kept this long, so that the other nodes hear of its last revision.
@@ -39,6 +38,21 @@ pub struct Registration {
     pub data_version: DataVersion,
     /// After a change, a broker may list only the topics that changed.
     pub topics: BTreeMap<String, Topic>,
+}
+
+/// A stock broker that has registered with some node's name port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct StockBroker {
+    pub id: StockBrokerId,
+    /// Raised by each node that changes it. The highest wins.
+    pub revision: u64,
+    pub expires: Instant,
+    pub timeout: Duration,
+    /// It is kept until it expires, so that older news cannot bring it back.
+    pub unregistered: bool,
+    pub replication_address: String,
+    pub data_version: DataVersion,
+    pub topics: Topics,
 }
 
 /// Where a slave replicates from.

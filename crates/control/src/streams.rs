@@ -15,9 +15,8 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::delta::VERSION;
 use crate::sources::Source;
-use crate::table::Table;
+use crate::table::{Table, VERSION};
 use crate::{Control, Document};
 
 /// Changes that come closer together than this share an update.
@@ -46,9 +45,9 @@ impl Control {
         let (mut is_reported, is_foreign) = (false, Arc::<AtomicBool>::default());
         loop {
             // The connection polls what is said on a task of its own, which must not outlive this one.
-            let (_speaking, silenced) = oneshot::channel::<()>();
-            let said = self.say(source, is_foreign.clone()).take_until(silenced);
-            let opened = async { self.connect(&address).await?.exchange(said).await };
+            let (_stop, stopped) = oneshot::channel::<()>();
+            let sent = self.updates_for(source, is_foreign.clone()).take_until(stopped);
+            let opened = async { self.connect(&address).await?.exchange(sent).await };
             let cause = match opened.await {
                 Ok(updates) => {
                     is_reported = false;
@@ -58,7 +57,7 @@ impl Control {
                         future::pending().await
                     };
                     tokio::select! {
-                        cause = self.listen(source, updates.into_inner(), &is_foreign) => cause,
+                        cause = self.receive(source, updates.into_inner(), &is_foreign) => cause,
                         never = settle => never,
                     }
                 }
@@ -73,18 +72,22 @@ impl Control {
 
     /// Starts with the whole table. A control address that goes by another lineage is not told the document, or a name
     /// node that restarts might hear of this one first.
-    fn say(self: &Arc<Self>, source: Source, is_foreign: Arc<AtomicBool>) -> impl Stream<Item = TableUpdate> + use<> {
+    fn updates_for(
+        self: &Arc<Self>,
+        source: Source,
+        is_foreign: Arc<AtomicBool>,
+    ) -> impl Stream<Item = TableUpdate> + use<> {
         let start = (self.clone(), is_foreign, self.changed.subscribe(), None::<Table>);
-        stream::unfold(start, move |(control, is_foreign, mut changed, said)| async move {
+        stream::unfold(start, move |(control, is_foreign, mut changed, sent)| async move {
             loop {
-                if said.is_some() {
+                if sent.is_some() {
                     sleep(PACE).await;
                     changed.changed().await.ok()?;
                 }
                 let mut table = control.read(|sources| sources.table_for(source));
                 table.document.take_if(|_| matches!(source, Source::Control(_)) && is_foreign.load(Ordering::Relaxed));
-                if said.as_ref() != Some(&table) {
-                    let update = said.unwrap_or_default().difference(&table, Instant::now());
+                if sent.as_ref() != Some(&table) {
+                    let update = sent.unwrap_or_default().difference(&table, Instant::now());
                     return Some((update, (control, is_foreign, changed, Some(table))));
                 }
             }
@@ -92,7 +95,7 @@ impl Control {
     }
 
     /// Returns why the stream has ended.
-    async fn listen(&self, source: Source, updates: Streaming<TableUpdate>, is_foreign: &AtomicBool) -> Status {
+    async fn receive(&self, source: Source, updates: Streaming<TableUpdate>, is_foreign: &AtomicBool) -> Status {
         let told = watch::Sender::default();
         tokio::select! {
             cause = self.take_updates(source, updates, &told) => cause,
@@ -106,7 +109,7 @@ impl Control {
         mut updates: Streaming<TableUpdate>,
         told: &watch::Sender<Arc<Document>>,
     ) -> Status {
-        let (_forget, mut table, mut is_reported) = (Forget(self, source), Table::default(), false);
+        let (_end, mut table, mut is_reported) = (EndOnDrop(self, source), Table::default(), false);
         loop {
             let update = match updates.message().await {
                 Ok(Some(update)) if update.version == VERSION => update,
@@ -120,9 +123,9 @@ impl Control {
             };
             let now = Instant::now();
             table.apply(update, now);
-            if let Some(edition) = table.document.take() {
-                self.offer_document(edition.0.clone());
-                told.send_replace(edition.0);
+            if let Some(shared) = table.document.take() {
+                self.offer_document(shared.0.clone());
+                told.send_replace(shared.0);
             }
             self.update(|sources| {
                 let namesake = sources.own.iter().find(|(name, own)| {
@@ -143,9 +146,9 @@ impl Control {
 }
 
 /// However a stream ends, what it reported goes with it.
-struct Forget<'a>(&'a Control, Source);
+struct EndOnDrop<'a>(&'a Control, Source);
 
-impl Drop for Forget<'_> {
+impl Drop for EndOnDrop<'_> {
     fn drop(&mut self) {
         self.0.update(|sources| sources.end(self.1));
     }
@@ -165,12 +168,12 @@ impl ControlPlane for Service {
         request: Request<Streaming<TableUpdate>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
         let (control, source) = (self.control.clone(), Source::Inbound(self.count.fetch_add(1, Ordering::Relaxed)));
-        let said = control.say(source, Arc::default()).map(Ok);
+        let sent = control.updates_for(source, Arc::default()).map(Ok);
         let ended =
             stream::once(
-                async move { Err(control.listen(source, request.into_inner(), &AtomicBool::default()).await) },
+                async move { Err(control.receive(source, request.into_inner(), &AtomicBool::default()).await) },
             );
-        Ok(Response::new(stream::select(said, ended).boxed()))
+        Ok(Response::new(stream::select(sent, ended).boxed()))
     }
 
     async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<ChangeResponse>, Status> {

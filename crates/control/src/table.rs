@@ -1,101 +1,22 @@
-//! What the streams carry.
+//! Both ends of a stream keep the table that its updates add up to, so only differences travel.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_proto::control as pb;
 use tokio::time::Instant;
 
-use crate::{DataVersion, Document, Member, Node, StockBrokerId, Topic};
+use crate::stock_brokers::{StockBroker, TIMEOUT_MAX};
+use crate::{Document, Group, Groups, StockBrokerId, Topics};
 
-/// Shared, since a table is copied far more often than its topics change.
-pub type Topics = Arc<BTreeMap<Arc<str>, Topic>>;
-/// By name.
-pub type Groups = BTreeMap<String, Group>;
-
-/// A FerryMQ group, as one or more of its nodes describe it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Group {
-    pub cluster: String,
-    /// Tells two groups of one name apart.
-    pub incarnation: u64,
-    /// When it has formed without any data, in Unix milliseconds. Zero if it is not known to have.
-    pub formed_millis: u64,
-    pub term: u64,
-    pub leader: Option<u32>,
-    /// The log index of the membership.
-    pub members_index: u64,
-    /// Running or not.
-    pub members: BTreeMap<u32, Member>,
-    /// The control addresses that its nodes were given, if any.
-    pub control_addresses: Vec<String>,
-    /// The other groups that its log names. They are how a node that has just started knows whom it has yet to hear.
-    pub neighbours: BTreeSet<String>,
-    /// A node describes only itself, so these are the ones that are heard from.
-    pub nodes: BTreeMap<u32, Node>,
-    /// The log index of the last change to the topics or to `read_only`.
-    pub topics_index: u64,
-    pub topics: Topics,
-    pub read_only: bool,
-}
-
-impl Group {
-    /// The running nodes that clients may be sent to. A removed node may not know that it is.
-    pub fn voters(&self) -> impl Iterator<Item = (u32, &Node)> + Clone {
-        let is_voter = |id| self.members.get(id).is_some_and(|member| member.is_voter);
-        self.nodes.iter().filter(move |(id, node)| node.is_voter && is_voter(*id)).map(|(&id, node)| (id, node))
-    }
-
-    /// Those of the voters that are ready.
-    pub fn ready(&self) -> impl Iterator<Item = (u32, &Node)> + Clone {
-        self.voters().filter(|(_, node)| node.ready)
-    }
-
-    /// Takes from `other` what is newer, so that a deposed leader or a lagging follower changes nothing.
-    pub(crate) fn merge(&mut self, other: &Self) {
-        if other.incarnation != self.incarnation {
-            return;
-        }
-        if (other.term, other.leader.is_some()) > (self.term, self.leader.is_some()) {
-            (self.term, self.leader) = (other.term, other.leader);
-        }
-        if other.topics_index > self.topics_index {
-            (self.topics_index, self.topics) = (other.topics_index, other.topics.clone());
-            self.read_only = other.read_only;
-        }
-        if other.members_index > self.members_index {
-            (self.members_index, self.members) = (other.members_index, other.members.clone());
-        }
-        if self.control_addresses.is_empty() {
-            self.control_addresses.clone_from(&other.control_addresses);
-        }
-        self.neighbours.extend(other.neighbours.iter().cloned());
-        for (&id, node) in &other.nodes {
-            self.nodes.entry(id).or_insert_with(|| node.clone());
-        }
-    }
-}
-
-/// A stock broker that has registered with some node's name port.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct StockBroker {
-    pub id: StockBrokerId,
-    /// Raised by each node that changes it. The highest wins.
-    pub revision: u64,
-    pub expires: Instant,
-    pub timeout: Duration,
-    /// It is kept until it expires, so that older news cannot bring it back.
-    pub unregistered: bool,
-    pub replication_address: String,
-    pub data_version: DataVersion,
-    pub topics: Topics,
-}
+pub(crate) const VERSION: u32 = 2;
 
 /// Compared by identity, since a document is large and is only ever replaced by a newer one.
 #[derive(Clone, Debug)]
-pub(crate) struct Edition(pub Arc<Document>);
+pub(crate) struct SharedDocument(pub Arc<Document>);
 
-impl PartialEq for Edition {
+impl PartialEq for SharedDocument {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -106,5 +27,171 @@ pub(crate) struct Table {
     pub groups: Groups,
     /// By address.
     pub stock_brokers: BTreeMap<String, StockBroker>,
-    pub document: Option<Edition>,
+    pub document: Option<SharedDocument>,
+}
+
+impl Table {
+    /// The update that turns this table into `new`.
+    pub fn difference(&self, new: &Self, now: Instant) -> pb::TableUpdate {
+        let groups = changed(&self.groups, &new.groups).map(|(name, old, new)| pb::GroupUpdate {
+            name: name.clone(),
+            cluster: new.cluster.clone(),
+            incarnation: new.incarnation,
+            formed_millis: new.formed_millis,
+            term: new.term,
+            leader: new.leader,
+            members_index: new.members_index,
+            members: new.members.clone(),
+            control_addresses: new.control_addresses.clone(),
+            neighbours: new.neighbours.iter().cloned().collect(),
+            read_only: new.read_only,
+            nodes: new.nodes.clone(),
+            topics_index: new.topics_index,
+            topics: topics_difference(old.map(|old| &old.topics), &new.topics),
+        });
+        let stock_brokers =
+            changed(&self.stock_brokers, &new.stock_brokers).map(|(address, old, new)| pb::StockBrokerUpdate {
+                address: address.clone(),
+                revision: new.revision,
+                remaining_millis: new.expires.saturating_duration_since(now).as_millis() as u64,
+                unregistered: new.unregistered,
+                cluster: new.id.cluster.clone(),
+                name: new.id.name.clone(),
+                id: new.id.number,
+                replication_address: new.replication_address.clone(),
+                data_version: Some(new.data_version),
+                timeout_millis: new.timeout.as_millis() as u64,
+                topics: topics_difference(old.map(|old| &old.topics), &new.topics),
+            });
+        pb::TableUpdate {
+            version: VERSION,
+            groups: groups.collect(),
+            removed_groups: removed(&self.groups, &new.groups).cloned().collect(),
+            stock_brokers: stock_brokers.collect(),
+            removed_stock_brokers: removed(&self.stock_brokers, &new.stock_brokers).cloned().collect(),
+            document: new.document.as_ref().filter(|_| new.document != self.document).map(|it| (*it.0).clone()),
+        }
+    }
+
+    pub fn apply(&mut self, update: pb::TableUpdate, now: Instant) {
+        if let Some(document) = update.document {
+            self.document = Some(SharedDocument(Arc::new(document)));
+        }
+        for name in &update.removed_groups {
+            self.groups.remove(name);
+        }
+        for address in &update.removed_stock_brokers {
+            self.stock_brokers.remove(address);
+        }
+        for new in update.groups {
+            let group = Group {
+                cluster: new.cluster,
+                incarnation: new.incarnation,
+                formed_millis: new.formed_millis,
+                term: new.term,
+                leader: new.leader,
+                members_index: new.members_index,
+                members: new.members,
+                control_addresses: new.control_addresses,
+                neighbours: new.neighbours.into_iter().collect(),
+                read_only: new.read_only,
+                nodes: new.nodes,
+                topics_index: new.topics_index,
+                topics: updated(self.groups.remove(&new.name).map(|old| old.topics), new.topics),
+            };
+            self.groups.insert(new.name, group);
+        }
+        for broker in update.stock_brokers {
+            let bounded = |millis| Duration::from_millis(millis).min(TIMEOUT_MAX);
+            let topics = updated(self.stock_brokers.remove(&broker.address).map(|old| old.topics), broker.topics);
+            let id = StockBrokerId {
+                cluster: broker.cluster,
+                name: broker.name,
+                number: broker.id,
+                address: broker.address,
+            };
+            let broker = StockBroker {
+                id,
+                revision: broker.revision,
+                expires: now + bounded(broker.remaining_millis),
+                timeout: bounded(broker.timeout_millis),
+                unregistered: broker.unregistered,
+                replication_address: broker.replication_address,
+                data_version: broker.data_version.unwrap_or_default(),
+                topics,
+            };
+            self.stock_brokers.insert(broker.id.address.clone(), broker);
+        }
+    }
+}
+
+fn changed<'a, K: Ord, V: PartialEq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, &'a V)> {
+    new.iter().map(|(key, new)| (key, old.get(key), new)).filter(|(_, old, new)| *old != Some(new))
+}
+
+fn removed<'a, K: Ord, V>(old: &'a BTreeMap<K, V>, new: &'a BTreeMap<K, V>) -> impl Iterator<Item = &'a K> {
+    old.keys().filter(|key| !new.contains_key(key))
+}
+
+fn topics_difference(old: Option<&Topics>, new: &Topics) -> Option<pb::TopicsUpdate> {
+    let old = old.cloned().unwrap_or_default();
+    (old != *new).then(|| pb::TopicsUpdate {
+        changed: changed(&old, new).map(|(name, _, topic)| (name.to_string(), *topic)).collect(),
+        removed: removed(&old, new).map(|name| name.to_string()).collect(),
+    })
+}
+
+fn updated(topics: Option<Topics>, update: Option<pb::TopicsUpdate>) -> Topics {
+    let mut topics = topics.unwrap_or_default();
+    if let Some(update) = update {
+        let topics = Arc::make_mut(&mut topics);
+        for name in &update.removed {
+            topics.remove(name.as_str());
+        }
+        topics.extend(update.changed.into_iter().map(|(name, topic)| (name.into(), topic)));
+    }
+    topics
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Topic;
+
+    fn table(groups: &[(&str, &[(&str, u32)])]) -> Table {
+        let groups = groups.iter().map(|(name, topics)| {
+            let topics =
+                topics.iter().map(|&(name, read_queues)| (name.into(), Topic { read_queues, ..Topic::default() }));
+            (name.to_string(), Group { topics: Arc::new(topics.collect()), ..Group::default() })
+        });
+        Table { groups: groups.collect(), ..Table::default() }
+    }
+
+    #[test]
+    fn an_update_turns_any_table_into_any_other() {
+        let tables = [
+            table(&[]),
+            table(&[("a", &[])]),
+            table(&[("a", &[("x", 1), ("y", 2)])]),
+            table(&[("a", &[("y", 3), ("z", 2)]), ("b", &[("x", 1)])]),
+            table(&[("b", &[("x", 1)])]),
+        ];
+        let now = Instant::now();
+        for (old, new) in tables.iter().flat_map(|old| tables.iter().map(move |new| (old, new))) {
+            let mut received = old.clone();
+            received.apply(old.difference(new, now), now);
+            assert_eq!(received, *new);
+        }
+    }
+
+    #[test]
+    fn only_what_changed_travels() {
+        let old = table(&[("a", &[("x", 1), ("y", 2)]), ("b", &[("x", 1)])]);
+        let new = table(&[("a", &[("x", 1), ("y", 3)]), ("b", &[("x", 1)])]);
+        let [update] = &old.difference(&new, Instant::now()).groups[..] else { panic!("one group changed") };
+        assert_eq!(Vec::from_iter(update.topics.as_ref().unwrap().changed.keys()), ["y"]);
+    }
 }

@@ -37,8 +37,8 @@ impl Properties {
     pub fn get_each<const N: usize>(&self, names: [&str; N]) -> [Option<&str>; N] {
         let mut values = [None; N];
         for (name, value) in self.iter() {
-            if let Some(place) = names.iter().position(|wanted| *wanted == name) {
-                values[place] = Some(value);
+            if let Some(at) = names.iter().position(|wanted| *wanted == name) {
+                values[at] = Some(value);
             }
         }
         values

@@ -2,107 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::ops::Range;
 
-use ferrymq_model::{Position, Timestamp};
+use ferrymq_model::{Position, QueueOffset, Timestamp};
 
-use crate::key_index::Posting;
-use crate::outcome::{Applied, Stop};
-use crate::pb::command::Kind;
-use crate::queues::Growth;
+use crate::keys::{POSTING_LEN, SLOT_LEN};
 use crate::store::Store;
-use crate::{Done, Effect, Error, Outcome, Queue, State, TopicId, command, pb};
-
-/// The one writer of a [`State`].
-pub struct Machine(Arc<State>);
-
-impl Machine {
-    /// Finds the state as it was at the last flush.
-    pub fn open(dir: &Path) -> Result<Self, Error> {
-        Ok(Self(Arc::new(State::open(dir)?)))
-    }
-
-    pub fn state(&self) -> &Arc<State> {
-        &self.0
-    }
-
-    /// Applies the entry at `index`. Each command comes with where it starts in the entry's data, and `now` goes
-    /// back only after [`rewind`](Self::rewind).
-    pub fn apply<'a>(
-        &mut self,
-        index: u64,
-        now: Timestamp,
-        commands: impl Iterator<Item = (usize, &'a [u8])>,
-    ) -> Result<(Vec<Outcome>, Vec<Effect>), Error> {
-        let state = &*self.0;
-        state.time_millis.store(now.0, Ordering::Release);
-        let (store, (place, start)) = (&state.store, (0, 0));
-        let (effects, changed_groups, tallied, growths, placements, postings) = Default::default();
-        let mut apply = Apply {
-            state,
-            store,
-            index,
-            now,
-            level: 0,
-            spent: Cell::new(0),
-            place,
-            start,
-            effects,
-            changed_groups,
-            tallied,
-            growths,
-            placements,
-            postings,
-            oldest_posted: now,
-        };
-        let (mut outcomes, mut parser) = (Vec::new(), command::Parser::default());
-        for (start, bytes) in commands {
-            let (kind, level, header_len) = parser.parse(bytes).ok_or(Error::UnknownCommand(index))?;
-            (apply.level, apply.start) = (level, (start + header_len) as u32);
-            // These two never read a queue's bounds or slots.
-            if !matches!(kind, Some(Kind::Append(_) | Kind::Release(_))) {
-                apply.store_slots()?;
-            }
-            let applied = match kind {
-                Some(Kind::Append(command)) => apply.append(command),
-                other => apply.command(other.take().ok_or(Error::UnknownCommand(index))?),
-            };
-            outcomes.push(match applied {
-                Ok(done) => Ok(done),
-                Err(Stop::Refused(refusal)) => Err(refusal),
-                Err(Stop::Failed(error)) => return Err(error),
-            });
-        }
-        apply.store_slots()?;
-        apply.store_placements();
-        apply.store_tallies();
-        apply.store_postings()?;
-        apply.effects.extend(apply.changed_groups.into_iter().map(Effect::MembersChanged));
-        Ok((outcomes, apply.effects))
-    }
-
-    /// What was given to the last flush.
-    pub fn mark(&self) -> Result<Option<Vec<u8>>, Error> {
-        self.0.store.mark()
-    }
-
-    pub fn dirty_len(&self) -> usize {
-        self.0.store.dirty_len()
-    }
-
-    /// The result makes the present state durable together with `mark`. It may run beside later applies, and must
-    /// end before the next flush starts.
-    pub fn flush(&mut self, mark: Vec<u8>) -> impl FnOnce() -> Result<(), Error> + Send + use<> {
-        let (state, frozen) = (self.0.clone(), self.0.store.freeze());
-        move || frozen.and_then(|()| state.store.flush(&mark))
-    }
-
-    pub fn restore(&mut self, checkpoint: &Path) -> Result<(), Error> {
-        self.0.store.restore(checkpoint, || self.0.load())
-    }
-}
+use crate::{ENTRY_WORK, Effect, Error, Queue, State, TopicId, command, pb};
 
 /// One entry being applied.
 pub(crate) struct Apply<'a> {
@@ -111,20 +17,20 @@ pub(crate) struct Apply<'a> {
     pub index: u64,
     pub now: Timestamp,
     /// Whose rules the present command is applied by.
-    level: u32,
+    pub level: u32,
     /// How much of the entry's allowance for work is used.
-    pub spent: Cell<usize>,
+    spent: Cell<usize>,
     /// Of the next attached message: its number in the entry, and its first byte.
-    place: u32,
-    start: u32,
+    ordinal: u32,
+    pub start: u32,
     pub effects: Vec<Effect>,
     /// Each is told once, however many of its members the entry moves: a notice makes all of them rebalance.
     pub changed_groups: BTreeSet<String>,
     /// The topics whose pending messages have changed.
     pub tallied: BTreeSet<TopicId>,
-    pub growths: BTreeMap<Queue, Growth>,
+    pub new_slots: BTreeMap<Queue, NewSlots>,
     pub placements: Vec<u8>,
-    pub postings: Vec<Posting>,
+    pub postings: Vec<[u8; POSTING_LEN]>,
     /// The earliest store time among the messages of `postings`.
     pub oldest_posted: Timestamp,
 }
@@ -136,7 +42,46 @@ pub(crate) struct Located<'a> {
     pub attached: &'a pb::Attached,
 }
 
-impl Apply<'_> {
+/// What a run of sends adds to one queue. It is stored at the run's end, which saves each of them three lookups.
+pub(crate) struct NewSlots {
+    pub stored: Range<QueueOffset>,
+    pub slots: Vec<[u8; SLOT_LEN]>,
+}
+
+impl<'a> Apply<'a> {
+    pub fn new(state: &'a State, index: u64, now: Timestamp) -> Self {
+        Self {
+            state,
+            store: &state.store,
+            index,
+            now,
+            level: 0,
+            spent: Cell::new(0),
+            ordinal: 0,
+            start: 0,
+            effects: Vec::new(),
+            changed_groups: BTreeSet::new(),
+            tallied: BTreeSet::new(),
+            new_slots: BTreeMap::new(),
+            placements: Vec::new(),
+            postings: Vec::new(),
+            oldest_posted: now,
+        }
+    }
+
+    /// What is left of the entry's allowance. A log from before there was one has to replay as it first did.
+    pub fn allowance(&self) -> usize {
+        if self.goes_in_steps() { ENTRY_WORK.saturating_sub(self.spent.get()) } else { usize::MAX }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.allowance() == 0
+    }
+
+    pub fn spend(&self, work: usize) {
+        self.spent.set(self.spent.get().saturating_add(work));
+    }
+
     /// Whether skips are recorded, and commits are checked. A log from before that has to replay as it first did.
     pub fn guards_offsets(&self) -> bool {
         self.level >= command::GUARDED_LEVEL
@@ -163,57 +108,10 @@ impl Apply<'_> {
 
     /// Called for every attached message, stored or not, so that a position depends on the log alone.
     pub fn locate<'m>(&mut self, attached: &'m pb::Attached) -> Result<Located<'m>, Error> {
-        let position = Position::new(self.index, self.place).ok_or(Error::UnknownCommand(self.index))?;
+        let position = Position::new(self.index, self.ordinal).ok_or(Error::UnknownCommand(self.index))?;
         let location = pb::Location { index: self.index, start: self.start, len: attached.len };
-        self.place += 1;
+        self.ordinal += 1;
         self.start += attached.len;
         Ok(Located { position, location, attached })
-    }
-
-    fn command(&mut self, kind: Kind) -> Applied {
-        match kind {
-            Kind::Append(command) => self.append(&command),
-            Kind::PutTopic(command) => self.put_topic(command),
-            Kind::DeleteTopic(command) => self.delete_topic(&command.name),
-            Kind::PutConsumerGroup(command) => self.put_consumer_group(command),
-            Kind::DeleteConsumerGroup(command) => self.delete_consumer_group(&command),
-            Kind::ChangeDocument(command) => self.change_document(command),
-            Kind::SetReadOnly(command) => self.set_read_only(command.read_only),
-            Kind::SetNeighbours(command) => self.set_neighbours(&command.names),
-            Kind::Commit(command) => self.commit(command),
-            Kind::Reset(command) => self.reset(command),
-            Kind::Resume(command) => self.resume(command),
-            Kind::Introduce(command) => self.introduce(&command),
-            Kind::RetireQueues(command) => self.retire_queues(command),
-            Kind::Restored(command) => self.note_restoration(command.index),
-            Kind::Lock(command) => self.lock(command),
-            Kind::Unlock(command) => self.unlock(&command),
-            Kind::Release(command) => self.release(&command),
-            Kind::Recall(command) => self.recall(&command),
-            Kind::Resolve(command) => self.resolve(&command),
-            Kind::Check(command) => self.check(&command),
-            Kind::Checked(command) => self.checked(&command),
-            Kind::Join(command) => self.join(command),
-            Kind::Leave(command) => self.leave(command),
-            Kind::Unregister(command) => self.unregister(&command),
-            Kind::Detach(command) => self.detach(&command),
-            Kind::ExpireClients(_) => self.expire_clients(),
-            Kind::Lease(command) => self.lease(&command),
-            Kind::Ack(command) => self.ack(&command),
-            Kind::Extend(command) => self.extend(&command),
-            Kind::Bury(command) => self.bury(&command),
-            Kind::Redrive(command) => self.redrive(&command),
-            Kind::Subscribe(command) => self.subscribe(command),
-            Kind::SetConsumeMode(command) => self.set_consume_mode(command),
-            Kind::Step(command) => self.step(&command.consumer_group),
-            Kind::Trim(_) if self.state.has_jobs_on_whole_topics() => Ok(Done::Trimmed(Vec::new())),
-            Kind::Trim(command) => self.trim(command),
-            Kind::Carry(command) => self.carry(&command),
-            Kind::Keep(command) => self.keep(command),
-            Kind::AbandonBodies(command) => self.abandon_bodies(&command),
-            Kind::NoteBroadcasts(command) => self.note_broadcasts(&command),
-            Kind::Retime(_) => self.retime(),
-            Kind::Sweep(command) => self.sweep(&command),
-        }
     }
 }

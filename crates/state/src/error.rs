@@ -3,8 +3,6 @@ use std::path::PathBuf;
 
 use rocksdb::ErrorKind;
 
-use crate::store::FORMAT_VERSION;
-
 /// A fault of this replica alone. It is never an outcome, and apply does not go on after one.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,8 +17,8 @@ pub enum Error {
     Unflushed,
     #[error("there is no index in {}", .0.display())]
     Absent(PathBuf),
-    #[error("the index has format {0}, and this release reads format {FORMAT_VERSION}; use the one that wrote it")]
-    Format(u32),
+    #[error("the index has format {found}, and this release reads format {known}; use the one that wrote it")]
+    Format { found: u32, known: u32 },
     #[error("entry {0} of the log holds a command that this release does not know; use a later release")]
     UnknownCommand(u64),
 }
@@ -54,7 +52,7 @@ impl From<prost::DecodeError> for Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error {
-            Error::Format(_) | Error::UnknownCommand(_) => io::ErrorKind::Unsupported,
+            Error::Format { .. } | Error::UnknownCommand(_) => io::ErrorKind::Unsupported,
             _ if error.is_damage() => io::ErrorKind::InvalidData,
             _ if error.is_disk_full() => io::ErrorKind::StorageFull,
             _ => io::ErrorKind::Other,

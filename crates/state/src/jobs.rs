@@ -3,61 +3,21 @@
 //!
 //! A command with a job has taken effect as a whole in its own entry. So apply lets no other command act on what the
 //! job has yet to reach, and a node waits for a consumer group's jobs before it reads that group's offsets.
-//! The jobs on a topic's [former readers](crate::former_readers) have rules of their own.
-
-use std::collections::BTreeMap;
+//! The jobs on a topic's [former readers](crate::consumption::former_readers) have rules of their own.
 
 use ferrymq_model::QueueId;
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
+use crate::memory::jobs::{group_key, queue_key, topic_key};
 use crate::outcome::Applied;
 use crate::pb::job_record::Work;
-use crate::store::Store;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
 /// Stands for the consumer group of a job that is about all readers of a topic. No group has this name.
 pub const NO_GROUP: &str = "";
 /// What it takes to start on a job and to store it again.
 const JOB_WORK: usize = 16;
-
-/// All of them, as they are stored. There are none most of the time.
-#[derive(Default)]
-pub(crate) struct Jobs(BTreeMap<Key, pb::JobRecord>);
-
-fn group_key(group: &str) -> Key {
-    Table::Jobs.key().name(group)
-}
-
-fn topic_key(group: &str, topic: u64) -> Key {
-    group_key(group).u64(topic)
-}
-
-fn queue_key(group: &str, topic: u64, queue: QueueId) -> Key {
-    topic_key(group, topic).u32(queue)
-}
-
-impl Jobs {
-    pub fn load(store: &Store) -> Result<Self, Error> {
-        store.records(Table::Jobs.key()).collect::<Result<_, _>>().map(Self)
-    }
-
-    fn under(&self, prefix: Key) -> impl Iterator<Item = (&Key, &pb::JobRecord)> {
-        let end = prefix.prefix_end();
-        self.0.range(prefix..end)
-    }
-
-    fn work(&self, key: &Key) -> Option<&Work> {
-        self.0.get(key)?.work.as_ref()
-    }
-
-    /// Whether a deletion or a reset has yet to reach the group's offset in the queue.
-    fn will_replace(&self, group: &str, queue: Queue) -> bool {
-        let is_moved = matches!(self.work(&topic_key(group, queue.topic.0)), Some(Work::Move(it))
-            if crate::resets::first_unmoved(it, queue.id) == Some(queue.id));
-        is_moved || self.0.contains_key(&group_key(group))
-    }
-}
 
 impl Apply<'_> {
     /// Leaves `work` to later entries. It replaces a job with the same scope.
@@ -88,7 +48,7 @@ impl Apply<'_> {
             let (Some(of), Some(work)) = (&job.of, &mut job.work) else {
                 return Err(Error::Damaged("a job is empty").into());
             };
-            let topic = self.state.catalog().topic_by_id(TopicId(of.topic)).map(|(name, topic)| (name.clone(), topic));
+            let topic = self.state.topic(TopicId(of.topic));
             let is_done = match (work, topic) {
                 (Work::Deletion(work), _) => self.drop_offsets_of(group, work)?,
                 // All that the job was about has gone with the topic.
@@ -99,7 +59,7 @@ impl Apply<'_> {
                 }
                 (Work::Introduction(work), Some((_, topic))) => self.record_expired(group, &topic, work)?,
                 (Work::RememberReaders(work), Some((name, topic))) => self.remember_readers(&name, &topic, work)?,
-                (Work::InheritReaders(work), Some((name, topic))) => self.place_readers(&name, &topic, work)?,
+                (Work::InheritReaders(work), Some((name, topic))) => self.add_placeholders(&name, &topic, work)?,
                 (Work::Leases(work), Some(_)) => self.remove_leases(of, work)?,
             };
             self.store_job(key, (!is_done).then_some(job));

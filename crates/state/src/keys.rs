@@ -7,6 +7,11 @@ use smallvec::SmallVec;
 
 use crate::Error;
 
+/// x
+pub const SLOT_LEN: usize = 28;
+/// x
+pub const POSTING_LEN: usize = 12;
+
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Table {
@@ -25,7 +30,7 @@ pub enum Table {
     /// Nothing more: the `TimeRecord`.
     Times = b'W',
     /// Nothing more: a `PartialTrimRecord`, while there is one.
-    Cut = b'Q',
+    PartialTrim = b'Q',
     /// Position: a `KeptRecord`.
     Kept = b'K',
     /// Topic id: when consumers that broadcast were last seen to read it.
@@ -161,8 +166,8 @@ impl Key {
     }
 
     /// The `place`th part of a key that has only 64-bit parts.
-    pub fn u64_at(&self, place: usize) -> Option<u64> {
-        self.0.get(1 + 8 * place..)?.first_chunk().copied().map(u64::from_be_bytes)
+    pub fn u64_at(&self, part: usize) -> Option<u64> {
+        self.0.get(1 + 8 * part..)?.first_chunk().copied().map(u64::from_be_bytes)
     }
 
     /// Of a key whose first part is a position.
@@ -176,8 +181,8 @@ impl Key {
     }
 
     /// The name that comes after so many 64-bit parts.
-    pub fn name_at(&self, place: usize) -> Option<&str> {
-        std::ffi::CStr::from_bytes_until_nul(self.0.get(1 + 8 * place..)?).ok()?.to_str().ok()
+    pub fn name_at(&self, part: usize) -> Option<&str> {
+        std::ffi::CStr::from_bytes_until_nul(self.0.get(1 + 8 * part..)?).ok()?.to_str().ok()
     }
 }
 
@@ -202,7 +207,7 @@ mod tests {
     #[test]
     fn keys_sort_as_their_bytes_do() {
         let with =
-            |len, place, byte| Key::from(&Vec::from_iter((0..len).map(|at| if at == place { byte } else { 7 }))[..]);
+            |len, part, byte| Key::from(&Vec::from_iter((0..len).map(|at| if at == part { byte } else { 7 }))[..]);
         let keys =
             Vec::from_iter((0..19).flat_map(|len| (0..=len).flat_map(move |at| [0, 255].map(|it| with(len, at, it)))));
         for (one, other) in keys.iter().flat_map(|one| keys.iter().map(move |other| (one, other))) {

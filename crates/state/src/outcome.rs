@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp};
 use smallvec::SmallVec;
 
-use crate::{Error, Grant, pb};
+use crate::{Error, pb};
 
 pub type Outcome = Result<Done, Refusal>;
 
@@ -21,6 +21,13 @@ pub enum Done {
     Trimmed(Vec<Missed>),
     /// It has taken effect in the entry at this index, and a job does the rest of its work.
     Begun(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub receipt: pb::Receipt,
+    /// This one included.
+    pub attempts: u32,
 }
 
 /// Messages that have expired before a consumer group consumed them.

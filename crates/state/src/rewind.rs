@@ -9,10 +9,10 @@ use prost::Message;
 
 use crate::apply::Apply;
 use crate::keys::{Key, Table};
+use crate::memory::roster::ClientEntry;
 use crate::outcome::Applied;
 use crate::pb::time_record::Rewind;
 use crate::pb::timer_record::Cause;
-use crate::roster::Entry;
 use crate::{Done, Due, Error, Machine, State, Topic, pb};
 
 const REWINDS_MAX: usize = 64;
@@ -42,10 +42,10 @@ const TABLES: [Table; 16] = {
     ]
 };
 const _: () = {
-    let mut place = 1;
-    while place < TABLES.len() {
-        assert!((TABLES[place - 1] as u8) < TABLES[place] as u8);
-        place += 1;
+    let mut at = 1;
+    while at < TABLES.len() {
+        assert!((TABLES[at - 1] as u8) < TABLES[at] as u8);
+        at += 1;
     }
 };
 
@@ -99,7 +99,7 @@ impl Apply<'_> {
                 let mut record = pb::ClientRecord::decode(value)?;
                 past(&mut record.since_millis);
                 record.expires_millis.iter_mut().for_each(short);
-                self.set_client(record.connection.unwrap_or_default(), Some(Entry::of_record(record)));
+                self.set_client(record.connection.unwrap_or_default(), Some(ClientEntry::of_record(record)));
             }
             Table::OpenRun | Table::Runs => {
                 self.edit(key, value, |run: &mut pb::RunRecord| past(&mut run.first_millis))?

@@ -1,15 +1,16 @@
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferrymq_model::{Timestamp, digest};
 use parking_lot::RwLock;
 
-use crate::jobs::Jobs;
 use crate::keys::{Key, Table};
-use crate::parked::Tallies;
+use crate::memory::jobs::Jobs;
+use crate::memory::tallies::Tallies;
 use crate::store::Store;
-use crate::{Catalog, Error, Roster, pb};
+use crate::{Catalog, Error, Roster, Topic, TopicId, pb};
 
 /// What has been applied so far. A method that returns [`Error`] may block on the disk, and the others do not.
 pub struct State {
@@ -60,6 +61,15 @@ impl State {
     /// Apply waits while this is held.
     pub fn roster(&self) -> impl Deref<Target = Roster> + '_ {
         self.roster.read_recursive()
+    }
+
+    /// The topic with this id and its name, unless it has been deleted. No lock stays held.
+    pub(crate) fn topic(&self, id: TopicId) -> Option<(Arc<str>, Topic)> {
+        self.catalog().topic_by_id(id).map(|(name, topic)| (name.clone(), topic))
+    }
+
+    pub(crate) fn has_group(&self, consumer_group: &str) -> bool {
+        self.catalog().consumer_group(consumer_group).is_some()
     }
 
     /// No timer or check will be set for an earlier time than this.

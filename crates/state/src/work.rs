@@ -7,28 +7,12 @@
 //!
 //! The allowance and what is paid from it decide outcomes, so a change to either needs a new level. Weights do not.
 
-use crate::apply::Apply;
 use crate::pb;
 use crate::pb::command::Kind;
 
 pub const ENTRY_WORK: usize = 16_384;
 /// The most receipts, queues, offsets or connections that one command should name. A longer list is split.
 pub const ITEMS_MAX: usize = 1024;
-
-impl Apply<'_> {
-    /// What is left of the entry's allowance. A log from before there was one has to replay as it first did.
-    pub fn allowance(&self) -> usize {
-        if self.goes_in_steps() { ENTRY_WORK.saturating_sub(self.spent.get()) } else { usize::MAX }
-    }
-
-    pub fn is_spent(&self) -> bool {
-        self.allowance() == 0
-    }
-
-    pub fn spend(&self, work: usize) {
-        self.spent.set(self.spent.get().saturating_add(work));
-    }
-}
 
 pub(crate) fn weight(kind: &Kind) -> usize {
     use Kind::*;

@@ -4,35 +4,26 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ferrymq_proto::control::{ChangeRequest, Nothing};
+use ferrymq_proto::control::Nothing;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::{ACCESS_PATIENCE, LOOK_INTERVAL};
-use crate::delta::VERSION;
+use super::{ACCESS_TIMEOUT, POLL_INTERVAL};
 use crate::sources::Sources;
-use crate::table::Edition;
-use crate::{Change, ChangeError, Control, Document, Group};
+use crate::table::SharedDocument;
+use crate::{Change, ChangeError, Control, Document};
 
 impl Control {
     /// Has a group discard its document of another lineage, and take this node's.
     pub async fn adopt_group(&self, name: &str) -> Result<(), ChangeError> {
         self.refresh();
-        let group = self.ready_group(name)?;
         // An empty document agrees with any, so the group answers with its own.
-        let (document, change) = (Some(Document::default()), Some(Change::Nothing(Nothing {})));
-        let request = ChangeRequest {
-            version: VERSION,
-            group: name.to_owned(),
-            incarnation: group.incarnation,
-            document,
-            change,
-        };
-        let theirs = self.forward(&group, request).await?.document.unwrap_or_default();
+        let response = self.forward(name, Change::Nothing(Nothing {}), Some(Document::default())).await?;
+        let theirs = response.document.unwrap_or_default();
         if !self.document().agrees_with(&theirs) {
             self.change_at_home(Change::Edit(theirs.heading().absorption())).await?;
         }
-        let mut unconfirmed = self.spread(ACCESS_PATIENCE).await;
+        let mut unconfirmed = self.spread(ACCESS_TIMEOUT).await;
         unconfirmed.0.retain(|group, _| group == name);
         unconfirmed.check()
     }
@@ -55,6 +46,7 @@ impl Control {
         if self.document().heading().lineage.is_some() {
             return Ok(());
         }
+        // The home's incarnation serves as the lineage, so two leaders that both do this write the same.
         let incarnation = self.ready_group(&self.home()?)?.incarnation;
         self.change_at_home(Change::Edit(Document::marking(incarnation))).await
     }
@@ -64,28 +56,24 @@ impl Control {
         let Some(own) = &self.own else { return std::future::pending().await };
         let (mut version, mut is_to_mark) = (0, false);
         loop {
-            sleep(LOOK_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
             if let Some(document) = own.document(version) {
                 (version, is_to_mark) =
                     (document.version, document.home == own.name() && document.heading().lineage.is_none());
                 // The node may have heard of another lineage before it had replayed its log.
                 self.update(|sources| {
                     if sources.document.as_ref().is_some_and(|known| !known.0.agrees_with(&document)) {
-                        sources.document = Some(Edition(Arc::new(document)));
+                        sources.document = Some(SharedDocument(Arc::new(document)));
                     }
                 });
             }
-            // The group's incarnation serves as the lineage, so two leaders that both do this write the same.
-            if is_to_mark && let Some(Group { incarnation, .. }) = self.led_group() {
-                let marked = self.change(own.name(), Change::Edit(Document::marking(incarnation))).await;
-                is_to_mark = matches!(marked, Err(ChangeError::Unavailable(_) | ChangeError::Unknown(_)));
-            }
             // A cluster without a document would take that of any group that is attached, and let its users in.
             let is_bare = own.has_admin_key() && self.document().version == 0 && self.read(Sources::is_settled);
-            if is_bare
+            if (is_to_mark || is_bare)
                 && self.led_group().is_some()
                 && let Err(cause) = self.mark_lineage().await
             {
+                is_to_mark &= !matches!(cause, ChangeError::Refused(_));
                 tracing::debug!(%cause, "cannot begin the cluster's settings; trying again");
             }
         }
@@ -98,9 +86,9 @@ impl Control {
         told: &watch::Sender<Arc<Document>>,
         is_foreign: &AtomicBool,
     ) -> Infallible {
-        let (mut changes, mut news, mut compared) = (self.changes(), told.subscribe(), None);
+        let (mut changes, mut received, mut compared) = (self.changes(), told.subscribe(), None);
         loop {
-            let theirs = news.borrow_and_update().clone();
+            let theirs = received.borrow_and_update().clone();
             if theirs.version > 0 && compared.as_ref().is_none_or(|it| !Arc::ptr_eq(it, &self.document())) {
                 self.offer_document(theirs.clone());
                 let own = self.document();
@@ -120,7 +108,7 @@ impl Control {
             // The senders outlive this future, so no wait fails.
             tokio::select! {
                 _ = changes.changed() => {}
-                _ = news.changed() => compared = None,
+                _ = received.changed() => compared = None,
             }
         }
     }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use ferrymq_model::Excerpt;
 use tokio::time::sleep;
 
-use super::{LOOK_INTERVAL, PATIENCE};
+use super::{OPTIONAL_TIMEOUT, POLL_INTERVAL};
 use crate::{Change, ChangeError, Control, Document};
 
 impl Control {
@@ -25,7 +25,7 @@ impl Control {
             ));
         }
         self.change_at_home(Change::Edit(Document::retirement(name, true))).await?;
-        self.spread(PATIENCE).await;
+        self.spread(OPTIONAL_TIMEOUT).await;
         Ok(())
     }
 
@@ -33,7 +33,7 @@ impl Control {
     pub(crate) async fn keep_rejoining(&self) -> Infallible {
         let Some(own) = &self.own else { return std::future::pending().await };
         loop {
-            sleep(LOOK_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
             if self.document().has_retired(own.name()) && self.led_group().is_some_and(|group| !group.read_only) {
                 match self.change_at_home(Change::Edit(Document::retirement(own.name(), false))).await {
                     Ok(()) => tracing::info!("this group takes sends again, so it is no longer retired"),

@@ -16,24 +16,17 @@ use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 
 pub use self::reads::Expiry;
 use crate::apply::Apply;
+use crate::consumption::offsets::offset_key;
 use crate::keys::{Key, Table};
-use crate::offsets::offset_key;
 use crate::outcome::Applied;
 use crate::pb::skip::Cause;
-use crate::{Done, Effect, Error, Queue, TopicId, pb};
+use crate::{Done, Effect, Error, Grant, Queue, TopicId, pb};
 
 pub(crate) const TABLES: [Table; 4] = [Table::Leases, Table::Expiries, Table::Keys, Table::Attempts];
 /// A token is its entry's index, cut to fit a field of RocketMQ's pop receipt.
 const TOKENS: u64 = 1 << 30;
 /// The leases that an earlier release has left in a queue get their count once there are fewer than this.
 const UNCOUNTED_MAX: usize = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub receipt: pb::Receipt,
-    /// This one included.
-    pub attempts: u32,
-}
 
 pub(crate) fn prefix(table: Table, of: &pb::GroupTopic) -> Key {
     table.key().u64(of.topic).name(&of.consumer_group)
@@ -236,9 +229,9 @@ impl Apply<'_> {
         visible_millis: Option<u64>,
     ) -> Result<(), Error> {
         let parts = key.u64_at(0).zip(key.name_at(1)).zip(key.tail::<12>());
-        let ((topic, group), place) = parts.ok_or(Error::Damaged("a lease's key is cut short"))?;
-        let (of, mut place) = (pb::GroupTopic { consumer_group: group.to_owned(), topic }, &place[..]);
-        let (queue, offset) = (place.get_u32(), place.get_u64());
+        let ((topic, group), tail) = parts.ok_or(Error::Damaged("a lease's key is cut short"))?;
+        let (of, mut tail) = (pb::GroupTopic { consumer_group: group.to_owned(), topic }, &tail[..]);
+        let (queue, offset) = (tail.get_u32(), tail.get_u64());
         self.unschedule(&of, queue, offset, &mut record);
         self.store.put(key.clone(), &pb::LeaseRecord { visible_millis, ..record });
         visible_millis

@@ -8,8 +8,8 @@ use ferrymq_model::{QueueId, QueueOffset, Timestamp};
 use prost::Message;
 
 use super::{attempt_key, lease_key, prefix, tail_key};
+use crate::consumption::offsets::group_topic;
 use crate::keys::{Key, Table};
-use crate::offsets::group_topic;
 use crate::{Error, Queue, State, pb};
 
 const CUT_SHORT: Error = Error::Damaged("a lease's key is cut short");

@@ -7,8 +7,8 @@ use prost::Message;
 use super::reads::offset_of;
 use super::{TABLES, lease_key, prefix, tail_key};
 use crate::apply::Apply;
+use crate::consumption::offsets::FEW_KEYS;
 use crate::keys::Table;
-use crate::offsets::FEW_KEYS;
 use crate::pb::job_record::{Leases, Work};
 use crate::{Effect, Error, pb};
 

@@ -8,7 +8,7 @@ use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
 
 use super::{lease_key, tail_key};
 use crate::apply::Apply;
-use crate::offsets::offset_key;
+use crate::consumption::offsets::offset_key;
 use crate::outcome::Applied;
 use crate::pb::extend::Reason;
 use crate::{Done, Effect, Error, Queue, TopicId, pb};

@@ -113,7 +113,7 @@ impl Store {
         let store = Self { db, layers: RwLock::default(), epoch: AtomicU64::new(0) };
         match store.get::<u32>(&Table::Format.key())? {
             Some(FORMAT_VERSION) | None => Ok(store),
-            Some(other) => Err(Error::Format(other)),
+            Some(found) => Err(Error::Format { found, known: FORMAT_VERSION }),
         }
     }
 

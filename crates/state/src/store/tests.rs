@@ -93,5 +93,5 @@ fn a_later_format_is_refused() {
     store.put(Table::Format.key(), &(FORMAT_VERSION + 1));
     store.freeze().and_then(|()| store.flush(b"mark")).unwrap();
     drop(store);
-    assert!(matches!(Store::open(dir.path()), Err(Error::Format(found)) if found == FORMAT_VERSION + 1));
+    assert!(matches!(Store::open(dir.path()), Err(Error::Format { found, .. }) if found == FORMAT_VERSION + 1));
 }

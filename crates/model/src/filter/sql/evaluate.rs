@@ -49,8 +49,8 @@ impl<'a> Scope<'a> {
                 Value::Text(text) => Value::Boolean(list.contains(text)),
                 _ => Value::Null,
             },
-            Node::Search { subject, place, needle, negated } => match self.value(subject) {
-                Value::Text(text) if !needle.is_empty() => Value::Boolean(place.finds(needle, text) != *negated),
+            Node::Search { subject, anchor, needle, negated } => match self.value(subject) {
+                Value::Text(text) if !needle.is_empty() => Value::Boolean(anchor.finds(needle, text) != *negated),
                 _ => Value::Boolean(false),
             },
         }

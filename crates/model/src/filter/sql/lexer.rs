@@ -1,6 +1,6 @@
 //! Cuts an expression into tokens.
 
-use super::tree::{Comparison, Place};
+use super::tree::{Anchor, Comparison};
 use crate::Excerpt;
 use crate::filter::error::Problem;
 
@@ -18,7 +18,7 @@ pub(super) enum Kind {
     Is,
     In,
     Between,
-    Search(Place),
+    Search(Anchor),
     Compare(Comparison),
     Equal,
     NotEqual,
@@ -40,9 +40,9 @@ const KEYWORDS: [(&str, Kind); 12] = [
     ("IS", Kind::Is),
     ("IN", Kind::In),
     ("BETWEEN", Kind::Between),
-    ("CONTAINS", Kind::Search(Place::Anywhere)),
-    ("STARTSWITH", Kind::Search(Place::Start)),
-    ("ENDSWITH", Kind::Search(Place::End)),
+    ("CONTAINS", Kind::Search(Anchor::Anywhere)),
+    ("STARTSWITH", Kind::Search(Anchor::Start)),
+    ("ENDSWITH", Kind::Search(Anchor::End)),
 ];
 
 /// A symbol comes before its own prefixes.

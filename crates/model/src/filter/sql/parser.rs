@@ -97,7 +97,7 @@ impl<'a> Parser<'a> {
             Kind::Compare(comparison) if !negated => left.compare(comparison, self.unary()?),
             Kind::Between => self.between(left, negated),
             Kind::In => left.among(self.list()?)?.not_if(negated),
-            Kind::Search(place) => left.search(place, self.string()?, negated),
+            Kind::Search(anchor) => left.search(anchor, self.string()?, negated),
             _ => Err(operator.unexpected("BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH")),
         }
     }

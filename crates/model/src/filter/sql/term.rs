@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::iter;
 
-use super::tree::{Comparison, Node, Place};
+use super::tree::{Anchor, Comparison, Node};
 use crate::filter::error::Problem;
 
 /// Parsing, evaluating and dropping recurse, so this bounds the stack that they use.
@@ -63,8 +63,8 @@ impl Term {
         self.wrap(Node::IsNull)
     }
 
-    pub(super) fn search(self, place: Place, needle: Box<str>, negated: bool) -> Result<Self, Problem> {
-        self.wrap(|subject| Node::Search { subject, place, needle, negated })
+    pub(super) fn search(self, anchor: Anchor, needle: Box<str>, negated: bool) -> Result<Self, Problem> {
+        self.wrap(|subject| Node::Search { subject, anchor, needle, negated })
     }
 
     pub(super) fn among(self, list: BTreeSet<Box<str>>) -> Result<Self, Problem> {

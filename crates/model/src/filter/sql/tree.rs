@@ -29,7 +29,7 @@ pub(super) enum Node {
     /// It holds its own `NOT`, since both forms are FALSE when there is nothing to search.
     Search {
         subject: Box<Node>,
-        place: Place,
+        anchor: Anchor,
         needle: Box<str>,
         negated: bool,
     },
@@ -56,13 +56,13 @@ impl Comparison {
 
 /// Where `CONTAINS`, `STARTSWITH` and `ENDSWITH` look.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Anchor {
     Anywhere,
     Start,
     End,
 }
 
-impl Place {
+impl Anchor {
     pub(super) fn finds(self, needle: &str, text: &str) -> bool {
         match self {
             Self::Anywhere => text.contains(needle),

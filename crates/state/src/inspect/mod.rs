@@ -1,0 +1,5 @@
+//! x
+
+pub mod message_status;
+pub mod progress;
+pub mod summary;

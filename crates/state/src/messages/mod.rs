@@ -1,0 +1,13 @@
+//! x
+
+pub mod append;
+pub mod dead_letters;
+pub mod dedup;
+pub mod key_index;
+pub mod lite;
+pub mod pending;
+pub mod placements;
+pub mod queues;
+pub mod replies;
+pub mod timers;
+pub mod transactions;

@@ -1,0 +1,8 @@
+//! x
+
+pub mod carry;
+pub mod demand;
+pub mod kept;
+pub mod queue_trim;
+pub mod sweep;
+pub mod trim;
