@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
+use ferrymq_client::Signer;
+use ferrymq_model::signature::Secret;
 use ferrymq_net::tls::{Certificate, CertificateFiles, Connector, Roots, Stream, Trust};
-use ferrymq_wire::Frame;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::Authority;
-use crate::raw::RUNTIME;
+use crate::runtime::RUNTIME;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -111,7 +111,7 @@ impl Caller {
     fn http(&self, address: impl Into<SocketAddr>, start: &str, rest: &str) -> io::Result<(u16, String)> {
         let basic = self.basic().map(|basic| format!("Authorization: {basic}\r\n"));
         let request = format!("{start} HTTP/1.0\r\n{}{rest}", String::from_iter(basic));
-        crate::cluster::parse_http(&String::from_utf8_lossy(&self.exchange(address, request.as_bytes())?))
+        parse_http(&String::from_utf8_lossy(&self.exchange(address, request.as_bytes())?))
     }
 
     /// What a port sends before it closes the connection, in whatever way. An error if it keeps that open.
@@ -136,17 +136,8 @@ impl Caller {
         timeout(TIMEOUT, connector.connect(socket, &address.ip().to_string())).await?
     }
 
-    pub(crate) fn sign(&self, request: Frame) -> Frame {
-        match &self.credentials {
-            Some(Credentials { key, secret }) => request.signed(key, &Secret::new(secret)),
-            None => request,
-        }
-    }
-
-    /// Those that sign a gRPC call.
-    pub(crate) fn headers(&self, time: String) -> Vec<(&'static str, String)> {
-        let Some(Credentials { key, secret }) = &self.credentials else { return Vec::new() };
-        vec![("authorization", Authorization::new(key, &Secret::new(secret), &time).to_string()), (TIME_HEADER, time)]
+    pub(crate) fn signer(&self) -> Signer {
+        Signer(self.credentials.as_ref().map(|it| (it.key.clone(), Secret::new(&it.secret))))
     }
 
     /// For a command of the binary. Those that ask no server would refuse flags.
@@ -163,4 +154,11 @@ impl Caller {
         let files = files.into_iter().filter_map(|(flag, path)| Some(format!("--{flag}={}", path?.display())));
         files.chain(["--tls".to_owned()]).collect()
     }
+}
+
+/// Returns the status code and the body of a response.
+pub(crate) fn parse_http(response: &str) -> io::Result<(u16, String)> {
+    let code = response.split(' ').nth(1).and_then(|code| code.parse().ok());
+    let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
+    code.zip(body).ok_or_else(|| io::Error::other(format!("not HTTP: {response:?}")))
 }

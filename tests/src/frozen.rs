@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ferrymq_client::requests;
 use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request};
 use serde::{Deserialize, Serialize};
@@ -19,8 +20,6 @@ use crate::{Cluster, ClusterBuilder, Raw, frame, now_ms, wait};
 
 const DATA: &str = "node-1";
 const NOTES: &str = "notes.json";
-const COMMIT: i32 = 8;
-const ROLL_BACK: i32 = 12;
 
 /// What only the run that wrote a directory could know. It is archived beside it.
 #[derive(Default, Deserialize, Serialize)]
@@ -173,8 +172,7 @@ pub fn bodies(raw: &Raw, topic: &str, queue: u32) -> Vec<String> {
 
 /// Decides a half of the producer group `till`.
 pub fn decision(position: &str, is_commit: bool) -> Frame {
-    let request = frame(request::END_TRANSACTION, "producerGroup=till").with("commitLogOffset", position);
-    request.with("commitOrRollback", if is_commit { COMMIT } else { ROLL_BACK })
+    requests::end_transaction("till", position, is_commit)
 }
 
 /// A lock or an unlock of queues of `orders`, in the consumer group `billing`.

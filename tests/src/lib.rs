@@ -13,6 +13,7 @@ mod driver;
 mod hosts;
 mod process;
 mod raw;
+mod runtime;
 mod sandbox;
 mod stock_broker;
 

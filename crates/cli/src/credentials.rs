@@ -2,15 +2,11 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use anyhow::Context;
 use clap::Args;
-use ferrymq_admin::SignedChannel;
-use ferrymq_model::signature::{Authorization, Secret, TIME_HEADER};
-use ferrymq_wire::Frame;
-use tonic::transport::Channel;
-use tonic::{Request, Status};
+use ferrymq_client::Signer;
+use ferrymq_model::signature::Secret;
 
 use ferrymq_node::settings::{SecretSource, variables};
 
@@ -36,41 +32,5 @@ impl Credentials {
         let secret =
             secret.with_context(|| format!("--access-key needs --secret-key-file, or {}", variables::SECRET_KEY))?;
         Ok(Signer(Some((access_key, secret.read()?))))
-    }
-}
-
-/// Without an access key it leaves requests as they are.
-#[derive(Clone)]
-pub struct Signer(Option<(String, Secret)>);
-
-impl Signer {
-    pub fn is_anonymous(&self) -> bool {
-        self.0.is_none()
-    }
-
-    pub fn sign(&self, request: Frame) -> Frame {
-        match &self.0 {
-            Some((access_key, secret)) => request.signed(access_key, secret),
-            None => request,
-        }
-    }
-
-    /// For the admin API.
-    pub fn sign_channel(self, channel: Channel) -> SignedChannel {
-        SignedChannel::new(channel, self.0)
-    }
-
-    /// For the SDKs' API. The time names its zone, so the signature is good for minutes and not for a day.
-    pub fn sign_call<T>(&self, mut request: Request<T>) -> Result<Request<T>, Status> {
-        if let Some((access_key, secret)) = &self.0 {
-            let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-            for (name, value) in
-                [("authorization", Authorization::new(access_key, secret, &time).to_string()), (TIME_HEADER, time)]
-            {
-                let value = value.parse().map_err(|_| Status::invalid_argument("the access key is not ASCII"))?;
-                request.metadata_mut().insert(name, value);
-            }
-        }
-        Ok(request)
     }
 }

@@ -3,6 +3,7 @@
 //! [`Admission`] accepts connections up to a limit, [`tls`] opens them, and [`flow`] bounds the memory that their
 //! requests and responses hold.
 
+pub mod balancer;
 pub mod dial;
 pub mod flow;
 pub mod tls;

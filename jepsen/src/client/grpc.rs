@@ -1,17 +1,17 @@
-//! The protocol of the gRPC SDKs.
+//! The workloads' operations in the protocol of the gRPC SDKs.
 
 use std::net::Ipv4Addr;
 use std::time::{Duration, UNIX_EPOCH};
 
+use ferrymq_client::Signer;
+use ferrymq_client::grpc::{self, resource};
 use ferrymq_proto::messaging::telemetry_command::Command;
-use ferrymq_proto::messaging::{self as api, Code, pull_message_response, receive_message_response};
+use ferrymq_proto::messaging::{self as api, Code, pull_message_response};
 use ferrymq_tests::GRPC_PORT;
-use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tokio::time::timeout;
+use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Streaming};
-use tonic_prost::ProstCodec;
 
 use super::*;
 
@@ -28,38 +28,17 @@ impl Grpc {
         Self { ip, client_id: client_id.to_owned(), channel: None, telemetry: None }
     }
 
-    /// On the wire, every kind of call is a stream in each direction.
-    fn open<Q: Message + 'static, R: Message + Default + 'static, T>(
-        &mut self,
-        method: &str,
-        requests: impl futures::Stream<Item = Q> + Send + 'static,
-        finish: impl AsyncFnOnce(Streaming<R>) -> tonic::Result<T>,
-    ) -> Answer<T> {
+    /// Makes one call. The channel is kept only if the node has answered, whatever it said.
+    fn attempt<T>(&mut self, call: impl AsyncFnOnce(&grpc::Client) -> Result<T, Error>) -> Answer<T> {
         let channel = self.channel.take().map_or_else(|| connect(self.ip, GRPC_PORT), Ok)?;
-        let mut request = Request::new(requests);
-        request.metadata_mut().insert("x-mq-client-id", self.client_id.parse().expect("the id is ASCII"));
-        let path = format!("/apache.rocketmq.v2.MessagingService/{method}").parse().expect("the path is ASCII");
-        let mut grpc = tonic::client::Grpc::new(channel.clone());
-        let call = async {
-            grpc.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
-            finish(grpc.streaming(request, path, ProstCodec::default()).await?.into_inner()).await
-        };
-        let answer = RUNTIME.block_on(async { timeout(CALL_TIMEOUT, call).await }).map_err(unknown)?;
-        let answer = answer.map_err(|status| unknown(status.message()))?;
-        self.channel = Some(channel);
-        Ok(answer)
-    }
-
-    fn stream<R: Message + Default + 'static>(
-        &mut self,
-        method: &str,
-        request: impl Message + 'static,
-    ) -> Answer<Vec<R>> {
-        self.open(method, stream::iter([request]), async |responses| responses.try_collect().await)
+        let client = grpc::Client { channel, signer: Signer::default(), id: self.client_id.clone(), timeout: None };
+        let answer = RUNTIME.block_on(async { timeout(CALL_TIMEOUT, call(&client)).await }).map_err(unknown)?;
+        self.channel = Some(client.channel).filter(|_| !matches!(answer, Err(Error::Transport(_))));
+        Ok(answer?)
     }
 
     fn call<R: Message + Default + 'static>(&mut self, method: &str, request: impl Message + 'static) -> Answer<R> {
-        self.stream(method, request)?.pop().ok_or_else(|| unknown("the call has ended without a response"))
+        self.attempt(async |client| client.call(method, request).await)
     }
 
     fn open_telemetry(&mut self) -> Answer<Streaming<api::TelemetryCommand>> {
@@ -69,8 +48,7 @@ impl Grpc {
             pub_sub: Some(api::settings::PubSub::Publishing(publishing)),
             ..Default::default()
         };
-        let first = api::TelemetryCommand { status: None, command: Some(Command::Settings(settings)) };
-        self.open("Telemetry", stream::iter([first]).chain(stream::pending()), async |commands| Ok(commands))
+        self.attempt(async |client| client.telemetry(settings).await)
     }
 }
 
@@ -85,10 +63,8 @@ impl Client for Grpc {
         };
         let (topic, body) = (resource(TOPIC), body::of(draft.id).into());
         let message = api::Message { topic, system_properties: Some(system), body, ..Default::default() };
-        let mut answer: api::SendMessageResponse =
-            self.call("SendMessage", api::SendMessageRequest { messages: vec![message] })?;
-        judge(answer.status, &[])?;
-        let entry = answer.entries.pop().expect("a send that succeeds has an entry");
+        let mut entries = self.attempt(async |client| client.send(vec![message]).await)?;
+        let entry = entries.pop().expect("a send that succeeds has an entry");
         let handle = if draft.is_half { entry.transaction_id } else { entry.recall_handle };
         Ok(Receipt { queue: None, offset: entry.offset as u64, handle })
     }
@@ -99,12 +75,14 @@ impl Client for Grpc {
             group: resource(CONSUMER_GROUP),
             message_queue: message_queue(queue),
             offset: from as i64,
-            batch_size: PULL_BATCH,
+            batch_size: PULL_BATCH as i32,
             filter_expression: None,
             long_polling_timeout: POLL.try_into().ok(),
         };
         let (mut status, mut messages, mut next) = (None, Vec::new(), None);
-        for response in self.stream::<api::PullMessageResponse>("PullMessage", request)? {
+        let responses: Vec<api::PullMessageResponse> =
+            self.attempt(async |client| client.stream("PullMessage", request).await)?;
+        for response in responses {
             match response.content.expect("a response has content") {
                 Content::Status(given) => status = Some(given),
                 Content::NextOffset(offset) => next = Some(offset as u64),
@@ -167,7 +145,6 @@ impl Client for Grpc {
     }
 
     fn receive(&mut self, invisible: Duration) -> Answer<Vec<Lease>> {
-        use receive_message_response::Content;
         let request = api::ReceiveMessageRequest {
             group: resource(CONSUMER_GROUP),
             message_queue: message_queue(Queue::default()),
@@ -176,29 +153,21 @@ impl Client for Grpc {
             long_polling_timeout: POLL.try_into().ok(),
             ..Default::default()
         };
-        let (mut status, mut leases) = (None, Vec::new());
-        for response in self.stream::<api::ReceiveMessageResponse>("ReceiveMessage", request)? {
-            match response.content.expect("a response has content") {
-                Content::Status(given) => status = Some(given),
-                Content::DeliveryTimestamp(_) => {}
-                Content::Message(message) => {
-                    let system = message.system_properties.unwrap_or_default();
-                    leases.push(Lease {
-                        leased: Leased { id: body::id_in(&message.body), attempt: system.delivery_attempt() as u32 },
-                        queue: system.queue_id as u32,
-                        offset: system.queue_offset() as u64,
-                        handle: system.receipt_handle().to_owned(),
-                    });
-                }
+        let lease = |message: api::Message| {
+            let system = message.system_properties.unwrap_or_default();
+            Lease {
+                leased: Leased { id: body::id_in(&message.body), attempt: system.delivery_attempt() as u32 },
+                queue: system.queue_id as u32,
+                offset: system.queue_offset() as u64,
+                handle: system.receipt_handle().to_owned(),
             }
-        }
-        judge(status, &[Code::MessageNotFound]).map(|_| leases)
+        };
+        Ok(self.attempt(async |client| client.receive(request).await)?.into_iter().map(lease).collect())
     }
 
     fn ack(&mut self, lease: &Lease) -> Answer<()> {
-        let entries = vec![api::AckMessageEntry { receipt_handle: lease.handle.clone(), ..Default::default() }];
-        let request = api::AckMessageRequest { group: resource(CONSUMER_GROUP), topic: resource(TOPIC), entries };
-        judge(self.call::<api::AckMessageResponse>("AckMessage", request)?.status, &[]).map(drop)
+        let entry = api::AckMessageEntry { receipt_handle: lease.handle.clone(), ..Default::default() };
+        self.attempt(async |client| client.ack(CONSUMER_GROUP, TOPIC, entry).await)
     }
 }
 
@@ -208,22 +177,12 @@ pub fn connect(ip: Ipv4Addr, port: u16) -> Answer<Channel> {
     RUNTIME.block_on(connect).ok().and_then(Result::ok).ok_or_else(|| Status::Failed("cannot connect".to_owned()))
 }
 
-/// Every code but one promises that nothing has happened.
 fn judge(status: Option<api::Status>, expected: &[Code]) -> Answer<Code> {
-    let status = status.ok_or_else(|| unknown("the response has no status"))?;
-    match status.code() {
-        code if code == Code::Ok || expected.contains(&code) => Ok(code),
-        Code::ProxyTimeout => Err(unknown(status.message)),
-        _ => Err(Status::Failed(format!("{}: {}", status.code, status.message))),
-    }
+    Ok(grpc::accepted(status, expected)?)
 }
 
 fn unknown(cause: impl ToString) -> Status {
     Status::Unknown(cause.to_string())
-}
-
-fn resource(name: &str) -> Option<api::Resource> {
-    Some(api::Resource { name: name.to_owned(), ..Default::default() })
 }
 
 fn message_queue(queue: Queue) -> Option<api::MessageQueue> {

@@ -7,6 +7,7 @@ mod remoting;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use ferrymq_client::Error;
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::grpc::{Grpc, connect};
@@ -23,7 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_millis(3200);
 /// How long a pull, a receive or a wait for checks is parked.
 const POLL: Duration = Duration::from_millis(300);
-const PULL_BATCH: i32 = 256;
+const PULL_BATCH: u32 = 256;
 const RECEIVE_BATCH: i32 = 8;
 
 pub static RUNTIME: LazyLock<Runtime> =
@@ -74,6 +75,17 @@ pub struct Lease {
     queue: u32,
     offset: u64,
     handle: String,
+}
+
+/// Only a refusal is a failure. Whatever else goes wrong, the request may have taken effect.
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused { code, reason } => Self::Failed(format!("{code}: {reason}")),
+            Error::Unknown(cause) | Error::Transport(cause) => Self::Unknown(cause),
+            Error::Malformed(cause) => panic!("a node has broken the protocol: {cause}"),
+        }
+    }
 }
 
 pub fn topic_name(topic: Topic) -> String {

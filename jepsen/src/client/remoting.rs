@@ -1,30 +1,29 @@
-//! The remoting protocol.
+//! The workloads' operations in the remoting protocol.
 
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Duration;
 
+use ferrymq_client::requests::{self, HALF, PULL_CODES, end_transaction};
+use ferrymq_client::{Signer, remoting};
 use ferrymq_model::{Properties, property};
-use ferrymq_tests::{BROKER_PORT, Raw};
+use ferrymq_tests::BROKER_PORT;
 use ferrymq_wire::body::{Heartbeat, JsonBody, LockRequest, LockedQueues, MessageQueue, ProducerData};
 use ferrymq_wire::record::{OffsetMessageId, Record};
-use ferrymq_wire::{Connection, ConnectionOptions, Frame, Reply, Router, request, response};
+use ferrymq_wire::{ConnectionOptions, Frame, Reply, Router, request, response};
 
 use super::*;
 
 const CHECKS_WAITING_MAX: usize = 1024;
-const PREPARED: i32 = 4;
-const COMMIT: i32 = 8;
-const ROLLBACK: i32 = 12;
-/// A pull's flags: it may be parked, and it has its own expression.
-const PARKED_PULL: i32 = 2 | 4;
+/// The consumer group in whose name the readers pull. It commits nothing, so it disturbs no workload.
+const PULL_GROUP: &str = "raw";
 
 pub struct Remoting {
     ip: Ipv4Addr,
     broker_name: String,
     client_id: String,
-    link: Option<(Connection, Receiver<Frame>)>,
+    link: Option<(remoting::Client, Receiver<Frame>)>,
 }
 
 impl Remoting {
@@ -35,22 +34,17 @@ impl Remoting {
 
     /// Any response but one of `expected` is a refusal.
     pub fn call(&mut self, request: Frame, expected: &[i32]) -> Answer<Frame> {
-        let connection = match self.link.as_ref().filter(|(connection, _)| !connection.is_closed()) {
-            Some((connection, _)) => connection.clone(),
-            None => self.link.insert(connect(self.ip)?).0.clone(),
+        let client = match self.link.as_ref().filter(|(client, _)| !client.connection.is_closed()) {
+            Some((client, _)) => client,
+            None => &self.link.insert(connect(self.ip)?).0,
         };
-        match RUNTIME.block_on(async { connection.call(request, CALL_TIMEOUT).await }) {
-            Ok(answer) if answer.code == response::SUCCESS || expected.contains(&answer.code) => Ok(answer),
-            Ok(answer) => Err(Status::Failed(format!("{}: {}", answer.code, answer.remark.unwrap_or_default()))),
-            Err(error) => {
-                self.link = None;
-                Err(Status::Unknown(error.to_string()))
-            }
-        }
+        let answer = RUNTIME.block_on(client.call(request, expected));
+        self.link.take_if(|_| matches!(answer, Err(Error::Transport(_))));
+        Ok(answer?)
     }
 
     pub fn commit(&mut self, queue: Queue, offset: u64) -> Answer<()> {
-        self.call(about(request::UPDATE_CONSUMER_OFFSET, queue).with("commitOffset", offset), &[]).map(drop)
+        self.call(addressed(queue, |queue| queue.commit_offset(offset)), &[]).map(drop)
     }
 
     pub fn lock(&mut self, queue: Queue, owner: u64) -> Answer<bool> {
@@ -80,9 +74,10 @@ impl Client for Remoting {
         let properties =
             Properties::from_iter(properties.iter().filter_map(|(name, it)| Some((*name, it.as_deref()?))));
         let queue = draft.key.unwrap_or(draft.id as u32) % QUEUES;
-        let request = Raw::send_request(TOPIC, queue, body::of(draft.id))
-            .with("producerGroup", TOPIC)
-            .with("sysFlag", if draft.is_half { PREPARED } else { 0 })
+        let request = requests::Queue { group: TOPIC, topic: TOPIC, id: queue }
+            .send()
+            .with_body(body::of(draft.id))
+            .with("sysFlag", if draft.is_half { HALF } else { 0 })
             .with("properties", properties.text());
         let answer = self.call(request, &[])?;
         let handle = match draft.is_half {
@@ -93,12 +88,8 @@ impl Client for Remoting {
     }
 
     fn pull(&mut self, queue: Queue, from: u64) -> Answer<Pulled> {
-        let request = Raw::pull_request(&topic_name(queue.topic), queue.id, from)
-            .with("maxMsgNums", PULL_BATCH)
-            .with("sysFlag", PARKED_PULL)
-            .with("suspendTimeoutMillis", POLL.as_millis());
-        let expected = [response::PULL_NOT_FOUND, response::PULL_RETRY_IMMEDIATELY, response::PULL_OFFSET_MOVED];
-        let answer = self.call(request, &expected)?;
+        let request = addressed(queue, |queue| queue.pull(from, PULL_BATCH, POLL).with("consumerGroup", PULL_GROUP));
+        let answer = self.call(request, PULL_CODES)?;
         let seen = |record: Record| Seen { offset: record.queue_offset as u64, id: body::id_in(&record.body) };
         let messages = Vec::from_iter(records(&answer).into_iter().map(seen));
         // Stock clients go on from here, whatever the code is.
@@ -111,7 +102,7 @@ impl Client for Remoting {
     }
 
     fn committed(&mut self, queue: Queue) -> Answer<Option<u64>> {
-        let request = about(request::QUERY_CONSUMER_OFFSET, queue).with("setZeroIfNotFound", false);
+        let request = addressed(queue, |queue| queue.query_offset());
         let answer = self.call(request, &[response::QUERY_NOT_FOUND])?;
         Ok((answer.code == response::SUCCESS).then(|| field(&answer, "offset")))
     }
@@ -122,11 +113,7 @@ impl Client for Remoting {
     }
 
     fn decide(&mut self, handle: &str, commit: bool) -> Answer<()> {
-        let request = Frame::request(request::END_TRANSACTION)
-            .with("producerGroup", TOPIC)
-            .with("commitLogOffset", handle)
-            .with("commitOrRollback", if commit { COMMIT } else { ROLLBACK });
-        self.call(request, &[]).map(drop)
+        self.call(end_transaction(TOPIC, handle, commit), &[]).map(drop)
     }
 
     fn checks(&mut self) -> Answer<Vec<(Option<Id>, String)>> {
@@ -161,20 +148,25 @@ impl Client for Remoting {
     }
 }
 
-fn connect(ip: Ipv4Addr) -> Answer<(Connection, Receiver<Frame>)> {
+fn connect(ip: Ipv4Addr) -> Answer<(remoting::Client, Receiver<Frame>)> {
     let ((asked, checks), mut router) = (sync_channel(CHECKS_WAITING_MAX), Router::new());
     router.handle(request::CHECK_TRANSACTION_STATE, move |_, check| {
-        // One that finds no room is made again.
+        // A check that finds no room is dropped, and the node makes it again.
         _ = asked.try_send(check);
         Reply::now(Frame::success())
     });
     let connect = ferrymq_wire::connect_with((ip, BROKER_PORT), CONNECT_TIMEOUT, router, ConnectionOptions::default());
-    Ok((RUNTIME.block_on(connect).map_err(|error| Status::Failed(error.to_string()))?, checks))
+    let connection = RUNTIME.block_on(connect).map_err(|error| Status::Failed(error.to_string()))?;
+    Ok((remoting::Client { connection, signer: Signer::default(), timeout: CALL_TIMEOUT }, checks))
+}
+
+/// Builds a request of the consumer group about a queue.
+fn addressed(queue: Queue, build: impl FnOnce(requests::Queue<'_>) -> Frame) -> Frame {
+    build(requests::Queue { group: CONSUMER_GROUP, topic: &topic_name(queue.topic), id: queue.id })
 }
 
 fn about(code: i32, queue: Queue) -> Frame {
-    let request = Frame::request(code).with("consumerGroup", CONSUMER_GROUP);
-    request.with("topic", topic_name(queue.topic)).with("queueId", queue.id)
+    addressed(queue, |queue| queue.request(code))
 }
 
 fn records(frame: &Frame) -> Vec<Record> {

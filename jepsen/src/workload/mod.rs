@@ -14,6 +14,7 @@ mod worker;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::thread::Scope;
 
+use ferrymq_client::requests::create_topic;
 use ferrymq_tests::NodeId;
 use serde_json::json;
 
@@ -73,7 +74,7 @@ impl<'a> Stage<'a> {
                 json!({"groupName": CONSUMER_GROUP, "retryMaxTimes": retries, "consumeMessageOrderly": is_ordered}),
             );
             if test.workload == Workload::Dedup {
-                cluster.raw().ask(topics::put(TOPIC, QUEUES).with("attributes", "+dedup.window=1h"));
+                cluster.raw().ask(create_topic(TOPIC, QUEUES).with("attributes", "+dedup.window=1h"));
             }
         }
         let (pins, ids, workers) = Default::default();

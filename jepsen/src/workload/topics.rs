@@ -1,5 +1,6 @@
 //! Topics that are created during the faults, beside every workload.
 
+use ferrymq_client::requests::create_topic;
 use ferrymq_wire::{Frame, request, response};
 
 use super::Worker;
@@ -9,7 +10,7 @@ use crate::history::Event;
 pub(super) fn keep_creating(worker: &mut Worker<'_>) {
     while worker.stage.is_loading() {
         let id = worker.stage.next_id();
-        let request = put(&name(id), 1);
+        let request = create_topic(&name(id), 1);
         _ = worker.record(|worker| worker.remoting.call(request, &[]), |_| Event::CreateTopic { id });
         worker.pause(0..2000);
     }
@@ -30,11 +31,6 @@ pub(super) fn find_all(worker: &mut Worker<'_>) -> Answer<()> {
         }
     }
     Ok(())
-}
-
-pub(super) fn put(topic: &str, queues: u32) -> Frame {
-    let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC).with("topic", topic).with("perm", 6);
-    request.with("readQueueNums", queues).with("writeQueueNums", queues)
 }
 
 fn name(id: u64) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::balancer::Balancer;
+use super::balancer::GroupAddress;
 use super::dev::Dev;
 use super::serve::Serve;
 use super::{Cluster, Launch, NodeId, Supervisor};
@@ -140,7 +140,7 @@ impl ClusterBuilder {
         } else {
             if self.has_group_address {
                 self.arguments.push(format!("--set=group_address={front}"));
-                balancer = Some(Balancer::start(front, &Vec::from_iter(launches.iter().map(|launch| launch.ip))));
+                balancer = Some(GroupAddress::start(front, &Vec::from_iter(launches.iter().map(|launch| launch.ip))));
             }
             Box::new(Serve::new(&folder, self.arguments, self.has_own_clocks))
         };

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use ferrymq_client::requests;
 use ferrymq_wire::{Frame, request};
 use serde_json::Value;
 
@@ -32,12 +33,7 @@ impl Cluster {
     /// As [`Self::create_topic`], for a topic that takes one type of message, such as `FIFO`.
     #[track_caller]
     pub fn create_typed_topic(&self, topic: &str, queues: u32, message_type: &str) {
-        let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
-            .with("topic", topic)
-            .with("readQueueNums", queues)
-            .with("writeQueueNums", queues)
-            .with("perm", 6)
-            .with("attributes", format!("+message.type={message_type}"));
+        let request = requests::create_topic(topic, queues).with("attributes", format!("+message.type={message_type}"));
         self.raw().ask(request);
         for node in self.running() {
             self.name_port(node).wait_for_route(topic, &self.group);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::HTTP_PORT;
+use crate::caller::parse_http;
 
 /// A paused node accepts connections and never answers.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -30,12 +31,6 @@ pub fn get(ip: Ipv4Addr, path: &str) -> io::Result<(u16, String)> {
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
     parse_http(&response)
-}
-
-pub fn parse_http(response: &str) -> io::Result<(u16, String)> {
-    let code = response.split(' ').nth(1).and_then(|code| code.parse().ok());
-    let body = response.split_once("\r\n\r\n").map(|(_, body)| body.to_owned());
-    code.zip(body).ok_or_else(|| io::Error::other(format!("not HTTP: {response:?}")))
 }
 
 /// `Ok` if `/health/{route}` answers 200.

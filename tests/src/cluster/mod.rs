@@ -19,11 +19,10 @@ use std::{fs, io};
 
 use parking_lot::Mutex;
 
-use self::balancer::Balancer;
+use self::balancer::GroupAddress;
 pub use self::builder::ClusterBuilder;
 pub use self::disks::Disk;
 pub use self::health::Health;
-pub(crate) use self::health::parse_http;
 pub use self::serve::Launch;
 use crate::driver::Site;
 use crate::sandbox::Sandbox;
@@ -44,7 +43,7 @@ trait Supervisor: Send {
 /// Made by [`Cluster::dev`] or [`Cluster::serve`]. Its processes end on drop.
 pub struct Cluster {
     supervisor: Mutex<Box<dyn Supervisor>>,
-    balancer: Option<Balancer>,
+    balancer: Option<GroupAddress>,
     group: String,
     group_address: Option<Ipv4Addr>,
     /// Of nodes 1 and up.

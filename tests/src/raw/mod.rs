@@ -4,26 +4,25 @@ mod replica;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrymq_client::remoting::Client;
+use ferrymq_client::requests::{self, Queue};
 use ferrymq_wire::body::{ClusterInfo, JsonBody, QueueData, TopicRoute};
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{CallError, Connection, ConnectionOptions, Frame, Reply, Router, connect_over, request, response};
+use ferrymq_wire::{CallError, ConnectionOptions, Frame, Reply, Router, connect_over, request, response};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
 
 pub use self::replica::{Replica, property};
+use crate::runtime::RUNTIME;
 use crate::{Caller, wait};
-
-pub(crate) static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("cannot start tokio"));
 
 /// Well beyond the time for which a node holds a request.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const GROUP: &str = "raw";
-const PULL_HAS_SUBSCRIPTION: i32 = 4;
+const PULL_MESSAGES_MAX: u32 = 256;
 
 /// What the server has sent unasked.
 #[derive(Default)]
@@ -36,7 +35,7 @@ struct Pushed {
 pub struct Raw {
     address: SocketAddr,
     caller: Caller,
-    connection: Mutex<Connection>,
+    client: Mutex<Client>,
     pushed: Arc<Mutex<Pushed>>,
 }
 
@@ -55,12 +54,12 @@ impl Raw {
 
     pub fn try_connect_as(caller: &Caller, address: impl Into<SocketAddr>) -> io::Result<Self> {
         let (address, pushed) = (address.into(), Arc::default());
-        Ok(Self { address, caller: caller.clone(), connection: open(caller, address, &pushed)?.into(), pushed })
+        Ok(Self { address, caller: caller.clone(), client: open(caller, address, &pushed)?.into(), pushed })
     }
 
     /// Sends a request now, and returns the wait for its response.
     pub fn start_call(&self, request: Frame) -> impl FnOnce() -> Result<Frame, CallError> + use<> {
-        let pending = self.connection.lock().start_call(self.caller.sign(request), wait::PATIENCE);
+        let pending = Client { timeout: wait::PATIENCE, ..self.client.lock().clone() }.start_call(request);
         || RUNTIME.block_on(pending?)
     }
 
@@ -76,8 +75,8 @@ impl Raw {
 
     /// Makes one attempt on the present connection, and returns any response.
     pub fn try_call(&self, request: Frame) -> Result<Frame, CallError> {
-        let connection = self.connection.lock().clone();
-        RUNTIME.block_on(async { connection.call(self.caller.sign(request), CALL_TIMEOUT).await })
+        let pending = self.client.lock().start_call(request)?;
+        RUNTIME.block_on(pending)
     }
 
     /// Returns any response. Without one it reconnects and asks again, so the request may take effect twice.
@@ -85,7 +84,7 @@ impl Raw {
     pub fn call(&self, request: Frame) -> Frame {
         wait::for_ok(&format!("{} to answer request {}", self.address, request.code), || {
             if self.is_closed() {
-                *self.connection.lock() =
+                *self.client.lock() =
                     open(&self.caller, self.address, &self.pushed).map_err(|error| error.to_string())?;
             }
             self.try_call(request.clone()).map_err(|error| error.to_string())
@@ -102,43 +101,21 @@ impl Raw {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.connection.lock().is_closed()
+        self.client.lock().connection.is_closed()
     }
 
     /// A send as the Go client writes it. Change its fields with `with`.
     pub fn send_request(topic: &str, queue: u32, body: impl Into<Bytes>) -> Frame {
-        Frame::request(request::SEND_MESSAGE)
-            .with("producerGroup", GROUP)
-            .with("topic", topic)
-            .with("defaultTopic", "TBW102")
-            .with("defaultTopicQueueNums", 4)
-            .with("queueId", queue)
-            .with("sysFlag", 0)
-            .with("bornTimestamp", crate::now_ms())
-            .with("flag", 0)
-            .with("properties", "")
-            .with_body(body)
+        Queue { group: GROUP, topic, id: queue }.send().with_body(body)
     }
 
     /// A pull of every tag that is not parked.
     pub fn pull_request(topic: &str, queue: u32, offset: u64) -> Frame {
-        Frame::request(request::PULL_MESSAGE)
-            .with("consumerGroup", GROUP)
-            .with("topic", topic)
-            .with("queueId", queue)
-            .with("queueOffset", offset)
-            .with("maxMsgNums", 256)
-            .with("sysFlag", PULL_HAS_SUBSCRIPTION)
-            .with("commitOffset", 0)
-            .with("suspendTimeoutMillis", 0)
-            .with("subscription", "*")
-            .with("subVersion", 0)
-            .with("expressionType", "TAG")
+        Queue { group: GROUP, topic, id: queue }.pull(offset, PULL_MESSAGES_MAX, Duration::ZERO)
     }
 
     pub fn offset_request(group: &str, topic: &str, queue: u32, offset: u64) -> Frame {
-        let request = Frame::request(request::UPDATE_CONSUMER_OFFSET).with("consumerGroup", group);
-        request.with("topic", topic).with("queueId", queue).with("commitOffset", offset)
+        Queue { group, topic, id: queue }.commit_offset(offset)
     }
 
     /// The next few messages, or none at the end of the queue.
@@ -159,16 +136,7 @@ impl Raw {
 
     #[track_caller]
     pub fn create_topic(&self, topic: &str, queues: u32) {
-        let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
-            .with("topic", topic)
-            .with("defaultTopic", "TBW102")
-            .with("readQueueNums", queues)
-            .with("writeQueueNums", queues)
-            .with("perm", 6)
-            .with("topicFilterType", "SINGLE_TAG")
-            .with("topicSysFlag", 0)
-            .with("order", false);
-        self.ask(request);
+        self.ask(requests::create_topic(topic, queues));
     }
 
     #[track_caller]
@@ -185,12 +153,7 @@ impl Raw {
     /// A consumer group's offset, if it has committed one.
     #[track_caller]
     pub fn committed(&self, group: &str, topic: &str, queue: u32) -> Option<u64> {
-        let request = Frame::request(request::QUERY_CONSUMER_OFFSET)
-            .with("consumerGroup", group)
-            .with("topic", topic)
-            .with("queueId", queue)
-            .with("setZeroIfNotFound", false);
-        let answer = self.call(request);
+        let answer = self.call(Queue { group, topic, id: queue }.query_offset());
         (answer.code != response::QUERY_NOT_FOUND).then(|| offset(&answer))
     }
 
@@ -223,7 +186,7 @@ impl Raw {
 
 impl Drop for Raw {
     fn drop(&mut self) {
-        self.connection.get_mut().close();
+        self.client.get_mut().connection.close();
     }
 }
 
@@ -233,7 +196,7 @@ pub fn frame(code: i32, fields: &str) -> Frame {
     fields.fold(Frame::request(code), |frame, (key, value)| frame.with(key, value))
 }
 
-fn open(caller: &Caller, address: SocketAddr, pushed: &Arc<Mutex<Pushed>>) -> io::Result<Connection> {
+fn open(caller: &Caller, address: SocketAddr, pushed: &Arc<Mutex<Pushed>>) -> io::Result<Client> {
     let (mut router, for_checks, for_replies) = (Router::new(), pushed.clone(), pushed.clone());
     router.handle(request::PUSH_REPLY_MESSAGE_TO_CLIENT, move |_, reply| {
         for_replies.lock().replies.push(reply.body);
@@ -243,7 +206,8 @@ fn open(caller: &Caller, address: SocketAddr, pushed: &Arc<Mutex<Pushed>>) -> io
         for_checks.lock().checks.extend(Record::decode_all(check.body).expect("a check's record is malformed"));
         Reply::now(Frame::success())
     });
-    RUNTIME.block_on(async { connect_over(caller.dial(address).await?, router, ConnectionOptions::default()) })
+    let connect = async { connect_over(caller.dial(address).await?, router, ConnectionOptions::default()) };
+    Ok(Client { connection: RUNTIME.block_on(connect)?, signer: caller.signer(), timeout: CALL_TIMEOUT })
 }
 
 #[track_caller]

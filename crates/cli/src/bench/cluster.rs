@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use ferrymq_model::Permissions;
-use ferrymq_model::names::TEMPLATE_TOPIC;
+use ferrymq_client::remoting::Client;
+use ferrymq_client::{Signer, requests};
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody};
-use ferrymq_wire::{Connection, Frame, request, response};
+use ferrymq_wire::{Frame, request};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::options::Common;
 use crate::address::Address;
-use crate::credentials::Signer;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,37 +21,19 @@ pub const ADMIN_CALLS_MAX: usize = 64;
 /// A broker that takes sends.
 #[derive(Clone)]
 pub struct Target {
-    /// Absent when `--broker` gives an address that the name server does not list.
+    /// The broker name, which is absent when `--broker` gives an address that the name server does not list.
     pub name: Option<String>,
     pub address: Address,
     pub signer: Signer,
 }
 
-/// A connection whose requests are signed.
-#[derive(Clone)]
-pub struct Client {
-    connection: Connection,
-    signer: Signer,
-}
-
-impl Client {
-    pub async fn call(&self, request: Frame, patience: Duration) -> anyhow::Result<Frame> {
-        Ok(self.connection.call(self.signer.sign(request), patience).await?)
-    }
-
-    /// Any response but success is an error.
-    pub async fn ask(&self, request: Frame) -> anyhow::Result<Frame> {
-        accepted(self.call(request, ADMIN_TIMEOUT).await?)
-    }
-}
-
-/// Every master that the name server knows, or else the node that `--broker` gives.
+/// Returns every master that the name server knows, or else the node that `--broker` gives.
 pub async fn targets(options: &Common) -> anyhow::Result<Vec<Target>> {
     let (server, signer) = (&options.server, options.credentials.signer()?);
     let connection = ferrymq_wire::connect((server.host.as_str(), server.port), CONNECT_TIMEOUT)
         .await
         .with_context(|| format!("cannot reach a name server at {server} (start one, or correct --server)"))?;
-    let cluster = cluster_info(&Client { connection, signer: signer.clone() })
+    let cluster = cluster_info(&Client { connection, signer: signer.clone(), timeout: ADMIN_TIMEOUT })
         .await
         .with_context(|| format!("{server} did not list its brokers (--server takes a name server's address)"))?;
 
@@ -78,7 +59,7 @@ impl Target {
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let address = (self.address.host.as_str(), self.address.port);
         let connection = ferrymq_wire::connect(address, CONNECT_TIMEOUT).await.with_context(|| self.unreachable())?;
-        Ok(Client { connection, signer: self.signer.clone() })
+        Ok(Client { connection, signer: self.signer.clone(), timeout: ADMIN_TIMEOUT })
     }
 
     pub async fn open_socket(&self) -> anyhow::Result<TcpStream> {
@@ -94,17 +75,8 @@ impl Target {
 
     pub async fn create_topics(&self, client: &Client, topics: &[String], queues: u32) -> anyhow::Result<()> {
         let created = stream::iter(topics).map(|topic| async move {
-            let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC)
-                .with("topic", topic)
-                .with("defaultTopic", TEMPLATE_TOPIC)
-                .with("readQueueNums", queues)
-                .with("writeQueueNums", queues)
-                .with("perm", Permissions::READ_WRITE.0)
-                .with("topicFilterType", "SINGLE_TAG")
-                .with("topicSysFlag", 0)
-                .with("order", false);
             let failure = || format!("cannot create the topic {topic} on the broker at {}", self.address);
-            client.ask(request).await.map(drop).with_context(failure)
+            client.call(requests::create_topic(topic, queues), &[]).await.map(drop).with_context(failure)
         });
         created.buffer_unordered(ADMIN_CALLS_MAX).try_collect().await
     }
@@ -120,17 +92,7 @@ impl Target {
     }
 }
 
-/// What a response other than success says.
-pub fn refusal(response: &Frame) -> String {
-    format!("refused with code {}: {}", response.code, response.remark.as_deref().unwrap_or("no reason given"))
-}
-
 async fn cluster_info(client: &Client) -> anyhow::Result<ClusterInfo> {
-    let response = client.ask(Frame::request(request::GET_BROKER_CLUSTER_INFO)).await?;
+    let response = client.call(Frame::request(request::GET_BROKER_CLUSTER_INFO), &[]).await?;
     Ok(ClusterInfo::decode(&response.body)?)
-}
-
-pub fn accepted(response: Frame) -> anyhow::Result<Frame> {
-    ensure!(response.code == response::SUCCESS, refusal(&response));
-    Ok(response)
 }

@@ -17,7 +17,7 @@ use super::report::{mebibytes, rounded};
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub messages_per_second: f64,
-    /// Of bodies alone.
+    /// The rate of body bytes, without headers.
     pub mebibytes_per_second: f64,
     pub messages: u64,
     pub measured_seconds: f64,

@@ -4,17 +4,15 @@ use std::rc::Rc;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, anyhow, ensure};
-use ferrymq_proto::messaging::receive_message_response::Content;
-use ferrymq_proto::messaging::{self as api, Code, settings, telemetry_command};
+use anyhow::Context;
+use ferrymq_client::grpc::{Client, accepted, resource};
+use ferrymq_proto::messaging::{self as api, settings};
+use futures::StreamExt;
 use futures::future::{LocalBoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Streaming};
-use tonic_prost::ProstCodec;
+use tonic::Streaming;
+use tonic::transport::Endpoint;
 
 use super::CLIENT_GROUP;
 use super::cluster::{ADMIN_TIMEOUT, CONNECT_TIMEOUT, Target};
@@ -22,35 +20,35 @@ use super::options::Produce;
 use super::puller::PULL_MESSAGES;
 use super::sender::{Answer, Link, Sending};
 use super::series::Series;
-use crate::credentials::Signer;
 
-/// RocketMQ's proxy takes nothing shorter for these two.
+/// The shortest poll and the shortest invisible time that RocketMQ's proxy takes.
 const POLL: Duration = Duration::from_secs(5);
 const INVISIBLE: Duration = Duration::from_secs(30);
 const ROUTE_INTERVAL: Duration = Duration::from_millis(200);
 const RECEIVES_MAX: usize = 16;
 const WINDOW_LEN: u32 = 8 << 20;
 
+/// A channel to the endpoint that `--grpc` gives, and the topic's queues there.
 pub struct Grpc<'a> {
     options: &'a Produce,
-    channel: Channel,
-    signer: Signer,
+    client: Client,
     queues: Vec<api::MessageQueue>,
 }
 
-/// The sends in flight.
+/// The sends in flight on one channel.
 pub struct Calls<'a> {
-    grpc: Rc<Grpc<'a>>,
+    client: Rc<Client>,
     unanswered: FuturesUnordered<LocalBoxFuture<'a, Answer<'a>>>,
 }
 
 impl<'a> Link<'a> for Calls<'a> {
     async fn connect(_: &Target, options: &'a Produce) -> anyhow::Result<Self> {
-        Ok(Self { grpc: Rc::new(Grpc::connect(options).await?), unanswered: FuturesUnordered::new() })
+        let client = Client { timeout: Some(options.timeout), ..Grpc::connect(options).await?.client };
+        Ok(Self { client: Rc::new(client), unanswered: FuturesUnordered::new() })
     }
 
     fn send(&mut self, series: &Series, sending: Sending<'a>, _: Instant) -> bool {
-        let (grpc, place) = (self.grpc.clone(), sending.place);
+        let (client, to) = (self.client.clone(), sending.to);
         let message = |number| {
             let kind = if series.due.is_some() { api::MessageType::Delay } else { api::MessageType::Normal };
             let system = api::SystemProperties {
@@ -58,17 +56,15 @@ impl<'a> Link<'a> for Calls<'a> {
                 message_type: kind.into(),
                 born_timestamp: Some(SystemTime::now().into()),
                 delivery_timestamp: series.due.map(|due| (UNIX_EPOCH + Duration::from_millis(due.unix_millis)).into()),
-                queue_id: place.queue as i32,
+                queue_id: to.queue as i32,
                 ..Default::default()
             };
-            let (topic, body) = (resource(place.topic), series.body.clone());
+            let (topic, body) = (resource(to.topic), series.body.clone());
             api::Message { topic, system_properties: Some(system), body, ..Default::default() }
         };
-        let request = api::SendMessageRequest { messages: sending.numbers.clone().map(message).collect() };
-        self.unanswered.push(Box::pin(async move {
-            let response = grpc.call::<api::SendMessageResponse>("SendMessage", request, grpc.options.timeout).await;
-            (sending, response.and_then(|response| accepted(response.status)))
-        }));
+        let messages = sending.numbers.clone().map(message).collect();
+        self.unanswered
+            .push(Box::pin(async move { (sending, client.send(messages).await.map(drop).map_err(Into::into)) }));
         true
     }
 
@@ -87,7 +83,8 @@ impl<'a> Grpc<'a> {
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT);
         let connected = endpoint.initial_connection_window_size(WINDOW_LEN).connect().await;
         let channel = connected.with_context(|| format!("cannot reach a gRPC port at {address} (correct --grpc)"))?;
-        let link = Self { options, channel, signer: options.common.credentials.signer()?, queues: Vec::new() };
+        let signer = options.common.credentials.signer()?;
+        let client = Client { channel, signer, id: CLIENT_GROUP.to_owned(), timeout: Some(POLL + ADMIN_TIMEOUT) };
 
         let addresses = vec![api::Address { host: address.host.clone(), port: address.port.into() }];
         let endpoints = Some(api::Endpoints { scheme: api::AddressScheme::DomainName.into(), addresses });
@@ -95,16 +92,16 @@ impl<'a> Grpc<'a> {
         // A new topic takes a moment to reach RocketMQ's name server.
         let deadline = Instant::now() + ADMIN_TIMEOUT;
         loop {
-            let route: api::QueryRouteResponse = link.call("QueryRoute", request.clone(), ADMIN_TIMEOUT).await?;
-            match accepted(route.status) {
-                Ok(()) => return Ok(Self { queues: route.message_queues, ..link }),
-                Err(cause) if Instant::now() >= deadline => return Err(cause.context("the topic has no route")),
+            let route: api::QueryRouteResponse = client.call("QueryRoute", request.clone()).await?;
+            match accepted(route.status, &[]) {
+                Ok(_) => return Ok(Self { options, client, queues: route.message_queues }),
+                Err(cause) if Instant::now() >= deadline => return Err(cause).context("the topic has no route"),
                 Err(_) => sleep(ROUTE_INTERVAL).await,
             }
         }
     }
 
-    /// Tells `consumed` the id and the body of each message once its ack is answered. Returns only a failure.
+    /// Tells `consumed` the id and the body of each message once its ack is answered. It runs until it fails.
     pub async fn receive_all(&self, consumed: impl Fn(&str, &[u8])) -> anyhow::Result<()> {
         let _telemetry = self.introduce().await.context("cannot start a consumer")?;
         let keep_receiving = async |queue: &api::MessageQueue| -> anyhow::Result<()> {
@@ -122,7 +119,7 @@ impl<'a> Grpc<'a> {
         try_join_all(queues.map(&keep_receiving)).await.map(drop)
     }
 
-    /// RocketMQ's proxy serves a consumer only while it has its settings.
+    /// Opens the telemetry stream. RocketMQ's proxy serves a consumer only while it has the consumer's settings.
     async fn introduce(&self) -> anyhow::Result<Streaming<api::TelemetryCommand>> {
         let entry = api::SubscriptionEntry { topic: resource(&self.options.common.topic), expression: everything() };
         let subscription = api::Subscription {
@@ -137,12 +134,10 @@ impl<'a> Grpc<'a> {
             pub_sub: Some(settings::PubSub::Subscription(subscription)),
             ..Default::default()
         };
-        let first =
-            api::TelemetryCommand { status: None, command: Some(telemetry_command::Command::Settings(settings)) };
         let exchange = async {
-            let mut commands = self.open("Telemetry", stream::iter([first]).chain(stream::pending()), None).await?;
-            let answer: api::TelemetryCommand = commands.message().await?.context("the stream has ended")?;
-            accepted(answer.status).map(|()| commands)
+            let mut commands = self.client.telemetry(settings).await?;
+            accepted(commands.message().await?.context("the stream has ended")?.status, &[])?;
+            Ok(commands)
         };
         timeout(ADMIN_TIMEOUT, exchange).await.context("no response came in time")?
     }
@@ -157,64 +152,14 @@ impl<'a> Grpc<'a> {
             long_polling_timeout: POLL.try_into().ok(),
             ..Default::default()
         };
-        let mut responses = self.open("ReceiveMessage", stream::iter([request]), Some(POLL + ADMIN_TIMEOUT)).await?;
-        let mut messages = Vec::new();
-        while let Some(api::ReceiveMessageResponse { content }) = responses.try_next().await? {
-            match content {
-                Some(Content::Message(message)) => messages.push(message),
-                Some(Content::Status(status)) if status.code() != Code::MessageNotFound => accepted(Some(status))?,
-                _ => {}
-            }
-        }
-        Ok(messages)
+        Ok(self.client.receive(request).await?)
     }
 
     async fn ack(&self, system: &api::SystemProperties) -> anyhow::Result<()> {
         let (message_id, receipt_handle) = (system.message_id.clone(), system.receipt_handle().to_owned());
-        let entries = vec![api::AckMessageEntry { message_id, receipt_handle, ..Default::default() }];
-        let topic = resource(&self.options.common.topic);
-        let request = api::AckMessageRequest { group: resource(CLIENT_GROUP), topic, entries };
-        accepted(self.call::<api::AckMessageResponse>("AckMessage", request, ADMIN_TIMEOUT).await?.status)
+        let entry = api::AckMessageEntry { message_id, receipt_handle, ..Default::default() };
+        Ok(self.client.ack(CLIENT_GROUP, &self.options.common.topic, entry).await?)
     }
-
-    async fn call<R: Message + Default + 'static>(
-        &self,
-        method: &str,
-        request: impl Message + 'static,
-        patience: Duration,
-    ) -> anyhow::Result<R> {
-        // To its end, since a stream that is dropped earlier is reset.
-        let responses = self.open(method, stream::iter([request]), Some(patience)).await?;
-        responses.try_collect::<Vec<R>>().await?.pop().context("the call has ended without a response")
-    }
-
-    /// On the wire, every kind of call is a stream in each direction.
-    async fn open<R: Message + Default + 'static>(
-        &self,
-        method: &str,
-        requests: impl Stream<Item: Message + 'static> + Send + 'static,
-        patience: Option<Duration>,
-    ) -> anyhow::Result<Streaming<R>> {
-        let mut request = self.signer.sign_call(Request::new(requests))?;
-        request.metadata_mut().insert("x-mq-client-id", CLIENT_GROUP.try_into()?);
-        request.metadata_mut().insert("x-mq-language", "RUST".try_into()?);
-        patience.into_iter().for_each(|patience| request.set_timeout(patience));
-        let path = format!("/apache.rocketmq.v2.MessagingService/{method}").try_into()?;
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
-        grpc.ready().await?;
-        let response = grpc.streaming(request, path, ProstCodec::default()).await;
-        Ok(response.map_err(|status| anyhow!("{}: {}", status.code(), status.message()))?.into_inner())
-    }
-}
-
-fn accepted(status: Option<api::Status>) -> anyhow::Result<()> {
-    let status = status.context("the response has no status")?;
-    ensure!(status.code() == Code::Ok, "refused with code {}: {}", status.code, status.message);
-    Ok(())
-}
-
-fn resource(name: &str) -> Option<api::Resource> {
-    Some(api::Resource { name: name.to_owned(), ..Default::default() })
 }
 
 fn everything() -> Option<api::FilterExpression> {

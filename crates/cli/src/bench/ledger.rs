@@ -1,4 +1,4 @@
-//! Which messages were acknowledged, and which have been read.
+//! Records which messages were acknowledged and which have been read, at one bit each, so that a loss is noticed.
 
 use std::ops::Range;
 
@@ -6,10 +6,10 @@ use std::ops::Range;
 pub struct Ledger {
     acknowledged: Bits,
     read: Bits,
-    /// Acknowledged, and not read yet.
+    /// How many messages have been acknowledged and not read yet.
     pub unread: u64,
     pub duplicates: u64,
-    /// Read with another body than was sent.
+    /// How many messages were read with another body than was sent.
     pub altered: u64,
 }
 

@@ -1,4 +1,6 @@
 //! `ferrymq bench`: load generators. They use only RocketMQ's two protocols, so they measure any RocketMQ alike.
+//!
+//! A run fails unless it has measured something, and unless it can read back every message that was acknowledged.
 
 mod cluster;
 mod consume;
@@ -11,10 +13,11 @@ mod progress;
 mod puller;
 mod remoting;
 mod report;
+mod run;
 mod sender;
 mod series;
-mod stencil;
-mod tally;
+mod stats;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -26,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use self::options::{Consume, Produce};
 use crate::{escape, terminal};
 
-/// As which the generators produce and consume.
+/// The producer group, the consumer group and the client id of the generators.
 const CLIENT_GROUP: &str = "ferrymq-bench";
 
 pub const EXAMPLES: &str = "\

@@ -12,10 +12,10 @@ use serde::{Serialize, Serializer};
 use crate::address::Address;
 use crate::credentials::Credentials;
 
-/// More than the header of any send, and than what a batch adds to a body.
+/// Upper bounds on the header of a send, and on what a batch adds to each body.
 const HEADER_BYTES_MAX: usize = 1024;
 const ENTRY_BYTES_MAX: usize = 128;
-/// Over all topics of one broker.
+/// The most queues that a run uses on one broker, over all its topics.
 const QUEUES_MAX: u32 = 1 << 20;
 const SECONDS_DEFAULT: Duration = Duration::from_secs(10);
 const SECONDS_MAX: f64 = 7.0 * 86_400.0;
@@ -136,7 +136,7 @@ pub struct Produce {
 }
 
 impl Produce {
-    /// What no flag can tell by itself.
+    /// Checks the limits that depend on several flags.
     pub fn check(&self) -> anyhow::Result<()> {
         let batch_len = self.batch as usize * (self.size as usize + ENTRY_BYTES_MAX);
         ensure!(
@@ -163,7 +163,7 @@ impl Produce {
         self.in_flight.div_ceil(self.batch) as usize
     }
 
-    /// No request is longer.
+    /// An upper bound on the length of one request.
     pub fn send_len(&self) -> usize {
         HEADER_BYTES_MAX + self.batch as usize * (self.size as usize + ENTRY_BYTES_MAX)
     }

@@ -12,22 +12,22 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-/// All have ten digits, so that one can be written over another.
+/// The request ids in use. All have ten digits, so that one can be written over another.
 pub const OPAQUES: Range<i32> = 1_000_000_000..2_000_000_000;
 /// Requests gather up to this length while there are answers to take.
 const WRITE_LEN: usize = 64 << 10;
 const READ_LEN: usize = 64 << 10;
 
-/// `T` is what the caller remembers of a call.
+/// A socket and its unanswered calls. `T` is what the caller remembers of a call.
 pub struct Pipeline<T> {
-    /// `None` once it is lost.
+    /// The socket, until the connection is lost.
     stream: Option<TcpStream>,
     output: BytesMut,
     output_len_max: usize,
     input: BytesMut,
-    /// With their deadlines, from the oldest unanswered one on.
+    /// The calls and their deadlines, from the oldest unanswered one on. An answered call leaves a `None`.
     calls: VecDeque<Option<(T, Instant)>>,
-    /// How many calls came before those.
+    /// How many calls came before the first in `calls`.
     settled: usize,
     unanswered: usize,
     timer: Pin<Box<Sleep>>,
@@ -57,7 +57,7 @@ impl<T> Pipeline<T> {
         self.unanswered += 1;
     }
 
-    /// Nothing is written unless this is polled.
+    /// Returns the next call that has an outcome. Nothing is written unless this is polled.
     pub fn poll_answer(&mut self, context: &mut Context<'_>) -> Poll<(T, Result<Frame, CallError>)> {
         if self.output.len() >= WRITE_LEN {
             self.write(context);
@@ -95,11 +95,11 @@ impl<T> Pipeline<T> {
                 Poll::Pending => return,
             }
         }
-        // Back to the start of the buffer, which is still in the processor's cache.
+        // This moves back to the start of the buffer, which is still in the processor's cache.
         _ = self.output.try_reclaim(self.output.capacity() + 1);
     }
 
-    /// `None` for a late answer, and for a request of the broker's.
+    /// Takes the call that a frame answers. There is none for a late answer, or for a request of the broker's.
     fn answered_by(&mut self, frame: &Frame) -> Option<T> {
         let opaque = Some(frame.opaque).filter(|opaque| frame.flags.is_response() && OPAQUES.contains(opaque))?;
         let number = (opaque - OPAQUES.start) as usize;
@@ -110,8 +110,8 @@ impl<T> Pipeline<T> {
         self.take(0).map_or(Poll::Pending, |call| Poll::Ready((call, Err(error))))
     }
 
-    fn take(&mut self, place: usize) -> Option<T> {
-        let (call, _) = self.calls.get_mut(place)?.take()?;
+    fn take(&mut self, index: usize) -> Option<T> {
+        let (call, _) = self.calls.get_mut(index)?.take()?;
         self.unanswered -= 1;
         while self.calls.pop_front_if(|call| call.is_none()).is_some() {
             self.settled += 1;

@@ -6,6 +6,9 @@ use std::task::{self, Poll, ready};
 
 use anyhow::Context;
 use bytes::BytesMut;
+use ferrymq_client::Signer;
+use ferrymq_client::remoting::accepted;
+use ferrymq_client::requests::{HALF, end_transaction};
 use ferrymq_model::names::TEMPLATE_TOPIC;
 use ferrymq_model::property;
 use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
@@ -13,35 +16,34 @@ use ferrymq_wire::{Frame, request};
 use tokio::time::Instant;
 
 use super::CLIENT_GROUP;
-use super::cluster::{Target, accepted};
+use super::cluster::Target;
 use super::options::Produce;
 use super::pipeline::Pipeline;
-use super::sender::{Answer, Link, Place, Sending};
+use super::sender::{Answer, Destination, Link, Sending};
 use super::series::Series;
-use super::stencil::{Blanks, Stencil};
-use crate::credentials::Signer;
+use super::template::{Template, Variables};
 
-/// Values of `sysFlag` and `commitOrRollback`.
-const PREPARED: i32 = 4;
-const COMMIT: i32 = 8;
 const IS_SMALL: &str = "the options keep a request small";
 
 pub struct Remoting<'a> {
     requests: Requests<'a>,
     pipeline: Pipeline<(Sending<'a>, Step)>,
-    /// By the number of the place.
-    stencils: Vec<Option<Stencil>>,
+    /// The encoded send for each destination, by its number.
+    templates: Vec<Option<Template>>,
 }
 
+/// Which request of a send awaits its answer. A transaction takes two.
 enum Step {
     Send,
     Half,
     Commit,
 }
 
+/// Builds, signs and encodes the requests.
 struct Requests<'a> {
     options: &'a Produce,
-    template: Frame,
+    /// The header fields that all sends share.
+    common: Frame,
     signer: Signer,
 }
 
@@ -49,48 +51,48 @@ impl<'a> Link<'a> for Remoting<'a> {
     async fn connect(target: &Target, options: &'a Produce) -> anyhow::Result<Self> {
         let is_batch = options.batch > 1;
         let code = if is_batch { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 };
-        let mut template = Frame::request(code)
+        let mut common = Frame::request(code)
             .with_format(options.header.into())
             .with("a", CLIENT_GROUP)
             .with("c", TEMPLATE_TOPIC)
             .with("d", options.queues)
-            .with("f", if options.transactions { PREPARED } else { 0 })
+            .with("f", if options.transactions { HALF } else { 0 })
             .with("h", 0)
             .with("j", 0)
             .with("k", false)
             .with("m", is_batch);
-        target.name.iter().for_each(|name| template.fields.set("n", name));
+        target.name.iter().for_each(|name| common.fields.set("n", name));
         // Only a broker that has stopped reading lets more than one round of sends pile up.
         let unread_len_max = options.sends_in_flight().saturating_mul(options.send_len());
         let pipeline = Pipeline::new(target.open_socket().await?, unread_len_max);
         Ok(Self {
-            requests: Requests { options, template, signer: target.signer.clone() },
+            requests: Requests { options, common, signer: target.signer.clone() },
             pipeline,
-            stencils: Vec::new(),
+            templates: Vec::new(),
         })
     }
 
     fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool {
-        let Self { requests, pipeline, stencils } = self;
+        let Self { requests, pipeline, templates } = self;
         if !pipeline.is_open() {
             return false;
         }
-        let (numbers, place, options) = (sending.numbers.clone(), sending.place, requests.options);
+        let (numbers, to, options) = (sending.numbers.clone(), sending.to, requests.options);
         let step = if options.transactions { Step::Half } else { Step::Send };
         pipeline.start((sending, step), now + options.timeout, |opaque, out| {
-            let blanks = Blanks { opaque, born_millis: series.unix_millis(now), number: numbers.start };
+            let variables = Variables { opaque, born_millis: series.unix_millis(now), number: numbers.start };
             if options.batch > 1 {
-                let head = requests.head(place, blanks).with("i", "WAIT\x01true\x02");
+                let head = requests.head(to, variables).with("i", "WAIT\x01true\x02");
                 return requests.write(head.with_body(requests.batch(series, numbers)), out);
             }
-            // A signature covers the blanks, so no stencil can hold it.
-            if !requests.signer.is_anonymous() {
-                return requests.write(requests.single(series, place, blanks), out);
+            // A signature covers the fields that vary, so no template can hold it.
+            if requests.signer.0.is_some() {
+                return requests.write(requests.single(series, to, variables), out);
             }
-            stencils.resize_with(stencils.len().max(place.number + 1), || None);
-            let stencil =
-                stencils[place.number].get_or_insert_with(|| Stencil::cut(|it| requests.single(series, place, it)));
-            stencil.write(blanks, &series.body, out);
+            templates.resize_with(templates.len().max(to.number + 1), || None);
+            let template =
+                templates[to.number].get_or_insert_with(|| Template::new(|it| requests.single(series, to, it)));
+            template.write(variables, &series.body, out);
         });
         true
     }
@@ -102,11 +104,11 @@ impl<'a> Link<'a> for Remoting<'a> {
     fn poll_answer(&mut self, context: &mut task::Context<'_>) -> Poll<Answer<'a>> {
         loop {
             let ((sending, step), response) = ready!(self.pipeline.poll_answer(context));
-            let response = response.map_err(anyhow::Error::from).and_then(accepted);
+            let response = accepted(response, &[]).map_err(anyhow::Error::from);
             let outcome = match step {
                 Step::Send => response.map(drop),
                 Step::Commit => response.map(drop).context("cannot commit"),
-                Step::Half => match response.and_then(|half| self.requests.commit(sending.place.topic, &half)) {
+                Step::Half => match response.and_then(|half| self.requests.commit(sending.to.topic, &half)) {
                     Ok(commit) => {
                         let write = |opaque, out: &mut _| self.requests.write(Frame { opaque, ..commit }, out);
                         let deadline = Instant::now() + self.requests.options.timeout;
@@ -126,12 +128,12 @@ impl Requests<'_> {
         self.signer.sign(request).encode(out).expect(IS_SMALL);
     }
 
-    fn head(&self, place: Place<'_>, Blanks { opaque, born_millis, .. }: Blanks) -> Frame {
-        Frame { opaque, ..self.template.clone() }.with("b", place.topic).with("e", place.queue).with("g", born_millis)
+    fn head(&self, to: Destination<'_>, Variables { opaque, born_millis, .. }: Variables) -> Frame {
+        Frame { opaque, ..self.common.clone() }.with("b", to.topic).with("e", to.queue).with("g", born_millis)
     }
 
-    fn single(&self, series: &Series, place: Place<'_>, blanks: Blanks) -> Frame {
-        self.head(place, blanks).with("i", self.properties(series, blanks.number)).with_body(series.body.clone())
+    fn single(&self, series: &Series, to: Destination<'_>, variables: Variables) -> Frame {
+        self.head(to, variables).with("i", self.properties(series, variables.number)).with_body(series.body.clone())
     }
 
     fn properties(&self, series: &Series, number: u64) -> impl Display {
@@ -156,16 +158,14 @@ impl Requests<'_> {
         batch
     }
 
-    /// Stock clients commit one-way. Asking for an answer keeps the commits from falling behind the halves.
+    /// Returns the commit of a half. Stock clients commit one-way, but asking
+    /// for an answer keeps the commits from falling behind the halves.
     fn commit(&self, topic: &str, half: &Frame) -> anyhow::Result<Frame> {
         let id: OffsetMessageId = half.fields.require("msgId")?;
-        Ok(Frame::request(request::END_TRANSACTION)
-            .with_format(self.template.format)
-            .with("producerGroup", CLIENT_GROUP)
+        Ok(end_transaction(CLIENT_GROUP, id.position, true)
+            .with_format(self.common.format)
             .with("topic", topic)
             .with("tranStateTableOffset", half.fields.require::<i64>("queueOffset")?)
-            .with("commitLogOffset", id.position)
-            .with("commitOrRollback", COMMIT)
             .with("fromTransactionCheck", false)
             .with("msgId", id))
     }

@@ -9,40 +9,40 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::options::{Header, Produce, Read};
-use super::produce::Run;
+use super::run::Run;
 use super::series::unix_millis;
-use super::tally::Tally;
+use super::stats::Stats;
 use crate::address::Address;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub messages_per_second: f64,
-    /// Of bodies alone.
+    /// The rate of body bytes, without headers.
     pub mebibytes_per_second: f64,
     pub acknowledged: u64,
     pub failed: u64,
     pub first_failure: Option<String>,
     pub reconnects: u64,
     pub longest_pause_ms: f64,
-    /// Of the acknowledged sends.
+    /// The latency of the acknowledged sends.
     pub latency_ms: Latency,
     pub started_unix_ms: u64,
     pub measured_seconds: f64,
-    /// Present only if every acknowledged message has been read back.
+    /// The figures of the reader, which are present only if it has read every acknowledged message.
     pub reading: Option<Reading>,
     pub interrupted: bool,
-    /// Where the run began sending.
+    /// The brokers that the run began sending to.
     pub brokers: Vec<Address>,
     pub parameters: Produce,
 }
 
-/// Its time runs to the last message: from when the timers fell due, from the end of the warm-up, or else from the
-/// end of the sends.
+/// The figures of reading the messages back. The time runs to the last message. It starts when the timers fell due, or
+/// at the end of the warm-up with `--read during`, or else at the end of the sends.
 #[derive(Debug, Serialize)]
 pub struct Reading {
     pub messages_per_second: f64,
     pub duplicates: u64,
-    /// From when a message was scheduled to leave, or fell due.
+    /// The time from when a message was scheduled to leave, or fell due, until it was read.
     pub latency_ms: Option<Latency>,
     pub started_unix_ms: u64,
     pub measured_seconds: f64,
@@ -60,12 +60,12 @@ pub struct Latency {
 impl Report {
     /// Fails if nothing was acknowledged: a rate of zero must not pass for a measurement.
     pub fn new(run: Run<'_>, brokers: Vec<Address>, interrupted: bool) -> anyhow::Result<Self> {
-        let (options, mut tally, read) = (run.options, run.sent.into_inner(), run.read.into_inner());
-        tally.stop(Instant::now());
-        if tally.acknowledged() == 0 {
-            match (tally.first_failure, tally.last_connect_error) {
+        let (options, mut stats, read) = (run.options, run.sent.into_inner(), run.read.into_inner());
+        stats.stop(Instant::now());
+        if stats.acknowledged() == 0 {
+            match (stats.first_failure, stats.last_connect_error) {
                 (Some(cause), _) => {
-                    bail!("nothing was acknowledged; {} sends failed, the first at {cause}", tally.failed)
+                    bail!("nothing was acknowledged; {} sends failed, the first at {cause}", stats.failed)
                 }
                 _ if interrupted => bail!("interrupted before anything was measured"),
                 (None, Some(cause)) => bail!("nothing was acknowledged: {cause}"),
@@ -81,16 +81,16 @@ impl Report {
             measured_seconds: rounded(read.measured().as_secs_f64()),
         });
         Ok(Self {
-            messages_per_second: rounded(tally.rate()),
-            mebibytes_per_second: mebibytes(tally.rate() * f64::from(options.size)),
-            acknowledged: tally.acknowledged(),
-            failed: tally.failed,
-            reconnects: tally.reconnects,
-            longest_pause_ms: milliseconds(tally.longest_pause()),
-            latency_ms: Latency::of(&tally),
-            started_unix_ms: unix_millis(tally.start),
-            measured_seconds: rounded(tally.measured().as_secs_f64()),
-            first_failure: tally.first_failure,
+            messages_per_second: rounded(stats.rate()),
+            mebibytes_per_second: mebibytes(stats.rate() * f64::from(options.size)),
+            acknowledged: stats.acknowledged(),
+            failed: stats.failed,
+            reconnects: stats.reconnects,
+            longest_pause_ms: milliseconds(stats.longest_pause()),
+            latency_ms: Latency::of(&stats),
+            started_unix_ms: unix_millis(stats.start),
+            measured_seconds: rounded(stats.measured().as_secs_f64()),
+            first_failure: stats.first_failure,
             reading,
             interrupted,
             brokers,
@@ -100,11 +100,11 @@ impl Report {
 }
 
 impl Latency {
-    fn of(tally: &Tally) -> Self {
+    fn of(stats: &Stats) -> Self {
         let at = |quantile| {
-            milliseconds(Duration::from_micros(tally.latencies_us.value_at_quantile(quantile)).min(tally.latency_max))
+            milliseconds(Duration::from_micros(stats.latencies_us.value_at_quantile(quantile)).min(stats.latency_max))
         };
-        Self { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: milliseconds(tally.latency_max) }
+        Self { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: milliseconds(stats.latency_max) }
     }
 }
 

@@ -9,24 +9,27 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::cluster::Target;
 use super::options::Produce;
-use super::produce::Run;
+use super::run::Run;
 use super::series::Series;
 
-/// Short beside an election, so that a measured pause is the cluster's and not ours.
+/// The time between attempts to connect. It is short beside an election, so that
+/// a measured pause is the cluster's and not the generator's.
 const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
 
+/// The queue that a send goes to.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct Destination<'a> {
     pub topic: &'a str,
     pub queue: u32,
-    /// Among all the places of the run.
+    /// Its index among all the destinations of the run.
     pub number: usize,
 }
 
+/// One send, with the numbers of its messages.
 pub struct Sending<'a> {
     pub numbers: Range<u64>,
-    pub place: Place<'a>,
-    /// When it was to leave.
+    pub to: Destination<'a>,
+    /// When the send was to leave.
     pub at: Instant,
 }
 
@@ -36,7 +39,7 @@ pub type Answer<'a> = (Sending<'a>, anyhow::Result<()>);
 pub trait Link<'a>: Sized {
     async fn connect(target: &Target, options: &'a Produce) -> anyhow::Result<Self>;
 
-    /// False, with nothing sent, once the connection is lost.
+    /// Starts a send. It returns false, with nothing sent, once the connection is lost.
     fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool;
 
     fn unanswered(&self) -> usize;
@@ -49,6 +52,7 @@ pub struct Sender<'a, 'r> {
     pub target: Target,
     /// This broker's share of the sends in flight.
     pub in_flight: usize,
+    /// The number of the next destination.
     pub turn: usize,
 }
 
@@ -68,7 +72,7 @@ impl<'a> Sender<'a, '_> {
         }
     }
 
-    /// The next send, and when it is to leave.
+    /// Returns the message numbers of the next send, and when it is to leave.
     fn upcoming(&self, end: Instant, now: Instant) -> Option<(Range<u64>, Instant)> {
         let numbers = self.run.series.upcoming()?;
         let at = self.run.series.scheduled(numbers.start).unwrap_or(now);
@@ -82,7 +86,7 @@ impl<'a> Sender<'a, '_> {
             let upcoming = self.upcoming(end, now).filter(|_| is_open && link.unanswered() < self.in_flight);
             let answered = match upcoming {
                 Some((numbers, at)) if at <= now => {
-                    let sending = Sending { numbers: numbers.clone(), place: self.next_place(), at };
+                    let sending = Sending { numbers: numbers.clone(), to: self.next_destination(), at };
                     is_open = link.send(&run.series, sending, now);
                     if is_open {
                         run.series.take(&numbers);
@@ -105,11 +109,11 @@ impl<'a> Sender<'a, '_> {
         }
     }
 
-    /// Each topic in turn, and then the next queue of each.
-    fn next_place(&mut self) -> Place<'a> {
+    /// Takes each topic in turn, and then the next queue of each.
+    fn next_destination(&mut self) -> Destination<'a> {
         let (topics, number) = (self.run.topics, self.turn);
         self.turn = (number + 1) % (topics.len() * self.run.options.queues as usize);
-        Place { topic: &topics[number % topics.len()], queue: (number / topics.len()) as u32, number }
+        Destination { topic: &topics[number % topics.len()], queue: (number / topics.len()) as u32, number }
     }
 
     async fn reconnect<L: Link<'a>>(&mut self, mut attempted_at: Instant) -> L {

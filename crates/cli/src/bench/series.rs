@@ -11,16 +11,17 @@ use tokio::time::Instant;
 
 use super::options::Produce;
 
+/// The width of each half of an id.
 pub const HEX_DIGITS: usize = 16;
 
 pub struct Series {
-    /// Random, so that no layer gains by compressing it.
+    /// The body of every message. It is random, so that no layer gains by compressing it.
     pub body: Bytes,
     pub start: Instant,
-    /// When all of them fall due, if they are timers.
+    /// When all the messages fall due, if they are timers.
     pub due: Option<Due>,
     start_unix_millis: u64,
-    /// The first half of every id; random, so that runs never share one.
+    /// The first half of every id. It is random, so that runs never share one.
     prefix: String,
     rate: Option<u32>,
     batch: u64,
@@ -62,11 +63,13 @@ impl Series {
         (first < self.count_max).then(|| first..self.count_max.min(first + self.batch))
     }
 
+    /// Marks the numbers of the upcoming send as used.
     pub fn take(&self, numbers: &Range<u64>) {
         self.count.set(numbers.end);
     }
 
-    /// At a fixed rate, when the message should leave. Latency counts from then, so a stall hides no slow send.
+    /// Returns when the message should leave, if the rate is fixed. Latency counts from then, so that a stall counts
+    /// against every send that it holds up.
     pub fn scheduled(&self, number: u64) -> Option<Instant> {
         let first = number - number % self.batch;
         Some(self.start + Duration::from_secs_f64(first as f64 / f64::from(self.rate?)))
@@ -80,7 +83,7 @@ impl Series {
         fmt::from_fn(move |out| write!(out, "{}{number:0HEX_DIGITS$X}", self.prefix))
     }
 
-    /// `None` for a message that this run has not sent.
+    /// Returns `None` for a message that this run has not sent.
     pub fn number_in(&self, id: &str) -> Option<u64> {
         u64::from_str_radix(id.strip_prefix(&self.prefix)?, 16).ok().filter(|&number| number < self.count.get())
     }

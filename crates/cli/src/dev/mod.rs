@@ -4,13 +4,13 @@ mod child;
 mod console;
 mod plan;
 mod probe;
-mod proxy;
 mod roster;
 
-use std::time::Duration;
+use std::future::ready;
 use std::{env, fs, process};
 
 use anyhow::Context;
+use ferrymq_net::balancer::{Balancer, HOLD, NodeClose};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -18,13 +18,9 @@ use tokio_util::sync::CancellationToken;
 use self::child::Child;
 pub use self::child::stop_with_stdin;
 pub use self::plan::{Nodes, Plan};
-use self::proxy::{NodeClose, Proxy};
 use self::roster::Roster;
 use ferrymq_node::Node;
 use ferrymq_node::settings::Settings;
-
-/// How long the proxy keeps a new connection waiting for a ready node. Stock clients give up after this.
-const HOLD: Duration = Duration::from_secs(3);
 
 pub async fn run(plan: &Plan, stop: CancellationToken) -> anyhow::Result<()> {
     if plan.members.is_empty() { run_in_process(&plan.settings, stop).await } else { run_group(plan, stop).await }
@@ -53,8 +49,9 @@ async fn run_group(plan: &Plan, stop: CancellationToken) -> anyhow::Result<()> {
         (ports.grpc, NodeClose::Reset),
         (ports.http, NodeClose::Forward),
     ] {
-        let proxy = Proxy { roster: roster.subscribe(), port, node_close, hold: HOLD };
-        services.spawn(proxy.serve(settings.bind(port)?));
+        let roster = roster.subscribe();
+        let ready_nodes = move || ready(roster.borrow().ready().iter().map(|(_, process)| process.ip).collect());
+        services.spawn(Balancer { ready_nodes, port, node_close, hold: HOLD }.serve(settings.bind(port)?));
     }
     for member in members {
         check_ports(&Settings { listen: member.ip, ..settings.clone() })?;

@@ -47,3 +47,17 @@ impl Roster {
         Some((process.role.leader_term()?, id, process))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_leader_of_the_highest_term_comes_first() {
+        let unready = Role::Unready { reason: String::new() };
+        let roles = [Role::Follower, Role::Leader { term: 1 }, Role::Leader { term: 2 }, unready];
+        let process = |(id, role)| (id, Process { pid: id, ip: [127, 0, 0, 1].into(), role });
+        let roster = Roster((1..).zip(roles).map(process).collect());
+        assert_eq!(Vec::from_iter(roster.ready().into_iter().map(|(id, _)| id)), [3, 2, 1]);
+    }
+}

@@ -121,7 +121,7 @@ impl Server {
             true => anyhow!("cannot reach {address}: {cause}; see --ca and --insecure"),
             false => anyhow!("cannot reach {address}: {cause}; start that node, or name another with --server"),
         })?;
-        Ok(Api { channel: signer.sign_channel(channel), group: self.group() })
+        Ok(Api { channel: SignedChannel::new(channel, signer.0), group: self.group() })
     }
 
     pub fn certificate(&self) -> Option<CertificateFiles> {

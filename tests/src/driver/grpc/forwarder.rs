@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::raw::RUNTIME;
+use crate::runtime::RUNTIME;
 
 /// Passes each connection to the first of its targets that accepts it. Stops on drop.
 pub struct Forwarder {

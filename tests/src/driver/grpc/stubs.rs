@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -74,10 +73,7 @@ impl Stubs {
     pub fn try_stream(&self, method: &str, request: Value) -> Result<Vec<Value>, Failure> {
         let mut metadata = match (self.time.clone(), &self.descriptors) {
             (None, Some(_)) => BTreeMap::from_iter(self.caller.basic().map(|basic| ("authorization", basic))),
-            (time, _) => {
-                let now = || humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-                BTreeMap::from_iter(self.caller.headers(time.unwrap_or_else(now)))
-            }
+            (time, _) => BTreeMap::from_iter(self.caller.signer().headers(time)),
         };
         metadata.extend((!self.handle.name.is_empty()).then(|| ("x-mq-client-id", self.handle.name.clone())));
         metadata.extend(self.language.clone().map(|language| ("x-mq-language", language)));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::{BufMut, Bytes};
+use ferrymq_client::grpc::resource;
 use ferrymq_net::tls::Stream;
 use ferrymq_proto::messaging::{self as api, Code};
 use futures::future::join_all;
@@ -85,7 +86,7 @@ impl Client {
             ..Default::default()
         };
         let message = api::Message {
-            topic: Some(api::Resource { name: self.topic.clone(), ..Default::default() }),
+            topic: resource(&self.topic),
             system_properties: Some(system),
             body: [&[b'x'; BODY_BYTES - 4][..], &number.to_be_bytes()].concat().into(),
             ..Default::default()

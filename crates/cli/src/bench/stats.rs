@@ -6,24 +6,24 @@ use hdrhistogram::Histogram;
 use tokio::time::Instant;
 
 /// An outcome counts by when it arrives: from the end of the warm-up until the last send is answered.
-pub struct Tally {
+pub struct Stats {
     /// When the warm-up ends.
     pub start: Instant,
     /// When sending ends.
     pub end: Instant,
     pub latencies_us: Histogram<u64>,
-    /// Exact, where the histogram rounds.
+    /// The exact maximum, which the histogram would round.
     pub latency_max: Duration,
     pub failed: u64,
     pub first_failure: Option<String>,
     pub reconnects: u64,
-    /// Explains a run in which nothing could even be sent.
+    /// The error that explains a run in which nothing could even be sent.
     pub last_connect_error: Option<String>,
     acknowledged_at: Option<Instant>,
     longest_gap: Duration,
 }
 
-impl Tally {
+impl Stats {
     pub fn new(start: Instant, length: Duration) -> Self {
         Self {
             start,
@@ -65,7 +65,7 @@ impl Tally {
         self.latencies_us.len()
     }
 
-    /// The time in which the acknowledgements were earned, so it includes the wait for the last of them.
+    /// The time in which the acknowledgements came, which includes the wait for the last of them.
     pub fn measured(&self) -> Duration {
         self.acknowledged_at.map_or(self.end, |last| last.max(self.end)) - self.start
     }
@@ -89,32 +89,32 @@ mod tests {
     use super::*;
 
     /// A run that warms up until 1000 ms and sends until 3000 ms; `sends` are times of sending and of the answer.
-    fn tally(sends: &[(u64, u64)]) -> Tally {
+    fn stats(sends: &[(u64, u64)]) -> Stats {
         let zero = Instant::now();
         let at = |ms| zero + Duration::from_millis(ms);
-        let mut tally = Tally::new(at(1000), Duration::from_secs(2));
-        sends.iter().for_each(|&(sent, answered)| tally.acknowledge(1, at(sent), at(answered)));
-        tally
+        let mut stats = Stats::new(at(1000), Duration::from_secs(2));
+        sends.iter().for_each(|&(sent, answered)| stats.acknowledge(1, at(sent), at(answered)));
+        stats
     }
 
     #[test]
     fn the_warm_up_is_left_out() {
-        let mut tally = tally(&[(0, 10), (10, 990), (1790, 1800), (2490, 2500)]);
-        tally.fail(1, tally.start - Duration::from_millis(1), || "early".to_owned());
-        tally.fail(1, tally.start, || "first".to_owned());
-        tally.fail(1, tally.end, || "second".to_owned());
-        assert_eq!((tally.acknowledged(), tally.latency_max.as_millis()), (2, 10));
-        assert_eq!((tally.failed, tally.first_failure.as_deref()), (2, Some("first")));
-        assert_eq!((tally.longest_pause().as_millis(), tally.measured().as_millis()), (800, 2000));
+        let mut stats = stats(&[(0, 10), (10, 990), (1790, 1800), (2490, 2500)]);
+        stats.fail(1, stats.start - Duration::from_millis(1), || "early".to_owned());
+        stats.fail(1, stats.start, || "first".to_owned());
+        stats.fail(1, stats.end, || "second".to_owned());
+        assert_eq!((stats.acknowledged(), stats.latency_max.as_millis()), (2, 10));
+        assert_eq!((stats.failed, stats.first_failure.as_deref()), (2, Some("first")));
+        assert_eq!((stats.longest_pause().as_millis(), stats.measured().as_millis()), (800, 2000));
     }
 
     #[test]
     fn a_silence_to_the_end_is_a_pause() {
-        assert_eq!(tally(&[(1000, 1100), (1100, 1200)]).longest_pause().as_millis(), 1800);
+        assert_eq!(stats(&[(1000, 1100), (1100, 1200)]).longest_pause().as_millis(), 1800);
     }
 
     #[test]
     fn a_late_answer_lengthens_the_run() {
-        assert_eq!(tally(&[(2900, 3500)]).measured().as_millis(), 2500);
+        assert_eq!(stats(&[(2900, 3500)]).measured().as_millis(), 2500);
     }
 }

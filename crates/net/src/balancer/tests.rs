@@ -1,18 +1,21 @@
+//! A balancer between real sockets on loopback.
+
+use std::future::ready;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
 
-use super::super::roster::{Process, Role};
 use super::*;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// A proxy in front of three listeners that share a port.
+/// A balancer in front of three listeners that share a port.
 struct Group {
     address: SocketAddr,
     nodes: Vec<TcpListener>,
-    roster: watch::Sender<Roster>,
+    ready_nodes: watch::Sender<Vec<IpAddr>>,
 }
 
 impl Group {
@@ -23,14 +26,14 @@ impl Group {
         for host in 2..=4 {
             nodes.push(TcpListener::bind(SocketAddr::from(([127, 77, 250, host], address.port()))).await.unwrap());
         }
-        let roster = watch::Sender::new(Roster::default());
-        tokio::spawn(Proxy { roster: roster.subscribe(), port: address.port(), node_close, hold }.serve(listener));
-        Self { address, nodes, roster }
+        let (sender, receiver) = watch::channel(Vec::new());
+        let ready_nodes = move || ready(receiver.borrow().clone());
+        tokio::spawn(Balancer { ready_nodes, port: address.port(), node_close, hold }.serve(listener));
+        Self { address, nodes, ready_nodes: sender }
     }
 
-    fn set_roles(&self, roles: [Role; 3]) {
-        let process = |id: u8, role| Process { pid: id.into(), ip: [127, 77, 250, id + 1].into(), role };
-        self.roster.send_replace(Roster((1..).zip(roles).map(|(id, role)| (id.into(), process(id, role))).collect()));
+    fn set_ready(&self, indexes: &[usize]) {
+        self.ready_nodes.send_replace(indexes.iter().map(|&it| self.nodes[it].local_addr().unwrap().ip()).collect());
     }
 
     /// Both ends of a new connection, which must arrive at `self.nodes[index]`.
@@ -44,13 +47,9 @@ impl Group {
     }
 }
 
-fn unready() -> Role {
-    Role::Unready { reason: String::new() }
-}
-
 async fn connection(node_close: NodeClose) -> (TcpStream, TcpStream) {
     let group = Group::start(node_close, PATIENCE).await;
-    group.set_roles([Role::Follower, unready(), unready()]);
+    group.set_ready(&[0]);
     group.connect(0).await
 }
 
@@ -70,13 +69,13 @@ fn large_payload() -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn the_leader_of_the_highest_term_comes_first() {
+async fn the_preferred_node_gets_new_connections() {
     let group = Group::start(NodeClose::Reset, PATIENCE).await;
-    group.set_roles([Role::Follower, Role::Leader { term: 1 }, Role::Leader { term: 2 }]);
+    group.set_ready(&[2, 1, 0]);
     let (mut client, mut node) = group.connect(2).await;
     assert_carries(&mut client, &mut node).await;
 
-    group.set_roles([unready(), Role::Follower, unready()]);
+    group.set_ready(&[1]);
     let (mut second_client, mut second_node) = group.connect(1).await;
     assert_carries(&mut second_client, &mut second_node).await;
     // A node that drains is unready, and keeps its connections.
@@ -86,7 +85,7 @@ async fn the_leader_of_the_highest_term_comes_first() {
 #[tokio::test]
 async fn a_dead_leader_is_passed_over() {
     let mut group = Group::start(NodeClose::Reset, PATIENCE).await;
-    group.set_roles([unready(), Role::Follower, Role::Leader { term: 1 }]);
+    group.set_ready(&[2, 1]);
     group.nodes.pop();
     let (mut client, mut node) = group.connect(1).await;
     assert_carries(&mut client, &mut node).await;
@@ -95,12 +94,12 @@ async fn a_dead_leader_is_passed_over() {
 #[tokio::test]
 async fn a_connection_is_held_until_a_node_is_ready() {
     let group = Group::start(NodeClose::Reset, PATIENCE).await;
-    group.set_roles([unready(), unready(), unready()]);
+    group.set_ready(&[]);
     let mut client = TcpStream::connect(group.address).await.unwrap();
     client.write_u8(7).await.unwrap();
     assert!(timeout(5 * RETRY_INTERVAL, client.read_u8()).await.is_err(), "the connection was not held");
 
-    group.set_roles([unready(), unready(), Role::Follower]);
+    group.set_ready(&[2]);
     assert_eq!(group.accept(2).await.read_u8().await.unwrap(), 7);
 }
 
