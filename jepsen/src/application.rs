@@ -6,8 +6,8 @@ use clap::ValueEnum;
 use ferrymq_tests::Filter;
 use serde::Serialize;
 
-use crate::history::{Id, Topic};
-use crate::options::spell;
+use crate::names::{Id, Topic};
+use crate::spelling::spell;
 
 pub const TOPICS: [Topic; 2] = [Topic::Events, Topic::Orders];
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::options::{MEMORY_MAX, default_out};
 use crate::report::{self, Report, Totals};
-use crate::{Cli, bed, suites};
+use crate::{Cli, suites, testbed};
 
 const PLANTED_SEEDS: u64 = 3;
 
@@ -28,7 +28,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Returns whether all have passed.
+    /// Runs the tests, and returns whether all have passed.
     pub fn run(&self, lines: impl IntoIterator<Item = String, IntoIter: Send>) -> bool {
         let totals = Mutex::new(Totals::default());
         self.in_parallel(lines, |line| {
@@ -75,7 +75,7 @@ impl Batch {
         let shared = [format!("--memory-max={}", self.memory_max).into(), "--out".into(), self.out.clone()];
         let arguments = Vec::from_iter(line.split(' ').map(Into::into).chain(shared));
         let test = Cli::try_parse_from([PathBuf::from("chaos")].iter().chain(&arguments))?.test;
-        if !bed::is_privileged()
+        if !testbed::is_privileged()
             && env::var_os("CI").is_none()
             && test.nemesis.kinds.iter().all(|kind| kind.needs_root())
         {

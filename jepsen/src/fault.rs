@@ -1,12 +1,30 @@
-//! The kinds of fault.
+//! The kinds of fault, and the record of one that has happened. The nemesis writes such records, and the checkers read
+//! them.
 
 use std::fmt;
 use std::str::FromStr;
 
 use clap::ValueEnum;
+use ferrymq_tests::NodeId;
 use serde::{Deserialize, Serialize};
 
-use crate::options::spell;
+use crate::history::Micros;
+use crate::spelling::spell;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: Kind,
+    pub group: usize,
+    pub nodes: Vec<NodeId>,
+    pub detail: String,
+    /// When the harness began to inject the fault.
+    pub begun: Micros,
+    /// It was fully in force from `start` to `end`.
+    pub start: Micros,
+    pub end: Micros,
+    /// Whether there is evidence of an effect, such as a dropped packet or a lost write.
+    pub took_effect: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -77,12 +95,12 @@ impl Kind {
 
     /// These begin on a cluster that is whole, and have their episode to themselves. The loss of a last copy is a
     /// combination already, and a node that starts during a jump of all clocks cannot know of it.
-    pub(super) fn comes_alone(self) -> bool {
+    pub fn comes_alone(self) -> bool {
         matches!(self, LastCopy | SharedJump | LongStop)
     }
 
     /// Faults that are to overlap begin in this order, so that none waits for a node that an earlier one has frozen.
-    pub(super) fn stage(self) -> u8 {
+    pub fn start_order(self) -> u8 {
         match self {
             RestartConsumers | Expire => 0,
             PauseConsumers => 1,

@@ -1,6 +1,5 @@
 //! What the clients did and saw. The checkers know nothing else about the workload.
 
-use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -9,11 +8,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::application::Application;
+use crate::names::{Id, Queue, Topic};
 
-/// Since the start of the run, on the harness's monotonic clock.
+/// A time since the start of the run, on the harness's monotonic clock.
 pub type Micros = u64;
-/// Of a message. Its body follows from it.
-pub type Id = u64;
 
 pub const SECOND: Micros = 1_000_000;
 
@@ -23,39 +21,6 @@ pub fn micros(duration: Duration) -> Micros {
 
 pub fn seconds(time: Micros) -> f64 {
     time as f64 / SECOND as f64
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Queue {
-    pub group: usize,
-    pub topic: Topic,
-    pub id: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Topic {
-    #[default]
-    Main,
-    DeadLetters,
-    /// This and those below belong to the application workload.
-    Events,
-    /// Its messages have keys.
-    Orders,
-    /// The retry topic of the application in question.
-    Retries,
-}
-
-impl fmt::Display for Queue {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.topic {
-            Topic::Main => write!(out, "queue {} of group {}", self.id, self.group),
-            Topic::DeadLetters => write!(out, "the dead letters of group {}", self.group),
-            Topic::Events => write!(out, "queue {} of the events of group {}", self.id, self.group),
-            Topic::Orders => write!(out, "queue {} of the orders of group {}", self.id, self.group),
-            Topic::Retries => write!(out, "the retries of group {}", self.group),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -73,7 +38,7 @@ pub enum Status {
 pub enum Protocol {
     Remoting,
     Grpc,
-    /// Whichever the stock client speaks.
+    /// The protocol that the stock client speaks.
     Stock,
 }
 
@@ -83,7 +48,7 @@ pub struct Op {
     pub end: Micros,
     pub client: u32,
     pub group: usize,
-    /// Stock clients do not say.
+    /// The node that was asked, which stock clients do not tell.
     pub node: Option<NodeId>,
     pub protocol: Protocol,
     pub status: Status,
@@ -188,7 +153,7 @@ pub enum Event {
         offsets: Range<u64>,
         cause: Cause,
     },
-    /// `moves` has the new offsets.
+    /// The operator has moved an application to the offsets in `moves`.
     Seek {
         application: Application,
         moves: Vec<(Queue, u64)>,
@@ -258,7 +223,7 @@ impl Event {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Plain,
-    /// In a message group.
+    /// A message of the given message group.
     Keyed(u32),
     Timer {
         due: Micros,
@@ -279,7 +244,7 @@ pub struct Seen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Leased {
     pub id: Option<Id>,
-    /// Counted from 1.
+    /// The number of the delivery, counted from 1.
     pub attempt: u32,
 }
 
@@ -291,7 +256,7 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start() -> Self {
-        // In this order, so that a time on the wall is never taken for a later one in the history.
+        // The clocks are read in this order, so that a wall-clock time is never taken for a later one in the history.
         let started = Instant::now();
         Self { started, started_unix_millis: now_ms() + 1, ops: Mutex::default() }
     }
@@ -300,12 +265,12 @@ impl Recorder {
         micros(self.started.elapsed())
     }
 
-    /// Rounded up.
+    /// Converts a time of the history to the wall clock, rounding up.
     pub fn unix_millis(&self, time: Micros) -> u64 {
         self.started_unix_millis + time.div_ceil(1000)
     }
 
-    /// Rounded up.
+    /// Converts a wall-clock time to one of the history, rounding up.
     pub fn time_of(&self, unix_millis: u64) -> Micros {
         (unix_millis + 3).saturating_sub(self.started_unix_millis) * 1000
     }
@@ -314,7 +279,7 @@ impl Recorder {
         self.ops.lock().push(op);
     }
 
-    /// In the order of their starts.
+    /// Returns the operations in the order of their starts.
     pub fn ops(&self) -> Vec<Op> {
         let mut ops = self.ops.lock().clone();
         ops.sort_by_key(|op| op.start);

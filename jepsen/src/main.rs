@@ -2,15 +2,18 @@
 
 mod application;
 mod batch;
-mod bed;
 mod check;
 mod client;
+mod fault;
 mod history;
+mod names;
 mod nemesis;
 mod options;
 mod report;
 mod run;
+mod spelling;
 mod suites;
+mod testbed;
 mod workload;
 
 use std::path::PathBuf;
@@ -42,7 +45,7 @@ enum Suite {
         /// How many combinations; each has a minute of faults
         #[arg(long, default_value_t = 120)]
         minutes: u64,
-        /// That of the first; the others count on from it
+        /// The seed of the first test; the others count on from it
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[arg(long)]
@@ -55,7 +58,7 @@ enum Suite {
         /// For how long new tests begin; each takes about four minutes
         #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=10_000))]
         minutes: u64,
-        /// That of the first; the others count on from it
+        /// The seed of the first test; the others count on from it
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[command(flatten)]

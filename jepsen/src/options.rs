@@ -1,4 +1,4 @@
-//! What one test is.
+//! The options of one test.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use ferrymq_tests::programs;
 
-use crate::nemesis::Choice;
+use crate::fault::Choice;
+use crate::spelling::spell;
 
-/// In MiB.
+/// The default of `--memory-max`, in MiB.
 pub const MEMORY_MAX: u64 = 4096;
 const FAULTS_IN_NAME_LEN_MAX: usize = 48;
 
@@ -22,7 +23,7 @@ pub struct Test {
     /// The Java clients run the queue, timers and transactions workloads
     #[arg(long, value_enum, default_value = "both")]
     pub client: Client,
-    /// In each group
+    /// How many nodes each group has
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(3..=9))]
     pub nodes: u32,
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=4))]
@@ -115,11 +116,6 @@ impl Client {
     pub fn is_stock(self) -> bool {
         matches!(self, Self::Java4 | Self::Java5 | Self::JavaGrpc)
     }
-}
-
-/// As on the command line.
-pub fn spell(value: &impl ValueEnum, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    out.pad(value.to_possible_value().expect("no variant is skipped").get_name())
 }
 
 impl fmt::Display for Workload {

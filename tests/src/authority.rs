@@ -1,4 +1,4 @@
-//! Certificates.
+//! A certificate authority that issues the certificates of a test's nodes and clients.
 
 use std::fs;
 use std::net::Ipv4Addr;
@@ -29,7 +29,7 @@ impl Authority {
         authority
     }
 
-    /// Of its own certificate.
+    /// Returns the path of the authority's own certificate.
     pub fn path(&self) -> PathBuf {
         self.folder.join("authority.pem")
     }
@@ -39,7 +39,7 @@ impl Authority {
         self.issue_for(name, &Vec::from_iter(hosts.iter().map(Ipv4Addr::to_string)))
     }
 
-    /// The same, for host names too.
+    /// Issues a certificate that may name hosts as well as addresses.
     pub fn issue_for(&self, name: &str, hosts: &[String]) -> CertificateFiles {
         let (mut params, key) = (naming(name, hosts), new_key());
         params.extended_key_usages = vec![ServerAuth, ClientAuth];

@@ -45,12 +45,12 @@ impl Caller {
     /// It is part of every secret, so that a test can search for them all.
     pub const SECRET_MARK: &str = "sesame";
 
-    /// Signs nothing, in plaintext.
+    /// Returns a caller who signs nothing and uses plaintext.
     pub fn nobody() -> Self {
         Self::default()
     }
 
-    /// In plaintext, with a secret that follows from the name.
+    /// Returns a user who uses plaintext, and whose secret follows from the name.
     pub fn user(name: &str) -> Self {
         Self::nobody().signing(name, &format!("{}-of-{name}", Self::SECRET_MARK))
     }
@@ -63,12 +63,12 @@ impl Caller {
         self.signing(self.name(), secret)
     }
 
-    /// Believes this authority alone.
+    /// Returns the same caller over TLS, trusting this authority alone.
     pub fn over_tls(&self, authority: &Authority) -> Self {
         Self { tls: Some(Tls { authority: authority.path(), certificate: None, key: None }), ..self.clone() }
     }
 
-    /// Shows a client certificate. Not for stock clients.
+    /// Returns the same caller with a client certificate, which stock clients cannot show.
     pub fn showing(&self, files: &CertificateFiles) -> Self {
         let tls = self.tls.clone().expect("`over_tls` comes first");
         let tls = Tls { certificate: Some(files.chain.clone()), key: Some(files.key.clone()), ..tls };
@@ -96,7 +96,7 @@ impl Caller {
         self.http(address, &format!("GET {path}"), "\r\n")
     }
 
-    /// The same, of a POST of JSON.
+    /// The status code and body of a POST of JSON.
     pub fn post(&self, address: impl Into<SocketAddr>, path: &str, body: &str) -> io::Result<(u16, String)> {
         let rest = format!("Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         self.http(address, &format!("POST {path}"), &rest)
@@ -140,13 +140,14 @@ impl Caller {
         Signer(self.credentials.as_ref().map(|it| (it.key.clone(), Secret::new(&it.secret))))
     }
 
-    /// For a command of the binary. Those that ask no server would refuse flags.
+    /// Returns the credentials as the environment of a command of the binary. Commands that ask no server would refuse
+    /// flags.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
         let credentials = self.credentials.iter();
         credentials.flat_map(|it| [("FERRYMQ_ACCESS_KEY", &*it.key), ("FERRYMQ_SECRET_KEY", &*it.secret)])
     }
 
-    /// For a command of the binary.
+    /// Returns the TLS flags for a command of the binary.
     pub(crate) fn tls_flags(&self) -> Vec<String> {
         let Some(Tls { authority, certificate, key }) = &self.tls else { return Vec::new() };
         let files =

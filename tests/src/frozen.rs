@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::grpc::Stubs;
-use crate::{Cluster, ClusterBuilder, Raw, frame, now_ms, wait};
+use crate::{Cluster, ClusterBuilder, Raw, now_ms, wait};
 
 const DATA: &str = "node-1";
 const NOTES: &str = "notes.json";
@@ -24,11 +24,11 @@ const NOTES: &str = "notes.json";
 /// What only the run that wrote a directory could know. It is archived beside it.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Notes {
-    /// No entry is later than this.
+    /// A time that is no earlier than any entry's.
     pub stopped_millis: u64,
     /// What clients were holding, by the body of its message: receipts, recall handles and the positions of halves.
     pub handles: BTreeMap<String, String>,
-    /// By topic, as [`Stage::messages`] gave them.
+    /// The messages of each topic, as [`Stage::messages`] gave them.
     pub messages: BTreeMap<String, Vec<BTreeMap<String, Value>>>,
 }
 
@@ -57,7 +57,7 @@ impl Stage {
         stage
     }
 
-    /// It runs on from there.
+    /// Sets the node's clock, which runs on from there.
     pub fn set_clock(&mut self, millis: u64) {
         let behind = now_ms().checked_sub(millis).expect("this machine's clock is wrong by years") / 1000;
         self.cluster.set_clocks_in_seconds(&[1], -behind.cast_signed());
@@ -73,7 +73,7 @@ impl Stage {
         self.stubs.signed_at(&humantime::format_rfc3339_seconds(std::time::SystemTime::now() - self.behind).to_string())
     }
 
-    /// A call of the admin API.
+    /// Makes a call of the admin API.
     #[track_caller]
     pub fn admin(&self, method: &str, request: Value) -> Value {
         self.stubs().admin().stream(method, request).remove(0)
@@ -100,7 +100,7 @@ impl Stage {
         raw
     }
 
-    /// Through gRPC. `system` adds to its system properties.
+    /// Sends a message through gRPC. `system` adds to its system properties.
     #[track_caller]
     pub fn send(&self, topic: &str, body: &str, mut system: Value) {
         system["message_id"] = json!(format!("{topic}-{body}"));
@@ -158,7 +158,7 @@ impl Notes {
     }
 }
 
-/// For [`Stage::start`].
+/// Unpacks an archive into the data directory for [`Stage::start`].
 pub fn unpack(archive: &Path, data_dir: &Path) {
     fs::create_dir(data_dir).expect("cannot create a data directory");
     tar(["--extract", "--gzip", "--no-same-owner", "--strip-components=1", DATA], data_dir, archive);

@@ -8,8 +8,6 @@ use std::path::PathBuf;
 
 use crate::{Sandbox, programs};
 
-/// Where a JVM finds it, seen from its own folder.
-pub(crate) const FROM_FOLDER: &str = "../hosts";
 const LINE_LEN: usize = 128;
 const MOUNT: &str =
     r#"mount --bind ../hosts /etc/hosts && mount --bind ../nsswitch.conf /etc/nsswitch.conf && exec "$@""#;
@@ -25,25 +23,23 @@ impl Hosts {
         fs::write(sandbox.directory().join("nsswitch.conf"), "hosts: files\n").expect("cannot write nsswitch.conf");
         let mut hosts = Self { path: sandbox.directory().join("hosts"), names: BTreeMap::new() };
         hosts.set("localhost", Ipv4Addr::LOCALHOST);
-        hosts.set(own_name().trim(), Ipv4Addr::LOCALHOST);
+        hosts.set(programs::host_name().trim(), Ipv4Addr::LOCALHOST);
         hosts
     }
 
     /// Adds a name, or moves it.
     pub fn set(&mut self, name: &str, ip: Ipv4Addr) {
         self.names.insert(name.to_owned(), ip);
-        // In place and never shorter, since a mount keeps to the file, and it may be read at any moment.
+        // The file is written in place and never shrinks, since a mount keeps to the file, and it may be read at any
+        // moment.
         let lines = self.names.iter().map(|(name, ip)| format!("{:LINE_LEN$}\n", format!("{ip} {name}")));
         let file = File::options().create(true).write(true).truncate(false).open(&self.path);
         file.and_then(|mut file| file.write_all(String::from_iter(lines).as_bytes())).expect("cannot write the hosts");
     }
 
-    /// For a [`Launch`](crate::Launch): the node gets a mount namespace of its own, with this file as /etc/hosts.
+    /// Returns the wrapper of a [`Launch`](crate::Launch) that gives the node a mount namespace of its own, with this
+    /// file as /etc/hosts.
     pub fn wrapper() -> Vec<String> {
         programs::unshare_with("--mount", MOUNT)
     }
-}
-
-pub(crate) fn own_name() -> String {
-    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default()
 }

@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Killed on drop. Its standard input is a pipe, so a program that watches it also ends when the tests are killed.
+/// A child that is killed on drop. Its standard input is a pipe, so a program that watches it also ends when the tests
+/// are killed.
 pub struct Process(Child);
 
 impl Process {
@@ -52,7 +53,7 @@ pub fn append_to(path: &Path) -> File {
     file.unwrap_or_else(|error| panic!("cannot open {}: {error}", path.display()))
 }
 
-/// By a rename, for a file that a process may read at any moment.
+/// Replaces a file by a rename, since a process may read it at any moment.
 pub fn replace_file(path: &Path, text: &str) {
     let draft = path.with_extension("draft");
     let replaced = fs::write(&draft, text).and_then(|()| fs::rename(&draft, path));

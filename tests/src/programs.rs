@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::hosts;
+/// Where a JVM finds its sandbox's hosts file, seen from its own folder.
+const SANDBOX_HOSTS: &str = "../hosts";
 
 /// Small and quick to start, since several tests share a few cores.
 const JVM_FLAGS: &[&str] = &[
@@ -90,17 +91,21 @@ pub fn java_with(program: &str, directory: &Path, jvm_flags: &[&str]) -> Command
     let jars = existing(target().join("java").join(program), "make drivers");
     let mut java = command(&existing(target().join("java/java"), "make drivers"), directory);
     // With a hosts file of its own, the JVM asks no DNS server, and can reach no outside host by name.
-    if directory.join(hosts::FROM_FOLDER).is_file() {
-        java.arg(format!("-Djdk.net.hosts.file={}", hosts::FROM_FOLDER));
+    if directory.join(SANDBOX_HOSTS).is_file() {
+        java.arg(format!("-Djdk.net.hosts.file={SANDBOX_HOSTS}"));
         // The JVM and its gRPC library would each keep an address for 30 s.
         java.args(["-Dsun.net.inetaddr.ttl=0", "-Dsun.net.inetaddr.negative.ttl=0", "-Dnetworkaddress.cache.ttl=0"]);
     } else {
-        let names = format!("127.0.0.1 localhost {}", hosts::own_name());
+        let names = format!("127.0.0.1 localhost {}", host_name());
         fs::write(directory.join("hosts"), names).expect("cannot write a hosts file");
         java.arg("-Djdk.net.hosts.file=hosts");
     }
     java.args(jvm_flags).args(["-Djava.io.tmpdir=.", "-cp"]).arg(jars.join("*"));
     java
+}
+
+pub(crate) fn host_name() -> String {
+    fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default()
 }
 
 /// The environment is dropped because all of these programs take settings from it.

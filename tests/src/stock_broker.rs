@@ -19,7 +19,7 @@ pub struct StockBroker {
 }
 
 impl StockBroker {
-    /// Its broker name.
+    /// The stock broker's broker name.
     pub const NAME: &str = "stock";
 
     /// A broker with a stock name server and no FerryMQ, which shows what upstream does. `settings` are `KEY=VALUE`.
@@ -42,7 +42,7 @@ impl StockBroker {
             std::fs::read_to_string(&log).is_ok_and(|log| log.lines().any(|line| line.starts_with("The broker[")))
         });
         let broker = Self { process, ip, name_server, sandbox };
-        // As upstream, a broker's name resolves as a topic.
+        // RocketMQ gives each broker a topic of its own name, so that route shows that it has registered.
         broker.wait_for_route(Self::NAME);
         broker
     }

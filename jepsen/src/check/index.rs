@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::{Findings, Kind as Anomaly};
-use crate::history::{Event, Id, Kind, Micros, Op, Queue, Topic};
+use crate::history::{Event, Kind, Micros, Op};
+use crate::names::{Id, Queue, Topic};
 
-pub(super) type Place = (Queue, u64);
+/// An offset in a queue.
+pub(super) type QueueOffset = (Queue, u64);
 
 pub(super) struct Index<'a> {
     pub messages: BTreeMap<Id, Story<'a>>,
     /// The first read of each offset.
-    pub reads: BTreeMap<Place, &'a Op>,
+    pub reads: BTreeMap<QueueOffset, &'a Op>,
 }
 
 /// All that happened to one message.
@@ -18,14 +20,14 @@ pub(super) struct Story<'a> {
     pub kind: Kind,
     pub sends: Vec<&'a Op>,
     /// Where it was read in the main topic, with the read that ended first.
-    pub copies: BTreeMap<Place, &'a Op>,
-    pub dead_letters: BTreeMap<Place, &'a Op>,
+    pub copies: BTreeMap<QueueOffset, &'a Op>,
+    pub dead_letters: BTreeMap<QueueOffset, &'a Op>,
     pub deliveries: Vec<&'a Op>,
     pub recalls: Vec<&'a Op>,
-    /// With whether each is a commit.
+    /// The decisions, each with whether it is a commit.
     pub decisions: Vec<(&'a Op, bool)>,
     pub leases: Vec<Lease<'a>>,
-    /// With the attempt that each is for.
+    /// The acks, each with the attempt that it is for.
     pub acks: Vec<(&'a Op, u32)>,
 }
 
@@ -33,7 +35,7 @@ pub(super) struct Story<'a> {
 pub(super) struct Lease<'a> {
     pub receive: &'a Op,
     pub attempt: u32,
-    /// It cannot have run out before this.
+    /// The earliest time at which the lease can have run out.
     pub until: Micros,
 }
 
@@ -54,7 +56,7 @@ impl<'a> Story<'a> {
         self.acknowledged().filter(|_| !is_void)
     }
 
-    /// When any consumer first had it.
+    /// Returns the operation in which any consumer first had the message.
     pub fn first_sight(&self) -> Option<&'a Op> {
         let leases = self.leases.iter().map(|lease| &lease.receive);
         self.copies.values().chain(&self.deliveries).chain(leases).copied().min_by_key(|op| op.end)
@@ -83,9 +85,9 @@ impl<'a> Index<'a> {
                     for seen in seen {
                         reads.entry((queue, seen.offset)).or_insert(op);
                         tell(seen.id, &|story| {
-                            let places =
+                            let offsets =
                                 if queue.topic == Topic::Main { &mut story.copies } else { &mut story.dead_letters };
-                            let first = places.entry((queue, seen.offset)).or_insert(op);
+                            let first = offsets.entry((queue, seen.offset)).or_insert(op);
                             *first = if op.end < first.end { op } else { first };
                         });
                     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{Findings, Kind as Anomaly};
-use crate::history::{Event, Micros, Op, Queue, SECOND};
+use crate::history::{Event, Micros, Op, SECOND};
+use crate::names::Queue;
 
 /// How long a stock client relies on a lock. Nodes grant twice that.
 const TRUSTED: Micros = 30 * SECOND;
 
-/// From the answer to a lock until its owner sets about unlocking.
+/// Checks that no two owners hold a queue at once. A lock is held from its answer until its owner starts to unlock.
 pub(super) fn check(ops: &[Op], found: &mut Findings) {
     let mut unlocks = BTreeMap::new();
     for op in ops.iter().filter(|op| op.may_have_happened()) {

@@ -2,56 +2,58 @@
 
 use std::collections::BTreeMap;
 
-use super::index::{Index, Place, Story};
-use super::{Findings, Highest, Kind as Anomaly, Terms};
-use crate::history::{Event, Id, Kind, Op, Queue};
+use super::index::{Index, QueueOffset, Story};
+use super::{Findings, Guarantees, Highest, Kind as Anomaly};
+use crate::history::{Event, Kind, Op};
+use crate::names::{Id, Queue};
 
-pub(super) fn check(ops: &[Op], index: &Index<'_>, terms: Terms, found: &mut Findings) {
+pub(super) fn check(ops: &[Op], index: &Index<'_>, guarantees: Guarantees, found: &mut Findings) {
     let mut holders = BTreeMap::new();
     for (&id, story) in &index.messages {
-        for (&place, &op) in places(story).iter().chain(&story.dead_letters) {
-            if let Some((other, first)) = holders.insert(place, (id, op)) {
-                let summary = format!("is at offset {} of {}, and so is message {other}", place.1, place.0);
+        for (&at, &op) in offsets(story).iter().chain(&story.dead_letters) {
+            if let Some((other, first)) = holders.insert(at, (id, op)) {
+                let summary = format!("is at offset {} of {}, and so is message {other}", at.1, at.0);
                 found.about(id, Anomaly::InconsistentOffset, summary, &[first, op]);
             }
         }
-        check_copies(id, story, terms, found);
-        check_presence(id, story, index, terms, found);
+        check_copies(id, story, guarantees, found);
+        check_presence(id, story, index, guarantees, found);
     }
     ops.iter().for_each(|op| check_cursor(op, found));
     check_real_time(ops, index, found);
 }
 
-/// Where reads and acknowledgements put a message. gRPC's acknowledgement leaves the queue to the reads.
-fn places<'a>(story: &Story<'a>) -> BTreeMap<Place, &'a Op> {
-    let mut places = story.copies.clone();
+/// Returns the offsets that reads and acknowledgements give a message. A gRPC acknowledgement names no queue, so that
+/// comes from the reads.
+fn offsets<'a>(story: &Story<'a>) -> BTreeMap<QueueOffset, &'a Op> {
+    let mut offsets = story.copies.clone();
     for &send in &story.sends {
         if let Event::Send { queue, offset: Some(offset), .. } = send.event
-            && let Some(queue) = queue.or(story.copies.keys().next().map(|place| place.0))
+            && let Some(queue) = queue.or(story.copies.keys().next().map(|at| at.0))
         {
-            places.entry((queue, offset)).or_insert(send);
+            offsets.entry((queue, offset)).or_insert(send);
         }
     }
-    places
+    offsets
 }
 
-fn check_copies(id: Id, story: &Story<'_>, terms: Terms, found: &mut Findings) {
+fn check_copies(id: Id, story: &Story<'_>, guarantees: Guarantees, found: &mut Findings) {
     let tries = story.sends.iter().filter(|send| send.may_have_happened()).map(|send| match send.event {
         Event::Send { tries, .. } => tries,
         _ => 0,
     });
-    let allowed = tries.sum::<usize>().min(if terms.deduplicates { 1 } else { usize::MAX });
-    let places = places(story);
+    let allowed = tries.sum::<usize>().min(if guarantees.deduplicates { 1 } else { usize::MAX });
+    let offsets = offsets(story);
     if let Some(sight) = story.first_sight().filter(|_| allowed == 0) {
         found.about(id, Anomaly::AbortedRead, "was refused, and then read", &[story.sends[0], sight]);
-    } else if places.len() > allowed {
+    } else if offsets.len() > allowed {
         let kind = if matches!(story.kind, Kind::Timer { .. }) { Anomaly::TimerFiredTwice } else { Anomaly::Duplicate };
-        let evidence = Vec::from_iter(places.values().copied().take(allowed + 1));
-        found.about(id, kind, format_args!("is at {} offsets, and may be at {allowed}", places.len()), &evidence);
+        let evidence = Vec::from_iter(offsets.values().copied().take(allowed + 1));
+        found.about(id, kind, format_args!("is at {} offsets, and may be at {allowed}", offsets.len()), &evidence);
     }
 }
 
-fn check_presence(id: Id, story: &Story<'_>, index: &Index<'_>, terms: Terms, found: &mut Findings) {
+fn check_presence(id: Id, story: &Story<'_>, index: &Index<'_>, guarantees: Guarantees, found: &mut Findings) {
     let Some(send) = story.owed() else { return };
     if story.copies.is_empty() {
         // Without its queue, it is lost only once every queue of its group has been read that far.
@@ -69,7 +71,7 @@ fn check_presence(id: Id, story: &Story<'_>, index: &Index<'_>, terms: Terms, fo
             }
             None => found.about(id, Anomaly::Unseen, "was acknowledged, and is unread after the drain", &[send]),
         }
-    } else if terms.delivers && story.deliveries.is_empty() {
+    } else if guarantees.delivers && story.deliveries.is_empty() {
         found.about(id, Anomaly::Unseen, "was acknowledged, and has not reached the stock consumer", &[send]);
     }
 }
@@ -91,7 +93,7 @@ fn check_real_time(ops: &[Op], index: &Index<'_>, found: &mut Findings) {
     let mut stored = BTreeMap::<Queue, Vec<_>>::new();
     for (&id, story) in &index.messages {
         if let Some(send) = story.acknowledged().filter(|_| matches!(story.kind, Kind::Plain | Kind::Keyed(_)))
-            && let [(queue, offset)] = Vec::from_iter(places(story).into_keys())[..]
+            && let [(queue, offset)] = Vec::from_iter(offsets(story).into_keys())[..]
         {
             stored.entry(queue).or_default().push((id, offset, story.sends[0], send));
         }

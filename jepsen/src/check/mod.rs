@@ -6,7 +6,7 @@ mod leases;
 mod locks;
 mod log;
 mod offsets;
-mod parked;
+mod pending;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 pub use self::applications::{applications, outstanding};
 use self::index::Index;
 pub use self::whole::{effort, elections, longest_pause, pauses, replicas};
-use crate::history::{Event, Id, Micros, Op};
-use crate::nemesis::Fault;
-use crate::options::spell;
+use crate::fault::Fault;
+use crate::history::{Event, Micros, Op};
+use crate::names::Id;
+use crate::spelling::spell;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -98,7 +99,7 @@ impl Anomaly {
 
 /// What a workload is owed beyond the rules that always hold.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
+pub struct Guarantees {
     /// A message is stored once, however often it is sent.
     pub deduplicates: bool,
     /// A stock consumer gets every message.
@@ -119,7 +120,7 @@ impl Findings {
         self.0.push(Anomaly { kind, summary, evidence: evidence.iter().map(|&op| op.clone()).collect() });
     }
 
-    /// As [`Self::add`], with the other messages left out of the evidence.
+    /// Adds an anomaly about one message, and leaves the other messages out of its evidence.
     fn about(&mut self, id: Id, kind: Kind, summary: impl fmt::Display, evidence: &[&Op]) {
         self.add(kind, format!("message {id} {summary}"), evidence);
         for op in &mut self.0.last_mut().expect("one was added").evidence {
@@ -136,12 +137,12 @@ impl Findings {
 }
 
 /// `ops` are in the order of their starts.
-pub fn history(ops: &[Op], faults: &[Fault], terms: Terms) -> Vec<Anomaly> {
+pub fn history(ops: &[Op], faults: &[Fault], guarantees: Guarantees) -> Vec<Anomaly> {
     let mut found = Findings::default();
     let index = Index::of(ops, &mut found);
-    log::check(ops, &index, terms, &mut found);
-    parked::check(&index, terms, &mut found);
-    leases::check(&index, terms, &mut found);
+    log::check(ops, &index, guarantees, &mut found);
+    pending::check(&index, guarantees, &mut found);
+    leases::check(&index, guarantees, &mut found);
     offsets::check(ops, &mut found);
     locks::check(ops, &mut found);
     [found.0, cluster(ops, faults)].concat()
@@ -155,7 +156,7 @@ pub fn cluster(ops: &[Op], faults: &[Fault]) -> Vec<Anomaly> {
     found.0
 }
 
-/// Of things that each became true at a time: the greatest that was true before a given moment.
+/// Values that each became true at some time. It finds the greatest that was true before a given moment.
 struct Highest<'a>(Vec<(Micros, u64, &'a Op)>);
 
 impl<'a> Highest<'a> {

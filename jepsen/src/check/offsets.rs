@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::{Findings, Highest, Kind as Anomaly};
-use crate::history::{Event, Op, Queue};
+use crate::history::{Event, Op};
+use crate::names::Queue;
 
 /// The operations on one value that began last and that ended first.
 struct Zone<'a> {

@@ -1,25 +1,26 @@
 //! Timers and transactions. That they arrive, and only once, is checked as for any message.
 
 use super::index::{Index, Story};
-use super::{Findings, Kind as Anomaly, Terms};
-use crate::history::{Id, Kind, Micros, SECOND, seconds};
+use super::{Findings, Guarantees, Kind as Anomaly};
+use crate::history::{Kind, Micros, SECOND, seconds};
+use crate::names::Id;
 
 /// A leader takes its own clock if that is this close to the majority's.
 const CLOCK_TOLERANCE: Micros = SECOND;
 
-pub(super) fn check(index: &Index<'_>, terms: Terms, found: &mut Findings) {
+pub(super) fn check(index: &Index<'_>, guarantees: Guarantees, found: &mut Findings) {
     for (&id, story) in &index.messages {
         match story.kind {
-            Kind::Timer { due } => check_timer(id, story, due, terms, found),
+            Kind::Timer { due } => check_timer(id, story, due, guarantees, found),
             Kind::Half { commit } => check_half(id, story, commit, found),
             Kind::Plain | Kind::Keyed(_) => {}
         }
     }
 }
 
-fn check_timer(id: Id, story: &Story<'_>, due: Micros, terms: Terms, found: &mut Findings) {
+fn check_timer(id: Id, story: &Story<'_>, due: Micros, guarantees: Guarantees, found: &mut Findings) {
     let Some(sight) = story.first_sight() else { return };
-    if sight.end + if terms.has_wrong_clocks { CLOCK_TOLERANCE } else { 0 } < due {
+    if sight.end + if guarantees.has_wrong_clocks { CLOCK_TOLERANCE } else { 0 } < due {
         let summary = format!("was read {:.3} s before it was due", seconds(due - sight.end));
         found.about(id, Anomaly::EarlyTimer, summary, &[story.sends[0], sight]);
     }

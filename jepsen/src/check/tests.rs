@@ -4,14 +4,15 @@ use clap::Parser;
 use serde_json::json;
 
 use super::Kind::*;
-use super::{Kind as Anomaly, Terms};
-use crate::history::{Event, Id, Kind, Leased, Micros, Op, Protocol, Queue, SECOND, Seen, Status, Topic};
-use crate::nemesis::{self, Fault};
+use super::{Guarantees, Kind as Anomaly};
+use crate::fault::{self, Fault};
+use crate::history::{Event, Kind, Leased, Micros, Op, Protocol, SECOND, Seen, Status};
+use crate::names::{Id, Queue, Topic};
 
 const QUEUE: Queue = Queue { group: 0, topic: Topic::Main, id: 0 };
-const PLAIN: Terms =
-    Terms { deduplicates: false, delivers: false, leases: false, attempts_max: None, has_wrong_clocks: false };
-const LEASES: Terms = Terms { leases: true, attempts_max: Some(2), ..PLAIN };
+const PLAIN: Guarantees =
+    Guarantees { deduplicates: false, delivers: false, leases: false, attempts_max: None, has_wrong_clocks: false };
+const LEASES: Guarantees = Guarantees { leases: true, attempts_max: Some(2), ..PLAIN };
 const TIMER: Kind = Kind::Timer { due: 10 * SECOND };
 
 /// Begins at that second, and takes half of one.
@@ -47,7 +48,7 @@ fn send(second: Micros, id: Id, offset: u64) -> Op {
     at(second, Event::Send { id, kind: Kind::Plain, tries: 1, queue: Some(QUEUE), offset: Some(offset) })
 }
 
-/// Its answer names no place.
+/// Returns a send whose answer names neither a queue nor an offset.
 fn send_as(second: Micros, id: Id, kind: Kind) -> Op {
     at(second, Event::Send { id, kind, tries: 1, queue: None, offset: None })
 }
@@ -65,7 +66,7 @@ fn dead(second: Micros, ids: &[Id]) -> Op {
     read_in(Queue { topic: Topic::DeadLetters, ..QUEUE }, second, 0, ids)
 }
 
-/// For three seconds.
+/// Returns a receive that leases the message for three seconds.
 fn receive(second: Micros, id: Id, attempt: u32) -> Op {
     at(second, Event::Receive { invisible: 3 * SECOND, leases: vec![Leased { id: Some(id), attempt }] })
 }
@@ -74,7 +75,7 @@ fn ack(second: Micros, id: Id, attempt: u32) -> Op {
     at(second, Event::Ack { id, attempt })
 }
 
-fn fault(kind: nemesis::Kind, took_effect: bool) -> Fault {
+fn fault(kind: fault::Kind, took_effect: bool) -> Fault {
     Fault {
         kind,
         group: 0,
@@ -92,10 +93,10 @@ fn kinds(anomalies: Vec<super::Anomaly>) -> Vec<Anomaly> {
 }
 
 #[track_caller]
-fn expect(expected: &[Anomaly], terms: Terms, ops: impl IntoIterator<Item = Op>) {
+fn expect(expected: &[Anomaly], guarantees: Guarantees, ops: impl IntoIterator<Item = Op>) {
     let mut ops = Vec::from_iter(ops);
     ops.sort_by_key(|op| op.start);
-    assert_eq!(kinds(super::history(&ops, &[], terms)), expected);
+    assert_eq!(kinds(super::history(&ops, &[], guarantees)), expected);
 }
 
 #[test]
@@ -109,9 +110,9 @@ fn an_acknowledged_message_is_read() {
 
 #[test]
 fn a_stock_consumer_gets_every_message() {
-    let (terms, stored) = (Terms { delivers: true, ..PLAIN }, [send(0, 1, 0), read(1, 0, &[1])]);
-    expect(&[Unseen], terms, stored.clone());
-    expect(&[], terms, stored.into_iter().chain([2, 3].map(|second| at(second, Event::Deliver { id: Some(1) }))));
+    let (guarantees, stored) = (Guarantees { delivers: true, ..PLAIN }, [send(0, 1, 0), read(1, 0, &[1])]);
+    expect(&[Unseen], guarantees, stored.clone());
+    expect(&[], guarantees, stored.into_iter().chain([2, 3].map(|second| at(second, Event::Deliver { id: Some(1) }))));
 }
 
 #[test]
@@ -126,7 +127,7 @@ fn a_message_is_stored_no_more_often_than_it_was_sent() {
     let resent = [send_as(0, 1, Kind::Plain).unknown(), send(1, 1, 1), read(2, 0, &[1, 1])];
     expect(&[Duplicate], PLAIN, resent[1..].to_vec());
     expect(&[], PLAIN, resent.clone());
-    expect(&[Duplicate], Terms { deduplicates: true, ..PLAIN }, resent);
+    expect(&[Duplicate], Guarantees { deduplicates: true, ..PLAIN }, resent);
     // The acknowledgement names another offset than the one that holds it.
     expect(&[Duplicate], PLAIN, [send(0, 1, 5), read(1, 0, &[1])]);
 }
@@ -164,7 +165,7 @@ fn a_timer_fires_once_when_it_is_due_unless_it_is_recalled() {
     let (timer, recall) = (|| send_as(0, 1, TIMER), || at(1, Event::Recall { id: 1 }));
     expect(&[], PLAIN, [timer(), read(10, 0, &[1])]);
     expect(&[EarlyTimer], PLAIN, [timer(), read(9, 0, &[1])]);
-    expect(&[EarlyTimer], Terms { has_wrong_clocks: true, ..PLAIN }, [timer(), read(8, 0, &[1])]);
+    expect(&[EarlyTimer], Guarantees { has_wrong_clocks: true, ..PLAIN }, [timer(), read(8, 0, &[1])]);
     expect(&[TimerFiredTwice], PLAIN, [timer(), read(10, 0, &[1, 1])]);
     expect(&[RecalledDelivered], PLAIN, [timer(), recall(), read(10, 0, &[1])]);
     expect(&[], PLAIN, [timer(), recall().unknown(), read(10, 0, &[1])]);
@@ -261,7 +262,7 @@ fn messages_of_one_key_are_leased_in_turn() {
 
 #[test]
 fn a_minority_takes_no_write() {
-    let found = |op: Op| kinds(super::history(&[op, read(20, 0, &[1])], &[fault(nemesis::Kind::Isolate, true)], PLAIN));
+    let found = |op: Op| kinds(super::history(&[op, read(20, 0, &[1])], &[fault(fault::Kind::Isolate, true)], PLAIN));
     assert_eq!(found(send(2, 1, 0)), [MinorityWrite]);
     assert_eq!(found(send(0, 1, 0).until(2)), []);
     assert_eq!(found(send(8, 1, 0).until(10)), []);
@@ -271,7 +272,7 @@ fn a_minority_takes_no_write() {
 #[test]
 fn a_test_that_has_done_too_little_fails() {
     let test = crate::Cli::parse_from(["chaos", "--seconds", "2", "--client", "remoting"]).test;
-    let found = |ops: &[Op], took_effect| kinds(super::effort(&test, ops, &[fault(nemesis::Kind::Pause, took_effect)]));
+    let found = |ops: &[Op], took_effect| kinds(super::effort(&test, ops, &[fault(fault::Kind::Pause, took_effect)]));
     assert_eq!(found(&[send(0, 1, 0), read(1, 0, &[1])], true), []);
     assert_eq!(found(&[send(0, 1, 0), read(1, 0, &[1])], false), [NoFault]);
     assert_eq!(found(&[send(0, 1, 0).unknown(), read(1, 0, &[1])], true), [TooFewOperations]);
@@ -284,7 +285,7 @@ fn each_protocol_and_each_group_must_have_done_its_share() {
     let found = |group, protocol| {
         let first = [send(0, 1, 0), read(1, 0, &[1])];
         let ops = [first.clone(), first.map(|op| Op { group, protocol, ..op })].concat();
-        kinds(super::effort(&test, &ops, &[fault(nemesis::Kind::Pause, true)]))
+        kinds(super::effort(&test, &ops, &[fault(fault::Kind::Pause, true)]))
     };
     assert_eq!(found(1, Protocol::Grpc), []);
     assert_eq!(found(0, Protocol::Grpc), [TooFewOperations]);
@@ -308,7 +309,7 @@ fn pauses_and_elections_can_be_limited() {
     assert_eq!(kinds(super::pauses(&test, &[send(0, 1, 0), send(4, 2, 1), send(8, 3, 2)])), []);
     assert_eq!(kinds(super::pauses(&test, &[send(0, 1, 0), send(4, 2, 1).failed(), send(8, 3, 2)])), [LongPause]);
     assert_eq!(
-        [[1, 2, 2], [1, 3, 3], [1, 1, 2]].map(|terms| super::elections(1, terms).is_some()),
+        [[1, 2, 2], [1, 3, 3], [1, 1, 2]].map(|guarantees| super::elections(1, guarantees).is_some()),
         [false, true, true]
     );
 }

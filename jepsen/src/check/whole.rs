@@ -3,16 +3,16 @@
 use serde_json::Value;
 
 use super::{Anomaly, Findings, Kind};
+use crate::fault::{self, Fault};
 use crate::history::{Event, Micros, Op, Protocol, SECOND, seconds};
-use crate::nemesis::{self, Fault};
 use crate::options::{Client, Test, Workload};
 
-/// Of each kind of operation that a workload is about. A healthy run has tens a second.
+/// The lowest rate of each kind of operation that a workload is about. A healthy run has tens a second.
 const SUCCESSES_PER_SECOND_MIN: f64 = 0.5;
 
 /// A node that is cut off with a minority acknowledges no write that began after the cut.
 pub(super) fn check_minorities(ops: &[Op], faults: &[Fault], found: &mut Findings) {
-    let cuts = faults.iter().filter(|fault| matches!(fault.kind, nemesis::Kind::Isolate | nemesis::Kind::Halves));
+    let cuts = faults.iter().filter(|fault| matches!(fault.kind, fault::Kind::Isolate | fault::Kind::Halves));
     for cut in cuts {
         let is_inside = |op: &&Op| op.group == cut.group && op.node.is_some_and(|node| cut.nodes.contains(&node));
         let during = ops.iter().filter(is_inside).filter(|op| cut.start < op.start && op.end < cut.end);

@@ -3,7 +3,7 @@
 use rand::distr::{Alphanumeric, SampleString};
 use rand::prelude::*;
 
-use crate::history::Id;
+use crate::names::Id;
 
 pub fn of(id: Id) -> String {
     let mut rng = SmallRng::seed_from_u64(id);
@@ -24,10 +24,10 @@ mod tests {
     fn a_changed_body_names_no_message() {
         let body = of(17).into_bytes();
         assert_eq!(id_in(&body), Some(17));
-        for place in 0..body.len() {
+        for index in 0..body.len() {
             let mut flipped = body.clone();
-            flipped[place] ^= 1;
-            assert_eq!((id_in(&flipped), id_in(&body[..place])), (None, None), "at {place}");
+            flipped[index] ^= 1;
+            assert_eq!((id_in(&flipped), id_in(&body[..index])), (None, None), "at {index}");
         }
     }
 }

@@ -12,7 +12,8 @@ use tokio::runtime::{Builder, Runtime};
 
 pub use self::grpc::{Grpc, connect};
 pub use self::remoting::{Remoting, field};
-use crate::history::{Id, Leased, Queue, Seen, Status, Topic};
+use crate::history::{Leased, Seen, Status};
+use crate::names::{Id, Queue, Topic};
 
 /// Also the producer group, which is how gRPC has it.
 pub const TOPIC: &str = "chaos";
@@ -30,7 +31,7 @@ const RECEIVE_BATCH: i32 = 8;
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("cannot start tokio"));
 
-/// The error is never [`Status::Ok`].
+/// The outcome of an operation. Its error is never [`Status::Ok`].
 pub type Answer<T> = Result<T, Status>;
 
 pub trait Client {
@@ -59,7 +60,7 @@ pub struct Draft {
 pub struct Receipt {
     pub queue: Option<u32>,
     pub offset: u64,
-    /// To recall a timer, or to decide a half. Both protocols take those of either.
+    /// The handle with which a timer is recalled or a half is decided. Each protocol takes the other's handles too.
     pub handle: String,
 }
 

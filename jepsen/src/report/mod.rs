@@ -1,4 +1,4 @@
-//! What a test has to say: for people, for scripts and as a picture.
+//! The report of a test, as text, as JSON and as a plot.
 
 mod plot;
 mod totals;
@@ -15,11 +15,11 @@ use ferrymq_tests::programs;
 use serde::{Deserialize, Serialize};
 
 pub use self::totals::Totals;
-use crate::bed::Group;
 use crate::check::{self, Anomaly};
+use crate::fault::{self, Fault};
 use crate::history::{Micros, Op, Status, seconds};
-use crate::nemesis::{self, Fault};
 use crate::options::Test;
+use crate::testbed::Group;
 
 const FILE: &str = "report.json";
 const SNAPSHOT_SIGN: &str = "installing a snapshot";
@@ -29,13 +29,13 @@ pub struct Report {
     pub name: String,
     /// A digest of the file that was tested.
     pub binary: String,
-    /// From the first fault to the last heal.
+    /// The time from the first fault to the last heal.
     pub seconds: f64,
     pub operations: BTreeMap<String, Counts>,
     pub faults: Vec<Fault>,
-    /// They need root.
-    pub left_out: Vec<nemesis::Kind>,
-    /// As the nodes have logged them.
+    /// The faults that were left out because they need root.
+    pub left_out: Vec<fault::Kind>,
+    /// The count of snapshot installs, from the nodes' logs.
     pub snapshots_installed: usize,
     /// The longest time in which no client's write to some group succeeded, and when it began.
     pub longest_pause: (Micros, Micros),
@@ -62,7 +62,7 @@ impl Report {
         test: &Test,
         ops: &[Op],
         mut faults: Vec<Fault>,
-        left_out: Vec<nemesis::Kind>,
+        left_out: Vec<fault::Kind>,
         anomalies: &[Anomaly],
         groups: &[Group],
     ) -> Self {

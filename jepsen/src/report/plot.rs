@@ -12,9 +12,9 @@ const SIZE: (u32, u32) = (1400, 860);
 const FONT: &str = "sans-serif";
 const BUCKETS_PER_SECOND: u64 = 4;
 const LATENCY_MILLIS: std::ops::Range<f64> = 0.1..10_000.0;
-/// More successes than this are thinned out, to keep the file small.
+/// The most successes that are plotted. More are thinned out, to keep the file small.
 const POINTS_MAX: usize = 6000;
-/// Faults that overlap get different lanes.
+/// The rows in which faults are drawn. Those that overlap get different rows.
 const LANES: usize = 6;
 const SERIES: [(&str, RGBColor); 3] =
     [("succeeded", RGBColor(0, 114, 178)), ("failed", RGBColor(213, 94, 0)), ("unknown", RGBColor(230, 159, 0))];
@@ -74,7 +74,7 @@ fn latency(area: &Area<'_>, report: &Report, writes: &[&Op], end: f64) -> anyhow
         let ops = Vec::from_iter(writes.iter().filter(|op| series_of(op) == series));
         let step = ops.len().div_ceil(POINTS_MAX);
         let points = ops.iter().map(|op| (seconds(op.start), 1000.0 * seconds(op.end - op.start)));
-        // The slow ones all stay.
+        // Every slow operation is kept.
         let points = points.enumerate().filter(|(count, (_, millis))| count % step == 0 || *millis > 100.0);
         let dots = points.map(|(_, (time, millis))| {
             Circle::new((time, millis.clamp(LATENCY_MILLIS.start, LATENCY_MILLIS.end)), 2, colour.mix(0.6).filled())

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
 use super::{Counts, Report, list};
-use crate::nemesis::Kind;
+use crate::fault::Kind;
 
 #[derive(Default)]
 pub struct Totals {
@@ -19,7 +19,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Of all the tests whose folders are in `out`.
+    /// Adds up all the tests whose folders are in `out`.
     pub fn read(out: &Path) -> anyhow::Result<Self> {
         let mut totals = Self::default();
         for entry in fs::read_dir(out).with_context(|| format!("cannot read {}", out.display()))? {

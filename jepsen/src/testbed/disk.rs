@@ -12,7 +12,7 @@ use super::{run, try_run};
 const LEN: u64 = 128 << 20;
 const BLOCK_LEN: u64 = 4096;
 const EXT4_IOC_SHUTDOWN: Opcode = opcode::read::<u32>(b'X', 125);
-/// Neither data nor the journal is written.
+/// The flag of the shutdown with which neither data nor the journal is written.
 const NOLOGFLUSH: u32 = 2;
 const CANARY: &[u8] = b"never synced";
 
@@ -39,7 +39,7 @@ impl Disk {
         self.mount.join("data")
     }
 
-    /// From now on, nothing reaches the image. Returns whether it could first leave an unsynced file.
+    /// Stops all writes to the image. Returns whether it could first leave an unsynced file.
     #[expect(unsafe_code, reason = "no crate wraps this ioctl")]
     pub fn cut_power(&self) -> bool {
         let root = File::open(&self.mount).expect("cannot open a disk");
@@ -50,7 +50,7 @@ impl Disk {
         has_canary
     }
 
-    /// Its node must have ended. Returns whether the unsynced file is gone.
+    /// Mounts the disk again, once its node has ended. Returns whether the unsynced file is gone.
     pub fn restore_power(&self) -> bool {
         wait::for_ok("a disk to be unmounted", || try_run("umount", &[&self.mount]));
         self.mount();
@@ -78,7 +78,7 @@ impl Disk {
 
     pub fn free(&self) {
         _ = fs::remove_file(self.mount.join("filler"));
-        // Or a loss of power would bring it back.
+        // Without this sync, a loss of power would bring the file back.
         File::open(&self.mount).and_then(|root| root.sync_all()).expect("cannot sync a disk");
     }
 }

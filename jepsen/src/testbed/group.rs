@@ -17,7 +17,7 @@ use crate::client::{RUNTIME, connect};
 
 pub struct Group {
     pub cluster: Cluster,
-    /// Empty without a jail.
+    /// The nodes' own disks, which exist only inside the test's namespaces.
     disks: Vec<Disk>,
     /// The nodes that have been ended, or given a reason to end.
     excused: Mutex<BTreeSet<NodeId>>,
@@ -40,7 +40,7 @@ impl Group {
         &self.disks[node - 1]
     }
 
-    /// Returns the nodes that were running.
+    /// Sends the signal, and returns the nodes that were running.
     pub fn signal(&self, nodes: &[NodeId], signal: Signal) -> Vec<NodeId> {
         let pids = Vec::from_iter(nodes.iter().filter_map(|&node| Some((node, self.cluster.pid(node)?))));
         let reaches = |pid: u32| Pid::from_raw(pid.cast_signed()).is_some_and(|pid| kill_process(pid, signal).is_ok());
@@ -53,7 +53,7 @@ impl Group {
         self.excused.lock().extend(nodes);
     }
 
-    /// Returns the nodes that were running.
+    /// Ends the nodes with the signal, and returns those that were running.
     pub fn end(&self, nodes: &[NodeId], signal: Signal) -> Vec<NodeId> {
         self.excuse(nodes);
         let ended = self.signal(nodes, signal);
@@ -65,7 +65,7 @@ impl Group {
         wait::until(&format!("nodes {nodes:?} to end"), || nodes.iter().all(|&node| self.cluster.pid(node).is_none()));
     }
 
-    /// Starts those that are not running.
+    /// Starts those of the nodes that are not running.
     pub fn start(&self, nodes: &[NodeId]) {
         self.note_crashes();
         for &node in nodes.iter().filter(|&&node| self.cluster.pid(node).is_none()) {
@@ -136,7 +136,7 @@ impl Group {
         self.call(async |channel| call(AdminClient::new(channel)).await).map_err(|status| status.message().to_owned())
     }
 
-    pub fn has_nothing_parked(&self) -> bool {
+    pub fn has_nothing_pending(&self) -> bool {
         let backlog = self.admin(async |mut admin| admin.describe_backlog(GroupRequest::default()).await);
         backlog.is_ok_and(|backlog| backlog.timers + backlog.open_transactions == 0)
     }
@@ -150,7 +150,7 @@ impl Group {
         self.admin(async |mut admin| admin.confirm_clock(GroupRequest::default()).await).map(|it| it.rewound_millis)
     }
 
-    /// [`Self::wait_until_whole`] adds it again.
+    /// Removes a member, which [`Self::wait_until_whole`] adds again.
     pub fn remove(&self, node: NodeId) -> Result<(), String> {
         self.removed.lock().insert(node);
         self.admin(async |mut admin| admin.remove_member(about(node)).await).map(drop)

@@ -19,7 +19,7 @@ pub fn cap_memory(mebibytes_max: u64) {
     });
 }
 
-/// Of a process and all its descendants.
+/// Returns the resident size of a process and all its descendants.
 fn resident_kibibytes(root: u32) -> u64 {
     let read = |entry: fs::DirEntry| {
         let status = fs::read_to_string(entry.path().join("status")).ok()?;

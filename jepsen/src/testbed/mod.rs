@@ -2,8 +2,8 @@
 
 mod disk;
 mod group;
-mod jail;
 mod memory;
+mod namespaces;
 mod network;
 mod replicas;
 
@@ -17,24 +17,27 @@ use ferrymq_tests::{Cluster, Launch, Sandbox};
 
 pub use self::disk::Disk;
 pub use self::group::Group;
-pub use self::jail::{Jail, enter, is_privileged};
 pub use self::memory::cap_memory;
+pub use self::namespaces::{Namespaces, enter, is_privileged};
 pub use self::network::{Filter, Rule, Throttle};
-use crate::nemesis::Kind;
+use crate::fault::Kind;
 use crate::options::{Client, Test, Workload};
 
-/// The workloads fill it with ballast in a few seconds, so that trims and snapshots happen among the faults.
+/// The size of the retained log. Filler passes it in a few seconds, so trims and snapshots happen among the faults.
 pub const RETENTION_LEN: usize = 3 << 20;
 
-/// The size counts the index too.
+/// The room for the index, which `retention.size` counts too.
 const INDEX_LEN: usize = 1 << 20;
+
+/// How long a group may take to recover, and its consumers to catch up. It bounds a hang, and says nothing of speed.
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub const PEER_SECRET: &str = "chaos-tests-only";
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 const SETTINGS: [(&str, &str); 10] = [
-    // So that a wrong time would take unconsumed messages too.
+    // With an age limit, a wrong time would take unconsumed messages too.
     ("retention.age", "1d"),
     ("segment_size", "256KiB"),
     ("retention.interval", "1s"),
@@ -43,9 +46,9 @@ const SETTINGS: [(&str, &str); 10] = [
     ("drain_timeout", "1s"),
     ("transaction.first_check", "1s"),
     ("transaction.check_interval", "1s"),
-    // So that every transaction ends as its producer says.
+    // The checks never run out, so every transaction ends as its producer says.
     ("transaction.max_checks", "100000"),
-    // So that a topic which has been lost does not come back unnoticed.
+    // A topic that has been lost must not come back unnoticed.
     ("topic.auto_create", "false"),
 ];
 
@@ -59,14 +62,15 @@ const APPLICATION_SETTINGS: [(&str, &str); 1] = [("election_timeout", "500ms")];
 /// busy machine a check every second buries it in repeats.
 const SDK_SETTINGS: [(&str, &str); 1] = [("transaction.check_interval", "10s")];
 
-/// Without a jail, the nodes are on loopback addresses and in plain directories. Returns once all are ready.
-pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) -> Vec<Group> {
+/// Starts the groups, and returns once all nodes are ready. Without namespaces, the nodes are on loopback addresses and
+/// in plain directories.
+pub fn start(test: &Test, kinds: &[Kind], namespaces: Option<&Namespaces>, folder: &Path) -> Vec<Group> {
     let (sandbox, mut groups) = (Arc::new(Sandbox::at(folder)), Vec::<Group>::new());
     for letter in ('a'..).take(test.groups as usize) {
         let name = format!("broker-{letter}");
         let mut builder = Cluster::serve().within(&sandbox).nodes(test.nodes).group(&name);
         builder = builder.set("retention.size", format!("{}KiB", (RETENTION_LEN + INDEX_LEN) >> 10));
-        // A jail's addresses are not on loopback, where a node would start without either.
+        // The addresses in the namespaces are not on loopback, where a node would start without either.
         builder = builder.set("peer.secret", PEER_SECRET).set("allow_anonymous", true);
         let given = test.settings.iter().map(|(key, value)| (&**key, &**value));
         let for_sdk = SDK_SETTINGS.into_iter().filter(|_| test.client == Client::JavaGrpc);
@@ -85,7 +89,9 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
         if kinds.iter().any(|kind| matches!(kind, Kind::Clock | Kind::SharedJump | Kind::LongStop)) {
             builder = builder.with_wrong_clocks();
         }
-        let hosts = Vec::from_iter(jail.into_iter().flat_map(|jail| (0..test.nodes).map(|_| jail.add_host())));
+        let hosts = Vec::from_iter(
+            namespaces.into_iter().flat_map(|namespaces| (0..test.nodes).map(|_| namespaces.add_host())),
+        );
         let ips = Vec::from_iter(hosts.iter().map(|(host, _)| host.ip));
         let launches = Vec::from_iter(hosts.iter().map(|(host, disk)| Launch {
             wrapper: host.wrapper(),
@@ -105,7 +111,7 @@ pub fn start(test: &Test, kinds: &[Kind], jail: Option<&Jail>, folder: &Path) ->
     groups
 }
 
-/// Whether `holds` comes true in time. It is asked at least once.
+/// Returns whether `holds` comes true in time. It is asked at least once.
 pub fn within(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + patience;
     while !holds() {

@@ -12,10 +12,11 @@ use anyhow::{Context, ensure};
 use super::network::{self, Host};
 use super::{Disk, run, try_run};
 
-/// Holds the network namespace that was left.
+/// The environment variable that names the network namespace which was left.
 const OUTSIDE: &str = "CHAOS_OUTSIDE";
 
-/// Being root is not enough: a container may withhold namespaces or loop devices.
+/// Returns whether namespaces and loop devices can be made. Being root is not enough, since a container may withhold
+/// them.
 pub fn is_privileged() -> bool {
     static IS_PRIVILEGED: LazyLock<bool> = LazyLock::new(|| {
         try_run("unshare --net --mount --pid --mount-proc --fork true", &[]).is_ok()
@@ -25,7 +26,7 @@ pub fn is_privileged() -> bool {
 }
 
 /// Runs this program again inside the namespaces, and returns only there.
-pub fn enter(scratch: &Path) -> anyhow::Result<Jail> {
+pub fn enter(scratch: &Path) -> anyhow::Result<Namespaces> {
     let namespace = fs::read_link("/proc/self/ns/net").context("cannot read this process's network namespace")?;
     let Some(outside) = env::var_os(OUTSIDE) else {
         let mut unshare = Command::new("unshare");
@@ -37,16 +38,16 @@ pub fn enter(scratch: &Path) -> anyhow::Result<Jail> {
     fs::create_dir_all(scratch)?;
     run("mount -t tmpfs chaos", &[&scratch]);
     network::become_router();
-    Ok(Jail { scratch: scratch.to_owned(), hosts: 0.into() })
+    Ok(Namespaces { scratch: scratch.to_owned(), hosts: 0.into() })
 }
 
-pub struct Jail {
-    /// In memory, so that a test waits for no real disk, and loads none.
+pub struct Namespaces {
+    /// The folder of the disk images. It is in memory, so that a test neither waits for a real disk nor loads one.
     scratch: PathBuf,
     hosts: AtomicU8,
 }
 
-impl Jail {
+impl Namespaces {
     pub(super) fn add_host(&self) -> (Host, Disk) {
         let number = self.hosts.fetch_add(1, Ordering::Relaxed) + 1;
         let folder = self.scratch.join(number.to_string());

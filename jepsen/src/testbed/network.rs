@@ -54,7 +54,7 @@ pub enum Rule {
     Towards(Ipv4Addr, Ipv4Addr),
     /// The first cannot call the second, which can still call it.
     Calls(Ipv4Addr, Ipv4Addr),
-    /// Of the packets from and to a node, its clients' too.
+    /// Drops a share of the packets from and to a node, including those of its clients.
     Percent(Ipv4Addr, u32),
 }
 
@@ -81,14 +81,14 @@ impl Filter {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("fault{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let rules = String::from_iter(rules.into_iter().flat_map(Rule::matches).map(|it| it + " counter drop; "));
-        // Not the output hook, which would tell a client's socket that its packet is lost.
+        // The output hook is avoided, because it would tell a client's socket that its packet is lost.
         let chains =
             ["forward", "input"].map(|hook| format!("chain {hook} {{ type filter hook {hook} priority 0; {rules}}}; "));
         run("nft", &[&format!("table ip {name} {{ {}}}", chains.concat())]);
         Self(name)
     }
 
-    /// Returns how many packets it has dropped.
+    /// Removes the table, and returns how many packets it has dropped.
     pub fn remove(self) -> u64 {
         let listing = run("nft list table ip", &[&self.0]);
         run("nft delete table ip", &[&self.0]);

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Group, try_run, within};
 
-/// More than the nodes' `flush_interval`, since only what is flushed can be compared.
+/// How long a group must be idle. It exceeds the nodes' `flush_interval`, since only what is flushed can be compared.
 const QUIET: Duration = Duration::from_millis(1500);
 
 impl Group {
@@ -50,7 +50,7 @@ impl Group {
         serde_json::from_slice(&output.stdout).map_err(cause)
     }
 
-    /// The disks end with the test.
+    /// Copies the nodes' data into `folder`, because the disks end with the test.
     pub fn keep_data(&self, folder: &Path) {
         self.end(&self.nodes(), Signal::KILL);
         for node in self.nodes().into_iter().filter(|&node| !self.cluster.data_dir(node).starts_with(folder)) {

@@ -11,16 +11,17 @@ use ferrymq_tests::Raw;
 use ferrymq_wire::{Frame, request};
 use parking_lot::Mutex;
 
-use super::{Stage, Worker};
-use crate::bed::{Group, RETENTION_LEN};
+use super::{TestContext, Worker};
 use crate::client::Remoting;
-use crate::history::{Id, Queue, Status};
+use crate::history::Status;
+use crate::names::{Id, Queue};
+use crate::testbed::{Group, RETENTION_LEN};
 
-pub(super) const TOPIC: &str = "ballast";
+pub(super) const TOPIC: &str = "filler";
 
 const LEN: usize = 48 << 10;
 const INTERVAL: Duration = Duration::from_millis(50);
-/// How many may follow a pin. The rest of the log is for the workload's own messages.
+/// How many filler messages may follow a pin. The rest of the log is for the workload's own messages.
 const AHEAD_MAX: usize = RETENTION_LEN / 3 / LEN;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +31,7 @@ pub(super) enum Pin {
     Applications,
 }
 
-/// A mark is a point in time, counted in ballast.
+/// A mark is a point in time, counted in filler.
 #[derive(Default)]
 pub(super) struct Pins {
     mark: AtomicUsize,
@@ -64,7 +65,7 @@ impl Pins {
     }
 }
 
-/// Those that the leader holds.
+/// Returns the offsets of the filler messages that the leader holds.
 pub fn offsets(group: &Group) -> Option<Range<u64>> {
     let mut leader = Remoting::new(group.cluster.ip(group.leader()?), group.cluster.group(), TOPIC);
     let mut ask = |code| {
@@ -74,15 +75,15 @@ pub fn offsets(group: &Group) -> Option<Range<u64>> {
     Some(ask(request::GET_MIN_OFFSET)?..ask(request::GET_MAX_OFFSET)?)
 }
 
-pub(super) fn keep_sending(stage: &Stage<'_>) {
-    let mut workers = Vec::from_iter((0..stage.groups.len()).map(|group| Worker::new(stage, group, None)));
-    let ballast = Raw::send_request(TOPIC, 0, vec![b'.'; LEN]);
-    while stage.is_loading() {
+pub(super) fn keep_sending(context: &TestContext<'_>) {
+    let mut workers = Vec::from_iter((0..context.groups.len()).map(|group| Worker::new(context, group, None)));
+    let filler = Raw::send_request(TOPIC, 0, vec![b'.'; LEN]);
+    while context.is_loading() {
         thread::sleep(INTERVAL);
-        if stage.pins.has_room() {
-            let send = |worker: &mut Worker<'_>| worker.attempt(|worker| worker.remoting.call(ballast.clone(), &[]));
+        if context.pins.has_room() {
+            let send = |worker: &mut Worker<'_>| worker.attempt(|worker| worker.remoting.call(filler.clone(), &[]));
             let stored = workers.iter_mut().map(send).filter(|answer| !matches!(answer, Err(Status::Failed(_))));
-            stage.pins.mark.fetch_add(stored.count().min(1), Ordering::Relaxed);
+            context.pins.mark.fetch_add(stored.count().min(1), Ordering::Relaxed);
         }
     }
 }

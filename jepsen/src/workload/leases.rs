@@ -5,12 +5,12 @@ use std::time::Duration;
 use rand::prelude::*;
 
 use super::Worker;
-use super::ballast::Pin;
+use super::filler::Pin;
 use crate::client::Lease;
 use crate::history::{Event, Kind, Status, micros};
 use crate::options::Workload;
 
-/// Of the leases workload. After these, a message is a dead letter.
+/// The deliveries that a message gets in the leases workload before it becomes a dead letter.
 pub const ATTEMPTS_MAX: u32 = 3;
 
 const INVISIBLE: Duration = Duration::from_millis(700);
@@ -27,18 +27,18 @@ pub(super) fn produce_in_order(worker: &mut Worker<'_>) {
 }
 
 fn keep_sending(worker: &mut Worker<'_>, kind: fn(&mut Worker<'_>) -> Kind) {
-    while worker.stage.is_loading() {
-        let (stage, id, kind) = (worker.stage, worker.stage.next_id(), kind(worker));
-        stage.pins.while_owed(id, || worker.send(id, kind));
+    while worker.context.is_loading() {
+        let (context, id, kind) = (worker.context, worker.context.next_id(), kind(worker));
+        context.pins.while_owed(id, || worker.send(id, kind));
         worker.think();
         worker.think();
     }
 }
 
-/// Lets some leases run out.
+/// Receives and acks messages, and lets some leases run out.
 pub(super) fn consume(worker: &mut Worker<'_>) {
-    let has_poison = worker.stage.test.workload == Workload::Leases;
-    while worker.stage.is_running() {
+    let has_poison = worker.context.test.workload == Workload::Leases;
+    while worker.context.is_running() {
         let leases = worker.record(
             |worker| worker.client().receive(INVISIBLE),
             |leases| Event::Receive {
@@ -56,13 +56,14 @@ pub(super) fn consume(worker: &mut Worker<'_>) {
     }
 }
 
-/// Until it succeeds or its receipt is refused, which a failure to connect does not tell.
+/// Repeats an ack until it succeeds or is refused. After an unknown outcome, only a refusal of the receipt itself ends
+/// it.
 fn ack(worker: &mut Worker<'_>, lease: &Lease) {
     let (Some(id), attempt) = (lease.leased.id, lease.leased.attempt) else { return };
     let mut is_in_doubt = false;
-    while worker.stage.is_running() {
+    while worker.context.is_running() {
         match worker.record(|worker| worker.client().ack(lease), |_| Event::Ack { id, attempt }) {
-            Ok(()) => return worker.stage.pins.release(Pin::Message(id)),
+            Ok(()) => return worker.context.pins.release(Pin::Message(id)),
             Err(Status::Failed(cause)) if !is_in_doubt || cause.contains("receipt") => return,
             Err(_) => is_in_doubt = true,
         }

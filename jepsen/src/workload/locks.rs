@@ -6,15 +6,16 @@ use rand::prelude::*;
 
 use super::Worker;
 use crate::client::Answer;
-use crate::history::{Event, Queue, Status};
+use crate::history::{Event, Status};
+use crate::names::Queue;
 
 const DOUBTS_MAX: usize = 8;
 
 /// Each tenure has an owner of its own, so that an unlock which arrives late cannot end a later one.
 pub(super) fn contend(worker: &mut Worker<'_>) {
     let mut doubts = VecDeque::new();
-    while worker.stage.is_loading() {
-        let (queue, owner) = (worker.any_queue(), worker.stage.next_id());
+    while worker.context.is_loading() {
+        let (queue, owner) = (worker.any_queue(), worker.context.next_id());
         let mut answer = lock(worker, queue, owner);
         let (is_held, mut is_in_doubt) = (answer == Ok(true), matches!(answer, Err(Status::Unknown(_))));
         while is_held && answer != Ok(false) && worker.rng.random_bool(0.7) {
@@ -22,7 +23,7 @@ pub(super) fn contend(worker: &mut Worker<'_>) {
             answer = lock(worker, queue, owner);
             is_in_doubt |= matches!(answer, Err(Status::Unknown(_)));
         }
-        while (is_held || is_in_doubt) && unlock(worker, queue, owner).is_err() && worker.stage.is_loading() {}
+        while (is_held || is_in_doubt) && unlock(worker, queue, owner).is_err() && worker.context.is_loading() {}
         // A lock with an unknown outcome may yet be granted, and would block the queue for a minute.
         if is_in_doubt {
             doubts.push_front((queue, owner));

@@ -1,7 +1,7 @@
 //! What the clients do while the faults strike.
 
 mod applications;
-mod ballast;
+mod filler;
 mod leases;
 mod locks;
 mod offsets;
@@ -20,22 +20,23 @@ use serde_json::json;
 
 use self::applications::Applications;
 pub use self::applications::{Host, Stream};
-use self::ballast::Pins;
-pub use self::ballast::offsets as ballast_offsets;
+use self::filler::Pins;
+pub use self::filler::offsets as filler_offsets;
 pub use self::leases::ATTEMPTS_MAX;
 pub use self::readers::read_everything;
 use self::worker::Worker;
-use crate::bed::Group;
 use crate::client::{CONSUMER_GROUP, QUEUES, TOPIC, topic_name};
-use crate::history::{Id, Queue, Recorder, Topic};
+use crate::history::Recorder;
+use crate::names::{Id, Queue, Topic};
 use crate::options::{Test, Workload};
+use crate::testbed::Group;
 
 /// What the clients of one test share.
-pub struct Stage<'a> {
+pub struct TestContext<'a> {
     pub test: &'a Test,
     pub groups: &'a [Group],
     pub recorder: &'a Recorder,
-    /// They run only in the application workload.
+    /// The applications, which run only in the application workload.
     pub applications: Applications,
     pins: Pins,
     ids: AtomicU64,
@@ -45,7 +46,7 @@ pub struct Stage<'a> {
 }
 
 /// Ends the clients when it is dropped, so that a panic does not wait for them.
-pub struct Running<'a>(&'a Stage<'a>);
+pub struct Running<'a>(&'a TestContext<'a>);
 
 impl Running<'_> {
     /// Producers stop, and consumers go on.
@@ -61,11 +62,11 @@ impl Drop for Running<'_> {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> TestContext<'a> {
     /// Creates the topics and the consumer group.
     pub fn set_up(test: &'a Test, groups: &'a [Group], recorder: &'a Recorder) -> Self {
         for Group { cluster, .. } in groups {
-            cluster.create_topic(ballast::TOPIC, 1);
+            cluster.create_topic(filler::TOPIC, 1);
             cluster.create_topic(TOPIC, QUEUES);
             cluster.create_topic(&topic_name(Topic::DeadLetters), 1);
             let retries = if test.workload == Workload::Leases { ATTEMPTS_MAX - 1 } else { 1_000_000 };
@@ -95,7 +96,7 @@ impl<'a> Stage<'a> {
     /// Returns once the clients are at work.
     pub fn start<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Running<'scope>, String> {
         let running = Running(self);
-        scope.spawn(|| ballast::keep_sending(self));
+        scope.spawn(|| filler::keep_sending(self));
         let spawn = |group, home, work: fn(&mut Worker<'_>)| {
             let mut worker = Worker::new(self, group, home);
             scope.spawn(move || work(&mut worker));
@@ -119,7 +120,7 @@ impl<'a> Stage<'a> {
         (0..self.groups.len()).for_each(|group| spawn(group, None, topics::keep_creating));
         for queue in self.queues() {
             let mut worker = Worker::new(self, queue.group, None);
-            self.pins.hold(ballast::Pin::Reader(queue), 0);
+            self.pins.hold(filler::Pin::Reader(queue), 0);
             scope.spawn(move || readers::follow(&mut worker, queue));
         }
         if !self.queues().is_empty() {
@@ -135,7 +136,7 @@ impl<'a> Stage<'a> {
         (0..self.groups.len()).flat_map(move |group| homes().map(move |home| (group, home)))
     }
 
-    /// Those that get messages.
+    /// Returns the queues that get messages.
     fn queues(&self) -> Vec<Queue> {
         let topics: &[_] = match self.test.workload {
             Workload::Locks | Workload::Offsets | Workload::Application => &[],
@@ -147,7 +148,7 @@ impl<'a> Stage<'a> {
         (0..self.groups.len()).flat_map(of).collect()
     }
 
-    /// Never the same twice, and ever larger.
+    /// Returns an id that is larger than every earlier one.
     fn next_id(&self) -> Id {
         self.ids.fetch_add(1, Ordering::Relaxed) + 1
     }

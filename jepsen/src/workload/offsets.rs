@@ -7,26 +7,27 @@ use ferrymq_wire::{Frame, request};
 
 use super::Worker;
 use crate::client::{Answer, QUEUES, TOPIC};
-use crate::history::{Event, Queue, Status, Topic};
+use crate::history::{Event, Status};
+use crate::names::{Queue, Topic};
 
 /// No commit past the end of a queue counts, so each goes between the two messages of a new batch. Retention takes whole
 /// batches, so a committed offset is odd, and one that retention has moved is even.
 pub(super) fn commit(worker: &mut Worker<'_>) {
     let (mut pair, entry) = (BytesMut::new(), BatchEntry { flag: 0, body: "pair".into(), properties: Bytes::new() });
     (0..2).for_each(|_| entry.encode(&mut pair).expect("the message is short"));
-    while worker.stage.is_loading() {
+    while worker.context.is_loading() {
         let queue = worker.any_queue();
         let send = Raw::send_request(TOPIC, queue.id, pair.clone()).with("batch", true);
         let Ok(sent) = worker.attempt(|worker| worker.remoting.call(send, &[])) else { continue };
         let offset = sent.fields.require::<u64>("queueOffset").expect("a send's answer has its offset") + 1;
-        // So that a fault can begin between the two.
+        // The pause lets a fault begin between the send and the commit.
         worker.pause(0..300);
         _ = worker.record(|worker| worker.remoting.commit(queue, offset), |_| Event::Commit { queue, offset });
     }
 }
 
 pub(super) fn query(worker: &mut Worker<'_>) {
-    while worker.stage.is_loading() {
+    while worker.context.is_loading() {
         _ = query_all(worker);
         worker.think();
     }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use ferrymq_tests::Raw;
 use rand::prelude::*;
 
-use super::ballast::{self, Pin};
-use super::{Stage, Worker};
+use super::filler::{self, Pin};
+use super::{TestContext, Worker};
 use crate::client::Answer;
-use crate::history::{Event, Queue, Status, Topic};
+use crate::history::{Event, Status};
+use crate::names::{Queue, Topic};
 use crate::options::Workload;
 
 const PIN_INTERVAL: Duration = Duration::from_millis(300);
@@ -16,23 +17,23 @@ const REWIND_CHANCE: f64 = 0.03;
 
 /// Reads every message of a queue, from whichever node serves.
 pub(super) fn follow(worker: &mut Worker<'_>, queue: Queue) {
-    let (stage, mut next) = (worker.stage, 0);
-    while stage.is_running() {
-        let (mark, until) = (stage.pins.mark(), Instant::now() + PIN_INTERVAL);
+    let (context, mut next) = (worker.context, 0);
+    while context.is_running() {
+        let (mark, until) = (context.pins.mark(), Instant::now() + PIN_INTERVAL);
         let Ok(end) = end(worker, queue) else { continue };
-        while stage.is_running() && (next < end || Instant::now() < until) {
+        while context.is_running() && (next < end || Instant::now() < until) {
             _ = read(worker, queue, &mut next, true);
             worker.pause(10..50);
         }
-        stage.pins.hold(Pin::Reader(queue), mark);
+        context.pins.hold(Pin::Reader(queue), mark);
     }
 }
 
 /// Reads one node's copy, mostly at the end, where it might show what is not committed.
 pub(super) fn browse(worker: &mut Worker<'_>) {
-    let queues = worker.stage.queues().into_iter().filter(|queue| queue.group == worker.group);
+    let queues = worker.context.queues().into_iter().filter(|queue| queue.group == worker.group);
     let mut cursors = Vec::from_iter(queues.map(|queue| (queue, 0)));
-    while worker.stage.is_loading() {
+    while worker.context.is_loading() {
         let (queue, next) = cursors.choose_mut(&mut worker.rng).expect("the workload has queues");
         if worker.rng.random_bool(REWIND_CHANCE) {
             *next = 0;
@@ -43,13 +44,13 @@ pub(super) fn browse(worker: &mut Worker<'_>) {
 }
 
 /// Has each node take a write, and give all that it holds. The error names one that would not.
-pub fn read_everything(stage: &Stage<'_>, patience: Duration) -> Result<(), String> {
+pub fn read_everything(context: &TestContext<'_>, patience: Duration) -> Result<(), String> {
     let deadline = Instant::now() + patience;
-    for (group, node) in stage.homes().filter_map(|(group, home)| Some((group, home?))) {
-        let mut worker = Worker::new(stage, group, Some(node));
+    for (group, node) in context.homes().filter_map(|(group, home)| Some((group, home?))) {
+        let mut worker = Worker::new(context, group, Some(node));
         while let Err(status) = read_node(&mut worker) {
             if Instant::now() >= deadline {
-                return Err(format!("{} does not serve: {status:?}", stage.groups[group].name_of(node)));
+                return Err(format!("{} does not serve: {status:?}", context.groups[group].name_of(node)));
             }
         }
     }
@@ -57,14 +58,14 @@ pub fn read_everything(stage: &Stage<'_>, patience: Duration) -> Result<(), Stri
 }
 
 fn read_node(worker: &mut Worker<'_>) -> Answer<()> {
-    let (stage, group) = (worker.stage, worker.group);
-    let probe = Raw::send_request(ballast::TOPIC, 0, "probe");
+    let (context, group) = (worker.context, worker.group);
+    let probe = Raw::send_request(filler::TOPIC, 0, "probe");
     worker.attempt(|worker| worker.remoting.call(probe, &[]))?;
     super::topics::find_all(worker)?;
-    if stage.test.workload == Workload::Offsets {
+    if context.test.workload == Workload::Offsets {
         super::offsets::query_all(worker)?;
     }
-    for queue in stage.queues().into_iter().filter(|queue| queue.group == group) {
+    for queue in context.queues().into_iter().filter(|queue| queue.group == group) {
         let (mut next, end) = (0, end(worker, queue)?);
         while next < end {
             let before = next;
@@ -92,7 +93,7 @@ fn read(worker: &mut Worker<'_>, queue: Queue, next: &mut u64, pinned: bool) -> 
     )?;
     *next = pulled.moved_to.unwrap_or(from + pulled.messages.len() as u64);
     if queue.topic == Topic::DeadLetters {
-        pulled.messages.iter().filter_map(|seen| seen.id).for_each(|id| worker.stage.pins.release(Pin::Message(id)));
+        pulled.messages.iter().filter_map(|seen| seen.id).for_each(|id| worker.context.pins.release(Pin::Message(id)));
     }
     Ok(())
 }

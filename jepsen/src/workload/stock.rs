@@ -10,11 +10,12 @@ use ferrymq_tests::{Consume, Delivery, Failure, Filter, Message, Mode, Produce, 
 use ferrymq_wire::response;
 use rand::prelude::*;
 
-use super::ballast::Pin;
+use super::filler::Pin;
 use super::producers::{DELAY_MAX, commits};
-use super::{Stage, Worker};
+use super::{TestContext, Worker};
 use crate::client::{Answer, CONSUMER_GROUP, TOPIC, body};
-use crate::history::{Event, Id, Kind, Micros, Op, Protocol, Queue, SECOND, Status, Topic};
+use crate::history::{Event, Kind, Micros, Op, Protocol, SECOND, Status};
+use crate::names::{Id, Queue, Topic};
 use crate::options::{Client, Workload};
 
 const SENDERS: usize = 3;
@@ -27,13 +28,13 @@ enum Clients {
     Grpc(grpc::Producer, grpc::PushConsumer),
 }
 
-pub(super) fn start<'scope>(stage: &'scope Stage<'_>, scope: &'scope Scope<'scope, '_>) {
-    let cluster = &stage.groups[0].cluster;
+pub(super) fn start<'scope>(context: &'scope TestContext<'_>, scope: &'scope Scope<'scope, '_>) {
+    let cluster = &context.groups[0].cluster;
     let remoting = |client| {
         let driver = cluster.driver_with(client, Tuning::quick());
         // Without retries, a second copy of a message can only be the broker's doing.
         let mut options = Produce::group(TOPIC).retries(0);
-        if stage.test.workload == Workload::Transactions {
+        if context.test.workload == Workload::Transactions {
             options = options.transactional();
         }
         Clients::Remoting(
@@ -41,7 +42,7 @@ pub(super) fn start<'scope>(stage: &'scope Stage<'_>, scope: &'scope Scope<'scop
             driver.push_consumer(Consume::group(CONSUMER_GROUP).topic(TOPIC)),
         )
     };
-    let clients = Arc::new(match stage.test.client {
+    let clients = Arc::new(match context.test.client {
         Client::Java4 => remoting(ferrymq_tests::Client::Java4),
         Client::Java5 => remoting(ferrymq_tests::Client::Java5),
         _ => {
@@ -50,17 +51,17 @@ pub(super) fn start<'scope>(stage: &'scope Stage<'_>, scope: &'scope Scope<'scop
         }
     });
     for _ in 0..SENDERS {
-        let (clients, mut worker) = (clients.clone(), Worker::new(stage, 0, None));
+        let (clients, mut worker) = (clients.clone(), Worker::new(context, 0, None));
         scope.spawn(move || produce(&mut worker, &clients));
     }
-    let worker = Worker::new(stage, 0, None);
+    let worker = Worker::new(context, 0, None);
     scope.spawn(move || collect(&worker, &clients));
 }
 
 fn produce(worker: &mut Worker<'_>, clients: &Clients) {
-    let Stage { recorder, pins, test, .. } = worker.stage;
-    while worker.stage.is_loading() {
-        let (id, start) = (worker.stage.next_id(), recorder.now());
+    let TestContext { recorder, pins, test, .. } = worker.context;
+    while worker.context.is_loading() {
+        let (id, start) = (worker.context.next_id(), recorder.now());
         let kind = match test.workload {
             Workload::Timers => Kind::Timer { due: start + worker.rng.random_range(SECOND..DELAY_MAX / 2) },
             Workload::Transactions => Kind::Half { commit: commits(id) },
@@ -81,25 +82,25 @@ fn produce(worker: &mut Worker<'_>, clients: &Clients) {
 
 /// Returns the queue and the offset, if the client tells.
 fn send(worker: &mut Worker<'_>, clients: &Clients, id: Id, kind: Kind) -> Answer<Option<(Queue, u64)>> {
-    let (stage, body) = (worker.stage, body::of(id));
+    let (context, body) = (worker.context, body::of(id));
     let verdict = if commits(id) { Verdict::Commit } else { Verdict::Rollback };
     let first_verdict = if worker.rng.random_bool(0.7) { verdict } else { Verdict::Unknown };
     match clients {
         Clients::Remoting(producer, _) => {
             let message = Message::text(TOPIC, &body);
             let (mode, message) = match kind {
-                Kind::Timer { due } => (Mode::Sync, message.deliver_at(stage.recorder.unix_millis(due))),
+                Kind::Timer { due } => (Mode::Sync, message.deliver_at(context.recorder.unix_millis(due))),
                 Kind::Half { .. } => (Mode::Transaction, message.local(first_verdict).checks(&[verdict])),
                 Kind::Plain | Kind::Keyed(_) => (Mode::Sync, message),
             };
             let sent = producer.try_send_as(mode, &[message]).map_err(status_of)?.remove(0);
-            let group = stage.groups.iter().position(|group| group.cluster.group() == sent.broker);
+            let group = context.groups.iter().position(|group| group.cluster.group() == sent.broker);
             Ok(group.map(|group| (Queue { group, topic: Topic::Main, id: sent.queue }, sent.offset)))
         }
         Clients::Grpc(producer, _) => {
             let message = grpc::Message::new(TOPIC, body);
             let message = match kind {
-                Kind::Timer { due } => message.deliver_at(stage.recorder.unix_millis(due).div_ceil(1000)),
+                Kind::Timer { due } => message.deliver_at(context.recorder.unix_millis(due).div_ceil(1000)),
                 Kind::Half { .. } => message.transaction(first_verdict).check(verdict),
                 Kind::Plain | Kind::Keyed(_) => message,
             };
@@ -117,8 +118,8 @@ fn status_of(failure: Failure) -> Status {
 }
 
 fn collect(worker: &Worker<'_>, clients: &Clients) {
-    let (Stage { recorder, pins, .. }, mut known) = (worker.stage, 0);
-    while worker.stage.is_running() {
+    let (TestContext { recorder, pins, .. }, mut known) = (worker.context, 0);
+    while worker.context.is_running() {
         sleep(COLLECT_INTERVAL);
         let deliveries = match clients {
             Clients::Remoting(_, consumer) => consumer.deliveries(),
@@ -137,5 +138,5 @@ fn collect(worker: &Worker<'_>, clients: &Clients) {
 /// A stock client does not say which node it has used.
 fn record(worker: &Worker<'_>, Range { start, end }: Range<Micros>, status: Status, event: Event) {
     let op = Op { start, end, client: worker.id, group: 0, node: None, protocol: Protocol::Stock, status, event };
-    worker.stage.recorder.record(op);
+    worker.context.recorder.record(op);
 }

@@ -8,8 +8,8 @@ use crate::client::Answer;
 use crate::history::Event;
 
 pub(super) fn keep_creating(worker: &mut Worker<'_>) {
-    while worker.stage.is_loading() {
-        let id = worker.stage.next_id();
+    while worker.context.is_loading() {
+        let id = worker.context.next_id();
         let request = create_topic(&name(id), 1);
         _ = worker.record(|worker| worker.remoting.call(request, &[]), |_| Event::CreateTopic { id });
         worker.pause(0..2000);
@@ -18,7 +18,7 @@ pub(super) fn keep_creating(worker: &mut Worker<'_>) {
 
 /// Asks the worker's node for each topic whose creation has succeeded.
 pub(super) fn find_all(worker: &mut Worker<'_>) -> Answer<()> {
-    for op in worker.stage.recorder.ops() {
+    for op in worker.context.recorder.ops() {
         if let Event::CreateTopic { id } = op.event
             && op.is_ok()
             && op.group == worker.group

@@ -8,19 +8,20 @@ use std::time::Duration;
 use ferrymq_tests::NodeId;
 use rand::prelude::*;
 
-use super::Stage;
+use super::TestContext;
 use crate::client::{Answer, Client, Draft, Grpc, QUEUES, Receipt, Remoting};
-use crate::history::{Event, Id, Kind, Op, Protocol, Queue, Status, Topic};
+use crate::history::{Event, Kind, Op, Protocol, Status};
+use crate::names::{Id, Queue, Topic};
 use crate::options;
 
 const MOVE_CHANCE: f64 = 0.02;
 
 pub(super) struct Worker<'a> {
-    pub stage: &'a Stage<'a>,
+    pub context: &'a TestContext<'a>,
     pub id: u32,
     pub group: usize,
     pub rng: StdRng,
-    /// The node that it never leaves.
+    /// The node that this worker never leaves, if it has one.
     home: Option<NodeId>,
     node: NodeId,
     speaks_grpc: bool,
@@ -30,18 +31,18 @@ pub(super) struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(stage: &'a Stage<'a>, group: usize, home: Option<NodeId>) -> Self {
-        let id = stage.workers.fetch_add(1, Ordering::Relaxed);
-        let mut rng = StdRng::seed_from_u64(stage.test.seed ^ u64::from(id + 1) << 32);
-        let speaks_grpc = match stage.test.client {
-            _ if stage.test.workload == options::Workload::Application => false,
+    pub fn new(context: &'a TestContext<'a>, group: usize, home: Option<NodeId>) -> Self {
+        let id = context.workers.fetch_add(1, Ordering::Relaxed);
+        let mut rng = StdRng::seed_from_u64(context.test.seed ^ u64::from(id + 1) << 32);
+        let speaks_grpc = match context.test.client {
+            _ if context.test.workload == options::Workload::Application => false,
             options::Client::Remoting => false,
             options::Client::Grpc => true,
-            _ => stage.test.seed.wrapping_add(id.into()).is_multiple_of(2),
+            _ => context.test.seed.wrapping_add(id.into()).is_multiple_of(2),
         };
-        let node = home.unwrap_or_else(|| rng.random_range(1..=stage.test.nodes as NodeId));
-        let (remoting, grpc) = clients(stage, group, node, id);
-        Self { stage, id, group, rng, home, node, speaks_grpc, remoting, grpc }
+        let node = home.unwrap_or_else(|| rng.random_range(1..=context.test.nodes as NodeId));
+        let (remoting, grpc) = clients(context, group, node, id);
+        Self { context, id, group, rng, home, node, speaks_grpc, remoting, grpc }
     }
 
     pub fn client(&mut self) -> &mut dyn Client {
@@ -56,7 +57,7 @@ impl<'a> Worker<'a> {
         sleep(Duration::from_millis(self.rng.random_range(millis)));
     }
 
-    /// Between two operations. Half follow each other at once, so that some are always in flight.
+    /// Pauses between two operations. Half of them follow each other at once, so that some are always in flight.
     pub fn think(&mut self) {
         if self.rng.random() {
             self.pause(0..200);
@@ -82,7 +83,7 @@ impl<'a> Worker<'a> {
             self.wander();
         }
         self.attempt(|worker| {
-            let (recorder, client, group, node) = (worker.stage.recorder, worker.id, worker.group, Some(worker.node));
+            let (recorder, client, group, node) = (worker.context.recorder, worker.id, worker.group, Some(worker.node));
             let (start, answer, end) = (recorder.now(), call(worker), recorder.now());
             let status = answer.as_ref().err().cloned().unwrap_or(Status::Ok);
             let event = event(answer.as_ref().ok());
@@ -98,15 +99,15 @@ impl<'a> Worker<'a> {
         match kind {
             Kind::Plain => {}
             Kind::Keyed(key) => draft.key = Some(key),
-            Kind::Timer { due } => draft.due_unix_millis = Some(self.stage.recorder.unix_millis(due)),
+            Kind::Timer { due } => draft.due_unix_millis = Some(self.context.recorder.unix_millis(due)),
             Kind::Half { .. } => draft.is_half = true,
         }
-        let (group, is_parked) = (self.group, matches!(kind, Kind::Timer { .. } | Kind::Half { .. }));
+        let (group, is_pending) = (self.group, matches!(kind, Kind::Timer { .. } | Kind::Half { .. }));
         self.record(
             |worker| worker.client().send(&draft),
             |receipt| {
                 let queue = receipt.and_then(|it| it.queue).map(|id| Queue { group, topic: Topic::Main, id });
-                Event::Send { id, kind, tries: 1, queue, offset: receipt.filter(|_| !is_parked).map(|it| it.offset) }
+                Event::Send { id, kind, tries: 1, queue, offset: receipt.filter(|_| !is_pending).map(|it| it.offset) }
             },
         )
     }
@@ -114,14 +115,14 @@ impl<'a> Worker<'a> {
     /// Goes to another node, unless it has a home.
     pub fn wander(&mut self) {
         if self.home.is_none() {
-            let nodes = self.stage.test.nodes as NodeId;
+            let nodes = self.context.test.nodes as NodeId;
             self.node = (self.node + self.rng.random_range(0..nodes - 1)) % nodes + 1;
-            (self.remoting, self.grpc) = clients(self.stage, self.group, self.node, self.id);
+            (self.remoting, self.grpc) = clients(self.context, self.group, self.node, self.id);
         }
     }
 }
 
-fn clients(stage: &Stage<'_>, group: usize, node: NodeId, worker: u32) -> (Remoting, Grpc) {
-    let (cluster, client_id) = (&stage.groups[group].cluster, format!("worker-{worker}"));
+fn clients(context: &TestContext<'_>, group: usize, node: NodeId, worker: u32) -> (Remoting, Grpc) {
+    let (cluster, client_id) = (&context.groups[group].cluster, format!("worker-{worker}"));
     (Remoting::new(cluster.ip(node), cluster.group(), &client_id), Grpc::new(cluster.ip(node), &client_id))
 }

@@ -23,7 +23,7 @@ pub struct Outcome {
     pub failed: u64,
     pub first_failure: Option<String>,
     pub longest_pause_ms: Option<f64>,
-    /// Of a second generator, if one ran beside this one.
+    /// The rate of a second generator, if one ran beside this one.
     #[serde(skip)]
     pub cold_reads_per_second: Option<f64>,
 }
@@ -56,7 +56,7 @@ impl Generator {
         Self { process: Process::spawn_with_stdout(command(&folder).args(flags), Stdio::piped(), &log), log }
     }
 
-    /// `ferrymq bench VERB`.
+    /// Starts `ferrymq bench VERB`.
     pub fn own(sandbox: &Sandbox, verb: &str, name_server: SocketAddr, flags: &[String]) -> Self {
         Self::start(sandbox, flags, |folder| {
             let mut command = programs::ferrymq(folder);
@@ -65,7 +65,7 @@ impl Generator {
         })
     }
 
-    /// On the stock client of `program`.
+    /// Starts a generator that uses the stock client of `program`.
     pub fn java(sandbox: &Sandbox, program: &str, server: SocketAddr, flags: &[String]) -> Self {
         Self::start(sandbox, flags, |folder| {
             let mut command = programs::java_with(program, folder, JVM_FLAGS);

@@ -22,7 +22,7 @@ use crate::report::Results;
 use crate::systems::System;
 use crate::workload::{Pace, Workload};
 
-/// For the workload at a fixed rate, in a run without DLedger.
+/// The rate of the workload that has a fixed one, in a run without DLedger.
 const RATE_DEFAULT: u32 = 5000;
 
 #[derive(Parser, Serialize)]

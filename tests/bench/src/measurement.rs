@@ -15,12 +15,12 @@ pub struct Measurement {
     pub system: System,
     pub workload: Workload,
     pub messages_per_second: f64,
-    /// Of delivery if the rate is fixed or the messages are timers, and otherwise of sends.
+    /// The latency of delivery if the rate is fixed or the messages are timers, and otherwise that of sends.
     pub latency_ms: Latency,
     pub longest_pause_ms: Option<f64>,
-    /// Over all the servers, without the load generator.
+    /// The processor time of all the servers, without the load generator.
     pub cpu_us_per_message: f64,
-    /// Of the largest server, at its highest. Mapped files are left out: RocketMQ maps its whole log.
+    /// The peak memory of the largest server. Mapped files are left out, since RocketMQ maps its whole log.
     pub anonymous_mib: f64,
     pub cold_reads_per_second: Option<f64>,
     pub failed: u64,
@@ -55,7 +55,7 @@ impl Measurement {
         })
     }
 
-    /// What the workload is there to show.
+    /// Returns the figure that the workload is there to show.
     pub fn figure(&self) -> f64 {
         match self.workload {
             Workload::Latency => self.latency_ms.p99,

@@ -18,7 +18,7 @@ const LARGE_BACKLOG: u64 = 10_000_000;
 const TIMERS: u64 = 1_000_000;
 const QUEUES: u64 = 10_000;
 const BURST: &str = "--messages=500000 --due-in=30";
-/// Outlasts the burst.
+/// The flags of a load that outlasts the burst.
 const BESIDE_BURST: &str = "--rate=1000 --warmup=29 --seconds=20";
 
 /// Each figure is of the node for which it is worst.
@@ -28,12 +28,12 @@ pub struct Trials {
     pub idle_cpu_percent: f64,
     /// While the timers and the rest of the large backlog are sent.
     pub loaded_resident_mib: f64,
-    /// Until all three nodes are ready, after all were killed.
+    /// The time until all three nodes are ready, after all were killed.
     pub small_restart_seconds: f64,
     pub large_restart_seconds: f64,
     pub many_queues_restart_seconds: f64,
     pub burst_released_per_second: f64,
-    /// Of ordinary sends at a fixed rate, while the burst is released.
+    /// The latency of ordinary sends at a fixed rate, while the burst is released.
     pub beside_burst_p99_ms: f64,
 }
 

@@ -9,10 +9,10 @@ use ferrymq_tests::now_ms;
 use rustix::param::{clock_ticks_per_second, page_size};
 
 const INTERVAL: Duration = Duration::from_millis(50);
-/// Places in `/proc/PID/stat`, counted from the field after the name.
+/// Indexes of the fields in `/proc/PID/stat`, counted from the field after the name.
 const USER_TICKS: usize = 11;
 const SYSTEM_TICKS: usize = 12;
-/// Places in `/proc/PID/statm`.
+/// Indexes of the fields in `/proc/PID/statm`.
 const RESIDENT_PAGES: usize = 1;
 const MAPPED_PAGES: usize = 2;
 
@@ -58,7 +58,7 @@ impl Sampler {
 }
 
 impl Samples {
-    /// For each process, the time that it has used and its highest memory, between the samples nearest to the ends.
+    /// Returns each process's processor time and highest memory, between the samples nearest to the two ends.
     pub fn between(&self, start_unix_ms: u64, end_unix_ms: u64) -> Vec<Usage> {
         let nearest = |time: u64| (0..self.0.len()).min_by_key(|&at| self.0[at].unix_ms.abs_diff(time)).unwrap_or(0);
         let samples = &self.0[nearest(start_unix_ms)..=nearest(end_unix_ms)];
@@ -79,12 +79,12 @@ impl Samples {
     }
 }
 
-/// Nothing, for a process that has ended.
+/// Returns zeros for a process that has ended.
 fn usage_of(pid: u32) -> Usage {
     let [stat, statm] = ["stat", "statm"].map(|file| {
         let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
         let fields = Vec::from_iter(text.rsplit(") ").next().unwrap_or_default().split(' ').map(str::parse::<f64>));
-        move |place: usize| fields.get(place).and_then(|field| field.clone().ok()).unwrap_or(0.0)
+        move |index: usize| fields.get(index).and_then(|field| field.clone().ok()).unwrap_or(0.0)
     });
     let mib = |pages: f64| pages * page_size() as f64 / f64::from(1 << 20);
     Usage {

@@ -34,14 +34,14 @@ pub enum Workload {
 pub struct Pace {
     pub warmup: u32,
     pub seconds: u32,
-    /// Of [`Workload::Latency`].
+    /// The rate of [`Workload::Latency`].
     pub rate: u32,
-    /// Of [`Workload::Pause`]: when the leader dies, as a share of the time between the client's route queries.
+    /// When the leader dies in [`Workload::Pause`], as a share of the time between the client's route queries.
     pub phase: f64,
 }
 
 impl Pace {
-    /// For a load that is not measured.
+    /// Returns the pace of a load that is not measured.
     pub fn unmeasured(seconds: u32) -> Self {
         Self { warmup: 0, seconds, rate: 0, phase: 0.0 }
     }

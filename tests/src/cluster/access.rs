@@ -27,7 +27,7 @@ impl ClusterBuilder {
 }
 
 impl Cluster {
-    /// Who the cluster's own methods call as.
+    /// The caller that the cluster's own methods use.
     pub fn operator(&self) -> &Caller {
         &self.operator
     }
@@ -43,13 +43,14 @@ impl Cluster {
         user
     }
 
-    /// As [`Self::driver_with`] and quick rounds. Over TLS, Go is a later commit than the last release, which has none.
+    /// Starts a driver with quick rounds that calls as `caller`. Over TLS, the Go client is a later commit than its
+    /// last release, which has no TLS.
     #[track_caller]
     pub fn driver_as(&self, caller: &Caller, client: Client) -> Driver {
         Driver::start_as(caller, self.site(), client, Tuning::quick())
     }
 
-    /// As [`Self::sdk`]. Python and Node believe this caller's authority, whoever they call as later.
+    /// Starts an SDK that calls as `caller`. Python and Node trust this caller's authority, whoever they call as later.
     pub fn sdk_as(&self, caller: &Caller, sdk: Sdk) -> grpc::Driver {
         self.sdk_in_zone(caller, sdk, "UTC")
     }
@@ -59,7 +60,7 @@ impl Cluster {
         grpc::Driver::start_as(caller, &self.sandbox, sdk, self.endpoints(sdk), zone)
     }
 
-    /// Of version 5.
+    /// Starts `mqadmin` of version 5.
     #[track_caller]
     pub fn mqadmin(&self) -> MqAdmin {
         self.mqadmin_of(Tools::V5)

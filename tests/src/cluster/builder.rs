@@ -65,7 +65,7 @@ impl ClusterBuilder {
         Self { nodes, ..self }
     }
 
-    /// Routes then name the nodes themselves.
+    /// Leaves out the group address, so that routes name the nodes themselves.
     pub fn without_group_address(self) -> Self {
         assert!(!self.is_dev, "`ferrymq dev --nodes 3` always has a group address");
         Self { has_group_address: false, ..self }
@@ -101,7 +101,7 @@ impl ClusterBuilder {
         self.within(other.sandbox())
     }
 
-    /// For a test that needs addresses or files before the nodes start.
+    /// Uses an existing sandbox, for a test that needs addresses or files before the nodes start.
     pub fn within(self, sandbox: &Arc<Sandbox>) -> Self {
         Self { sandbox: Some(sandbox.clone()), ..self }
     }

@@ -24,7 +24,7 @@ impl Cluster {
     }
 }
 
-/// Returns the library to preload.
+/// Sets up the node's clock, and returns the library to preload.
 pub(super) fn install(command: &mut Command, folder: &Path, node: NodeId) -> PathBuf {
     let file = offset_file(folder, node);
     if !file.exists() {

@@ -14,7 +14,7 @@ use crate::{process, programs, wait};
 const QUIET_FOR: Duration = Duration::from_secs(1);
 const MOUNT: &str = r#"mkdir -p "$1" && mount -t tmpfs -o "size=$2" volume "$1" && shift 2 && exec "$@""#;
 
-/// `tests/disk_faults` goes by these names.
+/// The states of a node's disk. `tests/disk_faults` knows them by these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
     Sound,
@@ -24,7 +24,7 @@ pub enum Disk {
 }
 
 impl ClusterBuilder {
-    /// For [`Cluster::set_disk`] and [`Cluster::slow_syncs`].
+    /// Preloads the library that [`Cluster::set_disk`] and [`Cluster::slow_syncs`] need.
     pub fn with_disk_faults(self) -> Self {
         self.configure(|node, launch| {
             launch.preload.push(programs::library("libdisk_faults.so"));
@@ -79,7 +79,8 @@ impl Cluster {
             }
             last.1.elapsed() > QUIET_FOR
         });
-        // At once, since a slow filler would also take what the node gives out of its reserve meanwhile.
+        // The space is taken at once, since a slow filler would also take what the node gives out of its reserve
+        // meanwhile.
         _ = fallocate(&filler, FallocateFlags::empty(), 0, free_len(&filler));
         let filled = io::copy(&mut io::repeat(1), &mut filler);
         assert_eq!(filled.expect_err("the bytes never end").kind(), io::ErrorKind::StorageFull);

@@ -20,7 +20,7 @@ impl Cluster {
         leader
     }
 
-    /// A planned stop, by SIGTERM.
+    /// Makes a planned stop, by SIGTERM.
     #[track_caller]
     pub fn stop(&self, nodes: &[NodeId]) {
         self.end(nodes, Signal::TERM);

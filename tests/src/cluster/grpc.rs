@@ -30,7 +30,7 @@ impl Cluster {
         Stubs::start(&self.sandbox, self.endpoint(1))
     }
 
-    /// As [`Self::create_topic`], for a topic that takes one type of message, such as `FIFO`.
+    /// Works like [`Self::create_topic`], for a topic that takes one type of message, such as `FIFO`.
     #[track_caller]
     pub fn create_typed_topic(&self, topic: &str, queues: u32, message_type: &str) {
         let request = requests::create_topic(topic, queues).with("attributes", format!("+message.type={message_type}"));

@@ -22,7 +22,7 @@ pub struct Health {
     pub reason: Option<String>,
 }
 
-/// The status code and the body.
+/// Returns the status code and the body of a GET.
 pub fn get(ip: Ipv4Addr, path: &str) -> io::Result<(u16, String)> {
     let mut stream = TcpStream::connect_timeout(&SocketAddr::from((ip, HTTP_PORT)), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
@@ -33,7 +33,7 @@ pub fn get(ip: Ipv4Addr, path: &str) -> io::Result<(u16, String)> {
     parse_http(&response)
 }
 
-/// `Ok` if `/health/{route}` answers 200.
+/// Returns the node's health if `/health/{route}` answers 200.
 pub fn probe(ip: Ipv4Addr, route: &str) -> Result<Health, String> {
     match get(ip, &format!("/health/{route}")) {
         Ok((200, body)) => serde_json::from_str(&body).map_err(|error| format!("{ip}: {error} in {body}")),

@@ -1,6 +1,7 @@
 //! A group of real processes, on loopback addresses of its own.
 
 mod access;
+mod admin;
 mod balancer;
 mod builder;
 mod clock;
@@ -35,18 +36,18 @@ pub type NodeId = usize;
 
 /// Whatever starts the nodes' processes. Dropping it ends them.
 trait Supervisor: Send {
-    /// `None` while the node has no process.
+    /// Returns `None` while the node has no process.
     fn pid(&mut self, node: NodeId) -> Option<u32>;
     fn start(&mut self, node: NodeId, launch: &Launch);
 }
 
-/// Made by [`Cluster::dev`] or [`Cluster::serve`]. Its processes end on drop.
+/// A running group, which [`Cluster::dev`] or [`Cluster::serve`] makes. Its processes end on drop.
 pub struct Cluster {
     supervisor: Mutex<Box<dyn Supervisor>>,
     balancer: Option<GroupAddress>,
     group: String,
     group_address: Option<Ipv4Addr>,
-    /// Of nodes 1 and up.
+    /// How each node is started, from node 1 on.
     launches: Mutex<Vec<Launch>>,
     operator: Caller,
     folder: PathBuf,
@@ -120,7 +121,7 @@ impl Cluster {
         Vec::from_iter(self.ips().iter().map(|ip| format!("{ip}:{PEER_PORT}"))).join(",")
     }
 
-    /// `None` while the node is down.
+    /// Returns `None` while the node is down.
     pub fn pid(&self, node: NodeId) -> Option<u32> {
         self.supervisor.lock().pid(node)
     }
@@ -160,7 +161,7 @@ impl Cluster {
         health::get(self.ip(node), path)
     }
 
-    /// `None` if the node does not answer.
+    /// Returns `None` if the node does not answer.
     pub fn health(&self, node: NodeId) -> Option<Health> {
         health::probe(self.ip(node), "live").ok()
     }
@@ -232,7 +233,8 @@ impl Cluster {
         self.assert_replicas_agree_for(crate::raw::GROUP, topic)
     }
 
-    /// With the copies that were redriven to this consumer group, which no other gets.
+    /// Works like [`Self::assert_replicas_agree`], and includes the copies that were redriven to this consumer group,
+    /// which no other gets.
     #[track_caller]
     pub fn assert_replicas_agree_for(&self, consumer_group: &str, topic: &str) -> Replica {
         self.wait_ready();

@@ -14,9 +14,9 @@ use crate::{PEER_PORT, programs};
 /// How one node is started.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    /// Its `--listen`.
+    /// The node's `--listen`.
     pub ip: Ipv4Addr,
-    /// Its `--peers`.
+    /// The node's `--peers`.
     pub peers: String,
     /// Another release than the one under test. Commands that ask this node are run with it too.
     pub binary: Option<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `members` are nodes 1 and up.
+    /// Returns the launch of the node at `ip`. `members` are the addresses of nodes 1 and up.
     pub fn new(ip: Ipv4Addr, members: &[Ipv4Addr]) -> Self {
         let peers = Vec::from_iter(members.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
         let (binary, data_dir, arguments, environment, preload, wrapper) = Default::default();

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::link::{Handle, succeeded};
-use super::{Client, Delivery, Driver, Failure, Queue};
-use crate::{BROKER_PORT, Cluster, NAME_PORT, NodeId};
+use super::{Delivery, Driver, Failure, Queue};
 
 type Result<T> = std::result::Result<T, Failure>;
 
@@ -19,10 +18,10 @@ pub struct TopicConfig {
     pub name: String,
     pub read_queues: u32,
     pub write_queues: u32,
-    /// Bits: 4 read, 2 write, 1 inherit.
+    /// The permission bits: 4 is read, 2 is write and 1 is inherit.
     pub perm: u32,
     pub order: bool,
-    /// `+name` sets one and `-name` removes it. Java 5 only.
+    /// Changes to the attributes: `+name` sets one and `-name` removes it. Only Java 5 sends them.
     pub attributes: BTreeMap<String, String>,
 }
 
@@ -51,18 +50,11 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// One that has every call: from `driver` if that runs a Java `client`, and otherwise from a new Java 5 driver.
+    /// Starts a client of `driver` that has a name server of its own.
     #[track_caller]
-    pub fn in_java(cluster: &Cluster, driver: &Driver, client: Client) -> Self {
-        if matches!(client, Client::Go | Client::Cpp) { cluster.driver(Client::Java5).admin() } else { driver.admin() }
-    }
-
-    /// One whose name server is a single node. Java only, since all Go admin clients of a process share theirs.
-    #[track_caller]
-    pub fn of_node(cluster: &Cluster, driver: &Driver, node: NodeId) -> Self {
-        let options = json!({"common": {"name_server": format!("{}:{NAME_PORT}", cluster.ip(node))}});
-        let handle = succeeded("an admin client's start", driver.create("admin", options));
-        Self { handle, broker: (cluster.ip(node), BROKER_PORT).into() }
+    pub(crate) fn start(driver: &Driver, name_server: SocketAddr, broker: SocketAddr) -> Self {
+        let options = json!({"common": {"name_server": name_server}});
+        Self { handle: succeeded("an admin client's start", driver.create("admin", options)), broker }
     }
 
     /// The same client, with its broker requests going to another address.
@@ -75,7 +67,7 @@ impl Admin {
         self.handle.try_call(op, args)
     }
 
-    /// Creates or updates. The Go client takes any response for success.
+    /// Creates or updates a topic. The Go client takes any response for success.
     pub fn create_topic(&self, config: &TopicConfig) -> Result<()> {
         self.call("create_topic", json!({"config": config}))
     }
@@ -96,17 +88,17 @@ impl Admin {
         self.call("system_topics", json!({}))
     }
 
-    /// Those that a producer would write to.
+    /// Returns the queues that a producer would write to.
     pub fn queues(&self, topic: &str) -> Result<Vec<Queue>> {
         self.call("queues", json!({"topic": topic}))
     }
 
-    /// What the client decoded, in RocketMQ's spelling.
+    /// Returns the route as the client decoded it, in RocketMQ's spelling.
     pub fn route(&self, topic: &str) -> Result<Value> {
         self.call("route", json!({"topic": topic}))
     }
 
-    /// What the client decoded, in RocketMQ's spelling.
+    /// Returns the cluster's description as the client decoded it, in RocketMQ's spelling.
     pub fn cluster_info(&self) -> Result<Value> {
         self.call("cluster_info", json!({}))
     }
@@ -123,7 +115,7 @@ impl Admin {
         self.call("search_offset", json!({"queue": queue, "time_ms": time_ms, "upper": false}))
     }
 
-    /// Java 5 only.
+    /// Only Java 5 has this call.
     pub fn search_upper_offset(&self, queue: &Queue, time_ms: u64) -> Result<i64> {
         self.call("search_offset", json!({"queue": queue, "time_ms": time_ms, "upper": true}))
     }
@@ -145,7 +137,7 @@ impl Admin {
         self.call("reset_to_time", json!({"group": group, "topic": topic, "time_ms": time_ms, "force": force}))
     }
 
-    /// Java 5 only.
+    /// Only Java 5 has this call.
     pub fn reset_to_offset(&self, group: &str, queue: &Queue, offset: i64) -> Result<Vec<QueueOffset>> {
         self.call("reset_to_offset", json!({"group": group, "queue": queue, "offset": offset}))
     }
@@ -173,7 +165,7 @@ impl Admin {
         self.call("find_by_id", json!({"topic": topic, "id": id}))
     }
 
-    /// Goes to the address inside the id.
+    /// Finds a message at the address that is inside the id.
     pub fn find_by_offset_id(&self, topic: &str, id: &str) -> Result<Delivery> {
         self.call("find_by_offset_id", json!({"topic": topic, "id": id}))
     }
@@ -183,7 +175,7 @@ impl Admin {
         self.call("put_group", json!({"config": config}))
     }
 
-    /// Java 5 only.
+    /// Only Java 5 has this call.
     pub fn group(&self, group: &str) -> Result<Value> {
         self.call("group", json!({"group": group}))
     }

@@ -12,7 +12,7 @@ use crate::{Caller, HTTP_PORT, Sandbox, programs};
 
 pub struct Browser(Handle);
 
-/// It shares no credentials with another.
+/// A tab, which shares no credentials with any other.
 pub struct Tab(Handle);
 
 impl Browser {
@@ -72,13 +72,13 @@ impl Tab {
         self.act("miss", selector, "")
     }
 
-    /// Of all matches, without waiting.
+    /// Returns the texts of all matches, without waiting.
     #[track_caller]
     pub fn texts(&self, selector: &str) -> Vec<String> {
         self.act("texts", selector, "")
     }
 
-    /// Of a form's field.
+    /// Returns the value of a form's field.
     #[track_caller]
     pub fn value(&self, selector: &str) -> String {
         self.act("value", selector, "")

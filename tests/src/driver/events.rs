@@ -19,11 +19,12 @@ pub struct Failure {
 /// The acknowledgement of one message.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Sent {
-    /// Empty for the entries of a Go or C++ batch.
+    /// The message id, which is empty for the entries of a Go or C++ batch.
     pub msg_id: String,
     /// Absent from a Java transaction, and in C++.
     pub offset_msg_id: Option<String>,
-    /// C++ tells neither this nor the queue. They are those that the message named, or else empty and 0.
+    /// The broker name. C++ tells neither this nor the queue, so they are those that the message named, or else empty
+    /// and 0.
     pub broker: String,
     pub queue: u32,
     pub offset: u64,
@@ -64,7 +65,7 @@ pub struct Delivery {
     pub keys: Vec<String>,
     pub properties: BTreeMap<String, String>,
     pub flag: i32,
-    /// That of a numbered message.
+    /// The number of a numbered message.
     pub number: Option<u64>,
     /// The body is the one that belongs to `number`.
     pub intact: bool,
@@ -77,7 +78,7 @@ pub struct Delivery {
     pub received_ms: u64,
     /// The listener asked for it to be delivered again.
     pub failed: bool,
-    /// Counted from 1. This field and those below come from the gRPC SDKs only.
+    /// The number of the delivery, counted from 1. This field and those below come from the gRPC SDKs only.
     pub attempt: u32,
     pub message_group: Option<String>,
     pub lite_topic: Option<String>,
@@ -91,7 +92,7 @@ pub fn numbers(deliveries: &[Delivery]) -> Vec<u64> {
     deliveries.iter().filter_map(|delivery| delivery.number).collect()
 }
 
-/// As [`numbers`], for a consumer that keeps no order.
+/// Works like [`numbers`], for a consumer that keeps no order.
 pub fn sorted_numbers(deliveries: &[Delivery]) -> Vec<u64> {
     let mut numbers = numbers(deliveries);
     numbers.sort_unstable();

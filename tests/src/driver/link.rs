@@ -81,7 +81,7 @@ impl Link {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Returns the id to pass to [`Self::reply`].
+    /// Sends a request, and returns the id to pass to [`Self::reply`].
     pub fn request(&self, client: &str, op: &str, args: Value) -> u64 {
         let id = self.next_id();
         let line = format!("{}\n", json!({"id": id, "op": op, "client": client, "args": args}));
@@ -108,7 +108,7 @@ impl Link {
         }
     }
 
-    /// It also returns if the driver ends.
+    /// Waits until the reply has come or the driver has ended.
     #[track_caller]
     fn wait_for_reply(&self, id: u64, op: &str) {
         wait::until(&format!("the driver's reply to {op}"), || self.has_reply(id));
@@ -135,7 +135,7 @@ impl Inbox {
     }
 }
 
-/// Returns why it stopped.
+/// Reads the driver's output to its end, and returns why it stopped.
 fn read(stdout: ChildStdout, mut transcript: File, inbox: &Mutex<Inbox>) -> String {
     for text in BufReader::new(stdout).lines().map_while(Result::ok) {
         let _ = transcript.write_all(format!("{text}\n").as_bytes());
@@ -172,7 +172,7 @@ impl Handle {
         succeeded(op, self.try_call(op, args))
     }
 
-    /// As [`call`](Self::call), but the process may end instead of replying.
+    /// Works like [`call`](Self::call), but the process may end instead of replying.
     #[track_caller]
     pub fn call_or_end(&self, op: &str, args: Value) {
         let id = self.link.request(&self.name, op, args);

@@ -6,8 +6,20 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::link::{Handle, succeeded};
-use super::{Message, Mode, Outcome};
+use super::{Message, Outcome};
 use crate::wait;
+
+/// Which of the client's send methods is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Sync,
+    Async,
+    Oneway,
+    Batch,
+    /// A transactional send, which needs [`Produce::transactional`](super::Produce::transactional).
+    Transaction,
+}
 
 /// Each number is handed to the client once, and has exactly one [`Outcome`].
 #[derive(Clone, Debug, Serialize)]
@@ -24,7 +36,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// By default, synchronous sends in order from one thread.
+    /// Returns a load that by default makes synchronous sends, in order, from one thread.
     pub fn new(template: Message, numbers: Range<u64>) -> Self {
         Self::cycle(vec![template], numbers)
     }
@@ -43,7 +55,7 @@ impl Load {
         Self { threads, ..self }
     }
 
-    /// At most this many messages a second, averaged from the start.
+    /// Sends at most this many messages a second, averaged from the start.
     pub fn rate(self, rate: u32) -> Self {
         Self { rate: Some(rate), ..self }
     }

@@ -21,7 +21,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Queues 0 to `count` - 1.
+    /// Returns the first `count` queues of a topic.
     pub fn all(topic: &str, broker: &str, count: u32) -> Vec<Self> {
         (0..count).map(|id| Self { topic: topic.into(), broker: broker.into(), id }).collect()
     }
@@ -55,12 +55,12 @@ impl Message {
         Self { number: Some(number), ..Self::template(topic) }
     }
 
-    /// For a [`Load`](super::Load), which fills in the numbers.
+    /// Returns a message for a [`Load`](super::Load), which fills in the numbers.
     pub fn template(topic: &str) -> Self {
         Self { topic: topic.into(), size: 64, ..Self::default() }
     }
 
-    /// The bytes of a numbered body. Clients compress from 4 KiB.
+    /// Sets the length of a numbered body. Clients compress from 4 KiB.
     pub fn size(self, size: usize) -> Self {
         Self { size, ..self }
     }
@@ -116,7 +116,7 @@ impl Message {
         self.property("fail_first", times)
     }
 
-    /// What the local transaction decides. The default is to commit.
+    /// Sets what the local transaction decides. The default is to commit.
     pub fn local(self, verdict: Verdict) -> Self {
         self.property("local", word(verdict))
     }

@@ -29,11 +29,11 @@ pub use self::events::{
     Check, Delivery, Failure, Outcome, Response, Sent, Verdict, acknowledged, numbers, sorted_numbers, texts,
 };
 use self::link::{Handle, Link, succeeded};
-pub use self::load::{Load, RunningLoad};
+pub use self::load::{Load, Mode, RunningLoad};
 pub use self::message::{Message, Queue, now_ms};
 pub use self::mqadmin::{MqAdmin, Tools};
 pub use self::options::{Consume, Filter, Produce, Start, Tuning};
-pub use self::producer::{Mode, Producer};
+pub use self::producer::Producer;
 pub use self::pull_consumers::{LiteConsumer, PullConsumer, PullStatus, Pulled};
 pub use self::push_consumer::{PushConsumer, wait_for_balance, wait_for_numbers};
 pub use self::spring::Spring;
@@ -107,7 +107,7 @@ impl Driver {
         Self { home: self.home.clone(), link: self.link.clone(), broker: self.broker, caller: caller.clone() }
     }
 
-    /// For nodes that are no [`Cluster`](crate::Cluster). `broker` gets the requests of an [`Admin`].
+    /// Starts a driver for nodes that are no [`Cluster`](crate::Cluster). `broker` gets the requests of an [`Admin`].
     #[track_caller]
     pub fn at(sandbox: &Arc<Sandbox>, name_server: &str, broker: SocketAddr, client: Client) -> Self {
         Self::start(
@@ -117,7 +117,7 @@ impl Driver {
         )
     }
 
-    /// With the stock settings, in a producer group of its own.
+    /// Starts a producer with the stock settings, in a producer group of its own.
     #[track_caller]
     pub fn producer(&self) -> Producer {
         self.producer_with(Produce::group(&unique("producers")))

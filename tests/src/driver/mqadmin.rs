@@ -30,7 +30,7 @@ impl MqAdmin {
         self.0.call("run", json!({"words": Vec::from_iter(command.split(' ')), "credentials": caller.credentials}))
     }
 
-    /// A method of `MQAdminExt`, without credentials. `arguments` is an array.
+    /// Calls a method of `MQAdminExt`, without credentials. `arguments` is an array.
     #[track_caller]
     pub fn try_call(&self, method: &str, arguments: Value) -> Result<Value, Failure> {
         self.0.try_call("call", json!({"method": method, "arguments": arguments}))

@@ -11,7 +11,7 @@ use super::Producer;
 /// What holds for every client in a driver. The intervals of the Go and C++ clients are constants, so they ignore them.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tuning {
-    /// Java only.
+    /// Whether requests have binary headers, which only Java can be told.
     pub binary_header: bool,
     pub route_poll_ms: Option<u32>,
     pub heartbeat_ms: Option<u32>,
@@ -39,7 +39,7 @@ impl Tuning {
 #[derive(Clone, Copy, Debug)]
 pub enum Filter<'a> {
     All,
-    /// As in `red || green`.
+    /// A list of tags, as in `red || green`.
     Tags(&'a str),
     Sql(&'a str),
     /// A class name; for a Java push consumer.
@@ -61,7 +61,7 @@ impl Filter<'_> {
 /// The options that producers and consumers share.
 macro_rules! common_options {
     () => {
-        /// Another name server than the driver's.
+        /// Uses another name server than the driver's.
         pub fn name_server(self, address: impl Display) -> Self {
             self.common("name_server", address.to_string())
         }
@@ -75,7 +75,7 @@ macro_rules! common_options {
             self.common("namespace", namespace)
         }
 
-        /// Uses the VIP channel. Java only.
+        /// Uses the VIP channel, which only Java has.
         pub fn vip(self) -> Self {
             self.common("vip", true)
         }
@@ -137,7 +137,7 @@ impl Produce {
 pub enum Start {
     First,
     Last,
-    /// In milliseconds, which clients cut to seconds.
+    /// A time in milliseconds, which clients cut to seconds.
     Time(u64),
 }
 

@@ -3,29 +3,16 @@
 use std::slice;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde_json::json;
 
 use super::link::{Handle, succeeded};
-use super::{Check, Failure, Load, Message, Outcome, Response, RunningLoad, Sent, Verdict};
+use super::{Check, Failure, Load, Message, Mode, Outcome, Response, RunningLoad, Sent, Verdict};
 use crate::wait;
-
-/// Which of the client's send methods is called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    Sync,
-    Async,
-    Oneway,
-    Batch,
-    /// Needs [`Produce::transactional`](super::Produce::transactional).
-    Transaction,
-}
 
 pub struct Producer(pub(super) Handle);
 
 impl Producer {
-    /// Unique, and by default its instance name.
+    /// The producer's unique name, which by default is its instance name too.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -40,7 +27,7 @@ impl Producer {
         self.send_one(Mode::Sync, &message)
     }
 
-    /// Waits for the callback.
+    /// Sends asynchronously, and waits for the callback.
     #[track_caller]
     pub fn send_async(&self, message: Message) -> Sent {
         succeeded("an asynchronous send", self.send_one(Mode::Async, &message))
@@ -51,7 +38,7 @@ impl Producer {
         succeeded("a one-way send", self.try_send_as(Mode::Oneway, &[message]));
     }
 
-    /// The first message chooses the queue.
+    /// Sends a batch to the queue that its first message chooses.
     #[track_caller]
     pub fn send_batch(&self, messages: &[Message]) -> Vec<Sent> {
         succeeded("a batch", self.try_send_as(Mode::Batch, messages))
@@ -63,7 +50,7 @@ impl Producer {
         succeeded("a transactional send", self.send_one(Mode::Transaction, &message))
     }
 
-    /// Only a batch takes more than one message.
+    /// Makes one send in the given mode. Only a batch takes more than one message.
     #[track_caller]
     pub fn try_send_as(&self, mode: Mode, messages: &[Message]) -> Result<Vec<Sent>, Failure> {
         assert!(mode == Mode::Batch || messages.len() == 1, "{mode:?} sends one message");
@@ -95,7 +82,7 @@ impl Producer {
         self.0.try_call("request", json!({"message": message, "timeout_ms": timeout.as_millis() as u64}))
     }
 
-    /// Returns the id of the recalled message. Java 5 only.
+    /// Returns the id of the recalled message. Only Java 5 has this call.
     #[track_caller]
     pub fn recall(&self, topic: &str, handle: &str) -> Result<String, Failure> {
         self.0.try_call("recall", json!({"topic": topic, "handle": handle}))
@@ -121,7 +108,7 @@ impl Producer {
         })
     }
 
-    /// Those of all its loads and replies so far.
+    /// Returns the outcomes of all its loads and replies so far.
     pub fn outcomes(&self) -> Vec<Outcome> {
         self.0.events().outcomes.clone()
     }

@@ -43,7 +43,7 @@ impl PullConsumer {
         self.0.try_call("pull", json!({"queue": queue, "offset": offset, "max": max, "block": true}))
     }
 
-    /// Negative if the client knows of none.
+    /// Returns the committed offset, which is negative if the client knows of none.
     #[track_caller]
     pub fn committed(&self, queue: &Queue) -> i64 {
         self.0.call("committed", json!({"queue": queue}))
@@ -61,7 +61,7 @@ impl PullConsumer {
     }
 }
 
-/// The application polls. It either subscribes or is assigned its queues.
+/// A consumer that the application polls. It either subscribes or is assigned its queues.
 pub struct LiteConsumer(pub(super) Handle);
 
 impl LiteConsumer {
@@ -88,13 +88,13 @@ impl LiteConsumer {
         self.0.call("assignment", json!({}))
     }
 
-    /// Java only, for a consumer without subscriptions.
+    /// Assigns queues to a consumer without subscriptions. Only Java has this call.
     #[track_caller]
     pub fn assign(&self, queues: &[Queue]) {
         self.0.call("assign", json!({"queues": queues}))
     }
 
-    /// Java only.
+    /// Only Java has this call.
     #[track_caller]
     pub fn seek(&self, queue: &Queue, offset: u64) -> Result<(), Failure> {
         self.0.try_call("seek", json!({"queue": queue, "offset": offset}))
@@ -106,7 +106,7 @@ impl LiteConsumer {
         self.0.call("commit", json!({}))
     }
 
-    /// Negative if the client knows of none.
+    /// Returns the committed offset, which is negative if the client knows of none.
     #[track_caller]
     pub fn committed(&self, queue: &Queue) -> i64 {
         self.0.call("committed", json!({"queue": queue}))

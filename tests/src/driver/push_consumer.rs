@@ -12,7 +12,7 @@ use crate::wait;
 pub struct PushConsumer(pub(super) Handle);
 
 impl PushConsumer {
-    /// Unique, and by default its instance name.
+    /// The consumer's unique name, which by default is its instance name too.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -31,7 +31,7 @@ impl PushConsumer {
         self.deliveries()
     }
 
-    /// As [`wait_for_numbers`], for this consumer alone.
+    /// Works like [`wait_for_numbers`], for this consumer alone.
     #[track_caller]
     pub fn wait_for_numbers(&self, numbers: impl IntoIterator<Item = u64>) -> Vec<Delivery> {
         wait_for_numbers(&[self], numbers)
@@ -57,7 +57,7 @@ impl PushConsumer {
         self.0.call("close", json!({}))
     }
 
-    /// For the C++ client, which can abort if it is shut down while it waits for a route.
+    /// Closes a C++ client, which can abort if it is shut down while it waits for a route.
     #[track_caller]
     pub fn close_or_crash(&self) {
         self.0.call_or_end("close", json!({}));

@@ -19,7 +19,7 @@ pub use self::replica::{Replica, property};
 use crate::runtime::RUNTIME;
 use crate::{Caller, wait};
 
-/// Well beyond the time for which a node holds a request.
+/// How long a call waits, which is well beyond the time for which a node holds a request.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const GROUP: &str = "raw";
 const PULL_MESSAGES_MAX: u32 = 256;
@@ -91,7 +91,7 @@ impl Raw {
         })
     }
 
-    /// As [`Self::call`], but the response must be a success.
+    /// Works like [`Self::call`], but the response must be a success.
     #[track_caller]
     pub fn ask(&self, request: Frame) -> Frame {
         let code = request.code;
@@ -109,7 +109,7 @@ impl Raw {
         Queue { group: GROUP, topic, id: queue }.send().with_body(body)
     }
 
-    /// A pull of every tag that is not parked.
+    /// A pull of every tag, which does not wait at the end of the queue.
     pub fn pull_request(topic: &str, queue: u32, offset: u64) -> Frame {
         Queue { group: GROUP, topic, id: queue }.pull(offset, PULL_MESSAGES_MAX, Duration::ZERO)
     }
@@ -157,7 +157,7 @@ impl Raw {
         (answer.code != response::QUERY_NOT_FOUND).then(|| offset(&answer))
     }
 
-    /// For a name port.
+    /// Asks a name port for a topic's route.
     #[track_caller]
     pub fn route(&self, topic: &str) -> Option<TopicRoute> {
         let answer = self.call(Frame::request(request::GET_ROUTEINFO_BY_TOPIC).with("topic", topic));
@@ -168,7 +168,7 @@ impl Raw {
         }
     }
 
-    /// For a name port. Waits until the route has queues under the given broker name.
+    /// Waits until a name port's route has queues under the given broker name.
     #[track_caller]
     pub fn wait_for_route(&self, topic: &str, broker: &str) -> QueueData {
         wait::for_some(&format!("{} to route {topic} to {broker}", self.address), || {
@@ -176,7 +176,7 @@ impl Raw {
         })
     }
 
-    /// For a name port.
+    /// Asks a name port for its brokers.
     #[track_caller]
     pub fn cluster_info(&self) -> ClusterInfo {
         let answer = self.ask(Frame::request(request::GET_BROKER_CLUSTER_INFO));

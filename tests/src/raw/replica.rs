@@ -33,8 +33,8 @@ impl Replica {
     }
 
     pub(crate) fn difference(&self, other: &Self) -> Option<String> {
-        let place = self.0.keys().chain(other.0.keys()).find(|place| self.0.get(place) != other.0.get(place))?;
-        Some(format!("at queue and offset {place:?}, {:?} against {:?}", self.0.get(place), other.0.get(place)))
+        let at = self.0.keys().chain(other.0.keys()).find(|at| self.0.get(at) != other.0.get(at))?;
+        Some(format!("at queue and offset {at:?}, {:?} against {:?}", self.0.get(at), other.0.get(at)))
     }
 
     /// Asserts that each acknowledged message is at the queue and offset that its acknowledgement named.
@@ -48,7 +48,7 @@ impl Replica {
         }
     }
 
-    /// Those of the numbered messages, queue by queue and with any repeats.
+    /// Returns the numbers of the numbered messages, queue by queue and with any repeats.
     pub fn numbers(&self) -> Vec<u64> {
         self.0.values().filter_map(|record| property(record, "n")?.parse().ok()).collect()
     }

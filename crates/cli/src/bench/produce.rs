@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::cluster::{self, Target};
 use super::grpc::{Calls, Grpc};
-use super::ledger::Ledger;
 use super::options::{Produce, Read};
 use super::progress;
 use super::puller::{Cursor, Side, pull_all};

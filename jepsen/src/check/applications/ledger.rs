@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::application::Application;
 use crate::check::{Findings, Kind};
-use crate::history::{self, Cause, Event, Id, Micros, Op, Queue, QueueLag, Topic};
+use crate::history::{self, Cause, Event, Micros, Op, QueueLag};
+use crate::names::{Id, Queue, Topic};
 
 /// An acknowledged message that the application's filter accepts.
 pub(super) struct Message<'a> {
@@ -20,8 +21,8 @@ pub(super) struct Message<'a> {
 /// One call of a handler.
 pub(super) struct Call<'a> {
     pub op: &'a Op,
-    /// Its place in the history, which orders the calls within one millisecond.
-    pub place: usize,
+    /// Its index in the history, which orders the calls within one millisecond.
+    pub index: usize,
     failed: bool,
 }
 
@@ -35,7 +36,7 @@ struct Skip<'a> {
 
 pub(super) struct Ledger<'a> {
     pub application: Application,
-    /// In the order of their sends.
+    /// The messages of each queue, in the order of their sends.
     pub queues: BTreeMap<Queue, Vec<Message<'a>>>,
     pub lags: Vec<(&'a Op, &'a [QueueLag])>,
     skips: Vec<Skip<'a>>,
@@ -57,11 +58,11 @@ impl<'a> Ledger<'a> {
         let (queues, lags, skips, seeks, deletions, restores) = Default::default();
         let mut ledger = Self { application, queues, lags, skips, seeks, deletions, restores };
         let (mut sends, mut calls) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for (place, op) in ops.iter().enumerate() {
+        for (index, op) in ops.iter().enumerate() {
             match &op.event {
                 Event::Send { id, .. } => drop(sends.insert(*id, op)),
                 Event::Handle { application: by, id, failed } if *by == application => {
-                    calls.entry(*id).or_default().push(Call { op, place, failed: *failed });
+                    calls.entry(*id).or_default().push(Call { op, index, failed: *failed });
                 }
                 Event::Lag { application: of, queues } if *of == application => ledger.lags.push((op, queues)),
                 Event::Skip { application: of, queue, offsets, cause } if *of == application => {

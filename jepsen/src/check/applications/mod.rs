@@ -13,7 +13,7 @@ use crate::history::{Micros, Op, QueueLag, SECOND};
 
 /// A handler's time comes from the wall clock and is rounded up, so it can seem later than a lag that followed it.
 const CLOCK_SLACK: Micros = SECOND / 10;
-/// Of each application. A healthy run has hundreds of messages, and tens of lag figures.
+/// The least that each application must have done. A healthy run has hundreds of messages, and tens of lag figures.
 const HANDLED_MIN: usize = 20;
 const LAGS_MIN: usize = 3;
 
@@ -57,14 +57,14 @@ fn check_end(ledger: &Ledger<'_>, found: &mut Findings) {
 fn check_arrivals(ledger: &Ledger<'_>, found: &mut Findings) -> bool {
     let (application, count_before) = (ledger.application, found.0.len());
     for (queue, messages) in &ledger.queues {
-        for (place, message) in messages.iter().enumerate() {
+        for (index, message) in messages.iter().enumerate() {
             let rewind = ledger.last_rewind(message);
             let since = rewind.map_or(0, |seek| seek.start);
             if !ledger.is_owed(message, since) {
                 continue;
             }
             let failure = message.calls.last().filter(|call| call.op.start >= since).map(|call| call.op);
-            let later = messages[place + 1..].iter().find_map(|later| later.first_call_since(since));
+            let later = messages[index + 1..].iter().find_map(|later| later.first_call_since(since));
             let (kind, what) = match (failure, later) {
                 (Some(_), _) => (Kind::Missed, format!("was failed by {application}, and did not come back")),
                 (_, Some(_)) => (Kind::Missed, format!("never reached {application}, and no cause is recorded")),
@@ -81,12 +81,12 @@ fn check_arrivals(ledger: &Ledger<'_>, found: &mut Findings) -> bool {
 /// Messages may come again, so only first calls count. Order holds within a key in one queue.
 fn check_order(ledger: &Ledger<'_>, found: &mut Findings) {
     for messages in ledger.queues.values() {
-        // For each key, the earlier message whose first call was the last.
+        // This holds, for each key, the earlier message whose first call came last.
         let mut latest = BTreeMap::<u32, &Message<'_>>::new();
         for message in messages.iter().filter(|it| !ledger.is_excused(it, 0, Micros::MAX)) {
             let (Some(key), Some(call)) = (message.key, message.calls.first()) else { continue };
             match latest.get(&key) {
-                Some(earlier) if earlier.calls[0].place > call.place => {
+                Some(earlier) if earlier.calls[0].index > call.index => {
                     let what = format!("reached {} before message {} of its key", ledger.application, earlier.id);
                     let evidence = [earlier.send, message.send, call.op, earlier.calls[0].op];
                     found.about(message.id, Kind::OutOfOrder, what, &evidence);

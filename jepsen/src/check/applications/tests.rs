@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::application::Application::{self, JavaOrderly, JavaPush};
 use crate::check::Kind::{self, *};
-use crate::history::{self, Cause, Event, Id, Micros, Op, Protocol, Queue, QueueLag, SECOND, Status, Topic};
+use crate::history::{self, Cause, Event, Micros, Op, Protocol, QueueLag, SECOND, Status};
+use crate::names::{Id, Queue, Topic};
 
 const EVENTS: Queue = Queue { group: 0, topic: Topic::Events, id: 0 };
 const ORDERS: Queue = Queue { topic: Topic::Orders, ..EVENTS };

@@ -9,7 +9,7 @@ use ferrymq_tests::grpc::{self, Sdk};
 use ferrymq_tests::{Client, Consume, Delivery, Driver, LiteConsumer, PushConsumer, Start, now_ms, wait};
 use parking_lot::Mutex;
 
-use super::Stage;
+use super::TestContext;
 use crate::application::Application::{self, *};
 use crate::client::{body, topic_name};
 use crate::history::{Event, Status};
@@ -29,7 +29,7 @@ const HOSTS: [(&str, Option<Client>, &[Application]); 5] = [
 
 pub struct Host {
     pub name: &'static str,
-    /// `None` for the gRPC SDK.
+    /// The kind of remoting client, or `None` for the gRPC SDK.
     client: Option<Client>,
     applications: &'static [Application],
     running: Mutex<Option<Running>>,
@@ -72,10 +72,10 @@ impl Host {
         HOSTS.map(|(name, client, applications)| Self { name, client, applications, running: None.into() }).into()
     }
 
-    /// Does nothing if it is running.
-    pub(super) fn start(&self, stage: &Stage<'_>) {
+    /// Starts the process, unless it is running.
+    pub(super) fn start(&self, context: &TestContext<'_>) {
         self.running.lock().get_or_insert_with(|| {
-            let cluster = &stage.groups[0].cluster;
+            let cluster = &context.groups[0].cluster;
             let process = match self.client {
                 Some(client) => Process::Remoting(cluster.driver(client)),
                 None => Process::Grpc(cluster.sdk(Sdk::Java)),
@@ -86,7 +86,7 @@ impl Host {
     }
 
     /// Kills it, after shutting its consumers down if `is_clean`. Returns whether it was running.
-    pub fn stop(&self, stage: &Stage<'_>, is_clean: bool) -> bool {
+    pub fn stop(&self, context: &TestContext<'_>, is_clean: bool) -> bool {
         let Some(mut running) = self.running.lock().take() else { return false };
         thread::scope(|scope| {
             running
@@ -98,11 +98,11 @@ impl Host {
             Process::Remoting(driver) => driver.kill(),
             Process::Grpc(driver) => driver.kill(),
         }
-        running.members.iter_mut().for_each(|member| member.collect(stage));
+        running.members.iter_mut().for_each(|member| member.collect(context));
         true
     }
 
-    /// `None` while it is down.
+    /// Returns `None` while the process is down.
     pub fn pid(&self) -> Option<u32> {
         self.running.lock().as_ref().map(|running| match &running.process {
             Process::Remoting(driver) => driver.pid(),
@@ -111,8 +111,8 @@ impl Host {
     }
 
     /// Adds to the history what its handlers have seen since the last call.
-    pub fn collect(&self, stage: &Stage<'_>) {
-        self.running.lock().iter_mut().flat_map(|it| &mut it.members).for_each(|member| member.collect(stage));
+    pub fn collect(&self, context: &TestContext<'_>) {
+        self.running.lock().iter_mut().flat_map(|it| &mut it.members).for_each(|member| member.collect(context));
     }
 }
 
@@ -172,7 +172,7 @@ impl Consumer {
 }
 
 impl Member {
-    fn collect(&mut self, stage: &Stage<'_>) {
+    fn collect(&mut self, context: &TestContext<'_>) {
         let deliveries = match &self.consumer {
             Consumer::Push(consumer) => consumer.deliveries(),
             Consumer::GrpcPush(consumer) => consumer.deliveries(),
@@ -181,14 +181,14 @@ impl Member {
         for Delivery { text, received_ms, failed, .. } in &deliveries[self.collected..] {
             let id = body::id_in(text.as_deref().unwrap_or_default().as_bytes());
             let event = Event::Handle { application: self.application, id, failed: *failed };
-            stage.note(0, [stage.recorder.time_of(*received_ms); 2], Status::Ok, event);
+            context.note(0, [context.recorder.time_of(*received_ms); 2], Status::Ok, event);
         }
         self.collected = deliveries.len();
     }
 }
 
 impl Poller {
-    /// `poll` returns what the application has handled.
+    /// Keeps calling `poll`, which returns what the application has handled.
     fn start(poll: impl Fn(&AtomicBool) -> Vec<Delivery> + Send + 'static) -> Self {
         let (handled, is_ending) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<AtomicBool>::default());
         let thread = thread::spawn({

@@ -16,13 +16,14 @@ use serde_json::json;
 pub use self::hosts::Host;
 pub use self::producers::Stream;
 use self::watch::Watch;
-use super::ballast::Pin;
-use super::{Stage, Worker};
+use super::filler::Pin;
+use super::{TestContext, Worker};
 use crate::application::{Application, TOPICS};
 use crate::check;
 use crate::client::topic_name;
-use crate::history::{Event, Micros, Op, Protocol, Status, Topic};
-use crate::nemesis;
+use crate::fault;
+use crate::history::{Event, Micros, Op, Protocol, Status};
+use crate::names::Topic;
 use crate::options::Workload;
 
 const QUEUES_AT_FIRST: u32 = 3;
@@ -34,7 +35,7 @@ const STALL_MAX: Duration = Duration::from_secs(180);
 
 pub struct Applications {
     pub hosts: Vec<Host>,
-    /// By topic and broker group.
+    /// The streams of messages, by topic and broker group.
     pub streams: BTreeMap<(Topic, usize), Stream>,
     watch: Mutex<Watch>,
     is_producing: AtomicBool,
@@ -42,22 +43,22 @@ pub struct Applications {
 
 impl Applications {
     pub(super) fn new(groups: usize) -> Self {
-        let places = TOPICS.into_iter().flat_map(|topic| (0..groups).map(move |group| (topic, group)));
-        let streams = places.map(|place| (place, Stream::default())).collect();
+        let keys = TOPICS.into_iter().flat_map(|topic| (0..groups).map(move |group| (topic, group)));
+        let streams = keys.map(|key| (key, Stream::default())).collect();
         Self { hosts: Host::all(), streams, watch: Mutex::default(), is_producing: false.into() }
     }
 }
 
-pub(super) fn start<'scope>(stage: &'scope Stage<'_>, scope: &'scope Scope<'scope, '_>) -> Result<(), String> {
-    stage.pins.hold(Pin::Applications, 0);
+pub(super) fn start<'scope>(context: &'scope TestContext<'_>, scope: &'scope Scope<'scope, '_>) -> Result<(), String> {
+    context.pins.hold(Pin::Applications, 0);
     // The last group is left without the topics until the operator adds it.
-    let has_spare = stage.groups.len() > 1 && stage.test.nemesis.kinds.contains(&nemesis::Kind::AddGroup);
-    for (&(topic, group), stream) in &stage.applications.streams {
-        let cluster = &stage.groups[group].cluster;
-        if !has_spare || group + 1 < stage.groups.len() {
+    let has_spare = context.groups.len() > 1 && context.test.nemesis.kinds.contains(&fault::Kind::AddGroup);
+    for (&(topic, group), stream) in &context.applications.streams {
+        let cluster = &context.groups[group].cluster;
+        if !has_spare || group + 1 < context.groups.len() {
             let message_type = if topic == Topic::Orders { "FIFO" } else { "NORMAL" };
             cluster.create_typed_topic(&topic_name(topic), QUEUES_AT_FIRST, message_type);
-            stage.groups[0].cluster.name_port(1).wait_for_route(&topic_name(topic), cluster.group());
+            context.groups[0].cluster.name_port(1).wait_for_route(&topic_name(topic), cluster.group());
             stream.set_queues(QUEUES_AT_FIRST);
         }
         if topic == Application::JavaPop.topic() {
@@ -66,22 +67,22 @@ pub(super) fn start<'scope>(stage: &'scope Stage<'_>, scope: &'scope Scope<'scop
         }
     }
     // From here on, every consumer group is one that has read its topic.
-    stage.settle()?;
-    stage.applications.is_producing.store(true, Ordering::Relaxed);
-    for &(topic, group) in stage.applications.streams.keys() {
-        let mut worker = Worker::new(stage, group, None);
+    context.settle()?;
+    context.applications.is_producing.store(true, Ordering::Relaxed);
+    for &(topic, group) in context.applications.streams.keys() {
+        let mut worker = Worker::new(context, group, None);
         scope.spawn(move || producers::keep_sending(&mut worker, topic));
     }
     scope.spawn(|| {
-        while stage.applications.is_producing.load(Ordering::Relaxed) && stage.is_loading() {
-            _ = stage.look_at_all();
+        while context.applications.is_producing.load(Ordering::Relaxed) && context.is_loading() {
+            _ = context.look_at_all();
             sleep(LOOK_INTERVAL);
         }
     });
     Ok(())
 }
 
-impl Stage<'_> {
+impl TestContext<'_> {
     /// Ends the load, sends a last message to every queue, and waits until the applications have had all that they are
     /// owed and their lag is zero. A slow machine is no failure: only a stall ends the wait.
     pub fn settle(&self) -> Result<(), String> {
@@ -106,14 +107,14 @@ impl Stage<'_> {
         }
     }
 
-    /// Starts those that are not running.
+    /// Starts those of the hosts that are not running.
     pub fn start_hosts(&self, hosts: &[&Host]) {
         thread::scope(|scope| hosts.iter().for_each(|host| _ = scope.spawn(|| host.start(self))));
     }
 
-    /// Ballast would let an application's messages expire while it waits out a stock client's round. So it flows only
+    /// Filler would let an application's messages expire while it waits out a stock client's round. So it flows only
     /// for the faults that need it.
-    pub fn with_ballast<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn with_filler<T>(&self, work: impl FnOnce() -> T) -> T {
         self.pins.release(Pin::Applications);
         let result = work();
         if self.test.workload == Workload::Application {

@@ -7,12 +7,12 @@ use ferrymq_tests::Raw;
 use parking_lot::Mutex;
 use rand::prelude::*;
 
-use super::{Stage, Worker};
+use super::{TestContext, Worker};
 use crate::application::{Application, fails_once, region, tag};
-use crate::bed::within;
 use crate::client::{body, field, message_id, topic_name};
-use crate::history::{Event, Id, Kind, Queue, Topic};
-use crate::nemesis::PATIENCE;
+use crate::history::{Event, Kind};
+use crate::names::{Id, Queue, Topic};
+use crate::testbed::{PATIENCE, within};
 
 const KEYS: u32 = 3;
 
@@ -42,15 +42,15 @@ impl Stream {
 }
 
 pub(super) fn keep_sending(worker: &mut Worker<'_>, topic: Topic) {
-    let (stage, group) = (worker.stage, worker.group);
-    let stream = &stage.applications.streams[&(topic, group)];
+    let (context, group) = (worker.context, worker.group);
+    let stream = &context.applications.streams[&(topic, group)];
     loop {
         let turn = stream.turn.lock();
-        if !stage.applications.is_producing.load(Ordering::Relaxed) || !stage.is_loading() {
+        if !context.applications.is_producing.load(Ordering::Relaxed) || !context.is_loading() {
             return;
         }
         let queue = (0..stream.queues()).choose(&mut worker.rng).map(|id| Queue { group, topic, id });
-        let is_sent = queue.is_some_and(|queue| send(worker, queue, stage.next_id()));
+        let is_sent = queue.is_some_and(|queue| send(worker, queue, context.next_id()));
         drop(turn);
         let take_one = |left: u32| left.checked_sub(1);
         if !is_sent || stream.burst.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).is_err() {
@@ -60,11 +60,11 @@ pub(super) fn keep_sending(worker: &mut Worker<'_>, topic: Topic) {
 }
 
 /// Every application wants these messages, so a consumer that has stopped anywhere is noticed.
-pub(super) fn send_to_every_queue(stage: &Stage<'_>) -> Result<(), String> {
+pub(super) fn send_to_every_queue(context: &TestContext<'_>) -> Result<(), String> {
     let suits_all = |id: &Id| Application::all().all(|application| application.wants(*id)) && !fails_once(*id);
-    let next_id = || std::iter::repeat_with(|| stage.next_id()).find(suits_all).expect("ids never end");
-    for (&(topic, group), stream) in &stage.applications.streams {
-        let (mut worker, _turn) = (Worker::new(stage, group, None), stream.turn.lock());
+    let next_id = || std::iter::repeat_with(|| context.next_id()).find(suits_all).expect("ids never end");
+    for (&(topic, group), stream) in &context.applications.streams {
+        let (mut worker, _turn) = (Worker::new(context, group, None), stream.turn.lock());
         for queue in (0..stream.queues()).map(|id| Queue { group, topic, id }) {
             if !within(PATIENCE, || send(&mut worker, queue, next_id())) {
                 return Err(format!("{queue} takes no message"));
@@ -74,7 +74,7 @@ pub(super) fn send_to_every_queue(stage: &Stage<'_>) -> Result<(), String> {
     Ok(())
 }
 
-/// Returns whether it was acknowledged.
+/// Sends one message, and returns whether it was acknowledged.
 fn send(worker: &mut Worker<'_>, queue: Queue, id: Id) -> bool {
     let key = (queue.topic == Topic::Orders).then(|| worker.rng.random_range(0..KEYS));
     let properties = [

@@ -6,16 +6,17 @@ use ferrymq_proto::admin::NameRequest;
 use ferrymq_proto::admin::consumers_client::ConsumersClient;
 use prost::Message;
 
-use super::Stage;
+use super::TestContext;
 use crate::application::Application;
 use crate::client::topic_name;
-use crate::history::{Cause, Event, Queue, QueueLag, Status, Topic};
+use crate::history::{Cause, Event, QueueLag, Status};
+use crate::names::{Queue, Topic};
 
 /// The skips that are in the history, as the admin API encodes them.
 #[derive(Default)]
 pub(super) struct Watch(BTreeSet<(Application, Vec<u8>)>);
 
-impl Stage<'_> {
+impl TestContext<'_> {
     /// The error is that of the last application which could not be described.
     pub fn look_at_all(&self) -> Result<(), String> {
         Application::all()

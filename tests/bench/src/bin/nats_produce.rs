@@ -64,7 +64,7 @@ async fn connect_to_stream_leader(servers: &[String]) -> Result<Connection> {
     }
 }
 
-/// Safe to repeat: creating a stream that exists with the same settings succeeds.
+/// Creates the stream. It is safe to repeat, since creating a stream that exists with the same settings succeeds.
 async fn create_stream(servers: &[String]) -> Result<Connection> {
     let mut connections = Vec::new();
     for address in servers {

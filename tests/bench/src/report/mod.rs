@@ -32,7 +32,7 @@ impl<'a> Results<'a> {
         Ok(Self { processor, cores, options, measurements: Vec::new(), trials: None })
     }
 
-    /// Returns the tables.
+    /// Writes the results into `folder`, and returns the tables.
     pub fn write(&self, folder: &Path) -> anyhow::Result<String> {
         let tables = [targets::table(self), tables::sends(self), tables::workloads(self)].join("\n");
         fs::write(folder.join("results.json"), serde_json::to_string_pretty(self)?)?;
@@ -42,7 +42,7 @@ impl<'a> Results<'a> {
         Ok(tables)
     }
 
-    /// From the lowest figure to the highest.
+    /// Returns the rounds from the lowest figure to the highest.
     fn rounds(&self, system: System, workload: Workload) -> Vec<&Measurement> {
         let mut rounds =
             Vec::from_iter(self.measurements.iter().filter(|it| (it.system, it.workload) == (system, workload)));
@@ -50,7 +50,7 @@ impl<'a> Results<'a> {
         rounds
     }
 
-    /// Of an even number of rounds, the higher of the two in the middle.
+    /// Returns the median round. With an even number of rounds, that is the higher of the two in the middle.
     fn median(&self, system: System, workload: Workload) -> Option<&Measurement> {
         let rounds = self.rounds(system, workload);
         rounds.get(rounds.len() / 2).copied()

@@ -23,14 +23,14 @@ const ROUTE_INTERVAL: Duration = Duration::from_secs(30);
 /// The load outlasts the next route query.
 const PAUSE_SECONDS: u32 = 35;
 
-pub struct Entrance<'a> {
+pub struct Endpoints<'a> {
     pub sandbox: &'a Sandbox,
     pub name_server: SocketAddr,
     pub broker: SocketAddr,
     pub grpc: SocketAddr,
 }
 
-impl Entrance<'_> {
+impl Endpoints<'_> {
     pub fn generate(&self, workload: Workload, pace: Pace) -> anyhow::Result<Outcome> {
         if workload == Workload::JavaSends {
             return self.java(workload, Pace { warmup: JAVA_WARMUP_SECONDS, ..pace }).finish();

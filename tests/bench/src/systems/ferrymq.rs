@@ -10,12 +10,12 @@ use rustix::fs::{Advice, fadvise};
 use serde::Deserialize;
 
 use super::Servers;
-use super::entrance::Entrance;
+use super::endpoints::Endpoints;
 use crate::generator::{Generator, Outcome};
 use crate::workload::{Pace, Workload};
 
 const COLD_TOPIC: &str = "Cold";
-/// More than the reader gets through in a measurement of the default length.
+/// The size of the backlog, which is more than the reader gets through in a measurement of the default length.
 const COLD_MESSAGES: u64 = 1_000_000;
 
 #[derive(Deserialize)]
@@ -37,7 +37,7 @@ impl FerryMq {
     /// Runs `ferrymq bench produce`, none of whose sends may fail.
     pub fn produce(&self, topic: &str, flags: &str) -> anyhow::Result<Outcome> {
         let flags = flags.split_whitespace().map(str::to_owned).collect();
-        let outcome = self.entrance(self.cluster.address()).produce(topic, flags)?;
+        let outcome = self.endpoints(self.cluster.address()).produce(topic, flags)?;
         ensure!(outcome.failed == 0, "cannot send to {topic}: {}", outcome.first_failure.unwrap_or_default());
         Ok(outcome)
     }
@@ -46,9 +46,9 @@ impl FerryMq {
         self.produce(topic, &format!("--messages={messages} --read=never {flags}")).map(drop)
     }
 
-    fn entrance(&self, ip: Ipv4Addr) -> Entrance<'_> {
+    fn endpoints(&self, ip: Ipv4Addr) -> Endpoints<'_> {
         let [name_server, broker, grpc] = [NAME_PORT, BROKER_PORT, GRPC_PORT].map(|port| (ip, port).into());
-        Entrance { sandbox: self.cluster.sandbox(), name_server, broker, grpc }
+        Endpoints { sandbox: self.cluster.sandbox(), name_server, broker, grpc }
     }
 }
 
@@ -69,21 +69,21 @@ impl Servers for FerryMq {
     }
 
     fn generate(&mut self, workload: Workload, pace: Pace) -> anyhow::Result<Outcome> {
-        let (cluster, entrance) = (&self.cluster, self.entrance(self.cluster.address()));
+        let (cluster, endpoints) = (&self.cluster, self.endpoints(self.cluster.address()));
         match workload {
             Workload::Follower => {
-                self.entrance(cluster.ip(cluster.others(cluster.leader())[0])).generate(workload, pace)
+                self.endpoints(cluster.ip(cluster.others(cluster.leader())[0])).generate(workload, pace)
             }
-            Workload::Pause => entrance.pause(pace, || _ = cluster.kill_leader()),
+            Workload::Pause => endpoints.pause(pace, || _ = cluster.kill_leader()),
             Workload::Backlog => {
                 let flags = [format!("--topic={COLD_TOPIC}"), format!("--seconds={}", pace.warmup + pace.seconds)];
-                let reader = Generator::own(entrance.sandbox, "consume", entrance.name_server, &flags);
-                let outcome = entrance.generate(workload, pace)?;
+                let reader = Generator::own(endpoints.sandbox, "consume", endpoints.name_server, &flags);
+                let outcome = endpoints.generate(workload, pace)?;
                 let read: ColdRead = reader.finish()?;
                 ensure!(!read.reached_the_end, "the backlog ran out; lower --seconds");
                 Ok(Outcome { cold_reads_per_second: Some(read.messages_per_second), ..outcome })
             }
-            _ => entrance.generate(workload, pace),
+            _ => endpoints.generate(workload, pace),
         }
     }
 }

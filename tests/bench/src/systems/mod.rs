@@ -1,6 +1,6 @@
 //! The brokers that are compared, each with three replicas.
 
-mod entrance;
+mod endpoints;
 mod ferrymq;
 mod kafka;
 mod nats;
@@ -20,7 +20,7 @@ use self::rocketmq::{Mode, RocketMq};
 use crate::generator::Outcome;
 use crate::workload::{Pace, Workload};
 
-/// In the order of their turns. DLedger is first, since its rate sets that of [`Workload::Latency`].
+/// The systems in the order of their turns. DLedger is first, since its rate sets that of [`Workload::Latency`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum System {
@@ -35,7 +35,7 @@ pub enum System {
     Kafka,
 }
 
-/// They end on drop.
+/// The running servers of one system, which end on drop.
 pub trait Servers {
     fn pids(&self) -> Vec<u32>;
 
@@ -67,7 +67,7 @@ impl System {
         if Self::DledgerTimers.workloads().contains(&workload) { Self::DledgerTimers } else { Self::Dledger }
     }
 
-    /// Those that leave the servers changed come last.
+    /// Returns the system's workloads. Those that leave the servers changed come last.
     pub fn workloads(self) -> &'static [Workload] {
         use Workload::*;
         match self {
@@ -95,7 +95,7 @@ impl System {
         }
     }
 
-    /// Before each workload. A JVM on two busy cores compiles for about a minute.
+    /// Returns the warm-up before each workload. A JVM on two busy cores compiles for about a minute.
     pub fn warmup_seconds(self) -> u32 {
         match self {
             Self::Ferrymq | Self::FerrymqBalanced | Self::NatsDebian | Self::NatsNewest => 1,

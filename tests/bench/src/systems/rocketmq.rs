@@ -10,7 +10,7 @@ use ferrymq_wire::{Frame, request};
 use serde_json::json;
 
 use super::Servers;
-use super::entrance::{Entrance, GROUP};
+use super::endpoints::{Endpoints, GROUP};
 use crate::generator::{JVM_FLAGS, Outcome};
 use crate::workload::{Pace, Workload};
 
@@ -18,7 +18,7 @@ use crate::workload::{Pace, Workload};
 const IP: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const PORT_STEP: u16 = 10;
 const DLEDGER_PORT: u16 = 40911;
-/// For code that the first warm-up has not run, which includes the whole proxy.
+/// The warm-up for code that the first one has not run, which includes the whole proxy.
 const PREPARE_SECONDS: u32 = 50;
 
 /// A full queue is to slow the sends down, and not to fail them.
@@ -41,8 +41,8 @@ pub enum Mode {
 impl Mode {
     fn settings(self, node: u16) -> String {
         let peers = Vec::from_iter((0..3).map(|node| format!("n{node}-{IP}:{}", DLEDGER_PORT + node))).join(";");
-        let place = format!("dLegerGroup={GROUP}\ndLegerPeers={peers}\ndLegerSelfId=n{node}\n");
-        let dledger = format!("enableDLegerCommitLog=true\n{place}enableBatchPush=true\n");
+        let identity = format!("dLegerGroup={GROUP}\ndLegerPeers={peers}\ndLegerSelfId=n{node}\n");
+        let dledger = format!("enableDLegerCommitLog=true\n{identity}enableBatchPush=true\n");
         let role = if node == 0 { "SYNC_MASTER" } else { "SLAVE" };
         match self {
             Self::Dledger => dledger,
@@ -70,26 +70,26 @@ impl RocketMq {
         wait_for_port(NAME_PORT);
         let broker = |node: u16| {
             let port = BROKER_PORT + PORT_STEP * node;
-            let place = format!("brokerName={GROUP}\nbrokerIP1={IP}\nbrokerIP2={IP}\nlistenPort={port}\n");
-            let place = format!("{place}haListenPort={}\nnamesrvAddr={IP}:{NAME_PORT}", port + 1);
-            spawn(&sandbox, "broker.BrokerStartup", "-c", &format!("{place}{SETTINGS}{}", mode.settings(node)))
+            let identity = format!("brokerName={GROUP}\nbrokerIP1={IP}\nbrokerIP2={IP}\nlistenPort={port}\n");
+            let identity = format!("{identity}haListenPort={}\nnamesrvAddr={IP}:{NAME_PORT}", port + 1);
+            spawn(&sandbox, "broker.BrokerStartup", "-c", &format!("{identity}{SETTINGS}{}", mode.settings(node)))
         };
         let this = Self { brokers: (0..3).map(broker).collect(), others, sandbox };
         wait::until("a first send to be replicated", || {
             let flags = ["--messages=1", "--read=never"].map(str::to_owned).into();
-            this.entrance().produce("Probe", flags).is_ok()
+            this.endpoints().produce("Probe", flags).is_ok()
         });
         this
     }
 
-    fn entrance(&self) -> Entrance<'_> {
+    fn endpoints(&self) -> Endpoints<'_> {
         let name_server = SocketAddr::from((IP, NAME_PORT));
         let broker = wait::for_some("three brokers, and a master among them", || {
             let answer = Raw::connect(name_server).call(Frame::request(request::GET_BROKER_CLUSTER_INFO));
             let group = ClusterInfo::decode(&answer.body).ok()?.broker_addr_table.remove(GROUP)?;
             group.master().filter(|_| group.broker_addrs.len() == 3)?.parse().ok()
         });
-        Entrance { sandbox: &self.sandbox, name_server, broker, grpc: (IP, GRPC_PORT).into() }
+        Endpoints { sandbox: &self.sandbox, name_server, broker, grpc: (IP, GRPC_PORT).into() }
     }
 }
 
@@ -116,11 +116,11 @@ impl Servers for RocketMq {
 
     fn generate(&mut self, workload: Workload, pace: Pace) -> anyhow::Result<Outcome> {
         if workload != Workload::Pause {
-            return self.entrance().generate(workload, pace);
+            return self.endpoints().generate(workload, pace);
         }
-        let leader = (self.entrance().broker.port() - BROKER_PORT) / PORT_STEP;
+        let leader = (self.endpoints().broker.port() - BROKER_PORT) / PORT_STEP;
         let leader = self.brokers.remove(leader.into());
-        self.entrance().pause(pace, || drop(leader))
+        self.endpoints().pause(pace, || drop(leader))
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Receipt {
 pub struct Producer(pub(super) Handle);
 
 impl Producer {
-    /// After a timeout the message may be stored twice.
+    /// Sends a message. After a timeout it may be stored twice.
     #[track_caller]
     pub fn send(&self, message: Message) -> Receipt {
         succeeded("a send", past_timeouts(|| self.try_send(&message)))
@@ -30,7 +30,7 @@ impl Producer {
         self.0.try_call("send", json!(message))
     }
 
-    /// Returns the id of the recalled message. Not in Rust.
+    /// Returns the id of the recalled message. The Rust SDK lacks this call.
     #[track_caller]
     pub fn recall(&self, topic: &str, receipt: &Receipt) -> String {
         let args = json!({"topic": topic, "handle": receipt.recall_handle});
@@ -51,7 +51,7 @@ impl Producer {
 pub struct SimpleConsumer(pub(super) Handle);
 
 impl SimpleConsumer {
-    /// One long poll. `seconds` is the invisible time.
+    /// Makes one long poll. `seconds` is the invisible time.
     #[track_caller]
     pub fn try_receive(&self, max: usize, seconds: u64) -> Result<Vec<Delivery>, Failure> {
         self.0.try_call("receive", json!({"max": max, "seconds": seconds}))
@@ -89,7 +89,7 @@ impl SimpleConsumer {
         self.0.try_call("ack", json!({"receipt": delivery.receipt}))
     }
 
-    /// Not in Rust.
+    /// The Rust SDK lacks this call.
     #[track_caller]
     pub fn change_invisible(&self, delivery: &Delivery, seconds: u64) {
         let args = json!({"receipt": delivery.receipt, "seconds": seconds});

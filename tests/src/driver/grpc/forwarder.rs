@@ -21,7 +21,7 @@ pub struct Forwarder {
 type ToLose = Arc<Mutex<Option<String>>>;
 
 impl Forwarder {
-    /// On a free port of 127.0.0.1, so the name `localhost` reaches it too.
+    /// Listens on a free port of 127.0.0.1, so that the name `localhost` reaches it too.
     pub fn to(targets: impl IntoIterator<Item = SocketAddr>) -> Self {
         Self::at((Ipv4Addr::LOCALHOST, 0).into(), targets, b"")
     }

@@ -55,7 +55,7 @@ impl Message {
         Self { priority: Some(priority), ..self }
     }
 
-    /// In Unix seconds, since Python and Rust take nothing finer.
+    /// Sets the delivery time in Unix seconds, since Python and Rust take nothing finer.
     pub fn deliver_at(self, seconds: u64) -> Self {
         Self { deliver_at: Some(seconds), ..self }
     }
@@ -65,7 +65,7 @@ impl Message {
         Self { transaction: Some(verdict), ..self }
     }
 
-    /// The answer to every check. The default is "unknown".
+    /// Sets the answer to every check. The default is "unknown".
     pub fn check(self, verdict: Verdict) -> Self {
         self.property("check", json!(verdict).as_str().expect("a verdict is a word"))
     }

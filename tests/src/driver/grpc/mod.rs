@@ -61,7 +61,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// For nodes that are no [`Cluster`](crate::Cluster). Otherwise see [`Cluster::sdk`](crate::Cluster::sdk).
+    /// Starts a driver for nodes that are no [`Cluster`](crate::Cluster). Otherwise see
+    /// [`Cluster::sdk`](crate::Cluster::sdk).
     pub fn start(sandbox: &Arc<Sandbox>, sdk: Sdk, endpoints: String) -> Self {
         Self::start_as(&Caller::nobody(), sandbox, sdk, endpoints, "UTC")
     }
@@ -98,19 +99,19 @@ impl Driver {
         self.link.kill();
     }
 
-    /// Its transaction checker answers as [`Message::check`] says.
+    /// Starts a producer whose transaction checker answers as [`Message::check`] says.
     #[track_caller]
     pub fn producer(&self, topic: &str) -> Producer {
         Producer(self.create("producer", json!({"topic": topic, "lite_topics": []})))
     }
 
-    /// Makes one attempt.
+    /// Makes one attempt to start a producer.
     #[track_caller]
     pub fn try_producer(&self, topic: &str) -> Result<Producer, Failure> {
         self.try_create("producer", json!({"topic": topic, "lite_topics": []})).map(Producer)
     }
 
-    /// Makes one attempt.
+    /// Makes one attempt to start a simple consumer.
     #[track_caller]
     pub fn try_simple_consumer(&self, group: &str, topic: &str) -> Result<SimpleConsumer, Failure> {
         self.try_create("simple_consumer", subscription(group, topic, Filter::All, &[])).map(SimpleConsumer)
@@ -121,13 +122,13 @@ impl Driver {
         SimpleConsumer(self.create("simple_consumer", subscription(group, topic, filter, &[])))
     }
 
-    /// Its listener fails as [`Message::fail_first`] says. Not in Rust.
+    /// Starts a push consumer whose listener fails as [`Message::fail_first`] says. The Rust SDK has none.
     #[track_caller]
     pub fn push_consumer(&self, group: &str, topic: &str, filter: Filter) -> PushConsumer {
         PushConsumer(self.create("push_consumer", subscription(group, topic, filter, &[])))
     }
 
-    /// As [`Self::push_consumer`], for all of several topics.
+    /// Works like [`Self::push_consumer`], for all messages of several topics.
     #[track_caller]
     pub fn push_consumer_of(&self, group: &str, topics: &[&str]) -> PushConsumer {
         let mut options = subscription(group, topics[0], Filter::All, &[]);
@@ -135,13 +136,13 @@ impl Driver {
         PushConsumer(self.create("push_consumer", options))
     }
 
-    /// Java and Python only.
+    /// Only the Java and Python SDKs have this consumer.
     #[track_caller]
     pub fn lite_simple_consumer(&self, group: &str, topic: &str, lite_topics: &[&str]) -> SimpleConsumer {
         SimpleConsumer(self.create("simple_consumer", subscription(group, topic, Filter::All, lite_topics)))
     }
 
-    /// Not in Rust.
+    /// The Rust SDK lacks this consumer.
     #[track_caller]
     pub fn lite_push_consumer(&self, group: &str, topic: &str, lite_topics: &[&str]) -> PushConsumer {
         PushConsumer(self.create("push_consumer", subscription(group, topic, Filter::All, lite_topics)))

@@ -17,7 +17,7 @@ pub struct Stubs {
     caller: Caller,
     /// The time that each call is signed with, if that is not the present one.
     time: Option<String>,
-    /// In hex.
+    /// The admin API's descriptors in hex, if the calls go to that API.
     descriptors: Option<String>,
     language: Option<String>,
 }
@@ -88,7 +88,7 @@ impl Stubs {
         response.unwrap_or_else(|| panic!("{method} gave no status"))
     }
 
-    /// As [`Self::call`], but the status must be OK.
+    /// Works like [`Self::call`], but the status must be OK.
     #[track_caller]
     pub fn ok(&self, method: &str, request: Value) -> Value {
         let response = self.call(method, request);
@@ -102,7 +102,7 @@ impl Stubs {
         self.ask("health", json!({"service": service}))
     }
 
-    /// Those that the reflection service lists.
+    /// Returns the services that reflection lists.
     #[track_caller]
     pub fn services(&self) -> BTreeSet<String> {
         self.ask("services", json!({}))

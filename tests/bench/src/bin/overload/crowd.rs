@@ -11,7 +11,7 @@ use socket2::SockRef;
 use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
-/// Within a listener's backlog.
+/// The most connections that are being opened at once, which is within a listener's backlog.
 const OPENING_MAX: usize = 100;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const SLIM_BUFFER_BYTES: u32 = 8 << 10;

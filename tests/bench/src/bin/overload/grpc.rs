@@ -14,7 +14,7 @@ use prost::Message;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::ledger::{BODY_BYTES, Fate, Ledger};
+use crate::ledger::{BODY_BYTES, Ledger, Outcome};
 
 const IN_FLIGHT: usize = 4;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -52,14 +52,14 @@ impl Client {
         {
             self.ledger.offer(1);
             let number = self.ledger.next_number();
-            let (fate, remark) = match self.call(calls, number).await {
-                Ok(status) if status.code() == Code::Ok => (Fate::Acknowledged, status.message),
-                Ok(status) if status.code() == Code::TooManyRequests => (Fate::Busy, status.message),
-                Ok(status) => (Fate::Unknown, status.message),
-                Err(cause) => (Fate::Unknown, cause.to_string()),
+            let (outcome, remark) = match self.call(calls, number).await {
+                Ok(status) if status.code() == Code::Ok => (Outcome::Acknowledged, status.message),
+                Ok(status) if status.code() == Code::TooManyRequests => (Outcome::Busy, status.message),
+                Ok(status) => (Outcome::Unknown, status.message),
+                Err(cause) => (Outcome::Unknown, cause.to_string()),
             };
-            self.ledger.answer(number, fate, &remark);
-            if fate != Fate::Acknowledged {
+            self.ledger.answer(number, outcome, &remark);
+            if outcome != Outcome::Acknowledged {
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
         }

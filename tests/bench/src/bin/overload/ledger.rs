@@ -15,7 +15,7 @@ const SILENCE_MAX: Duration = Duration::from_secs(3);
 const REMARKS_MAX: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Outcome {
     Acknowledged,
     Busy,
     /// No answer has come, or one that does not say whether the message is stored.
@@ -23,9 +23,9 @@ pub enum Fate {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Counts {
     pub offered: u64,
-    /// Of those. The others were held back until the end.
+    /// How many of the offered sends were written. The others were held back until the end.
     pub written: u64,
     pub answered: u64,
     pub acknowledged: u64,
@@ -40,49 +40,49 @@ pub struct Tally {
 
 #[derive(Default)]
 pub struct Ledger {
-    fates: RefCell<Vec<Fate>>,
-    tally: RefCell<Tally>,
+    outcomes: RefCell<Vec<Outcome>>,
+    counts: RefCell<Counts>,
 }
 
 impl Ledger {
     pub fn offer(&self, count: u64) {
-        self.tally.borrow_mut().offered += count;
+        self.counts.borrow_mut().offered += count;
     }
 
-    /// For a request that is about to be written.
+    /// Returns the number of a request that is about to be written.
     pub fn next_number(&self) -> u32 {
-        self.tally.borrow_mut().written += 1;
-        let mut fates = self.fates.borrow_mut();
-        fates.push(Fate::Unknown);
-        fates.len() as u32 - 1
+        self.counts.borrow_mut().written += 1;
+        let mut outcomes = self.outcomes.borrow_mut();
+        outcomes.push(Outcome::Unknown);
+        outcomes.len() as u32 - 1
     }
 
-    pub fn answer(&self, number: u32, fate: Fate, remark: &str) {
-        self.fates.borrow_mut()[number as usize] = fate;
-        let mut tally = self.tally.borrow_mut();
-        tally.answered += 1;
-        tally.busy += u64::from(fate == Fate::Busy);
-        if fate == Fate::Acknowledged {
-            tally.acknowledged += 1;
-        } else if let Some(count) = tally.remarks.get_mut(remark) {
+    pub fn answer(&self, number: u32, outcome: Outcome, remark: &str) {
+        self.outcomes.borrow_mut()[number as usize] = outcome;
+        let mut counts = self.counts.borrow_mut();
+        counts.answered += 1;
+        counts.busy += u64::from(outcome == Outcome::Busy);
+        if outcome == Outcome::Acknowledged {
+            counts.acknowledged += 1;
+        } else if let Some(count) = counts.remarks.get_mut(remark) {
             *count += 1;
-        } else if tally.remarks.len() < REMARKS_MAX {
-            tally.remarks.insert(remark.to_owned(), 1);
+        } else if counts.remarks.len() < REMARKS_MAX {
+            counts.remarks.insert(remark.to_owned(), 1);
         }
     }
 
     pub fn note_dropped(&self) {
-        self.tally.borrow_mut().dropped += 1;
+        self.counts.borrow_mut().dropped += 1;
     }
 
     pub fn acknowledged(&self) -> u64 {
-        self.tally.borrow().acknowledged
+        self.counts.borrow().acknowledged
     }
 
     /// Waits for the answers that are still to come.
     pub async fn settle(&self) {
         let (start, mut heard_at) = (Instant::now(), Instant::now());
-        let counts = || (self.tally.borrow().answered, self.tally.borrow().written);
+        let counts = || (self.counts.borrow().answered, self.counts.borrow().written);
         while let (answered, written) = counts()
             && answered < written
             && heard_at.elapsed() < SILENCE_MAX
@@ -96,9 +96,9 @@ impl Ledger {
     }
 
     /// Reads the whole topic back.
-    pub fn audit(&self, raw: &Raw, topic: &str) -> Tally {
-        let (fates, mut tally) = (self.fates.take(), self.tally.take());
-        let mut is_stored = vec![false; fates.len()];
+    pub fn audit(&self, raw: &Raw, topic: &str) -> Counts {
+        let (outcomes, mut counts) = (self.outcomes.take(), self.counts.take());
+        let mut is_stored = vec![false; outcomes.len()];
         for queue in 0..QUEUES {
             // Whatever the node had taken is stored before this.
             let last = wait::for_some("a last send", || {
@@ -116,9 +116,10 @@ impl Ledger {
                 }
             }
         }
-        let count = |wanted| fates.iter().zip(&is_stored).filter(|&(&fate, &is)| (fate, is) == wanted).count() as u64;
-        tally.refused_but_stored = count((Fate::Busy, true));
-        tally.acknowledged_but_missing = count((Fate::Acknowledged, false));
-        tally
+        let count =
+            |wanted| outcomes.iter().zip(&is_stored).filter(|&(&outcome, &is)| (outcome, is) == wanted).count() as u64;
+        counts.refused_but_stored = count((Outcome::Busy, true));
+        counts.acknowledged_but_missing = count((Outcome::Acknowledged, false));
+        counts
     }
 }

@@ -19,12 +19,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::phase::{Phase, Plan};
 use crate::report::Report;
 
-/// Beside its clients' sockets, a node has files and peers.
+/// The descriptors that a node needs for its files and peers, beside its clients' sockets.
 const OTHER_FILES: u64 = 1000;
 
 #[derive(Parser)]
 struct Options {
-    /// All of them unless given
+    /// The phases to run; all of them unless given
     #[arg(value_delimiter = ',')]
     phases: Vec<Phase>,
 
@@ -70,7 +70,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The nodes inherit the limit.
+/// Raises the limit on open files, which the nodes inherit.
 fn allow_files(count: u64) -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     ensure!(maximum.is_none_or(|it| it >= count), "{count} open files are needed; raise `ulimit -Hn`");

@@ -69,7 +69,7 @@ impl Phase {
         let (quiet, peaks_mib) = (quiet.stop(), watch::peaks_mib(cluster)?);
         loaded?;
         let terms = [term_before, watch::term(cluster)];
-        Ok(Report { phase: self, tally: ledger.audit(&cluster.raw(), &topic), peaks_mib, terms, quiet })
+        Ok(Report { phase: self, counts: ledger.audit(&cluster.raw(), &topic), peaks_mib, terms, quiet })
     }
 
     async fn load(self, crowd: Crowd, topic: &str, plan: Plan, ledger: &Rc<Ledger>) -> anyhow::Result<()> {

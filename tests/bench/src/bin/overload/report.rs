@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::ledger::Tally;
+use crate::ledger::Counts;
 use crate::phase::Phase;
 use crate::watch::QuietSends;
 
@@ -11,9 +11,9 @@ const RESIDENT_MIB_MAX: u64 = 512;
 
 pub struct Report {
     pub phase: Phase,
-    pub tally: Tally,
+    pub counts: Counts,
     pub peaks_mib: Vec<u64>,
-    /// Before and after.
+    /// The group's term before and after the phase.
     pub terms: [u64; 2],
     pub quiet: QuietSends,
 }
@@ -25,11 +25,11 @@ impl Report {
         |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
 
     pub fn remarks(&self) -> impl Iterator<Item = String> {
-        self.tally.remarks.iter().map(|(remark, count)| format!("{count} times: {remark}"))
+        self.counts.remarks.iter().map(|(remark, count)| format!("{count} times: {remark}"))
     }
 
     pub fn faults(&self) -> Vec<String> {
-        let Tally { refused_but_stored: stored, acknowledged_but_missing: missing, .. } = self.tally;
+        let Counts { refused_but_stored: stored, acknowledged_but_missing: missing, .. } = self.counts;
         let (peak, [before, after]) = (self.peaks_mib.iter().copied().max().unwrap_or(0), self.terms);
         let faults = [
             (peak > RESIDENT_MIB_MAX).then(|| format!("a node took {peak} MiB, and may take {RESIDENT_MIB_MAX}")),
@@ -44,7 +44,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { phase, terms: [before, after], quiet: QuietSends { failed, times }, .. } = self;
-        let Tally { offered, written, acknowledged, busy, dropped, refused_but_stored, .. } = self.tally;
+        let Counts { offered, written, acknowledged, busy, dropped, refused_but_stored, .. } = self.counts;
         let (held_back, unknown) = (offered - written, written - acknowledged - busy);
         let peaks = Vec::from_iter(self.peaks_mib.iter().map(u64::to_string)).join(", ");
         let [median, slowest] =

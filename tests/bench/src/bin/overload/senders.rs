@@ -14,14 +14,14 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use crate::ledger::{BODY_BYTES, Fate, Ledger, QUEUES};
+use crate::ledger::{BODY_BYTES, Ledger, Outcome, QUEUES};
 
 /// So many sends go to one connection at a time, since a system call for each would take a core.
 const BURST: u64 = 16;
 const WRITE_FRAMES_MAX: u64 = 64;
 const TICK: Duration = Duration::from_millis(2);
 const READ_BYTES: usize = 4 << 10;
-/// In a frame with a binary header.
+/// The offset of the opaque in a frame with a binary header.
 const OPAQUE_AT: usize = 13;
 
 pub struct Senders {
@@ -109,13 +109,13 @@ pub async fn read_answers(mut input: impl AsyncRead + Unpin, ledger: &Ledger) {
     let mut buffer = BytesMut::with_capacity(READ_BYTES);
     while input.read_buf(&mut buffer).await.is_ok_and(|bytes| bytes > 0) {
         while let Some(answer) = Frame::decode(&mut buffer).expect("a node writes only frames") {
-            let fate = match answer.code {
+            let outcome = match answer.code {
                 _ if !answer.flags.is_response() => continue,
-                response::SUCCESS => Fate::Acknowledged,
-                response::SERVICE_NOT_AVAILABLE | response::SYSTEM_BUSY => Fate::Busy,
-                _ => Fate::Unknown,
+                response::SUCCESS => Outcome::Acknowledged,
+                response::SERVICE_NOT_AVAILABLE | response::SYSTEM_BUSY => Outcome::Busy,
+                _ => Outcome::Unknown,
             };
-            ledger.answer(answer.opaque as u32, fate, answer.remark.as_deref().unwrap_or_default());
+            ledger.answer(answer.opaque as u32, outcome, answer.remark.as_deref().unwrap_or_default());
         }
         buffer.reserve(READ_BYTES / 2);
     }
