@@ -9,6 +9,7 @@ mod health;
 mod json;
 mod metrics;
 mod operator;
+mod sibling_calls;
 mod siblings;
 mod signature;
 mod signed_channel;
@@ -36,6 +37,7 @@ pub use crate::health::Status;
 pub use crate::json::json_method;
 pub use crate::metrics::Metrics;
 pub use crate::operator::{PARKED_MAX, STORIES_MAX};
+pub use crate::sibling_calls::SiblingCalls;
 pub use crate::siblings::serve_siblings;
 pub use crate::signed_channel::SignedChannel;
 

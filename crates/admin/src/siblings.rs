@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrymq_broker::{Broker, Pulling};
+use ferrymq_broker::{GroupAdmin, Lane, Pulling};
 use ferrymq_proto::siblings::siblings_server::{Siblings, SiblingsServer};
 use ferrymq_proto::siblings::{
     ReadersRequest, Readings, RelayRequest, Relayed, ReportRequest, Reported, readings, reported,
@@ -11,17 +11,17 @@ use ferrymq_state::Reading;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-pub fn serve_siblings(broker: &Arc<Broker>, routes: Routes) -> Routes {
+pub fn serve_siblings(broker: &Arc<GroupAdmin>, routes: Routes) -> Routes {
     routes.add_service(SiblingsServer::new(Service(broker.clone())))
 }
 
-struct Service(Arc<Broker>);
+struct Service(Arc<GroupAdmin>);
 
 impl Service {
     fn check_group(&self, group: &str) -> Result<(), Status> {
-        match group == self.0.name() {
+        match group == self.0.broker.name() {
             true => Ok(()),
-            false => Err(Status::failed_precondition(format!("this node belongs to group {}", self.0.name()))),
+            false => Err(Status::failed_precondition(format!("this node belongs to group {}", self.0.broker.name()))),
         }
     }
 }
@@ -33,14 +33,14 @@ impl Siblings for Service {
         self.check_group(&group)?;
         // Raft's heartbeats share this runtime.
         let report = ferrymq_raft::spawn_blocking(move || {
-            let pulls = pulls.map(|of| broker.pulls(of.consumer_group.as_deref())).unwrap_or_default();
+            let pulls = pulls.map(|of| broker.statistics.pulls(of.consumer_group.as_deref())).unwrap_or_default();
             let pulls = pulls.into_iter().map(|Pulling { queue, puller }| reported::Pull {
                 queue: Some(queue),
                 client_id: puller.client_id,
                 next: puller.next.0,
                 seen_millis: puller.seen.0,
             });
-            Reported { windows: broker.windows(&queries), pulls: pulls.collect() }
+            Reported { windows: broker.statistics.windows(&queries), pulls: pulls.collect() }
         });
         report.await.map(Response::new).map_err(|cause| Status::unavailable(cause.to_string()))
     }
@@ -49,7 +49,8 @@ impl Siblings for Service {
         self.check_group(&request.get_ref().group)?;
         let readings = async {
             self.0.barrier().await?;
-            self.0.own_readings(request.into_inner().topic).await
+            let only = request.into_inner().topic;
+            self.0.read(Lane::Cold, move |reader| Ok(reader.state.readings(only.as_deref())?)).await
         };
         let readings = readings.await.map_err(|cause| Status::unavailable(cause.to_string()))?.into_iter();
         let readings = readings.map(|Reading { topic, consumer_group, since }| readings::Reading {

@@ -1,20 +1,24 @@
-//! Consumer groups and their settings.
+//! Creates, changes and deletes consumer groups, and decides from their settings whether they may consume.
+//!
+//! A change of a consumer group waits for that group's jobs, so it never meets a half-done seek or deletion.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use ferrymq_access::{Caller, Resource};
+use ferrymq_access::{Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
-use ferrymq_model::names;
+use ferrymq_model::{Permissions, names};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
-use ferrymq_state::{Catalog, Refusal, pb};
+use ferrymq_state::{Catalog, Refusal, Topic, pb};
 
-use crate::options::millis;
-use crate::{Broker, Error};
+use crate::Error;
+use crate::log::Log;
+use crate::options::{Options, millis};
 
 const RETRY_DELAYS_MAX: usize = 1024;
-/// The groups that every RocketMQ broker has. `mqadmin` and the dashboard read messages as the first.
+/// The consumer groups that every RocketMQ broker has. `mqadmin` and the dashboard read messages as the first of them.
 const BUILT_IN_GROUPS: [&str; 8] = [
     "TOOLS_CONSUMER",
     "FILTERSRV_CONSUMER",
@@ -26,22 +30,24 @@ const BUILT_IN_GROUPS: [&str; 8] = [
     "CID_RMQ_SYS_TRANS",
 ];
 
-impl Broker {
-    pub async fn put_consumer_group(
-        &self,
-        caller: &Caller,
-        name: &str,
-        config: pb::ConsumerGroupConfig,
-    ) -> Result<(), Error> {
+/// The part that keeps the consumer groups.
+pub struct ConsumerGroups {
+    pub(crate) log: Arc<Log>,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) options: Arc<Options>,
+}
+
+impl ConsumerGroups {
+    pub async fn put(&self, caller: &Caller, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
         names::check_consumer_group(name)?;
-        self.barrier().await?;
-        let action = if self.catalog().consumer_group(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
+        self.log.barrier().await?;
+        let action = if self.log.catalog().consumer_group(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
         let resource = Resource::ConsumerGroup(name);
-        let audit = self.guard().begin(caller, action, resource, format!("put {resource}"))?;
-        audit.end(self.store_consumer_group(name, config).await)
+        let audit = self.guard.begin(caller, action, resource, format!("put {resource}"))?;
+        audit.end(self.store(name, config).await)
     }
 
-    async fn store_consumer_group(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
+    async fn store(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
         let delays = match &config.retry_policy {
             Some(RetryPolicy::RetryList(list)) => &list.delays_millis[..],
             Some(RetryPolicy::RetryGrowth(growth)) => &[growth.max_millis],
@@ -57,43 +63,44 @@ impl Broker {
             config: Some(config),
             groups_max: Some(self.options.names_max),
         };
-        self.propose_in_turn(name, Kind::PutConsumerGroup(command)).await.map(drop)
+        self.log.propose_in_turn(name, Kind::PutConsumerGroup(command)).await.map(drop)
     }
 
-    /// Where groups create themselves these do too, and so stay out of the lists until something uses them.
-    pub(crate) async fn create_built_in_groups(&self) -> Result<(), Error> {
+    /// Creates the built-in consumer groups, unless groups create themselves. In that case these do too, and so stay
+    /// out of the lists until something uses them.
+    pub(crate) async fn create_built_in(&self) -> Result<(), Error> {
         let is_lacking =
-            |name: &&str| !self.options.create_consumer_groups && self.catalog().consumer_group(name).is_none();
+            |name: &&str| !self.options.create_consumer_groups && self.log.catalog().consumer_group(name).is_none();
         let puts = BUILT_IN_GROUPS.into_iter().filter(is_lacking).map(|name| {
             let command = pb::PutConsumerGroup { name: name.to_owned(), config: None, groups_max: None };
-            self.propose(Kind::PutConsumerGroup(command))
+            self.log.propose(Kind::PutConsumerGroup(command))
         });
         futures::future::try_join_all(Vec::from_iter(puts)).await.map(drop)
     }
 
-    pub async fn delete_consumer_group(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {
+    pub async fn delete(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {
         let resource = Resource::ConsumerGroup(name);
-        let audit = self.guard().begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
+        let audit = self.guard.begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
-        audit.end(self.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
+        audit.end(self.log.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
     }
 
-    /// The defaults, for a group that would be created on first use.
-    pub async fn consumer_group(&self, caller: &Caller, name: &str) -> Result<pb::ConsumerGroupConfig, Error> {
-        self.guard().check_shown(caller, Resource::ConsumerGroup(name))?;
-        self.barrier().await?;
-        self.config_of(name)
+    /// Returns the consumer group's settings, which are the defaults if it would be created on first use.
+    pub async fn get(&self, caller: &Caller, name: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        self.guard.check_shown(caller, Resource::ConsumerGroup(name))?;
+        self.log.barrier().await?;
+        self.config(name)
     }
 
-    /// Those that the caller has any grant on.
-    pub async fn consumer_groups(&self, caller: &Caller) -> Result<BTreeMap<String, pb::ConsumerGroupConfig>, Error> {
-        self.catch_up().await?;
-        let mut groups = self.catalog().consumer_groups().clone();
-        groups.retain(|name, _| self.guard().shows(caller, Resource::ConsumerGroup(name)));
+    /// Returns the consumer groups that the caller has any grant on.
+    pub async fn list(&self, caller: &Caller) -> Result<BTreeMap<String, pb::ConsumerGroupConfig>, Error> {
+        self.log.catch_up().await?;
+        let mut groups = self.log.catalog().consumer_groups().clone();
+        groups.retain(|name, _| self.guard.shows(caller, Resource::ConsumerGroup(name)));
         Ok(groups)
     }
 
-    /// Whether remoting consumers that leave their assignments to the broker are told to pop the topic.
+    /// Sets whether remoting consumers that leave their assignments to the broker are told to pop the topic.
     pub async fn set_consume_mode(
         &self,
         caller: &Caller,
@@ -107,22 +114,41 @@ impl Broker {
             return Err(Error::InvalidArgument(format!("topic {topic} holds retries, which are always pulled")));
         }
         let action = format!("have {consumer_group} {} {topic}", if pop { "pop" } else { "pull" });
-        let audit = self.guard().begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
+        let audit = self.guard.begin(caller, Actions::UPDATE, Resource::ConsumerGroup(&consumer_group), action)?;
         let groups = self.options.group_creation();
         let command = pb::SetConsumeMode { consumer_group: consumer_group.clone(), topic, pop, groups };
-        audit.end(self.propose_in_turn(&consumer_group, Kind::SetConsumeMode(command)).await.map(drop))
+        audit.end(self.log.propose_in_turn(&consumer_group, Kind::SetConsumeMode(command)).await.map(drop))
     }
 
-    /// The defaults, for a group that would be created on first use.
-    pub(crate) fn config_of(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
-        let catalog = self.catalog();
+    /// As [`get`](Self::get), without a check of the caller and without a barrier.
+    pub(crate) fn config(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+        let catalog = self.log.catalog();
         match catalog.consumer_group(group) {
             Some(config) => Ok(config.clone()),
-            None => Ok(self.may_create_group(&catalog, group).map(|()| Default::default())?),
+            None => Ok(self.may_create(&catalog, group).map(|()| Default::default())?),
         }
     }
 
-    pub(crate) fn may_create_group(&self, catalog: &Catalog, group: &str) -> Result<(), Refusal> {
+    /// Returns the topic and the consumer group's settings, if both allow the group to consume the topic.
+    pub(crate) fn consumable(&self, group: &str, name: &str) -> Result<(Topic, pb::ConsumerGroupConfig), Error> {
+        let config = self.config(group)?;
+        let refuse = |what| Err(Error::NotAllowed { consumer_group: group.to_owned(), what });
+        if config.paused {
+            return refuse("consuming");
+        }
+        if config.broadcasting_refused
+            && self.log.state.roster().members(group).any(|member| member.consumer.broadcasting)
+        {
+            return refuse("broadcasting");
+        }
+        let topic = self.log.catalog().topic(name)?;
+        if !topic.allows(Permissions::READ) {
+            return Err(Error::NotReadable(name.to_owned()));
+        }
+        Ok((topic, config))
+    }
+
+    pub(crate) fn may_create(&self, catalog: &Catalog, group: &str) -> Result<(), Refusal> {
         let creation = self.options.group_creation().ok_or_else(|| Refusal::NoSuchConsumerGroup(group.to_owned()))?;
         catalog.check_room_for_group(group, Some(creation.count_max))
     }

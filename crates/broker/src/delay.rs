@@ -1,24 +1,27 @@
-//! When a message is to be delivered, as its properties say.
+//! Reads from a message's properties when it is to be delivered.
+//!
+//! As in RocketMQ, a delay level overrides a time, and a message that has waited for its time does not wait again when
+//! an application sends it on.
 
 use std::time::Duration;
 
 use ferrymq_model::{Excerpt, Message, Properties, Timestamp, property};
 use ferrymq_state::pb;
 
-use crate::options::millis;
-use crate::{Error, Options};
+use crate::Error;
+use crate::options::{Options, millis};
 
 const TIMER_PROPERTIES: [&str; 3] =
     [property::TIMER_DELAY_SECONDS, property::TIMER_DELAY_MILLIS, property::TIMER_DUE_MILLIS];
 
-/// The values of the properties. Of the first four, the first that asks for a delay decides.
+/// The values of a message's delay properties. Of the first four, the first that asks for a delay decides.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Request<'a> {
     pub level: Option<&'a str>,
     pub seconds: Option<&'a str>,
     pub millis: Option<&'a str>,
     pub due: Option<&'a str>,
-    /// The message has been delivered as a timer, so only a level can delay it again.
+    /// The mark of a message that has been delivered as a timer, which only a level can delay again.
     pub fired: Option<&'a str>,
 }
 
@@ -92,7 +95,7 @@ pub(crate) fn after(delay: Duration) -> pb::Delay {
     pb::Delay { after_millis: millis(delay), until_millis: 0 }
 }
 
-/// A negative one counts as zero.
+/// Parses a property's number. A negative number counts as zero.
 pub(crate) fn number(name: &str, text: &str) -> Result<u64, Error> {
     match text.trim().parse::<i64>() {
         Ok(number) => Ok(number.try_into().unwrap_or(0)),

@@ -1,3 +1,6 @@
+//! The ways in which a request to the broker fails. Each edge maps them to its own codes, and none may report an
+//! unknown outcome as a refusal.
+
 use std::time::Duration;
 
 use ferrymq_access::{AccessError, Denied};
@@ -6,7 +9,7 @@ use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, NodeId, ProposeError};
 use ferrymq_state::Refusal;
 
-/// Why a request failed. Only after [`ProposeError::Unknown`] may it have taken effect.
+/// Why a request has failed. Only after [`ProposeError::Unknown`] may it have taken effect.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -22,6 +25,9 @@ pub enum Error {
     IllegalMessage(String),
     #[error("{0}")]
     InvalidArgument(String),
+    /// The topic does not take messages of this type.
+    #[error("{0}")]
+    WrongMessageType(String),
     #[error("topic {0} is reserved for the broker, and takes no sends")]
     Reserved(String),
     #[error("the permissions of topic {0} do not allow reading")]
@@ -51,10 +57,10 @@ pub enum Error {
     NoMajority(#[from] NoMajority),
     #[error(transparent)]
     Propose(#[from] ProposeError),
-    /// Another node may not have this fault.
+    /// This node cannot read its disk. Another node may not have that fault.
     #[error("this node cannot read its data: {0}")]
     Storage(String),
-    /// The index has to be rebuilt.
+    /// This node's index is damaged, and has to be rebuilt.
     #[error("this node cannot read its data: {0}")]
     DamagedIndex(String),
     #[error("what was being read has just expired or been deleted; ask again")]

@@ -1,4 +1,6 @@
-//! Which filter a pull gets.
+//! Chooses the filter for a pull, and keeps a bounded cache of parsed filters.
+//!
+//! A pull never gets a filter that may drop a message which its consumer has subscribed to.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,20 +10,22 @@ use ferrymq_model::{Filter, FilterKind, names};
 use ferrymq_state::{Roster, pb};
 use parking_lot::Mutex;
 
-use crate::{Broker, Error, Session};
+use crate::Error;
+use crate::log::Log;
+use crate::session::Session;
 
-/// Of the expressions whose parsed form is kept.
+/// The most bytes of expressions whose parsed form is kept.
 const CACHE_LEN: usize = 1 << 20;
 const CACHE_ENTRY_COST: usize = 256;
 
 #[derive(Clone, Debug)]
-pub enum Wanted {
+pub enum PullFilter {
     Expression(FilterKind, ByteString),
     /// An expression from a client that does not say of which kind it is.
     Unlabelled(ByteString),
     /// What a heartbeat has subscribed to, in this version or a later one.
     Subscription {
-        /// `None` if the client does not say.
+        /// The kind of the expression, if the client says.
         kind: Option<FilterKind>,
         version: i64,
     },
@@ -54,53 +58,51 @@ impl Filters {
     pub fn of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
         self.get(if subscription.sql { FilterKind::Sql } else { FilterKind::Tag }, &subscription.expression)
     }
-}
 
-impl Broker {
-    pub fn filter_of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
-        self.filters.of(subscription)
-    }
-
-    /// Fails where only a heartbeat can tell. A guess would hand the application what it has not asked for, or move
-    /// its offset past what it has.
-    pub(crate) async fn filter(
+    /// Returns the pull's filter, and fails where only a heartbeat can tell. A guess would hand the application what it
+    /// has not asked for, or move its offset past what it has asked for.
+    pub async fn of_pull(
         &self,
+        log: &Log,
         session: &Session,
         consumer_group: &str,
         topic: &str,
-        wanted: &Wanted,
+        wanted: &PullFilter,
     ) -> Result<Arc<Filter>, Error> {
-        if let Wanted::Expression(kind, expression) = wanted {
-            return self.filters.get(*kind, expression);
+        if let PullFilter::Expression(kind, expression) = wanted {
+            return self.get(*kind, expression);
         }
-        let chosen = self.confirmed(|| async {
+        let chosen = log.confirmed(|| async {
             let presence = session.presence.lock();
             let own = presence.client.as_ref().and_then(|client| client.consumers.get(consumer_group));
-            let roster = self.state.roster();
-            Asker { roster: &roster, consumer_group, topic, own }.choose(wanted)
+            let roster = log.state.roster();
+            Subscriptions { roster: &roster, consumer_group, topic, own }.choose(wanted)
         });
-        self.filters.of(&chosen.await?)
+        self.of(&chosen.await?)
     }
 }
 
-/// What is known of a consumer that pulls.
-struct Asker<'a> {
+/// What is known of the subscriptions of a consumer that pulls.
+struct Subscriptions<'a> {
     roster: &'a Roster,
     consumer_group: &'a str,
     topic: &'a str,
-    /// From the last heartbeat on its connection. After a reconnect there is none for up to half a minute.
+    /// The consumer as the last heartbeat on its connection has described it. After a reconnect there is none for up to
+    /// half a minute.
     own: Option<&'a pb::Consumer>,
 }
 
-impl<'a> Asker<'a> {
-    fn choose(&self, wanted: &Wanted) -> Result<pb::Subscription, Error> {
+impl<'a> Subscriptions<'a> {
+    fn choose(&self, wanted: &PullFilter) -> Result<pb::Subscription, Error> {
         let given = |sql, expression: &str| pb::Subscription { expression: expression.to_owned(), sql, version: 0 };
         let (consumer_group, topic) = (|| self.consumer_group.to_owned(), || self.topic.to_owned());
         let unknown = || Error::NoSubscription { consumer_group: consumer_group(), topic: topic() };
         match *wanted {
-            Wanted::Expression(kind, ref expression) => Ok(given(kind == FilterKind::Sql, expression)),
-            Wanted::Unlabelled(ref expression) => Ok(given(self.is_sql(expression).ok_or_else(unknown)?, expression)),
-            Wanted::Subscription { kind, version } => match self.subscription(version) {
+            PullFilter::Expression(kind, ref expression) => Ok(given(kind == FilterKind::Sql, expression)),
+            PullFilter::Unlabelled(ref expression) => {
+                Ok(given(self.is_sql(expression).ok_or_else(unknown)?, expression))
+            }
+            PullFilter::Subscription { kind, version } => match self.subscription(version) {
                 Some(found) if found.version >= version => Ok(found.clone()),
                 // Clients filter by tag again, and take all of their retries, so these need not wait for a heartbeat.
                 _ if kind == Some(FilterKind::Tag) || names::retried_group(self.topic) == Some(self.consumer_group) => {
@@ -116,7 +118,8 @@ impl<'a> Asker<'a> {
         match self.own {
             Some(own) if own.broadcasting => self.own_subscription(),
             None if self.roster.members(self.consumer_group).any(|member| member.consumer.broadcasting) => {
-                // It need not be any of the members, but a version is a time that its client has taken.
+                // The consumer may be none of the members. But a version is a time that one client has taken, and so
+                // identifies its subscription.
                 let mut same = self.subscriptions().filter(|it| version != 0 && it.version == version);
                 same.next().filter(|&first| same.all(|other| other == first))
             }
@@ -128,7 +131,7 @@ impl<'a> Asker<'a> {
         }
     }
 
-    /// `None` if it could be either kind.
+    /// Whether the expression is SQL, or `None` if it could be either kind.
     fn is_sql(&self, expression: &str) -> Option<bool> {
         let mut known = self.own_subscription().into_iter().chain(self.subscriptions());
         let same = known.find(|it| it.expression == expression).map(|it| it.sql);

@@ -1,83 +1,85 @@
-//! What a client can ask of a broker group, whatever its protocol.
+//! The data path and the leader's duties of a broker group, whatever the client's protocol.
 //!
-//! Any node's [`Broker`] serves every request. A write becomes a command in the log. A read comes from the node's
-//! own state, after a barrier if the client will act on the answer for good.
+//! Any node serves every request. A write becomes a command in the log. A read comes from the node's own state, after
+//! a barrier if the client will act on the answer for good.
+//!
+//! The node starts a [`Supervisor`], and passes on its handles: [`Broker`] to the edges, [`GroupAdmin`] to the admin
+//! API, and [`Metadata`] to the control plane. Only the first is open to clients, so only its parts check callers.
 //!
 //! A method that returns `Result<impl Future>` has proposed its command by then. So commands keep the order of the
 //! calls, and take effect even if the future is dropped.
 
-mod admission;
-mod attributes;
-mod backlog;
+mod admin;
+mod apply;
+mod attached;
 mod broker;
-mod commits;
+mod clients;
 mod consumer_groups;
 mod delay;
-mod document;
-mod duty;
+mod duties;
 mod error;
-mod figures;
 mod filters;
-mod jobs;
+mod introductions;
 mod leases;
-mod leftovers;
 mod locks;
+mod log;
 mod lookup;
-mod machine;
-mod notices;
+mod metadata;
 mod offsets;
 mod options;
 mod pacing;
-mod pages;
 mod policy;
-mod polls;
-mod presence;
-mod progress;
-mod pull;
-mod reader;
-mod readers;
+mod producers;
+mod pulls;
 mod redrive;
 mod relay;
 mod replies;
-mod retention;
 mod retries;
-mod room;
-mod send;
+mod schedule;
 mod session;
-mod shrink;
-mod signals;
-mod stranded_retries;
-mod time;
-mod timers;
+mod siblings;
+mod statistics;
+mod supervisor;
 mod topics;
-mod tracks;
 mod transactions;
 
-pub use attributes::{attributes, set_attribute};
-pub use backlog::Backlog;
+pub use admin::GroupAdmin;
+pub use attached::keys_of;
 pub use broker::Broker;
+pub use clients::{Assignment, AssignmentRequest, Clients};
+pub use consumer_groups::ConsumerGroups;
 pub use error::Error;
 pub use ferrymq_model::handle::Recall;
 pub use ferrymq_raft::ProposeError;
-pub use ferrymq_state::{Catalog, LEVEL, Lag, Placement, Refusal, Sent, Skipped, Summary, Topic, TopicId, pb};
-pub use figures::{
-    Counts, Glance, LATENCY_BOUNDS_MILLIS, Latencies, Latency, Query, Reading, RequestKind, SendKind, Series, Survey,
-    TransactionCounters, Window, delivery_key, rate,
+pub use ferrymq_state::{
+    Behind, LEVEL, Lag, Placement, Progress, Puller, QueueProgress, RETRY_QUEUES_DEFAULT, Refusal, Sent, Skipped,
+    Summary, Topic, TopicId, pb,
 };
-pub use filters::Wanted;
-pub use leases::{Leased, Receive, Unsent};
-pub use lookup::{Boundary, Search};
+pub use filters::PullFilter;
+pub use introductions::Readers;
+pub use leases::{Leased, Leases, Receive, Unsent, is_one_at_a_time};
+pub use locks::Locks;
+pub use log::{
+    Cursors, Delivery, Grace, Lane, PAGE_LEN, PAGE_MESSAGES_MAX, Page, Reader, again, read_in_order, unless_gone,
+};
+pub use lookup::{Boundary, Lookup, Search};
+pub use metadata::{Metadata, Outline};
+pub use offsets::Offsets;
 pub use options::Options;
-pub use pages::{Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page, read_in_order};
 pub use policy::{Policy, setting_texts};
-pub use progress::{Behind, Progress, Puller, Pulling, QueueProgress, merge_pulls};
-pub use pull::{Pull, PullStatus, Pulled};
-pub use reader::{Delivery, Lane, Reader, again, unless_gone};
-pub use readers::{OtherBrokers, Readers};
+pub use producers::{Producers, Receipt, SendRequest, Template, TypedSend, accepted_types};
+pub use pulls::{Pull, PullStatus, Pulled, Pulls};
 pub use redrive::{GAPS_MAX, Pending, first_topic, id_of, pending_letters, start_at};
-pub use relay::{Answer, Question};
-pub use retries::{RETRIES_MAX_DEFAULT, RetrySchedule, SendBack};
-pub use send::{Receipt, SendRequest, Template, keys_of};
-pub use session::{Addressee, Link, Push, Session};
-pub use time::Grace;
-pub use topics::{TEMPLATE_QUEUES, group_of, self_created};
+pub use relay::Relay;
+pub use retries::{RETRIES_MAX_DEFAULT, Retries, RetrySchedule, SendBack};
+pub use session::{Addressee, Answer, Link, Push, Question, Session};
+pub use siblings::Siblings;
+pub use statistics::{
+    Ages, Counts, LATENCY_BOUNDS_MILLIS, Latencies, Latency, MeterReading, NodeStatistics, Pulling, Query, RequestKind,
+    Runtime, SendKind, Series, Statistics, Totals, TransactionCounters, Window, delivery_key, merge_pulls, rate,
+};
+pub use supervisor::Supervisor;
+pub use topics::{
+    GroupSettings, OtherBrokers, TEMPLATE_QUEUES, Topics, attributes, group_of, self_created, set_attribute,
+};
+pub use transactions::Transactions;

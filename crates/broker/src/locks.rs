@@ -1,24 +1,36 @@
-//! Queue locks, which give each queue one orderly consumer.
+//! Grants queue locks, which give each queue one orderly consumer.
+//!
+//! A lock is a lease in the log, so a new leader cannot grant a second one. An unlock follows this node's commits, so
+//! the next owner starts where the last has stopped.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::{Caller, Resource};
+use ferrymq_access::{Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::names;
+use ferrymq_raft::ProposeError;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Done, ITEMS_MAX, pb};
 use futures::FutureExt;
 use futures::future::join_all;
 
+use crate::Error;
+use crate::clients::check_client_id;
+use crate::log::Log;
 use crate::options::millis;
-use crate::presence::check_client_id;
-use crate::{Broker, Error, ProposeError};
 
-/// Clients renew every 20 s, and trust a lock for 30 s.
+/// How long a lock lasts. Clients renew theirs every 20 s, and trust one for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
 
-impl Broker {
+/// The part that grants queue locks.
+pub struct Locks {
+    pub(crate) log: Arc<Log>,
+    pub(crate) guard: Arc<Guard>,
+}
+
+impl Locks {
     /// Takes or renews the locks that no other client holds, and returns those.
     pub fn lock(
         &self,
@@ -28,7 +40,7 @@ impl Broker {
         queues: Vec<pb::TopicQueue>,
     ) -> Result<impl Future<Output = Result<Vec<pb::TopicQueue>, Error>> + Send + use<>, Error> {
         let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
-        let outcomes = join_all(Vec::from_iter(parts.into_iter().map(|part| self.propose(Kind::Lock(part)))));
+        let outcomes = join_all(Vec::from_iter(parts.into_iter().map(|part| self.log.propose(Kind::Lock(part)))));
         let locked = |done| match done {
             Done::Locked(queues) => queues,
             other => unreachable!("a lock ended in {other:?}"),
@@ -44,11 +56,12 @@ impl Broker {
         queues: Vec<pb::TopicQueue>,
     ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
         let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
-        let proposals = Vec::from_iter(parts.into_iter().map(|part| self.propose_after_commits(Kind::Unlock(part))));
+        let proposals =
+            Vec::from_iter(parts.into_iter().map(|part| self.log.propose_after_commits(Kind::Unlock(part))));
         Ok(join_all(proposals).map(|outcomes| of_all(outcomes).map(drop)))
     }
 
-    /// Each queue's lock stands by itself, so a long list is split.
+    /// Checks the caller, and makes the commands. Each queue's lock stands by itself, so a long list is split.
     fn lock_commands(
         &self,
         caller: &Caller,
@@ -61,14 +74,15 @@ impl Broker {
         limits::check("the number of queues", queues.len(), QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
         let resources = queues.iter().map(|queue| Resource::Topic(&queue.topic));
         for resource in resources.chain([Resource::ConsumerGroup(&consumer_group)]) {
-            self.guard().check(caller, Actions::SUBSCRIBE, resource)?;
+            self.guard.check(caller, Actions::SUBSCRIBE, resource)?;
         }
         let command = pb::Lock { consumer_group, client_id, queues: Vec::new(), lease_millis: millis(LEASE) };
         Ok(queues.chunks(ITEMS_MAX).map(|part| pb::Lock { queues: part.to_vec(), ..command.clone() }).collect())
     }
 }
 
-/// If only some parts have failed, the others have taken effect, so that is no refusal.
+/// Joins the outcomes of a split command. If only some parts have failed, the others have taken effect, so the outcome
+/// is unknown and no refusal.
 fn of_all(outcomes: Vec<Result<Done, Error>>) -> Result<Vec<Done>, Error> {
     let has_effect = outcomes.iter().any(Result::is_ok);
     let all = outcomes.into_iter().collect::<Result<_, _>>();

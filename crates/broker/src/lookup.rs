@@ -1,17 +1,22 @@
-//! Finding messages and offsets: by position, by key or id, and by time.
+//! Finds messages and offsets: by position, by key or id, and by time.
+//!
+//! A caller is checked against the topic that a message really is in, whatever the request has named. "Not found" is
+//! answered only after a barrier.
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::sync::Arc;
 
-use ferrymq_access::{Caller, Resource};
+use ferrymq_access::{Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::budget::{Charge, Share};
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, property};
 use ferrymq_state::{Queue, State, TopicId};
 
+use crate::Error;
+use crate::attached::keys_of;
+use crate::log::{Delivery, Lane, Log, Reader, again, unless_gone};
 use crate::pacing::no_room;
-use crate::reader::{Lane, Reader, again, unless_gone};
-use crate::send::keys_of;
-use crate::{Broker, Delivery, Error, Session};
+use crate::session::Session;
 
 const FOUND_MAX: usize = 1024;
 const FOUND_LEN_MAX: usize = 8 << 20;
@@ -33,36 +38,42 @@ pub enum Boundary {
     Upper,
 }
 
-impl Broker {
+/// The part that finds messages and offsets.
+pub struct Lookup {
+    pub(crate) log: Arc<Log>,
+    pub(crate) guard: Arc<Guard>,
+}
+
+impl Lookup {
     pub async fn message_at(&self, caller: &Caller, session: &Session, position: Position) -> Result<Delivery, Error> {
         let _turn = session.reads.acquire().await;
         let read = || {
             let share = session.responses.clone();
-            self.reader.run(Lane::Cold, move |reader| {
+            self.log.read(Lane::Cold, move |reader| {
                 let delivery = reader.delivery_at(position)?;
                 let charge = share.try_take(delivery.message.stored_len()).ok_or_else(|| no_room(&share))?;
                 Ok((delivery, charge))
             })
         };
-        let (delivery, _charge) = self.confirmed(read).await?;
+        let (delivery, _charge) = self.log.confirmed(read).await?;
         self.check_position(caller, Actions::SUBSCRIBE, &delivery.topic, position)?;
         Ok(delivery)
     }
 
-    /// For a message that is not sent to the caller.
+    /// Reads a message that is not sent to the caller, and so counts against no budget of responses.
     pub(crate) async fn delivery_at(
         &self,
         caller: &Caller,
         actions: Actions,
         position: Position,
     ) -> Result<Delivery, Error> {
-        let read = || self.reader.run(Lane::Cold, move |reader| reader.delivery_at(position));
-        let delivery = self.confirmed(read).await?;
+        let read = || self.log.read(Lane::Cold, move |reader| reader.delivery_at(position));
+        let delivery = self.log.confirmed(read).await?;
         self.check_position(caller, actions, &delivery.topic, position)?;
         Ok(delivery)
     }
 
-    /// `topic` is the one that the position really belongs to, whatever the request has said.
+    /// Checks the caller against the topic that the position belongs to, without telling it that topic's name.
     pub(crate) fn check_position(
         &self,
         caller: &Caller,
@@ -71,20 +82,20 @@ impl Broker {
         position: Position,
     ) -> Result<(), Error> {
         let shown = format_args!("the topic of the message at position {position}");
-        Ok(self.guard().check_as(caller, actions, Resource::Topic(topic), shown)?)
+        Ok(self.guard.check_as(caller, actions, Resource::Topic(topic), shown)?)
     }
 
-    /// The newest matches, among the messages that have become visible.
+    /// Returns the newest matches, among the messages that have become visible.
     pub async fn find(&self, caller: &Caller, session: &Session, search: Search) -> Result<Vec<Delivery>, Error> {
-        self.guard().check_named(caller, Actions::SUBSCRIBE, Resource::Topic(&search.topic))?;
+        self.guard.check_named(caller, Actions::SUBSCRIBE, Resource::Topic(&search.topic))?;
         let _turn = session.reads.acquire().await;
         self.search(search, Some(session.responses.clone())).await
     }
 
     pub(crate) async fn search(&self, search: Search, share: Option<Share>) -> Result<Vec<Delivery>, Error> {
-        self.barrier().await?;
-        let topic = self.catalog().topic(&search.topic)?;
-        let found = self.reader.run(Lane::Cold, move |reader| {
+        self.log.barrier().await?;
+        let topic = self.log.catalog().topic(&search.topic)?;
+        let found = self.log.read(Lane::Cold, move |reader| {
             let mut charge = share.map(|share| share.try_take(1).ok_or_else(|| no_room(&share))).transpose()?;
             Ok((search.run(reader, topic.id, &mut charge)?, charge))
         });
@@ -113,7 +124,7 @@ impl Broker {
         .await
     }
 
-    /// `None` if the queue is empty.
+    /// Returns when the queue's first message was stored, or `None` if the queue is empty.
     pub async fn first_store_time(
         &self,
         caller: &Caller,
@@ -135,11 +146,11 @@ impl Broker {
         lane: Lane,
         read: impl Fn(&State, Queue) -> Result<T, ferrymq_state::Error> + Send + 'static,
     ) -> Result<T, Error> {
-        self.guard().check_shown(caller, Resource::Topic(name))?;
-        self.barrier().await?;
-        let topic = self.catalog().topic(name)?;
+        self.guard.check_shown(caller, Resource::Topic(name))?;
+        self.log.barrier().await?;
+        let topic = self.log.catalog().topic(name)?;
         topic.queues_of(name, Some(queue))?;
-        self.reader.run(lane, move |reader| again(|| Ok(read(&reader.state, topic.queue(queue))?))).await
+        self.log.read(lane, move |reader| again(|| Ok(read(&reader.state, topic.queue(queue))?))).await
     }
 }
 
@@ -167,7 +178,7 @@ impl Search {
         Ok(found)
     }
 
-    /// The index holds digests, so the message itself decides.
+    /// Reads a candidate and compares its keys, since the index holds only their digests.
     fn confirm(&self, reader: &Reader, topic: TopicId, position: Position) -> Result<Option<Delivery>, Error> {
         let placement = reader.state.placement(position)?;
         let Some(placement) = placement.filter(|it| it.queue.topic == topic && self.stored.contains(&it.stored)) else {

@@ -9,7 +9,6 @@ use ferrymq_proto::siblings::Settings;
 use ferrymq_raft::{Announcement, NodeId};
 use prost::Message;
 
-use crate::Broker;
 use crate::options::millis;
 
 /// Members announce their settings from this level on.
@@ -19,9 +18,9 @@ const ANNOUNCING_LEVEL: u32 = 3;
 pub struct Policy {
     /// How long consumed messages stay.
     pub age: Duration,
-    /// Unconsumed ones go at that age too. Otherwise they stay while there is room.
+    /// Whether unconsumed messages go at that age too. Otherwise they stay while there is room.
     pub is_deadline: bool,
-    /// Of the data directory.
+    /// The most bytes that the data directory may take.
     pub len_max: Option<u64>,
     /// The longest that nothing expires or is abandoned after a gap.
     pub grace: Duration,
@@ -32,7 +31,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `texts` are all the settings that should be the same on every member, by key, for [`setting_texts`].
+    /// Encodes the policy as this node announces it. `texts` are all the settings that should be the same on every
+    /// member, by key, for [`setting_texts`].
     pub fn announce(&self, texts: BTreeMap<String, String>) -> Bytes {
         let settings = Settings {
             age_millis: millis(self.age),
@@ -60,7 +60,7 @@ impl Policy {
         })
     }
 
-    /// Keeps all that either would keep.
+    /// Returns the policy that keeps all that either would keep.
     fn or(self, other: Self) -> Self {
         Self {
             age: self.age.max(other.age),
@@ -73,8 +73,9 @@ impl Policy {
         }
     }
 
-    /// Fails with a voter whose settings are unknown. One of an earlier release has no say, since it never tells.
-    fn agreed(announcements: &[Announcement]) -> Result<Self, NodeId> {
+    /// Merges the voters' policies, or fails with a voter whose settings are unknown. One of an earlier release has no
+    /// say, since it never tells.
+    pub(crate) fn agreed(announcements: &[Announcement]) -> Result<Self, NodeId> {
         let is_known = |node| announcements.iter().any(|it| it.node_id == node && !it.settings.is_empty());
         if let Some(silent) = announcements.iter().find(|it| it.level >= ANNOUNCING_LEVEL && !is_known(it.node_id)) {
             return Err(silent.node_id);
@@ -88,16 +89,9 @@ fn decode(announced: &Bytes) -> Option<Settings> {
     Settings::decode(&announced[..]).ok().filter(|_| !announced.is_empty())
 }
 
-/// What a member has announced, by key. `None` if it has announced nothing.
+/// Returns the settings that a member has announced, by key, or `None` if it has announced nothing.
 pub fn setting_texts(announced: &Bytes) -> Option<BTreeMap<String, String>> {
     decode(announced).map(|settings| settings.texts)
-}
-
-impl Broker {
-    /// Fails with a voter whose settings are unknown. Nothing is given up meanwhile.
-    pub fn policy(&self) -> Result<Policy, NodeId> {
-        Policy::agreed(&self.replica.announcements())
-    }
 }
 
 #[cfg(test)]

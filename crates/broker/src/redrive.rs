@@ -2,6 +2,8 @@
 //!
 //! A consumer that sends failures back reads its group's retry topic, so its letters go there. One that leases reads
 //! nothing but the topic itself. Its letters go back into that, addressed to the group, and all others pass over them.
+//!
+//! One command appends a copy and marks its original, so a repeated redrive copies nothing twice.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -10,41 +12,58 @@ use std::sync::Arc;
 use ferrymq_model::{Message, QueueId, QueueOffset, digest, names, property};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::redrive::Letter;
-use ferrymq_state::{State, Topic, pb};
+use ferrymq_state::{State, Topic, TopicId, pb};
 
-use crate::leases::honoured;
-use crate::pages::{Cursors, PAGE_MESSAGES_MAX, read_in_order};
-use crate::reader::{Lane, Reader, again};
-use crate::send::describe;
+use crate::Error;
+use crate::attached::describe;
+use crate::log::{Cursors, Delivery, Lane, Log, PAGE_MESSAGES_MAX, Reader, again, honoured, read_in_order};
 use crate::topics::group_of;
-use crate::{Broker, Delivery, Error};
 
-/// Of one queue. Each letter that is redriven out of turn may add one.
+/// The most ranges of letters that one queue may have left. Each letter that is redriven out of turn may add one.
 pub const GAPS_MAX: usize = 16_384;
 
-/// The offsets of those that have not been redriven, by queue.
+/// The offsets of the letters that have not been redriven, by queue.
 pub type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
-impl Broker {
-    /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has.
-    pub async fn redrive(&self, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64, Error> {
-        let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
-        while left > 0 {
-            let (chosen, group) = (chosen.clone(), group.to_owned());
-            let copy_page = move |reader: &Reader| {
-                let pending = among(&pending_letters(&reader.state, &topic)?, &chosen);
-                copies(&reader.state, &group, read_in_order(reader, &topic, pending, left, |letter| letter)?)
-            };
-            let (letters, copies) = self.reader.run(Lane::Search, move |reader| again(|| copy_page(reader))).await?;
-            if letters.is_empty() {
-                break;
-            }
-            left -= letters.len();
-            let done = self.propose_with(Kind::Redrive(pb::Redrive { topic: topic.id.0, letters }), &copies).await?;
-            redriven += honoured(done).into_iter().filter(|&it| it).count() as u64;
+/// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
+pub(crate) async fn redrive(
+    log: &Log,
+    group: &str,
+    topic: Topic,
+    chosen: Pending,
+    count_max: usize,
+) -> Result<u64, Error> {
+    let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
+    while left > 0 {
+        let (chosen, group) = (chosen.clone(), group.to_owned());
+        let copy_page = move |reader: &Reader| {
+            let pending = among(&pending_letters(&reader.state, &topic)?, &chosen);
+            Ok((copies(&reader.state, &group, read_in_order(reader, &topic, pending, left, |letter| letter)?)?, ()))
+        };
+        let (outcomes, ()) = redrive_page(log, Lane::Search, topic.id, copy_page).await?;
+        if outcomes.is_empty() {
+            break;
         }
-        Ok(redriven)
+        left -= outcomes.len();
+        redriven += outcomes.into_iter().filter(|&is_redriven| is_redriven).count() as u64;
     }
+    Ok(redriven)
+}
+
+/// Appends the copies that `copy_page` makes of failed messages in `topic`, and marks those as copied in the same
+/// command. Returns for each whether this was its first copy, and the rest of what `copy_page` has returned.
+pub(crate) async fn redrive_page<T: Send + 'static>(
+    log: &Log,
+    lane: Lane,
+    topic: TopicId,
+    copy_page: impl Fn(&Reader) -> Result<((Vec<Letter>, Vec<Message>), T), Error> + Send + 'static,
+) -> Result<(Vec<bool>, T), Error> {
+    let ((letters, copies), rest) = log.read(lane, move |reader| again(|| copy_page(reader))).await?;
+    if letters.is_empty() {
+        return Ok((Vec::new(), rest));
+    }
+    let done = log.propose_with(Kind::Redrive(pb::Redrive { topic: topic.0, letters }), &copies).await?;
+    Ok((honoured(done), rest))
 }
 
 pub fn pending_letters(state: &State, topic: &Topic) -> Result<Pending, Error> {
@@ -58,7 +77,7 @@ pub fn start_at(pending: &mut Pending, cursors: &Cursors) {
     }
 }
 
-/// The letters that are in both.
+/// Returns the letters that are in both.
 fn among(pending: &Pending, chosen: &Pending) -> Pending {
     let shared = |id, range: &Range<QueueOffset>| {
         let (ranges, Range { start, end }) = (pending.get(id).map_or(&[][..], Vec::as_slice), range.clone());
@@ -82,11 +101,11 @@ fn copies(state: &State, group: &str, letters: Vec<Delivery>) -> Result<(Vec<Let
     copies.collect()
 }
 
-/// `is_leasing` is `None` if the group has no offset in the letter's first topic. A consumer can write any name
-/// there, so a copy goes only to a topic that the group reads.
+/// Makes the copy of a letter. `is_leasing` is `None` if the group has no offset in the letter's first topic. A
+/// consumer can write any name there, so a copy goes only to a topic that the group reads.
 fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(Letter, Message), Error> {
     let (first, id) = (first_topic(&letter), id_of(&letter));
-    // A send-back leaves the other id here. The offsets alone cannot tell, since a seek resets how they move.
+    // A send-back leaves the offset id here instead. The offsets alone cannot tell, since a seek resets how they move.
     let was_leased = letter.message.properties.get(property::ORIGIN_ID) == Some(id);
     let refusal = |cause: &str| Error::InvalidArgument(format!("dead letter {id} cannot be redriven: {cause}"));
     match is_leasing {
@@ -105,7 +124,8 @@ fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(Lett
     }
 }
 
-/// A copy of a failed message for its first topic, which only `group` gets. `None` if there is no room for that name.
+/// Makes a copy of a failed message for its first topic, which only `group` gets. Returns `None` if its properties have
+/// no room for that name.
 pub(crate) fn addressed_copy(group: &str, failed: &Delivery) -> Option<(Letter, Message)> {
     let mut message = Message { retries: 0, ..failed.message.clone() };
     message.properties.set(property::ADDRESSEE, group);

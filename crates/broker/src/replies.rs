@@ -7,23 +7,26 @@ use std::convert::Infallible;
 use std::fmt;
 use std::sync::Arc;
 
-use ferrymq_access::Caller;
+use ferrymq_access::{Caller, Guard};
 use ferrymq_model::{Message, property};
-use ferrymq_state::pb;
+use ferrymq_state::{State, pb};
 
-use crate::reader::Lane;
-use crate::{Broker, Delivery, Error, Push, Session};
+use crate::Error;
+use crate::apply::Signals;
+use crate::log::{Delivery, Lane, Log};
+use crate::session::{Push, Session};
 
 /// No user's name has a slash or a colon, so the last of these in a text is the one that a node has put there.
 const USER_MARK: &str = "/user:";
-/// Below this level, a member might take the whole text for a client id.
+/// Below this command level, a member might take the whole text for a client id.
 const NAMED_LEVEL: u32 = 3;
 
 /// Whom a request is from, and so whom its reply is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Requester<'a> {
     client_id: &'a str,
-    /// It is absent if the request had no credentials, or was taken by a stock broker or below [`NAMED_LEVEL`].
+    /// The requester's user. It is absent if the request had no credentials, or was taken by a stock broker
+    /// or below [`NAMED_LEVEL`].
     user: Option<&'a str>,
 }
 
@@ -49,60 +52,61 @@ pub(crate) fn own_client_id<'a>(caller: &Caller, request: &'a Message) -> Option
     Requester::of(request).filter(|it| it.user.is_none() || it.user == caller.user()).map(|it| it.client_id)
 }
 
-impl Broker {
-    /// A request that names a user already is being passed on, and its reply still belongs to that user.
-    pub(crate) fn name_requester(&self, caller: &Caller, request: &mut Message) {
-        if let Some(user) = caller.user()
-            && let Some(Requester { client_id, user: None }) = Requester::of(request)
-            && self.replica.level() >= NAMED_LEVEL
-        {
-            let named = Requester { client_id, user: Some(user) }.to_string();
-            request.properties.set(property::REPLY_TO, named);
-        }
+/// Adds the caller's user to a request. A request that names a user already is being passed on, and its reply still
+/// belongs to that user.
+pub(crate) fn name_requester(log: &Log, caller: &Caller, request: &mut Message) {
+    if let Some(user) = caller.user()
+        && let Some(Requester { client_id, user: None }) = Requester::of(request)
+        && log.replica.level() >= NAMED_LEVEL
+    {
+        let named = Requester { client_id, user: Some(user) }.to_string();
+        request.properties.set(property::REPLY_TO, named);
     }
+}
 
-    pub(crate) fn address_reply(&self, message: &Message, append: &mut pb::Append) -> Result<(), Error> {
-        let missing = || Error::IllegalMessage(format!("the reply has no {} property", property::REPLY_TO));
-        append.reply_to = Some(Requester::of(message).ok_or_else(missing)?.client_id.to_owned());
-        (append.delay, append.half) = (None, None);
-        Ok(())
-    }
+pub(crate) fn address_reply(message: &Message, append: &mut pb::Append) -> Result<(), Error> {
+    let missing = || Error::IllegalMessage(format!("the reply has no {} property", property::REPLY_TO));
+    append.reply_to = Some(Requester::of(message).ok_or_else(missing)?.client_id.to_owned());
+    (append.delay, append.half) = (None, None);
+    Ok(())
+}
 
-    pub(crate) async fn push_replies(self: Arc<Self>) -> Infallible {
-        loop {
-            let (replies, broker) = (self.signals.replies.take().await, self.clone());
-            let push = self.reader.run(Lane::Duty, move |reader| {
-                for (session, placement) in replies {
-                    let reply = reader.delivery(placement).ok().filter(|reply| broker.is_for(&session, reply));
-                    if !reply.is_some_and(|reply| session.link.push(Push::Reply(&reply))) {
-                        let (position, address) = (placement.position, &session.address);
-                        tracing::warn!(%position, address, "a reply was not pushed to a client with its requester's id");
-                    }
+pub(crate) async fn keep_pushing(log: Arc<Log>, guard: Arc<Guard>, signals: Arc<Signals>) -> Infallible {
+    loop {
+        let (replies, guard) = (signals.replies.take().await, guard.clone());
+        let push = log.read(Lane::Duty, move |reader| {
+            for (session, placement) in replies {
+                let reply =
+                    reader.delivery(placement).ok().filter(|reply| is_for(&session, reply, &reader.state, &guard));
+                if !reply.is_some_and(|reply| session.link.push(Push::Reply(&reply))) {
+                    let (position, address) = (placement.position, &session.address);
+                    tracing::warn!(%position, address, "a reply was not pushed to a client with its requester's id");
                 }
-                Ok(())
-            });
-            _ = push.await;
-        }
-    }
-
-    /// Apply has offered the reply to a connection of each user who claims its client id.
-    fn is_for(&self, session: &Session, reply: &Delivery) -> bool {
-        let caller = session.presence.lock().caller.clone();
-        let (Some(caller), Some(Requester { client_id, user })) = (caller, Requester::of(&reply.message)) else {
-            return false;
-        };
-        let guard = self.guard();
-        match (user, caller.user()) {
-            (Some(_), _) => user == caller.user() && guard.is_still_valid(&caller),
-            (None, None) => guard.is_still_valid(&caller),
-            // Nothing shows whose it is, so it takes a grant, and a client id that no other user claims.
-            (None, Some(own)) => {
-                let is_disputed = {
-                    let roster = self.state.roster();
-                    roster.connections_of(client_id).filter_map(|id| roster.attached(id)).any(|it| it.user != own)
-                };
-                !is_disputed && guard.allows_unnamed_reply(&caller, &reply.topic)
             }
+            Ok(())
+        });
+        _ = push.await;
+    }
+}
+
+/// Whether the reply belongs to this session. Apply has offered it to a connection of each user who claims its client
+/// id.
+fn is_for(session: &Session, reply: &Delivery, state: &State, guard: &Guard) -> bool {
+    let caller = session.presence.lock().caller.clone();
+    let (Some(caller), Some(Requester { client_id, user })) = (caller, Requester::of(&reply.message)) else {
+        return false;
+    };
+
+    match (user, caller.user()) {
+        (Some(_), _) => user == caller.user() && guard.is_still_valid(&caller),
+        (None, None) => guard.is_still_valid(&caller),
+        // Nothing shows whose reply it is, so it takes a grant, and a client id that no other user claims.
+        (None, Some(own)) => {
+            let is_disputed = {
+                let roster = state.roster();
+                roster.connections_of(client_id).filter_map(|id| roster.attached(id)).any(|it| it.user != own)
+            };
+            !is_disputed && guard.allows_unnamed_reply(&caller, &reply.topic)
         }
     }
 }

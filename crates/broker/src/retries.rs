@@ -1,16 +1,23 @@
-//! What becomes of a message that a consumer has failed on: a later retry, or a dead letter.
+//! Decides what becomes of a message that a consumer has failed on: a later retry, or a dead letter.
+//!
+//! Pulls and leases count attempts by the same rules, and a message gets as many retries whichever way it comes back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::{Caller, Resource};
+use ferrymq_access::{Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::{Message, Position, names, property};
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
 use ferrymq_state::{Sent, pb};
 
-use crate::reader::Lane;
-use crate::send::describe;
-use crate::{Broker, Delivery, Error, SendRequest, Session, delay};
+use crate::attached::describe;
+use crate::consumer_groups::ConsumerGroups;
+use crate::log::{Delivery, Lane, Log};
+use crate::lookup::Lookup;
+use crate::options::Options;
+use crate::session::Session;
+use crate::{Error, delay};
 
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
 /// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.
@@ -22,26 +29,35 @@ pub struct SendBack {
     pub position: Position,
     /// The id by which the consumer can look up the message at `position`.
     pub origin_id: String,
-    /// Zero leaves the delay to the group's policy, and less asks for a dead letter.
+    /// The delay level. Zero leaves the delay to the group's policy, and less asks for a dead letter.
     pub level: i64,
     /// The consumer's own limit, which overrides the group's.
     pub retries_max: Option<u32>,
 }
 
-/// For a client that waits out the delays itself, or asks for them.
+/// A consumer group's retry policy, for a client that waits out the delays itself, or asks for them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetrySchedule {
     pub attempts_max: u32,
-    /// After each failure, from the first on. The last repeats. Not empty.
+    /// The delay after each failure, from the first on. There is at least one, and the last repeats.
     pub delays: Vec<Duration>,
     /// Whether the group is to consume in order.
     pub ordered: bool,
 }
 
-impl Broker {
-    /// As in RocketMQ, such a client starts at the first delay level.
-    pub async fn retry_schedule(&self, caller: &Caller, group: &str) -> Result<RetrySchedule, Error> {
-        let config = self.consumer_group(caller, group).await?;
+/// The part that takes the failures of consumers that pull.
+pub struct Retries {
+    pub(crate) log: Arc<Log>,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) options: Arc<Options>,
+    pub(crate) groups: Arc<ConsumerGroups>,
+    pub(crate) lookup: Arc<Lookup>,
+}
+
+impl Retries {
+    /// Returns the consumer group's schedule. As in RocketMQ, a client that follows it starts at the first delay level.
+    pub async fn schedule(&self, caller: &Caller, group: &str) -> Result<RetrySchedule, Error> {
+        let config = self.groups.get(caller, group).await?;
         let delays = match &config.retry_policy {
             Some(RetryPolicy::RetryList(list)) if !list.delays_millis.is_empty() => {
                 list.delays_millis.iter().copied().map(Duration::from_millis).collect()
@@ -57,10 +73,11 @@ impl Broker {
 
     pub async fn send_back(&self, caller: &Caller, session: &Session, request: SendBack) -> Result<(), Error> {
         let SendBack { consumer_group: group, position, origin_id, level, retries_max } = request;
-        self.guard().check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(&group))?;
+        self.guard.check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(&group))?;
         let config = self.retry_config(&group).await?;
         let turn = session.reads.acquire().await;
-        let Delivery { topic, placement, mut message } = self.delivery_at(caller, Actions::SUBSCRIBE, position).await?;
+        let Delivery { topic, placement, mut message } =
+            self.lookup.delivery_at(caller, Actions::SUBSCRIBE, position).await?;
         drop(turn);
         if placement.offset.is_none() {
             return Err(Error::NoSuchMessage(position));
@@ -78,31 +95,33 @@ impl Broker {
         self.store_failure(&group, message, is_dead, Some(delay::after(delay))).await.map(drop)
     }
 
-    /// A consumer sends to its retry topic itself when a send-back has failed, and an orderly one when it has
-    /// given up. The latter holds locks.
+    /// Takes a send to a retry topic. A consumer sends there itself when a send-back has failed, and an orderly one,
+    /// which holds locks, when it has given up.
     pub(crate) async fn send_retry(
         &self,
         group: &str,
-        request: SendRequest,
+        message: Message,
+        retries_max: Option<u32>,
         delay: Option<pb::Delay>,
     ) -> Result<Sent, Error> {
         let config = self.retry_config(group).await?;
-        let message = request.messages.into_iter().next().expect("a send has a message");
-        let (name, now) = (group.to_owned(), self.now());
-        let is_orderly = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.holds_a_lock(&name, now)?)).await?;
+
+        let (name, now) = (group.to_owned(), self.log.now());
+        let is_orderly = self.log.read(Lane::Hot, move |reader| Ok(reader.state.holds_a_lock(&name, now)?)).await?;
         // An operator who puts a message into the retry topic wants it delivered.
-        let is_failure = message.retries > 0 || request.retries_max.is_some();
+        let is_failure = message.retries > 0 || retries_max.is_some();
         // Unlike in a send-back, the client has already counted the attempt that has just failed.
-        let is_dead = is_failure && (is_orderly || was_last(&config, request.retries_max, message.retries));
+        let is_dead = is_failure && (is_orderly || was_last(&config, retries_max, message.retries));
         self.store_failure(group, message, is_dead, delay).await
     }
 
     async fn retry_config(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
         names::check_consumer_group(group)?;
-        self.confirmed(|| async { self.config_of(group) }).await
+        self.log.confirmed(|| async { self.groups.config(group) }).await
     }
 
-    /// The message is dropped once it is proposed, since many may wait for their outcome.
+    /// Appends the retry or the dead letter. The message is dropped once it is proposed, since many may wait for their
+    /// outcome.
     async fn store_failure(
         &self,
         group: &str,
@@ -114,19 +133,20 @@ impl Broker {
         message.check_limits().map_err(Error::illegal_message)?;
         let (topic, queues, delay) = match is_dead {
             true => (names::dead_letter_topic(group), 1, None),
-            false => (names::retry_topic(group), self.catalog().retry_queues(group).max(1), delay),
+            false => (names::retry_topic(group), self.log.catalog().retry_queues(group).max(1), delay),
         };
         // The topics of a group that exists are bounded with the groups.
-        let topics_max = self.catalog().consumer_group(group).is_none().then_some(self.options.self_created_max);
+        let topics_max = self.log.catalog().consumer_group(group).is_none().then_some(self.options.self_created_max);
         let create = Some(pb::append::Create { template: None, queues, topics_max });
         let messages = vec![describe(&message)];
         let append = pb::Append { topic, messages, create, delay, is_failure: true, ..Default::default() };
-        let sent = self.append(append, &[message]);
+        let sent = self.log.append(append, &[message]);
         sent.await
     }
 }
 
-/// Turns a message into its retry or its dead letter. A label that finds no room is left out, or it would be stuck.
+/// Turns a message into its retry or its dead letter. A property that finds no room is left out, since the message
+/// could otherwise never be retried.
 pub(crate) fn mark_failed(message: &mut Message, topic: &str, origin_id: &str, failures: u32) {
     message.retries = failures;
     message.properties.remove(property::ADDRESSEE);
@@ -143,7 +163,7 @@ pub(crate) fn is_last_attempt(config: &pb::ConsumerGroupConfig, attempt: u32) ->
     was_last(config, None, attempt)
 }
 
-/// Attempts are counted from 1.
+/// Whether the attempt, counted from 1, was the last that the message gets.
 fn was_last(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, attempt: u32) -> bool {
     attempt.checked_sub(1).is_some_and(|retries| is_spent(config, consumers_max, retries))
 }
@@ -152,7 +172,7 @@ fn is_spent(config: &pb::ConsumerGroupConfig, consumers_max: Option<u32>, retrie
     retries >= consumers_max.or(config.retries_max).unwrap_or(RETRIES_MAX_DEFAULT)
 }
 
-/// `retries` is how many the message has had.
+/// Returns the delay before the next retry of a message that has had `retries`.
 fn retry_delay(policy: Option<&RetryPolicy>, levels: &[Duration], retries: u32) -> Duration {
     let level = FIRST_RETRY_LEVEL + u64::from(retries);
     let millis = match policy {

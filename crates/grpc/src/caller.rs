@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ferrymq_access::{Credentials, Denied};
+use ferrymq_access::{Credentials, Denied, Guard};
 use ferrymq_broker::Broker;
 use ferrymq_model::Excerpt;
 use ferrymq_model::limits::CLIENT_ID_LEN_MAX;
@@ -28,7 +28,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn of<T>(broker: &Broker, request: &Request<T>) -> Result<Self> {
+    pub fn of<T>(broker: &Broker, guard: &Guard, request: &Request<T>) -> Result<Self> {
         let header = |name| request.metadata().get(name).map(|value| String::from_utf8_lossy(value.as_encoded_bytes()));
         let peer = request.extensions().get::<Arc<Peer>>().expect("every socket has its peer");
         if let Some(refusal) = &peer.refusal {
@@ -43,7 +43,7 @@ impl Caller {
         let proves = |secret: &Secret| given.as_ref().is_some_and(|given| given.proves(secret, &time)) && is_fresh();
         let credentials = given.as_ref().map(|given| Credentials { access_key: given.access_key, proves: &proves });
         let call = std::any::type_name::<T>().trim_end_matches('>').rsplit("::").next().unwrap_or_default();
-        let user = broker.guard().authenticate(peer.origin, credentials, call).map_err(|denied| match given {
+        let user = guard.authenticate(peer.origin, credentials, call).map_err(|denied| match given {
             Some(_) if !is_fresh() => Denied::Unauthenticated(format!(
                 "the call was signed at {}, which is not the present time; check the clocks of the client and the node",
                 Excerpt::from(&*time)

@@ -90,8 +90,11 @@ impl Peer {
             questions: Arc::default(),
             places: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
         };
-        let session =
-            self.broker.open_session(self.addresses.peer.to_string(), telemetry.clone(), self.responses.clone());
+        let session = self.broker.clients.open_session(
+            self.addresses.peer.to_string(),
+            telemetry.clone(),
+            self.responses.clone(),
+        );
         let client = Arc::new(Client {
             id: id.to_owned(),
             peer: self.clone(),
@@ -148,7 +151,7 @@ impl Client {
         let joined = match &mut *presence {
             Presence::Known(client) => {
                 change(client);
-                Some(self.peer.broker.heartbeat(caller, &self.session, client.clone()))
+                Some(self.peer.broker.clients.heartbeat(caller, &self.session, client.clone()))
             }
             Presence::Unknown | Presence::Ended => None,
         };
@@ -193,7 +196,7 @@ impl Client {
 
     fn end(&self, by_client: bool) {
         *self.presence.lock() = Presence::Ended;
-        self.peer.broker.close_session(&self.session, by_client);
+        self.peer.broker.clients.close_session(&self.session, by_client);
     }
 }
 

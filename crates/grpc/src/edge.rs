@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::transport::HEADERS_LEN_MAX;
+use ferrymq_access::Guard;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
 use ferrymq_net::Listener;
@@ -27,6 +28,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Edge {
     pub broker: Arc<Broker>,
+    pub guard: Arc<Guard>,
     pub control: Arc<Control>,
     pub listener: Arc<Listener>,
     pub members: Members,
@@ -35,12 +37,13 @@ pub(crate) struct Edge {
 /// Serves until the listener's shutdown, which begins with HTTP/2's GOAWAY, has ended every connection.
 pub async fn serve(
     broker: Arc<Broker>,
+    guard: Arc<Guard>,
     control: Arc<Control>,
     listener: Arc<Listener>,
     port: TcpListener,
 ) -> io::Result<()> {
     let connections = transport::accept(port, broker.clone(), listener.clone());
-    let edge = Arc::new(Edge { broker, control, listener, members: Members::default() });
+    let edge = Arc::new(Edge { broker, guard, control, listener, members: Members::default() });
     // An unready node takes no connections, so whoever can ask is told that it serves.
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<MessagingServiceServer<Service>>().await;

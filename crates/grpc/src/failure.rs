@@ -76,6 +76,9 @@ impl From<Error> for Failure {
             Error::InvisibleTime { .. } => {
                 return Self::in_field(Code::IllegalInvisibleTime, "invisible_duration", error);
             }
+            Error::WrongMessageType(_) => {
+                return Self::in_field(Code::MessagePropertyConflictWithType, "message_type", error);
+            }
             Error::StaleReceipt => return Self::in_field(Code::InvalidReceiptHandle, "receipt_handle", error),
             Error::Reserved(_) => return Self::in_field(Code::IllegalTopic, "topic", error),
             Error::NotReadable(_) | Error::NotAllowed { .. } => Code::Forbidden,

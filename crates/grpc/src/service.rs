@@ -27,7 +27,7 @@ pub(crate) struct Service(pub Arc<Edge>);
 
 impl Service {
     fn caller<R>(&self, request: &Request<R>) -> Result<Caller> {
-        Caller::of(&self.0.broker, request)
+        Caller::of(&self.0.broker, &self.0.guard, request)
     }
 
     async fn call<'s, R, T, F>(
@@ -43,7 +43,7 @@ impl Service {
     }
 
     async fn timed<T>(&self, name: &'static str, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let (start, latencies) = (Instant::now(), self.0.broker.latencies());
+        let (start, latencies) = (Instant::now(), &self.0.broker.latencies);
         let result = call.await;
         let is_poll = matches!(name, "ReceiveMessage" | "PullMessage");
         latencies.of(RequestKind { protocol: PROTOCOL, code: name.into(), is_poll }).record(start.elapsed());
@@ -56,7 +56,7 @@ impl Service {
     /// The status of a call that has one for each entry.
     fn of_entries(&self, status: Status) -> Status {
         if status.code() != Code::Ok {
-            self.0.broker.latencies().count_error(PROTOCOL, status.code);
+            self.0.broker.latencies.count_error(PROTOCOL, status.code);
         }
         status
     }

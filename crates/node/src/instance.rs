@@ -57,26 +57,27 @@ impl Instance {
         let serve_peers = |routes: Routes| {
             defences.peers.clone().serve(peer.clone(), defences.guard.clone(), parts.add_for_peers(routes))
         };
-        let broker = tokio::select! {
-            broker = member.start_broker(options::broker(settings, &defences.guard)) => broker?,
+        let supervisor = tokio::select! {
+            started = member.start_broker(options::broker(settings, &defences.guard)) => started?,
             served = serve_peers(local.routes()) => return served,
             ended = first_end(&mut tasks) => return Err(ended),
             () = stop.cancelled() => return Ok(()),
         };
 
-        let front = Front::new(settings, defences, local.disk().clone(), broker.clone(), stop.clone());
+        let front = Front::new(settings, defences, local.disk().clone(), supervisor.clone(), stop.clone());
         parts.listener.get_or_init(|| front.default_listener().clone());
-        parts.broker.get_or_init(|| broker.clone());
+        parts.broker.get_or_init(|| supervisor.admin.clone());
         parts.control.get_or_init(|| front.control().clone());
         // These go on until the very end, since a hand-over needs them.
-        tasks.spawn(serve_peers(front.control().serve(ferrymq_admin::serve_siblings(&broker, local.routes()))));
-        tasks.spawn(broker.clone().keep_sampling().map(|never| match never {}));
+        tasks.spawn(serve_peers(
+            front.control().serve(ferrymq_admin::serve_siblings(&supervisor.admin, local.routes())),
+        ));
         tokio::select! {
             error = member.failure() => return Err(error.into()),
             ended = first_end(&mut tasks) => return Err(ended),
-            served = try_join(front.run(ClientPorts::bind(settings)?, clients), self.announce(&broker)) => served?,
+            served = try_join(front.run(ClientPorts::bind(settings)?, clients), self.announce(&supervisor.broker)) => served?,
         };
-        timeout(FLUSH_TIMEOUT, member.shut_down(&broker))
+        timeout(FLUSH_TIMEOUT, member.shut_down(&supervisor))
             .await
             .context("the disk has not finished the last flush")??;
         tracing::info!("stopped");

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::Broker;
+use ferrymq_admin::SiblingCalls;
+use ferrymq_broker::Supervisor;
 use ferrymq_commitlog::FileSystem;
 use ferrymq_raft::{Disk, Error, LocalMember, spawn_blocking};
 use tokio::task::JoinSet;
@@ -33,9 +34,9 @@ impl Member {
     }
 
     /// Waits for whatever the disk needs from the peers, and then starts Raft and the broker.
-    pub async fn start_broker(&mut self, options: ferrymq_broker::Options) -> Result<Arc<Broker>, Error> {
+    pub async fn start_broker(&mut self, options: ferrymq_broker::Options) -> Result<Arc<Supervisor>, Error> {
         let broker = tokio::select! {
-            broker = Broker::start(self.local.clone(), options) => broker?,
+            broker = Supervisor::start(self.local.clone(), options, SiblingCalls::new(self.local.clone())) => broker?,
             error = self.failure() => return Err(error),
         };
         let running = broker.clone();
@@ -50,8 +51,8 @@ impl Member {
     }
 
     /// Flushes the state, so that the next start has nothing to replay.
-    pub async fn shut_down(self, broker: &Broker) -> Result<(), Error> {
+    pub async fn shut_down(self, broker: &Supervisor) -> Result<(), Error> {
         _ = timeout(SETTLE_TIMEOUT, broker.settle()).await;
-        broker.replica().shut_down().await
+        broker.replica.shut_down().await
     }
 }

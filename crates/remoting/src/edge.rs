@@ -49,6 +49,7 @@ impl Options {
 /// What the handlers of the broker ports share.
 pub(crate) struct Edge {
     pub broker: Arc<Broker>,
+    pub guard: Arc<Guard>,
     pub control: Arc<Control>,
     pub listener: Arc<Listener>,
     pub records: Arc<Records>,
@@ -67,7 +68,14 @@ pub async fn serve(broker: Arc<Broker>, control: Arc<Control>, ports: Ports, opt
     let names = Arc::new(Names { broker: Some(broker.clone()), control: control.clone(), options: options.clone() });
     let (cluster, group, listener) = (broker.cluster().to_owned(), broker.name().to_owned(), options.listener.clone());
     let records = Arc::new(Records { cluster, group, listener: listener.clone() });
-    let edge = Arc::new(Edge { broker, control, listener, records, sessions: RwLock::default() });
+    let edge = Arc::new(Edge {
+        broker,
+        guard: options.guard.clone(),
+        control,
+        listener,
+        records,
+        sessions: RwLock::default(),
+    });
     let router = Arc::new(crate::broker::router(&edge));
     let servers = [
         options.serve(ports.name, crate::name::router(&names).into(), Arc::new(Strangers)),
@@ -121,7 +129,7 @@ impl Observer for Strangers {
 
 impl Port for Edge {
     fn guard(&self) -> &Guard {
-        self.broker.guard()
+        &self.guard
     }
 
     fn is_ready(&self) -> bool {
@@ -134,7 +142,7 @@ impl Observer for Edge {
         tracing::debug!(peer = %connection.peer_addr(), "a client has connected");
         Strangers.connected(connection);
         let client = Client::new(connection.clone(), self.records.clone());
-        let session = self.broker.open_session(
+        let session = self.broker.clients.open_session(
             connection.peer_addr().to_string(),
             client.clone(),
             connection.responses().clone(),
@@ -152,7 +160,9 @@ impl Observer for Edge {
         }
         let removed = self.sessions.write().remove(&connection.id());
         if let Some(Connected { session, .. }) = &removed {
-            self.broker.close_session(session, !matches!(reason, CloseReason::ClosedByUs | CloseReason::Retired));
+            self.broker
+                .clients
+                .close_session(session, !matches!(reason, CloseReason::ClosedByUs | CloseReason::Retired));
         }
     }
 }

@@ -99,7 +99,9 @@ impl From<Error> for Failure {
                 return Self::Passing(error.to_string());
             }
             Error::InvalidName(_) | Error::InvalidArgument(_) | Error::InvisibleTime { .. } => INVALID_PARAMETER,
-            Error::IllegalMessage(_) | Error::Propose(ProposeError::TooLarge) => MESSAGE_ILLEGAL,
+            Error::IllegalMessage(_) | Error::WrongMessageType(_) | Error::Propose(ProposeError::TooLarge) => {
+                MESSAGE_ILLEGAL
+            }
             Error::InvalidFilter(_) => SUBSCRIPTION_PARSE_FAILED,
             Error::Denied(_) | Error::Reserved(_) | Error::NotReadable(_) | Error::NotAllowed { .. } => NO_PERMISSION,
             Error::NoSubscription { .. } => SUBSCRIPTION_NOT_EXIST,

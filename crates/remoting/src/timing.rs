@@ -22,7 +22,7 @@ impl Timing {
         let latencies = router.codes().map(|(code, load)| {
             let name = name_of(code).map_or_else(|| code.to_string(), str::to_lowercase);
             let kind = RequestKind { protocol: PROTOCOL, code: name.into(), is_poll: load == Load::Parks };
-            (code, broker.latencies().of(kind))
+            (code, broker.latencies.of(kind))
         });
         Self { latencies: latencies.collect(), broker }
     }
@@ -37,7 +37,7 @@ impl Hook for Timing {
             response.code,
             SUCCESS | PULL_NOT_FOUND | PULL_RETRY_IMMEDIATELY | QUERY_NOT_FOUND | POLLING_TIMEOUT
         ) {
-            self.broker.latencies().count_error(PROTOCOL, response.code);
+            self.broker.latencies.count_error(PROTOCOL, response.code);
         }
     }
 }

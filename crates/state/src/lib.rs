@@ -39,7 +39,7 @@ pub use inspect::summary::{Extent, Lag, Summary, TopicTotals};
 pub use jobs::NO_GROUP;
 pub use leases::Expiry;
 pub use machine::Machine;
-pub use memory::catalog::Catalog;
+pub use memory::catalog::{Catalog, RETRY_QUEUES_DEFAULT};
 pub use memory::roster::{Member, Roster};
 pub use messages::queues::Slot;
 pub use messages::timers::{Due, Timer};

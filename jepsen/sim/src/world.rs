@@ -69,7 +69,7 @@ impl World {
 
     /// The one with the highest term, of those that think that they lead.
     pub fn leader(&self) -> Option<NodeId> {
-        let status = |node: &Node| Some((node.id, *node.broker()?.replica().status().borrow()));
+        let status = |node: &Node| Some((node.id, *node.broker()?.replica.status().borrow()));
         let leaders = self.nodes.iter().filter_map(status).filter(|(id, status)| status.leader == Some(*id));
         leaders.max_by_key(|(_, status)| status.term).map(|(id, _)| id)
     }

@@ -108,7 +108,7 @@ impl Admin for Parts {
             name: local.options().group.clone(),
             cluster: local.options().cluster.clone(),
             term: broker.map_or(0, |broker| broker.replica().status().borrow().term),
-            read_only: broker.is_some_and(|broker| broker.catalog().is_read_only()),
+            read_only: broker.is_some_and(|broker| broker.state().catalog().is_read_only()),
             level: broker.map_or(0, |broker| broker.replica().level()),
             trouble: self.why_unready().filter(|_| members.is_empty()),
             members,
@@ -118,19 +118,24 @@ impl Admin for Parts {
     async fn describe_backlog(&self, request: Request<pb::GroupRequest>) -> Answer<pb::Backlog> {
         self.check_observer(&request)?;
         pass_on!(self, describe_backlog, request);
-        let backlog = self.broker()?.backlog().await.map_err(unavailable)?;
-        let lags = backlog.lags.into_iter().map(|lag| pb::backlog::Lag {
+        let broker = self.broker()?;
+        broker.barrier_for(None).await.map_err(unavailable)?;
+        let read = broker.read(ferrymq_broker::Lane::Cold, |it| {
+            Ok((it.state.summary()?, it.state.lags()?, it.state.unread_topics()?))
+        });
+        let (summary, lags, unread_topics) = read.await.map_err(unavailable)?;
+        let lags = lags.into_iter().map(|lag| pb::backlog::Lag {
             consumer_group: lag.consumer_group,
             topic: lag.topic,
             unconsumed: lag.unconsumed,
             expired_unconsumed: lag.missed,
         });
         Ok(Response::new(pb::Backlog {
-            retained: backlog.summary.retained,
-            timers: backlog.summary.pending.timers,
-            open_transactions: backlog.summary.pending.halves,
+            retained: summary.retained,
+            timers: summary.pending.timers,
+            open_transactions: summary.pending.halves,
             lags: lags.collect(),
-            unread_topics: self.broker()?.unread_topics().await.map_err(unavailable)?,
+            unread_topics,
         }))
     }
 
@@ -192,7 +197,7 @@ impl Admin for Parts {
         let audit = self.begin(&request, if *read_only { "refuse sends" } else { "take sends" }, group).await?;
         let set = async {
             pass_on!(self, set_read_only, request);
-            let changed = self.broker()?.set_read_only(&Caller::NODE, request.read_only).await;
+            let changed = self.broker()?.broker.topics.set_read_only(&Caller::NODE, request.read_only).await;
             changed.map(|()| Response::new(pb::Empty {})).map_err(unavailable)
         };
         audited(audit, set.await)

@@ -102,8 +102,10 @@ impl Parts {
     /// With the pulls on all nodes of this group.
     async fn progress(&self, consumer_group: Option<&str>) -> Result<Vec<Progress>, Status> {
         let broker = self.broker()?;
-        let (progress, pulls) =
-            join!(broker.progress(&Caller::NODE, consumer_group), broker.pulls_elsewhere(consumer_group));
+        let (progress, pulls) = join!(
+            broker.broker.statistics.progress(&Caller::NODE, consumer_group),
+            broker.statistics.pulls_elsewhere(consumer_group)
+        );
         let mut progress = progress.map_err(failure)?;
         merge_pulls(&mut progress, pulls);
         Ok(progress)
@@ -113,7 +115,7 @@ impl Parts {
         let (broker, count) = (self.broker()?, limit(request.limit, NAMES_MAX));
         let (progress, is_wanted) = (self.progress(None).await?, matcher(&request));
         let names = {
-            let catalog = broker.catalog();
+            let catalog = broker.state().catalog();
             Vec::from_iter(catalog.consumer_groups().keys().filter(|name| is_wanted(name)).take(count + 1).cloned())
         };
         let dead_letters = broker.count_dead_letters(names.clone()).await.map_err(failure)?;
@@ -121,7 +123,7 @@ impl Parts {
             let start = progress.partition_point(|it| it.consumer_group < name);
             let own = progress[start..].iter().take_while(|it| it.consumer_group == name);
             let topics = own.clone().filter(|it| names::retried_group(&it.topic).is_none()).count() as u32;
-            let lag = lag(own.map(Progress::behind).sum(), broker.now());
+            let lag = lag(own.map(Progress::behind).sum(), broker.broker.now());
             let members = broker.state().roster().processes(&name).count() as u32;
             pb::ConsumerGroupSummary { name, members, topics, lag, dead_letters }
         });
@@ -132,10 +134,10 @@ impl Parts {
     async fn consumer_group_here(&self, request: pb::NameRequest) -> Result<pb::ConsumerGroupDetail, Status> {
         let (broker, pb::NameRequest { group, name }) = (self.broker()?, request);
         let progress = self.progress(Some(&name)).await?;
-        let paused = broker.catalog().consumer_group(&name).map(|config| config.paused);
+        let paused = broker.state().catalog().consumer_group(&name).map(|config| config.paused);
         let paused = paused.ok_or_else(|| failure(Refusal::NoSuchConsumerGroup(name.clone())))?;
         let dead_letters = broker.count_dead_letters(vec![name.clone()]).await.map_err(failure)?.into_iter().sum();
-        let (records, now) = (broker.state().roster().consumers(&name), broker.now());
+        let (records, now) = (broker.state().roster().consumers(&name), broker.broker.now());
         let queues = progress.iter().flat_map(|topic| {
             topic.queues.iter().map(|queue| Queue {
                 topic: topic.topic.to_string(),

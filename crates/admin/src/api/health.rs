@@ -7,7 +7,7 @@ use crate::operator::awaited_topics;
 use crate::operator::conflicts;
 use crate::operator::mixes;
 use crate::operator::twins;
-use ferrymq_broker::{Broker, merge_pulls};
+use ferrymq_broker::{GroupAdmin, merge_pulls};
 use ferrymq_control::DEFAULT_LISTENER;
 use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::diagnosis::{Advertised, Finding};
@@ -79,11 +79,11 @@ impl Health for Parts {
 impl Parts {
     async fn sample_here(&self, group: String) -> Result<pb::Samples, Status> {
         let broker = self.broker()?;
-        let progress = broker.progress(&ferrymq_access::Caller::NODE, None).await.map_err(failure)?;
-        let (totals, parked) = (broker.topic_totals().await.map_err(failure)?, broker.state().pending());
+        let progress = broker.broker.statistics.progress(&ferrymq_access::Caller::NODE, None).await.map_err(failure)?;
+        let (totals, parked) = (broker.statistics.topic_totals().await.map_err(failure)?, broker.state().pending());
         let sample = pb::samples::Sample {
             group,
-            time_millis: broker.now().0,
+            time_millis: broker.broker.now().0,
             produced: totals.iter().map(|it| it.end).sum(),
             consumed: progress.iter().flat_map(|it| &it.queues).filter_map(|queue| Some(queue.offset?.0)).sum(),
             lag: progress.iter().map(|it| it.behind().total()).sum(),
@@ -114,18 +114,19 @@ impl Parts {
             }
         }
         if let Some(broker) = self.broker.get() {
-            notices
-                .extend(local.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.now().0)));
-            findings.extend(broker.catalog().is_read_only().then(|| diagnosis::read_only(&group)));
+            notices.extend(
+                local.disk().formed_millis().and_then(|at| formation::new_group(&group, at, broker.broker.now().0)),
+            );
+            findings.extend(broker.state().catalog().is_read_only().then(|| diagnosis::read_only(&group)));
             // Without a majority nobody consumes, and the figures may be old.
             if self.why_unready().is_none() {
-                let (now, lead) = (broker.now(), Duration::from_millis(broker.replica().lead_millis()));
+                let (now, lead) = (broker.broker.now(), Duration::from_millis(broker.replica().lead_millis()));
                 findings.extend(clocks::lead(&group, lead).into_iter().chain(keeping::lost(
                     &group,
                     broker.state().lost(),
                     now,
                 )));
-                let grace = broker.policy().ok().and_then(|policy| broker.grace(&policy));
+                let grace = broker.grace();
                 notices.extend(grace.map(|grace| keeping::grace(&group, grace, now)));
                 findings.extend(of_consumers(&group, broker, &mut notices).await);
                 findings.extend(self.of_members(&group, broker).await);
@@ -147,23 +148,24 @@ impl Parts {
         replaced.iter().map(|(group, age)| formation::replaced(group, *age)).collect()
     }
 
-    async fn of_members(&self, group: &str, broker: &Broker) -> Vec<Finding> {
+    async fn of_members(&self, group: &str, broker: &GroupAdmin) -> Vec<Finding> {
         let routes = self.control.get().map(|control| control.routes(DEFAULT_LISTENER));
         // A silent group may have the topic.
         let running = self.groups();
         let routes = routes.filter(|_| self.known_groups(&running).iter().all(|name| running.contains_key(name)));
         let exists = |topic: &str| {
-            broker.catalog().find_topic(topic).is_some()
+            broker.state().catalog().find_topic(topic).is_some()
                 || routes.as_ref().is_none_or(|it| it.groups.values().any(|group| group.topics.contains_key(topic)))
         };
-        let pops = broker.catalog().consumer_groups().values().any(|config| !config.popped_topics.is_empty());
+        let pops = broker.state().catalog().consumer_groups().values().any(|config| !config.popped_topics.is_empty());
         let pullers = if pops { recent_pullers(broker).await } else { BTreeSet::new() };
 
         let mut kinds = <[Vec<Finding>; 4]>::default();
         let names = Vec::from_iter(broker.state().roster().consumer_groups().map(str::to_owned));
         for name in &names {
             let records = broker.state().roster().consumers(name);
-            let popped = broker.catalog().consumer_group(name).map(|it| it.popped_topics.clone()).unwrap_or_default();
+            let popped =
+                broker.state().catalog().consumer_group(name).map(|it| it.popped_topics.clone()).unwrap_or_default();
             let is_pulling = |topic: &str, id: &str| pullers.contains(&[name.as_str(), topic, id].map(str::to_owned));
             let [conflicting, shared, mixed, missing] = &mut kinds;
             conflicting.extend(conflicts(name, &records).iter().map(|it| diagnosis::conflict(group, name, it)));
@@ -202,10 +204,10 @@ async fn probe(advertised: &Advertised) -> Option<Finding> {
 }
 
 /// Each as its consumer group, its topic and its client id.
-async fn recent_pullers(broker: &Broker) -> BTreeSet<[String; 3]> {
+async fn recent_pullers(broker: &GroupAdmin) -> BTreeSet<[String; 3]> {
     // A failure to read is a finding of its own.
-    let (mut progress, now) = (broker.local_progress().await.unwrap_or_default(), broker.now());
-    merge_pulls(&mut progress, broker.pulls_elsewhere(None).await);
+    let (mut progress, now) = (broker.statistics.local_progress().await.unwrap_or_default(), broker.broker.now());
+    merge_pulls(&mut progress, broker.statistics.pulls_elsewhere(None).await);
     let pullers = progress.iter().flat_map(|it| {
         let recent = it.queues.iter().flat_map(|queue| &queue.puller).filter(|it| now.since(it.seen) < PULLING_FOR);
         recent.map(|puller| [it.consumer_group.to_string(), it.topic.to_string(), puller.client_id.clone()])
@@ -213,9 +215,9 @@ async fn recent_pullers(broker: &Broker) -> BTreeSet<[String; 3]> {
     pullers.collect()
 }
 
-async fn of_consumers(group: &str, broker: &Broker, notices: &mut Vec<Finding>) -> Vec<Finding> {
-    let (progress, now) = match broker.local_progress().await {
-        Ok(progress) => (progress, broker.now()),
+async fn of_consumers(group: &str, broker: &GroupAdmin, notices: &mut Vec<Finding>) -> Vec<Finding> {
+    let (progress, now) = match broker.statistics.local_progress().await {
+        Ok(progress) => (progress, broker.broker.now()),
         Err(cause) => return vec![diagnosis::unreadable(group, &cause.to_string())],
     };
     let stuck = progress.iter().filter_map(|it| {
@@ -223,7 +225,7 @@ async fn of_consumers(group: &str, broker: &Broker, notices: &mut Vec<Finding>) 
         let age = now.since(behind.oldest?);
         let queue = it.queues.iter().find(|queue| queue.behind().oldest == behind.oldest);
         let members = broker.state().roster().member_ids(name).len();
-        let is_paused = broker.catalog().consumer_group(name).is_some_and(|config| config.paused);
+        let is_paused = broker.state().catalog().consumer_group(name).is_some_and(|config| config.paused);
         let backlog = Backlog {
             consumer_group: name,
             topic: &it.topic,

@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::{Metrics, Status};
 use ferrymq_access::{Caller, Guard};
-use ferrymq_broker::Broker;
+use ferrymq_broker::GroupAdmin;
 use ferrymq_control::{Control, Groups};
 use ferrymq_net::Listener;
 use ferrymq_proto::admin::admin_server::AdminServer;
@@ -58,7 +58,7 @@ pub struct Options {
 
 pub struct Parts {
     pub local: OnceLock<Arc<LocalMember>>,
-    pub broker: OnceLock<Arc<Broker>>,
+    pub broker: OnceLock<Arc<GroupAdmin>>,
     /// A node of the name role has only this, and is ready once it is set.
     pub control: OnceLock<Arc<Control>>,
     /// The default one, whose address is in the offset ids that are shown.
@@ -134,7 +134,7 @@ impl Parts {
 
     fn why_unready(&self) -> Option<String> {
         let is_serving = match &self.group {
-            Some(_) => self.broker.get().is_some_and(|broker| *broker.readiness().borrow()),
+            Some(_) => self.broker.get().is_some_and(|broker| *broker.broker.readiness().borrow()),
             None => self.control.get().is_some(),
         };
         if self.stop.is_cancelled() {

@@ -99,7 +99,7 @@ impl Parts {
     /// So that what was changed just before, through any node of this group, shows.
     pub(super) async fn catch_up(&self) -> Result<(), Status> {
         match self.broker.get() {
-            Some(broker) => broker.catch_up().await.map_err(unavailable),
+            Some(broker) => broker.broker.catch_up().await.map_err(unavailable),
             None => self.control().map(drop),
         }
     }

@@ -93,8 +93,8 @@ impl Topics for Parts {
             self.options.guard.begin_named(&asked.caller, Actions::DELETE, resource, action).map_err(failure)?;
         let here = |pb::NameRequest { name, .. }| async move {
             let broker = self.broker()?;
-            broker.topic(&Caller::NODE, &name).await.map_err(failure)?;
-            broker.delete_topic(&Caller::NODE, &name).await.map(|()| pb::Empty {}).map_err(failure)
+            broker.broker.topics.get(&Caller::NODE, &name).await.map_err(failure)?;
+            broker.broker.topics.delete(&Caller::NODE, &name).await.map(|()| pb::Empty {}).map_err(failure)
         };
         end(audit, self.ask(Effect::Change, &asked, here, there!(TopicsClient::delete_topic)).await, Code::NotFound)
     }

@@ -19,7 +19,7 @@ pub struct Browse {
 impl super::Operator {
     pub async fn browse(&self, browse: Browse) -> Result<Page, Error> {
         self.barrier().await?;
-        let topic = self.catalog().topic(&browse.topic)?;
+        let topic = self.state().catalog().topic(&browse.topic)?;
         let queues = topic.queues_of(&browse.topic, browse.queue)?;
         let read = move |reader: &Reader| {
             let (mut offsets, mut cursors) = (BTreeMap::new(), Cursors::new());
@@ -32,7 +32,7 @@ impl super::Operator {
             let messages = read_in_order(reader, &topic, offsets, browse.messages_max, inflated)?;
             Ok(Page::after(cursors, messages))
         };
-        self.reader().run(Lane::Search, move |reader| again(|| read(reader))).await
+        self.read(Lane::Search, move |reader| again(|| read(reader))).await
     }
 }
 

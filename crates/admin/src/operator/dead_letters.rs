@@ -21,7 +21,7 @@ pub struct Redrive {
 impl super::Operator {
     /// As far as this node has applied.
     pub async fn count_dead_letters(&self, consumer_groups: Vec<String>) -> Result<Vec<u64>, Error> {
-        let counted = self.reader().run(Lane::Cold, move |reader| {
+        let counted = self.read(Lane::Cold, move |reader| {
             let count_of = |group: &String| {
                 let topic = reader.state.catalog().find_topic(&names::dead_letter_topic(group));
                 topic.map_or(Ok(0), |topic| Ok(count(&pending(&reader.state, &topic)?)))
@@ -45,7 +45,7 @@ impl super::Operator {
             start_at(&mut pending, &cursors);
             Ok((Page::after(cursors.clone(), read_in_order(reader, &topic, pending, messages_max, inflated)?), total))
         };
-        self.reader().run(Lane::Search, move |reader| again(|| read(reader))).await
+        self.read(Lane::Search, move |reader| again(|| read(reader))).await
     }
 
     /// Returns how many were redriven, and how many are left.
@@ -53,7 +53,7 @@ impl super::Operator {
         let Redrive { consumer_group: group, sought, count_max } = request;
         let Some(topic) = self.dead_letter_topic(&group).await? else { return Ok((0, 0)) };
         // Chosen once, so that a letter which dies again meanwhile is not taken a second time.
-        let chosen = self.reader().run(Lane::Search, move |reader| again(|| choose(reader, &topic, &sought)));
+        let chosen = self.read(Lane::Search, move |reader| again(|| choose(reader, &topic, &sought)));
         let redriven = self.0.redrive(&group, topic, chosen.await?, count_max).await?;
         Ok((redriven, self.count_dead_letters(vec![group]).await?.into_iter().sum()))
     }
@@ -61,7 +61,7 @@ impl super::Operator {
     /// `None` for a consumer group that has never had a dead letter.
     async fn dead_letter_topic(&self, consumer_group: &str) -> Result<Option<Topic>, Error> {
         self.barrier().await?;
-        let catalog = self.catalog();
+        let catalog = self.state().catalog();
         match catalog.find_topic(&names::dead_letter_topic(consumer_group)) {
             None if catalog.consumer_group(consumer_group).is_none() => {
                 Err(Refusal::NoSuchConsumerGroup(consumer_group.to_owned()).into())

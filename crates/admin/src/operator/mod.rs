@@ -16,7 +16,7 @@ mod topics;
 
 use std::sync::Arc;
 
-use ferrymq_broker::Broker;
+use ferrymq_broker::GroupAdmin;
 use ferrymq_state::pb::skip::Cause;
 
 pub use self::browse::Browse;
@@ -30,12 +30,12 @@ pub use self::seek::{Move, Place};
 pub use self::story::{Outcome, STORIES_MAX, Stage, Story};
 pub use self::topics::TopicChange;
 
-pub struct Operator(pub Arc<Broker>);
+pub struct Operator(pub Arc<GroupAdmin>);
 
 impl std::ops::Deref for Operator {
-    type Target = Arc<Broker>;
+    type Target = Arc<GroupAdmin>;
 
-    fn deref(&self) -> &Arc<Broker> {
+    fn deref(&self) -> &Arc<GroupAdmin> {
         &self.0
     }
 }

@@ -33,7 +33,7 @@ impl super::Operator {
     /// The earliest due first. Retries that wait out their delay are among them.
     pub async fn pending_timers(&self, topic: Option<&str>, count: usize) -> Result<Vec<PendingTimer>, Error> {
         let only = self.topic_id(topic).await?;
-        let listed = self.reader().run(Lane::Search, move |reader| {
+        let listed = self.read(Lane::Search, move |reader| {
             let timers = reader.state.timers(Due::default()).take(PASSED_MAX);
             let timers = timers.filter(|it| !it.as_ref().is_ok_and(|it| it.cause == pb::timer_record::Cause::Recalled));
             name(reader, timers.map(|timer| timer.map(|it| (it.message, it.due.time))), only, count)
@@ -44,7 +44,7 @@ impl super::Operator {
     /// The oldest first.
     pub async fn open_transactions(&self, topic: Option<&str>, count: usize) -> Result<Vec<OpenTransaction>, Error> {
         let only = self.topic_id(topic).await?;
-        let listed = self.reader().run(Lane::Search, move |reader| {
+        let listed = self.read(Lane::Search, move |reader| {
             let halves = reader.state.halves().take(PASSED_MAX);
             let halves = halves.map(|half| half.map(|(_, half)| (half.message.unwrap_or_default(), half)));
             let mut counts = std::collections::HashMap::new();
@@ -62,7 +62,7 @@ impl super::Operator {
     /// After a barrier.
     pub(super) async fn topic_id(&self, name: Option<&str>) -> Result<Option<TopicId>, Error> {
         self.barrier().await?;
-        Ok(name.map(|name| self.catalog().topic(name)).transpose()?.map(|topic| topic.id))
+        Ok(name.map(|name| self.state().catalog().topic(name)).transpose()?.map(|topic| topic.id))
     }
 }
 

@@ -108,9 +108,9 @@ impl super::Operator {
                 retries_max: None,
                 is_reply: false,
                 is_admitted: std::mem::replace(&mut is_admitted, true),
-                messages: [draft.into_message(caller, self.now().0 as i64)?].into(),
+                messages: [draft.into_message(caller, self.broker.now().0 as i64)?].into(),
             };
-            self.send_from(caller, None, request)
+            self.send(caller, request)
         });
         let mut produced = Produced::default();
         // What the topic refuses, the first draft finds out alone. The others then share their round trips.

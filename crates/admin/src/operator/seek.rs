@@ -67,12 +67,12 @@ impl super::Operator {
         to: Place,
     ) -> Result<Vec<Move>, Error> {
         self.barrier_for(Some(consumer_group)).await?;
-        let (topic, group) = (self.catalog().topic(name)?, consumer_group.to_owned());
-        if self.catalog().consumer_group(&group).is_none() {
+        let (topic, group) = (self.state().catalog().topic(name)?, consumer_group.to_owned());
+        if self.state().catalog().consumer_group(&group).is_none() {
             return Err(Refusal::NoSuchConsumerGroup(group).into());
         }
         let queues = topic.queues_of(name, queue)?;
-        let planned = self.reader().run(Lane::Cold, move |reader| {
+        let planned = self.read(Lane::Cold, move |reader| {
             let plan = |queue: Queue| {
                 let before = reader.state.committed(&group, queue)?.map(|committed| committed.offset);
                 let start = reader.state.bounds(queue)?.start;

@@ -13,7 +13,7 @@ use super::browse::inflated;
 use super::search::Finder;
 use super::{Sought, Stories};
 use ferrymq_broker::{
-    Broker, Delivery, Error, Lane, Pulling, Reader, again, first_topic, group_of, id_of, unless_gone,
+    Delivery, Error, GroupAdmin, Lane, Pulling, Reader, again, first_topic, group_of, id_of, unless_gone,
 };
 
 pub const STORIES_MAX: usize = 64;
@@ -59,7 +59,7 @@ pub enum Outcome {
 }
 
 struct Teller<'a> {
-    broker: &'a Broker,
+    broker: &'a GroupAdmin,
     reader: &'a Reader,
     /// Of all nodes.
     pulls: &'a [Pulling],
@@ -75,13 +75,14 @@ impl super::Operator {
         count: usize,
         body_len_max: usize,
     ) -> Result<Stories, Error> {
-        let mut pulls = self.pulls_elsewhere(None).await;
-        pulls.extend(self.pulls(None));
+        let mut pulls = self.statistics.pulls_elsewhere(None).await;
+        pulls.extend(self.statistics.pulls(None));
         let asked = Arc::new((sought, pulls));
         let tell = || async {
             let (only, broker, asked) = (self.topic_id(topic).await?, self.0.clone(), asked.clone());
-            let told = self.reader().run(Lane::Search, move |reader| {
-                let teller = Teller { broker: &broker, reader, pulls: &asked.1, now: broker.now(), body_len_max };
+            let told = self.read(Lane::Search, move |reader| {
+                let teller =
+                    Teller { broker: &broker, reader, pulls: &asked.1, now: broker.broker.now(), body_len_max };
                 again(|| teller.tell_all(only, &asked.0, count.min(STORIES_MAX)))
             });
             told.await

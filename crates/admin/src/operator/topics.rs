@@ -56,10 +56,10 @@ impl super::Operator {
         is_wanted: impl Fn(&str) -> bool + Send + 'static,
     ) -> Result<Vec<(TopicTotals, pb::TopicConfig)>, Error> {
         self.barrier().await?;
-        let built_in = self.built_in_topics();
+        let built_in = self.broker.topics.built_in();
         let is_internal =
             move |name: &str| built_in.contains_key(name) || names::is_reserved(name) || group_of(name).is_some();
-        let listed = self.reader().run(Lane::Cold, move |reader| {
+        let listed = self.read(Lane::Cold, move |reader| {
             let mut all = reader.state.topic_totals()?;
             all.retain(|it| (with_internal || !is_internal(&it.name)) && is_wanted(&it.name));
             all.sort_unstable_by(|one, other| one.name.cmp(&other.name));
@@ -71,8 +71,8 @@ impl super::Operator {
 
     pub async fn describe_topic(&self, name: &str) -> Result<TopicFacts, Error> {
         self.barrier_for(None).await?;
-        let (topic, name, now) = (self.catalog().topic(name)?, Arc::from(name), self.now());
-        let described = self.reader().run(Lane::Cold, move |reader| {
+        let (topic, name, now) = (self.state().catalog().topic(name)?, Arc::from(name), self.broker.now());
+        let described = self.read(Lane::Cold, move |reader| {
             let progress = reader.state.progress_of_topic(&name, &topic, now)?;
             let readers = progress.iter().map(|it| (it.consumer_group.clone(), it.behind().total())).collect();
             Ok(TopicFacts { config: topic.config, queues: reader.state.extents(&topic)?, readers })
@@ -83,7 +83,7 @@ impl super::Operator {
     /// Returns `false`, and changes nothing, if there is such a topic.
     pub async fn create_topic(&self, name: &str, change: TopicChange) -> Result<bool, Error> {
         self.barrier().await?;
-        if self.catalog().find_topic(name).is_some() {
+        if self.state().catalog().find_topic(name).is_some() {
             return Ok(false);
         }
         let config = change.applied_to(Topic::plain_config(TEMPLATE_QUEUES, Permissions::READ_WRITE));
@@ -93,7 +93,7 @@ impl super::Operator {
     /// A queue that the topic loses takes no more sends, but stays readable until it is drained.
     pub async fn update_topic(&self, name: &str, change: TopicChange) -> Result<(), Error> {
         self.barrier().await?;
-        let old = self.catalog().topic(name)?.config;
+        let old = self.state().catalog().topic(name)?.config;
         let level = self.replica().level();
         // An earlier release would strand what the queue holds.
         if change.queues.is_some_and(|queues| queues < old.read_queues) && level < GUARDED_LEVEL {

@@ -9,16 +9,17 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::subscribe::{Action, Start};
 use ferrymq_state::{Refusal, pb};
 
+use super::Leases;
+use crate::Error;
+use crate::clients::check_client_id;
+use crate::log::Lane;
 use crate::options::millis;
-use crate::presence::check_client_id;
-use crate::reader::Lane;
-use crate::{Broker, Error};
 
 /// Clients repeat their whole subscription every half minute. It is written again only once it is this old.
 const REFRESH_AFTER: Duration = Duration::from_hours(1);
 pub(crate) const IDLE_MAX: Duration = Duration::from_hours(24);
 
-impl Broker {
+impl Leases {
     pub async fn subscribe(
         &self,
         caller: &Caller,
@@ -35,9 +36,9 @@ impl Broker {
         if lite_topics.len() > LITE_TOPICS_MAX as usize {
             return Err(Refusal::TooManyLiteTopics { count: lite_topics.len(), limit: LITE_TOPICS_MAX }.into());
         }
-        self.barrier().await?;
+        self.log.barrier().await?;
         let (of, found) = self.group_topic(caller, consumer_group, topic).await?;
-        self.config_of(consumer_group)?;
+        self.groups.config(consumer_group)?;
         if found.config.message_type() != pb::MessageType::Lite {
             return Err(Error::InvalidArgument(format!(
                 "topic {topic} has no lite topics: its message.type is not LITE"
@@ -45,9 +46,10 @@ impl Broker {
         }
 
         let (known, client) = (of.clone(), client_id.to_owned());
-        let known = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.subscriber(&known, &client)?)).await?;
+        let known = self.log.read(Lane::Hot, move |reader| Ok(reader.state.subscriber(&known, &client)?)).await?;
         let is_same = known.map_or(lite_topics.is_empty(), |known| {
-            known.queues.keys().eq(&lite_topics) && self.now().since(Timestamp(known.subscribed_millis)) < REFRESH_AFTER
+            known.queues.keys().eq(&lite_topics)
+                && self.log.now().since(Timestamp(known.subscribed_millis)) < REFRESH_AFTER
         });
         if is_same && action == Action::Replace && start.is_none() {
             return Ok(());
@@ -61,6 +63,6 @@ impl Broker {
             lite_topics_max: LITE_TOPICS_MAX,
             idle_max_millis: millis(IDLE_MAX),
         };
-        self.propose_in_turn(consumer_group, Kind::Subscribe(command)).await.map(drop)
+        self.log.propose_in_turn(consumer_group, Kind::Subscribe(command)).await.map(drop)
     }
 }

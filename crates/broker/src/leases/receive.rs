@@ -1,4 +1,7 @@
-//! Receives, which wait until they have leased something.
+//! Serves receives, which wait until they have leased something.
+//!
+//! Every lease that is granted either reaches the edge or is given back, unless its outcome is unknown. In that case it
+//! is left to expire.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +9,7 @@ use std::time::Duration;
 
 use ferrymq_access::{Caller, Traffic};
 use ferrymq_model::budget::{Charge, look_interval};
-use ferrymq_model::{Filter, FilterKind, QueueOffset, digest, limits};
+use ferrymq_model::{Filter, QueueOffset, digest, limits};
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{Done, Grant, Refusal, pb};
@@ -14,57 +17,37 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::check_invisible;
-use super::desk::Desk;
+use super::receive_lock::ReceiveLock;
 use super::scan::{Found, Scan};
+use super::{Leases, Receive, check_invisible, is_one_at_a_time};
+use crate::Error;
+use crate::apply::WAIT_MAX;
+use crate::log::{Delivery, Lane};
 use crate::options::millis;
 use crate::pacing::Allowance;
-use crate::polls::WAIT_MAX;
-use crate::reader::Lane;
-use crate::{Broker, Delivery, Error, Session};
+use crate::session::Session;
 
 const ATTEMPT_ID_LEN_MAX: usize = 256;
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
 /// Even a receive that is not to wait for messages waits this long for those before it to choose theirs.
 const TURN_WAIT_MIN: Duration = Duration::from_millis(100);
-/// After another node, or a trim, has taken what this one chose.
+/// The pause before another scan, after another node or a trim has taken what this one chose.
 const CONFLICT_PAUSE: Duration = Duration::from_millis(2);
-
-#[derive(Clone, Debug)]
-pub struct Receive {
-    pub consumer_group: String,
-    pub topic: Arc<str>,
-    /// Whose lite topics are meant, if the topic has those. With `None` it is read as a whole.
-    pub client_id: Option<String>,
-    pub filter: (FilterKind, String),
-    /// At least one is returned, whatever this says.
-    pub messages_max: usize,
-    /// `None` has this node renew the leases for as long as the session is open.
-    pub invisible: Option<Duration>,
-    /// The consumer changes the invisible time only to report a failure.
-    pub pushed: bool,
-    /// A queue's messages that name no message group are leased one at a time too.
-    pub ordered: bool,
-    /// Where a new consumer group starts, if the topic is not young.
-    pub from_oldest: bool,
-    /// A client that repeats it after a lost answer gets the same messages.
-    pub attempt_id: Option<String>,
-    pub wait: Duration,
-}
 
 #[derive(Clone, Debug)]
 pub struct Leased {
     pub delivery: Delivery,
-    /// All that one receive returns have the same token.
+    /// The receipt. All messages of one receive have the same token in theirs.
     pub receipt: pb::Receipt,
-    /// The first is 1.
+    /// The number of this delivery, from 1.
     pub attempt: u32,
     pub invisible: Duration,
 }
 
-/// Gives the leases back when it is dropped, unless the edge has passed them on.
+/// Leases that are on their way to a consumer. They are given back when this is dropped, unless the edge has called
+/// [`sent`](Self::sent).
 pub struct Unsent {
-    broker: Arc<Broker>,
+    leases: Arc<Leases>,
     of: pb::GroupTopic,
     receipts: Vec<pb::Receipt>,
     _charge: Charge,
@@ -78,7 +61,7 @@ impl Unsent {
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.broker.give_back(&self.of, std::mem::take(&mut self.receipts));
+        self.leases.give_back(&self.of, std::mem::take(&mut self.receipts));
     }
 }
 
@@ -86,7 +69,7 @@ type Answer = oneshot::Sender<Result<(Vec<Leased>, Unsent), Error>>;
 
 /// One receive in progress.
 struct Receiver {
-    broker: Arc<Broker>,
+    leases: Arc<Leases>,
     caller: Caller,
     session: Arc<Session>,
     request: Arc<Receive>,
@@ -97,22 +80,30 @@ struct Receiver {
     attempt: Option<u64>,
 }
 
-impl Broker {
-    /// Returns nothing if nothing came in time.
+impl Leases {
+    /// Leases messages, and returns none if none has come in time.
     pub async fn receive(
         self: &Arc<Self>,
         caller: Caller,
         session: Arc<Session>,
-        request: Receive,
+        mut request: Receive,
     ) -> Result<(Vec<Leased>, Unsent), Error> {
         request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
         let attempt_len = request.attempt_id.as_ref().map_or(0, String::len);
         limits::check("the attempt id's length in bytes", attempt_len, ATTEMPT_ID_LEN_MAX)
             .map_err(Error::invalid_argument)?;
-        let (filter, place) = (self.filters.get(request.filter.0, &request.filter.1)?, self.park(&request.filter.1)?);
-        let (of, _) = self.group_topic(&caller, &request.consumer_group, &request.topic).await?;
+        let (filter, permit) =
+            (self.filters.get(request.filter.0, &request.filter.1)?, self.pacer.permit(&request.filter.1)?);
+        let (of, topic) = self.group_topic(&caller, &request.consumer_group, &request.topic).await?;
+        // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
+        if request.invisible.is_none() {
+            let is_ordered = self.log.catalog().consumer_group(&request.consumer_group).is_some_and(|it| it.ordered);
+            if is_one_at_a_time(is_ordered, topic.config.message_type()) {
+                request.messages_max = 1;
+            }
+        }
         let receiver = Receiver {
-            broker: self.clone(),
+            leases: self.clone(),
             invisible: request.invisible.unwrap_or(self.options.push_lease),
             holder: request.invisible.is_none().then(|| session.renew_in(&of)),
             attempt: request.attempt_id.as_deref().map(digest::long),
@@ -122,12 +113,13 @@ impl Broker {
             of,
             filter,
         };
-        // In a task, since other receives wait for it, and since what is leased must be given back if the caller goes.
+        // It runs in a task, since other receives wait for it, and what is leased must be given back if the caller
+        // goes.
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
             let leased = receiver.run(&mut answer).await;
             _ = answer.send(leased.map(|leased| receiver.hand_out(leased)));
-            drop(place);
+            drop(permit);
         });
         answered.await.unwrap_or_else(|_| Err(Error::Busy("the node is stopping".to_owned())))
     }
@@ -135,7 +127,7 @@ impl Broker {
 
 impl Receiver {
     async fn run(&self, answer: &mut Answer) -> Result<Vec<Leased>, Error> {
-        let (broker, start) = (&self.broker, Instant::now());
+        let (leases, start) = (&self.leases, Instant::now());
         let last_try = || self.deadline(start).max(start + TURN_WAIT_MIN);
         loop {
             let scan = self.prepare().await?;
@@ -143,25 +135,25 @@ impl Receiver {
                 return Ok(leased);
             }
             let takes_runs = scan.takes_runs();
-            let desk = broker.desks.open((self.of.clone(), scan.subscriber().map(str::to_owned)));
+            let lock = leases.receive_locks.open((self.of.clone(), scan.subscriber().map(str::to_owned)));
             let turn = tokio::select! {
                 biased;
-                turn = desk.turn.lock() => turn,
+                turn = lock.turn.lock() => turn,
                 () = sleep_until(last_try()) => return Ok(Vec::new()),
                 () = answer.closed() => return Ok(Vec::new()),
             };
             let Some(Found { due, runs, taken, is_repeat, charge: _charge, .. }) =
-                self.wait(&desk, start, answer).await?
+                self.wait(&lock, start, answer).await?
             else {
                 return Ok(Vec::new());
             };
             if is_repeat {
                 continue;
             }
-            let (command, proposed) = (self.command(due, runs, takes_runs), broker.now());
-            let (claim, proposal) = (desk.claim(command.clone()), broker.propose(Kind::Lease(command)));
+            let (command, proposed) = (self.command(due, runs, takes_runs), leases.log.now());
+            let (claim, proposal) = (lock.claim(command.clone()), leases.log.propose(Kind::Lease(command)));
             drop(turn);
-            let outcome = proposal.await.inspect_err(|_| self.session.disown(proposed..broker.now()));
+            let outcome = proposal.await.inspect_err(|_| self.session.disown(proposed..leases.log.now()));
             let Done::Leased(grants) = outcome? else { unreachable!("a lease ends in grants") };
             drop(claim);
             if !grants.is_empty() {
@@ -177,33 +169,33 @@ impl Receiver {
     }
 
     /// Returns once there is something to propose, or with `None` when it is time to answer.
-    async fn wait(&self, desk: &Desk, start: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
-        let broker = &self.broker;
-        let watch = broker.signals.polls.watch_leases(&self.of);
+    async fn wait(&self, lock: &ReceiveLock, start: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
+        let leases = &self.leases;
+        let watch = leases.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
-            let (changed, claim_ended) = (watch.changed(), desk.claim_ended.notified());
-            let allowance = broker.pace_poll(self.traffic(), start, self.request.wait).await?;
-            let mut found = match self.look(Scan { claims: desk.claims(), allowance, ..self.prepare().await? }).await {
+            let (changed, claim_ended) = (watch.changed(), lock.claim_ended.notified());
+            let allowance = leases.pacer.pace(self.traffic(), start, self.request.wait).await?;
+            let mut found = match self.look(Scan { claims: lock.claims(), allowance, ..self.prepare().await? }).await {
                 Err(Error::Overtaken) | Ok(Found { failure: Some(Error::Overtaken), .. }) => {
                     sleep(CONFLICT_PAUSE).await;
                     continue;
                 }
                 found => found?,
             };
-            let burials = found.spent.iter().map(|&receipt| broker.bury(&self.of, receipt, true));
-            // One that cannot be read stays, and must not hold up the rest.
+            let burials = found.spent.iter().map(|&receipt| leases.bury(&self.of, receipt, true));
+            // A spent message that cannot be read stays, and must not hold up the rest.
             let buried = join_all(burials).await;
             if found.is_repeat || !found.due.is_empty() || !found.runs.is_empty() {
-                // Before the next receive gets its turn.
-                broker.charge_poll(self.traffic(), found.taken.iter());
+                // The quota is charged before the next receive gets its turn.
+                leases.pacer.charge(self.traffic(), found.taken.iter());
                 return Ok(Some(found));
             }
             if let Some(failure) = found.failure.take().or(buried.into_iter().find_map(Result::err)) {
                 return Err(failure);
             }
             // The leader's clock decides what is due, and may be a little behind this one.
-            let next_due = found.next_due.or((!found.spent.is_empty()).then(|| broker.now()));
-            let due_in = next_due.map_or(WAIT_MAX, |time| time.since(broker.now()).clamp(CONFLICT_PAUSE, WAIT_MAX));
+            let next_due = found.next_due.or((!found.spent.is_empty()).then(|| leases.log.now()));
+            let due_in = next_due.map_or(WAIT_MAX, |time| time.since(leases.log.now()).clamp(CONFLICT_PAUSE, WAIT_MAX));
             let due_in = if found.lacks_room { due_in.min(look_interval(start.elapsed())) } else { due_in };
             tokio::select! {
                 biased;
@@ -222,33 +214,34 @@ impl Receiver {
     }
 
     fn deadline(&self, start: Instant) -> Instant {
-        self.broker.signals.polls.deadline(start, self.request.wait)
+        self.leases.polls.deadline(start, self.request.wait)
     }
 
     fn has_client(&self) -> bool {
-        self.broker.signals.sessions.get(self.session.id).is_some()
+        self.leases.sessions.get(self.session.id).is_some()
     }
 
-    /// A client that has said goodbye may have left a receive behind.
+    /// Prepares the answer. A client that has terminated may have left a receive behind, whose leases are given back.
     fn hand_out(&self, mut leased: Vec<Leased>) -> (Vec<Leased>, Unsent) {
         let mut receipts = leased.iter().map(|leased| leased.receipt).collect();
         if !self.has_client() {
-            self.broker.give_back(&self.of, std::mem::take(&mut receipts));
+            self.leases.give_back(&self.of, std::mem::take(&mut receipts));
             leased.clear();
         }
         let Receive { consumer_group, topic, .. } = &*self.request;
-        self.broker.figures.count_poll(consumer_group, topic, leased.iter().map(|it| &it.delivery));
+        self.leases.counters.count_poll(consumer_group, topic, leased.iter().map(|it| &it.delivery));
         let _charge = self.session.responses.take(leased.iter().map(|it| it.delivery.message.stored_len()).sum());
-        (leased, Unsent { broker: self.broker.clone(), of: self.of.clone(), receipts, _charge })
+        (leased, Unsent { leases: self.leases.clone(), of: self.of.clone(), receipts, _charge })
     }
 
-    /// The topic, the group and the grants may change while it waits.
+    /// Checks the caller, the topic and the consumer group before each scan, since they may change while a receive
+    /// waits.
     async fn prepare(&self) -> Result<Scan, Error> {
-        let (broker, request) = (&self.broker, &self.request);
-        broker.guard().check_consumer(&self.caller, &request.consumer_group, &request.topic)?;
-        broker.await_jobs(Some(&request.consumer_group)).await?;
-        let consumable = || async { broker.consumable(&request.consumer_group, &request.topic) };
-        let (topic, config) = broker.confirmed(consumable).await?;
+        let (leases, request) = (&self.leases, &self.request);
+        leases.guard.check_consumer(&self.caller, &request.consumer_group, &request.topic)?;
+        leases.log.await_jobs(Some(&request.consumer_group)).await?;
+        let consumable = || async { leases.groups.consumable(&request.consumer_group, &request.topic) };
+        let (topic, config) = leases.log.confirmed(consumable).await?;
         if topic.id.0 != self.of.topic {
             return Err(Refusal::NoSuchTopic(request.topic.to_string()).into());
         }
@@ -261,7 +254,7 @@ impl Receiver {
             config,
             filter,
             claims: Vec::new(),
-            now: broker.now(),
+            now: leases.log.now(),
             may_block: false,
             allowance,
             share,
@@ -269,13 +262,13 @@ impl Receiver {
     }
 
     async fn look(&self, scan: Scan) -> Result<Found, Error> {
-        let reader = &self.broker.reader;
-        let (found, scan) = reader.run(Lane::Hot, |reader| Ok((scan.run(reader)?, scan))).await?;
+        let log = &self.leases.log;
+        let (found, scan) = log.read(Lane::Hot, |reader| Ok((scan.run(reader)?, scan))).await?;
         if !found.would_block {
             return Ok(found);
         }
         drop(found);
-        reader.run(Lane::Cold, move |reader| Scan { may_block: true, ..scan }.run(reader)).await
+        log.read(Lane::Cold, move |reader| Scan { may_block: true, ..scan }.run(reader)).await
     }
 
     fn command(&self, due: Vec<pb::Receipt>, runs: Vec<pb::lease::Run>, takes_runs: bool) -> pb::Lease {
@@ -287,12 +280,12 @@ impl Receiver {
             pushed: self.request.pushed,
             holder: self.holder,
             attempt: self.attempt,
-            groups: self.broker.options.group_creation(),
+            groups: self.leases.options.group_creation(),
             takes_runs,
         }
     }
 
-    /// The grants are those of `taken` that were still free.
+    /// Pairs each grant with its message. Apply has granted those of `taken` that were still free.
     fn pair(&self, grants: &[Grant], taken: Vec<Delivery>) -> Vec<Leased> {
         let mut taken: HashMap<_, _> =
             taken.into_iter().map(|it| ((it.placement.queue.id, it.placement.offset), it)).collect();
@@ -303,18 +296,17 @@ impl Receiver {
         paired.collect()
     }
 
-    /// What an earlier try with this attempt id has leased, and still holds.
+    /// Returns what an earlier try with this attempt id has leased, and still holds.
     async fn repeat(&self) -> Result<Option<Vec<Leased>>, Error> {
-        let (Some(attempt), of, broker) = (self.attempt, self.of.clone(), &self.broker) else { return Ok(None) };
-        let Some(receipts) =
-            broker.reader.run(Lane::Hot, move |reader| Ok(reader.state.attempt(&of, attempt)?)).await?
+        let (Some(attempt), of, leases) = (self.attempt, self.of.clone(), &self.leases) else { return Ok(None) };
+        let Some(receipts) = leases.log.read(Lane::Hot, move |reader| Ok(reader.state.attempt(&of, attempt)?)).await?
         else {
             return Ok(None);
         };
         let kept =
-            broker.propose_extend(&self.of, receipts.clone(), self.invisible, Reason::Repeat, self.holder).await?;
+            leases.propose_extend(&self.of, receipts.clone(), self.invisible, Reason::Repeat, self.holder).await?;
         let held = receipts.into_iter().zip(kept).filter(|(_, is_kept)| *is_kept).map(|(receipt, _)| async move {
-            let held = broker.read_held(&self.of, receipt).await?;
+            let held = leases.read_held(&self.of, receipt).await?;
             Ok::<_, Error>(held.map(|(delivery, record)| Leased {
                 delivery,
                 receipt,

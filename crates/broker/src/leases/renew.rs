@@ -13,14 +13,16 @@ use ferrymq_model::Timestamp;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{ITEMS_MAX, pb};
 
+use super::Leases;
+use crate::Error;
+use crate::log::{Lane, Reader};
 use crate::options::millis;
-use crate::reader::{Lane, Reader};
-use crate::{Broker, Error, Session};
+use crate::session::Session;
 
 /// A listener that hangs keeps its message for no longer than this.
 const HELD_MAX: Duration = Duration::from_hours(3);
 const DISOWNED_MAX: usize = 256;
-/// Between this node's time and the leader's.
+/// The allowance for the difference between this node's time and the leader's.
 const SKEW_MILLIS: u64 = 1000;
 
 impl Session {
@@ -32,7 +34,8 @@ impl Session {
         self.id
     }
 
-    /// A lease from that time may have been granted without the client being told, and so must be left to expire.
+    /// Stops renewing the leases that were granted at that time. The client may not have been told of them, so they
+    /// must be left to expire.
     pub(super) fn disown(&self, time: Range<Timestamp>) {
         let mut disowned = self.disowned.lock();
         disowned.truncate(DISOWNED_MAX - 1);
@@ -40,15 +43,15 @@ impl Session {
     }
 }
 
-impl Broker {
+impl Leases {
     pub(crate) async fn keep_renewing(self: Arc<Self>) -> Infallible {
-        let (lease, sessions) = (self.options.push_lease, &self.signals.sessions);
+        let (lease, sessions) = (self.options.push_lease, &self.sessions);
         loop {
             tokio::time::sleep(lease / 6).await;
             let mut renewed = HashSet::new();
             sessions.all().iter().for_each(|session| renewed.extend(session.renewed.lock().iter().cloned()));
             for of in renewed {
-                let now = self.now();
+                let now = self.log.now();
                 let ending = Timestamp(now.0.saturating_sub(millis(lease)))..now + lease * 2 / 3;
                 for (holder, held) in self.holdings(&of, ending).await.unwrap_or_default() {
                     let Some(session) = sessions.get(holder) else { continue };
@@ -64,7 +67,7 @@ impl Broker {
         }
     }
 
-    /// The client is ending, so what it still holds goes to the others at once.
+    /// Gives back all that a terminating client still holds, so that it goes to the others at once.
     pub async fn end_leases(&self, session: &Session) -> Result<(), Error> {
         let renewed = std::mem::take(&mut *session.renewed.lock());
         for of in renewed {
@@ -78,11 +81,11 @@ impl Broker {
 
     async fn holdings(&self, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
         let of = of.clone();
-        self.reader.run(Lane::Cold, move |reader| holdings(reader, &of, ending)).await
+        self.log.read(Lane::Cold, move |reader| holdings(reader, &of, ending)).await
     }
 }
 
-/// Each with when it was leased.
+/// The receipts that each connection holds, each with when it was leased.
 type Holdings = BTreeMap<pb::ConnectionId, Vec<(pb::Receipt, Timestamp)>>;
 
 fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {

@@ -1,4 +1,5 @@
-//! One look for messages to lease: first those that have come due again, then new ones.
+//! One scan for messages to lease: first those that have come due again, then new ones. Its work is bounded, and it
+//! changes nothing.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -11,14 +12,14 @@ use ferrymq_state::pb::lease::{Fresh, Run};
 use ferrymq_state::{Placement, Queue, Topic, pb};
 
 use super::Receive;
+use crate::Error;
+use crate::log::{Delivery, Reader};
 use crate::pacing::Allowance;
-use crate::reader::Reader;
 use crate::retries::is_last_attempt;
-use crate::{Delivery, Error};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
-/// How much one look passes over: in slots, in messages that must wait for their key, and in bytes read.
+/// The most that one scan passes over: in slots, in messages that must wait for their key, and in bytes read.
 const PASSED_MAX: usize = 65_536;
 const WANTED_MAX: usize = 4096;
 const READ_LEN_MAX: usize = 4 << 20;
@@ -45,21 +46,21 @@ pub(super) struct Scan {
 pub(super) struct Found {
     pub due: Vec<pb::Receipt>,
     pub runs: Vec<Run>,
-    /// Those of both that are to be leased.
+    /// The messages of `due` and `runs` that are to be leased.
     pub taken: Vec<Delivery>,
-    /// Their last attempt has expired.
+    /// The receipts of messages whose last attempt has expired.
     pub spent: Vec<pb::Receipt>,
     pub next_due: Option<Timestamp>,
-    /// An earlier try of this receive has leased something, so nothing else was looked for.
+    /// Whether an earlier try of this receive has leased something, so that nothing else was looked for.
     pub is_repeat: bool,
-    /// It stopped at a message that it would have to read from the disk.
+    /// Whether the scan has stopped at a message that it would have to read from the disk.
     pub would_block: bool,
-    /// Of a message that could not be read, and that holds up no other queue.
+    /// Why a message could not be read. That holds up no other queue.
     pub failure: Option<Error>,
-    /// It stopped at a message that does not fit into the consumer's share of memory.
+    /// Whether the scan has stopped at a message that does not fit into the consumer's share of memory.
     pub lacks_room: bool,
     pub charge: Option<Charge>,
-    /// The queues and keys of which it has taken every unsettled message, so that the next may join the run.
+    /// The queues and keys of which the scan has taken every unsettled message, so that the next may join the run.
     open_keys: HashSet<(QueueId, u64)>,
     is_full: bool,
     len: usize,
@@ -141,7 +142,7 @@ impl Scan {
         Ok(())
     }
 
-    /// Returns whether it fits in, and could be read.
+    /// Takes a message that has come due again. Returns whether it fits in, and could be read.
     fn take_due(&self, reader: &Reader, receipt: pb::Receipt, found: &mut Found) -> Result<bool, Error> {
         let offset = QueueOffset(receipt.offset);
         let placement = reader.state.slots(self.topic.queue(receipt.queue), offset..offset.next())?[0].placement;
@@ -160,7 +161,7 @@ impl Scan {
     ) -> Result<(), Error> {
         let mut last = head;
         while let Some((offset, record)) = reader.state.follower(&self.of, queue, &last)? {
-            // One that has only been failed along with an earlier message gets its last attempt at the head of a run.
+            // A message that has only failed along with an earlier one gets its last attempt at the head of a run.
             let is_spared = record.attempts > 0 && is_last_attempt(&self.config, record.attempts.saturating_add(1));
             let receipt = pb::Receipt { queue, offset: offset.0, token: record.token };
             if is_spared || record.follows_until_millis > self.now.0 || !self.take_due(reader, receipt, found)? {
@@ -239,13 +240,14 @@ impl Scan {
         Ok(())
     }
 
-    /// A remoting producer keeps order by picking a queue, and need not name a message group.
+    /// Returns the key within which the message is leased in order. A remoting producer keeps order by picking a queue,
+    /// and need not name a message group.
     fn key_of(&self, message: &Message, is_lite: bool) -> Option<u64> {
         let named = message.properties.get(property::MESSAGE_GROUP).filter(|_| !is_lite).map(digest::long);
         named.or((is_lite || self.request.ordered || self.config.ordered).then_some(WHOLE_QUEUE))
     }
 
-    /// `None` if it does not fit in, or cannot be read.
+    /// Reads a message, unless it does not fit in or cannot be read.
     fn read(&self, reader: &Reader, placement: Placement, found: &mut Found) -> Option<Message> {
         let len = placement.location.len as usize;
         found.would_block |= !self.may_block && !reader.is_cached(placement.location);

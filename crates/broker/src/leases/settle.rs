@@ -1,23 +1,27 @@
-//! What a consumer does with a receipt, on any node.
+//! Takes what a consumer does with a receipt: an ack, a new invisible time, or a dead letter.
+//!
+//! A receipt names the entry that granted its lease, so any node can take it, and apply decides whether it is still
+//! good.
 
 use std::time::Duration;
 
 use ferrymq_access::Caller;
 use ferrymq_model::limits::{self, RECEIPTS_MAX};
 use ferrymq_model::{QueueOffset, property};
+use ferrymq_raft::ProposeError;
 use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{ITEMS_MAX, Queue, TopicId, pb};
 use futures::TryFutureExt;
 
-use super::{check_invisible, honoured};
+use super::{Leases, check_invisible};
+use crate::Error;
+use crate::attached::describe;
+use crate::log::{Delivery, Lane, Reader, again, honoured};
 use crate::options::millis;
-use crate::reader::{Lane, Reader, again};
 use crate::retries::{is_last_attempt, mark_failed};
-use crate::send::describe;
-use crate::{Broker, Delivery, Error, ProposeError};
 
-impl Broker {
+impl Leases {
     /// Returns whether each receipt was good.
     pub async fn ack(
         &self,
@@ -29,9 +33,9 @@ impl Broker {
         limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
         let of = Some(self.group_topic(caller, consumer_group, topic).await?.0);
         let mut all = Vec::with_capacity(receipts.len());
-        // One part at a time, so that other commands get their turn in between.
+        // One part is proposed at a time, so that other commands get their turn in between.
         for part in receipts.chunks(ITEMS_MAX) {
-            match self.propose(Kind::Ack(pb::Ack { of: of.clone(), receipts: part.to_vec() })).await {
+            match self.log.propose(Kind::Ack(pb::Ack { of: of.clone(), receipts: part.to_vec() })).await {
                 Ok(done) => all.extend(honoured(done)),
                 Err(cause) if all.is_empty() => return Err(cause),
                 // The earlier parts have taken effect, so this is no refusal.
@@ -53,21 +57,21 @@ impl Broker {
     ) -> Result<(), Error> {
         check_invisible(invisible, Duration::ZERO)?;
         let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
-        let config = self.confirmed(|| async { self.config_of(consumer_group) }).await?;
+        let config = self.log.confirmed(|| async { self.groups.config(consumer_group) }).await?;
         let reason = if suspend { Reason::Suspend } else { Reason::Change };
         if self.propose_extend(&of, vec![receipt], invisible, reason, None).await? != [true] {
             return Err(Error::StaleReceipt);
         }
         // This failure is the last, so the dead letter need not wait out the delay.
         let held = of.clone();
-        let record = self.reader.run(Lane::Hot, move |reader| Ok(reader.state.held(&held, &receipt)?)).await?;
+        let record = self.log.read(Lane::Hot, move |reader| Ok(reader.state.held(&held, &receipt)?)).await?;
         if record.is_some_and(|record| record.pushed && !suspend && is_last_attempt(&config, record.attempts)) {
             self.bury(&of, receipt, false).await?;
         }
         Ok(())
     }
 
-    /// The consumer gives up on the message.
+    /// Makes the message a dead letter, since its consumer has given up on it.
     pub async fn dead_letter(
         &self,
         caller: &Caller,
@@ -76,11 +80,11 @@ impl Broker {
         receipt: pb::Receipt,
     ) -> Result<(), Error> {
         let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
-        self.barrier().await?;
+        self.log.barrier().await?;
         self.bury(&of, receipt, false).await?.then_some(()).ok_or(Error::StaleReceipt)
     }
 
-    /// Returns whether the receipt was good.
+    /// Proposes the message's dead letter, and returns whether the receipt was good.
     pub(super) async fn bury(
         &self,
         of: &pb::GroupTopic,
@@ -98,7 +102,7 @@ impl Broker {
             message: Some(describe(&message)),
             only_if_expired,
         };
-        Ok(honoured(self.propose_with(Kind::Bury(command), &[message]).await?) == [true])
+        Ok(honoured(self.log.propose_with(Kind::Bury(command), &[message]).await?) == [true])
     }
 
     pub(super) async fn read_held(
@@ -112,10 +116,10 @@ impl Broker {
             let queue = Queue { topic: TopicId(of.topic), id: receipt.queue };
             Ok(Some((reader.delivery(reader.state.slots(queue, offset..offset.next())?[0].placement)?, record)))
         };
-        self.reader.run(Lane::Cold, move |reader| again(|| read(reader))).await
+        self.log.read(Lane::Cold, move |reader| again(|| read(reader))).await
     }
 
-    /// For messages that their consumer will never get to.
+    /// Ends leases that their consumer will never get to. The delivery does not count as an attempt.
     pub(super) fn give_back(&self, of: &pb::GroupTopic, receipts: Vec<pb::Receipt>) {
         if !receipts.is_empty() {
             drop(self.propose_extend(of, receipts, Duration::ZERO, Reason::Suspend, None));
@@ -132,6 +136,6 @@ impl Broker {
     ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send + use<> {
         let (of, invisible_millis, reason) = (Some(of.clone()), millis(invisible), reason.into());
         let command = pb::Extend { of, receipts, invisible_millis, reason, holder, ..Default::default() };
-        self.propose(Kind::Extend(command)).map_ok(honoured)
+        self.log.propose(Kind::Extend(command)).map_ok(honoured)
     }
 }

@@ -1,9 +1,7 @@
 //! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
 
-use ferrymq_access::Resource;
-use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest, pb};
-use ferrymq_model::access::Actions;
-use ferrymq_model::{Excerpt, Position, limits, names, property};
+use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest};
+use ferrymq_model::{Excerpt, Position, limits, property};
 use futures::future::{OptionFuture, join_all};
 
 use super::routes::spread;
@@ -15,7 +13,7 @@ use crate::caller::Caller;
 use crate::edge::Edge;
 use crate::failure::{Failure, Result, status};
 use crate::fields;
-use crate::message::{Incoming, accepted_types};
+use crate::message::{Incoming, stored_type};
 
 const BATCH_MAX: usize = 1024;
 /// Once inflated.
@@ -31,10 +29,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         .first()
         .ok_or_else(|| Failure::in_field(Code::MessageCorrupted, "messages", "there are none"))?;
     let name = fields::topic(&first.topic)?.to_owned();
-    // Before anything is created for it, or told of the topic.
-    edge.broker.guard().check(&caller.user, Actions::PUBLISH, Resource::Topic(&name))?;
-    // Nothing is created for a send that is refused. A lone message to a known topic is checked as it is stored.
-    let is_new = edge.broker.catalog().find_topic(&name).is_none();
+    let mut checked = edge.broker.producers.begin_typed(&caller.user, &name, count)?;
     let (mut messages, mut len) = (Vec::with_capacity(count), 0);
     let mut inflated = caller.client.peer.inflow.share.take(0);
     for message in request.messages {
@@ -55,25 +50,11 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         len += incoming.message.body.bytes().len();
         limits::check("the length of their bodies in bytes", len, BATCH_LEN_MAX)
             .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
-        if count > 1 || is_new {
-            edge.broker.check_message(&incoming.message, &name).map_err(|cause| refusal(incoming.kind, cause))?;
-        }
+        checked.check(stored_type(incoming.kind), &incoming.message).map_err(|cause| refusal(incoming.kind, cause))?;
         messages.push(incoming);
     }
-    if names::is_reserved(&name) {
-        return Err(Error::Reserved(name).into());
-    }
-    if is_new {
-        edge.broker.catch_up().await?;
-        check_types(&name, edge.broker.message_type(&name), &messages)?;
-    }
-    let is_new = is_new && edge.broker.catalog().find_topic(&name).is_none();
-    check_types(&name, edge.broker.ensure_topic(&caller.user, &name).await?.config.message_type(), &messages)?;
-    if is_new {
-        spread(edge, &name).await;
-    }
+    checked.admit(spread(edge, &name)).await?;
 
-    edge.broker.guard().check_quota(&caller.user, &name).map_err(ferrymq_broker::Error::from)?;
     let sends = messages.into_iter().map(|Incoming { kind, message }| {
         if kind == MessageType::Transaction {
             caller.client.produces(&name);
@@ -89,7 +70,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
             is_admitted: true,
             messages: [message].into(),
         };
-        let (sent, name) = (edge.broker.send(&caller.user, &caller.client.session, request), &name);
+        let (sent, name) = (edge.broker.producers.send(&caller.user, &caller.client.session, request), &name);
         async move {
             let receipt = async { sent?.await }.await.map_err(|cause| refusal(kind, cause));
             let entry = receipt.as_ref().map(|receipt| entry(edge, name, kind, receipt)).unwrap_or_default();
@@ -97,14 +78,6 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         }
     });
     Ok(join_all(sends).await)
-}
-
-fn check_types(name: &str, topic: pb::MessageType, messages: &[Incoming]) -> Result<()> {
-    let accepted = accepted_types(topic);
-    let Some(Incoming { kind, .. }) = messages.iter().find(|it| !accepted.contains(&it.kind)) else { return Ok(()) };
-    let accepted = Vec::from_iter(accepted.iter().map(MessageType::as_str_name)).join(", ");
-    let cause = format!("the message is {}, and topic {name} takes {accepted}", kind.as_str_name());
-    Err(Failure::in_field(Code::MessagePropertyConflictWithType, "message_type", cause))
 }
 
 /// Only the broker knows how far ahead a time may be.
@@ -143,16 +116,19 @@ pub async fn end_transaction(edge: &Edge, caller: Caller, request: EndTransactio
         TransactionResolution::Unspecified => None,
         resolution => Some(resolution == TransactionResolution::Commit),
     };
-    let resolved =
-        OptionFuture::from(commit.map(|commit| edge.broker.resolve(&caller.user, topic, half, commit)).transpose()?);
+    let resolved = OptionFuture::from(
+        commit.map(|commit| edge.broker.transactions.resolve(&caller.user, topic, half, commit)).transpose()?,
+    );
     match resolved.await.transpose() {
-        Err(Error::Refused(Refusal::NoSuchHalf(_))) => match edge.broker.was_committed(&caller.user, half).await {
-            Ok(was_committed) if Some(was_committed) == commit => Ok(()),
-            Ok(true) => Err(invalid("is already committed, and the first decision stands")),
-            Ok(false) => Err(invalid("is already rolled back or abandoned, and the first decision stands")),
-            Err(Error::NoSuchMessage(_)) => Err(invalid("is not from a send")),
-            Err(cause) => Err(cause.into()),
-        },
+        Err(Error::Refused(Refusal::NoSuchHalf(_))) => {
+            match edge.broker.transactions.was_committed(&caller.user, half).await {
+                Ok(was_committed) if Some(was_committed) == commit => Ok(()),
+                Ok(true) => Err(invalid("is already committed, and the first decision stands")),
+                Ok(false) => Err(invalid("is already rolled back or abandoned, and the first decision stands")),
+                Err(Error::NoSuchMessage(_)) => Err(invalid("is not from a send")),
+                Err(cause) => Err(cause.into()),
+            }
+        }
         Err(Error::Refused(Refusal::OtherProducerGroup(_))) => Err(invalid("is not from a send to this topic")),
         ended => Ok(ended.map(drop)?),
     }
@@ -168,6 +144,6 @@ pub async fn recall(edge: &Edge, caller: Caller, request: RecallMessageRequest) 
         Failure::in_field(Code::BadRequest, "recall_handle", cause)
     })?;
     let id = recall.id.clone();
-    edge.broker.recall(&caller.user, recall)?.await?;
+    edge.broker.producers.recall(&caller.user, recall)?.await?;
     Ok(id)
 }

@@ -1,6 +1,6 @@
 //! Consumption by offset, which the API has and no published SDK uses.
 
-use ferrymq_broker::{Boundary, Pull, PullStatus, Wanted};
+use ferrymq_broker::{Boundary, Pull, PullFilter, PullStatus};
 use ferrymq_model::QueueOffset;
 use futures::{StreamExt, stream};
 
@@ -21,7 +21,7 @@ fn decode(caller: &Caller, request: PullMessageRequest) -> Result<Pull> {
     Ok(Pull {
         from: fields::group_queue(&request.group, &request.message_queue)?,
         offset,
-        wanted: Wanted::Expression(kind, expression.into()),
+        filter: PullFilter::Expression(kind, expression.into()),
         messages_max: fields::batch_size(request.batch_size)?,
         len_max: usize::MAX,
         wait: caller.wait(Some(wait.unwrap_or_default())),
@@ -34,7 +34,7 @@ fn decode(caller: &Caller, request: PullMessageRequest) -> Result<Pull> {
 pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> Result<(Result<Messages>, QueueOffset)> {
     let pull = decode(&caller, request)?;
     let offset = pull.offset;
-    let pulled = edge.broker.pull(caller.user.clone(), caller.client.session.clone(), pull)?.await?;
+    let pulled = edge.broker.pulls.pull(caller.user.clone(), caller.client.session.clone(), pull)?.await?;
     let audience = caller.client.telemetry.audience;
     let messages = match pulled.status {
         PullStatus::Moved => {
@@ -53,17 +53,17 @@ pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> R
 pub async fn commit(edge: &Edge, caller: Caller, request: UpdateOffsetRequest) -> Result<()> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
     let offset = QueueOffset(fields::natural(Code::IllegalOffset, "offset", request.offset)?);
-    let end = edge.broker.bounds(&caller.user, &queue.topic, queue.queue).await?.end;
+    let end = edge.broker.lookup.bounds(&caller.user, &queue.topic, queue.queue).await?.end;
     if offset > end {
         return Err(Failure::in_field(Code::IllegalOffset, "offset", format_args!("{offset} is past the end, {end}")));
     }
-    Ok(edge.broker.commit(&caller.user, &caller.client.session, queue, offset)?.await?)
+    Ok(edge.broker.offsets.commit(&caller.user, &caller.client.session, queue, offset)?.await?)
 }
 
 pub async fn committed(edge: &Edge, caller: Caller, request: GetOffsetRequest) -> Result<i64> {
     let queue = fields::group_queue(&request.group, &request.message_queue)?;
-    edge.broker.bounds(&caller.user, &queue.topic, queue.queue).await?;
-    let offset = edge.broker.committed(&caller.user, &caller.client.session, queue, false).await?;
+    edge.broker.lookup.bounds(&caller.user, &queue.topic, queue.queue).await?;
+    let offset = edge.broker.offsets.committed(&caller.user, &caller.client.session, queue, false).await?;
     Ok(offset.ok_or_else(|| Failure::new(Code::OffsetNotFound, "the consumer group has no offset in this queue"))?.0
         as i64)
 }
@@ -72,13 +72,13 @@ pub async fn find_offset(edge: &Edge, caller: Caller, request: QueryOffsetReques
     let at = fields::queue(&request.message_queue)?;
     let (topic, queue) = (fields::topic(&at.topic)?, fields::queue_id(at)?);
     let offset = match QueryOffsetPolicy::try_from(request.query_offset_policy) {
-        Ok(QueryOffsetPolicy::Beginning) => edge.broker.bounds(&caller.user, topic, queue).await?.start,
-        Ok(QueryOffsetPolicy::End) => edge.broker.bounds(&caller.user, topic, queue).await?.end,
+        Ok(QueryOffsetPolicy::Beginning) => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.start,
+        Ok(QueryOffsetPolicy::End) => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.end,
         Ok(QueryOffsetPolicy::Timestamp) => {
             let time = request
                 .timestamp
                 .ok_or_else(|| Failure::in_field(Code::BadRequest, "timestamp", "the policy needs it"))?;
-            edge.broker.offset_at(&caller.user, topic, queue, fields::time(time), Boundary::Lower).await?
+            edge.broker.lookup.offset_at(&caller.user, topic, queue, fields::time(time), Boundary::Lower).await?
         }
         Err(cause) => return Err(Failure::in_field(Code::BadRequest, "query_offset_policy", cause)),
     };

@@ -1,7 +1,7 @@
 //! Receives, and the lite topics that they are for.
 
 use ferrymq_broker::pb::subscribe::{Action, Start};
-use ferrymq_broker::{Error, Leased, Receive, Refusal, Unsent, pb, self_created};
+use ferrymq_broker::{Error, Leased, Receive, Refusal, Unsent};
 use ferrymq_model::names;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -14,27 +14,15 @@ use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::fields;
 
-/// Whether a push consumer gets one message at a time. The order of leases does not depend on that.
-pub(super) fn is_in_order(is_group_ordered: bool, topic: pb::MessageType) -> bool {
-    is_group_ordered || topic == pb::MessageType::Fifo
-}
-
 /// It takes from all of the topic's queues, whichever one is named: Node always names the first.
 ///
 /// The request is consumed here, so that nothing else of it is kept while the receive waits.
-fn decode(edge: &Edge, caller: &Caller, request: ReceiveMessageRequest) -> Result<Receive> {
+fn decode(caller: &Caller, request: ReceiveMessageRequest) -> Result<Receive> {
     let (group, topic) =
         (fields::group(&request.group)?, fields::topic(&fields::queue(&request.message_queue)?.topic)?);
     let invisible = (!request.auto_renew).then(|| fields::invisible(request.invisible_duration)).transpose()?;
     let wait = fields::duration(Code::IllegalPollingTime, "long_polling_timeout", request.long_polling_timeout)?;
-    let mut messages_max = fields::batch_size(request.batch_size)?;
-    // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
-    if request.auto_renew {
-        let is_group_ordered = edge.broker.catalog().consumer_group(group).is_some_and(|config| config.ordered);
-        if is_in_order(is_group_ordered, edge.broker.message_type(topic)) {
-            messages_max = 1;
-        }
-    }
+    let messages_max = fields::batch_size(request.batch_size)?;
     Ok(Receive {
         consumer_group: group.to_owned(),
         topic: topic.into(),
@@ -55,12 +43,10 @@ async fn lease(edge: &Edge, caller: &Caller, request: Receive) -> Result<(Vec<Le
     let (broker, start) = (&edge.broker, Instant::now());
     loop {
         let rest = Receive { wait: request.wait.saturating_sub(start.elapsed()), ..request.clone() };
-        match broker.receive(caller.user.clone(), caller.client.session.clone(), rest).await {
-            Err(Error::Refused(Refusal::NoSuchTopic(name)))
-                if broker.options().create_topics && self_created(&name).is_some() =>
-            {
+        match broker.leases.receive(caller.user.clone(), caller.client.session.clone(), rest).await {
+            Err(Error::Refused(Refusal::NoSuchTopic(name))) if broker.topics.is_created_by_send(&name) => {
                 caller.client.awaits(&caller.user, &request).await?;
-                if !broker.wait_for_topic(&name, start, request.wait).await? {
+                if !broker.topics.wait_for(&caller.user, &name, start, request.wait).await? {
                     return Err(nothing_found());
                 }
             }
@@ -70,7 +56,7 @@ async fn lease(edge: &Edge, caller: &Caller, request: Receive) -> Result<(Vec<Le
 }
 
 pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest) -> Result<Messages> {
-    let receive = decode(edge, &caller, request)?;
+    let receive = decode(&caller, request)?;
     let (leased, unsent) = lease(edge, &caller, receive).await?;
     if leased.is_empty() {
         return Err(nothing_found());
@@ -102,7 +88,7 @@ pub async fn subscribe(edge: &Edge, caller: Caller, request: SyncLiteSubscriptio
     let checked = lite_topics.iter().try_for_each(|name| names::check_lite_topic(name));
     checked.map_err(|cause| Failure::in_field(Code::IllegalLiteTopic, "lite_topic_set", cause))?;
     let start = request.offset_option.and_then(|option| option.offset_type).map(start).transpose()?.flatten();
-    Ok(edge.broker.subscribe(&caller.user, of, &caller.client.id, action, lite_topics, start).await?)
+    Ok(edge.broker.leases.subscribe(&caller.user, of, &caller.client.id, action, lite_topics, start).await?)
 }
 
 /// `None` goes on where the group is.

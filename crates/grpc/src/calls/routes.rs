@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Error, Refusal, pb, self_created};
+use ferrymq_broker::{Error, Refusal, is_one_at_a_time, pb, self_created};
 use ferrymq_control::{Change, Routes, Topic};
 use ferrymq_model::{Permissions, names};
 use futures::future::join_all;
 
-use super::receive::is_in_order;
 use crate::api::{
     Assignment, Broker, Code, Endpoints, MessageQueue, Permission, QueryAssignmentRequest, QueryRouteRequest, Resource,
 };
@@ -33,14 +32,14 @@ pub async fn route(edge: &Edge, caller: Caller, request: QueryRouteRequest) -> R
 
 /// Not a division of the queues: a receive takes from all the queues of its group.
 pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRequest) -> Result<Vec<Assignment>> {
-    let config = edge.broker.consumer_group(&caller.user, fields::group(&request.group)?).await?;
+    let config = edge.broker.consumer_groups.get(&caller.user, fields::group(&request.group)?).await?;
     let mut queues = Vec::new();
     for (broker, topic) in holders(edge, &caller, &request.topic, &request.endpoints).await? {
         let readable = (0..topic.read_queues).map(|id| queue(&request.topic, &broker, &topic, id));
         let mut readable =
             readable.filter(|queue| matches!(queue.permission(), Permission::Read | Permission::ReadWrite));
         // An ordered consumer gets one message at a time on each, so it needs several.
-        match is_in_order(config.ordered, kind_of(&topic)) {
+        match is_one_at_a_time(config.ordered, kind_of(&topic)) {
             true => queues.extend(readable),
             false => queues.extend(readable.next().map(|queue| MessageQueue { id: ANY_QUEUE, ..queue })),
         }
@@ -60,14 +59,14 @@ async fn holders(
     access_point: &Option<Endpoints>,
 ) -> Result<Vec<(Broker, Topic)>> {
     let name = fields::topic(topic)?;
-    edge.broker.guard().check_route(&caller.user, name)?;
+    edge.guard.check_route(&caller.user, name)?;
     edge.broker.catch_up().await?;
     let routes = current(edge);
     let mut holders = Vec::from_iter(routes.groups.iter().filter_map(|(group, it)| Some((&**group, it.topic(name)?))));
     if holders.is_empty() {
         let mut groups = Vec::from_iter(creators(&routes));
         // While no group takes sends, a consumer can wait here.
-        groups.extend((groups.is_empty() && edge.broker.options().create_topics).then(|| edge.broker.name()));
+        groups.extend((groups.is_empty() && edge.broker.topics.is_created_by_send(name)).then(|| edge.broker.name()));
         let config = self_created(name).filter(|_| !groups.is_empty());
         let pb::TopicConfig { read_queues, write_queues, permissions, .. } =
             config.ok_or_else(|| Error::from(Refusal::NoSuchTopic(name.to_owned())))?;
@@ -133,6 +132,6 @@ fn queue(name: &Option<Resource>, broker: &Broker, topic: &Topic, id: u32) -> Me
         id: id as i32,
         permission: permission.into(),
         broker: Some(broker.clone()),
-        accept_message_types: accepted_types(kind_of(topic)).iter().map(|&kind| kind.into()).collect(),
+        accept_message_types: accepted_types(kind_of(topic)),
     }
 }

@@ -20,8 +20,12 @@ pub async fn ack(edge: &Edge, caller: Caller, request: &AckMessageRequest) -> Re
         return Err(Failure::in_field(Code::BadRequest, "entries", cause));
     }
     let receipts = Vec::from_iter(request.entries.iter().map(|entry| fields::receipt(&entry.receipt_handle)));
-    let mut honoured =
-        edge.broker.ack(&caller.user, group, topic, receipts.iter().flatten().copied().collect()).await?.into_iter();
+    let mut honoured = edge
+        .broker
+        .leases
+        .ack(&caller.user, group, topic, receipts.iter().flatten().copied().collect())
+        .await?
+        .into_iter();
     let outcomes = receipts.into_iter().map(|receipt| {
         receipt?;
         if honoured.next() == Some(true) { Ok(()) } else { Err(Error::StaleReceipt.into()) }
@@ -46,12 +50,12 @@ pub async fn change_invisible(edge: &Edge, caller: Caller, request: &ChangeInvis
     let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
     let receipt = fields::receipt(&request.receipt_handle)?;
     let invisible = fields::invisible(request.invisible_duration)?;
-    Ok(edge.broker.change_invisible(&caller.user, group, topic, receipt, invisible, request.suspend()).await?)
+    Ok(edge.broker.leases.change_invisible(&caller.user, group, topic, receipt, invisible, request.suspend()).await?)
 }
 
 pub async fn dead_letter(edge: &Edge, caller: Caller, request: ForwardMessageToDeadLetterQueueRequest) -> Result<()> {
     let (group, topic) = (fields::group(&request.group)?, fields::topic(&request.topic)?);
-    match edge.broker.dead_letter(&caller.user, group, topic, fields::receipt(&request.receipt_handle)?).await {
+    match edge.broker.leases.dead_letter(&caller.user, group, topic, fields::receipt(&request.receipt_handle)?).await {
         // The message is settled, or is another delivery's to settle. After any error the SDKs would ask for ever.
         Err(Error::StaleReceipt) => Ok(()),
         buried => Ok(buried?),

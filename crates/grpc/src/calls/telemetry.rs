@@ -110,13 +110,13 @@ async fn complete(edge: &Edge, caller: &Caller, mut settings: Settings) -> Resul
         Some(PubSub::Publishing(publishing)) => {
             let topics = publishing.topics.iter().map(|topic| Ok(fields::topic(&Some(topic.clone()))?.to_owned()));
             let producer_groups: Vec<_> = topics.collect::<Result<_>>()?;
-            producer_groups.iter().try_for_each(|topic| edge.broker.guard().check_route(&caller.user, topic))?;
+            producer_groups.iter().try_for_each(|topic| edge.guard.check_route(&caller.user, topic))?;
             client.describe(&caller.user, |it| (it.language, it.producer_groups) = (language, producer_groups)).await?;
             for_producer(publishing)
         }
         Some(PubSub::Subscription(subscription)) => {
             let (group, consumer) = (fields::group(&subscription.group)?.to_owned(), consumer(subscription)?);
-            let schedule = edge.broker.retry_schedule(&caller.user, &group).await?;
+            let schedule = edge.broker.retries.schedule(&caller.user, &group).await?;
             client
                 .describe(&caller.user, |it| (it.language, it.consumers) = (language, [(group, consumer)].into()))
                 .await?;
@@ -186,5 +186,5 @@ pub async fn heartbeat(_: &Edge, caller: Caller, _: HeartbeatRequest) -> Result<
 
 pub async fn terminate(edge: &Edge, caller: Caller, _: NotifyClientTerminationRequest) -> Result<()> {
     caller.client.leave();
-    Ok(edge.broker.end_leases(&caller.client.session).await?)
+    Ok(edge.broker.leases.end_leases(&caller.client.session).await?)
 }

@@ -18,18 +18,24 @@ const ID_LEN_MAX: usize = 256;
 /// The bits of `sys_flag` that mark a half message.
 const PREPARED: i32 = 0x4;
 
-/// What a topic of this type takes.
-pub(crate) fn accepted_types(topic: pb::MessageType) -> &'static [MessageType] {
-    use MessageType::*;
-    match topic {
-        pb::MessageType::Unspecified | pb::MessageType::Mixed => &[Normal, Fifo, Delay, Transaction],
-        pb::MessageType::Normal => &[Normal],
-        pb::MessageType::Fifo => &[Fifo],
-        pb::MessageType::Delay => &[Delay],
-        pb::MessageType::Transaction => &[Transaction],
-        pb::MessageType::Priority => &[Priority],
-        pb::MessageType::Lite => &[Lite],
-    }
+/// Each type of message as the API and as the broker has it.
+const TYPES: [(MessageType, pb::MessageType); 6] = [
+    (MessageType::Normal, pb::MessageType::Normal),
+    (MessageType::Fifo, pb::MessageType::Fifo),
+    (MessageType::Delay, pb::MessageType::Delay),
+    (MessageType::Transaction, pb::MessageType::Transaction),
+    (MessageType::Priority, pb::MessageType::Priority),
+    (MessageType::Lite, pb::MessageType::Lite),
+];
+
+pub(crate) fn stored_type(kind: MessageType) -> pb::MessageType {
+    TYPES.iter().find(|pair| pair.0 == kind).map(|pair| pair.1).unwrap_or_default()
+}
+
+/// The types of message that a topic of this type takes, as a route lists them.
+pub(crate) fn accepted_types(topic: pb::MessageType) -> Vec<i32> {
+    let accepted = ferrymq_broker::accepted_types(topic);
+    TYPES.iter().filter(|pair| accepted.contains(&pair.1)).map(|pair| pair.0.into()).collect()
 }
 
 pub(crate) struct Incoming {

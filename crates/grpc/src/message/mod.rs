@@ -3,5 +3,5 @@
 mod incoming;
 mod outgoing;
 
-pub(crate) use self::incoming::{Incoming, accepted_types};
+pub(crate) use self::incoming::{Incoming, accepted_types, stored_type};
 pub(crate) use self::outgoing::Audience;

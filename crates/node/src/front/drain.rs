@@ -20,7 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 impl Front {
     pub(super) async fn drain(&self) {
         let (start, limit) = (Instant::now(), self.settings.drain_timeout);
-        let mut handed_over = pin!(maybe_done(self.broker.replica().retire()));
+        let mut handed_over = pin!(maybe_done(self.supervisor.replica.retire()));
         self.control.refresh();
         let part = async {
             let delays = self.listeners.iter().zip(&self.settings.listeners);
@@ -53,14 +53,14 @@ impl Front {
     }
 
     async fn move_clients_off(&self) {
-        self.broker.drain();
+        self.supervisor.drain();
         self.shutdown.drain.cancel();
         join_all(self.listeners.iter().map(|listener| emptied(listener))).await;
     }
 
     /// Returns once this node can serve no longer, or no other can take its clients.
     async fn left_alone(&self) {
-        let (mut table, mut readiness) = (self.control.changes(), self.broker.readiness());
+        let (mut table, mut readiness) = (self.control.changes(), self.supervisor.broker.readiness());
         let is_other = |node| node != self.settings.node_id;
         let is_listed = |group: &ferrymq_control::Group| group.ready().any(|(node, _)| is_other(node));
         let is_successor = |member: &MemberStatus| {
@@ -68,11 +68,11 @@ impl Front {
         };
         let alone = async {
             loop {
-                if self.control.groups().get(self.broker.name()).is_some_and(is_listed) {
+                if self.control.groups().get(self.supervisor.broker.name()).is_some_and(is_listed) {
                     // The sender lives as long as `self`, so the wait does not fail.
                     _ = table.changed().await;
                 // The table lacks a node whose stream has yet to open, or has broken, so the members have the last word.
-                } else if self.broker.replica().local().poll_members().await.iter().any(is_successor) {
+                } else if self.supervisor.replica.local().poll_members().await.iter().any(is_successor) {
                     sleep(POLL_INTERVAL).await;
                 } else {
                     return;

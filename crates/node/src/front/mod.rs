@@ -10,7 +10,8 @@ mod readers;
 use std::sync::Arc;
 
 use anyhow::Context;
-use ferrymq_broker::Broker;
+use ferrymq_admin::SiblingCalls;
+use ferrymq_broker::Supervisor;
 use ferrymq_control::Control;
 use ferrymq_net::{Listener, Shutdown};
 use ferrymq_raft::Disk;
@@ -29,7 +30,8 @@ use crate::settings::Settings;
 pub struct Front {
     settings: Settings,
     defences: Defences,
-    broker: Arc<Broker>,
+    supervisor: Arc<Supervisor>,
+    siblings: Arc<SiblingCalls>,
     own: Arc<OwnGroup>,
     control: Arc<Control>,
     /// In the order of the settings.
@@ -43,16 +45,31 @@ impl Front {
         settings: &Settings,
         defences: &Defences,
         disk: Arc<Disk>,
-        broker: Arc<Broker>,
+        supervisor: Arc<Supervisor>,
         stop: CancellationToken,
     ) -> Self {
-        let own = Arc::new(OwnGroup::new(settings, disk, broker.clone(), stop.clone()));
+        let own = Arc::new(OwnGroup::new(settings, disk, supervisor.clone(), stop.clone()));
         let (control, shutdown) =
             (Control::new(Some(own.clone()), defences.peers.control_dialer()), Shutdown::default());
-        broker.set_other_brokers(readers::Routed(Arc::downgrade(&control)));
+        let (name, siblings) = (settings.group.clone(), SiblingCalls::new(supervisor.replica.local().clone()));
+        supervisor.metadata.set_other_brokers(readers::Routed {
+            control: Arc::downgrade(&control),
+            siblings: siblings.clone(),
+            name,
+        });
         let listeners =
             settings.listeners.iter().map(|listener| options::listener(listener, defences, &shutdown)).collect();
-        Self { settings: settings.clone(), defences: defences.clone(), broker, own, control, listeners, shutdown, stop }
+        Self {
+            settings: settings.clone(),
+            defences: defences.clone(),
+            supervisor,
+            siblings,
+            own,
+            control,
+            listeners,
+            shutdown,
+            stop,
+        }
     }
 
     /// The peer port has to serve it.
@@ -67,7 +84,8 @@ impl Front {
     /// Serves clients until `stop` is cancelled, and returns once the node has handed over and they are gone. The
     /// broker and the peer port have to run until then.
     pub async fn run(&self, ClientPorts { bound }: ClientPorts, clients: &Handle) -> anyhow::Result<()> {
-        let Self { settings, defences, broker, control, .. } = self;
+        let Self { settings, defences, supervisor, siblings, control, .. } = self;
+        let broker = &supervisor.broker;
         let mut resolvers = JoinSet::new();
         for listener in self.listeners.iter().cloned() {
             resolvers.spawn(async move { listener.store_host.keep_resolving().await });
@@ -76,7 +94,7 @@ impl Front {
             let options = options::remoting(settings, defences, listener.clone());
             let served = clients.spawn(try_join(
                 ferrymq_remoting::serve(broker.clone(), control.clone(), remoting, options).map(Ok),
-                ferrymq_grpc::serve(broker.clone(), control.clone(), listener.clone(), grpc),
+                ferrymq_grpc::serve(broker.clone(), defences.guard.clone(), control.clone(), listener.clone(), grpc),
             ));
             AbortOnDropHandle::new(served).map(|ended| ended.map_err(std::io::Error::other).flatten())
         });
@@ -94,7 +112,7 @@ impl Front {
             never = defences.clients.flow.schedule_reads(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
             never = self.own.keep_noting_neighbours(control) => match never {},
-            never = readers::keep_learning(broker, control) => match never {},
+            never = readers::keep_learning(supervisor, siblings, control) => match never {},
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Caller;
-use ferrymq_broker::{Broker, Catalog, Error, ProposeError, Refusal};
-use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic, Topics};
+use ferrymq_broker::{Error, ProposeError, Refusal, Supervisor, pb};
+use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic};
 use ferrymq_raft::Disk;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -26,7 +26,7 @@ const NEIGHBOURS_MAX: usize = 1024;
 
 pub(super) struct OwnGroup {
     disk: Arc<Disk>,
-    broker: Arc<Broker>,
+    supervisor: Arc<Supervisor>,
     stop: CancellationToken,
     settings: Settings,
     /// But for its state.
@@ -36,7 +36,7 @@ pub(super) struct OwnGroup {
 }
 
 impl OwnGroup {
-    pub fn new(settings: &Settings, disk: Arc<Disk>, broker: Arc<Broker>, stop: CancellationToken) -> Self {
+    pub fn new(settings: &Settings, disk: Arc<Disk>, supervisor: Arc<Supervisor>, stop: CancellationToken) -> Self {
         let Settings { advertise, ports, peers, .. } = settings;
         // A group of one has only a loopback address in its default peers.
         let listed = peers.get(&settings.node_id).filter(|_| peers.len() > 1 || !settings.listen.is_unspecified());
@@ -45,7 +45,7 @@ impl OwnGroup {
             listeners: settings.listeners.iter().map(|it| (it.name.clone(), options::advertised(it))).collect(),
             ..Node::default()
         };
-        Self { disk, broker, stop, settings: settings.clone(), node, first_at: Mutex::default() }
+        Self { disk, supervisor, stop, settings: settings.clone(), node, first_at: Mutex::default() }
     }
 
     /// When routes may last have sent clients to this node, where there is no group address.
@@ -55,9 +55,9 @@ impl OwnGroup {
 
     /// Keeps the control plane informed.
     pub async fn keep_describing(&self, control: &Control) -> Infallible {
-        let broker = &self.broker;
-        let (mut raft, mut readiness) = (broker.replica().status(), broker.readiness());
-        let (mut topics, mut document) = (broker.topic_changes(), broker.document_changes());
+        let Supervisor { broker, metadata, replica, .. } = &*self.supervisor;
+        let (mut raft, mut readiness) = (replica.status(), broker.readiness());
+        let (mut topics, mut document) = (metadata.topic_changes(), metadata.document_changes());
         loop {
             let is_stopping = self.stop.is_cancelled();
             control.refresh();
@@ -80,11 +80,11 @@ impl OwnGroup {
         loop {
             sleep(LOOK_INTERVAL).await;
             let newest = control.document();
-            if !self.broker.replica().is_leader() || checked.as_ref().is_some_and(|it| Arc::ptr_eq(it, &newest)) {
+            if !self.supervisor.replica.is_leader() || checked.as_ref().is_some_and(|it| Arc::ptr_eq(it, &newest)) {
                 continue;
             }
-            if newest.replaces(self.broker.catalog().document()) {
-                if let Err(cause) = self.broker.adopt_document((*newest).clone()).await {
+            if self.supervisor.metadata.wants(&newest) {
+                if let Err(cause) = self.supervisor.metadata.adopt_document((*newest).clone()).await {
                     tracing::debug!(%cause, "cannot copy the cluster's settings; trying again");
                     continue;
                 }
@@ -98,27 +98,27 @@ impl OwnGroup {
     pub async fn keep_noting_neighbours(&self, control: &Control) -> Infallible {
         loop {
             sleep(LOOK_INTERVAL).await;
-            if !self.broker.replica().is_leader() {
+            if !self.supervisor.replica.is_leader() {
                 continue;
             }
-            let others = control.expected_groups().into_iter().filter(|name| name != self.broker.name());
-            if let Err(cause) = self.broker.set_neighbours(others.take(NEIGHBOURS_MAX).collect()).await {
+            let others = control.expected_groups().into_iter().filter(|name| name != self.supervisor.broker.name());
+            if let Err(cause) = self.supervisor.metadata.set_neighbours(others.take(NEIGHBOURS_MAX).collect()).await {
                 tracing::debug!(%cause, "cannot note the other groups; trying again");
             }
         }
     }
 
     async fn make(&self, change: Change, document: Option<Document>) -> Result<(), Error> {
-        let broker = &self.broker;
+        let Supervisor { broker, metadata, .. } = &*self.supervisor;
         if let Some(document) = document {
-            broker.adopt_document(document).await?;
+            metadata.adopt_document(document).await?;
         }
         match change {
-            Change::ReadOnly(read_only) => broker.set_read_only(&Caller::NODE, read_only).await,
-            Change::EnsureTopic(name) => broker.ensure_topic(&Caller::NODE, &name).await.map(drop),
-            Change::Edit(edit) => broker.edit_document(edit).await,
-            Change::Access(access) => broker.replace_access(access).await,
-            Change::Home(home) => broker.set_home(&home).await,
+            Change::ReadOnly(read_only) => broker.topics.set_read_only(&Caller::NODE, read_only).await,
+            Change::EnsureTopic(name) => broker.topics.ensure(&Caller::NODE, &name).await.map(drop),
+            Change::Edit(edit) => metadata.edit_document(edit).await,
+            Change::Access(access) => metadata.replace_access(access).await,
+            Change::Home(home) => metadata.set_home(&home).await,
             Change::Nothing(_) => broker.catch_up().await,
         }
     }
@@ -126,7 +126,7 @@ impl OwnGroup {
 
 impl ferrymq_control::OwnGroup for OwnGroup {
     fn name(&self) -> &str {
-        self.broker.name()
+        self.supervisor.broker.name()
     }
 
     fn has_admin_key(&self) -> bool {
@@ -134,20 +134,21 @@ impl ferrymq_control::OwnGroup for OwnGroup {
     }
 
     fn describe(&self, previous: Option<&Group>) -> Option<Group> {
-        let (incarnation, raft) = (self.disk.incarnation()?, *self.broker.replica().status().borrow());
-        let (node_id, ready) = (self.settings.node_id, *self.broker.readiness().borrow() && !self.stop.is_cancelled());
+        let (incarnation, raft) = (self.disk.incarnation()?, *self.supervisor.replica.status().borrow());
+        let (node_id, ready) =
+            (self.settings.node_id, *self.supervisor.broker.readiness().borrow() && !self.stop.is_cancelled());
         if ready && raft.leader.is_none_or(|leader| leader == node_id) {
             *self.first_at.lock() = Some(Instant::now());
         }
-        let seats = self.broker.replica().members();
+        let seats = self.supervisor.replica.members();
         let members = seats
             .nodes
             .into_iter()
             .map(|(id, seat)| (id, Member { peer_address: seat.address, is_voter: seat.is_voter }));
-        let catalog = self.broker.catalog();
-        let unchanged = previous.filter(|previous| previous.topics_index == catalog.topics_index());
+        let outline = self.supervisor.metadata.outline(previous.map(|previous| previous.topics_index), route);
+        let changed = outline.topics.map(|topics| Arc::new(topics.into_iter().collect()));
         Some(Group {
-            cluster: self.broker.cluster().to_owned(),
+            cluster: self.supervisor.broker.cluster().to_owned(),
             incarnation,
             formed_millis: self.disk.formed_millis()?,
             term: raft.term,
@@ -155,16 +156,16 @@ impl ferrymq_control::OwnGroup for OwnGroup {
             members_index: seats.index,
             members: members.collect(),
             control_addresses: options::control_addresses(&self.settings).to_vec(),
-            neighbours: catalog.neighbours().iter().cloned().collect(),
+            neighbours: outline.neighbours.into_iter().collect(),
             nodes: [(node_id, Node { ready, is_voter: raft.is_voter, ..self.node.clone() })].into(),
-            topics_index: catalog.topics_index(),
-            topics: unchanged.map_or_else(|| topics(&catalog), |previous| previous.topics.clone()),
-            read_only: catalog.is_read_only(),
+            topics_index: outline.topics_index,
+            topics: changed.or_else(|| Some(previous?.topics.clone()))?,
+            read_only: outline.is_read_only,
         })
     }
 
     fn document(&self, unless_version: u64) -> Option<Document> {
-        Some(self.broker.catalog().document()).filter(|document| document.version != unless_version).cloned()
+        self.supervisor.metadata.document(unless_version)
     }
 
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>> {
@@ -182,14 +183,7 @@ impl ferrymq_control::OwnGroup for OwnGroup {
     }
 }
 
-fn topics(catalog: &Catalog) -> Topics {
-    let topics = catalog.topics().map(|(name, topic)| {
-        let config = topic.config;
-        let (read_queues, write_queues, permissions) = (config.read_queues, config.write_queues, config.permissions);
-        (
-            name.clone(),
-            Topic { read_queues, write_queues, permissions, sys_flag: 0, message_type: config.message_type().into() },
-        )
-    });
-    Arc::new(topics.collect())
+fn route(config: pb::TopicConfig) -> Topic {
+    let (read_queues, write_queues, permissions) = (config.read_queues, config.write_queues, config.permissions);
+    Topic { read_queues, write_queues, permissions, sys_flag: 0, message_type: config.message_type().into() }
 }

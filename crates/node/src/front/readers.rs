@@ -6,9 +6,10 @@ use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ferrymq_broker::{Broker, OtherBrokers, Readers};
+use ferrymq_admin::SiblingCalls;
+use ferrymq_broker::{OtherBrokers, Readers, Supervisor};
 use ferrymq_control::{BrokerGroup, Control, DEFAULT_LISTENER, Groups, Routes};
-use ferrymq_model::{Excerpt, Timestamp, names};
+use ferrymq_model::{Excerpt, Timestamp};
 use ferrymq_wire::body::MASTER_ID;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
@@ -28,17 +29,23 @@ type Shared = BTreeMap<String, BTreeSet<String>>;
 /// Each is a topic, a consumer group, and since when that reads it.
 type Told = Result<Vec<(String, String, Timestamp)>, String>;
 
-/// It is weak because the control plane holds the broker.
-pub(super) struct Routed(pub Weak<Control>);
+pub(super) struct Routed {
+    /// It is weak because the control plane holds the broker.
+    pub control: Weak<Control>,
+    pub siblings: Arc<SiblingCalls>,
+    /// The name of this node's broker group.
+    pub name: String,
+}
 
 impl OtherBrokers for Routed {
-    fn readers<'a>(&'a self, asker: &'a Broker, topic: &'a str) -> BoxFuture<'a, Vec<(String, Timestamp)>> {
+    fn readers<'a>(&'a self, topic: &'a str) -> BoxFuture<'a, Vec<(String, Timestamp)>> {
         let readers = async move {
-            let Some(control) = self.0.upgrade() else { return Vec::new() };
+            let Some(control) = self.control.upgrade() else { return Vec::new() };
             let (routes, groups) = (control.routes(DEFAULT_LISTENER), control.groups());
             let sharers =
-                routes.groups.iter().filter(|(name, it)| *name != asker.name() && it.topics.contains_key(topic));
-            let calls = sharers.map(|(name, it)| timeout(CREATION_TIMEOUT, ask(asker, name, it, &groups, Some(topic))));
+                routes.groups.iter().filter(|(name, it)| **name != self.name && it.topics.contains_key(topic));
+            let calls = sharers
+                .map(|(name, it)| timeout(CREATION_TIMEOUT, ask(&self.siblings, name, it, &groups, Some(topic))));
             let told = join_all(Vec::from_iter(calls)).await.into_iter().filter_map(|told| told.ok()?.ok()).flatten();
             told.filter(|(of, ..)| of == topic).map(|(_, group, since)| (group, since)).collect()
         };
@@ -46,13 +53,13 @@ impl OtherBrokers for Routed {
     }
 }
 
-pub(super) async fn keep_learning(broker: &Broker, control: &Control) -> Infallible {
+pub(super) async fn keep_learning(supervisor: &Supervisor, siblings: &SiblingCalls, control: &Control) -> Infallible {
     let (mut seen, mut asked, mut ask_at) = (None, (0, Shared::new()), Instant::now());
     let mut has_answered = BTreeMap::new();
     loop {
         sleep(LOOK_INTERVAL).await;
         let start = Instant::now();
-        if !broker.replica().is_leader() {
+        if !supervisor.replica.is_leader() {
             ask_at = start;
             continue;
         }
@@ -61,10 +68,10 @@ pub(super) async fn keep_learning(broker: &Broker, control: &Control) -> Infalli
         if seen.replace(routes.clone()).is_some_and(|seen| Arc::ptr_eq(&seen, &routes)) && start < ask_at {
             continue;
         }
-        let topics_index = broker.catalog().topics_index();
-        let now = (topics_index, shared_topics(broker, &routes));
+        let topics_index = supervisor.metadata.topics_index();
+        let now = (topics_index, shared_topics(supervisor, &routes));
         if now != asked || start >= ask_at {
-            let is_complete = learn(broker, &routes, &control.groups(), &now.1, &mut has_answered).await;
+            let is_complete = learn(supervisor, siblings, &routes, &control.groups(), &now.1, &mut has_answered).await;
             (asked, ask_at) = (now, Instant::now() + if is_complete { ASK_INTERVAL } else { FAILURE_PAUSE });
         }
         // In a burst of new topics, this takes at most half of the time.
@@ -72,28 +79,23 @@ pub(super) async fn keep_learning(broker: &Broker, control: &Control) -> Infalli
     }
 }
 
-fn shared_topics(broker: &Broker, routes: &Routes) -> Shared {
-    let (built_in, catalog) = (broker.built_in_topics(), broker.catalog());
-    let is_shared = |name: &str| {
-        catalog.find_topic(name).is_some() && !built_in.contains_key(name) && names::retried_group(name).is_none()
-    };
+fn shared_topics(Supervisor { broker, metadata, .. }: &Supervisor, routes: &Routes) -> Shared {
     let others = routes.groups.iter().filter(|(name, _)| *name != broker.name());
-    let shared = others.map(|(name, group)| {
-        (name.clone(), BTreeSet::from_iter(group.topics.keys().filter(|it| is_shared(it)).map(|it| it.to_string())))
-    });
+    let shared = others.map(|(name, it)| (name.clone(), metadata.shared_topics(it.topics.keys().map(|it| &**it))));
     shared.filter(|(_, topics)| !topics.is_empty()).collect()
 }
 
 /// `has_answered` says of each stock broker that was asked whether it ever has. Returns whether all went well.
 async fn learn(
-    broker: &Broker,
+    supervisor: &Supervisor,
+    siblings: &SiblingCalls,
     routes: &Routes,
     groups: &Groups,
     shared: &Shared,
     has_answered: &mut BTreeMap<String, bool>,
 ) -> bool {
     has_answered.retain(|name, _| shared.contains_key(name));
-    let calls = Vec::from_iter(shared.keys().map(|name| ask(broker, name, &routes.groups[name], groups, None)));
+    let calls = Vec::from_iter(shared.keys().map(|name| ask(siblings, name, &routes.groups[name], groups, None)));
     let answers: Vec<Told> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
     let (mut all, mut is_complete) = (BTreeMap::<&str, Readers>::new(), true);
     for ((name, topics), told) in shared.iter().zip(answers) {
@@ -120,12 +122,12 @@ async fn learn(
             all.get_mut(&*topic).into_iter().for_each(|readers| readers.known.push((group.clone(), since)));
         }
     }
-    let introduced = broker.introduce(all.into_values().collect()).await;
+    let introduced = supervisor.metadata.introduce(all.into_values().collect()).await;
     is_complete && introduced.inspect_err(|cause| tracing::debug!(%cause, "cannot note who reads elsewhere")).is_ok()
 }
 
 /// A stock broker tells of all topics, even with `only`.
-async fn ask(broker: &Broker, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Told {
+async fn ask(siblings: &SiblingCalls, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Told {
     let Some(group) = groups.get(name) else {
         let address = route.addresses.get(&MASTER_ID).or(route.addresses.values().next()).ok_or("it has no address")?;
         // A stock broker does not know when a consumer group has begun.
@@ -134,8 +136,8 @@ async fn ask(broker: &Broker, name: &str, route: &BrokerGroup, groups: &Groups, 
     };
     let addresses = Vec::from_iter(group.ready().map(|(_, node)| &*node.peer_address));
     for address in addresses {
-        if let Some(readings) = broker.readings_at(name, address, only).await {
-            return Ok(readings.into_iter().map(|it| (it.topic.to_string(), it.consumer_group, it.since)).collect());
+        if let Some(readings) = siblings.readers_at(name, address, only).await {
+            return Ok(readings);
         }
     }
     Err("none of its nodes answers".to_owned())

@@ -40,7 +40,7 @@ fn subject(request: &Frame) -> Result<String> {
 }
 
 async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) -> Result<Frame> {
-    let (guard, edits) = (edge.broker.guard(), Vec::from_iter(edits.into_iter().map(|edit| (name.to_owned(), edit))));
+    let (guard, edits) = (&edge.guard, Vec::from_iter(edits.into_iter().map(|edit| (name.to_owned(), edit))));
     edge.broker.catch_up().await?;
     let (audit, edit) = guard.edit_users(caller, &edits)?;
     let revokes_rights = guard.revokes_rights(&edits);
@@ -105,8 +105,8 @@ async fn select(
 ) -> Result<Vec<(String, pb::User)>> {
     edge.broker.catch_up().await?;
     edge.control.catch_up_document().await;
-    edge.broker.guard().hear(&edge.control.document());
-    let mut users = edge.broker.guard().users(caller)?;
+    edge.guard.hear(&edge.control.document());
+    let mut users = edge.guard.users(caller)?;
     let Some(name) = name else {
         let filter = filter.unwrap_or_default();
         return Ok(users.into_iter().filter(|(name, _)| format!("{SUBJECT_PREFIX}{name}").contains(filter)).collect());

@@ -41,7 +41,7 @@ pub(super) fn heartbeat(
         tracing::warn!(peer = %connection.peer_addr(), cause, "a client is kept out of its group");
     }
     edge.client(&connection).set_language(request.language);
-    let joined = edge.broker.heartbeat(&caller, &edge.session(&connection), client)?;
+    let joined = edge.broker.clients.heartbeat(&caller, &edge.session(&connection), client)?;
     Ok(async move {
         joined.await?;
         refusal.map_or_else(|| Ok(Frame::success()), Err)
@@ -93,13 +93,13 @@ pub(super) fn unregister(
         consumer_group: request.fields.optional("consumerGroup")?,
         ..pb::Unregister::default()
     };
-    let left = edge.broker.unregister(&caller, &edge.session(&connection), command)?;
+    let left = edge.broker.clients.unregister(&caller, &edge.session(&connection), command)?;
     Ok(async move { Ok(left.await.map(|()| Frame::success())?) })
 }
 
 pub(super) async fn members(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("consumerGroup")?;
-    let consumer_id_list = edge.broker.members(&caller, &group).await?;
+    let consumer_id_list = edge.broker.clients.members(&caller, &group).await?;
     if consumer_id_list.is_empty() {
         return Err(Failure::refused(response::SYSTEM_ERROR, format_args!("consumer group {group} has no members")));
     }

@@ -16,10 +16,8 @@ use crate::handlers::Asker;
 const PERMISSION: &str = "brokerPermission";
 
 pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
-    let (broker, options) = (&edge.broker, edge.broker.options());
-    broker.guard().check(&caller, Actions::OBSERVE, Resource::Cluster)?;
-    broker.catch_up().await?;
-    let permissions = if broker.catalog().is_read_only() { Permissions::READ } else { Permissions::READ_WRITE };
+    let (broker, options) = (&edge.broker, edge.broker.topics.settings(&caller).await?);
+    let permissions = if options.is_read_only { Permissions::READ } else { Permissions::READ_WRITE };
     let settings = [
         ("brokerClusterName", broker.cluster().to_owned()),
         ("brokerName", broker.name().to_owned()),
@@ -34,7 +32,7 @@ pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) 
 }
 
 pub(super) async fn update(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
-    let (guard, text, mut is_read_only) = (edge.broker.guard(), String::from_utf8_lossy(&request.body), None);
+    let (guard, text, mut is_read_only) = (&edge.guard, String::from_utf8_lossy(&request.body), None);
     guard.check(&caller, Actions::UPDATE, Resource::Cluster)?;
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let (key, value) = line.split_once('=').unwrap_or((line, ""));
@@ -50,6 +48,6 @@ pub(super) async fn update(edge: Arc<Edge>, Asker { caller, .. }: Asker, request
         });
     }
     let is_read_only = is_read_only.ok_or_else(|| Failure::invalid("the body names no setting"))?;
-    edge.broker.set_read_only(&caller, is_read_only).await?;
+    edge.broker.topics.set_read_only(&caller, is_read_only).await?;
     Ok(Frame::success())
 }

@@ -23,7 +23,7 @@ const VERSION_5: i32 = 413;
 
 pub(super) async fn producers(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("producerGroup")?;
-    let records = edge.broker.producers(&caller, &group).await?;
+    let records = edge.broker.clients.producers(&caller, &group).await?;
     let connection_set = Vec::from_iter(records.iter().flat_map(|record| &record.client).map(connection));
     if connection_set.is_empty() {
         return Err(Failure::refused(response::SYSTEM_ERROR, format_args!("producer group {group} has no members")));
@@ -33,7 +33,7 @@ pub(super) async fn producers(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
 
 pub(super) async fn consumers(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("consumerGroup")?;
-    let records = edge.broker.consumers(&caller, &group).await?;
+    let records = edge.broker.clients.consumers(&caller, &group).await?;
     let clients = records.iter().flat_map(|record| &record.client);
     let consumers = clients.clone().flat_map(|client| client.consumers.values());
     let Some(first) = consumers.clone().next() else {
@@ -41,9 +41,8 @@ pub(super) async fn consumers(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
         return Err(Failure::refused(response::CONSUMER_NOT_ONLINE, remark));
     };
     let topics = consumers.flat_map(|consumer| consumer.subscriptions.keys());
-    let roster = edge.broker.state().roster();
-    let filters = BTreeMap::from_iter(topics.filter_map(|it| Some((it, roster.subscription(&group, it)?.clone()))));
-    drop(roster);
+    let filter_of = |topic: &str| edge.broker.clients.subscription(&caller, &group, topic);
+    let filters = BTreeMap::from_iter(topics.filter_map(|it| Some((it, filter_of(it)?))));
     let body = ConsumerConnections {
         connection_set: clients.map(connection).collect(),
         subscription_table: filters.into_iter().map(|(topic, it)| (topic.clone(), subscription(topic, &it))).collect(),
@@ -60,11 +59,11 @@ pub(super) async fn consumers(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
 
 pub(super) async fn describe(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (group, id): (String, String) = (request.fields.require("consumerGroup")?, request.fields.require("clientId")?);
-    let record = edge.broker.consumer(&caller, &group, &id).await?;
+    let record = edge.broker.clients.consumer(&caller, &group, &id).await?;
     let sdk = record.client.as_ref().filter(|client| is_sdk(client));
     let Some(consumer) = sdk.and_then(|client| client.consumers.get(&group)) else {
         let with_stacks = request.fields.optional("jstackEnable")?.unwrap_or(false);
-        return Ok(relayed(edge.broker.describe_consumer(&caller, &group, &id, with_stacks).await?));
+        return Ok(relayed(edge.broker.relay.describe_consumer(&caller, &group, &id, with_stacks).await?));
     };
     // Tools give a message directly to no other type.
     let properties = [
@@ -81,8 +80,8 @@ pub(super) async fn describe(edge: Arc<Edge>, Asker { caller, .. }: Asker, reque
 pub(super) async fn consume(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (group, id): (String, String) = (request.fields.require("consumerGroup")?, request.fields.require("clientId")?);
     let position = Position(request.fields.require::<OffsetMessageId>("msgId")?.position as u64);
-    let (record, start) = (edge.broker.consumer(&caller, &group, &id).await?, Instant::now());
-    let answer = edge.broker.consume_directly(&caller, &group, &id, position).await?;
+    let (record, start) = (edge.broker.clients.consumer(&caller, &group, &id).await?, Instant::now());
+    let answer = edge.broker.relay.consume_directly(&caller, &group, &id, position).await?;
     if !record.client.as_ref().is_some_and(is_sdk) {
         return Ok(relayed(answer));
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrymq_broker::pb::consumer_group_config::RetryPolicy as Policy;
-use ferrymq_broker::{RETRIES_MAX_DEFAULT, pb};
+use ferrymq_broker::{RETRIES_MAX_DEFAULT, RETRY_QUEUES_DEFAULT, pb};
 use ferrymq_wire::Frame;
 use ferrymq_wire::body::{
     ConsumerGroupConfig, ConsumerGroupConfigs, JsonBody, RetryGrowth, RetryKind, RetryList, RetryPolicy,
@@ -35,24 +35,24 @@ pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: F
         retry_policy,
         ..Default::default()
     };
-    edge.broker.put_consumer_group(&caller, &given.group_name, config).await?;
+    edge.broker.consumer_groups.put(&caller, &given.group_name, config).await?;
     Ok(Frame::success())
 }
 
 pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let group_name: String = request.fields.require("group")?;
-    let config = edge.broker.consumer_group(&caller, &group_name).await?;
-    Ok(Frame::success().with_body(encode(&edge, group_name, config).encode()))
+    let config = edge.broker.consumer_groups.get(&caller, &group_name).await?;
+    Ok(Frame::success().with_body(encode(group_name, config).encode()))
 }
 
 pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
-    let groups = edge.broker.consumer_groups(&caller).await?;
-    let table = groups.into_iter().map(|(name, config)| (name.clone(), encode(&edge, name, config)));
+    let groups = edge.broker.consumer_groups.list(&caller).await?;
+    let table = groups.into_iter().map(|(name, config)| (name.clone(), encode(name, config)));
     let configs = ConsumerGroupConfigs { subscription_group_table: table.collect(), ..Default::default() };
     Ok(Frame::success().with_body(configs.encode()))
 }
 
-fn encode(edge: &Edge, group_name: String, config: pb::ConsumerGroupConfig) -> ConsumerGroupConfig {
+fn encode(group_name: String, config: pb::ConsumerGroupConfig) -> ConsumerGroupConfig {
     let mut policy = RetryPolicy::default();
     match config.retry_policy {
         Some(Policy::RetryList(list)) => policy.customized_retry_policy = Some(RetryList { next: list.delays_millis }),
@@ -68,7 +68,7 @@ fn encode(edge: &Edge, group_name: String, config: pb::ConsumerGroupConfig) -> C
         consume_broadcast_enable: !config.broadcasting_refused,
         consume_message_orderly: config.ordered,
         notify_consumer_ids_changed_enable: !config.quiet,
-        retry_queue_nums: edge.broker.catalog().retry_queues(&group_name),
+        retry_queue_nums: config.retry_queues.unwrap_or(RETRY_QUEUES_DEFAULT),
         retry_max_times: config.retries_max.unwrap_or(RETRIES_MAX_DEFAULT).try_into().unwrap_or(i32::MAX),
         group_retry_policy: policy,
         group_name,
@@ -79,6 +79,6 @@ pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request
     let name: String = request.fields.require("groupName")?;
     // 4.9 calls it removeOffset.
     let with_offsets = request.fields.optional("cleanOffset")?.or(request.fields.optional("removeOffset")?);
-    edge.broker.delete_consumer_group(&caller, &name, with_offsets.unwrap_or(false)).await?;
+    edge.broker.consumer_groups.delete(&caller, &name, with_offsets.unwrap_or(false)).await?;
     Ok(Frame::success())
 }

@@ -13,7 +13,7 @@ use crate::handlers::{Asker, Pending};
 pub(super) fn lock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
     let broker_name = edge.broker.name().to_owned();
-    let locked = edge.broker.lock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let locked = edge.broker.locks.lock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move {
         let named =
             |it: pb::TopicQueue| MessageQueue { broker_name: broker_name.clone(), queue_id: it.queue, topic: it.topic };
@@ -24,7 +24,7 @@ pub(super) fn lock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame
 
 pub(super) fn unlock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
-    let unlocked = edge.broker.unlock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let unlocked = edge.broker.locks.unlock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move { Ok(unlocked.await.map(|()| Frame::success())?) })
 }
 

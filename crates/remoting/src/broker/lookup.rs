@@ -22,7 +22,7 @@ fn time(request: &Frame, key: &'static str) -> Result<Timestamp> {
 
 pub(super) async fn bound(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
-    let bounds = edge.broker.bounds(&caller, &topic, queue).await?;
+    let bounds = edge.broker.lookup.bounds(&caller, &topic, queue).await?;
     Ok(Frame::success().with("offset", if request.code == request::GET_MIN_OFFSET { bounds.start } else { bounds.end }))
 }
 
@@ -30,19 +30,20 @@ pub(super) async fn offset_at(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     let (topic, queue) = queue(&request)?;
     let is_upper = request.fields.get("boundaryType").is_some_and(|name| name.eq_ignore_ascii_case("UPPER"));
     let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
-    let offset = edge.broker.offset_at(&caller, &topic, queue, time(&request, "timestamp")?, boundary).await?;
+    let offset = edge.broker.lookup.offset_at(&caller, &topic, queue, time(&request, "timestamp")?, boundary).await?;
     Ok(Frame::success().with("offset", offset))
 }
 
 pub(super) async fn first_store_time(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
-    let time = edge.broker.first_store_time(&caller, &topic, queue).await?;
+    let time = edge.broker.lookup.first_store_time(&caller, &topic, queue).await?;
     Ok(Frame::success().with("timestamp", time.map_or(-1, |time| time.0 as i64)))
 }
 
 pub(super) async fn message_at(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
     let message = edge
         .broker
+        .lookup
         .message_at(&caller, &edge.session(&connection), Position(request.fields.require("offset")?))
         .await?;
     Ok(Frame::success().with_body(edge.records.encode(&connection, LongTopics::of(&request), &[message], &[])?))
@@ -57,7 +58,7 @@ pub(super) async fn find(edge: Arc<Edge>, Asker { connection, caller }: Asker, r
         stored: time(&request, "beginTimestamp")?..=time(&request, "endTimestamp")?,
         messages_max: unless_negative(&request, "maxNum")?.unwrap_or(1),
     };
-    let found = edge.broker.find(&caller, &edge.session(&connection), search).await?;
+    let found = edge.broker.lookup.find(&caller, &edge.session(&connection), search).await?;
     let Some(newest) = found.iter().map(|found| found.placement.position).max() else {
         let remark = format!("no message of that topic and time has the key {excerpt}");
         return Err(Failure::refused(response::QUERY_NOT_FOUND, remark));

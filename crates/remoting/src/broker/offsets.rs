@@ -35,8 +35,8 @@ pub(super) fn commit(
         session.note_cpp();
     }
     let committed = match request.flags.is_oneway() {
-        true => edge.broker.commit_soon(&caller, &session, queue, offset).map(|()| None)?,
-        false => Some(edge.broker.commit(&caller, &session, queue, offset)?),
+        true => edge.broker.offsets.commit_soon(&caller, &session, queue, offset).map(|()| None)?,
+        false => Some(edge.broker.offsets.commit(&caller, &session, queue, offset)?),
     };
     Ok(async move {
         OptionFuture::from(committed).await.transpose()?;
@@ -46,7 +46,7 @@ pub(super) fn commit(
 
 pub(super) async fn committed(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
     let or_start = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
-    match edge.broker.committed(&caller, &edge.session(&connection), group_queue(&request)?, or_start).await? {
+    match edge.broker.offsets.committed(&caller, &edge.session(&connection), group_queue(&request)?, or_start).await? {
         Some(offset) => Ok(Frame::success().with("offset", offset)),
         None => Err(Failure::refused(response::QUERY_NOT_FOUND, "the consumer group has no offset in this queue")),
     }
@@ -65,6 +65,6 @@ pub(super) async fn reset(edge: Arc<Edge>, Asker { caller, .. }: Asker, request:
         target: offset.or(time),
         ..Default::default()
     };
-    let offsets = edge.broker.reset(&caller, command).await?;
+    let offsets = edge.broker.offsets.reset(&caller, command).await?;
     Ok(Frame::success().with_body(offset_table(edge.broker.name(), &topic, &offsets).encode()))
 }

@@ -25,7 +25,7 @@ pub(super) async fn send_back(edge: Arc<Edge>, Asker { connection, caller }: Ask
         level: request.fields.optional("delayLevel")?.unwrap_or(0),
         retries_max: unless_negative(&request, "maxReconsumeTimes")?,
     };
-    edge.broker.send_back(&caller, &edge.session(&connection), send_back).await?;
+    edge.broker.retries.send_back(&caller, &edge.session(&connection), send_back).await?;
     Ok(Frame::success())
 }
 
@@ -39,7 +39,7 @@ pub(super) fn end_transaction(
     let resolved = match request.fields.require("commitOrRollback")? {
         UNDECIDED => None,
         decision @ (COMMIT | ROLLBACK) => {
-            Some(edge.broker.resolve(&caller, &producer_group, half, decision == COMMIT)?)
+            Some(edge.broker.transactions.resolve(&caller, &producer_group, half, decision == COMMIT)?)
         }
         other => {
             let remark = format!("commitOrRollback is {other}; use {COMMIT} to commit or {ROLLBACK} to roll back");
@@ -60,6 +60,7 @@ pub(super) fn recall(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Fra
         let remark = format!("the recall handle {handle} is not from a send to topic {topic} in {group}");
         Failure::refused(response::ILLEGAL_OPERATION, remark)
     })?;
-    let (response, recalled) = (Frame::success().with("msgId", &recall.id), edge.broker.recall(&caller, recall)?);
+    let (response, recalled) =
+        (Frame::success().with("msgId", &recall.id), edge.broker.producers.recall(&caller, recall)?);
     Ok(async move { Ok(recalled.await.map(|()| response)?) })
 }

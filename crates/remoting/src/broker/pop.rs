@@ -42,7 +42,7 @@ pub(super) fn pop(
     let (edge, session) = (edge.clone(), edge.session(&connection));
     let long_topics = LongTopics::of(&request);
     Ok(async move {
-        let (mut leased, unsent) = edge.broker.receive(caller, session, receive).await?;
+        let (mut leased, unsent) = edge.broker.leases.receive(caller, session, receive).await?;
         let code = if leased.is_empty() { response::POLLING_TIMEOUT } else { response::SUCCESS };
         let token = leased.first().map_or(0, |leased| leased.receipt.token);
         // A batch of acks counts from the first offset that the client saw in each queue.
@@ -79,7 +79,7 @@ fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
 
 pub(super) async fn ack(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
-    acked(edge.broker.ack(&caller, &group, &topic, vec![receipt]).await?)
+    acked(edge.broker.leases.ack(&caller, &group, &topic, vec![receipt]).await?)
 }
 
 pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
@@ -92,7 +92,7 @@ pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     let acks = ranges
         .iter()
         .zip(receipts)
-        .map(|(it, receipts)| edge.broker.ack(&caller, &it.consumer_group, &it.topic, receipts));
+        .map(|(it, receipts)| edge.broker.leases.ack(&caller, &it.consumer_group, &it.topic, receipts));
     acked(try_join_all(acks).await?.concat())
 }
 
@@ -112,6 +112,6 @@ pub(super) async fn change_invisible(edge: Arc<Edge>, Asker { caller, .. }: Aske
     let (group, topic, receipt) = decode_receipt(&request)?;
     let invisible = Duration::from_millis(request.fields.require("invisibleTime")?);
     let suspend = request.fields.optional("suspend")?.unwrap_or(false);
-    edge.broker.change_invisible(&caller, &group, &topic, receipt, invisible, suspend).await?;
+    edge.broker.leases.change_invisible(&caller, &group, &topic, receipt, invisible, suspend).await?;
     Ok(with_lease(Frame::success(), &edge, receipt.token, invisible))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{Error, Pull, PullStatus, Wanted};
+use ferrymq_broker::{Error, Pull, PullFilter, PullStatus};
 use ferrymq_model::{Excerpt, Filter, FilterKind, QueueOffset};
 use ferrymq_wire::body::{JsonBody, MASTER_ID, SubscriptionCheck};
 use ferrymq_wire::{Frame, Language, response};
@@ -32,7 +32,7 @@ pub(super) fn pull(
 ) -> Result<impl Pending + use<>> {
     let pull = decode(&request)?;
     let refusal_delay = if request.language == Language::Cpp { pull.wait.min(CPP_PAUSE) } else { Duration::ZERO };
-    let pulled = edge.broker.pull(caller, edge.session(&connection), pull);
+    let pulled = edge.broker.pulls.pull(caller, edge.session(&connection), pull);
     let (records, long_topics) = (edge.records.clone(), LongTopics::of(&request));
     Ok(async move {
         let pulled = async { pulled?.await }.await.map_err(Failure::from);
@@ -66,17 +66,17 @@ fn decode(request: &Frame) -> Result<Pull> {
     // The Go client calls the filter of every push and poll a list of tags.
     let kind = Some(kind).filter(|&kind| kind == FilterKind::Sql || request.language != Language::Go);
     let expression = has(HAS_EXPRESSION).then(|| fields.get_shared("subscription").unwrap_or_default());
-    let wanted = match (expression, kind) {
-        (Some(expression), Some(kind)) => Wanted::Expression(kind, expression),
-        (Some(expression), None) => Wanted::Unlabelled(expression),
-        (None, kind) => Wanted::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
+    let filter = match (expression, kind) {
+        (Some(expression), Some(kind)) => PullFilter::Expression(kind, expression),
+        (Some(expression), None) => PullFilter::Unlabelled(expression),
+        (None, kind) => PullFilter::Subscription { kind, version: fields.optional("subVersion")?.unwrap_or(0) },
     };
     let wait_millis = unless_negative(request, "suspendTimeoutMillis")?.filter(|_| has(MAY_WAIT));
     let commit = unless_negative(request, "commitOffset")?.map(QueueOffset);
     Ok(Pull {
         from,
         offset: QueueOffset(fields.require::<i64>("queueOffset")?.try_into().unwrap_or(0)),
-        wanted,
+        filter,
         messages_max: unless_negative(request, "maxMsgNums")?.unwrap_or(1),
         len_max: unless_negative(request, "maxMsgBytes")?.filter(|&len| len > 0).unwrap_or(LEN_DEFAULT),
         wait: Duration::from_millis(wait_millis.unwrap_or(0)),

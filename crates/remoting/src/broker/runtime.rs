@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrymq_broker::{Query, Series, Window, rate};
-use ferrymq_model::Timestamp;
+use ferrymq_broker::{Query, Runtime, Series, Window, rate};
 use ferrymq_wire::body::{JsonBody, KeyValues};
 use ferrymq_wire::{Frame, VERSION, VERSION_NAME};
 
@@ -47,13 +47,13 @@ impl Table {
 
 pub(super) async fn info(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
     let (broker, mut table) = (&edge.broker, Table::default());
-    let (uptime, midnight) = (broker.uptime(), broker.now().0 / DAY * DAY);
+    let midnight = broker.now().0 / DAY * DAY;
     let queries = [Series::Sent, Series::Delivered, Series::Missed].into_iter().flat_map(|series| {
         let since = |since_millis| Query { series: series.into(), key: None, since_millis };
         let totals = [0, midnight.saturating_sub(DAY), midnight].map(since);
         SPANS.map(|millis| last(&edge, millis, series, None)).into_iter().chain(totals)
     });
-    let windows = broker.traffic(&caller, queries.collect()).await?;
+    let windows = broker.statistics.traffic(&caller, queries.collect()).await?;
     let [sent, delivered, missed] = [0, 6, 12].map(|start| &windows[start..start + 6]);
     let requests = |window: Window| rate(window.requests, window.millis);
     let messages = |window: Window| rate(window.messages, window.millis);
@@ -70,17 +70,17 @@ pub(super) async fn info(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame)
     table.put("putMessageSizeTotal", sent[3].bytes);
     table.put("putMessageAverageSize", sent[3].bytes as f64 / sent[3].messages.max(1) as f64);
 
-    let (glance, disk) = (broker.glance().await?, broker.disk_figures().await);
+    let Runtime { uptime, ages, disk, timers, timer_traffic: [set, ended] } =
+        broker.statistics.runtime(&caller, Duration::from_millis(MINUTE)).await?;
     let used = disk.total_len.saturating_sub(disk.free_len) as f64 / disk.total_len.max(1) as f64;
     let [total, free] = [disk.total_len, disk.free_len].map(|len| len as f64 / f64::from(1 << 30));
     table.put("commitLogDiskRatio", format_args!("{used:.4}"));
     table.put("commitLogDirCapacity", format_args!("Total : {total:.1} GiB, Free : {free:.1} GiB."));
     table.put("pageCacheLockTimeMills", disk.stall.as_millis());
-    table.put("earliestMessageTimeStamp", glance.oldest_message.unwrap_or(uptime.end));
+    table.put("earliestMessageTimeStamp", ages.oldest_message.unwrap_or(uptime.end));
 
-    let [set, ended] = broker.timer_traffic(Timestamp(uptime.end.0.saturating_sub(MINUTE)));
-    table.put("timerCongestNum", broker.state().pending().timers);
-    table.put("timerReadBehind", glance.timer_delay.as_secs());
+    table.put("timerCongestNum", timers);
+    table.put("timerReadBehind", ages.timer_delay.as_secs());
     // A timer is set in the step that stores its message.
     table.put("timerOffsetBehind", 0);
     table.put("timerEnqueueTps", format_args!("{:.2}", messages(set)));

@@ -74,8 +74,8 @@ pub(super) fn send(
 ) -> Result<(impl Pending + use<>, Turn)> {
     let send = decode(&connection, request)?;
     let (topic, turn) =
-        (send.topic.clone(), if edge.broker.answers_in_order(&send) { Turn::OfTheLog } else { Turn::Any });
-    let receipt = edge.broker.send(&caller, &edge.session(&connection), send)?;
+        (send.topic.clone(), if edge.broker.producers.answers_in_order(&send) { Turn::OfTheLog } else { Turn::Any });
+    let receipt = edge.broker.producers.send(&caller, &edge.session(&connection), send)?;
     let (edge, first_id) = (edge.clone(), edge.records.id(&connection, Default::default()));
     Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), turn))
 }

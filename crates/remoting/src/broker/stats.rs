@@ -31,31 +31,33 @@ fn tps(windows: Vec<Window>) -> f64 {
 
 pub(super) async fn topic(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let topic: String = request.fields.require("topic")?;
-    let queues = (0..).zip(edge.broker.extents(&caller, &topic).await?).map(|(id, extent)| {
+    let queues = (0..).zip(edge.broker.statistics.extents(&caller, &topic).await?).map(|(id, extent)| {
         let (min_offset, max_offset) = (extent.bounds.start.0, extent.bounds.end.0);
         let last_update_timestamp = extent.newest.unwrap_or_default().0;
         (queue(&edge, &topic, id), QueueStats { min_offset, max_offset, last_update_timestamp })
     });
     let queues = queues.collect();
-    let sent = edge.broker.traffic(&caller, vec![last(&edge, MINUTE, Series::Sent, Some(topic))]).await?;
+    let sent = edge.broker.statistics.traffic(&caller, vec![last(&edge, MINUTE, Series::Sent, Some(topic))]).await?;
     Ok(Frame::success().with_body(TopicStats { queues, put_tps: tps(sent) }.encode()))
 }
 
 pub(super) async fn consumer_groups(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
-    let group_list = edge.broker.consumer_groups_of(&caller, &request.fields.require::<String>("topic")?).await?;
+    let group_list =
+        edge.broker.statistics.consumer_groups_of(&caller, &request.fields.require::<String>("topic")?).await?;
     Ok(Frame::success().with_body(GroupList { group_list }.encode()))
 }
 
 pub(super) async fn consumption(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let (broker, group) = (&edge.broker, request.fields.require::<String>("consumerGroup")?);
-    let mut progress = broker.progress(&caller, Some(&group)).await?;
+    let mut progress = broker.statistics.progress(&caller, Some(&group)).await?;
     let named = ["topicList", "topic"].into_iter().find_map(|key| request.fields.get(key).filter(|it| !it.is_empty()));
     if let Some(names) = named.map(|names| std::collections::HashSet::<_>::from_iter(names.split(';'))) {
         progress.retain(|it| names.contains(&*it.topic));
     }
     let keys = progress.iter().map(|it| Some(delivery_key(&it.topic, &group)));
-    let delivered = broker.traffic(&caller, keys.map(|key| last(&edge, MINUTE, Series::Delivered, key)).collect());
-    let (delivered, pulls) = tokio::join!(delivered, broker.pulls_elsewhere(Some(&group)));
+    let delivered =
+        broker.statistics.traffic(&caller, keys.map(|key| last(&edge, MINUTE, Series::Delivered, key)).collect());
+    let (delivered, pulls) = tokio::join!(delivered, broker.statistics.pulls_elsewhere(&caller, &group));
     merge_pulls(&mut progress, pulls);
 
     let queues = progress.iter().flat_map(|progress| progress.queues.iter().map(move |it| (&progress.topic, it)));
@@ -89,7 +91,7 @@ pub(super) async fn traffic(edge: Arc<Edge>, Asker { caller, .. }: Asker, reques
         }
     };
     let queries = [MINUTE, 60 * MINUTE, DAY].map(|millis| last(&edge, millis, series, key.clone()));
-    let windows = edge.broker.traffic(&caller, queries.into()).await?;
+    let windows = edge.broker.statistics.traffic(&caller, queries.into()).await?;
     let [stats_minute, stats_hour, stats_day] = [0, 1, 2].map(|place| windows[place]).map(|window| {
         let sum = if name.ends_with("_SIZE") { window.bytes } else { window.messages };
         StatsItem { sum, tps: rate(sum, window.millis), avgpt: sum as f64 / window.requests.max(1) as f64 }

@@ -32,7 +32,7 @@ pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: F
         })?;
         set_attribute(&mut config, name, value)?;
     }
-    edge.broker.put_topic(&caller, &fields.require::<String>("topic")?, config).await?;
+    edge.broker.topics.put(&caller, &fields.require::<String>("topic")?, config).await?;
     Ok(Frame::success())
 }
 
@@ -45,12 +45,12 @@ fn parse_change(change: &str) -> Option<(&str, Option<&str>)> {
 
 pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
     let topic_name: String = request.fields.require("topic")?;
-    let config = edge.broker.topic(&caller, &topic_name).await?.config;
+    let config = edge.broker.topics.get(&caller, &topic_name).await?.config;
     Ok(Frame::success().with_body(encode(topic_name, config).encode()))
 }
 
 pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
-    let (topics, version) = edge.broker.topic_configs(&caller).await?;
+    let (topics, version) = edge.broker.topics.list(&caller).await?;
     let configs = TopicConfigs {
         topic_config_table: topics.into_iter().map(|(name, config)| (name.clone(), encode(name, config))).collect(),
         data_version: DataVersion { counter: version as i64, ..DataVersion::default() },
@@ -72,11 +72,11 @@ fn encode(topic_name: String, config: pb::TopicConfig) -> TopicConfig {
 }
 
 pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
-    edge.broker.delete_topic(&caller, &request.fields.require::<String>("topic")?).await?;
+    edge.broker.topics.delete(&caller, &request.fields.require::<String>("topic")?).await?;
     Ok(Frame::success())
 }
 
 pub(super) async fn built_in(edge: Arc<Edge>, _: Asker, _: Frame) -> Result<Frame> {
-    let topic_list = edge.broker.built_in_topics().into_keys().chain([names::ABANDONED_TOPIC.to_owned()]).collect();
+    let topic_list = edge.broker.topics.built_in().into_keys().chain([names::ABANDONED_TOPIC.to_owned()]).collect();
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr: None }.encode()))
 }

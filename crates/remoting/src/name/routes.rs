@@ -24,7 +24,7 @@ pub(super) async fn route(names: Arc<Names>, Asker { caller, .. }: Asker, reques
     // Only if no group has it: a consumer's heartbeats go wherever its routes point, and would create it there.
     if holders.is_empty()
         && let Some(broker) = &names.broker
-        && let Some(config) = broker.expected_topic(&name)
+        && let Some(config) = broker.topics.expected(&caller, &name)
     {
         let (read_queues, write_queues, permissions) = (config.read_queues, config.write_queues, config.permissions);
         let topic = Topic { read_queues, write_queues, permissions, ..Topic::default() };

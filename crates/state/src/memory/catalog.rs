@@ -7,7 +7,7 @@ use crate::keys::{Key, Table};
 use crate::store::Store;
 use crate::{Error, Refusal, Topic, TopicId, pb};
 
-const RETRY_QUEUES_DEFAULT: u32 = 1;
+pub const RETRY_QUEUES_DEFAULT: u32 = 1;
 
 #[derive(Default)]
 pub struct Catalog {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ferrymq_access::Caller;
-use ferrymq_broker::{Delivery, Error, Pull, Receive, Wanted, pb};
+use ferrymq_broker::{Delivery, Error, Pull, PullFilter, Receive, pb};
 use ferrymq_model::{FilterKind, QueueId, QueueOffset};
 use tokio::time::sleep;
 
@@ -42,10 +42,10 @@ impl Client {
     }
 
     async fn pull(&self, queue: QueueId, offset: QueueOffset, wait: Duration) -> Result<QueueOffset, Error> {
-        let (from, wanted) = (group_queue("pullers", queue), Wanted::Expression(FilterKind::Tag, "*".into()));
+        let (from, filter) = (group_queue("pullers", queue), PullFilter::Expression(FilterKind::Tag, "*".into()));
         let pull =
-            Pull { from, offset, wanted, messages_max: 32, len_max: 1 << 20, wait, commit: None, is_guess: false };
-        let pulled = self.broker.pull(Caller::NODE, self.session.clone(), pull)?.await?;
+            Pull { from, offset, filter, messages_max: 32, len_max: 1 << 20, wait, commit: None, is_guess: false };
+        let pulled = self.broker.pulls.pull(Caller::NODE, self.session.clone(), pull)?.await?;
         for (delivery, offset) in pulled.messages.iter().zip(offset.0..) {
             assert_eq!(self.see(delivery), (queue, offset), "a pull returns consecutive messages");
         }
@@ -64,10 +64,12 @@ impl Client {
     pub(super) async fn bounds(&self, queue: QueueId) -> Result<Range<QueueOffset>, Error> {
         let began = self.record(|history| history.moment);
         let bounds = match self.all.sabotage {
-            Some(Sabotage::NoBarrier) => {
-                self.broker.state().bounds(self.broker.catalog().topic(TOPIC)?.queue(queue))?
-            }
-            _ => self.broker.bounds(&Caller::NODE, TOPIC, queue).await?,
+            Some(Sabotage::NoBarrier) => self
+                .supervisor
+                .admin
+                .state()
+                .bounds(self.supervisor.admin.state().catalog().topic(TOPIC)?.queue(queue))?,
+            _ => self.broker.lookup.bounds(&Caller::NODE, TOPIC, queue).await?,
         };
         let (start, end) = (bounds.start.0, bounds.end.0);
         self.record(|history| {
@@ -88,17 +90,20 @@ impl Client {
         });
         let Some((place, value)) = begun else { return };
         let queue = group_queue("committers", 0);
-        let result = async { self.broker.commit(&Caller::NODE, &self.session, queue, QueueOffset(value))?.await }.await;
+        let result =
+            async { self.broker.offsets.commit(&Caller::NODE, &self.session, queue, QueueOffset(value))?.await }.await;
         self.record(|history| history.offset_calls[place].outcome = outcome(&result, history));
     }
 
     pub async fn committed(&self) {
         let began = self.record(|history| history.moment);
         let queue = group_queue("committers", 0);
-        let Ok(offset) = self.broker.committed(&Caller::NODE, &self.session, queue, false).await else { return };
+        let Ok(offset) = self.broker.offsets.committed(&Caller::NODE, &self.session, queue, false).await else {
+            return;
+        };
         // Retention moves an offset to the start of its queue, which says nothing of the commits.
-        let topic = self.broker.catalog().find_topic(TOPIC);
-        let bounds = topic.and_then(|topic| self.broker.state().bounds(topic.queue(0)).ok());
+        let topic = self.supervisor.admin.state().catalog().find_topic(TOPIC);
+        let bounds = topic.and_then(|topic| self.supervisor.admin.state().bounds(topic.queue(0)).ok());
         if offset.is_some_and(|offset| bounds.is_none_or(|bounds| offset <= bounds.start)) {
             return;
         }
@@ -124,7 +129,7 @@ impl Client {
             wait: Duration::ZERO,
         };
         let began = self.record(|history| history.moment);
-        let (leased, unsent) = self.broker.receive(Caller::NODE, self.session.clone(), request).await?;
+        let (leased, unsent) = self.broker.leases.receive(Caller::NODE, self.session.clone(), request).await?;
         unsent.sent();
         let mut receipts = Vec::new();
         for lease in leased {
@@ -132,7 +137,7 @@ impl Client {
             self.record(|history| history.leases.push((slot, began)));
             receipts.extend(rand::random_bool(0.8).then_some(lease.receipt));
         }
-        let honoured = self.broker.ack(&Caller::NODE, "receivers", TOPIC, receipts.clone()).await?;
+        let honoured = self.broker.leases.ack(&Caller::NODE, "receivers", TOPIC, receipts.clone()).await?;
         for (receipt, _) in receipts.iter().zip(honoured).filter(|&(_, is_honoured)| is_honoured) {
             self.record(|history| _ = history.acks.entry((receipt.queue, receipt.offset)).or_insert(history.moment));
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Caller;
-use ferrymq_broker::{Broker, Error, Link, ProposeError, Push, Session, Topic, pb};
+use ferrymq_broker::{Broker, Error, Link, ProposeError, Push, Session, Supervisor, Topic, pb};
 use ferrymq_model::budget::Budget;
 use ferrymq_model::{Permissions, Position, QueueId};
 use futures::StreamExt;
@@ -35,7 +35,8 @@ pub struct Clients {
 /// Connected to one instance of a node.
 #[derive(Clone)]
 pub struct Client {
-    pub broker: Arc<Broker>,
+    pub supervisor: Arc<Supervisor>,
+    broker: Arc<Broker>,
     session: Arc<Session>,
     connection: u64,
     all: Clients,
@@ -91,11 +92,14 @@ impl Link for Questions {
 
 impl Clients {
     /// Starts a consumer of each queue, and a producer that answers checks.
-    pub fn connect(&self, broker: &Arc<Broker>) -> Client {
+    pub fn connect(&self, supervisor: &Arc<Supervisor>) -> Client {
+        let broker = &supervisor.broker;
         let (link, questions) = mpsc::unbounded();
-        let session = broker.open_session("client".to_owned(), Questions(link), Budget::new(usize::MAX / 4).share());
+        let session =
+            broker.clients.open_session("client".to_owned(), Questions(link), Budget::new(usize::MAX / 4).share());
         let connection = self.history.lock().next_moment();
-        let client = Client { broker: broker.clone(), session, connection, all: self.clone() };
+        let client =
+            Client { supervisor: supervisor.clone(), broker: broker.clone(), session, connection, all: self.clone() };
         let answering = client.clone();
         tokio::spawn(async move {
             while answering.introduce().await.is_err() {
@@ -127,11 +131,12 @@ impl Client {
     }
 
     async fn introduce(&self) -> Result<(), Error> {
-        if self.broker.catalog().find_topic(TOPIC).is_none() {
-            self.broker.put_topic(&Caller::NODE, TOPIC, Topic::plain_config(QUEUES, Permissions::READ_WRITE)).await?;
+        if self.supervisor.admin.state().catalog().find_topic(TOPIC).is_none() {
+            self.broker.topics.put(&Caller::NODE, TOPIC, Topic::plain_config(QUEUES, Permissions::READ_WRITE)).await?;
         }
         let (id, producer_groups) = (self.connection.to_string(), vec![PRODUCER_GROUP.to_owned()]);
         self.broker
+            .clients
             .heartbeat(&Caller::NODE, &self.session, pb::Client { id, producer_groups, ..Default::default() })?
             .await
     }

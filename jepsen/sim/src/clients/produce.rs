@@ -56,7 +56,7 @@ impl Client {
             history.sends.len() - 1
         });
         let send = || {
-            futures::future::ready(self.broker.send(&Caller::NODE, &self.session, request(id, kind, queue)))
+            futures::future::ready(self.broker.producers.send(&Caller::NODE, &self.session, request(id, kind, queue)))
                 .try_flatten()
         };
         let sent = send();
@@ -78,10 +78,10 @@ impl Client {
         let Some(due) = receipt.sent.due else { return };
         let recall = Recall { topic: TOPIC.into(), due, position: receipt.sent.positions[0], id: receipt.id.into() };
         if is_secret {
-            return drop(self.broker.recall(&Caller::NODE, recall));
+            return drop(self.broker.producers.recall(&Caller::NODE, recall));
         }
         self.record(|history| history.sends[id].recall = Some(Outcome::Unknown));
-        let result = async { self.broker.recall(&Caller::NODE, recall)?.await }.await;
+        let result = async { self.broker.producers.recall(&Caller::NODE, recall)?.await }.await;
         self.record(|history| history.sends[id].recall = Some(outcome(&result, history)));
     }
 
@@ -102,6 +102,6 @@ impl Client {
 
     async fn decide(&self, id: MessageId, half: Position, commit: bool) -> Result<(), Error> {
         self.record(|history| _ = history.sends[id].decided.get_or_insert(history.moment));
-        self.broker.resolve(&Caller::NODE, PRODUCER_GROUP, half, commit)?.await
+        self.broker.transactions.resolve(&Caller::NODE, PRODUCER_GROUP, half, commit)?.await
     }
 }

@@ -76,6 +76,6 @@ async fn live(
     parts.client.get_or_init(|| clients.connect(&broker));
     tokio::select! {
         error = member.failure() => Err(error),
-        _ = parts.stop.notified().then(|()| broker.replica().retire()) => member.shut_down(&broker).await,
+        _ = parts.stop.notified().then(|()| broker.replica.retire()) => member.shut_down(&broker).await,
     }
 }

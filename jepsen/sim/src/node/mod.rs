@@ -5,7 +5,7 @@ mod instance;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use ferrymq_broker::Broker;
+use ferrymq_broker::Supervisor;
 use ferrymq_raft::{Error, LocalMember, NodeId, ReplicaId};
 
 use self::instance::Instance;
@@ -83,12 +83,12 @@ impl Node {
         self.instance.as_ref()?.parts.client.get()
     }
 
-    pub fn broker(&self) -> Option<&Arc<Broker>> {
-        Some(&self.client()?.broker)
+    pub fn broker(&self) -> Option<&Arc<Supervisor>> {
+        Some(&self.client()?.supervisor)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.broker().is_some_and(|broker| *broker.readiness().borrow())
+        self.broker().is_some_and(|it| it.broker.is_ready())
     }
 
     /// Runs it as a task of the node, if that has a broker. Returns whether it has.

@@ -25,7 +25,7 @@ impl Schedule {
 
     /// A group that has yet to apply anything has no service in which there could be a gap.
     pub(super) fn stop_for_long(&mut self) -> Option<String> {
-        self.world.nodes.iter().filter_map(|node| node.broker()).find(|it| it.replica().applied_millis() > 0)?;
+        self.world.nodes.iter().filter_map(|node| node.broker()).find(|it| it.replica.applied_millis() > 0)?;
         self.world.nodes.iter_mut().for_each(|node| node.kill(Death::Crash));
         let start = os::now();
         os::advance(STOP_MILLIS);

@@ -106,7 +106,7 @@ impl Schedule {
             Transfer => {
                 let change = Change::Lead((amount > 5).then_some(other));
                 world[id]
-                    .spawn(|client| async move { _ = client.broker.replica().change(change).await })
+                    .spawn(|client| async move { _ = client.supervisor.replica.change(change).await })
                     .then_some(())?;
             }
             _ => unreachable!("{fault:?} is no disturbance of one node"),

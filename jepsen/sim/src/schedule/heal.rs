@@ -55,7 +55,7 @@ impl Schedule {
 
     pub(super) fn wait_for_service(&mut self) -> Verdict {
         let has_all_votes = |node: &Node, world: &World| {
-            let seats = node.broker().map(|broker| broker.replica().members().nodes).unwrap_or_default();
+            let seats = node.broker().map(|broker| broker.replica.members().nodes).unwrap_or_default();
             seats.into_iter().map(|(id, seat)| (id, seat.is_voter)).eq(world.nodes.iter().map(|node| (node.id, true)))
         };
         self.wait("every node is a ready voter", |world| {
@@ -77,7 +77,7 @@ impl Schedule {
     fn pass_leadership(&mut self) -> Verdict {
         let id = *self.world.ids().choose(&mut self.world.rng).expect("there are nodes");
         self.insist(id, |client| async move {
-            client.broker.replica().change(Change::Lead(Some(id))).await.map_err(|error| error.to_string())
+            client.supervisor.replica.change(Change::Lead(Some(id))).await.map_err(|error| error.to_string())
         })
     }
 
@@ -99,7 +99,7 @@ impl Schedule {
 
     fn compare_replicas(&self) -> Verdict {
         let dump = |node: &Node| {
-            let keys = node.broker().expect("it is level").state().dump();
+            let keys = node.broker().expect("it is level").admin.state().dump();
             keys.collect::<Result<BTreeSet<_>, _>>().map_err(|error| format!("divergence: node {}: {error}", node.id))
         };
         let first = dump(&self.world.nodes[0])?;
@@ -124,10 +124,10 @@ async fn read_all(client: Client) -> Result<(), String> {
 
 /// Whether all are ready, and have applied the same entries.
 fn is_level(world: &World) -> bool {
-    let applied = |node: &Node| node.broker()?.replica().applied_index();
+    let applied = |node: &Node| node.broker()?.replica.applied_index();
     world.nodes.iter().all(|node| node.is_ready() && applied(node) == applied(&world.nodes[0]))
 }
 
 fn has_nothing_parked(node: &Node) -> bool {
-    node.broker().map(|broker| broker.state().pending()).is_some_and(|parked| parked.timers + parked.halves == 0)
+    node.broker().map(|broker| broker.admin.state().pending()).is_some_and(|parked| parked.timers + parked.halves == 0)
 }

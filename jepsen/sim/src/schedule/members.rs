@@ -29,7 +29,7 @@ impl Schedule {
     /// Takes the next step, or asks for the last one again.
     pub(super) fn change_members(&mut self) -> Option<String> {
         let (newcomer, asked) = (self.newcomer(), *self.world.ids().choose(&mut self.world.rng)?);
-        let seat = self.world[asked].broker()?.replica().members().nodes.remove(&newcomer);
+        let seat = self.world[asked].broker()?.replica.members().nodes.remove(&newcomer);
         self.replacement = match (self.replacement, &seat) {
             (Replacement::NotBegun, _) => {
                 self.world.add_node(newcomer);
@@ -45,7 +45,7 @@ impl Schedule {
         };
         let change = self.change(seat.is_some())?;
         let detail = format!("{change:?} through node {asked}");
-        self.world[asked].spawn(|client| async move { _ = client.broker.replica().change(change).await });
+        self.world[asked].spawn(|client| async move { _ = client.supervisor.replica.change(change).await });
         Some(detail)
     }
 
@@ -70,9 +70,9 @@ impl Schedule {
             let is_fit = |node: &&Node| node.is_ready() && Some(node.id) != leaver;
             self.wait("a node is ready", |world| world.nodes.iter().any(|node| is_fit(&node)))?;
             let asked = self.world.nodes.iter().find(is_fit).expect("one is ready");
-            let is_added = asked.broker().is_some_and(|it| it.replica().members().nodes.contains_key(&newcomer));
+            let is_added = asked.broker().is_some_and(|it| it.replica.members().nodes.contains_key(&newcomer));
             let change = self.change(is_added).expect("it has begun");
-            last = self.world.call(asked.id, |client| async move { client.broker.replica().change(change).await })?;
+            last = self.world.call(asked.id, |client| async move { client.supervisor.replica.change(change).await })?;
             if last == Some(Ok(())) && (is_added || leaver.is_some()) {
                 for mut node in self.world.nodes.extract_if(.., |node| Some(node.id) == leaver) {
                     node.kill(Death::Crash);

@@ -8,7 +8,9 @@ use crate::Metrics;
 use crate::operator::cause_name;
 use ferrymq_broker::pb::consumer::Mode;
 use ferrymq_broker::pb::skip::Cause;
-use ferrymq_broker::{Behind, Broker, Glance, LATENCY_BOUNDS_MILLIS, Progress, Reading, SendKind, Series, Survey};
+use ferrymq_broker::{
+    Ages, Behind, GroupAdmin, LATENCY_BOUNDS_MILLIS, MeterReading, Progress, SendKind, Series, Totals,
+};
 use ferrymq_model::{Permissions, Timestamp, names};
 
 /// Of one gauge. Beyond it, the smallest are summed under [`OTHER`].
@@ -20,20 +22,24 @@ type Label<'a> = (&'static str, &'a str);
 
 struct Scrape<'a> {
     out: Metrics,
-    broker: &'a Broker,
+    broker: &'a GroupAdmin,
     now: Timestamp,
     built_in: BTreeSet<String>,
 }
 
 pub(super) fn add(
     out: Metrics,
-    broker: &Broker,
+    broker: &GroupAdmin,
     log_len: u64,
-    glance: Option<Glance>,
-    survey: Option<&Survey>,
+    glance: Option<Ages>,
+    survey: Option<&Totals>,
 ) -> Metrics {
-    let mut scrape =
-        Scrape { out, broker, now: broker.now(), built_in: broker.built_in_topics().into_keys().collect() };
+    let mut scrape = Scrape {
+        out,
+        broker,
+        now: broker.broker.now(),
+        built_in: broker.broker.topics.built_in().into_keys().collect(),
+    };
     scrape.catalog();
     scrape.traffic();
     scrape.requests();
@@ -63,8 +69,8 @@ fn largest<'a>(values: impl Iterator<Item = (&'a str, u64)>) -> Vec<(&'a str, u6
 }
 
 /// With those that RocketMQ gives to every series. Its node id is the broker name.
-fn labelled<'a>(broker: &'a Broker, own: &[Label<'a>]) -> Vec<Label<'a>> {
-    [&[("cluster", broker.cluster()), ("node_type", "broker"), ("node_id", broker.name())], own].concat()
+fn labelled<'a>(broker: &'a GroupAdmin, own: &[Label<'a>]) -> Vec<Label<'a>> {
+    [&[("cluster", broker.broker.cluster()), ("node_type", "broker"), ("node_id", broker.broker.name())], own].concat()
 }
 
 impl Scrape<'_> {
@@ -86,7 +92,7 @@ impl Scrape<'_> {
     }
 
     fn catalog(&mut self) {
-        let catalog = self.broker.catalog();
+        let catalog = self.broker.state().catalog();
         let (topics, groups) = (catalog.topics().size_hint().0, catalog.consumer_groups().len());
         let permissions = if catalog.is_read_only() { Permissions::READ } else { Permissions::READ_WRITE };
         drop(catalog);
@@ -96,7 +102,7 @@ impl Scrape<'_> {
     }
 
     fn traffic(&mut self) {
-        for Reading { key, kind, counts } in self.broker.readings(Series::Sent) {
+        for MeterReading { key, kind, counts } in self.broker.statistics.readings(Series::Sent) {
             let kind = match kind {
                 SendKind::Normal => "normal",
                 SendKind::Fifo => "fifo",
@@ -113,7 +119,7 @@ impl Scrape<'_> {
             );
             self.counter("rocketmq_throughput_in", "The bytes of their bodies.", &labels, counts.bytes);
         }
-        for Reading { key, counts, .. } in self.broker.readings(Series::Delivered) {
+        for MeterReading { key, counts, .. } in self.broker.statistics.readings(Series::Delivered) {
             let (topic, group) = key.as_deref().and_then(|key| key.split_once('@')).unwrap_or((OTHER, OTHER));
             let labels = self.consumption(group, topic);
             self.counter(
@@ -127,7 +133,7 @@ impl Scrape<'_> {
     }
 
     fn requests(&mut self) {
-        for (kind, latency) in self.broker.latencies().all() {
+        for (kind, latency) in self.broker.broker.latencies.all() {
             let (counts, sum) = (latency.counts(), latency.sum().as_secs_f64() * 1000.0);
             if counts.iter().any(|&count| count > 0) {
                 let own = [
@@ -145,7 +151,7 @@ impl Scrape<'_> {
                 );
             }
         }
-        for ((protocol, code), count) in self.broker.latencies().errors() {
+        for ((protocol, code), count) in self.broker.broker.latencies.errors() {
             let labels = [("protocol_type", protocol), ("response_code", &code.to_string())];
             self.out.counter("request_errors", "Requests that were answered with an error.", &labels, count);
         }
@@ -176,7 +182,7 @@ impl Scrape<'_> {
     }
 
     fn parked(&mut self) {
-        let ([set, ended], it) = (self.broker.state().timer_counts(), self.broker.transaction_counters());
+        let ([set, ended], it) = (self.broker.state().timer_counts(), self.broker.statistics.transaction_counters());
         let [commits, rollbacks, checks] = [&it.commits, &it.rollbacks, &it.checks].map(|it| it.load(Relaxed));
         self.counter("rocketmq_timer_enqueue", "Timers that were set, for delays, retries and commits.", &[], set);
         self.counter("rocketmq_timer_dequeue", "Timers that have fired, or were recalled.", &[], ended);
@@ -185,7 +191,7 @@ impl Scrape<'_> {
         self.out.counter("transaction_checks", "Checks that were written to a producer.", &[], checks);
     }
 
-    fn ages(&mut self, Glance { oldest_message, oldest_half, timer_delay }: &Glance) {
+    fn ages(&mut self, Ages { oldest_message, oldest_half, timer_delay }: &Ages) {
         let [message, half] = [oldest_message, oldest_half].map(|time| self.now.since(time.unwrap_or(self.now)));
         let [message, timer] = [message, *timer_delay].map(|age| age.as_millis() as u64);
         self.gauge(
@@ -208,7 +214,7 @@ impl Scrape<'_> {
         );
     }
 
-    fn topics(&mut self, Survey { topics, .. }: &Survey) {
+    fn topics(&mut self, Totals { topics, .. }: &Totals) {
         self.out.gauge(
             "retained_messages",
             "The messages in all queues.",
@@ -237,7 +243,7 @@ impl Scrape<'_> {
         }
     }
 
-    fn lags(&mut self, Survey { progress, .. }: &Survey) {
+    fn lags(&mut self, Totals { progress, .. }: &Totals) {
         const LAG: &str = "What a consumer group has yet to finish.";
         let mut lags =
             Vec::from_iter(progress.iter().map(|it| (&*it.consumer_group, &*it.topic, it.behind(), it.missed())));
@@ -264,7 +270,7 @@ impl Scrape<'_> {
         }
     }
 
-    fn skips(&mut self, Survey { progress, .. }: &Survey) {
+    fn skips(&mut self, Totals { progress, .. }: &Totals) {
         const SKIPPED: &str = "What a consumer group's offset has passed unconsumed.";
         const CAUSES: [Cause; 4] = [Cause::Retention, Cause::Seek, Cause::Start, Cause::Client];
         for cause in CAUSES {

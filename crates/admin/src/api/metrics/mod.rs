@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Metrics, Node};
 use ferrymq_access::RefusalReason;
-use ferrymq_broker::Broker;
+use ferrymq_broker::GroupAdmin;
 use ferrymq_raft::{DiskStats, MemberStatus, Role};
 
 use super::Options;
@@ -107,8 +107,8 @@ fn member(out: &mut Metrics, member: &MemberStatus) {
     }
 }
 
-async fn group(mut out: Metrics, broker: Arc<Broker>, log_len: u64) -> Metrics {
-    let (is_read_only, level) = (broker.catalog().is_read_only(), broker.replica().level());
+async fn group(mut out: Metrics, broker: Arc<GroupAdmin>, log_len: u64) -> Metrics {
+    let (is_read_only, level) = (broker.state().catalog().is_read_only(), broker.replica().level());
     out.gauge("read_only", "Whether the group refuses sends, to be drained.", &[], is_read_only.into());
     out.gauge("command_level", "The highest level of commands that all members have announced.", &[], level.into());
     out.gauge("parked_polls", "The pulls and receives that the node holds.", &[], broker.parked_polls() as u64);
@@ -134,7 +134,7 @@ async fn group(mut out: Metrics, broker: Arc<Broker>, log_len: u64) -> Metrics {
     out.gauge("timers", "Messages that wait for their time.", &[], parked.timers);
     out.gauge("open_transactions", "Half messages that wait for a decision.", &[], parked.halves);
     out.gauge("parked_bytes", "What the timers and the open transactions take.", &[], parked.len);
-    let (glance, survey) = (broker.glance().await.ok(), broker.survey().await.ok());
+    let (glance, survey) = (broker.statistics.ages().await.ok(), broker.statistics.totals().await.ok());
     // There may be tens of thousands of samples, and Raft's heartbeats share this runtime.
     let added = tokio::task::spawn_blocking(move || messaging::add(out, &broker, log_len, glance, survey.as_deref()));
     added.await.unwrap_or_default()
