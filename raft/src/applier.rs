@@ -1,5 +1,6 @@
 //! Feeds committed batches to the state machine, each exactly once, and keeps its durable state recent.
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrymq_proto::raft as pb;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
@@ -22,6 +23,7 @@ use crate::codec::{
     decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
 };
 use crate::host::blocking;
+use crate::log_store::{LogStore, is_placeholder};
 use crate::proposals::{Proposals, ReusedBoot};
 use crate::types::{Entry, LogId, StoredMembership, Types};
 use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored, skips, witness};
@@ -31,8 +33,8 @@ use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored, skips, w
 const UNFLUSHED_LENS: [usize; 3] = [56 << 20, 64 << 20, 72 << 20];
 /// A flush also starts once the state machine holds this much for it.
 const DIRTY_LEN: usize = 16 << 20;
-/// How much one trip to a blocking thread applies.
-const STEP_LEN: usize = 2 << 20;
+/// The most entries that one trip to a blocking thread replays. One read of the log bounds their bytes.
+const STEP_ENTRIES_MAX: u64 = 2048;
 
 /// Hides the type of outcomes, so that openraft is compiled once, in this crate.
 trait Machine: Send {
@@ -173,6 +175,7 @@ struct Shared {
     failure: Mutex<Option<(io::ErrorKind, String)>>,
     stored: Arc<dyn Stored>,
     disk: Arc<Disk>,
+    log: LogStore,
 }
 
 impl Shared {
@@ -192,6 +195,26 @@ impl Shared {
         }
         self.disk.committed_end.store(core.applied.last.next_index(), Ordering::Release);
         self.applied_end.send_replace(core.applied.last.next_index());
+    }
+
+    /// Returns the index after the last applied entry.
+    fn apply(&self, entries: Vec<Entry>) -> io::Result<u64> {
+        let mut core = self.core.lock();
+        self.check()?;
+        let before = core.pressure();
+        for entry in entries {
+            self.noting(core.apply(&self.disk, entry))?;
+        }
+        self.publish(&mut core);
+        let (after, applied_end) = (core.pressure(), core.applied.last.next_index());
+        drop(core);
+        if before == 0 && after > 0 {
+            self.flush_wanted.notify_one();
+        }
+        if after >= 4 {
+            self.flush(|_| Ok(()))?;
+        }
+        Ok(applied_end)
     }
 
     /// Runs `then` on the state that it made durable, before any other flush.
@@ -225,6 +248,7 @@ impl Shared {
 impl Applier {
     pub(crate) fn new<M: StateMachine>(
         disk: &Arc<Disk>,
+        log: LogStore,
         clocks: Arc<Clocks>,
         machine: M,
         proposals: Arc<Proposals<M::Outcome>>,
@@ -244,6 +268,7 @@ impl Applier {
             failure,
             stored,
             disk: disk.clone(),
+            log,
         };
         shared.publish(&mut shared.core.lock());
         Ok(Self(Arc::new(shared)))
@@ -323,40 +348,27 @@ impl RaftStateMachine<Types> for Applier {
         Ok((applied.last, applied.membership))
     }
 
-    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let mut entries = entries.fuse();
-        while let Some(first) = entries.next().await {
-            let mut step = vec![first?];
-            let mut len = cost(&step[0].0);
-            while len < STEP_LEN
-                && let Some(Some(next)) = entries.next().now_or_never()
-            {
-                let next = next?;
-                len += cost(&next.0);
-                step.push(next);
+        let (mut step, mut responders, mut deferred_end) = (Vec::new(), VecDeque::new(), None);
+        while let Some((entry, responder)) = entries.try_next().await? {
+            responders.extend(responder.map(|responder| (entry.log_id.index, responder)));
+            if deferred_end.is_some() || is_placeholder(&entry) {
+                deferred_end = Some(entry.log_id.index + 1);
+            } else {
+                step.push(entry);
             }
-            self.run(move |shared| {
-                let mut core = shared.core.lock();
-                shared.check()?;
-                let before = core.pressure();
-                for (entry, responder) in step {
-                    shared.noting(core.apply(&shared.disk, entry))?;
-                    responder.into_iter().for_each(|responder| responder.send(()));
-                }
-                shared.publish(&mut core);
-                let after = core.pressure();
-                drop(core);
-                if before == 0 && after > 0 {
-                    shared.flush_wanted.notify_one();
-                }
-                if after >= 4 { shared.flush(|_| Ok(())) } else { Ok(()) }
-            })
-            .await?;
         }
-        Ok(())
+        loop {
+            let applied_end = self.run(move |shared| shared.apply(step)).await?;
+            while let Some((_, responder)) = responders.pop_front_if(|(index, _)| *index < applied_end) {
+                responder.send(());
+            }
+            let Some(end) = deferred_end.filter(|&end| applied_end < end) else { return Ok(()) };
+            step = self.0.log.read_held(applied_end..end.min(applied_end + STEP_ENTRIES_MAX)).await?;
+        }
     }
 
     async fn get_snapshot_builder(&mut self) -> Self {

@@ -5,15 +5,15 @@ use std::io;
 use bytes::Bytes;
 use ferrymq_commitlog::Record;
 use ferrymq_proto::raft as pb;
-use ferrymq_proto::raft::append_response::{Accepted, Result as AppendResult};
+use ferrymq_proto::raft::append_response::{self, Accepted};
 use ferrymq_proto::raft::entry_meta::Kind;
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendError};
 use prost::Message;
 
 use crate::ReplicaId;
 use crate::batch::{Batch, Origin};
-use crate::types::{Entry, LeaderId, LogId, Member, Membership, Types, Vote};
+use crate::types::{AppendResult, Entry, LeaderId, LogId, Member, Membership, Types, Vote};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a stored or received message has no valid {0}; it may come from a later release")]
@@ -145,19 +145,19 @@ pub(crate) fn decode_append(request: pb::AppendRequest) -> Result<AppendEntriesR
     })
 }
 
-pub(crate) fn encode_appended(result: StreamAppendResult<Types>, clock_millis: u64) -> pb::AppendResponse {
+pub(crate) fn encode_appended(result: AppendResult, clock_millis: u64) -> pb::AppendResponse {
     let result = match result {
-        Ok(last) => AppendResult::Accepted(Accepted { last: last.map(encode_log_id) }),
-        Err(StreamAppendError::Conflict(id)) => AppendResult::Conflict(encode_log_id(id)),
-        Err(StreamAppendError::HigherVote(vote)) => AppendResult::HigherVote(encode_vote(vote)),
+        Ok(last) => append_response::Result::Accepted(Accepted { last: last.map(encode_log_id) }),
+        Err(AppendError::Conflict { log_id, hint: _ }) => append_response::Result::Conflict(encode_log_id(log_id)),
+        Err(AppendError::HigherVote(vote)) => append_response::Result::HigherVote(encode_vote(vote)),
     };
     pb::AppendResponse { result: Some(result), clock_millis }
 }
 
-pub(crate) fn decode_appended(response: pb::AppendResponse) -> Result<StreamAppendResult<Types>, Malformed> {
+pub(crate) fn decode_appended(response: pb::AppendResponse) -> Result<AppendResult, Malformed> {
     Ok(match required(response.result, "result")? {
-        AppendResult::Accepted(accepted) => Ok(accepted.last.map(decode_log_id)),
-        AppendResult::Conflict(id) => Err(StreamAppendError::Conflict(decode_log_id(id))),
-        AppendResult::HigherVote(vote) => Err(StreamAppendError::HigherVote(decode_vote(vote))),
+        append_response::Result::Accepted(accepted) => Ok(accepted.last.map(decode_log_id)),
+        append_response::Result::Conflict(id) => Err(AppendError::Conflict { log_id: decode_log_id(id), hint: None }),
+        append_response::Result::HigherVote(vote) => Err(AppendError::HigherVote(decode_vote(vote))),
     })
 }

@@ -2,7 +2,6 @@
 //! heartbeats, and a backlog from arriving faster than the log is trimmed.
 
 use std::collections::VecDeque;
-use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use std::time::Duration;
 use futures::stream::{BoxStream, Peekable};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use openraft::errors::Fatal;
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::raft::AppendEntriesRequest;
 use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -18,7 +17,7 @@ use tokio::time::sleep;
 use crate::local::STALL_MAX;
 use crate::replica::Core;
 use crate::trim;
-use crate::types::{Entry, LogId, Types};
+use crate::types::{AppendResult, Entry, LogId, Types};
 
 /// Requests are joined until they hold this many bytes, or are this many.
 const RUN_LEN: usize = 2 << 20;
@@ -26,7 +25,7 @@ const RUN_REQUESTS_MAX: usize = 4096;
 const ROOM_PAUSE: Duration = Duration::from_millis(5);
 
 type Request = AppendEntriesRequest<Types>;
-pub(crate) type Answer = Result<StreamAppendResult<Types>, Fatal<Types>>;
+pub(crate) type Answer = Result<AppendResult, Fatal<Types>>;
 
 /// Gives one answer for each request, up to the first refusal.
 ///
@@ -54,27 +53,15 @@ pub(crate) fn replicate(core: Arc<Core>, requests: BoxStream<'static, Request>) 
 
 /// Answers a request that comes alone, which is a heartbeat unless it has entries.
 ///
-/// Raft answers only once all earlier entries are synced, and a leader waits for no longer than its interval. But a
-/// heartbeat only asks whether this node still follows that leader, which is known without the disk.
+/// Raft answers a heartbeat without waiting for the disk. While the disk hangs, the answer waits for the log's sync, so
+/// that a leader does not count on a follower which cannot acknowledge anything.
 pub(crate) async fn heartbeat(core: &Core, request: Request) -> Option<Answer> {
     wait_for_room(core, &request).await;
-    let (vote, previous, is_empty) = (request.vote, request.prev_log_id, request.entries.is_empty());
-    let follows = async {
-        // Raft's own answer gets a head start, since it also tells of entries that the log has lost.
-        sleep(core.local.options.heartbeat / 5).await;
-        let follows = is_empty
-            && core.peers.disk.volume.stall() < STALL_MAX
-            && core.raft.with_raft_state(move |state| *state.vote_ref() == vote).await.unwrap_or(false);
-        if !follows {
-            pending::<()>().await;
-        }
-    };
-    let mut answers = core.raft.stream_append(stream::iter([request])).boxed();
-    tokio::select! {
-        biased;
-        answer = answers.next() => answer,
-        () = follows => Some(Ok(Ok(previous))),
+    let answer = core.raft.stream_append(stream::iter([request])).boxed().next().await;
+    if matches!(answer, Some(Ok(Ok(_)))) && core.peers.disk.volume.stall() >= STALL_MAX {
+        core.log.wait_until_synced(core.peers.disk.log.range().end).await;
     }
+    answer
 }
 
 fn end_of(request: &Request) -> Option<LogId> {

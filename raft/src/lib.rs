@@ -43,7 +43,6 @@ pub mod testing;
 mod transfer;
 mod trim;
 mod types;
-mod unanswered;
 mod uncopied;
 mod volume;
 mod votes;

@@ -4,25 +4,41 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ferrymq_commitlog::Record;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::codec::{decode_log_id, decode_record, encode_record};
 use crate::host::blocking;
 use crate::log_access::{Done, gather, settled};
-use crate::types::{Entry, LogId, Types, Vote};
+use crate::types::{Entry, LeaderId, LogId, Types, Vote};
 use crate::votes::Votes;
-use crate::{Disk, LocalMember, repair};
+use crate::{Disk, LocalMember, ReplicaId, repair};
 
 /// Bounds one replication request, and one step of apply. A single entry may be larger.
 const READ_LEN: usize = 2 << 20;
 /// A leader can commit without its own disk. If that disk stalls, appends wait here rather than fill the memory.
 const UNSYNCED_MAX: usize = 128 << 20;
+/// How many entries past the applied ones are handed to openraft with their data.
+const READ_AHEAD: u64 = 16;
+/// How many entries at the end of a committed range may have a proposer waiting for them inside openraft.
+const AWAITED_MAX: u64 = 4096;
+/// The leader in the id of a placeholder. No group reaches this term.
+const NO_LEADER: LeaderId = LeaderId { term: u64::MAX, node_id: ReplicaId(0) };
+
+/// An entry without data, which tells apply to read the log itself up to and including `index`.
+fn placeholder(index: u64) -> Entry {
+    Entry { log_id: LogId::new(NO_LEADER, index), payload: EntryPayload::Blank }
+}
+
+pub(crate) fn is_placeholder(entry: &Entry) -> bool {
+    entry.log_id.leader_id == NO_LEADER
+}
 
 #[derive(Clone)]
 pub struct LogStore(Arc<Shared>);
@@ -93,16 +109,24 @@ impl LogStore {
         Ok(records.into_iter().map(decode_record).collect::<Result<_, _>>()?)
     }
 
+    /// As [`read`](Self::read), for a range that must be in the log.
+    pub(crate) async fn read_held(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
+        let entries = Some(self.read(range.clone()).await?).filter(|entries| !entries.is_empty());
+        entries.ok_or_else(|| io::Error::other(format!("entry {} is missing from the log", range.start)))
+    }
+
+    /// Waits until every entry before `end` is durable.
+    pub(crate) async fn wait_until_synced(&self, end: u64) {
+        // The sender lives in `self`, so this cannot fail.
+        _ = self.0.synced_end.subscribe().wait_for(|&synced_end| synced_end >= end).await;
+    }
+
     fn chunks(&self, range: Range<u64>) -> impl Stream<Item = io::Result<Vec<Entry>>> + Send + use<> {
         stream::try_unfold((self.clone(), range), |(store, range)| async move {
             if range.is_empty() {
                 return Ok(None);
             }
-            let entries = store.read(range.clone()).await?;
-            if entries.is_empty() {
-                // openraft would count the whole range as applied.
-                return Err(io::Error::other(format!("entry {} is missing from the log", range.start)));
-            }
+            let entries = store.read_held(range.clone()).await?;
             let rest = range.start + entries.len() as u64..range.end;
             Ok(Some((entries, (store, rest))))
         })
@@ -118,14 +142,25 @@ impl LogStore {
 impl RaftLogReader<Types> for LogStore {
     /// Apply reads through here. Waiting for the local sync keeps the index from getting ahead of the log, which
     /// openraft would answer at the next start by purging the log.
+    ///
+    /// openraft collects the whole stream before it applies any of it, and the range may be the whole log. So batches
+    /// that apply will not reach at once are replaced by placeholders. The end of the range keeps one item for each
+    /// entry, and its membership entries stay whole, because openraft answers their proposers from the items.
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let range = self.clamp(range);
-        // The sender lives in `self`, so this cannot fail.
-        let _ = self.0.synced_end.subscribe().wait_for(|&synced_end| synced_end >= range.end).await;
-        self.chunks(range).map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten()
+        self.wait_until_synced(range.end).await;
+        let near_end = self.0.disk.committed_end.load(Ordering::Acquire) + READ_AHEAD;
+        let shrink = move |entry: Entry| match entry.payload {
+            EntryPayload::Normal(_) if entry.log_id.index >= near_end => placeholder(entry.log_id.index),
+            _ => entry,
+        };
+        let awaited = range.end.saturating_sub(AWAITED_MAX).max(range.start)..range.end;
+        let earlier = (range.start < awaited.start).then(|| Ok(placeholder(awaited.start - 1)));
+        let entries = self.chunks(awaited).map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten();
+        stream::iter(earlier).chain(entries.map_ok(shrink))
     }
 
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
@@ -209,25 +244,54 @@ impl RaftLogStorage<Types> for LogStore {
 #[cfg(test)]
 mod tests {
     use ferrymq_commitlog::MemoryFs;
-    use openraft::EntryPayload;
     use openraft::storage::RaftLogStorageExt;
 
     use super::*;
-    use crate::types::LeaderId;
-    use crate::{Options, ReplicaId};
+    use crate::Options;
+    use crate::batch::{Batch, Origin};
+
+    fn store(dir: &std::path::Path, segment_len: usize) -> LogStore {
+        let alone = Options::new("c", "g", 1, [(1, String::new())].into());
+        let options = Options { segment_len, reserve_len: Some(0), ..alone };
+        LogStore::new(LocalMember::new(Disk::open(Arc::new(MemoryFs::default()), dir, &options).unwrap(), options))
+    }
+
+    fn id(index: u64) -> LogId {
+        LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index)
+    }
+
+    #[tokio::test]
+    async fn openraft_holds_little_of_a_long_committed_range() {
+        const END: u64 = 2 * AWAITED_MAX;
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = store(dir.path(), 1 << 20);
+        let origin = Origin { replica: ReplicaId(1), boot: 1, sequence: 0 };
+        let payload = |index| match index == END - 2 {
+            true => EntryPayload::Membership(Default::default()),
+            false => EntryPayload::Normal(Batch { origin, era: 0, stamp_millis: 0, data: "body".into() }),
+        };
+        let entries = (0..END).map(|index| Entry { log_id: id(index), payload: payload(index) });
+        store.blocking_append(entries).await.unwrap();
+        let mut read = async |range| {
+            let items: Vec<Entry> = store.entries_stream(range).await.try_collect().await.unwrap();
+            (
+                items.len() as u64,
+                Vec::from_iter(items.iter().filter(|it| !is_placeholder(it)).map(|it| it.log_id.index)),
+            )
+        };
+        assert_eq!(read(0..100).await, (100, Vec::from_iter(0..READ_AHEAD)));
+        assert_eq!(read(0..END).await, (AWAITED_MAX + 1, vec![END - 2]));
+    }
 
     #[tokio::test]
     async fn replication_never_gets_later_entries_than_it_has_asked_for() {
-        let (dir, alone) = (tempfile::tempdir().unwrap(), Options::new("c", "g", 1, [(1, String::new())].into()));
-        let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
-        let disk = Disk::open(Arc::new(MemoryFs::default()), dir.path(), &options).unwrap();
-        let mut store = LogStore::new(LocalMember::new(disk.clone(), options));
-        let id = |index| LogId::new(LeaderId { term: 1, node_id: ReplicaId(1) }, index);
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = store(dir.path(), 512);
         for index in 0..50 {
             store.blocking_append([Entry { log_id: id(index), payload: EntryPayload::Blank }]).await.unwrap();
         }
         store.purge(id(39)).await.unwrap();
-        disk.log.discard_before(20).unwrap();
+        store.0.disk.log.discard_before(20).unwrap();
         assert_eq!(store.limited_get_log_entries(30, 50).await.unwrap()[0].log_id, id(30));
         assert!(store.limited_get_log_entries(0, 50).await.unwrap().is_empty());
     }

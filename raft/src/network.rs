@@ -14,18 +14,18 @@ use openraft::LogIdOptionExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use crate::codec::{decode_appended, decode_log_id, decode_vote, encode_append, encode_log_id, encode_vote, required};
 use crate::peers::{Client, Lane, Peers};
-use crate::types::{Member, Types, Vote};
-use crate::unanswered::Unanswered;
+use crate::types::{AppendResult, Member, Types, Vote};
 use crate::{ReplicaId, transfer, uncopied};
 
 /// Constant, so that a peer which comes back is served at once, however long it was away.
@@ -67,17 +67,12 @@ impl Link {
         self.peers.client(self.target, &self.member, lane)
     }
 
-    /// Everything happens while the result is polled, so dropping it drops `requests` too. openraft needs that:
-    /// they hold a lock that its next stream takes.
+    /// Streams `requests` to the follower. They are read only while the result is polled.
     fn replicate<'a>(
         &'a self,
-        requests: impl Stream<Item = pb::AppendRequest> + Send + Unpin + 'a,
+        mut requests: impl Stream<Item = pb::AppendRequest> + Send + Unpin + 'a,
     ) -> impl Stream<Item = Result<pb::AppendResponse, Status>> + Send + 'a {
-        let unanswered = Arc::new(Unanswered::default());
-        let sent = unanswered.clone();
-        let mut requests = requests.inspect(move |request| sent.push(request));
         let open = async move {
-            // openraft backs off inside its stream, so wait for that before connecting.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
             // Raft purges nothing while a stream needs it, and lets go only after an error.
             let start = first.previous.map_or(0, |previous| previous.index + 1);
@@ -103,10 +98,10 @@ impl Link {
             let overtaken = async move { drop(purge_end.wait_for(is_overtaken).await) };
             Ok(responses.take_until(send).take_until(overtaken).boxed())
         };
-        stream::once(open).try_flatten().try_filter(move |response| ready(unanswered.answer(response)))
+        stream::once(open).try_flatten()
     }
 
-    fn appended(&self, response: Result<pb::AppendResponse, Status>) -> Result<StreamAppendResult<Types>, Status> {
+    fn appended(&self, response: Result<pb::AppendResponse, Status>) -> Result<AppendResult, Status> {
         let failing = response.is_err();
         if self.heartbeats && self.failing.swap(failing, Ordering::Relaxed) != failing {
             let (node, address) = (self.member.node_id, self.peers.address(self.target, &self.member));
@@ -121,7 +116,7 @@ impl Link {
         match &result {
             Ok(last) => _ = self.accepted_end.fetch_max(last.next_index(), Ordering::Relaxed),
             // The next heartbeat shows the follower what it has lost, and it gives up its identity.
-            Err(StreamAppendError::Conflict(id)) if id.index < self.accepted_end.load(Ordering::Relaxed) => {
+            Err(AppendError::Conflict { log_id, .. }) if log_id.index < self.accepted_end.load(Ordering::Relaxed) => {
                 return Err(Status::data_loss("it has lost entries that it had acknowledged"));
             }
             Err(_) => {}
@@ -134,7 +129,7 @@ impl Link {
             vote: Some(encode_vote(request.vote)),
             last: request.last_log_id.map(encode_log_id),
             pre_vote,
-            leadership_transfer: request.leadership_transfer,
+            leadership_transfer: request.leadership_transfer_from.is_some(),
         };
         let response = self.client(Lane::Prompt)?.request_vote(request).await?.into_inner();
         self.peers.clocks.record(self.target, response.clock_millis);
@@ -148,7 +143,7 @@ impl NetStreamAppend<Types> for Link {
         &'s mut self,
         input: S,
         _option: RPCOption,
-    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -157,7 +152,8 @@ impl NetStreamAppend<Types> for Link {
         let responses = if link.heartbeats {
             let beat =
                 move |request| async move { Ok(link.client(Lane::Prompt)?.heartbeat(request).await?.into_inner()) };
-            requests.then(beat).boxed()
+            // Raft sends the next heartbeat only once this one has ended, and the follower must get it in time.
+            requests.then(beat).take_until(sleep(link.peers.heartbeat_timeout)).boxed()
         } else {
             // Raft would go on for ever sending nothing in place of entries that are gone.
             let log = &link.peers.disk.log;

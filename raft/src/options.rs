@@ -87,7 +87,7 @@ impl Options {
             election_timeout_min: election_timeout,
             election_timeout_max: 2 * election_timeout,
             enable_pre_vote: Some(true),
-            // A leader that resumed its term could reuse the ids of entries that it sent but never synced.
+            // A restarted leader would campaign at once and without a pre-vote, which unseats its successor.
             enable_leader_restore: Some(false),
             // The log is also the message store, so only retention may purge it.
             snapshot_policy: SnapshotPolicy::Never,

@@ -102,6 +102,7 @@ pub(crate) struct Peers {
     /// Raft has been asked to purge the entries before this one, whichever follower still lacks them.
     pub purge_end: watch::Sender<u64>,
     pub space: Mutex<GroupSpace>,
+    pub heartbeat_timeout: Duration,
     dialer: Dialer,
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
@@ -120,6 +121,7 @@ impl Peers {
             level: 1.into(),
             purge_end: watch::Sender::new(0),
             space,
+            heartbeat_timeout: options.election_timeout,
             dialer: options.dialer.clone(),
             channels,
         }

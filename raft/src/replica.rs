@@ -60,9 +60,9 @@ impl Core {
         leadership.id.node_id == *self.raft.node_id()
     }
 
-    fn start(local: Arc<LocalMember>, applier: Applier) -> BoxFuture<'static, Result<Arc<Self>, Error>> {
+    fn start(local: Arc<LocalMember>, log: LogStore, applier: Applier) -> BoxFuture<'static, Result<Arc<Self>, Error>> {
         Box::pin(async move {
-            let (peers, log) = (local.peers.clone(), LogStore::new(local.clone()));
+            let peers = local.peers.clone();
             repair::reconcile(&local, &log, &applier).await?;
             let (replica, entries) = (peers.disk.replica_id(), peers.disk.log.range());
             let unflushed = entries.end - *applier.applied_end().borrow();
@@ -164,9 +164,10 @@ impl<O: Send + 'static> Replica<O> {
     pub async fn start(local: Arc<LocalMember>, machine: impl StateMachine<Outcome = O>) -> Result<Self, Error> {
         let disk = local.disk();
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), local.options.hold));
-        let applier = Applier::new(disk, local.peers.clocks.clone(), machine, proposals.clone())
+        let log = LogStore::new(local.clone());
+        let applier = Applier::new(disk, log.clone(), local.peers.clocks.clone(), machine, proposals.clone())
             .map_err(|cause| local.state_failed(&cause))?;
-        Ok(Self { core: Core::start(local, applier).await?, proposals })
+        Ok(Self { core: Core::start(local, log, applier).await?, proposals })
     }
 
     pub fn local(&self) -> &Arc<LocalMember> {

@@ -7,6 +7,7 @@ use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::peer_server::Peer;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
+use openraft::async_runtime::WatchReceiver;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, Streaming};
@@ -78,8 +79,11 @@ impl Peer for Service {
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteResponse> {
         let (core, pb::VoteRequest { vote, last, pre_vote, leadership_transfer }) = self.admit(request)?;
         let vote = decode_vote(required(vote, "vote")?);
-        let request = VoteRequest { vote, last_log_id: last.map(decode_log_id), leadership_transfer };
         let raft = &core.raft;
+        // The request does not say which leader has handed over, so it ends the lease of whichever this node follows.
+        // That is safe, since no read relies on a lease.
+        let leadership_transfer_from = leadership_transfer.then(|| raft.server_metrics().borrow_watched().vote);
+        let request = VoteRequest { vote, last_log_id: last.map(decode_log_id), leadership_transfer_from };
         let response = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
         let response = response.map_err(stopped)?;
         Ok(Response::new(pb::VoteResponse {
@@ -97,7 +101,7 @@ impl Peer for Service {
         if ReplicaId(to) == *core.raft.node_id() {
             // Raft counts only the entries that the leader has asked about since this start, and it now asks no more.
             let question = AppendEntriesRequest { vote: from, prev_log_id: last, entries: vec![], leader_commit: None };
-            core.raft.append_entries(question).await.map_err(stopped)?;
+            _ = core.raft.append_entries(question).await.map_err(stopped)?;
         }
         let request = TransferLeaderRequest::new(from, ReplicaId(to), last);
         let result = core.raft.handle_transfer_leader(request).await.map_err(stopped)?;

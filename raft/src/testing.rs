@@ -41,8 +41,10 @@ impl<M: StateMachine, F: Fn(&Path) -> io::Result<M>> Builder<F> {
         let disk = Disk::open(Arc::new(OsFs), &dir, &options).map_err(io::Error::other)?;
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), options.hold));
         let local = LocalMember::new(disk, options);
-        let applier = Applier::new(local.disk(), local.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
-        Ok(((), LogStore::new(local), applier))
+        let log = LogStore::new(local.clone());
+        let applier =
+            Applier::new(local.disk(), log.clone(), local.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
+        Ok(((), log, applier))
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Member {
 openraft::declare_raft_types!(pub Types: D = Batch, R = (), NodeId = ReplicaId, Node = Member);
 
 pub type Raft = openraft::Raft<Types, Applier>;
+pub type AppendResult = openraft::raft::AppendResult<Types>;
 pub type Entry = openraft::type_config::alias::EntryOf<Types>;
 pub type LeaderId = openraft::type_config::alias::LeaderIdOf<Types>;
 pub type LogId = openraft::type_config::alias::LogIdOf<Types>;

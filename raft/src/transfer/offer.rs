@@ -6,7 +6,7 @@ use ferrymq_commitlog::CommitLog;
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 use openraft::LogIdOptionExt;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError};
+use openraft::raft::{AppendEntriesRequest, AppendError};
 use tonic::Status;
 
 use super::PIECE_LEN_MAX;
@@ -33,8 +33,8 @@ pub(crate) async fn offer(mut follower: Client, log: &Arc<CommitLog>, vote: Vote
         let request = AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: Some(last) };
         match decode_appended(follower.heartbeat(encode_append(request)).await?.into_inner())? {
             Ok(_) => previous = Some(last),
-            Err(StreamAppendError::HigherVote(higher)) => return Ok(higher),
-            Err(StreamAppendError::Conflict(_)) => return Err(Status::aborted("the follower's log has changed")),
+            Err(AppendError::HigherVote(higher)) => return Ok(higher),
+            Err(AppendError::Conflict { .. }) => return Err(Status::aborted("the follower's log has changed")),
         }
     }
     Ok(vote)
