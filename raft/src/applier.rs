@@ -188,7 +188,8 @@ impl Shared {
     }
 
     fn publish(&self, core: &mut Core) {
-        core.applied.floor = core.machine.durable().floor();
+        // No snapshot could reach a floor past the applied entries, and the trim would wait for one for ever.
+        core.applied.floor = core.machine.durable().floor().min(core.applied.last.index().unwrap_or(0));
         self.floor.store(core.applied.floor, Ordering::Relaxed);
         if std::mem::replace(&mut *self.time.lock(), core.applied.time.clone()).now != core.applied.time.now {
             self.clocks.note_applied(core.applied.time.now);

@@ -1,5 +1,8 @@
 //! Changes to who is in the group.
 
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
 use ferrymq_raft::{Change, ChangeError, NodeId, Role};
 
 use crate::harness::{BRISK, Group, LinkState, Load};
@@ -124,4 +127,39 @@ fn a_level_counts_once_every_member_has_announced_it() {
     group[3].launch().unwrap();
     group[3].wait_for_trouble("use a later release");
     assert_eq!(group[1].replica().level(), 2);
+}
+
+/// The distinct settings that `asked` takes node 3 to be running with.
+fn settings_of_third(group: &Group, asked: NodeId) -> BTreeSet<Bytes> {
+    group[asked].replica().announcements().into_iter().filter(|it| it.node_id == 3).map(|it| it.settings).collect()
+}
+
+fn formed_with_settings() -> Group {
+    Group::formed(|options| options.settings = format!("first of {}", options.node_id).into())
+}
+
+#[test]
+fn announced_settings_count_before_the_log_is_replayed() {
+    let mut group = formed_with_settings();
+    (1..=3).for_each(|id| group[id].kill());
+    group[1].start();
+    assert_eq!((group[1].replica().applied_index(), voters(&group, 1)), (None, vec![]));
+    assert_eq!(settings_of_third(&group, 1), ["first of 3".into()].into());
+}
+
+#[test]
+fn announced_settings_count_until_their_replacement_is_committed() {
+    let mut group = formed_with_settings();
+    (2..=3).for_each(|id| group[id].kill());
+    // The leader hears the new settings, and cannot replicate the membership that records them.
+    group.link(1, 3).set(LinkState::Refusing);
+    (group[3].options.settings, group[3].options.level) = ("second of 3".into(), 2);
+    group[3].start();
+    let is_recorded = || group[1].local().members()[2].level == 2;
+    group.wait_until("the leader has appended the membership", is_recorded);
+    group[3].kill();
+    group[1].shut_down().unwrap();
+
+    group[1].start();
+    assert_eq!(settings_of_third(&group, 1), ["first of 3".into(), "second of 3".into()].into());
 }

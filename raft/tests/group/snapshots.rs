@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_commitlog::FileSystem;
 use ferrymq_raft::{Change, Error};
 
-use crate::harness::{BRISK, Group, LinkState};
+use crate::harness::{BRISK, Group, LinkState, TRIM};
 
 /// Node 3 is down, and has missed commands 10 to 49. The others have deleted most of those before 30.
 fn left_behind() -> Group {
@@ -36,6 +36,14 @@ fn trimming_deletes_files_and_survives_a_power_loss() {
     group[2].lose_power(1);
     group[2].settle();
     assert!(group[2].holds(30..50) && group[2].log_start() > 20);
+}
+
+#[test]
+fn a_floor_past_the_applied_entries_does_not_stall_a_followers_trim() {
+    let group = Group::formed(|_| {});
+    group[1].fill(0..30);
+    group[1].write(TRIM + 1_000_000);
+    group.wait_until("all have trimmed", || group.up().all(|node| node.log_start() > 20));
 }
 
 #[test]

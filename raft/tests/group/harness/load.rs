@@ -8,9 +8,12 @@ use ferrymq_raft::{NodeId, ProposeError};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
+use super::machine::TRIM;
 use super::{Group, Node};
 
 const IN_FLIGHT: usize = 16;
+/// The command that ends a load. It is above those of the writers, and is no trim.
+const LAST: u64 = TRIM - 1;
 
 #[derive(Default)]
 pub struct Load(Arc<Mutex<Ledger>>);
@@ -79,13 +82,13 @@ impl Load {
     pub fn finish(&self, group: &Group) {
         self.0.lock().stopped = true;
         // A node's commands apply in order, so none of the earlier ones can follow this one.
-        group.up().for_each(|node| group.wait_until("a last write is applied", || node.try_write(u64::MAX).is_ok()));
+        group.up().for_each(|node| group.wait_until("a last write is applied", || node.try_write(LAST).is_ok()));
         let applied = group.agreed();
         assert!(applied.is_sorted_by_key(|item| item.time_millis), "time went back");
 
         let ledger = self.0.lock();
         let (mut last, mut seen) = (BTreeMap::new(), BTreeSet::new());
-        for command in applied.iter().map(|item| item.command).filter(|&command| command != u64::MAX) {
+        for command in applied.iter().map(|item| item.command).filter(|&command| command != LAST) {
             assert!(seen.insert(command), "{command} was applied twice");
             let previous = last.insert(ledger.proposers[command as usize], command);
             assert!(previous < Some(command), "{command} was applied after {previous:?} of the same node");

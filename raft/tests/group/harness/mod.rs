@@ -15,7 +15,7 @@ use ferrymq_raft::{NodeId, Options};
 
 pub use link::{Link, LinkState};
 pub use load::Load;
-pub use machine::{Item, ListMachine};
+pub use machine::{Item, ListMachine, TRIM};
 pub use node::Node;
 
 /// Only a failing test waits this long.
