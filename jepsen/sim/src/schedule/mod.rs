@@ -63,7 +63,9 @@ impl Schedule {
         if self.world.rng.random_bool(0.9) {
             self.wait_for_service()?;
             self.world.run_for(400)?;
-            if self.world.setup.founders == 3 && self.world.rng.random_bool(0.2) {
+            // Sabotage shows only in a group that serves, which this fault leaves down.
+            if self.world.setup.founders == 3 && self.world.rng.random_bool(0.2) && self.world.setup.sabotage.is_none()
+            {
                 self.damage_sole_copy()?;
             }
         }
