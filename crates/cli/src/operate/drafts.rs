@@ -1,6 +1,6 @@
 //! Turns standard input into batches of messages: whatever has arrived, without waiting for more.
 
-use std::io;
+use std::io::{self, BufRead, IsTerminal};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::record;
 use crate::terminal::note;
-use ferrymq_node::text::Lines;
+use ferrymq_node::text;
 
 /// A batch ends with the message that takes it past this, so it stays well within one request.
 const BATCH_LEN: usize = 1 << 20;
@@ -95,9 +95,16 @@ fn read_all(
     template: &pb::Draft,
     mut pass: impl FnMut(u64, pb::Draft) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
-    let mut empty = 0;
-    for (number, line) in (1..).zip(Lines::new(io::stdin().lock(), LINE_LEN_MAX)) {
+    // A terminal sends no byte order mark, and looking for one would hold back a first line of one character.
+    let stdin = io::stdin().lock();
+    let stdin: Box<dyn BufRead> = if stdin.is_terminal() { Box::new(stdin) } else { Box::new(text::decode(stdin)) };
+    let (mut empty, mut has_warned) = (0, input == Some(Input::Bytes));
+    for (number, line) in (1..).zip(text::lines(stdin, LINE_LEN_MAX)) {
         let line = line?;
+        if !has_warned && str::from_utf8(&line).is_ok_and(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+            note(&format!("warning: line {number} is stored with U+FFFD, which may stand for broken UTF-16"));
+            has_warned = true;
+        }
         if line.is_empty() || input != Some(Input::Bytes) && line.trim_ascii().is_empty() {
             empty += 1;
             continue;

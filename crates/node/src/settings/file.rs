@@ -40,6 +40,8 @@ impl Document<'_> {
         let line: String = self.text[start..].chars().take_while(|c| *c != '\n').take(100).collect();
         let hint = if self.text.contains("brokerName") || self.text.contains("brokerClusterName") {
             "; if this is RocketMQ's broker.conf, convert it with `ferrymq config import`"
+        } else if line.split('#').next().is_some_and(|code| text::check(code).is_err()) {
+            "; the line is neither UTF-8 nor UTF-16, so save the file as UTF-8"
         } else if line.contains('=') && !line.contains(['"', '\'']) && !message.contains("duplicate") {
             "; text, addresses, durations and sizes need quotes, as in \"5s\""
         } else if line.contains('\\') {

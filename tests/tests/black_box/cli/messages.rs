@@ -66,6 +66,9 @@ fn input_as_people_save_it(shell: &Shell) {
     assert_eq!(shell.ok("ferrymq consume saved --no-follow --raw"), expected.repeat(8));
     let guessed = shell.run(r#"echo '{"body": "a"}' | ferrymq produce saved"#);
     assert!(guessed.code == Some(0) && has(&guessed.error, &["whole line", "--json"]), "{guessed:?}");
+    shell.write("in", b"\xff\xfea\0\n\0b");
+    let cut = shell.run("ferrymq produce saved < in");
+    assert!(has(&cut.error, &["line 2", "broken UTF-16"]), "{cut:?}");
 }
 
 fn a_bad_line_loses_nothing(shell: &Shell) {
