@@ -1,4 +1,6 @@
 //! The audit log: what administrators have done, and what was refused.
+//!
+//! Every change that is allowed gets exactly one line. Refusals are all counted, but written at a bounded rate.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -10,9 +12,10 @@ use tokio::time::Instant;
 
 use crate::caller::{Caller, Who};
 
-/// The log target of its lines.
+/// The log target of the audit log's lines.
 pub const AUDIT_TARGET: &str = "audit";
-/// Anyone can cause refusals, and must not fill the disk with them. The next line counts those that were left out.
+/// The most refusals that are written in a second, since anyone could otherwise fill the disk with them. The next
+/// line that is written says how many were left out.
 const REFUSALS_A_SECOND: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +69,7 @@ impl Audit {
     }
 }
 
-/// An administrator's change that has been allowed. It is logged when it ends, or when its caller stops waiting.
+/// The record of a change that has been allowed. It is written when the change ends, or when its caller stops waiting.
 #[must_use]
 pub struct AuditRecord {
     caller: Caller,
@@ -80,6 +83,7 @@ impl AuditRecord {
         Self { caller: caller.clone(), action, outcome: "unknown", cause: None }
     }
 
+    /// Writes the record with the outcome of `result`, and passes that on.
     pub fn end<T, E: Display>(mut self, result: Result<T, E>) -> Result<T, E> {
         self.outcome = if result.is_ok() { "done" } else { "failed" };
         self.cause = result.as_ref().err().map(E::to_string);

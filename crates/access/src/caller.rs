@@ -37,10 +37,11 @@ pub struct Origin {
 
 pub struct Credentials<'a> {
     pub access_key: &'a str,
-    /// Whether the request shows that its sender has this secret.
+    /// Tells whether the request proves that its sender has a given secret.
     pub proves: &'a dyn Fn(&Secret) -> bool,
 }
 
+/// The authenticated sender of a request.
 #[derive(Clone)]
 pub struct Caller {
     pub(crate) who: Who,
@@ -63,7 +64,7 @@ impl Caller {
         self.address
     }
 
-    /// Its access key.
+    /// The name of the caller's user, which is its access key.
     pub fn user(&self) -> Option<&str> {
         match &self.who {
             Who::User(user) => Some(&user.name),
@@ -77,7 +78,7 @@ pub enum Resource<'a> {
     Cluster,
     Topic(&'a str),
     ConsumerGroup(&'a str),
-    /// No rule opens them: they are for administrators.
+    /// The users and quotas. No rule opens them, so only administrators reach them.
     Users,
 }
 

@@ -1,4 +1,7 @@
-//! Changes to users and quotas. Each makes the next revision from the present one, which the home group then takes.
+//! Changes to users and quotas.
+//!
+//! An edit makes the next revision from the current one, and the home group takes it only as the next. So the rules of
+//! editing stay out of apply. No edit leaves a guarded cluster without an administrator.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,10 +15,10 @@ use crate::caller::{Caller, Denied, Resource, Who};
 use crate::guard::Guard;
 use crate::rules::parse_source;
 
-/// Each request of a user is held against all of its rules.
+/// The most rules that one user has. Each of its requests is checked against all of them.
 const RULES_MAX: usize = 10_000;
 
-/// What is `None` stays as it is.
+/// A change to a user's account. A field that is `None` stays as it is.
 #[derive(Clone, Default)]
 pub struct Account {
     pub secret: Option<String>,
@@ -25,14 +28,14 @@ pub struct Account {
 
 #[derive(Clone)]
 pub enum UserEdit {
-    /// Succeeds if that very user exists.
+    /// Creates the user. It also succeeds if the user exists with the same secret and role, so that it can be repeated.
     Create(Account),
     Update(Account),
-    /// Succeeds if there is no such user.
+    /// Deletes the user, if there is one.
     Delete,
-    /// Takes its actions from a rule of the opposite sense for the same resource and sources.
+    /// Adds a rule, and removes its actions from a rule of the opposite sense for the same resource and sources.
     AddRule(pb::Rule),
-    /// From the rules for this resource, or for any; and from the fallback rules, the others, or both.
+    /// Removes actions from the rules that match `resource` and `fallback`. Where one is `None`, every rule matches it.
     Revoke {
         resource: Option<String>,
         actions: Actions,
@@ -40,16 +43,16 @@ pub enum UserEdit {
     },
 }
 
-/// What is `None` stays as it is.
+/// A change to a quota. A rate that is `None` stays as it is, and 0 removes one.
 #[derive(Clone, Debug)]
 pub struct QuotaChange {
     pub subject: String,
-    /// Messages and bytes, produced and then consumed.
+    /// The messages produced, bytes produced, messages consumed and bytes consumed in a second.
     pub rates: [Option<u64>; 4],
 }
 
 impl QuotaChange {
-    /// Whose quota it is, if they can have these rates.
+    /// Parses the subject, and checks that it can have these rates.
     pub fn checked_subject(&self) -> Result<Pattern, String> {
         let Self { subject, rates: [messages, bytes, ..] } = self;
         let pattern = subject.parse::<Pattern>().ok().filter(|it| it.kind.is_some_and(|kind| kind != Kind::Cluster));
@@ -63,7 +66,7 @@ impl QuotaChange {
     }
 }
 
-/// For the audit log, so without the secret.
+/// Describes the edit for the audit log, which never shows a secret.
 impl fmt::Display for UserEdit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -97,22 +100,23 @@ pub trait Edit: Fn(&mut pb::Access) -> Result<(), String> {}
 impl<F: Fn(&mut pb::Access) -> Result<(), String>> Edit for F {}
 
 impl Guard {
-    /// Their secrets are empty.
+    /// Lists the users, with their secrets left empty.
     pub fn users(&self, caller: &Caller) -> Result<BTreeMap<String, pb::User>, Denied> {
         self.check(caller, Actions::LIST, Resource::Users)?;
-        let mut users = self.access().users;
+        let mut users = self.directory().access().users;
         users.values_mut().for_each(|user| user.secret.clear());
         Ok(users)
     }
 
-    pub fn quotas(&self, caller: &Caller) -> Result<BTreeMap<String, pb::Quota>, Denied> {
+    pub fn list_quotas(&self, caller: &Caller) -> Result<BTreeMap<String, pb::Quota>, Denied> {
         self.check(caller, Actions::OBSERVE, Resource::Cluster)?;
-        Ok(self.access().quotas)
+        Ok(self.directory().access().quotas)
     }
 
-    /// Whether a group that misses the edits could allow what they forbid. Ask before they are made.
+    /// Whether a group that misses the edits could allow what they forbid. It has to be asked before
+    /// the edits are made.
     pub fn revokes_rights(&self, edits: &[(String, UserEdit)]) -> bool {
-        let users = self.access().users;
+        let users = self.directory().access().users;
         edits.iter().any(|(name, edit)| match edit {
             UserEdit::Create(_) => false,
             UserEdit::Update(Account { secret, is_admin, is_disabled }) => {
@@ -124,7 +128,7 @@ impl Guard {
         })
     }
 
-    /// All of the edits are made, or none.
+    /// Checks the caller, and returns an edit that makes all of `edits` or none.
     pub fn edit_users<'a>(
         &'a self,
         caller: &Caller,
@@ -183,7 +187,7 @@ fn has_admin(access: &pb::Access) -> bool {
     access.users.values().any(|user| user.admin && !user.disabled)
 }
 
-/// The revision that is edited can be newer than the one that the caller was checked against.
+/// Checks the caller once more, since the revision that is edited can be newer than the one that let it in.
 fn may_edit(caller: &Caller) -> impl Fn(&pb::Access) -> Result<(), String> + use<> {
     let (is_anonymous, user) = (matches!(caller.who, Who::Anonymous), caller.user().map(str::to_owned));
     move |access| {
@@ -222,7 +226,7 @@ fn apply(users: &mut BTreeMap<String, pb::User>, name: &str, edit: &UserEdit) ->
         }
         UserEdit::AddRule(rule) => add_rule(&mut user.rules, rule)?,
         UserEdit::Revoke { resource, actions, fallback } => {
-            let resource = resource.as_deref().map(spell).transpose()?;
+            let resource = resource.as_deref().map(canonical).transpose()?;
             let is_meant = |rule: &&mut pb::Rule| {
                 resource.as_ref().is_none_or(|it| *it == rule.resource) && fallback.is_none_or(|it| it == rule.fallback)
             };
@@ -236,7 +240,7 @@ fn apply(users: &mut BTreeMap<String, pb::User>, name: &str, edit: &UserEdit) ->
 
 fn add_rule(rules: &mut Vec<pb::Rule>, given: &pb::Rule) -> Result<(), String> {
     let sources = given.sources.iter().map(|source| Ok(parse_source(source)?.trunc().to_string()));
-    let (resource, sources) = (spell(&given.resource)?, sources.collect::<Result<_, String>>()?);
+    let (resource, sources) = (canonical(&given.resource)?, sources.collect::<Result<_, String>>()?);
     let mut new = pb::Rule { resource, sources, ..*given };
     if new.actions == 0 {
         return Err(format!("the rule for {} names no action", new.resource));
@@ -254,7 +258,7 @@ fn add_rule(rules: &mut Vec<pb::Rule>, given: &pb::Rule) -> Result<(), String> {
         .ok_or_else(|| format!("a user has at most {RULES_MAX} rules; use prefixes"))
 }
 
-fn spell(resource: &str) -> Result<String, String> {
+fn canonical(resource: &str) -> Result<String, String> {
     match resource.parse::<Pattern>()? {
         Pattern { kind: Some(Kind::User), .. } => Err("no rule opens users; make the user an administrator".to_owned()),
         pattern => Ok(pattern.to_string()),
@@ -267,9 +271,9 @@ mod tests {
     use crate::GuardOptions;
 
     fn edited(access: &mut pb::Access, edits: &[UserEdit]) -> Result<(), String> {
-        let (guard, mut draft) = (Guard::new(GuardOptions::default()), access.clone());
+        let (guard, mut edited) = (Guard::new(GuardOptions::default()), access.clone());
         let edits = Vec::from_iter(edits.iter().map(|edit| ("ann".to_owned(), edit.clone())));
-        guard.edit_users(&Caller::NODE, &edits).unwrap().1(&mut draft).map(|()| *access = draft)
+        guard.edit_users(&Caller::NODE, &edits).unwrap().1(&mut edited).map(|()| *access = edited)
     }
 
     fn create(is_admin: bool) -> UserEdit {

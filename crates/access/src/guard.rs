@@ -1,6 +1,9 @@
-//! Authentication and authorization, against the newest users that this node has heard of.
+//! Authentication and authorization.
+//!
+//! A caller is always held to the current users and rules, however long ago it was authenticated. Every refusal is
+//! counted and goes to the audit log. While the users do not change, a check of a topic or a group allocates nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,12 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrymq_model::access::{Actions, Kind};
 use ferrymq_model::signature::Secret;
 use ferrymq_model::{Excerpt, names};
-use ferrymq_proto::state as pb;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use crate::audit::{Audit, AuditRecord, RefusalReason};
 use crate::caller::{AccessError, Caller, Credentials, Denied, Origin, Resource, Who};
+use crate::directory::Directory;
 use crate::quotas::{PACE_MAX, Quotas, Traffic};
 use crate::rules::User;
 
@@ -40,7 +43,7 @@ impl Anonymous {
 pub struct GuardOptions {
     pub cluster: String,
     pub anonymous: Anonymous,
-    /// An administrator that only this node knows, which makes the first users or rescues the last.
+    /// An administrator that only this node knows. It creates the first users, or gets in when no other can.
     pub admin: Option<(String, Secret)>,
     pub needs_tls: bool,
     /// Whether a remoting client may ask for a route without credentials.
@@ -49,22 +52,13 @@ pub struct GuardOptions {
 
 pub struct Guard {
     pub(crate) options: GuardOptions,
-    known: RwLock<Known>,
+    directory: Arc<Directory>,
     /// The reply topic of each cluster name that a broker group goes by.
     reply_topics: RwLock<BTreeSet<String>>,
     is_caught_up: AtomicBool,
-    has_users: AtomicBool,
-    has_admin: AtomicBool,
-    /// Checked in place of an unknown user's, so that the time taken tells nothing.
+    /// The secret that is checked for an unknown user, so that the time taken does not tell which users exist.
     decoy: Secret,
     pub(crate) audit: Audit,
-    pub quotas: Quotas,
-}
-
-#[derive(Default)]
-struct Known {
-    document: pb::Document,
-    users: HashMap<String, Arc<User>>,
 }
 
 impl std::fmt::Debug for Guard {
@@ -75,50 +69,25 @@ impl std::fmt::Debug for Guard {
 
 impl Guard {
     pub fn new(options: GuardOptions) -> Arc<Self> {
-        let (known, is_caught_up, has_users, has_admin, audit, quotas) = Default::default();
-        let (reply_topics, decoy) = (RwLock::new([names::reply_topic(&options.cluster)].into()), Secret::new(""));
-        let guard = Self { options, known, reply_topics, is_caught_up, has_users, has_admin, decoy, audit, quotas };
-        guard.install(&mut guard.known.write());
-        Arc::new(guard)
+        Arc::new(Self {
+            directory: Arc::new(Directory::new(options.admin.clone())),
+            reply_topics: RwLock::new([names::reply_topic(&options.cluster)].into()),
+            is_caught_up: AtomicBool::new(false),
+            decoy: Secret::new(""),
+            audit: Audit::default(),
+            options,
+        })
     }
 
-    /// Takes the users and quotas in the node's own log, unless it has heard of a later version of them. They prevail over
-    /// those of another lineage, which a node may hear of before it has replayed its log.
-    pub fn adopt(&self, document: &pb::Document) {
-        self.take_if(document, |known| !known.replaces(document));
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.directory
     }
 
-    /// Takes those of a document that the control plane has told of, if that replaces the last.
-    pub fn hear(&self, document: &pb::Document) {
-        self.take_if(document, |known| document.replaces(known));
+    pub fn quotas(&self) -> &Quotas {
+        &self.directory.quotas
     }
 
-    fn take_if(&self, document: &pb::Document, is_wanted: impl FnOnce(&pb::Document) -> bool) {
-        let mut known = self.known.write();
-        if *document != known.document && is_wanted(&known.document) {
-            let has_changed = document.access != known.document.access;
-            known.document.clone_from(document);
-            if has_changed {
-                self.install(&mut known);
-            }
-        }
-    }
-
-    fn install(&self, known: &mut Known) {
-        let access = known.document.access.clone().unwrap_or_default();
-        let configured = self.options.admin.iter().map(|(name, secret)| {
-            (name.clone(), pb::User { secret: secret.expose().to_owned(), admin: true, ..Default::default() })
-        });
-        let users = access.users.into_iter().chain(configured);
-        let users = users.map(|(name, user)| (name.clone(), Arc::new(User::new(&name, &user)))).collect();
-        let old = std::mem::replace(&mut known.users, users);
-        old.values().for_each(|user| user.is_outdated.store(true, Ordering::Relaxed));
-        self.has_users.store(!known.users.is_empty(), Ordering::Relaxed);
-        self.has_admin.store(known.users.values().any(|user| user.is_admin && !user.is_disabled), Ordering::Relaxed);
-        self.quotas.set(&access.quotas);
-    }
-
-    /// The admin API reaches every group, and so the replies of groups that have another cluster name.
+    /// Protects the reply topic of another cluster name too, since the admin API reaches the groups that go by it.
     pub fn add_cluster(&self, cluster: &str) {
         let topic = names::reply_topic(cluster);
         if !self.reply_topics.read().contains(&topic) {
@@ -130,11 +99,7 @@ impl Guard {
         matches!(resource, Resource::Topic(topic) if self.reply_topics.read().contains(topic))
     }
 
-    pub(crate) fn access(&self) -> pb::Access {
-        self.known.read().document.access.clone().unwrap_or_default()
-    }
-
-    /// Until the node has caught up once, that it knows of no users does not mean that there are none.
+    /// Whether the node has caught up once. Before that, there may be users although it knows of none.
     pub fn is_caught_up(&self) -> bool {
         self.is_caught_up.load(Ordering::Acquire)
     }
@@ -149,7 +114,7 @@ impl Guard {
     }
 
     pub fn has_users(&self) -> bool {
-        self.has_users.load(Ordering::Relaxed)
+        self.directory.has_users()
     }
 
     pub fn refusals(&self, reason: RefusalReason) -> u64 {
@@ -160,7 +125,8 @@ impl Guard {
         self.audit.count(reason).fetch_add(1, Ordering::Relaxed);
     }
 
-    /// A user without any grant is refused here, so that it learns nothing at all. `action` is for the audit log.
+    /// Finds out who sends a request, which the audit log calls `action`. A user without any grant is refused here, so
+    /// that it learns nothing at all.
     pub fn authenticate(
         &self,
         Origin { address, is_encrypted }: Origin,
@@ -190,7 +156,7 @@ impl Guard {
             let cause = "this node requires credentials; give the client an access key and a secret key";
             return refuse(RefusalReason::Unauthenticated, cause.to_owned());
         };
-        let user = self.known.read().users.get(access_key).cloned();
+        let user = self.directory.user(access_key);
         let is_proven = proves(user.as_ref().map_or(&self.decoy, |user| &user.secret));
         match user.filter(|_| is_proven) {
             None => refuse(
@@ -230,7 +196,7 @@ impl Guard {
 
     /// The user as it is now, unless it has been deleted, disabled or given another secret.
     fn renewed(&self, user: &User) -> Option<Arc<User>> {
-        self.known.read().users.get(&user.name).filter(|new| !new.is_disabled && new.secret == user.secret).cloned()
+        self.directory.user(&user.name).filter(|new| !new.is_disabled && new.secret == user.secret)
     }
 
     fn rules_allow(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> bool {
@@ -241,7 +207,7 @@ impl Guard {
             Who::Anonymous if !self.is_caught_up() && (actions, resource) != (Actions::OBSERVE, Resource::Cluster) => {
                 return false;
             }
-            Who::Anonymous if resource == Resource::Users && self.has_admin.load(Ordering::Relaxed) => return false,
+            Who::Anonymous if resource == Resource::Users && self.directory.has_admin() => return false,
             Who::Anonymous => return self.options.anonymous.is_served(self.has_users()),
             Who::User(user) if user.is_outdated.load(Ordering::Relaxed) => {
                 renewed = self.renewed(user);
@@ -250,7 +216,7 @@ impl Guard {
             }
             Who::User(user) => user,
         };
-        let (actions, kind, name) = match standing_for(actions, resource) {
+        let (actions, kind, name) = match resolve_retry_topic(actions, resource) {
             _ if user.is_admin => return true,
             (_, Resource::Users) => return false,
             (actions, Resource::Cluster) => (actions, Kind::Cluster, &*self.options.cluster),
@@ -266,11 +232,12 @@ impl Guard {
         self.allows(caller, Actions::ALL, resource)
     }
 
+    /// Refuses a caller that may take none of the actions.
     pub fn check(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> Result<(), Denied> {
-        self.check_as(caller, actions, resource, standing_for(actions, resource).1)
+        self.check_as(caller, actions, resource, resolve_retry_topic(actions, resource).1)
     }
 
-    /// For a resource that the caller has not named, and is not to learn the name of.
+    /// Checks a resource whose name the caller has not given and must not learn. A refusal calls it `shown`.
     pub fn check_as(
         &self,
         caller: &Caller,
@@ -281,7 +248,7 @@ impl Guard {
         if self.allows(caller, actions, resource) {
             return Ok(());
         }
-        let (actions, resource) = standing_for(actions, resource);
+        let (actions, resource) = resolve_retry_topic(actions, resource);
         let wanted = if actions == Actions::ALL { "use".to_owned() } else { actions.words().join(" or ") };
         let cause = match (caller.user(), resource) {
             (_, Resource::Users) => "only an administrator manages users and quotas".to_owned(),
@@ -296,28 +263,29 @@ impl Guard {
         self.refuse(caller, format_args!("{wanted} {resource}"), cause)
     }
 
+    /// Refuses a request for a cause that the rules do not know, and writes that to the audit log.
     pub fn refuse<T>(&self, caller: &Caller, action: impl Display, cause: String) -> Result<T, Denied> {
         self.audit.refused(RefusalReason::Forbidden, caller.user(), caller.address, action, &cause);
         Err(Denied::Forbidden(cause))
     }
 
-    /// For the audit log: a connection that was refused before any request.
+    /// Writes a connection that was refused before any request to the audit log.
     pub fn log_refused_connection(&self, address: std::net::SocketAddr, action: &str, cause: &str) {
         self.audit.refused(RefusalReason::Unauthenticated, None, address, action, cause);
     }
 
-    /// A consumer needs both its group and the topic.
+    /// Checks that the caller may subscribe to both the consumer group and the topic.
     pub fn check_consumer(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(), Denied> {
         self.check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(consumer_group))?;
         self.check(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
     }
 
-    /// Whether the caller may learn of a topic and its route. Every producer may need the template's.
+    /// Checks that the caller may learn a topic's route. That of the template topic is open, as any producer may need it.
     pub fn check_route(&self, caller: &Caller, topic: &str) -> Result<(), Denied> {
         if topic == names::TEMPLATE_TOPIC { Ok(()) } else { self.check(caller, Actions::ALL, Resource::Topic(topic)) }
     }
 
-    /// As [`check`](Self::check), for a change that goes into the audit log as `action`.
+    /// Checks a change, and returns the record that will write it to the audit log as `action`.
     pub fn begin(
         &self,
         caller: &Caller,
@@ -331,21 +299,22 @@ impl Guard {
 
     /// Refuses a producer that is too far ahead of its quota.
     pub fn check_quota(&self, caller: &Caller, topic: &str) -> Result<(), AccessError> {
-        let debt = self.quotas.throttle(Traffic::produced(caller, topic)).debt;
+        let debt = self.quotas().throttle(Traffic::produced(caller, topic)).debt;
         let Some((_, quota)) = debt.filter(|(debt, _)| *debt > PACE_MAX) else { return Ok(()) };
         self.count_refusal(RefusalReason::Quota);
         Err(AccessError::OverQuota(format!("{quota}, is used up; nothing was stored")))
     }
 
-    /// Returns when to answer. A sender that waits for its answers is slowed by that, and so is never refused.
+    /// Charges a send to its quotas, and returns when to answer it. A sender that waits for its answers is slowed by
+    /// that, and so is never refused.
     pub fn charge_production(&self, caller: &Caller, topic: &str, messages: usize, len: usize) -> Option<Instant> {
-        let throttle = self.quotas.charge(Traffic::produced(caller, topic), messages, len);
+        let throttle = self.quotas().charge(Traffic::produced(caller, topic), messages, len);
         throttle.debt.map(|(debt, _)| Instant::now() + debt.min(PACE_MAX))
     }
 }
 
 /// A retry topic stands for its consumer group, whose consumers also send to it.
-fn standing_for(actions: Actions, resource: Resource<'_>) -> (Actions, Resource<'_>) {
+fn resolve_retry_topic(actions: Actions, resource: Resource<'_>) -> (Actions, Resource<'_>) {
     match resource {
         Resource::Topic(topic) if let Some(group) = names::retried_group(topic) => {
             (if actions == Actions::PUBLISH { Actions::SUBSCRIBE } else { actions }, Resource::ConsumerGroup(group))
@@ -356,6 +325,8 @@ fn standing_for(actions: Actions, resource: Resource<'_>) -> (Actions, Resource<
 
 #[cfg(test)]
 mod tests {
+    use ferrymq_proto::state as pb;
+
     use super::*;
 
     const ORDERS: Resource<'_> = Resource::Topic("orders");
@@ -382,7 +353,7 @@ mod tests {
             let guard = Guard::new(GuardOptions { anonymous, ..Default::default() });
             guard.set_caught_up();
             let early = sign_in(&guard, Some(("kept", "from before")));
-            guard.adopt(&document(1, "secret", "Topic:orders"));
+            guard.directory.apply(&document(1, "secret", "Topic:orders"));
             assert_eq!((early.is_ok(), sign_in(&guard, None).is_ok()), (before, after));
             assert_eq!(early.is_ok_and(|caller| guard.allows(&caller, Actions::PUBLISH, ORDERS)), after);
             assert!(sign_in(&guard, Some(("ann", "guess"))).is_err() && sign_in(&guard, Some(("bob", ""))).is_err());
@@ -403,7 +374,7 @@ mod tests {
     #[test]
     fn a_caller_is_held_to_the_newest_rules_and_secret() {
         let guard = Guard::new(GuardOptions::default());
-        guard.adopt(&document(1, "secret", "Topic:orders"));
+        guard.directory.apply(&document(1, "secret", "Topic:orders"));
         let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
         for (version, secret, resource, expected) in [
             (2, "secret", "Topic:refunds", false),
@@ -411,7 +382,7 @@ mod tests {
             (3, "secret", "Topic:or*", true),
             (4, "changed", "Topic:orders", false),
         ] {
-            guard.adopt(&document(version, secret, resource));
+            guard.directory.apply(&document(version, secret, resource));
             assert_eq!(guard.allows(&ann, Actions::SUBSCRIBE, ORDERS), expected, "version {version}");
         }
     }
@@ -420,7 +391,7 @@ mod tests {
     fn no_rule_lets_a_user_read_the_reply_topic_of_any_known_cluster() {
         let guard = Guard::new(GuardOptions { cluster: "own".into(), ..Default::default() });
         guard.add_cluster("other");
-        guard.adopt(&document(1, "secret", "Topic:*"));
+        guard.directory.apply(&document(1, "secret", "Topic:*"));
         let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
         let topics = ["own_REPLY_TOPIC", "other_REPLY_TOPIC", "orders_REPLY_TOPIC"].map(Resource::Topic);
         assert_eq!(topics.map(|topic| guard.allows(&ann, Actions::SUBSCRIBE, topic)), [false, false, true]);
@@ -430,10 +401,10 @@ mod tests {
     fn the_users_of_the_own_log_prevail_over_those_of_another_lineage() {
         let guard = Guard::new(GuardOptions::default());
         let foreign = pb::Document { home: "elsewhere".into(), ..document(9, "foreign", "Topic:orders") };
-        guard.hear(&foreign);
-        guard.adopt(&document(2, "own", "Topic:orders"));
-        guard.hear(&foreign);
-        guard.adopt(&document(1, "replayed", "Topic:orders"));
+        guard.directory.offer(foreign.clone().into());
+        guard.directory.apply(&document(2, "own", "Topic:orders"));
+        guard.directory.offer(foreign.clone().into());
+        guard.directory.apply(&document(1, "replayed", "Topic:orders"));
         let secrets = ["own", "foreign", "replayed"];
         assert_eq!(secrets.map(|secret| sign_in(&guard, Some(("ann", secret))).is_ok()), [true, false, false]);
     }
@@ -442,7 +413,7 @@ mod tests {
     fn a_retry_topic_is_its_group_and_no_topic_rule_opens_it() {
         let guard = Guard::new(GuardOptions::default());
         for (version, resource, expected) in [(1, "Group:billing", true), (2, "Topic:*", false)] {
-            guard.adopt(&document(version, "secret", resource));
+            guard.directory.apply(&document(version, "secret", resource));
             let ann = sign_in(&guard, Some(("ann", "secret"))).unwrap();
             assert_eq!(guard.allows(&ann, Actions::PUBLISH, Resource::Topic("%RETRY%billing")), expected);
         }

@@ -1,4 +1,6 @@
-//! Checks of the topics and consumer groups that a request names, or that its answer would.
+//! Checks of the topics and consumer groups that a request names, and of what its answer may show.
+//!
+//! A name is validated before any rule is applied to it, so a refusal never quotes an invalid one.
 
 use ferrymq_model::access::Actions;
 use ferrymq_model::names;
@@ -14,7 +16,7 @@ const SEE_ENVELOPES: Actions = Actions(Actions::OBSERVE.0 | Actions::SUBSCRIBE.0
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Visibility {
     Nothing,
-    /// Its ids, its queue and offset, its length and its times.
+    /// The message's ids, queue, offset, length and times.
     Envelope,
     Contents,
 }
@@ -33,7 +35,7 @@ impl Guard {
         self.check_named(caller, SEE_ENVELOPES, resource)
     }
 
-    /// Any grant shows a name, with its settings and figures.
+    /// Whether the caller may see a name with its settings and figures, which any grant on it allows.
     pub fn shows(&self, caller: &Caller, resource: Resource<'_>) -> bool {
         self.allows(caller, Actions::ALL, resource)
     }
@@ -43,13 +45,13 @@ impl Guard {
         self.check_named(caller, Actions::ALL, resource)
     }
 
-    /// As [`check`](Self::check), for a name that a caller has given.
+    /// Validates a name that the caller has given, and then does as [`check`](Self::check).
     pub fn check_named(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> Result<(), AccessError> {
         check_name(resource)?;
         Ok(self.check(caller, actions, resource)?)
     }
 
-    /// As [`begin`](Self::begin), for a name that a caller has given.
+    /// Validates a name that the caller has given, and then does as [`begin`](Self::begin).
     pub fn begin_named(
         &self,
         caller: &Caller,

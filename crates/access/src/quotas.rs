@@ -1,4 +1,7 @@
-//! Rate quotas. Traffic is never cut short: it runs up a debt of time, which the next traffic has to wait out.
+//! Rate quotas.
+//!
+//! Traffic is never cut short: it runs up a debt of time, which the next traffic has to wait out. While no quota is
+//! set, charging takes no lock.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,6 +18,7 @@ use crate::caller::Caller;
 pub const PACE_MAX: Duration = Duration::from_secs(1);
 /// Unused rate is kept for this long.
 const BURST: Duration = Duration::from_secs(1);
+/// The fewest accounts at which those without a debt are removed.
 const SWEEP_FROM: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +27,7 @@ enum Direction {
     Consume,
 }
 
-/// Whose quotas a request counts against.
+/// The names whose quotas a request counts against.
 #[derive(Clone, Copy)]
 pub struct Traffic<'a> {
     direction: Direction,
@@ -42,9 +46,10 @@ impl<'a> Traffic<'a> {
     }
 }
 
+/// What the quotas demand of some traffic.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Throttle {
-    /// The largest, with the subject that owes it.
+    /// The longest wait that any of its quotas demands, with a description of that quota.
     pub debt: Option<(Duration, String)>,
     /// The lowest rates of messages and of bytes, which one request should not exceed.
     pub rates: [Option<u64>; 2],
@@ -53,13 +58,13 @@ pub struct Throttle {
 #[derive(Default)]
 pub struct Quotas {
     are_set: AtomicBool,
-    ledger: Mutex<Ledger>,
+    accounts: Mutex<Accounts>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Accounts {
     quotas: Vec<(Pattern, pb::Quota)>,
-    /// When the messages, and the bytes, are paid for.
+    /// For each name, the times at which its messages and its bytes so far are paid for.
     paid_at: HashMap<(Direction, Kind, String), [Instant; 2]>,
     swept_len: usize,
 }
@@ -67,10 +72,10 @@ struct Ledger {
 impl Quotas {
     pub(crate) fn set(&self, quotas: &BTreeMap<String, pb::Quota>) {
         let quotas = Vec::from_iter(quotas.iter().filter_map(|(pattern, quota)| Some((pattern.parse().ok()?, *quota))));
-        let mut ledger = self.ledger.lock();
-        if quotas != ledger.quotas {
+        let mut accounts = self.accounts.lock();
+        if quotas != accounts.quotas {
             self.are_set.store(!quotas.is_empty(), Ordering::Relaxed);
-            *ledger = Ledger { quotas, ..Ledger::default() };
+            *accounts = Accounts { quotas, ..Accounts::default() };
         }
     }
 
@@ -82,54 +87,54 @@ impl Quotas {
         self.charge(traffic, 0, 0)
     }
 
-    /// Returns the throttle after it.
+    /// Adds to the debts of the traffic, and returns what the quotas demand after that.
     pub fn charge(&self, traffic: Traffic<'_>, messages: usize, bytes: usize) -> Throttle {
         let mut throttle = Throttle::default();
         if !self.are_set() {
             return throttle;
         }
-        let (mut ledger, now) = (self.ledger.lock(), Instant::now());
-        let rested = now.checked_sub(BURST).unwrap_or(now);
+        let (mut accounts, now) = (self.accounts.lock(), Instant::now());
+        let earliest = now.checked_sub(BURST).unwrap_or(now);
         let names = [
             (Kind::Topic, Some(traffic.topic)),
             (Kind::ConsumerGroup, traffic.consumer_group),
             (Kind::User, traffic.user),
         ];
         for (kind, name) in names.into_iter().filter_map(|(kind, name)| Some((kind, name?))) {
-            let rates = ledger.rates(traffic.direction, kind, name);
+            let rates = accounts.rates(traffic.direction, kind, name);
             if rates == [None; 2] {
                 continue;
             }
-            let paid_at = ledger.paid_at.entry((traffic.direction, kind, name.to_owned())).or_insert([rested; 2]);
-            for (place, amount) in [messages, bytes].into_iter().enumerate() {
-                let Some(rate) = rates[place] else { continue };
-                paid_at[place] = paid_at[place].max(rested) + Duration::from_secs_f64(amount as f64 / rate as f64);
-                throttle.rates[place] = Some(throttle.rates[place].map_or(rate, |other| other.min(rate)));
-                let debt = paid_at[place].saturating_duration_since(now);
+            let paid_at = accounts.paid_at.entry((traffic.direction, kind, name.to_owned())).or_insert([earliest; 2]);
+            for (index, amount) in [messages, bytes].into_iter().enumerate() {
+                let Some(rate) = rates[index] else { continue };
+                paid_at[index] = paid_at[index].max(earliest) + Duration::from_secs_f64(amount as f64 / rate as f64);
+                throttle.rates[index] = Some(throttle.rates[index].map_or(rate, |other| other.min(rate)));
+                let debt = paid_at[index].saturating_duration_since(now);
                 if debt > throttle.debt.as_ref().map_or(Duration::ZERO, |(other, _)| *other) {
-                    let unit = ["messages", "bytes"][place];
+                    let unit = ["messages", "bytes"][index];
                     throttle.debt = Some((debt, format!("the quota of {kind}:{name}, {rate} {unit} a second")));
                 }
             }
         }
-        if ledger.paid_at.len() > SWEEP_FROM.max(2 * ledger.swept_len) {
-            ledger.paid_at.retain(|_, paid_at| paid_at.iter().any(|&at| at > rested));
-            ledger.swept_len = ledger.paid_at.len();
+        if accounts.paid_at.len() > SWEEP_FROM.max(2 * accounts.swept_len) {
+            accounts.paid_at.retain(|_, paid_at| paid_at.iter().any(|&at| at > earliest));
+            accounts.swept_len = accounts.paid_at.len();
         }
         throttle
     }
 }
 
-impl Ledger {
-    /// Each from the closest pattern that sets it.
+impl Accounts {
+    /// The rates of messages and of bytes for a name, each from the closest pattern that sets it.
     fn rates(&self, direction: Direction, kind: Kind, name: &str) -> [Option<u64>; 2] {
-        [0, 1].map(|place| {
+        [0, 1].map(|index| {
             let rates = self.quotas.iter().filter_map(|(pattern, quota)| {
                 let rates = match direction {
                     Direction::Produce => [quota.produce_messages, quota.produce_bytes],
                     Direction::Consume => [quota.consume_messages, quota.consume_bytes],
                 };
-                Some((pattern.closeness(kind, name)?, rates[place])).filter(|&(_, rate)| rate > 0)
+                Some((pattern.closeness(kind, name)?, rates[index])).filter(|&(_, rate)| rate > 0)
             });
             rates.max().map(|(_, rate)| rate)
         })

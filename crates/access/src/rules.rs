@@ -1,4 +1,4 @@
-//! A user's rules, and which of them decides.
+//! A user's rules, and which of them decides. An action that no rule grants is denied.
 
 use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
@@ -14,7 +14,7 @@ pub(crate) struct User {
     pub secret: Secret,
     pub is_admin: bool,
     pub is_disabled: bool,
-    /// Set once the users have changed, for the callers that still hold this one.
+    /// Whether the users have changed since this one was loaded. A caller that still holds it then looks it up again.
     pub is_outdated: AtomicBool,
     rules: Vec<Rule>,
 }
@@ -49,7 +49,7 @@ impl User {
             is_admin: stored.admin,
             is_disabled: stored.disabled,
             is_outdated: AtomicBool::new(false),
-            // One that only a later release can read may be a denial.
+            // A rule that only a later release can read may be a denial, so a user who has one gets no rules at all.
             rules: stored.rules.iter().map(rule).collect::<Option<_>>().unwrap_or_default(),
         }
     }
@@ -58,7 +58,7 @@ impl User {
         self.is_admin || self.rules.iter().any(|rule| !rule.denies && rule.holds_at(address))
     }
 
-    /// The rule that names the resource most closely decides, and of equals a denial.
+    /// The rule that names the resource most closely decides, and a denial wins a tie.
     pub fn may(&self, action: Actions, kind: Kind, name: &str, address: IpAddr) -> bool {
         let rules = self.rules.iter().filter(|rule| rule.actions.contain(action) && rule.holds_at(address));
         let ranks =

@@ -102,11 +102,6 @@ impl Metadata {
         Ok(())
     }
 
-    /// Returns this group's document, unless it has that version.
-    pub fn document(&self, unless_version: u64) -> Option<pb::Document> {
-        Some(self.log.catalog().document()).filter(|document| document.version != unless_version).cloned()
-    }
-
     /// Whether [`adopt_document`](Self::adopt_document) would take the document.
     pub fn wants(&self, document: &pb::Document) -> bool {
         document.replaces(self.log.catalog().document())

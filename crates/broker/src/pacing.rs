@@ -44,7 +44,7 @@ impl Pacer {
     /// may take.
     pub async fn pace(&self, traffic: Traffic<'_>, start: Instant, wait: Duration) -> Result<Allowance, Error> {
         loop {
-            let throttle = self.guard.quotas.throttle(traffic);
+            let throttle = self.guard.quotas().throttle(traffic);
             let Some((debt, quota)) = throttle.debt else {
                 let [messages, len] = throttle.rates.map(|rate| rate.map_or(usize::MAX, |rate| rate as usize));
                 return Ok(Allowance { messages, len });
@@ -59,8 +59,8 @@ impl Pacer {
     }
 
     pub fn charge<'a>(&self, traffic: Traffic<'_>, taken: impl ExactSizeIterator<Item = &'a Delivery>) {
-        if self.guard.quotas.are_set() {
-            self.guard.quotas.charge(traffic, taken.len(), taken.map(|it| it.message.body.bytes().len()).sum());
+        if self.guard.quotas().are_set() {
+            self.guard.quotas().charge(traffic, taken.len(), taken.map(|it| it.message.body.bytes().len()).sum());
         }
     }
 

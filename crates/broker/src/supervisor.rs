@@ -62,7 +62,7 @@ impl Supervisor {
     ) -> Result<Arc<Self>, ferrymq_raft::Error> {
         let inner = local.open_state(|dir| Ok(ferrymq_state::Machine::open(dir)?)).await?;
         let (disk, state) = (local.disk(), inner.state().clone());
-        options.guard.adopt(state.catalog().document());
+        options.guard.directory().apply(state.catalog().document());
         let node = pb::ConnectionId { replica: disk.replica_id().0, boot: disk.boot(), number: 0 };
         let signals = Arc::new(Signals::new(node, options.guard.clone()));
         let replica = Arc::new(Replica::start(local, Machine { inner, signals: signals.clone() }).await?);

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_access::Directory;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,7 +13,6 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::{self, Channel};
 
 use crate::sources::Sources;
-use crate::table::SharedDocument;
 use crate::{Change, ChangeError, DataVersion, Document, Group, Groups, Master, Refused, Registration, Routes};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -27,9 +27,6 @@ pub trait OwnGroup: Send + Sync {
     /// Gets its previous answer. `None` until the group has formed.
     fn describe(&self, previous: Option<&Group>) -> Option<Group>;
 
-    /// The document in the group's log, unless that has the given version.
-    fn document(&self, unless_version: u64) -> Option<Document>;
-
     /// Returns once this node has applied it. A change to the document builds on `document`, if that is newer.
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>>;
 }
@@ -40,6 +37,8 @@ pub type Dial = dyn Fn(&str) -> BoxFuture<'static, Result<Channel, transport::Er
 pub struct Control {
     pub(crate) own: Option<Arc<dyn OwnGroup>>,
     pub(crate) dial: Arc<Dial>,
+    /// The owner of the document, which the own group's log updates too.
+    directory: Arc<Directory>,
     known: Mutex<Known>,
     pub(crate) changed: watch::Sender<()>,
     pub(crate) last_read: tokio::sync::Mutex<Option<HomeRead>>,
@@ -51,16 +50,16 @@ type HomeRead = (Instant, Result<(), ChangeError>);
 #[derive(Default)]
 struct Known {
     sources: Sources,
-    /// Of the document in the own group's log, when that was last looked at.
-    own_version: u64,
+    /// The document that `changed` has last fired for.
+    announced: Arc<Document>,
     /// By listener. Computed when first asked for after a change.
     routes: BTreeMap<String, Arc<Routes>>,
 }
 
 impl Control {
-    pub fn new(own: Option<Arc<dyn OwnGroup>>, dial: Arc<Dial>) -> Arc<Self> {
+    pub fn new(own: Option<Arc<dyn OwnGroup>>, dial: Arc<Dial>, directory: Arc<Directory>) -> Arc<Self> {
         let (known, changed, last_read) = Default::default();
-        Arc::new(Self { own, dial, known, changed, last_read })
+        Arc::new(Self { own, dial, directory, known, changed, last_read })
     }
 
     /// Has the node's own group described again.
@@ -72,11 +71,7 @@ impl Control {
             known.sources.set_own(own.name(), new);
             self.invalidate(&mut known);
         }
-        if let Some(document) = own.document(known.own_version) {
-            known.own_version = document.version;
-            drop(known);
-            self.offer_document(Arc::new(document));
-        }
+        self.announce_document(&mut known);
     }
 
     /// What the clients of one listener are told.
@@ -105,12 +100,13 @@ impl Control {
     pub fn expected_groups(&self) -> BTreeSet<String> {
         // A node that has just replayed its log may be asked before its next description.
         self.refresh();
-        self.read(Sources::expected_groups)
+        let document = self.document();
+        self.read(|sources| sources.expected_groups(&document))
     }
 
     /// The cluster-wide settings: the newest version that this node has heard of.
     pub fn document(&self) -> Arc<Document> {
-        self.read(|sources| sources.document.clone()).map(|shared| shared.0).unwrap_or_default()
+        self.directory.document()
     }
 
     /// Fires when the groups, the routes or the document may have changed.
@@ -119,13 +115,17 @@ impl Control {
     }
 
     pub(crate) fn offer_document(&self, document: Arc<Document>) {
-        self.update_if(|sources| {
-            let is_newer = sources.document.as_ref().is_none_or(|known| document.replaces(&known.0));
-            if is_newer {
-                sources.document = Some(SharedDocument(document));
-            }
-            is_newer
-        });
+        if self.directory.offer(document) {
+            self.announce_document(&mut self.known.lock());
+        }
+    }
+
+    fn announce_document(&self, known: &mut Known) {
+        let document = self.document();
+        if !Arc::ptr_eq(&document, &known.announced) {
+            known.announced = document;
+            self.changed.send_replace(());
+        }
     }
 
     /// Adds a stock broker, or renews it. Returns the master, to a slave that has one.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::incarnations::Incarnations;
 use crate::stock_brokers::StockBrokers;
-use crate::table::{SharedDocument, Table};
-use crate::{Group, Groups};
+use crate::table::Table;
+use crate::{Document, Group, Groups};
 
 /// One stream, by a number of its own. The more direct kinds come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,8 +24,6 @@ pub(crate) struct Sources {
     pub own: Groups,
     pub stock_brokers: StockBrokers,
     pub incarnations: Incarnations,
-    /// The newest that anyone has told of.
-    pub document: Option<SharedDocument>,
     live: BTreeMap<Source, Groups>,
     /// The control addresses that every running group has had the time to reach.
     settled: BTreeSet<Source>,
@@ -69,13 +67,15 @@ impl Sources {
         }
     }
 
-    /// What to say on a stream. No group that came from a control address is passed on, so none outlives its nodes.
+    /// What to say on a stream, apart from the document.
+    ///
+    /// No group that came from a control address is passed on, so none outlives its nodes.
     pub fn table_for(&self, source: Source) -> Table {
         let groups = match source {
             Source::Inbound(_) => self.merged(|source| matches!(source, Source::Inbound(_))),
             Source::Member(_) | Source::Control(_) => self.own.clone(),
         };
-        Table { groups, stock_brokers: self.stock_brokers.all().clone(), document: self.document.clone() }
+        Table { groups, stock_brokers: self.stock_brokers.all().clone(), document: None }
     }
 
     pub fn groups(&self) -> Groups {
@@ -90,10 +90,9 @@ impl Sources {
         self.reports().flat_map(Groups::values).map(|group| group.cluster.clone()).collect()
     }
 
-    pub fn expected_groups(&self) -> BTreeSet<String> {
-        let is_retired = |name: &str| self.document.as_ref().is_some_and(|shared| shared.0.has_retired(name));
+    pub fn expected_groups(&self, document: &Document) -> BTreeSet<String> {
         let running = self.reports().flat_map(Groups::keys);
-        running.chain(self.named.iter().filter(|name| !is_retired(name))).cloned().collect()
+        running.chain(self.named.iter().filter(|name| !document.has_retired(name))).cloned().collect()
     }
 
     fn reports(&self) -> impl Iterator<Item = &Groups> {
@@ -113,7 +112,7 @@ impl Sources {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Document, EditDocument};
+    use crate::EditDocument;
 
     #[test]
     fn a_group_is_remembered_until_a_control_address_has_settled_without_it() {
@@ -137,7 +136,7 @@ mod tests {
     #[test]
     fn a_group_is_expected_from_its_first_mention_until_it_is_retired_and_silent() {
         let naming = |name: &str| Group { neighbours: [name.into()].into(), ..Default::default() };
-        let expected = |sources: &Sources| String::from_iter(sources.expected_groups());
+        let expected = |sources: &Sources| String::from_iter(sources.expected_groups(&Document::default()));
         let (stream, mut sources) = (Source::Inbound(0), Sources::default());
         sources.set_own("a", naming("b"));
         assert_eq!(expected(&sources), "ab");
@@ -148,7 +147,7 @@ mod tests {
         let (EditDocument { namespace, key, value }, mut document) =
             (Document::retirement("c", true), Document::default());
         document.namespaces.entry(namespace).or_default().values.insert(key, value.unwrap());
-        sources.document = Some(SharedDocument(document.into()));
+        let expected = |sources: &Sources| String::from_iter(sources.expected_groups(&document));
         sources.set_own("a", naming("c"));
         assert_eq!(expected(&sources), "abd");
         sources.set(stream, [("c".into(), naming("a"))].into());

@@ -16,7 +16,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::sources::Source;
-use crate::table::{Table, VERSION};
+use crate::table::{SharedDocument, Table, VERSION};
 use crate::{Control, Document};
 
 /// Changes that come closer together than this share an update.
@@ -85,7 +85,8 @@ impl Control {
                     changed.changed().await.ok()?;
                 }
                 let mut table = control.read(|sources| sources.table_for(source));
-                table.document.take_if(|_| matches!(source, Source::Control(_)) && is_foreign.load(Ordering::Relaxed));
+                let is_withheld = matches!(source, Source::Control(_)) && is_foreign.load(Ordering::Relaxed);
+                table.document = Some(SharedDocument(control.document())).filter(|it| it.0.version > 0 && !is_withheld);
                 if sent.as_ref() != Some(&table) {
                     let update = sent.unwrap_or_default().difference(&table, Instant::now());
                     return Some((update, (control, is_foreign, changed, Some(table))));

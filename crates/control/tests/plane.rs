@@ -40,10 +40,6 @@ impl OwnGroup for Described {
         Some(self.1.lock().clone())
     }
 
-    fn document(&self, _: u64) -> Option<Document> {
-        None
-    }
-
     fn change(&self, _: Change, _: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>> {
         async { Err(ChangeError::Refused(format!("{} has no log", self.0))) }.boxed()
     }
@@ -76,7 +72,7 @@ impl Member {
             ..Group::default()
         };
         let own = Arc::new(Described(group.into(), Mutex::new(described)));
-        let control = Control::new(Some(own.clone()), dialer());
+        let control = Control::new(Some(own.clone()), dialer(), Arc::default());
         control.refresh();
 
         let router = Server::builder().add_routes(control.serve(Default::default()));

@@ -65,16 +65,11 @@ impl Defences {
         }
     }
 
-    /// The control plane hears of a change to the users before this node's log does, if another group is their home.
-    pub async fn keep_adopting(&self, control: &Control) -> Infallible {
-        let (mut changes, mut adopted) = (control.changes(), None);
+    /// Tells the guard the name of every cluster that the control plane knows, so that it protects their reply topics.
+    pub async fn keep_adding_clusters(&self, control: &Control) -> Infallible {
+        let mut changes = control.changes();
         loop {
             control.clusters().iter().for_each(|cluster| self.guard.add_cluster(cluster));
-            let document = control.document();
-            if document.version > 0 && adopted.as_ref().is_none_or(|adopted| !Arc::ptr_eq(adopted, &document)) {
-                self.guard.hear(&document);
-                adopted = Some(document);
-            }
             // The sender lives in `control`, so the wait does not fail.
             _ = changes.changed().await;
         }

@@ -15,7 +15,6 @@ impl Parts {
     async fn edit_access(&self, (audit, edit): (AuditRecord, impl Edit), revokes_rights: bool) -> Answer<pb::Empty> {
         let control = self.control()?;
         let edited = audit.end(control.edit_access(edit).await);
-        self.options.guard.hear(&control.document());
         changed(edited.and_then(|unconfirmed| if revokes_rights { unconfirmed.check() } else { Ok(()) }))
     }
 
@@ -24,7 +23,6 @@ impl Parts {
         self.catch_up().await?;
         let control = self.control()?;
         control.catch_up_document().await;
-        self.options.guard.hear(&control.document());
         Ok(())
     }
 
@@ -52,7 +50,7 @@ impl Parts {
         self.catch_up_access().await?;
         let set = |rate| Some(rate).filter(|&rate| rate > 0);
         let quotas =
-            self.options.guard.quotas(caller).map_err(status_of)?.into_iter().map(|(subject, quota)| pb::Quota {
+            self.options.guard.list_quotas(caller).map_err(status_of)?.into_iter().map(|(subject, quota)| pb::Quota {
                 subject: in_our_words(&subject),
                 produce_messages: set(quota.produce_messages),
                 produce_bytes: set(quota.produce_bytes),

@@ -82,7 +82,7 @@ impl Signals {
     }
 
     fn document_changed(&self, state: &State) {
-        self.guard.adopt(state.catalog().document());
+        self.guard.directory().apply(state.catalog().document());
         self.document.send_replace(());
         // Some parked polls may have lost their grant.
         self.polls.wake_all();

@@ -91,7 +91,7 @@ impl Producers {
         let may_cancel = |message: &Message| message.properties.text().contains(property::TIMER_CANCEL);
         !request.messages.first().is_some_and(may_cancel)
             && names::retried_group(&request.topic).is_none()
-            && !self.guard.quotas.are_set()
+            && !self.guard.quotas().are_set()
     }
 
     pub fn send(

@@ -10,7 +10,6 @@ use tokio::time::sleep;
 
 use super::{ACCESS_TIMEOUT, POLL_INTERVAL};
 use crate::sources::Sources;
-use crate::table::SharedDocument;
 use crate::{Change, ChangeError, Control, Document};
 
 impl Control {
@@ -51,24 +50,19 @@ impl Control {
         self.change_at_home(Change::Edit(Document::marking(incarnation))).await
     }
 
-    /// Has the document in the own group's log prevail, and sees that it gets a lineage.
+    /// Sees to it that a document whose home is the own group gets a lineage.
     pub(crate) async fn keep_own_lineage(&self) -> Infallible {
         let Some(own) = &self.own else { return std::future::pending().await };
-        let (mut version, mut is_to_mark) = (0, false);
+        let (mut seen, mut is_to_mark) = (Arc::default(), false);
         loop {
             sleep(POLL_INTERVAL).await;
-            if let Some(document) = own.document(version) {
-                (version, is_to_mark) =
-                    (document.version, document.home == own.name() && document.heading().lineage.is_none());
-                // The node may have heard of another lineage before it had replayed its log.
-                self.update(|sources| {
-                    if sources.document.as_ref().is_some_and(|known| !known.0.agrees_with(&document)) {
-                        sources.document = Some(SharedDocument(Arc::new(document)));
-                    }
-                });
+            let document = self.document();
+            if !Arc::ptr_eq(&document, &seen) {
+                is_to_mark = document.home == own.name() && document.heading().lineage.is_none();
+                seen = document;
             }
             // A cluster without a document would take that of any group that is attached, and let its users in.
-            let is_bare = own.has_admin_key() && self.document().version == 0 && self.read(Sources::is_settled);
+            let is_bare = own.has_admin_key() && seen.version == 0 && self.read(Sources::is_settled);
             if (is_to_mark || is_bare)
                 && self.led_group().is_some()
                 && let Err(cause) = self.mark_lineage().await

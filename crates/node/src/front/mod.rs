@@ -49,8 +49,10 @@ impl Front {
         stop: CancellationToken,
     ) -> Self {
         let own = Arc::new(OwnGroup::new(settings, disk, supervisor.clone(), stop.clone()));
-        let (control, shutdown) =
-            (Control::new(Some(own.clone()), defences.peers.control_dialer()), Shutdown::default());
+        let (control, shutdown) = (
+            Control::new(Some(own.clone()), defences.peers.control_dialer(), defences.guard.directory().clone()),
+            Shutdown::default(),
+        );
         let (name, siblings) = (settings.group.clone(), SiblingCalls::new(supervisor.replica.local().clone()));
         supervisor.metadata.set_other_brokers(readers::Routed {
             control: Arc::downgrade(&control),
@@ -108,7 +110,7 @@ impl Front {
             served = try_join(try_join_all(edges), life) => served.map(drop).context("the gRPC port has failed"),
             never = control.run(options::control_addresses(settings), &peers) => match never {},
             never = self.own.keep_describing(control) => match never {},
-            never = defences.keep_adopting(control) => match never {},
+            never = defences.keep_adding_clusters(control) => match never {},
             never = defences.clients.flow.schedule_reads(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
             never = self.own.keep_noting_neighbours(control) => match never {},

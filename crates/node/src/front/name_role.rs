@@ -23,7 +23,10 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
     let (peer, http) = (settings.bind(settings.ports.peer)?, settings.bind(settings.ports.http)?);
     let ports = settings.listeners.iter().map(|listener| Ok((listener, listener.bind(listener.ports.name)?)));
     let ports = ports.collect::<anyhow::Result<Vec<_>>>()?;
-    let (control, warm_at) = (Control::new(None, defences.peers.control_dialer()), Instant::now() + WARM_UP);
+    let (control, warm_at) = (
+        Control::new(None, defences.peers.control_dialer(), defences.guard.directory().clone()),
+        Instant::now() + WARM_UP,
+    );
 
     let peers = defences.peers.clone().serve(peer.into(), defences.guard.clone(), control.serve(Default::default()));
     let waiting = "the node is waiting for the groups to connect".to_owned();
@@ -46,7 +49,7 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
         () = names => Ok(()),
         served = peers => served,
         never = defences.keep_reloading() => match never {},
-        never = defences.keep_adopting(&control) => match never {},
+        never = defences.keep_adding_clusters(&control) => match never {},
         served = parts.clone().serve(http) => served.context("the HTTP port has failed"),
         never = control.run(options::control_addresses(settings), &[]) => match never {},
     }

@@ -164,10 +164,6 @@ impl ferrymq_control::OwnGroup for OwnGroup {
         })
     }
 
-    fn document(&self, unless_version: u64) -> Option<Document> {
-        self.supervisor.metadata.document(unless_version)
-    }
-
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>> {
         let failure = |error: Error| match error {
             Error::Propose(ProposeError::Unknown) => ChangeError::Unknown(error.to_string()),

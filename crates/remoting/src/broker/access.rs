@@ -45,7 +45,6 @@ async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) ->
     let (audit, edit) = guard.edit_users(caller, &edits)?;
     let revokes_rights = guard.revokes_rights(&edits);
     let unconfirmed = audit.end(edge.control.edit_access(edit).await)?;
-    guard.hear(&edge.control.document());
     if revokes_rights {
         unconfirmed.check()?;
     }
@@ -105,7 +104,6 @@ async fn select(
 ) -> Result<Vec<(String, pb::User)>> {
     edge.broker.catch_up().await?;
     edge.control.catch_up_document().await;
-    edge.guard.hear(&edge.control.document());
     let mut users = edge.guard.users(caller)?;
     let Some(name) = name else {
         let filter = filter.unwrap_or_default();
