@@ -1,11 +1,10 @@
-//! Where a server that a command talks to listens.
+//! The address of a server, as people type it on the command line and as routes hold it.
 
 use std::fmt;
 use std::net::Ipv6Addr;
 
-use serde::{Serialize, Serializer};
-
 use ferrymq_node::settings::{default_ports, host_port};
+use serde::{Serialize, Serializer};
 
 /// A host name or IP address, and a port. A name is resolved at each connect.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,4 +1,6 @@
-//! Structured logs on stderr, the audit log, and a process's last words.
+//! Sets up the log on standard error and the audit file, and reports fatal errors.
+//!
+//! A fatal error or a panic is always written, whatever the log's level is, and in the log's format.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fs::File;
@@ -9,16 +11,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use ferrymq_access::AUDIT_TARGET;
+use ferrymq_node::settings::{Log, LogFormat, Mistakes};
 use serde_json::{Value, json};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::escape;
-use ferrymq_node::settings::{Log, LogFormat, Mistakes};
+use crate::output::escape;
 
-/// Starts the last lines of a failed command, in text.
+/// The start of a line that reports a fatal error, in the text format.
 const ERROR_PREFIX: &str = "error: ";
-/// Marks them in JSON.
+/// The target of such a line in the JSON format.
 const FATAL_TARGET: &str = "fatal";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -52,7 +54,7 @@ pub fn init(log: &Log) -> anyhow::Result<()> {
     Ok(tracing_subscriber::registry().with(lines.and_then(audit)).try_init()?)
 }
 
-/// Chooses how a fatal error or a panic is told.
+/// Chooses the format in which a fatal error or a panic is reported.
 pub fn fail_in(format: LogFormat) {
     if format == LogFormat::Json {
         IS_JSON.store(true, Ordering::Relaxed);
@@ -72,7 +74,7 @@ pub fn fatal(error: &anyhow::Error) {
     }
 }
 
-/// The cause, if [`fatal`] has written this line of another process's log.
+/// Returns the cause from a line of another process's log, if [`fatal`] has written that line.
 pub fn fatal_cause(line: &str) -> Option<String> {
     line.strip_prefix(ERROR_PREFIX).map(str::to_owned).or_else(|| {
         let line = serde_json::from_str::<Value>(line).ok().filter(|line| line["target"] == FATAL_TARGET)?;
@@ -85,13 +87,14 @@ fn describe(panic: &PanicHookInfo<'_>) -> String {
     if trace.status() == BacktraceStatus::Captured { format!("{panic}\n{trace}") } else { panic.to_string() }
 }
 
-/// With the fields of any other line. It bypasses `tracing`, which may not be set up, or may be what has panicked.
+/// Formats a fatal line with the fields of any other. It bypasses `tracing`, which may not be set up or may have
+/// panicked.
 fn json_line(message: &str) -> String {
     let timestamp = humantime::format_rfc3339_micros(SystemTime::now().max(UNIX_EPOCH)).to_string();
     json!({"timestamp": timestamp, "level": "ERROR", "message": message, "target": FATAL_TARGET}).to_string()
 }
 
-/// In one write, so that no other line gets into it.
+/// Writes a line with one call, so that no other thread's line gets into it.
 fn write_line(line: &str) {
     _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

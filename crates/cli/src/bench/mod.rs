@@ -27,7 +27,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use self::options::{Consume, Produce};
-use crate::{escape, terminal};
+use crate::output::{self, escape};
 
 /// The producer group, the consumer group and the client id of the generators.
 const CLIENT_GROUP: &str = "ferrymq-bench";
@@ -79,7 +79,7 @@ pub async fn run(bench: Bench) -> anyhow::Result<()> {
             running.await
         }
     }??;
-    terminal::print(text)
+    output::print(text)
 }
 
 fn render(report: impl Serialize + Display, as_json: bool) -> anyhow::Result<String> {

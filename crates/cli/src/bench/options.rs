@@ -10,7 +10,7 @@ use ferrymq_wire::HeaderFormat;
 use serde::{Serialize, Serializer};
 
 use crate::address::Address;
-use crate::credentials::Credentials;
+use crate::connection::Credentials;
 
 /// Upper bounds on the header of a send, and on what a batch adds to each body.
 const HEADER_BYTES_MAX: usize = 1024;
