@@ -3,6 +3,7 @@
 //! `commands` has a module for each of them. The other modules hold what several commands share, and know of none.
 
 mod address;
+mod bench;
 mod commands;
 mod connection;
 mod help;

@@ -4,7 +4,6 @@
 //! of [`Command`], whose comment is its line in the help, and an arm of [`Command::run`].
 
 mod backup;
-mod bench;
 mod cluster;
 mod completions;
 mod config;
@@ -28,8 +27,8 @@ mod user;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::help;
 use crate::noun::Noun;
+use crate::{bench, help};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -98,7 +97,7 @@ pub enum Command {
     /// Print an entry of the log on which every node fails, and have the group skip it
     SkipEntry(skip_entry::SkipEntry),
     /// Generate load, against FerryMQ or RocketMQ
-    #[command(subcommand)]
+    #[command(subcommand, after_help = bench::EXAMPLES)]
     Bench(bench::Bench),
     /// Print a script that completes these commands in a shell
     Completions(completions::Completions),

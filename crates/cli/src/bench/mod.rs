@@ -32,7 +32,7 @@ use crate::output::{self, escape};
 /// The producer group, the consumer group and the client id of the generators.
 const CLIENT_GROUP: &str = "ferrymq-bench";
 
-const EXAMPLES: &str = "\
+pub const EXAMPLES: &str = "\
 It does not speak TLS, so it cannot measure a node whose tls.mode is enforced.
 
 Examples:
@@ -40,7 +40,6 @@ Examples:
   ferrymq bench consume --server 127.0.0.1 --topic load";
 
 #[derive(Debug, clap::Subcommand)]
-#[command(after_help = EXAMPLES)]
 pub enum Bench {
     /// Measure the rate and latency of sends, and read them back, against FerryMQ or RocketMQ
     #[command(after_help = "It does not speak TLS. With --access-key it signs every send, which slows the generator.
