@@ -1,4 +1,5 @@
-//! tonic gives every call 8 KiB in each direction up front. A node may hold a hundred thousand calls.
+//! A protobuf codec with small buffers. tonic's own gives every call 8 KiB in each direction up front, and a node may
+//! hold a hundred thousand calls.
 
 use std::marker::PhantomData;
 
@@ -7,7 +8,7 @@ use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 const BUFFER_LEN: usize = 256;
-/// tonic's default.
+/// The bytes that a stream encodes before it yields, which is tonic's default.
 const YIELD_LEN: usize = 32 << 10;
 
 pub struct Lean<T, U>(PhantomData<(T, U)>);

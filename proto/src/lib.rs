@@ -1,8 +1,11 @@
 //! Everything that FerryMQ stores or sends as protocol buffers.
 
 mod base64;
+mod call;
 mod codec;
 pub mod document;
+#[cfg(test)]
+mod tests;
 
 /// Log entries, a replica's own files, and the transport between the members of a group.
 pub mod raft {
@@ -14,7 +17,7 @@ pub mod state {
     tonic::include_proto!("ferrymq.state");
 
     impl Client {
-        /// That client commits and follows a reset in ways of its own.
+        /// Whether this is the C++ client, which commits and follows a reset differently from the others.
         pub fn is_cpp(&self) -> bool {
             self.language == "CPP"
         }
@@ -36,9 +39,12 @@ pub mod state {
 
 /// What operators ask of a node.
 pub mod admin {
-    tonic::include_proto!("ferrymq.admin");
+    pub use crate::call::{GroupScoped, JsonRoutes, Rpc};
 
-    /// A `FileDescriptorSet`.
+    tonic::include_proto!("ferrymq.admin");
+    tonic::include_proto!("admin.calls");
+
+    /// The encoded `FileDescriptorSet` of the API and its imports.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin.descriptors"));
 
     impl std::fmt::Debug for Account {
@@ -63,6 +69,6 @@ pub mod siblings {
 pub mod messaging {
     tonic::include_proto!("apache.rocketmq.v2");
 
-    /// A `FileDescriptorSet`, for reflection.
+    /// The encoded `FileDescriptorSet`, which gRPC reflection serves.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/messaging.descriptors"));
 }

@@ -6,7 +6,11 @@ import { loaded, missing } from './states.js';
 import { empty, table } from './widgets.js';
 
 /** @import { View } from './dom.js' */
-/** @import { ListRequest, Paged } from './proto.js' */
+/** @import { Input, ListRequest, Missing } from './proto.js' */
+/**
+ * @template T
+ * @typedef {{ rows: T[], next: string | null, missing: Missing[] }} Listing
+ */
 /** @import { Visit } from './visit.js' */
 /** @import { Column } from './widgets.js' */
 
@@ -18,7 +22,7 @@ const TYPING_MILLIS = 200;
  * @param {Visit} visit
  * @param {object} list
  * @param {string} list.noun In the plural.
- * @param {(request: ListRequest, signal: AbortSignal) => Promise<{ rows: T[] } & Paged>} list.load
+ * @param {(request: Input<ListRequest>, signal: AbortSignal) => Promise<Listing<T>>} list.load
  * @param {Column<T>[]} list.columns
  * @param {View} list.none Shown if there is nothing at all.
  * @returns {() => View[]}

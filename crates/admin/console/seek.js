@@ -7,13 +7,13 @@ import { count, moment, plural, sum } from './format.js';
 import { button, field, notice, queueName, table } from './widgets.js';
 
 /** @import { Props } from './dom.js' */
-/** @import { ConsumerGroupDetail, Move, Place, SeekRequest } from './proto.js' */
+/** @import { ConsumerGroupDetail, Input, Moves, OffsetSpec, SeekRequest } from './proto.js' */
 
 /** A request may have 8 KiB, and its names take up to one. */
 const CONFIRMED_LEN_MAX = 7000;
 const WHOLE = { type: 'number', min: 0, max: Number.MAX_SAFE_INTEGER };
 
-/** @type {Record<string, { label: string, input?: [string, Props], place: (value: string) => Place }>} */
+/** @type {Record<string, { label: string, input?: [string, Props], place: (value: string) => Input<OffsetSpec> }>} */
 const TARGETS = {
   start: { label: 'The start', place: () => ({}) },
   end: { label: 'The end', place: () => ({ before_end: 0 }) },
@@ -33,10 +33,10 @@ const TARGETS = {
 /** @param {string[]} names */
 const options = (names) => names.map((value) => h('option', { value }, value));
 
-/** @param {Move} move */
+/** @param {Moves.Move} move */
 const distance = ({ start, before, after }) => after - Math.max(before ?? 0, start);
 
-/** @param {Move[]} moves */
+/** @param {Moves.Move[]} moves */
 function effect(moves) {
   const again = sum(moves, (move) => Math.max(-distance(move), 0));
   const skipped = sum(moves, (move) => Math.max(distance(move), 0));
@@ -51,7 +51,7 @@ function effect(moves) {
 
 /**
  * Cuts the moves into as many parts as it takes requests.
- * @param {Move[]} moves
+ * @param {Moves.Move[]} moves
  */
 function inParts(moves) {
   const longest = moves.reduce((most, move) => Math.max(most, JSON.stringify(move).length + 1), 1);
@@ -59,7 +59,7 @@ function inParts(moves) {
   return Array.from({ length: Math.ceil(moves.length / size) }, (_, part) => moves.slice(part * size, (part + 1) * size));
 }
 
-/** @param {Move[]} moves */
+/** @param {Moves.Move[]} moves */
 const moveTable = (moves) =>
   h(
     'section.card',
@@ -83,9 +83,9 @@ export function openSeek({ name, queues }, changed) {
   const hourAgo = moment(Date.now() - 3_600_000).replace(' ', 'T');
   let target = 'start';
   let edits = 0;
-  /** @type {{ request: SeekRequest, moves: Move[] } | undefined} */
+  /** @type {{ request: Input<SeekRequest>, moves: Moves.Move[] } | undefined} */
   let preview;
-  /** @type {Move[] | undefined} */
+  /** @type {Moves.Move[] | undefined} */
   let moved;
 
   /** @param {Event} event */
@@ -109,8 +109,8 @@ export function openSeek({ name, queues }, changed) {
   }
 
   /**
-   * @param {SeekRequest} request
-   * @param {Move[]} moves
+   * @param {Input<SeekRequest>} request
+   * @param {Moves.Move[]} moves
    */
   async function seek(request, moves) {
     preview = undefined;

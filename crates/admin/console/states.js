@@ -7,7 +7,7 @@ import { button, notice, prose } from './widgets.js';
 /** @import { Failure } from './api.js' */
 /** @import { View } from './dom.js' */
 /** @import { Feed } from './feed.js' */
-/** @import { Incomplete } from './proto.js' */
+/** @import { Missing } from './proto.js' */
 /** @import { Visit } from './visit.js' */
 
 /** @type {Record<number, string>} */
@@ -38,7 +38,7 @@ export function trouble(visit) {
   return failed(failure, h('p.muted', {}, isStale && 'What is dimmed is out of date. ', 'This page keeps trying.'));
 }
 
-/** @param {Incomplete} answer */
+/** @param {{ missing: Missing[] }} answer */
 export function missing(answer) {
   const causes = answer.missing.map(({ group, cause }) => h('p', {}, h('b', {}, group), ': ', prose(cause)));
   return causes.length > 0 && notice('warn', 'This is incomplete', causes);

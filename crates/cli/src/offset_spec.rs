@@ -16,12 +16,12 @@ const EXPECTED: &str =
 /// The first offset that is refused. No queue gets this far, and a time in milliseconds would silently mean the end.
 const OFFSET_END: u64 = 1_000_000_000_000;
 
-pub fn parse(text: &str) -> Result<pb::Place, String> {
+pub fn parse(text: &str) -> Result<pb::OffsetSpec, String> {
     parse_at(text.trim(), SystemTime::now())
 }
 
-fn parse_at(text: &str, now: SystemTime) -> Result<pb::Place, String> {
-    let mut spec = pb::Place::default();
+fn parse_at(text: &str, now: SystemTime) -> Result<pb::OffsetSpec, String> {
+    let mut spec = pb::OffsetSpec::default();
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     match (text, unsigned.parse::<u64>()) {
         ("start", _) => {}
@@ -63,7 +63,7 @@ fn in_local_time(time: NaiveDateTime) -> Result<i64, String> {
     Ok(instant.timestamp_millis())
 }
 
-pub fn describe(spec: &pb::Place) -> String {
+pub fn describe(spec: &pb::OffsetSpec) -> String {
     match (spec.offset, spec.before_end, spec.time_millis) {
         (Some(offset), ..) => format!("offset {offset}"),
         (_, Some(0), _) => "the end".to_owned(),

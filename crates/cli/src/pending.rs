@@ -21,8 +21,8 @@ pub struct List {
 }
 
 impl List {
-    pub fn request(&self, api: &Api) -> pb::ParkedRequest {
-        pb::ParkedRequest { group: api.group(), topic: self.topic.clone().unwrap_or_default(), limit: self.limit }
+    pub fn request(&self, api: &Api) -> pb::PendingRequest {
+        pb::PendingRequest { group: api.group(), topic: self.topic.clone().unwrap_or_default(), limit: self.limit }
     }
 
     /// Says so if the limit has cut the list short.

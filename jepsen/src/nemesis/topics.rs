@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrymq_proto::admin::consumers_client::ConsumersClient;
 use ferrymq_proto::admin::topics_client::TopicsClient;
-use ferrymq_proto::admin::{NameRequest, Place, PutTopicRequest, SeekRequest, TopicSettings};
+use ferrymq_proto::admin::{NameRequest, OffsetSpec, PutTopicRequest, SeekRequest, TopicSettings};
 use rand::prelude::*;
 use tonic::transport::Channel;
 use tonic::{Code, Response};
@@ -89,7 +89,7 @@ pub(super) fn seek<'a>(target: &mut Target<'a>) -> ActiveFault<'a> {
         let request = SeekRequest {
             consumer_group: application.to_string(),
             topic: topic_name(topic),
-            to: Some(Place { before_end: Some(before_end), ..Default::default() }),
+            to: Some(OffsetSpec { before_end: Some(before_end), ..Default::default() }),
             ..Default::default()
         };
         let start = context.recorder.now();

@@ -10,7 +10,7 @@ import { openRedrive } from '../redrive.js';
 import { loaded, missing } from '../states.js';
 import { backlog, button, card, empty, heading, table, when } from '../widgets.js';
 
-/** @import { Cursor, DeadLetters, ListRequest, Stored } from '../proto.js' */
+/** @import { Cursor, DeadLetters, Input, ListRequest, Stored } from '../proto.js' */
 /** @import { Page } from '../visit.js' */
 /** @typedef {{ cursors: Cursor[], passed: number }} Start */
 
@@ -18,7 +18,7 @@ const [SCAN_LEN, SCANS_MAX] = [1000, 10];
 
 /**
  * The API lists consumer groups by name alone, so this reads on until it has a page's worth.
- * @param {ListRequest} request
+ * @param {Input<ListRequest>} request
  * @param {AbortSignal} signal
  */
 async function groupsWithDeadLetters(request, signal) {

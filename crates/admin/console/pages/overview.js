@@ -8,18 +8,18 @@ import { loaded, missing } from '../states.js';
 import { Traffic } from '../traffic.js';
 import { backlog, badge, card, heading, notice, prose, stats, table } from '../widgets.js';
 
-/** @import { Finding, Group, Incomplete, Member, Sample } from '../proto.js' */
+/** @import { Diagnosis, Group, Member, Samples } from '../proto.js' */
 /** @import { Page } from '../visit.js' */
 
 const FINDINGS_SHOWN = 3;
 /** It is kept while the tab is, so that the charts outlast a look at another page. */
 const traffic = new Traffic();
 
-/** @param {Finding} finding */
+/** @param {Diagnosis.Finding} finding */
 const findingNotice = ({ critical, group, problem, fix }) =>
   notice(critical ? 'bad' : 'warn', [group && `${group}: `, ...prose(problem)], h('p', {}, prose(capital(fix))));
 
-/** @param {Finding[]} findings */
+/** @param {Diagnosis.Finding[]} findings */
 function diagnosis(findings) {
   if (findings.length === 0)
     return [notice('good', 'Healthy', h('span.muted', {}, ' No check finds anything wrong.'))];
@@ -63,9 +63,9 @@ async function takeSamples(signal) {
   return answer;
 }
 
-/** @param {{ samples: Sample[] } & Incomplete} answer */
+/** @param {Samples} answer */
 function figures({ samples, ...answer }) {
-  const total = (/** @type {(sample: Sample) => number} */ figure) =>
+  const total = (/** @type {(sample: Samples.Sample) => number} */ figure) =>
     short(samples.length ? sum(samples, figure) : undefined);
   const now = samples.length > 0 ? traffic.points.at(-1) : undefined;
   return [

@@ -37,7 +37,7 @@ macro_rules! scoped {
 }
 
 scoped!(GroupRequest ListRequest NameRequest PutTopicRequest SeekRequest);
-scoped!(ProduceRequest BrowseRequest FindRequest DeadLettersRequest RedriveRequest ParkedRequest);
+scoped!(ProduceRequest BrowseRequest FindRequest DeadLettersRequest RedriveRequest PendingRequest);
 
 /// The way to make a call on another node.
 macro_rules! there {

@@ -46,7 +46,7 @@ impl Messages for Parts {
         self.redrive_letters(self.asked(request).await?).await.map(Response::new)
     }
 
-    async fn list_timers(&self, request: Request<pb::ParkedRequest>) -> Answer<pb::Timers> {
+    async fn list_timers(&self, request: Request<pb::PendingRequest>) -> Answer<pb::Timers> {
         let (asked, count) = self.asked_for_parked(request).await?;
         let answers = self.ask(Effect::Read, &asked, |it| self.timers_here(it), there!(MessagesClient::list_timers));
         let (parts, missing) = answers.await?.read()?;
@@ -59,7 +59,7 @@ impl Messages for Parts {
         Ok(Response::new(pb::Timers { timers, total, missing }))
     }
 
-    async fn list_transactions(&self, request: Request<pb::ParkedRequest>) -> Answer<pb::Transactions> {
+    async fn list_transactions(&self, request: Request<pb::PendingRequest>) -> Answer<pb::Transactions> {
         let (asked, count) = self.asked_for_parked(request).await?;
         let here = |request| self.transactions_here(request);
         let answers = self.ask(Effect::Read, &asked, here, there!(MessagesClient::list_transactions));
@@ -87,8 +87,8 @@ impl Parts {
     /// Also returns how many the caller wants. The groups are asked for all, if some may be kept from it.
     async fn asked_for_parked(
         &self,
-        request: Request<pb::ParkedRequest>,
-    ) -> Result<(Asked<pb::ParkedRequest>, usize), Status> {
+        request: Request<pb::PendingRequest>,
+    ) -> Result<(Asked<pb::PendingRequest>, usize), Status> {
         let (mut asked, guard) = (self.asked(request).await?, &self.options.guard);
         let count = limit(asked.request.limit, PARKED_MAX);
         if !asked.request.topic.is_empty() {
@@ -105,7 +105,7 @@ impl Parts {
         if self.options.guard.allows(caller, Actions::OBSERVE, Resource::Cluster) { total } else { shown as u64 }
     }
 
-    async fn timers_here(&self, request: pb::ParkedRequest) -> Result<pb::Timers, Status> {
+    async fn timers_here(&self, request: pb::PendingRequest) -> Result<pb::Timers, Status> {
         let (broker, topic) = (self.broker()?, Some(&*request.topic).filter(|topic| !topic.is_empty()));
         let timers = broker.pending_timers(topic, limit(request.limit, PARKED_MAX)).await.map_err(failure)?;
         let timers = timers.into_iter().map(|timer| pb::timers::Timer {
@@ -117,7 +117,7 @@ impl Parts {
         Ok(pb::Timers { timers: timers.collect(), total: broker.state().pending().timers, missing: Vec::new() })
     }
 
-    async fn transactions_here(&self, request: pb::ParkedRequest) -> Result<pb::Transactions, Status> {
+    async fn transactions_here(&self, request: pb::PendingRequest) -> Result<pb::Transactions, Status> {
         let (broker, topic) = (self.broker()?, Some(&*request.topic).filter(|topic| !topic.is_empty()));
         let open = broker.open_transactions(topic, limit(request.limit, PARKED_MAX)).await.map_err(failure)?;
         let open = open.into_iter().map(|open| pb::transactions::Transaction {

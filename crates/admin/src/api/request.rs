@@ -114,8 +114,8 @@ pub(super) fn limit(given: u32, most: usize) -> usize {
     if given == 0 { most } else { most.min(given as usize) }
 }
 
-pub(super) fn read_place(place: Option<pb::Place>) -> Result<Place, Status> {
-    let pb::Place { offset, before_end, time_millis } = place.unwrap_or_default();
+pub(super) fn read_place(place: Option<pb::OffsetSpec>) -> Result<Place, Status> {
+    let pb::OffsetSpec { offset, before_end, time_millis } = place.unwrap_or_default();
     match (offset, before_end, time_millis) {
         (None, None, None) => Ok(Place::START),
         (Some(offset), None, None) => Ok(Place::Offset(QueueOffset(offset))),

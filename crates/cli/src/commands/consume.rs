@@ -41,7 +41,7 @@ pub struct Consume {
     topic: String,
     #[arg(long, value_name = "WHERE", default_value = "start", help = offset_spec::HELP)]
     #[arg(value_parser = offset_spec::parse, allow_hyphen_values = true)]
-    from: pb::Place,
+    from: pb::OffsetSpec,
     /// Stop after this many messages [default: follow until interrupted]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
@@ -84,7 +84,7 @@ async fn reader_gone() {
 /// The end offset of each group and queue. --no-follow stops at these, since a topic that is being written to never
 /// ends.
 async fn ends(api: &Api, request: pb::BrowseRequest) -> anyhow::Result<BTreeMap<(String, u32), u64>> {
-    let from = Some(pb::Place { before_end: Some(0), ..Default::default() });
+    let from = Some(pb::OffsetSpec { before_end: Some(0), ..Default::default() });
     let request = pb::BrowseRequest { from, limit: 1, ..request };
     let page = read(async || api.messages().browse(request.clone()).await).await?;
     Ok(page.cursors.into_iter().map(|it| ((it.group, it.queue), it.offset)).collect())
@@ -128,7 +128,7 @@ impl Consume {
                 Ok(()) if is_through && self.no_follow => return Ok(()),
                 Ok(()) => {
                     // A queue that is added from now on holds only new messages.
-                    request.from = Some(pb::Place::default());
+                    request.from = Some(pb::OffsetSpec::default());
                     if troubled_since.take().is_some() {
                         note("Every group answers again.");
                     }

@@ -48,7 +48,7 @@ pub enum Verb {
 pub struct Seek {
     name: String,
     #[arg(long, value_name = "WHERE", help = offset_spec::HELP, value_parser = offset_spec::parse, allow_hyphen_values = true)]
-    to: pb::Place,
+    to: pb::OffsetSpec,
     /// The topic whose offsets move [default: the only one that it reads]
     #[arg(long)]
     topic: Option<String>,
