@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bytes::{Bytes, BytesMut};
 use ferrymq_grpc::check_send;
-use ferrymq_model::compression::{gzip, inflate};
+use ferrymq_model::compression::{Codec, gzip, inflate};
 use ferrymq_model::{Body, Message, Position, Properties};
 use ferrymq_wire::record::{BatchEntry, Record};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
@@ -139,11 +139,16 @@ fn send(request: &[u8]) {
     assert!(check_send(request).is_ok() || request.len() > 8192);
 }
 
+/// The codecs, in the order of the seeds.
+const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Zlib, Codec::Lz4, Codec::Zstd];
+
 fn compressed(body: &[u8]) {
-    let Some(inflated) = inflate(body, INFLATED_LEN_MAX) else { return };
-    assert!(inflated.len() <= INFLATED_LEN_MAX);
-    assert_eq!(inflate(body, inflated.len()).as_ref(), Some(&inflated));
-    assert_eq!(inflated.len().checked_sub(1).and_then(|less| inflate(body, less)), None);
+    for codec in CODECS {
+        let Some(inflated) = inflate(codec, body, INFLATED_LEN_MAX) else { continue };
+        assert!(inflated.len() <= INFLATED_LEN_MAX);
+        assert_eq!(inflate(codec, body, inflated.len()).as_ref(), Some(&inflated));
+        assert_eq!(inflated.len().checked_sub(1).and_then(|less| inflate(codec, body, less)), None);
+    }
 }
 
 fn compressed_seeds() -> Vec<Vec<u8>> {
@@ -152,6 +157,6 @@ fn compressed_seeds() -> Vec<Vec<u8>> {
     lz4.write_all(&text).unwrap();
     let zstd = compress_to_vec(&text[..], CompressionLevel::Fastest);
     let seeds = vec![gzip(&text).into(), zlib(&text), lz4.finish().unwrap(), zstd];
-    seeds.iter().for_each(|seed| assert_eq!(inflate(seed, text.len()).unwrap(), text));
+    seeds.iter().zip(CODECS).for_each(|(seed, codec)| assert_eq!(inflate(codec, seed, text.len()).unwrap(), text));
     seeds
 }

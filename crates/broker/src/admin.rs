@@ -12,13 +12,9 @@ use ferrymq_proto::siblings::{RelayRequest, relayed};
 use ferrymq_raft::{ChangeError, Replica};
 use ferrymq_state::{Outcome, State, Topic, pb};
 
-use crate::Error;
-use crate::broker::Broker;
 use crate::duties::retention::Retention;
-use crate::log::{Grace, Lane, Log, Reader};
-use crate::producers::{Receipt, SendRequest};
-use crate::redrive::{Pending, redrive};
-use crate::statistics::NodeStatistics;
+use crate::redrive::redrive;
+use crate::{Broker, Deferred, Grace, Lane, Log, NodeStatistics, Pending, Reader, Receipt, Result, SendRequest};
 
 pub struct GroupAdmin {
     /// The parts that clients use too, which the admin API calls with [`Caller::NODE`].
@@ -42,18 +38,18 @@ impl GroupAdmin {
     pub async fn read<T: Send + 'static>(
         &self,
         lane: Lane,
-        read: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
+        read: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.log.read(lane, read).await
     }
 
     /// Returns once this node has applied everything that was committed before the call.
-    pub async fn barrier(&self) -> Result<(), Error> {
+    pub async fn barrier(&self) -> Result<()> {
         self.log.barrier().await
     }
 
     /// As [`barrier`](Self::barrier), and then waits for the jobs of one consumer group, or of all.
-    pub async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<(), Error> {
+    pub async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<()> {
         self.log.barrier_for(consumer_group).await
     }
 
@@ -63,7 +59,7 @@ impl GroupAdmin {
     }
 
     /// Whether a disk that runs short would get its next segment from what is consumed.
-    pub async fn can_make_room(&self) -> Result<bool, Error> {
+    pub async fn can_make_room(&self) -> Result<bool> {
         self.retention.can_make_room().await
     }
 
@@ -71,30 +67,26 @@ impl GroupAdmin {
         self.broker.pulls.pacer.parked_polls()
     }
 
-    pub fn filter_of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
+    pub fn filter_of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>> {
         self.broker.pulls.filters.of(subscription)
     }
 
     /// Sends without a session. The caller is checked, and the messages count against its quotas.
-    pub fn send(
-        &self,
-        caller: &Caller,
-        request: SendRequest,
-    ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
+    pub fn send(&self, caller: &Caller, request: SendRequest) -> Result<impl Deferred<Receipt> + use<>> {
         self.broker.producers.send_from(caller, None, request)
     }
 
-    pub async fn store_topic(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<(), Error> {
+    pub async fn store_topic(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<()> {
         self.broker.topics.store(name, config, only_if_absent).await
     }
 
     /// Returns the new offsets.
-    pub async fn propose_reset(&self, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
+    pub async fn propose_reset(&self, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>> {
         self.log.propose_reset(command).await
     }
 
     /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
-    pub async fn redrive(&self, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64, Error> {
+    pub async fn redrive(&self, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64> {
         redrive(&self.log, group, topic, chosen, count_max).await
     }
 

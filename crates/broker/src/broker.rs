@@ -8,21 +8,10 @@ use std::sync::Arc;
 use ferrymq_model::Timestamp;
 use tokio::sync::watch;
 
-use crate::Error;
-use crate::clients::Clients;
-use crate::consumer_groups::ConsumerGroups;
-use crate::leases::Leases;
-use crate::locks::Locks;
-use crate::log::Log;
-use crate::lookup::Lookup;
-use crate::offsets::Offsets;
-use crate::producers::Producers;
-use crate::pulls::Pulls;
-use crate::relay::Relay;
-use crate::retries::Retries;
-use crate::statistics::{Latencies, Statistics};
-use crate::topics::Topics;
-use crate::transactions::Transactions;
+use crate::{
+    Clients, ConsumerGroups, Latencies, Leases, Locks, Log, Lookup, Offsets, Producers, Pulls, Relay, Result, Retries,
+    Statistics, Topics, Transactions,
+};
 
 pub struct Broker {
     pub producers: Arc<Producers>,
@@ -68,7 +57,7 @@ impl Broker {
     }
 
     /// Returns once this node is ready and has applied everything that was committed before the call.
-    pub async fn catch_up(&self) -> Result<(), Error> {
+    pub async fn catch_up(&self) -> Result<()> {
         self.log.catch_up().await
     }
 }

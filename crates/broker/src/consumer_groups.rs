@@ -13,9 +13,7 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::consumer_group_config::RetryPolicy;
 use ferrymq_state::{Catalog, Refusal, Topic, pb};
 
-use crate::Error;
-use crate::log::Log;
-use crate::options::{Options, millis};
+use crate::{Error, Log, Options, Result, millis};
 
 const RETRY_DELAYS_MAX: usize = 1024;
 /// The consumer groups that every RocketMQ broker has. `mqadmin` and the dashboard read messages as the first of them.
@@ -38,7 +36,7 @@ pub struct ConsumerGroups {
 }
 
 impl ConsumerGroups {
-    pub async fn put(&self, caller: &Caller, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
+    pub async fn put(&self, caller: &Caller, name: &str, config: pb::ConsumerGroupConfig) -> Result<()> {
         names::check_consumer_group(name)?;
         self.log.barrier().await?;
         let action = if self.log.catalog().consumer_group(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
@@ -47,7 +45,7 @@ impl ConsumerGroups {
         audit.end(self.store(name, config).await)
     }
 
-    async fn store(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<(), Error> {
+    async fn store(&self, name: &str, config: pb::ConsumerGroupConfig) -> Result<()> {
         let delays = match &config.retry_policy {
             Some(RetryPolicy::RetryList(list)) => &list.delays_millis[..],
             Some(RetryPolicy::RetryGrowth(growth)) => &[growth.max_millis],
@@ -68,7 +66,7 @@ impl ConsumerGroups {
 
     /// Creates the built-in consumer groups, unless groups create themselves. In that case these do too, and so stay
     /// out of the lists until something uses them.
-    pub(crate) async fn create_built_in(&self) -> Result<(), Error> {
+    pub(crate) async fn create_built_in(&self) -> Result<()> {
         let is_lacking =
             |name: &&str| !self.options.create_consumer_groups && self.log.catalog().consumer_group(name).is_none();
         let puts = BUILT_IN_GROUPS.into_iter().filter(is_lacking).map(|name| {
@@ -78,7 +76,7 @@ impl ConsumerGroups {
         futures::future::try_join_all(Vec::from_iter(puts)).await.map(drop)
     }
 
-    pub async fn delete(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<(), Error> {
+    pub async fn delete(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<()> {
         let resource = Resource::ConsumerGroup(name);
         let audit = self.guard.begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
@@ -86,14 +84,14 @@ impl ConsumerGroups {
     }
 
     /// Returns the consumer group's settings, which are the defaults if it would be created on first use.
-    pub async fn get(&self, caller: &Caller, name: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+    pub async fn get(&self, caller: &Caller, name: &str) -> Result<pb::ConsumerGroupConfig> {
         self.guard.check_shown(caller, Resource::ConsumerGroup(name))?;
         self.log.barrier().await?;
         self.config(name)
     }
 
     /// Returns the consumer groups that the caller has any grant on.
-    pub async fn list(&self, caller: &Caller) -> Result<BTreeMap<String, pb::ConsumerGroupConfig>, Error> {
+    pub async fn list(&self, caller: &Caller) -> Result<BTreeMap<String, pb::ConsumerGroupConfig>> {
         self.log.catch_up().await?;
         let mut groups = self.log.catalog().consumer_groups().clone();
         groups.retain(|name, _| self.guard.shows(caller, Resource::ConsumerGroup(name)));
@@ -107,7 +105,7 @@ impl ConsumerGroups {
         consumer_group: String,
         topic: String,
         pop: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         names::check_consumer_group(&consumer_group)?;
         names::check_topic(&topic)?;
         if pop && names::retried_group(&topic).is_some() {
@@ -121,7 +119,7 @@ impl ConsumerGroups {
     }
 
     /// As [`get`](Self::get), without a check of the caller and without a barrier.
-    pub(crate) fn config(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+    pub(crate) fn config(&self, group: &str) -> Result<pb::ConsumerGroupConfig> {
         let catalog = self.log.catalog();
         match catalog.consumer_group(group) {
             Some(config) => Ok(config.clone()),
@@ -130,7 +128,7 @@ impl ConsumerGroups {
     }
 
     /// Returns the topic and the consumer group's settings, if both allow the group to consume the topic.
-    pub(crate) fn consumable(&self, group: &str, name: &str) -> Result<(Topic, pb::ConsumerGroupConfig), Error> {
+    pub(crate) fn consumable(&self, group: &str, name: &str) -> Result<(Topic, pb::ConsumerGroupConfig)> {
         let config = self.config(group)?;
         let refuse = |what| Err(Error::NotAllowed { consumer_group: group.to_owned(), what });
         if config.paused {

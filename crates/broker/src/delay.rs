@@ -8,8 +8,7 @@ use std::time::Duration;
 use ferrymq_model::{Excerpt, Message, Properties, Timestamp, property};
 use ferrymq_state::pb;
 
-use crate::Error;
-use crate::options::{Options, millis};
+use crate::{Error, Options, Result, millis};
 
 const TIMER_PROPERTIES: [&str; 3] =
     [property::TIMER_DELAY_SECONDS, property::TIMER_DELAY_MILLIS, property::TIMER_DUE_MILLIS];
@@ -26,7 +25,7 @@ pub(crate) struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub fn resolve(self, options: &Options, now: impl FnOnce() -> Timestamp) -> Result<Option<pb::Delay>, Error> {
+    pub fn resolve(self, options: &Options, now: impl FnOnce() -> Timestamp) -> Result<Option<pb::Delay>> {
         let level = self.level.map(|level| number(property::DELAY_LEVEL, level)).transpose()?;
         if let Some(level) = level.filter(|&level| level > 0) {
             return Ok(Some(after(of_level(&options.delay_levels, level))));
@@ -96,7 +95,7 @@ pub(crate) fn after(delay: Duration) -> pb::Delay {
 }
 
 /// Parses a property's number. A negative number counts as zero.
-pub(crate) fn number(name: &str, text: &str) -> Result<u64, Error> {
+pub(crate) fn number(name: &str, text: &str) -> Result<u64> {
     match text.trim().parse::<i64>() {
         Ok(number) => Ok(number.try_into().unwrap_or(0)),
         Err(_) => Err(Error::IllegalMessage(format!(

@@ -9,6 +9,13 @@ use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, NodeId, ProposeError};
 use ferrymq_state::Refusal;
 
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The wait for the end of work that has already begun.
+pub trait Deferred<T>: Future<Output = Result<T>> + Send {}
+
+impl<T, F: Future<Output = Result<T>> + Send> Deferred<T> for F {}
+
 /// Why a request has failed. Only after [`ProposeError::Unknown`] may it have taken effect.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

@@ -10,9 +10,7 @@ use ferrymq_model::{Filter, FilterKind, names};
 use ferrymq_state::{Roster, pb};
 use parking_lot::Mutex;
 
-use crate::Error;
-use crate::log::Log;
-use crate::session::Session;
+use crate::{Error, Log, Result, Session};
 
 /// The most bytes of expressions whose parsed form is kept.
 const CACHE_LEN: usize = 1 << 20;
@@ -41,7 +39,7 @@ struct Cache {
 }
 
 impl Filters {
-    pub fn get(&self, kind: FilterKind, expression: &str) -> Result<Arc<Filter>, Error> {
+    pub fn get(&self, kind: FilterKind, expression: &str) -> Result<Arc<Filter>> {
         if let Some(filter) = self.0.lock().parsed[kind as usize].get(expression) {
             return Ok(filter.clone());
         }
@@ -55,7 +53,7 @@ impl Filters {
         Ok(filter)
     }
 
-    pub fn of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>, Error> {
+    pub fn of(&self, subscription: &pb::Subscription) -> Result<Arc<Filter>> {
         self.get(if subscription.sql { FilterKind::Sql } else { FilterKind::Tag }, &subscription.expression)
     }
 
@@ -68,7 +66,7 @@ impl Filters {
         consumer_group: &str,
         topic: &str,
         wanted: &PullFilter,
-    ) -> Result<Arc<Filter>, Error> {
+    ) -> Result<Arc<Filter>> {
         if let PullFilter::Expression(kind, expression) = wanted {
             return self.get(*kind, expression);
         }
@@ -93,7 +91,7 @@ struct Subscriptions<'a> {
 }
 
 impl<'a> Subscriptions<'a> {
-    fn choose(&self, wanted: &PullFilter) -> Result<pb::Subscription, Error> {
+    fn choose(&self, wanted: &PullFilter) -> Result<pb::Subscription> {
         let given = |sql, expression: &str| pb::Subscription { expression: expression.to_owned(), sql, version: 0 };
         let (consumer_group, topic) = (|| self.consumer_group.to_owned(), || self.topic.to_owned());
         let unknown = || Error::NoSubscription { consumer_group: consumer_group(), topic: topic() };

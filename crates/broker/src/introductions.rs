@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrymq_model::Timestamp;
 use ferrymq_state::{State, Topic, pb};
 
-use crate::Error;
+use crate::Result;
 use crate::topics::valid_reader;
 
 /// The most readers that one Introduce command carries.
@@ -30,7 +30,7 @@ pub(crate) fn news(
     told: &Readers,
     groups: Option<pb::Creation>,
     now: Timestamp,
-) -> Result<Vec<pb::Introduce>, Error> {
+) -> Result<Vec<pb::Introduce>> {
     let Some(topic @ Topic { id, .. }) = state.catalog().find_topic(&told.topic) else { return Ok(Vec::new()) };
     let mut readers = Vec::new();
     for reader in told.known.iter().filter_map(valid_reader) {

@@ -6,7 +6,7 @@
 //! The node starts a [`Supervisor`], and passes on its handles: [`Broker`] to the edges, [`GroupAdmin`] to the admin
 //! API, and [`Metadata`] to the control plane. Only the first is open to clients, so only its parts check callers.
 //!
-//! A method that returns `Result<impl Future>` has proposed its command by then. So commands keep the order of the
+//! A method that returns `Result<impl Deferred>` has proposed its command by then. So commands keep the order of the
 //! calls, and take effect even if the future is dropped.
 
 mod admin;
@@ -48,7 +48,8 @@ pub use attached::keys_of;
 pub use broker::Broker;
 pub use clients::{Assignment, AssignmentRequest, Clients};
 pub use consumer_groups::ConsumerGroups;
-pub use error::Error;
+pub(crate) use error::Result;
+pub use error::{Deferred, Error};
 pub use ferrymq_model::handle::Recall;
 pub use ferrymq_raft::ProposeError;
 pub use ferrymq_state::{
@@ -59,6 +60,7 @@ pub use filters::PullFilter;
 pub use introductions::Readers;
 pub use leases::{Leased, Leases, Receive, Unsent, is_one_at_a_time};
 pub use locks::Locks;
+pub(crate) use log::Log;
 pub use log::{
     Cursors, Delivery, Grace, Lane, PAGE_LEN, PAGE_MESSAGES_MAX, Page, Reader, again, read_in_order, unless_gone,
 };
@@ -66,8 +68,9 @@ pub use lookup::{Boundary, Lookup, Search};
 pub use metadata::{Metadata, Outline};
 pub use offsets::Offsets;
 pub use options::Options;
+pub(crate) use options::millis;
 pub use policy::{Policy, setting_texts};
-pub use producers::{Producers, Receipt, SendRequest, Template, TypedSend, accepted_types};
+pub use producers::{Producers, Receipt, SendRequest, Template, TypedSend, accepted_types, labels};
 pub use pulls::{Pull, PullStatus, Pulled, Pulls};
 pub use redrive::{GAPS_MAX, Pending, first_topic, id_of, pending_letters, start_at};
 pub use relay::Relay;

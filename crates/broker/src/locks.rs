@@ -16,10 +16,8 @@ use ferrymq_state::{Done, ITEMS_MAX, pb};
 use futures::FutureExt;
 use futures::future::join_all;
 
-use crate::Error;
 use crate::clients::check_client_id;
-use crate::log::Log;
-use crate::options::millis;
+use crate::{Deferred, Error, Log, Result, millis};
 
 /// How long a lock lasts. Clients renew theirs every 20 s, and trust one for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
@@ -38,7 +36,7 @@ impl Locks {
         consumer_group: String,
         client_id: String,
         queues: Vec<pb::TopicQueue>,
-    ) -> Result<impl Future<Output = Result<Vec<pb::TopicQueue>, Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<Vec<pb::TopicQueue>> + use<>> {
         let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
         let outcomes = join_all(Vec::from_iter(parts.into_iter().map(|part| self.log.propose(Kind::Lock(part)))));
         let locked = |done| match done {
@@ -54,7 +52,7 @@ impl Locks {
         consumer_group: String,
         client_id: String,
         queues: Vec<pb::TopicQueue>,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<()> + use<>> {
         let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
         let proposals =
             Vec::from_iter(parts.into_iter().map(|part| self.log.propose_after_commits(Kind::Unlock(part))));
@@ -68,7 +66,7 @@ impl Locks {
         consumer_group: String,
         client_id: String,
         queues: Vec<pb::TopicQueue>,
-    ) -> Result<Vec<pb::Lock>, Error> {
+    ) -> Result<Vec<pb::Lock>> {
         names::check_consumer_group(&consumer_group)?;
         check_client_id(&client_id)?;
         limits::check("the number of queues", queues.len(), QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
@@ -83,7 +81,7 @@ impl Locks {
 
 /// Joins the outcomes of a split command. If only some parts have failed, the others have taken effect, so the outcome
 /// is unknown and no refusal.
-fn of_all(outcomes: Vec<Result<Done, Error>>) -> Result<Vec<Done>, Error> {
+fn of_all(outcomes: Vec<Result<Done>>) -> Result<Vec<Done>> {
     let has_effect = outcomes.iter().any(Result::is_ok);
     let all = outcomes.into_iter().collect::<Result<_, _>>();
     all.map_err(|cause| if has_effect { ProposeError::Unknown.into() } else { cause })

@@ -12,11 +12,8 @@ use ferrymq_model::budget::{Charge, Share};
 use ferrymq_model::{Position, QueueId, QueueOffset, Timestamp, digest, property};
 use ferrymq_state::{Queue, State, TopicId};
 
-use crate::Error;
-use crate::attached::keys_of;
-use crate::log::{Delivery, Lane, Log, Reader, again, unless_gone};
 use crate::pacing::no_room;
-use crate::session::Session;
+use crate::{Delivery, Lane, Log, Reader, Result, Session, again, keys_of, unless_gone};
 
 const FOUND_MAX: usize = 1024;
 const FOUND_LEN_MAX: usize = 8 << 20;
@@ -45,7 +42,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub async fn message_at(&self, caller: &Caller, session: &Session, position: Position) -> Result<Delivery, Error> {
+    pub async fn message_at(&self, caller: &Caller, session: &Session, position: Position) -> Result<Delivery> {
         let _turn = session.reads.acquire().await;
         let read = || {
             let share = session.responses.clone();
@@ -61,12 +58,7 @@ impl Lookup {
     }
 
     /// Reads a message that is not sent to the caller, and so counts against no budget of responses.
-    pub(crate) async fn delivery_at(
-        &self,
-        caller: &Caller,
-        actions: Actions,
-        position: Position,
-    ) -> Result<Delivery, Error> {
+    pub(crate) async fn delivery_at(&self, caller: &Caller, actions: Actions, position: Position) -> Result<Delivery> {
         let read = || self.log.read(Lane::Cold, move |reader| reader.delivery_at(position));
         let delivery = self.log.confirmed(read).await?;
         self.check_position(caller, actions, &delivery.topic, position)?;
@@ -80,19 +72,19 @@ impl Lookup {
         actions: Actions,
         topic: &str,
         position: Position,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let shown = format_args!("the topic of the message at position {position}");
         Ok(self.guard.check_as(caller, actions, Resource::Topic(topic), shown)?)
     }
 
     /// Returns the newest matches, among the messages that have become visible.
-    pub async fn find(&self, caller: &Caller, session: &Session, search: Search) -> Result<Vec<Delivery>, Error> {
+    pub async fn find(&self, caller: &Caller, session: &Session, search: Search) -> Result<Vec<Delivery>> {
         self.guard.check_named(caller, Actions::SUBSCRIBE, Resource::Topic(&search.topic))?;
         let _turn = session.reads.acquire().await;
         self.search(search, Some(session.responses.clone())).await
     }
 
-    pub(crate) async fn search(&self, search: Search, share: Option<Share>) -> Result<Vec<Delivery>, Error> {
+    pub(crate) async fn search(&self, search: Search, share: Option<Share>) -> Result<Vec<Delivery>> {
         self.log.barrier().await?;
         let topic = self.log.catalog().topic(&search.topic)?;
         let found = self.log.read(Lane::Cold, move |reader| {
@@ -102,7 +94,7 @@ impl Lookup {
         Ok(found.await?.0)
     }
 
-    pub async fn bounds(&self, caller: &Caller, topic: &str, queue: QueueId) -> Result<Range<QueueOffset>, Error> {
+    pub async fn bounds(&self, caller: &Caller, topic: &str, queue: QueueId) -> Result<Range<QueueOffset>> {
         self.read_queue(caller, topic, queue, Lane::Hot, |state, queue| state.bounds(queue)).await
     }
 
@@ -113,7 +105,7 @@ impl Lookup {
         queue: QueueId,
         time: Timestamp,
         boundary: Boundary,
-    ) -> Result<QueueOffset, Error> {
+    ) -> Result<QueueOffset> {
         self.read_queue(caller, topic, queue, Lane::Cold, move |state, queue| match boundary {
             Boundary::Lower => state.search(queue, time),
             Boundary::Upper => {
@@ -125,12 +117,7 @@ impl Lookup {
     }
 
     /// Returns when the queue's first message was stored, or `None` if the queue is empty.
-    pub async fn first_store_time(
-        &self,
-        caller: &Caller,
-        topic: &str,
-        queue: QueueId,
-    ) -> Result<Option<Timestamp>, Error> {
+    pub async fn first_store_time(&self, caller: &Caller, topic: &str, queue: QueueId) -> Result<Option<Timestamp>> {
         self.read_queue(caller, topic, queue, Lane::Cold, |state, queue| {
             let bounds = state.bounds(queue)?;
             (!bounds.is_empty()).then(|| state.store_time(queue, bounds.start)).transpose()
@@ -145,7 +132,7 @@ impl Lookup {
         queue: QueueId,
         lane: Lane,
         read: impl Fn(&State, Queue) -> Result<T, ferrymq_state::Error> + Send + 'static,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         self.guard.check_shown(caller, Resource::Topic(name))?;
         self.log.barrier().await?;
         let topic = self.log.catalog().topic(name)?;
@@ -155,7 +142,7 @@ impl Lookup {
 }
 
 impl Search {
-    fn run(&self, reader: &Reader, topic: TopicId, charge: &mut Option<Charge>) -> Result<Vec<Delivery>, Error> {
+    fn run(&self, reader: &Reader, topic: TopicId, charge: &mut Option<Charge>) -> Result<Vec<Delivery>> {
         let (mut found, mut len, mut last) = (Vec::new(), 0, None);
         let ended = reader.state.find_digest(topic, digest::short(&self.key), &self.stored, |position| {
             if last.replace(position) != Some(position) {
@@ -179,7 +166,7 @@ impl Search {
     }
 
     /// Reads a candidate and compares its keys, since the index holds only their digests.
-    fn confirm(&self, reader: &Reader, topic: TopicId, position: Position) -> Result<Option<Delivery>, Error> {
+    fn confirm(&self, reader: &Reader, topic: TopicId, position: Position) -> Result<Option<Delivery>> {
         let placement = reader.state.placement(position)?;
         let Some(placement) = placement.filter(|it| it.queue.topic == topic && self.stored.contains(&it.stored)) else {
             return Ok(None);

@@ -13,12 +13,9 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{GUARDED_LEVEL, pb};
 use tokio::sync::watch;
 
-use crate::Error;
 use crate::apply::Signals;
-use crate::introductions::{Readers, news};
-use crate::log::{Lane, Log, again};
-use crate::options::Options;
-use crate::topics::{OtherBrokers, Topics};
+use crate::introductions::news;
+use crate::{Error, Lane, Log, Options, OtherBrokers, Readers, Result, Topics, again};
 
 /// What routes are made of, as far as this node has applied.
 pub struct Outline<T> {
@@ -40,22 +37,22 @@ pub struct Metadata {
 impl Metadata {
     /// Edits the key-value config. Apply refuses that unless this group is the document's home, or the document has
     /// none yet.
-    pub async fn edit_document(&self, edit: pb::EditDocument) -> Result<(), Error> {
+    pub async fn edit_document(&self, edit: pb::EditDocument) -> Result<()> {
         self.change_document(Change::Edit(edit)).await
     }
 
     /// Replaces the users and quotas. Apply refuses that like an edit, and also unless it is the next revision.
-    pub async fn replace_access(&self, access: pb::Access) -> Result<(), Error> {
+    pub async fn replace_access(&self, access: pb::Access) -> Result<()> {
         self.change_document(Change::Access(access)).await
     }
 
     /// Names a new home for the document, which makes a new version of it. Any group may do that.
-    pub async fn set_home(&self, broker_group: &str) -> Result<(), Error> {
+    pub async fn set_home(&self, broker_group: &str) -> Result<()> {
         self.change_document(Change::Home(broker_group.to_owned())).await
     }
 
     /// Takes another group's document, if it [replaces](pb::Document::replaces) this group's.
-    pub async fn adopt_document(&self, document: pb::Document) -> Result<(), Error> {
+    pub async fn adopt_document(&self, document: pb::Document) -> Result<()> {
         if !self.wants(&document) {
             return Ok(());
         }
@@ -76,7 +73,7 @@ impl Metadata {
     }
 
     /// Records the names of the other broker groups, unless the log has them.
-    pub async fn set_neighbours(&self, names: Vec<String>) -> Result<(), Error> {
+    pub async fn set_neighbours(&self, names: Vec<String>) -> Result<()> {
         if self.log.replica.level() < GUARDED_LEVEL || self.log.catalog().neighbours() == names {
             return Ok(());
         }
@@ -87,7 +84,7 @@ impl Metadata {
     }
 
     /// Records those of the readers on other brokers that the log does not have yet.
-    pub async fn introduce(&self, all: Vec<Readers>) -> Result<(), Error> {
+    pub async fn introduce(&self, all: Vec<Readers>) -> Result<()> {
         if self.log.replica.level() < GUARDED_LEVEL {
             return Ok(());
         }
@@ -141,7 +138,7 @@ impl Metadata {
         self.signals.document.subscribe()
     }
 
-    async fn change_document(&self, change: Change) -> Result<(), Error> {
+    async fn change_document(&self, change: Change) -> Result<()> {
         let command = pb::ChangeDocument { broker_group: self.log.name().to_owned(), change: Some(change) };
         self.log.propose(Kind::ChangeDocument(command)).await.map(drop)
     }

@@ -11,11 +11,10 @@ use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{QueueId, QueueOffset, names};
 use ferrymq_state::{Refusal, pb};
 
-use crate::Error;
-use crate::log::{Lane, Log, again};
-use crate::session::{CommitEvidence, Session, SessionTable};
+use crate::session::{CommitEvidence, SessionTable};
+use crate::{Deferred, Error, Lane, Log, Result, Session, again};
 
-pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<(), Error> {
+pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<()> {
     names::check_consumer_group(&queue.consumer_group)?;
     names::check_topic(&queue.topic)?;
     limits::check("the queue id", queue.queue as usize, QUEUES_MAX as usize - 1).map_err(Error::invalid_argument)
@@ -36,7 +35,7 @@ impl Offsets {
         session: &Session,
         queue: pb::GroupQueue,
         offset: QueueOffset,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         check_queue(&queue)?;
         self.guard.check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let Ok(commit) = self.with_evidence(session, &queue, offset, false) else { return Ok(()) };
@@ -50,7 +49,7 @@ impl Offsets {
         session: &Session,
         queue: pb::GroupQueue,
         offset: QueueOffset,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<()> + use<>> {
         check_queue(&queue)?;
         self.guard.check_consumer(caller, &queue.consumer_group, &queue.topic)?;
         let commit = self.with_evidence(session, &queue, offset, true)?;
@@ -98,7 +97,7 @@ impl Offsets {
         session: &Session,
         at: pb::GroupQueue,
         or_start: bool,
-    ) -> Result<Option<QueueOffset>, Error> {
+    ) -> Result<Option<QueueOffset>> {
         check_queue(&at)?;
         self.guard.check(caller, Actions::ALL, Resource::ConsumerGroup(&at.consumer_group))?;
         self.guard.check(caller, Actions::ALL, Resource::Topic(&at.topic))?;
@@ -124,7 +123,7 @@ impl Offsets {
     }
 
     /// Returns the new offsets. Consumers that are running move to them with their next pull.
-    pub async fn reset(&self, caller: &Caller, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>, Error> {
+    pub async fn reset(&self, caller: &Caller, command: pb::Reset) -> Result<Vec<(QueueId, QueueOffset)>> {
         names::check_consumer_group(&command.consumer_group)?;
         names::check_topic(&command.topic)?;
         let pb::Reset { consumer_group, topic, target, .. } = &command;

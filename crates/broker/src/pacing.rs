@@ -10,9 +10,8 @@ use ferrymq_model::budget::Share;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use crate::Error;
 use crate::apply::Polls;
-use crate::log::Delivery;
+use crate::{Delivery, Error, Result};
 
 /// The length of a filter expression for which a poll takes one more permit.
 const POLL_LEN: usize = 2 << 10;
@@ -42,7 +41,7 @@ pub(crate) struct Pacer {
 impl Pacer {
     /// Waits until the quotas are out of debt, if that is within the poll's own wait or a second, and returns what it
     /// may take.
-    pub async fn pace(&self, traffic: Traffic<'_>, start: Instant, wait: Duration) -> Result<Allowance, Error> {
+    pub async fn pace(&self, traffic: Traffic<'_>, start: Instant, wait: Duration) -> Result<Allowance> {
         loop {
             let throttle = self.guard.quotas().throttle(traffic);
             let Some((debt, quota)) = throttle.debt else {
@@ -65,7 +64,7 @@ impl Pacer {
     }
 
     /// Takes the permit that a poll holds for as long as it is on this node.
-    pub fn permit(&self, expression: &str) -> Result<OwnedSemaphorePermit, Error> {
+    pub fn permit(&self, expression: &str) -> Result<OwnedSemaphorePermit> {
         self.permits.clone().try_acquire_many_owned(1 + (expression.len() / POLL_LEN) as u32).map_err(|_| {
             self.guard.count_refusal(RefusalReason::ParkedPolls);
             let limit = self.polls_max;

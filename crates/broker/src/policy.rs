@@ -9,7 +9,7 @@ use ferrymq_proto::siblings::Settings;
 use ferrymq_raft::{Announcement, NodeId};
 use prost::Message;
 
-use crate::options::millis;
+use crate::millis;
 
 /// Members announce their settings from this level on.
 const ANNOUNCING_LEVEL: u32 = 3;

@@ -14,10 +14,9 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::redrive::Letter;
 use ferrymq_state::{State, Topic, TopicId, pb};
 
-use crate::Error;
 use crate::attached::describe;
-use crate::log::{Cursors, Delivery, Lane, Log, PAGE_MESSAGES_MAX, Reader, again, honoured, read_in_order};
-use crate::topics::group_of;
+use crate::log::honoured;
+use crate::{Cursors, Delivery, Error, Lane, Log, PAGE_MESSAGES_MAX, Reader, Result, again, group_of, read_in_order};
 
 /// The most ranges of letters that one queue may have left. Each letter that is redriven out of turn may add one.
 pub const GAPS_MAX: usize = 16_384;
@@ -26,13 +25,7 @@ pub const GAPS_MAX: usize = 16_384;
 pub type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
 /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
-pub(crate) async fn redrive(
-    log: &Log,
-    group: &str,
-    topic: Topic,
-    chosen: Pending,
-    count_max: usize,
-) -> Result<u64, Error> {
+pub(crate) async fn redrive(log: &Log, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64> {
     let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
     while left > 0 {
         let (chosen, group) = (chosen.clone(), group.to_owned());
@@ -56,8 +49,8 @@ pub(crate) async fn redrive_page<T: Send + 'static>(
     log: &Log,
     lane: Lane,
     topic: TopicId,
-    copy_page: impl Fn(&Reader) -> Result<((Vec<Letter>, Vec<Message>), T), Error> + Send + 'static,
-) -> Result<(Vec<bool>, T), Error> {
+    copy_page: impl Fn(&Reader) -> Result<((Vec<Letter>, Vec<Message>), T)> + Send + 'static,
+) -> Result<(Vec<bool>, T)> {
     let ((letters, copies), rest) = log.read(lane, move |reader| again(|| copy_page(reader))).await?;
     if letters.is_empty() {
         return Ok((Vec::new(), rest));
@@ -66,7 +59,7 @@ pub(crate) async fn redrive_page<T: Send + 'static>(
     Ok((honoured(done), rest))
 }
 
-pub fn pending_letters(state: &State, topic: &Topic) -> Result<Pending, Error> {
+pub fn pending_letters(state: &State, topic: &Topic) -> Result<Pending> {
     (0..topic.queues()).map(|id| Ok((id, state.dead_letters(topic.queue(id))?))).collect()
 }
 
@@ -88,7 +81,7 @@ fn among(pending: &Pending, chosen: &Pending) -> Pending {
     chosen.iter().map(|(id, ranges)| (*id, ranges.iter().flat_map(|range| shared(id, range)).collect())).collect()
 }
 
-fn copies(state: &State, group: &str, letters: Vec<Delivery>) -> Result<(Vec<Letter>, Vec<Message>), Error> {
+fn copies(state: &State, group: &str, letters: Vec<Delivery>) -> Result<(Vec<Letter>, Vec<Message>)> {
     let mut leasing = HashMap::new();
     let copies = letters.into_iter().map(|letter| {
         let first = first_topic(&letter).to_owned();
@@ -103,7 +96,7 @@ fn copies(state: &State, group: &str, letters: Vec<Delivery>) -> Result<(Vec<Let
 
 /// Makes the copy of a letter. `is_leasing` is `None` if the group has no offset in the letter's first topic. A
 /// consumer can write any name there, so a copy goes only to a topic that the group reads.
-fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(Letter, Message), Error> {
+fn copy(group: &str, letter: Delivery, is_leasing: Option<bool>) -> Result<(Letter, Message)> {
     let (first, id) = (first_topic(&letter), id_of(&letter));
     // A send-back leaves the offset id here instead. The offsets alone cannot tell, since a seek resets how they move.
     let was_leased = letter.message.properties.get(property::ORIGIN_ID) == Some(id);

@@ -12,11 +12,8 @@ use ferrymq_proto::siblings::RelayRequest;
 use ferrymq_proto::siblings::relay_request::Question as Asked;
 use ferrymq_proto::siblings::relayed::{Answer, Outcome};
 
-use crate::Error;
-use crate::clients::Clients;
-use crate::lookup::Lookup;
-use crate::session::{Addressee, Question, SessionTable};
-use crate::siblings::Siblings;
+use crate::session::SessionTable;
+use crate::{Addressee, Clients, Error, Lookup, Question, Result, Siblings};
 
 /// How long a consumer has for its answer, as in RocketMQ.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,7 +35,7 @@ impl Relay {
         consumer_group: &str,
         client_id: &str,
         with_stacks: bool,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Answer> {
         self.ask_consumer(caller, consumer_group, client_id, Asked::Describe(with_stacks)).await
     }
 
@@ -49,7 +46,7 @@ impl Relay {
         consumer_group: &str,
         client_id: &str,
         position: Position,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Answer> {
         let action = format!("have {} consume the message at position {position}", Excerpt::from(client_id));
         let audit = self.guard.begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
         let consumed = async {
@@ -65,7 +62,7 @@ impl Relay {
         consumer_group: &str,
         client_id: &str,
         question: Asked,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Answer> {
         let record = self.clients.consumer(caller, consumer_group, client_id).await?;
         let (connection, consumer_group) = (record.connection, consumer_group.to_owned());
         let request =

@@ -11,10 +11,8 @@ use ferrymq_access::{Caller, Guard};
 use ferrymq_model::{Message, property};
 use ferrymq_state::{State, pb};
 
-use crate::Error;
 use crate::apply::Signals;
-use crate::log::{Delivery, Lane, Log};
-use crate::session::{Push, Session};
+use crate::{Delivery, Error, Lane, Log, Push, Result, Session};
 
 /// No user's name has a slash or a colon, so the last of these in a text is the one that a node has put there.
 const USER_MARK: &str = "/user:";
@@ -64,7 +62,7 @@ pub(crate) fn name_requester(log: &Log, caller: &Caller, request: &mut Message) 
     }
 }
 
-pub(crate) fn address_reply(message: &Message, append: &mut pb::Append) -> Result<(), Error> {
+pub(crate) fn address_reply(message: &Message, append: &mut pb::Append) -> Result<()> {
     let missing = || Error::IllegalMessage(format!("the reply has no {} property", property::REPLY_TO));
     append.reply_to = Some(Requester::of(message).ok_or_else(missing)?.client_id.to_owned());
     (append.delay, append.half) = (None, None);

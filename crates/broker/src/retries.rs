@@ -12,12 +12,7 @@ use ferrymq_state::pb::consumer_group_config::RetryPolicy;
 use ferrymq_state::{Sent, pb};
 
 use crate::attached::describe;
-use crate::consumer_groups::ConsumerGroups;
-use crate::log::{Delivery, Lane, Log};
-use crate::lookup::Lookup;
-use crate::options::Options;
-use crate::session::Session;
-use crate::{Error, delay};
+use crate::{ConsumerGroups, Delivery, Error, Lane, Log, Lookup, Options, Result, Session, delay};
 
 pub const RETRIES_MAX_DEFAULT: u32 = 16;
 /// As in RocketMQ, retries pass over the first two delay levels, and the first two of a group's own list.
@@ -56,7 +51,7 @@ pub struct Retries {
 
 impl Retries {
     /// Returns the consumer group's schedule. As in RocketMQ, a client that follows it starts at the first delay level.
-    pub async fn schedule(&self, caller: &Caller, group: &str) -> Result<RetrySchedule, Error> {
+    pub async fn schedule(&self, caller: &Caller, group: &str) -> Result<RetrySchedule> {
         let config = self.groups.get(caller, group).await?;
         let delays = match &config.retry_policy {
             Some(RetryPolicy::RetryList(list)) if !list.delays_millis.is_empty() => {
@@ -71,7 +66,7 @@ impl Retries {
         Ok(RetrySchedule { attempts_max, delays, ordered: config.ordered })
     }
 
-    pub async fn send_back(&self, caller: &Caller, session: &Session, request: SendBack) -> Result<(), Error> {
+    pub async fn send_back(&self, caller: &Caller, session: &Session, request: SendBack) -> Result<()> {
         let SendBack { consumer_group: group, position, origin_id, level, retries_max } = request;
         self.guard.check(caller, Actions::SUBSCRIBE, Resource::ConsumerGroup(&group))?;
         let config = self.retry_config(&group).await?;
@@ -103,7 +98,7 @@ impl Retries {
         message: Message,
         retries_max: Option<u32>,
         delay: Option<pb::Delay>,
-    ) -> Result<Sent, Error> {
+    ) -> Result<Sent> {
         let config = self.retry_config(group).await?;
 
         let (name, now) = (group.to_owned(), self.log.now());
@@ -115,7 +110,7 @@ impl Retries {
         self.store_failure(group, message, is_dead, delay).await
     }
 
-    async fn retry_config(&self, group: &str) -> Result<pb::ConsumerGroupConfig, Error> {
+    async fn retry_config(&self, group: &str) -> Result<pb::ConsumerGroupConfig> {
         names::check_consumer_group(group)?;
         self.log.confirmed(|| async { self.groups.config(group) }).await
     }
@@ -128,7 +123,7 @@ impl Retries {
         mut message: Message,
         is_dead: bool,
         delay: Option<pb::Delay>,
-    ) -> Result<Sent, Error> {
+    ) -> Result<Sent> {
         message.properties.remove(property::DELAY_LEVEL);
         message.check_limits().map_err(Error::illegal_message)?;
         let (topic, queues, delay) = match is_dead {

@@ -12,8 +12,7 @@ use ferrymq_state::pb::command::Kind;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::Error;
-use crate::log::{Lane, Log, Reader, again};
+use crate::{Error, Lane, Log, Reader, Result, again};
 
 /// The longest sleep. The wall clock can be stepped, so a long wait looks at it again this often.
 const NAP_MAX: Duration = Duration::from_millis(500);
@@ -40,7 +39,7 @@ impl Alarm {
     pub async fn follow(
         &self,
         log: &Log,
-        look: impl Fn(&Reader, Due, Timestamp) -> Result<Round, Error> + Clone + Send + 'static,
+        look: impl Fn(&Reader, Due, Timestamp) -> Result<Round> + Clone + Send + 'static,
     ) -> Infallible {
         let (mut start, mut rescan_at) = (Due::default(), Timestamp::MAX);
         self.set(Timestamp(0));

@@ -10,34 +10,19 @@ use futures::future::try_join3;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::admin::GroupAdmin;
 use crate::apply::{Machine, Signals};
-use crate::broker::Broker;
-use crate::clients::Clients;
-use crate::consumer_groups::ConsumerGroups;
 use crate::duties::offset_repair::{mend_offsets, note_restoration};
 use crate::duties::retention::Retention;
 use crate::duties::shrink::keep_retiring_queues;
 use crate::duties::stranded_retries::keep_passing_on_retries;
 use crate::duties::timers::release_timers;
 use crate::filters::Filters;
-use crate::leases::Leases;
-use crate::locks::Locks;
-use crate::log::Log;
-use crate::lookup::Lookup;
-use crate::metadata::Metadata;
-use crate::offsets::Offsets;
-use crate::options::Options;
 use crate::pacing::Pacer;
-use crate::producers::Producers;
-use crate::pulls::Pulls;
-use crate::relay::Relay;
-use crate::retries::Retries;
-use crate::siblings::Siblings;
-use crate::statistics::{Counters, NodeStatistics, Statistics};
-use crate::topics::Topics;
-use crate::transactions::Transactions;
-use crate::{Error, replies};
+use crate::statistics::Counters;
+use crate::{
+    Broker, Clients, ConsumerGroups, GroupAdmin, Leases, Locks, Log, Lookup, Metadata, NodeStatistics, Offsets,
+    Options, Producers, Pulls, Relay, Result, Retries, Siblings, Statistics, Topics, Transactions, replies,
+};
 
 /// What the node holds of the broker. It passes each handle on to those who use it.
 pub struct Supervisor {
@@ -180,7 +165,7 @@ impl Supervisor {
     }
 
     /// Returns once all that this node has taken on so far is applied.
-    pub async fn settle(&self) -> Result<(), Error> {
+    pub async fn settle(&self) -> Result<()> {
         self.log.settle().await
     }
 

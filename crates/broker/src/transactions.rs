@@ -15,14 +15,10 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{Refusal, TopicId, pb};
 use futures::{FutureExt, TryFutureExt};
 
-use crate::Error;
 use crate::apply::Signals;
-use crate::log::{Delivery, Lane, Log};
-use crate::lookup::{Lookup, Search};
-use crate::options::millis;
 use crate::schedule::{Alarm, Round};
-use crate::session::Push;
 use crate::statistics::Counters;
+use crate::{Deferred, Delivery, Error, Lane, Log, Lookup, Push, Result, Search, millis};
 
 const CHECKS_AT_ONCE: usize = 1024;
 /// How soon a check that was given to a node, but never written, is made again.
@@ -44,7 +40,7 @@ impl Transactions {
         producer_group: &str,
         half: Position,
         commit: bool,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<()> + use<>> {
         names::check_producer_group(producer_group)?;
         let command = pb::Resolve { position: half.0, producer_group: producer_group.to_owned(), commit };
         let counters = self.counters.clone();
@@ -62,7 +58,7 @@ impl Transactions {
         Ok(resolved.map(|ended| ended.unwrap_or(Err(ProposeError::Unknown.into()))).right_future())
     }
 
-    async fn topic_of_half(&self, half: Position) -> Result<Arc<str>, Error> {
+    async fn topic_of_half(&self, half: Position) -> Result<Arc<str>> {
         let record = self.log.read(Lane::Hot, move |reader| Ok(reader.state.half(half)?)).await?;
         let topic =
             record.and_then(|record| Some(self.log.catalog().topic_by_id(TopicId(record.message?.topic))?.0.clone()));
@@ -70,7 +66,7 @@ impl Transactions {
     }
 
     /// Whether a half that has been decided was committed. No decision is kept, but a commit leaves a message behind.
-    pub async fn was_committed(&self, caller: &Caller, half: Position) -> Result<bool, Error> {
+    pub async fn was_committed(&self, caller: &Caller, half: Position) -> Result<bool> {
         let Delivery { topic, placement, message } = self.lookup.delivery_at(caller, Actions::PUBLISH, half).await?;
         if placement.offset.is_some() || message.properties.get(property::HALF).is_none() {
             return Err(Error::NoSuchMessage(half));

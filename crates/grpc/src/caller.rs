@@ -1,4 +1,5 @@
-//! What a call's metadata says.
+//! Reads a call's metadata: who has signed it, which client has sent it, and its deadline. No handler runs before this
+//! has authenticated the call.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -55,11 +56,8 @@ impl Caller {
             return Err(failure);
         }
         let id = header(CLIENT_ID).filter(|id| (1..=CLIENT_ID_LEN_MAX).contains(&id.len())).ok_or_else(|| {
-            Failure::in_field(
-                Code::ClientIdRequired,
-                CLIENT_ID,
-                format_args!("give from 1 to {CLIENT_ID_LEN_MAX} bytes"),
-            )
+            let cause = format!("give from 1 to {CLIENT_ID_LEN_MAX} bytes");
+            Failure::in_field(Code::ClientIdRequired, CLIENT_ID, cause)
         })?;
         let is_node = || header("user-agent").is_some_and(|agent| agent.contains("grpc-node-js"));
         Ok(Self {
@@ -69,7 +67,7 @@ impl Caller {
         })
     }
 
-    /// How long a poll waits. Go's simple consumer says so only through its deadline.
+    /// Returns how long a poll waits. Go's simple consumer says so only through its deadline.
     pub fn wait(&self, asked: Option<Duration>) -> Duration {
         let allowed = self.timeout.map(|timeout| timeout - DEADLINE_MARGIN.min(timeout / 2));
         asked.into_iter().chain(allowed).fold(WAIT_MAX, Duration::min)

@@ -1,4 +1,7 @@
-//! The clients behind a connection. Some SDKs share one among all the clients of a process.
+//! Keeps the clients behind a connection, each with a session of its own. Some SDKs share one connection among all the
+//! clients of a process.
+//!
+//! Every session ends with its connection, and everything that a client can add here is bounded.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -19,17 +22,18 @@ use crate::api::telemetry_command::Command;
 use crate::api::{self, Code, RecoverOrphanedTransactionCommand, TelemetryCommand, VerifyMessageCommand};
 use crate::failure::{Failure, Result, ok};
 use crate::intake::Inflow;
-use crate::message::Audience;
-use crate::questions::{Asked, Questions};
+use crate::message::MessageEncoder;
+use crate::questions::{OpenQuestion, Questions};
 
-/// Of the checks that one telemetry stream has not yet taken.
+/// The most bytes of messages that wait in one telemetry stream.
 const WAITING_LEN_MAX: usize = 1 << 20;
 const CLIENTS_MAX: usize = 4096;
-/// Of one client.
+/// The most topics that sends add to one client's entry on the roster.
 const PRODUCED_TOPICS_MAX: usize = 4096;
 /// Receives add no topic to a client whose entry on the roster is this long.
 const NOTED_LEN_MAX: usize = 64 << 10;
-/// Of one client on one connection. The SDKs open two at most, and another before a broken one is noticed.
+/// The most telemetry streams of one client on one connection. The SDKs open two at most, and another before a broken
+/// one is noticed.
 const TELEMETRY_STREAMS_MAX: usize = 8;
 
 pub(crate) struct Peer {
@@ -37,11 +41,11 @@ pub(crate) struct Peer {
     pub listener: Arc<Listener>,
     addresses: AddressPair,
     pub origin: Origin,
-    /// Set if the connection is over the limit.
+    /// Why its calls are refused, if the connection is over the limit.
     pub refusal: Option<Arc<str>>,
     pub inflow: Inflow,
     pub responses: Share,
-    /// By id. `None` once the connection has closed.
+    /// The clients by id, or `None` once the connection has closed.
     clients: Mutex<Option<HashMap<String, Arc<Client>>>>,
 }
 
@@ -78,17 +82,19 @@ impl Peer {
             let cause = format!("one connection carries at most {CLIENTS_MAX} clients");
             return Err(Failure::new(Code::TooManyRequests, cause));
         }
-        // The first has its connection's permit.
+        // The first client uses its connection's permit.
         let permit = (!clients.is_empty()).then(|| self.listener.admission.try_acquire()).transpose();
         let _permit = permit.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
-        let audience =
-            Audience { is_node: is_node(), store_host: self.listener.store_host.for_client(self.addresses.local) };
+        let encoder = MessageEncoder {
+            is_node: is_node(),
+            store_host: self.listener.store_host.for_client(self.addresses.local),
+        };
         let telemetry = Telemetry {
-            audience,
+            encoder,
             responses: self.responses.clone(),
             stream: Arc::default(),
             questions: Arc::default(),
-            places: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
+            stream_permits: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
         };
         let session = self.broker.clients.open_session(
             self.addresses.peer.to_string(),
@@ -126,7 +132,7 @@ pub(crate) struct Client {
 
 #[derive(Default)]
 enum Presence {
-    /// It has sent no settings to this node.
+    /// The client has sent no settings to this node.
     #[default]
     Unknown,
     Known(pb::Client),
@@ -138,7 +144,7 @@ impl Client {
         self.peer.addresses.peer
     }
 
-    /// Changes what the roster says of it.
+    /// Changes what the roster says of the client.
     pub fn describe(
         &self,
         caller: &Caller,
@@ -163,7 +169,8 @@ impl Client {
         if is_known { self.describe(caller, |_| ()).await } else { Ok(()) }
     }
 
-    /// Its settings list a topic only minutes after its first use, and checks cannot wait for that.
+    /// Notes that the client produces to the topic. Its settings list a topic only minutes after its first use, and
+    /// transaction checks cannot wait for that.
     pub fn produces(&self, topic: &str) {
         if let Presence::Known(client) = &mut *self.presence.lock()
             && !client.producer_groups.iter().any(|known| known == topic)
@@ -173,8 +180,8 @@ impl Client {
         }
     }
 
-    /// For a receive from a topic that does not exist. The roster must show that, and settings list the topic late or
-    /// never.
+    /// Notes a receive from a topic that does not exist. The roster must show that, and the client's settings list the
+    /// topic late or never.
     pub async fn awaits(&self, caller: &Caller, receive: &Receive) -> Result<()> {
         let (kind, expression) = &receive.filter;
         let note = |client: &mut pb::Client| {
@@ -203,35 +210,35 @@ impl Client {
 /// The way to a client, while it has a telemetry stream open to this node.
 #[derive(Clone)]
 pub(crate) struct Telemetry {
-    pub audience: Audience,
+    pub encoder: MessageEncoder,
     pub questions: Arc<Questions>,
     responses: Share,
     stream: Arc<Mutex<Option<mpsc::WeakSender<tonic::Result<TelemetryCommand>>>>>,
-    places: Arc<Semaphore>,
+    stream_permits: Arc<Semaphore>,
 }
 
 impl Telemetry {
     pub fn attach(&self, stream: &mpsc::Sender<tonic::Result<TelemetryCommand>>) -> Result<OwnedSemaphorePermit> {
         let cause = |_| format!("one client has at most {TELEMETRY_STREAMS_MAX} telemetry streams on a connection");
-        let place = self.places.clone().try_acquire_owned().map_err(cause);
-        let place = place.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
+        let permit = self.stream_permits.clone().try_acquire_owned().map_err(cause);
+        let permit = permit.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
         *self.stream.lock() = Some(stream.downgrade());
-        Ok(place)
+        Ok(permit)
     }
 
     /// Returns whether the stream has taken the command, which carries the message.
     fn offer(&self, delivery: &Delivery, command: impl FnOnce(api::Message) -> Command) -> bool {
         let Some(stream) = self.stream.lock().as_ref().and_then(mpsc::WeakSender::upgrade) else { return false };
-        // One that waits in the stream is not counted, so a large one is left for later if any waits.
+        // A command that waits in the stream counts against no budget, so a large one is left for later if any waits.
         let len = delivery.message.stored_len();
         if len > self.responses.room() || len * (stream.max_capacity() - stream.capacity()) > WAITING_LEN_MAX {
             return false;
         }
-        let command = Some(command(self.audience.encode(delivery)));
+        let command = Some(command(self.encoder.encode(delivery)));
         stream.try_send(Ok(TelemetryCommand { status: Some(ok()), command })).is_ok()
     }
 
-    fn verify(&self, question: Question<'_>) -> Result<Asked, String> {
+    fn verify(&self, question: Question<'_>) -> Result<OpenQuestion, String> {
         let Question::Consume(delivery) = question else {
             return Err("a description is not supported for the gRPC SDKs".to_owned());
         };

@@ -1,4 +1,4 @@
-//! The server, and what its calls share.
+//! Runs the gRPC server of one listener: `MessagingService`, health and reflection.
 
 use std::io;
 use std::sync::Arc;
@@ -14,25 +14,18 @@ use tonic::transport::Server;
 
 use crate::api::DESCRIPTORS;
 use crate::api::messaging_service_server::MessagingServiceServer;
+use crate::calls::Edge;
 use crate::endpoints::Members;
 use crate::intake::{Metered, SEND_LEN_MAX};
 use crate::service::Service;
 use crate::transport;
 
-/// A push consumer keeps a receive open for each of its topics.
+/// The most streams of one connection. A push consumer keeps a receive open for each of its topics.
 const STREAMS_MAX: u32 = 8192;
 const WINDOW_LEN: u32 = 4 << 20;
-/// A client that has frozen or vanished must not have its leases renewed for ever.
+/// How often a client is pinged. One that has frozen or vanished must not have its leases renewed for ever.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub(crate) struct Edge {
-    pub broker: Arc<Broker>,
-    pub guard: Arc<Guard>,
-    pub control: Arc<Control>,
-    pub listener: Arc<Listener>,
-    pub members: Members,
-}
 
 /// Serves until the listener's shutdown, which begins with HTTP/2's GOAWAY, has ended every connection.
 pub async fn serve(

@@ -1,4 +1,4 @@
-//! Where a route sends a client, so that it is valid from where that client stands.
+//! Chooses the addresses in a route, so that the client that asks can dial them.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::api::{Address, AddressScheme, Endpoints};
 
-/// Makes Node's joined list of addresses a target that its gRPC library can dial.
+/// The prefix that makes Node's joined list of addresses a target that its gRPC library can dial.
 const NODE_LIST_PREFIX: &str = "ipv4:";
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,9 +25,9 @@ struct Advertised {
     first: u32,
 }
 
-/// What a client has said about itself.
+/// What is known of the client that asks for a route.
 #[derive(Clone, Copy)]
-pub(crate) struct Standpoint<'a> {
+pub(crate) struct RouteQuery<'a> {
     pub access_point: Option<&'a Endpoints>,
     pub is_node: bool,
     /// The group that it is connected to.
@@ -54,8 +54,8 @@ impl Members {
         }
     }
 
-    /// `None` for a group that serves no gRPC.
-    pub fn endpoints(&self, group: &str, from: Standpoint<'_>) -> Option<Endpoints> {
+    /// Returns `None` for a group that serves no gRPC.
+    pub fn endpoints(&self, group: &str, query: RouteQuery<'_>) -> Option<Endpoints> {
         let groups = self.0.lock();
         let advertised = groups.get(group)?;
         let is_advertised = |given: &Address| {
@@ -63,8 +63,8 @@ impl Members {
             let host = given.host.trim_start_matches(NODE_LIST_PREFIX);
             all.any(|known| known.port == given.port && known.host.eq_ignore_ascii_case(host))
         };
-        let own = from.access_point.filter(|given| group == from.group && !given.addresses.is_empty());
-        // It has come through a mapped port or a name of its own, and may reach nothing else.
+        let own = query.access_point.filter(|given| group == query.group && !given.addresses.is_empty());
+        // The client has come through a mapped port or a name of its own, and may reach nothing else.
         if let Some(own) = own.filter(|own| !own.addresses.iter().all(is_advertised)) {
             return Some(own.clone());
         }
@@ -72,12 +72,12 @@ impl Members {
             Some(address) => vec![address.clone()],
             None => advertised.nodes.values().cloned().collect(),
         };
-        let first = advertised.nodes.get(&advertised.first).and_then(|first| list(vec![first.clone()], from.is_node));
-        list(addresses, from.is_node).or(own.cloned()).or(first)
+        let first = advertised.nodes.get(&advertised.first).and_then(|first| list(vec![first.clone()], query.is_node));
+        list(addresses, query.is_node).or(own.cloned()).or(first)
     }
 }
 
-/// `None` if the SDK could not dial such a list.
+/// Returns `None` if the SDK could not dial such a list.
 fn list(mut addresses: Vec<Address>, is_node: bool) -> Option<Endpoints> {
     let scheme = scheme_of(addresses.first()?);
     if addresses.len() > 1 {
@@ -117,7 +117,7 @@ mod tests {
         };
         let members = Members(Mutex::new([("a".to_owned(), advertised)].into()));
         let access_point = Endpoints { scheme: 1, addresses: addresses(access_point) };
-        let found = members.endpoints("a", Standpoint { access_point: Some(&access_point), is_node, group: "a" });
+        let found = members.endpoints("a", RouteQuery { access_point: Some(&access_point), is_node, group: "a" });
         Vec::from_iter(found.unwrap().addresses.iter().map(|it| format!("{}:{}", it.host, it.port))).join(",")
     }
 

@@ -1,4 +1,6 @@
-//! How a client is told that its call has failed: by a status inside a call that succeeds.
+//! Maps each failure to the API's code. A client is told of it by a status inside a call that succeeds.
+//!
+//! An unknown outcome has a code of its own, and is never reported as a refusal.
 
 use std::fmt::Display;
 
@@ -20,7 +22,7 @@ impl Failure {
         Self { code, message: message.to_string() }
     }
 
-    /// `cause` follows the field's name.
+    /// A failure whose message names the field, and then gives the cause.
     pub fn in_field(code: Code, field: &str, cause: impl Display) -> Self {
         Self::new(code, format_args!("{field}: {cause}"))
     }
@@ -34,7 +36,7 @@ pub(crate) fn status<T>(result: &Result<T>) -> Status {
     result.as_ref().map_or_else(|failure| failure.clone().into(), |_| ok())
 }
 
-/// Of a call whose entries each have their own.
+/// Returns the status of a call whose entries each have their own.
 pub(crate) fn overall<'a>(mut entries: impl Iterator<Item = &'a Option<Status>>) -> Status {
     let first = entries.next().cloned().flatten().unwrap_or_else(ok);
     match entries.flatten().all(|status| status.code == first.code) {
@@ -58,7 +60,7 @@ impl From<Denied> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match &error {
-            // The one code that does not say that nothing has happened.
+            // This is the one code that does not say that nothing has happened.
             Error::Propose(ProposeError::Unknown) => Code::ProxyTimeout,
             Error::NoMajority(_) | Error::Propose(ProposeError::NotSent) => Code::HaNotAvailable,
             Error::Denied(Denied::Unauthenticated(_)) => Code::Unauthorized,
@@ -87,7 +89,7 @@ impl From<Error> for Failure {
             Error::Refused(refusal) => match refusal {
                 Refusal::NoSuchTopic(_) => Code::TopicNotFound,
                 Refusal::NoSuchConsumerGroup(_) => Code::ConsumerGroupNotFound,
-                // Not TooManyRequests, after which Python does not try another group.
+                // After TooManyRequests, Python would not try another group.
                 Refusal::NotWritable(_)
                 | Refusal::ReadOnly
                 | Refusal::PendingFull { .. }

@@ -80,7 +80,7 @@ pub(crate) fn write_duration(duration: Duration) -> prost_types::Duration {
     }
 }
 
-/// Rounded up, so that nothing is early. A time before 1970 counts as its start.
+/// Rounds the time up to a millisecond, so that nothing is early. A time before 1970 counts as the start of that year.
 pub(crate) fn time(given: prost_types::Timestamp) -> Timestamp {
     let millis = given.seconds.saturating_mul(1000).saturating_add((i64::from(given.nanos) + 999_999) / 1_000_000);
     Timestamp(millis.try_into().unwrap_or(0))

@@ -1,4 +1,5 @@
-//! The messages that a client was asked to consume for an operator, until it says how that went.
+//! Keeps the messages that a client was asked to consume for an operator, until it says how that went or the operator
+//! stops waiting.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::api::{Code, Status};
 
-/// Of one client.
+/// The most open questions to one client.
 const OPEN_MAX: usize = 16;
 
 #[derive(Default)]
@@ -23,14 +24,14 @@ struct Table {
     open: HashMap<u64, oneshot::Sender<Status>>,
 }
 
-pub(crate) struct Asked {
+pub(crate) struct OpenQuestion {
     questions: Arc<Questions>,
     nonce: u64,
     status: oneshot::Receiver<Status>,
 }
 
 impl Questions {
-    pub fn open(self: &Arc<Self>) -> Result<Asked, String> {
+    pub fn open(self: &Arc<Self>) -> Result<OpenQuestion, String> {
         let (mut table, (sender, status)) = (self.0.lock(), oneshot::channel());
         if table.open.len() >= OPEN_MAX {
             return Err(format!("it has {OPEN_MAX} other messages to answer for"));
@@ -38,7 +39,7 @@ impl Questions {
         let nonce = table.last_nonce + 1;
         table.last_nonce = nonce;
         table.open.insert(nonce, sender);
-        Ok(Asked { questions: self.clone(), nonce, status })
+        Ok(OpenQuestion { questions: self.clone(), nonce, status })
     }
 
     /// An answer that nobody waits for is dropped.
@@ -49,12 +50,12 @@ impl Questions {
     }
 }
 
-impl Asked {
+impl OpenQuestion {
     pub fn nonce(&self) -> String {
         self.nonce.to_string()
     }
 
-    /// Its code is 0 if the listener has accepted the message.
+    /// Waits for the answer, whose code is 0 if the listener has accepted the message.
     pub async fn answer(mut self, timeout: Duration) -> Result<Answer, String> {
         let Ok(Ok(status)) = tokio::time::timeout(timeout, &mut self.status).await else {
             return Err(format!("it has said nothing for {timeout:?}"));
@@ -68,7 +69,7 @@ impl Asked {
     }
 }
 
-impl Drop for Asked {
+impl Drop for OpenQuestion {
     fn drop(&mut self) {
         self.questions.0.lock().open.remove(&self.nonce);
     }

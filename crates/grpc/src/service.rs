@@ -1,4 +1,5 @@
-//! The calls of `MessagingService`, and the shape of each response.
+//! Implements `MessagingService`: times each call, and gives each response the shape that the SDKs expect even after a
+//! failure.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,13 +12,12 @@ use tonic::{Request, Response, Streaming};
 use crate::api::messaging_service_server::MessagingService;
 use crate::api::*;
 use crate::caller::Caller;
-use crate::calls::{Messages, produce, pull, receive, routes, settle, telemetry};
-use crate::edge::Edge;
+use crate::calls::{Edge, Messages, produce, pull, receive, routes, settle, telemetry};
 use crate::failure::{Result, overall, status};
 use crate::fields;
 
 const PROTOCOL: &str = "grpc";
-/// Push consumers ask again at once after an error.
+/// The pause before a failed receive is answered, since push consumers ask again at once after an error.
 const RECEIVE_ERROR_PAUSE: Duration = Duration::from_millis(250);
 
 type Answer<T> = tonic::Result<Response<T>>;
@@ -53,7 +53,7 @@ impl Service {
         result
     }
 
-    /// The status of a call that has one for each entry.
+    /// Counts the error of a call that has a status for each entry.
     fn of_entries(&self, status: Status) -> Status {
         if status.code() != Code::Ok {
             self.0.broker.latencies.count_error(PROTOCOL, status.code);
@@ -66,7 +66,7 @@ fn answer<T: Default, R>(result: Result<T>, respond: impl FnOnce(Option<Status>,
     Ok(Response::new(respond(Some(status(&result)), result.unwrap_or_default())))
 }
 
-/// A status, the messages, and then `last`.
+/// Streams `first`, which is a status, then the messages, and then `last`.
 fn frames<T: Send + 'static>(
     first: T,
     messages: Result<Messages>,
@@ -119,7 +119,7 @@ impl MessagingService for Service {
             Ok(entries) => (self.of_entries(overall(entries.iter().map(|entry| &entry.status))), entries),
             Err(failure) => (failure.into(), Vec::new()),
         };
-        // It is the one code after which Python does not try again.
+        // TooManyRequests is the one code after which Python does not try again.
         for status in entries.iter_mut().filter_map(|entry| entry.status.as_mut()).chain([&mut status]) {
             if is_python && status.code() == Code::TooManyRequests {
                 status.set_code(Code::HaNotAvailable);
@@ -151,7 +151,7 @@ impl MessagingService for Service {
         fn frame(content: Content) -> ReceiveMessageResponse {
             ReceiveMessageResponse { content: Some(content) }
         }
-        // Python drops a batch that lacks it.
+        // Python drops a batch that lacks this frame.
         let last = frame(Content::DeliveryTimestamp(fields::write_time(self.0.broker.now())));
         frames(frame(Content::Status(status(&received))), received, |it| frame(Content::Message(it)), Some(last))
     }

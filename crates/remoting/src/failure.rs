@@ -1,4 +1,6 @@
-//! How a client is told that its request has failed.
+//! Maps each failure to what a client is told: a response code, or a closed connection.
+//!
+//! An unknown outcome is never reported as a refusal, and no client gets an error that it would misread.
 
 use std::fmt::Display;
 
@@ -18,21 +20,22 @@ pub(crate) enum Failure {
     Refused(i32, String),
     /// Nothing has happened, and the same request may succeed later.
     #[error("{0}")]
-    Passing(String),
+    Transient(String),
     /// No response code can say that the outcome is unknown. A closed connection does, and also sends the client to
     /// another node.
     #[error("the outcome is unknown")]
     Unknown,
 }
 
-/// How much of an error a client can be trusted with.
+/// What a client makes of an error in the response to one kind of request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reader {
-    Careful,
+pub(crate) enum OnError {
+    /// It tells a transient error from a lasting one.
+    Retries,
     /// It takes any error for a lasting one, and so skips a backlog or drops its queues.
-    Hasty,
+    GivesUp,
     /// It takes any response for success.
-    Blind,
+    Ignores,
 }
 
 impl Failure {
@@ -48,11 +51,11 @@ impl Failure {
         Self::refused(MESSAGE_ILLEGAL, remark)
     }
 
-    pub fn answer(self, reader: Reader) -> Answer {
-        match (self, reader) {
-            (Self::Refused(code, remark), Reader::Careful | Reader::Hasty) => Frame::error(code, remark).into(),
+    pub fn answer(self, on_error: OnError) -> Answer {
+        match (self, on_error) {
+            (Self::Refused(code, remark), OnError::Retries | OnError::GivesUp) => Frame::error(code, remark).into(),
             // Every producer retries after this code, unlike after SYSTEM_BUSY.
-            (Self::Passing(remark), Reader::Careful) => Frame::error(SERVICE_NOT_AVAILABLE, remark).into(),
+            (Self::Transient(remark), OnError::Retries) => Frame::error(SERVICE_NOT_AVAILABLE, remark).into(),
             _ => Answer::Close,
         }
     }
@@ -80,7 +83,7 @@ impl From<ChangeError> for Failure {
     fn from(error: ChangeError) -> Self {
         match error {
             ChangeError::Refused(cause) => Self::invalid(cause),
-            ChangeError::Unavailable(cause) => Self::Passing(cause),
+            ChangeError::Unavailable(cause) => Self::Transient(cause),
             ChangeError::Unknown(_) => Self::Unknown,
         }
     }
@@ -96,7 +99,7 @@ impl From<Error> for Failure {
             | Error::Busy(_)
             | Error::DiskFull(_)
             | Error::Propose(ProposeError::Busy | ProposeError::NotSent) => {
-                return Self::Passing(error.to_string());
+                return Self::Transient(error.to_string());
             }
             Error::InvalidName(_) | Error::InvalidArgument(_) | Error::InvisibleTime { .. } => INVALID_PARAMETER,
             Error::IllegalMessage(_) | Error::WrongMessageType(_) | Error::Propose(ProposeError::TooLarge) => {
@@ -113,7 +116,7 @@ impl From<Error> for Failure {
                 Refusal::NoSuchConsumerGroup(_) => SUBSCRIPTION_GROUP_NOT_EXIST,
                 Refusal::NotWritable(_) => NO_PERMISSION,
                 Refusal::ReadOnly | Refusal::PendingFull { .. } | Refusal::NotHome(_) | Refusal::AccessChanged => {
-                    return Self::Passing(error.to_string());
+                    return Self::Transient(error.to_string());
                 }
                 Refusal::NoSuchQueue { .. }
                 | Refusal::OutsideQueue { .. }
@@ -121,7 +124,7 @@ impl From<Error> for Failure {
                 | Refusal::TooManyNames { .. }
                 | Refusal::TooManyLiteTopics { .. } => INVALID_PARAMETER,
                 Refusal::NotConnected(_) | Refusal::Fenced(_) | Refusal::Outdated(_) => SYSTEM_ERROR,
-                Refusal::Unfinished(_) | Refusal::TopicUnfinished(_) => return Self::Passing(error.to_string()),
+                Refusal::Unfinished(_) | Refusal::TopicUnfinished(_) => return Self::Transient(error.to_string()),
                 Refusal::AlreadyDue { .. }
                 | Refusal::NoSuchTimer
                 | Refusal::NoSuchHalf(_)
@@ -139,8 +142,8 @@ mod tests {
     #[test]
     fn no_client_gets_an_error_that_it_would_misread() {
         let codes = |error: Error| {
-            [Reader::Careful, Reader::Hasty, Reader::Blind].map(|reader| {
-                match Failure::from(error.clone()).answer(reader) {
+            [OnError::Retries, OnError::GivesUp, OnError::Ignores].map(|on_error| {
+                match Failure::from(error.clone()).answer(on_error) {
                     Answer::Respond(response) => Some(response.code),
                     Answer::Close => None,
                 }

@@ -1,22 +1,25 @@
-//! The two shapes of handler, and what all of them share.
+//! Registers the handlers of a port. Every request is authenticated before its handler runs, and every failure is
+//! answered in a way that its client can take.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::{Caller, Credentials, Guard, Origin};
 use ferrymq_model::signature::Secret;
-use ferrymq_wire::{Answer, Connection, Frame, Hook, Language, Load, Reply, Route, Router, request, response};
+use ferrymq_wire::{
+    Answer, Connection, Frame, Hook, Language, Load, Observer, Reply, Route, Router, request, response,
+};
 use futures::FutureExt;
 
-use crate::failure::{Failure, Reader, Result};
+use crate::failure::{Failure, OnError, Result};
 
-/// What a handler has left to do.
-pub(crate) trait Pending: Future<Output = Result<Frame>> + Send + 'static {}
+/// What a handler has left to do once it has returned.
+pub(crate) trait Completion: Future<Output = Result<Frame>> + Send + 'static {}
 
-impl<F: Future<Output = Result<Frame>> + Send + 'static> Pending for F {}
+impl<F: Future<Output = Result<Frame>> + Send + 'static> Completion for F {}
 
 /// Where a request has come from, and who has signed it.
-pub(crate) struct Asker {
+pub(crate) struct Source {
     pub connection: Connection,
     pub caller: Caller,
 }
@@ -25,17 +28,17 @@ pub(crate) struct Asker {
 pub(crate) trait Port: Send + Sync + 'static {
     fn guard(&self) -> &Guard;
 
-    /// A node that is out of touch may not know of the newest users.
+    /// Whether the node is in touch with its group. One that is not may not know of the newest users.
     fn is_ready(&self) -> bool;
 }
 
-pub(crate) enum Turn {
+/// In which order a connection's requests may be answered.
+pub(crate) enum AnswerOrder {
     Any,
-    /// It only waits for a command that has been proposed, and those end in their order.
-    OfTheLog,
+    /// The request only waits for a command that has been proposed, and commands end in their order.
+    Log,
 }
 
-/// No handler is called before its request is authenticated.
 pub(crate) struct Handlers<E> {
     edge: Arc<E>,
     pub router: Router,
@@ -48,48 +51,48 @@ impl<E: Port> Handlers<E> {
         Self { edge: edge.clone(), router }
     }
 
-    /// For a request that must take effect in its order of arrival, even if the connection closes next. The handler
-    /// starts the work, and returns the wait for its end.
-    pub fn ordered<F: Pending>(&mut self, code: i32, handler: fn(&Arc<E>, Asker, Frame) -> Result<F>) {
-        self.add(code, move |edge, asker, request| Ok((handler(edge, asker, request)?, Turn::Any)));
+    /// Adds the handler of a request that must take effect in its order of arrival, even if the connection closes next.
+    /// The handler starts the work, and returns the wait for its end.
+    pub fn ordered<F: Completion>(&mut self, code: i32, handler: fn(&Arc<E>, Source, Frame) -> Result<F>) {
+        self.add(code, move |edge, source, request| Ok((handler(edge, source, request)?, AnswerOrder::Any)));
     }
 
-    pub fn plain<F: Pending>(&mut self, code: i32, handler: fn(Arc<E>, Asker, Frame) -> F) {
-        self.add(code, move |edge, asker, request| Ok((handler(edge.clone(), asker, request), Turn::Any)));
+    pub fn plain<F: Completion>(&mut self, code: i32, handler: fn(Arc<E>, Source, Frame) -> F) {
+        self.add(code, move |edge, source, request| Ok((handler(edge.clone(), source, request), AnswerOrder::Any)));
     }
 
-    /// For a request that may wait for messages.
-    pub fn parked<F: Pending>(&mut self, code: i32, handler: fn(&Arc<E>, Asker, Frame) -> Result<F>) {
-        let route = self.add(code, move |edge, asker, request| match request.body.is_empty() {
-            true => Ok((handler(edge, asker, request)?, Turn::Any)),
-            // It would hold its memory for as long as the request waits.
+    /// Adds the handler of a request that may wait for messages.
+    pub fn poll<F: Completion>(&mut self, code: i32, handler: fn(&Arc<E>, Source, Frame) -> Result<F>) {
+        let route = self.add(code, move |edge, source, request| match request.body.is_empty() {
+            true => Ok((handler(edge, source, request)?, AnswerOrder::Any)),
+            // A body would hold its memory for as long as the request waits.
             false => Err(Failure::invalid(format_args!("request {code} takes no body"))),
         });
         route.load(Load::Parks);
     }
 
     /// As [`ordered`](Self::ordered), for a handler that says when each request is answered.
-    pub fn add<F: Pending>(
+    pub fn add<F: Completion>(
         &mut self,
         code: i32,
-        handler: impl Fn(&Arc<E>, Asker, Frame) -> Result<(F, Turn)> + Send + Sync + 'static,
+        handler: impl Fn(&Arc<E>, Source, Frame) -> Result<(F, AnswerOrder)> + Send + Sync + 'static,
     ) -> &mut Route {
         let edge = self.edge.clone();
         let route = self.router.handle(code, move |connection, request| {
-            let reader = reader(code, request.language);
-            let answer = move |ended: Result<Frame>| ended.map_or_else(|it| it.answer(reader), Answer::from);
-            match authenticate(&*edge, connection, &request).and_then(|asker| handler(&edge, asker, request)) {
-                Ok((pending, Turn::Any)) => Reply::later(pending.map(answer)),
-                Ok((pending, Turn::OfTheLog)) => Reply::in_turn(pending.map(answer)),
-                Err(failure) => Reply::now(failure.answer(reader)),
+            let on_error = on_error(code, request.language);
+            let answer = move |ended: Result<Frame>| ended.map_or_else(|it| it.answer(on_error), Answer::from);
+            match authenticate(&*edge, connection, &request).and_then(|source| handler(&edge, source, request)) {
+                Ok((completion, AnswerOrder::Any)) => Reply::later(completion.map(answer)),
+                Ok((completion, AnswerOrder::Log)) => Reply::in_turn(completion.map(answer)),
+                Err(failure) => Reply::now(failure.answer(on_error)),
             }
         });
-        let busy = Failure::Passing(format!("this connection has too many requests with code {code} in flight"));
-        route.when_busy(busy.answer(reader(code, Language::Other)))
+        let busy = Failure::Transient(format!("this connection has too many requests with code {code} in flight"));
+        route.when_busy(busy.answer(on_error(code, Language::Other)))
     }
 }
 
-fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> Result<Asker> {
+fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> Result<Source> {
     let origin = Origin { address: connection.peer_addr(), is_encrypted: connection.is_encrypted() };
     if !port.guard().is_caught_up() {
         return Err(Failure::Unknown);
@@ -98,31 +101,31 @@ fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> R
     if request.code == request::GET_ROUTEINFO_BY_TOPIC
         && let Some(caller) = port.guard().open_route(origin).filter(|_| signer.is_none())
     {
-        return Ok(Asker { connection: connection.clone(), caller });
+        return Ok(Source { connection: connection.clone(), caller });
     }
     let proves = |secret: &Secret| signer.as_ref().is_some_and(|signer| signer.proves(secret));
     let credentials = signer.as_ref().map(|signer| Credentials { access_key: signer.access_key, proves: &proves });
     match port.guard().authenticate(origin, credentials, format_args!("request {}", request.code)) {
         Ok(caller) => {
             connection.requests().set_untrusted(false);
-            Ok(Asker { connection: connection.clone(), caller })
+            Ok(Source { connection: connection.clone(), caller })
         }
         Err(_) if !port.is_ready() => Err(Failure::Unknown),
         Err(denied) => Err(denied.into()),
     }
 }
 
-fn reader(code: i32, language: Language) -> Reader {
+fn on_error(code: i32, language: Language) -> OnError {
     match code {
-        request::CONSUMER_SEND_MSG_BACK if language == Language::Go => Reader::Blind,
+        request::CONSUMER_SEND_MSG_BACK if language == Language::Go => OnError::Ignores,
         request::CONSUMER_SEND_MSG_BACK
         | request::QUERY_CONSUMER_OFFSET
         | request::GET_CONSUMER_LIST_BY_GROUP
         | request::GET_MAX_OFFSET
         | request::GET_MIN_OFFSET
         | request::SEARCH_OFFSET_BY_TIMESTAMP
-        | request::CHECK_CLIENT_CONFIG => Reader::Hasty,
-        _ => Reader::Careful,
+        | request::CHECK_CLIENT_CONFIG => OnError::GivesUp,
+        _ => OnError::Retries,
     }
 }
 
@@ -137,5 +140,14 @@ impl Hook for Log {
             }
             _ => tracing::trace!(%peer, request, code, ?elapsed, "answered"),
         }
+    }
+}
+
+/// Marks a new connection as untrusted until one of its requests is authenticated.
+pub(crate) struct Untrusted;
+
+impl Observer for Untrusted {
+    fn connected(&self, connection: &Connection) {
+        connection.requests().set_untrusted(true);
     }
 }

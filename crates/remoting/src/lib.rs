@@ -4,9 +4,9 @@
 //! code for each error.
 
 mod broker;
+mod drain;
 mod edge;
 mod failure;
-mod farewell;
 mod handlers;
 mod name;
 mod push;

@@ -1,4 +1,5 @@
-//! Requests from the broker to a client.
+//! Writes the requests from the broker to a client. None of them blocks, so a client that does not read holds up no
+//! other.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -17,7 +18,7 @@ use crate::records::{LongTopics, Records};
 pub(crate) struct Client {
     connection: Connection,
     records: Arc<Records>,
-    /// From its last heartbeat.
+    /// The client's language, from its last heartbeat.
     language: Arc<AtomicU8>,
 }
 

@@ -1,4 +1,4 @@
-//! Stored messages in the form that clients decode.
+//! Writes stored messages in the form that clients decode.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use crate::failure::{Failure, Result};
 
 /// Clients trace a message only if these are in its send's response, and in its record.
 pub(crate) const TRACING: [(&str, &str); 2] = [(property::REGION, "DefaultRegion"), (property::TRACE_ON, "true")];
-/// Java 5.1.0.
+/// The version of Java 5.1.0, which is the first client that decodes long topics.
 const LONG_TOPICS_SINCE: i32 = 433;
-/// More than a record's fixed part and the properties that are added to it.
+/// An upper bound on a record's fixed part and the properties that are added to it.
 const OVERHEAD_LEN: usize = 192;
 
 /// Whether a client can decode a record whose topic is over the usual limit, as that of a retry can be.
@@ -89,7 +89,8 @@ impl Records {
     }
 }
 
-/// A client silently skips a record that it cannot decode. It would put a retry's first topic back in any case.
+/// Returns the topic to write into a record. A client silently skips a record whose topic is too long for it, and would
+/// put a retry's first topic back in any case.
 fn label(delivery: &Delivery, long_topics: LongTopics) -> &str {
     if delivery.topic.len() <= TOPIC_LEN_MAX || long_topics.0 {
         return &delivery.topic;

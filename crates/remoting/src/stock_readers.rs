@@ -5,7 +5,7 @@ use std::time::Duration;
 use ferrymq_wire::body::{ConsumerOffsets, JsonBody};
 use ferrymq_wire::{Frame, request, response};
 
-/// Each topic and consumer group that has an offset on the broker at `address`. The error says why there is no answer.
+/// Returns each topic and consumer group that has an offset on the broker at `address`, or else why there is no answer.
 pub async fn stock_readers(address: &str, timeout: Duration) -> Result<Vec<(String, String)>, String> {
     let connection = ferrymq_wire::connect(address, timeout).await.map_err(|cause| cause.to_string())?;
     let answer = connection.call(Frame::request(request::GET_ALL_CONSUMER_OFFSET), timeout).await;

@@ -12,12 +12,12 @@ const PROTOCOL: &str = "remoting";
 
 pub(crate) struct Timing {
     broker: Arc<Broker>,
-    /// Sorted by code.
+    /// The histogram of each request code, sorted by code.
     latencies: Vec<(i32, Arc<Latency>)>,
 }
 
 impl Timing {
-    /// Of the codes that the router serves by now.
+    /// Measures the codes that the router serves at this point.
     pub fn new(broker: Arc<Broker>, router: &Router) -> Self {
         let latencies = router.codes().map(|(code, load)| {
             let name = name_of(code).map_or_else(|| code.to_string(), str::to_lowercase);
@@ -30,8 +30,8 @@ impl Timing {
 
 impl Hook for Timing {
     fn after(&self, _: &Connection, request: i32, response: &mut Frame, elapsed: Duration) {
-        if let Ok(place) = self.latencies.binary_search_by_key(&request, |(code, _)| *code) {
-            self.latencies[place].1.record(elapsed);
+        if let Ok(index) = self.latencies.binary_search_by_key(&request, |(code, _)| *code) {
+            self.latencies[index].1.record(elapsed);
         }
         if !matches!(
             response.code,

@@ -8,6 +8,7 @@ use ferrymq_model::properties::{NAME_END, VALUE_END};
 use ferrymq_model::{Body, Excerpt, Message, Properties, QueueId, property};
 use futures::future::join_all;
 
+use ferrymq_broker::labels::{LabelFlaw, TAG_SEPARATOR, check_label};
 use ferrymq_broker::{Error, Receipt, SendRequest};
 
 #[derive(Default)]
@@ -41,14 +42,19 @@ impl Draft {
     /// A new message must be one that clients of both protocols could send. A copy only has to be stored unchanged.
     fn check(&self) -> Result<(), String> {
         let check = |what: &str, text: &str, separators: &[char]| {
-            let is_illegal = |it: char| it == VALUE_END || separators.contains(&it) || it.is_control() && !self.is_copy;
-            match text.chars().find(|&it| is_illegal(it)) {
-                Some(found) => Err(format!("the {what} {} contains {found:?}, which it may not", Excerpt::from(text))),
-                None if text.is_empty() || text.trim().is_empty() && !self.is_copy => {
-                    Err(format!("a {what} is blank; leave it out"))
-                }
-                None => Ok(()),
-            }
+            let flaw = match self.is_copy {
+                false => check_label(text, separators).err(),
+                true if text.is_empty() => Some(LabelFlaw::Blank),
+                true => text.chars().find(|it| *it == VALUE_END || separators.contains(it)).map(LabelFlaw::Contains),
+            };
+            flaw.map_or(Ok(()), |flaw| {
+                Err(match flaw {
+                    LabelFlaw::Blank => format!("a {what} is blank; leave it out"),
+                    LabelFlaw::Contains(it) => {
+                        format!("the {what} {} contains {it:?}, which it may not", Excerpt::from(text))
+                    }
+                })
+            })
         };
         if self.compression != 0 && self.compression != self.compression & Message::COMPRESSION | Message::COMPRESSED {
             return Err(format!(
@@ -59,7 +65,7 @@ impl Draft {
         if self.body.is_empty() && !self.is_copy {
             return Err("the body is empty, and needs at least one byte".to_owned());
         }
-        self.tag.iter().try_for_each(|tag| check("tag", tag, if self.is_copy { &[] } else { &['|'] }))?;
+        self.tag.iter().try_for_each(|tag| check("tag", tag, if self.is_copy { &[] } else { &[TAG_SEPARATOR] }))?;
         self.keys.iter().try_for_each(|key| check("key", key, &[' ']))?;
         self.message_group.iter().try_for_each(|group| check("message group", group, &[]))?;
         self.system_properties.iter().try_for_each(|(name, value)| {

@@ -12,9 +12,9 @@ use ferrymq_state::{Effect, State, pb};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::polls::Polls;
-use crate::log::{Lane, Log};
-use crate::session::{Push, Session, SessionTable};
+use super::Polls;
+use crate::session::SessionTable;
+use crate::{Lane, Log, Push, Session};
 
 pub(crate) struct Notices {
     sessions: Arc<SessionTable>,

@@ -7,11 +7,12 @@ use ferrymq_model::Position;
 use ferrymq_state::{Effect, Placement, State, pb};
 use tokio::sync::{Mutex, mpsc, watch};
 
+use super::Polls;
 use super::notices::Notices;
-use super::polls::Polls;
+use crate::Session;
 use crate::log::{JobNews, Moved};
 use crate::schedule::Alarm;
-use crate::session::{Session, SessionTable};
+use crate::session::SessionTable;
 
 const PUSHES_MAX: usize = 65_536;
 const PUSHES_AT_ONCE: usize = 256;

@@ -7,7 +7,7 @@ use ferrymq_model::limits::QUEUES_MAX;
 use ferrymq_model::{Excerpt, QueueId};
 
 use super::Clients;
-use crate::Error;
+use crate::{Error, Result};
 
 pub struct AssignmentRequest<'a> {
     pub consumer_group: &'a str,
@@ -32,7 +32,7 @@ impl Clients {
         caller: &Caller,
         request: AssignmentRequest<'_>,
         route: impl FnOnce() -> Vec<(String, u32)>,
-    ) -> Result<Assignment, Error> {
+    ) -> Result<Assignment> {
         self.guard.check_route(caller, request.topic)?;
         let config = self.groups.get(caller, request.consumer_group).await?;
         if !request.is_broadcasting && config.popped_topics.iter().any(|popped| popped == request.topic) {
@@ -51,7 +51,7 @@ impl Clients {
 }
 
 /// The member that gets each queue, as clients that divide the queues themselves would have it.
-fn owners(strategy: &str, queues: usize, members: usize) -> Result<Vec<usize>, Error> {
+fn owners(strategy: &str, queues: usize, members: usize) -> Result<Vec<usize>> {
     match strategy {
         "AVG" => {
             let share = |member| queues / members + usize::from(member < queues % members);

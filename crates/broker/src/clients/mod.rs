@@ -25,11 +25,8 @@ use tokio::time::{Instant, sleep};
 
 pub use self::assignment::{Assignment, AssignmentRequest};
 pub(crate) use self::roster::may_know_of;
-use crate::Error;
-use crate::consumer_groups::ConsumerGroups;
-use crate::log::Log;
-use crate::options::{Options, millis};
-use crate::session::{Link, Session, SessionTable};
+use crate::session::SessionTable;
+use crate::{ConsumerGroups, Deferred, Error, Link, Log, Options, Result, Session, millis};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A node that has not answered the leader for this long has lost its clients.
@@ -41,7 +38,7 @@ const CLIENT_NAMES_MAX: usize = 32_768;
 /// How many producer groups a connection can reveal through its sends.
 const RECOGNIZED_GROUPS_MAX: usize = 1024;
 
-pub(crate) fn check_client_id(id: &str) -> Result<(), Error> {
+pub(crate) fn check_client_id(id: &str) -> Result<()> {
     if id.is_empty() {
         return Err(Error::invalid_argument("the client id is empty"));
     }
@@ -78,7 +75,7 @@ impl Clients {
         caller: &Caller,
         session: &Session,
         mut client: pb::Client,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<()> + use<>> {
         check_client_id(&client.id)?;
         limits::check("the heartbeat's length in bytes", client.encoded_len(), CLIENT_LEN_MAX)
             .map_err(Error::invalid_argument)?;
@@ -119,7 +116,7 @@ impl Clients {
         caller: &Caller,
         session: &Session,
         mut command: pb::Unregister,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<()> + use<>> {
         check_client_id(&command.client_id)?;
         command.consumer_group.as_deref().map(names::check_consumer_group).transpose()?;
         command.producer_group.as_deref().map(names::check_producer_group).transpose()?;
@@ -252,7 +249,7 @@ impl Clients {
         roster.connections().filter(|(_, expires)| expires.is_none()).map(|(id, _)| id).filter(is_wanted).collect()
     }
 
-    fn join(&self, session: &Session, client: &pb::Client) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
+    fn join(&self, session: &Session, client: &pb::Client) -> impl Deferred<Done> + use<> {
         self.log.propose(self.join_command(session, client))
     }
 

@@ -7,11 +7,11 @@ use ferrymq_model::{Excerpt, names};
 use ferrymq_state::pb;
 
 use super::Clients;
-use crate::Error;
+use crate::{Error, Result};
 
 impl Clients {
     /// Returns the sorted client ids of the members, by which those divide the queues.
-    pub async fn members(&self, caller: &Caller, consumer_group: &str) -> Result<Vec<String>, Error> {
+    pub async fn members(&self, caller: &Caller, consumer_group: &str) -> Result<Vec<String>> {
         self.guard.check_shown(caller, Resource::ConsumerGroup(consumer_group))?;
         self.log.barrier().await?;
         Ok(self.log.state.roster().member_ids(consumer_group).into_iter().map(str::to_owned).collect())
@@ -19,7 +19,7 @@ impl Clients {
 
     /// Returns one record for each member on any node, sorted by id. A record has only this consumer group, and only
     /// the topics that the caller may know of.
-    pub async fn consumers(&self, caller: &Caller, consumer_group: &str) -> Result<Vec<pb::ClientRecord>, Error> {
+    pub async fn consumers(&self, caller: &Caller, consumer_group: &str) -> Result<Vec<pb::ClientRecord>> {
         self.guard.check_shown(caller, Resource::ConsumerGroup(consumer_group))?;
         self.log.barrier().await?;
         let mut records = self.log.state.roster().consumers(consumer_group);
@@ -34,7 +34,7 @@ impl Clients {
     }
 
     /// Returns one record of [`consumers`](Self::consumers), to a caller who may look into the consumer group.
-    pub async fn consumer(&self, caller: &Caller, consumer_group: &str, id: &str) -> Result<pb::ClientRecord, Error> {
+    pub async fn consumer(&self, caller: &Caller, consumer_group: &str, id: &str) -> Result<pb::ClientRecord> {
         self.guard.check(caller, Actions::GET, Resource::ConsumerGroup(consumer_group))?;
         let mut records = self.consumers(caller, consumer_group).await?.into_iter();
         records.find(|record| record.client.as_ref().is_some_and(|client| client.id == id)).ok_or_else(|| {
@@ -52,7 +52,7 @@ impl Clients {
     /// Returns one record for each member on any node, sorted by id. A gRPC producer's groups are its topics.
     ///
     /// No rule names a producer group, so the caller has to be allowed to observe the cluster.
-    pub async fn producers(&self, caller: &Caller, producer_group: &str) -> Result<Vec<pb::ClientRecord>, Error> {
+    pub async fn producers(&self, caller: &Caller, producer_group: &str) -> Result<Vec<pb::ClientRecord>> {
         names::check_producer_group(producer_group)?;
         self.guard.check(caller, Actions::OBSERVE, Resource::Cluster)?;
         self.log.barrier().await?;

@@ -7,13 +7,12 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{GUARDED_LEVEL, pb};
 use futures::future::join_all;
 
-use crate::Error;
-use crate::log::{Lane, Log};
+use crate::{Error, Lane, Log, Result};
 
 const MEND_PAUSE: Duration = Duration::from_millis(100);
 
 /// Puts a restore or a recovery into the log, before any consumer is served from what it has left.
-pub(crate) async fn note_restoration(log: &Log) -> Result<(), Error> {
+pub(crate) async fn note_restoration(log: &Log) -> Result<()> {
     let noted = log.catalog().restorations().last().map(|moment| moment.index);
     match log.replica.local().disk().forced_index(GUARDED_LEVEL).filter(|&index| Some(index) > noted) {
         Some(index) if log.replica.level() >= GUARDED_LEVEL => {

@@ -8,8 +8,7 @@ use ferrymq_state::pb;
 use ferrymq_state::pb::command::Kind;
 use tokio::time::sleep;
 
-use crate::Error;
-use crate::log::{Lane, Log};
+use crate::{Lane, Log, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -22,7 +21,7 @@ pub(crate) async fn keep_retiring_queues(log: &Log) -> Infallible {
     }
 }
 
-async fn retire_queues(log: &Log) -> Result<(), Error> {
+async fn retire_queues(log: &Log) -> Result<()> {
     let shrinking = {
         let catalog = log.catalog();
         Vec::from_iter(catalog.topics().filter(|(_, it)| it.is_shrinking()).map(|(name, it)| (name.clone(), it)))

@@ -15,9 +15,11 @@ use ferrymq_state::pb::consumer::Mode;
 use ferrymq_state::{GUARDED_LEVEL, State, Topic, TopicId, pb};
 use tokio::time::sleep;
 
-use crate::Error;
-use crate::log::{Cursors, Delivery, Lane, Log, PAGE_MESSAGES_MAX, Page, Reader, read_in_order};
-use crate::redrive::{GAPS_MAX, Pending, addressed_copy, first_topic, redrive_page, start_at};
+use crate::redrive::{addressed_copy, redrive_page};
+use crate::{
+    Cursors, Delivery, GAPS_MAX, Lane, Log, PAGE_MESSAGES_MAX, Page, Pending, Reader, Result, first_topic,
+    read_in_order, start_at,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -49,7 +51,7 @@ pub(crate) async fn keep_passing_on_retries(log: &Log) -> Infallible {
 }
 
 /// Passes on a page of each stranded group's retries. One group's failure holds up no other.
-async fn pass_on_all(log: &Log, progress: &mut HashMap<String, Progress>) -> Result<(), Error> {
+async fn pass_on_all(log: &Log, progress: &mut HashMap<String, Progress>) -> Result<()> {
     let (mut groups, mut earlier) = (stranded(log), std::mem::take(progress));
     if groups.is_empty() {
         return Ok(());
@@ -90,7 +92,7 @@ fn stranded(log: &Log) -> Vec<Stranded> {
 }
 
 /// Passes on at most one page of the group's retries, and commits past them.
-async fn pass_on(log: &Log, stranded: Arc<Stranded>, earlier: Option<Progress>) -> Result<Progress, Error> {
+async fn pass_on(log: &Log, stranded: Arc<Stranded>, earlier: Option<Progress>) -> Result<Progress> {
     let of = stranded.clone();
     let copy_page = move |reader: &Reader| {
         let (retries, progress) = of.next_page(reader, earlier.clone())?;
@@ -105,25 +107,25 @@ async fn pass_on(log: &Log, stranded: Arc<Stranded>, earlier: Option<Progress>) 
 
 impl Stranded {
     /// The offsets of a retry queue that the group has yet to pass.
-    fn ahead(&self, state: &State, id: QueueId) -> Result<Range<QueueOffset>, Error> {
+    fn ahead(&self, state: &State, id: QueueId) -> Result<Range<QueueOffset>> {
         let queue = self.retries.queue(id);
         let bounds = state.bounds(queue)?;
         Ok(state.resume_offset(&self.group, queue)?.unwrap_or(bounds.start)..bounds.end)
     }
 
-    fn is_behind(&self, state: &State) -> Result<bool, Error> {
+    fn is_behind(&self, state: &State) -> Result<bool> {
         (0..self.retries.queues()).try_fold(false, |found, id| Ok(found || !self.ahead(state, id)?.is_empty()))
     }
 
     /// The retries at `from` and later that have not been copied.
-    fn pending(&self, state: &State, id: QueueId, from: QueueOffset) -> Result<Vec<Range<QueueOffset>>, Error> {
+    fn pending(&self, state: &State, id: QueueId, from: QueueOffset) -> Result<Vec<Range<QueueOffset>>> {
         let ranges = state.dead_letters(self.retries.queue(id))?.into_iter().filter(|range| range.end > from);
         Ok(ranges.map(|range| range.start.max(from)..range.end).collect())
     }
 
     /// Returns the topics that take copies. A consumer can write any name into a retry, so a copy goes only to a topic
     /// that the group reads.
-    fn targets(&self, state: &State) -> Result<BTreeSet<String>, Error> {
+    fn targets(&self, state: &State) -> Result<BTreeSet<String>> {
         let mut targets = BTreeSet::new();
         for name in &self.subscribed {
             let Some(topic) = state.catalog().find_topic(name) else { continue };
@@ -133,11 +135,11 @@ impl Stranded {
     }
 
     /// Returns the retries of the next page that have somewhere to go, and the progress once they are there.
-    fn next_page(&self, reader: &Reader, earlier: Option<Progress>) -> Result<(Vec<Delivery>, Progress), Error> {
+    fn next_page(&self, reader: &Reader, earlier: Option<Progress>) -> Result<(Vec<Delivery>, Progress)> {
         let (state, retries) = (&reader.state, self.retries.id);
         let pending =
             (0..self.retries.queues()).map(|id| Ok((id, self.pending(state, id, self.ahead(state, id)?.start)?)));
-        let (mut pending, targets) = (pending.collect::<Result<Pending, Error>>()?, self.targets(state)?);
+        let (mut pending, targets) = (pending.collect::<Result<Pending>>()?, self.targets(state)?);
         // Each retry that is passed over may add a gap to a record, which must not grow without end.
         let has_room = pending.values().all(|gaps| gaps.len() < GAPS_MAX);
         let earlier = earlier.filter(|it| has_room && it.retries == retries && it.targets == targets);
@@ -151,7 +153,7 @@ impl Stranded {
 
     /// Returns the commands that move the group past the retries that have been copied, as a consumer of the retry
     /// topic would.
-    fn commits(&self, state: &State) -> Result<Vec<Kind>, Error> {
+    fn commits(&self, state: &State) -> Result<Vec<Kind>> {
         let (topic, mut commands) = (self.retries.id.0, Vec::new());
         for id in 0..self.retries.queues() {
             // The end is read first, so that a retry which comes meanwhile is not passed.

@@ -11,9 +11,8 @@ use ferrymq_state::pb::timer_record::{Cause, Schedule};
 use ferrymq_state::{Catalog, Due, Timer, TopicId, pb};
 
 use crate::attached::describe;
-use crate::log::{Log, Reader};
 use crate::schedule::{Alarm, Round};
-use crate::{Error, delay};
+use crate::{Error, Log, Reader, Result, delay};
 
 /// The most timers that one command releases. Each schedule has one command in flight at a time, so this bounds how
 /// long an ordinary send waits.
@@ -36,7 +35,7 @@ pub(crate) async fn release_timers(log: &Log, alarms: &[Alarm; 3]) -> Infallible
     }
 }
 
-fn gather(reader: &Reader, schedule: Schedule, start: Due, now: Timestamp) -> Result<Round, Error> {
+fn gather(reader: &Reader, schedule: Schedule, start: Due, now: Timestamp) -> Result<Round> {
     let (mut round, mut timers, mut len, mut passed) = (Round::default(), Vec::new(), 0, 0);
     for timer in reader.state.timers_for(schedule, start) {
         let timer = timer?;
@@ -71,7 +70,7 @@ fn gather(reader: &Reader, schedule: Schedule, start: Due, now: Timestamp) -> Re
 }
 
 /// Returns the copy to append, or `None` if the timer is only to be removed.
-fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>, Error> {
+fn copy(reader: &Reader, timer: &Timer) -> Result<Option<Message>> {
     if reader.state.destination(timer.cause, &timer.message).is_none() {
         return Ok(None);
     }

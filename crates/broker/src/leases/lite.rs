@@ -10,10 +10,8 @@ use ferrymq_state::pb::subscribe::{Action, Start};
 use ferrymq_state::{Refusal, pb};
 
 use super::Leases;
-use crate::Error;
 use crate::clients::check_client_id;
-use crate::log::Lane;
-use crate::options::millis;
+use crate::{Error, Lane, Result, millis};
 
 /// Clients repeat their whole subscription every half minute. It is written again only once it is this old.
 const REFRESH_AFTER: Duration = Duration::from_hours(1);
@@ -28,7 +26,7 @@ impl Leases {
         action: Action,
         mut lite_topics: Vec<String>,
         start: Option<Start>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         check_client_id(client_id)?;
         lite_topics.iter().try_for_each(|name| names::check_lite_topic(name))?;
         lite_topics.sort_unstable();

@@ -19,15 +19,12 @@ use ferrymq_state::{Topic, pb};
 pub(crate) use self::lite::IDLE_MAX as SUBSCRIBER_IDLE_MAX;
 pub use self::receive::{Leased, Unsent};
 pub(crate) use self::receive_lock::ReceiveLocks;
-use crate::Error;
 use crate::apply::Polls;
-use crate::consumer_groups::ConsumerGroups;
 use crate::filters::Filters;
-use crate::log::Log;
-use crate::options::Options;
 use crate::pacing::Pacer;
 use crate::session::SessionTable;
 use crate::statistics::Counters;
+use crate::{ConsumerGroups, Error, Log, Options, Result};
 
 const INVISIBLE_MAX: Duration = Duration::from_hours(12);
 
@@ -70,12 +67,7 @@ pub struct Leases {
 impl Leases {
     /// Checks the caller, and returns the key of the leases. They are kept by consumer group and topic, so a receipt is
     /// void with any but its own.
-    async fn group_topic(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        topic: &str,
-    ) -> Result<(pb::GroupTopic, Topic), Error> {
+    async fn group_topic(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(pb::GroupTopic, Topic)> {
         names::check_consumer_group(consumer_group)?;
         names::check_topic(topic)?;
         self.guard.check_consumer(caller, consumer_group, topic)?;
@@ -90,7 +82,7 @@ pub fn is_one_at_a_time(is_group_ordered: bool, topic: pb::MessageType) -> bool 
     is_group_ordered || topic == pb::MessageType::Fifo
 }
 
-pub(super) fn check_invisible(time: Duration, least: Duration) -> Result<(), Error> {
+pub(super) fn check_invisible(time: Duration, least: Duration) -> Result<()> {
     match (least..=INVISIBLE_MAX).contains(&time) {
         true => Ok(()),
         false => Err(Error::InvisibleTime { time, least, most: INVISIBLE_MAX }),

@@ -20,12 +20,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::receive_lock::ReceiveLock;
 use super::scan::{Found, Scan};
 use super::{Leases, Receive, check_invisible, is_one_at_a_time};
-use crate::Error;
 use crate::apply::WAIT_MAX;
-use crate::log::{Delivery, Lane};
-use crate::options::millis;
 use crate::pacing::Allowance;
-use crate::session::Session;
+use crate::{Delivery, Error, Lane, Result, Session, millis};
 
 const ATTEMPT_ID_LEN_MAX: usize = 256;
 const INVISIBLE_MIN: Duration = Duration::from_millis(10);
@@ -65,7 +62,7 @@ impl Drop for Unsent {
     }
 }
 
-type Answer = oneshot::Sender<Result<(Vec<Leased>, Unsent), Error>>;
+type Answer = oneshot::Sender<Result<(Vec<Leased>, Unsent)>>;
 
 /// One receive in progress.
 struct Receiver {
@@ -87,7 +84,7 @@ impl Leases {
         caller: Caller,
         session: Arc<Session>,
         mut request: Receive,
-    ) -> Result<(Vec<Leased>, Unsent), Error> {
+    ) -> Result<(Vec<Leased>, Unsent)> {
         request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
         let attempt_len = request.attempt_id.as_ref().map_or(0, String::len);
         limits::check("the attempt id's length in bytes", attempt_len, ATTEMPT_ID_LEN_MAX)
@@ -126,7 +123,7 @@ impl Leases {
 }
 
 impl Receiver {
-    async fn run(&self, answer: &mut Answer) -> Result<Vec<Leased>, Error> {
+    async fn run(&self, answer: &mut Answer) -> Result<Vec<Leased>> {
         let (leases, start) = (&self.leases, Instant::now());
         let last_try = || self.deadline(start).max(start + TURN_WAIT_MIN);
         loop {
@@ -169,7 +166,7 @@ impl Receiver {
     }
 
     /// Returns once there is something to propose, or with `None` when it is time to answer.
-    async fn wait(&self, lock: &ReceiveLock, start: Instant, answer: &mut Answer) -> Result<Option<Found>, Error> {
+    async fn wait(&self, lock: &ReceiveLock, start: Instant, answer: &mut Answer) -> Result<Option<Found>> {
         let leases = &self.leases;
         let watch = leases.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
@@ -236,7 +233,7 @@ impl Receiver {
 
     /// Checks the caller, the topic and the consumer group before each scan, since they may change while a receive
     /// waits.
-    async fn prepare(&self) -> Result<Scan, Error> {
+    async fn prepare(&self) -> Result<Scan> {
         let (leases, request) = (&self.leases, &self.request);
         leases.guard.check_consumer(&self.caller, &request.consumer_group, &request.topic)?;
         leases.log.await_jobs(Some(&request.consumer_group)).await?;
@@ -261,7 +258,7 @@ impl Receiver {
         })
     }
 
-    async fn look(&self, scan: Scan) -> Result<Found, Error> {
+    async fn look(&self, scan: Scan) -> Result<Found> {
         let log = &self.leases.log;
         let (found, scan) = log.read(Lane::Hot, |reader| Ok((scan.run(reader)?, scan))).await?;
         if !found.would_block {
@@ -297,7 +294,7 @@ impl Receiver {
     }
 
     /// Returns what an earlier try with this attempt id has leased, and still holds.
-    async fn repeat(&self) -> Result<Option<Vec<Leased>>, Error> {
+    async fn repeat(&self) -> Result<Option<Vec<Leased>>> {
         let (Some(attempt), of, leases) = (self.attempt, self.of.clone(), &self.leases) else { return Ok(None) };
         let Some(receipts) = leases.log.read(Lane::Hot, move |reader| Ok(reader.state.attempt(&of, attempt)?)).await?
         else {

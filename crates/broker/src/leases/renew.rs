@@ -14,10 +14,7 @@ use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{ITEMS_MAX, pb};
 
 use super::Leases;
-use crate::Error;
-use crate::log::{Lane, Reader};
-use crate::options::millis;
-use crate::session::Session;
+use crate::{Lane, Reader, Result, Session, millis};
 
 /// A listener that hangs keeps its message for no longer than this.
 const HELD_MAX: Duration = Duration::from_hours(3);
@@ -68,7 +65,7 @@ impl Leases {
     }
 
     /// Gives back all that a terminating client still holds, so that it goes to the others at once.
-    pub async fn end_leases(&self, session: &Session) -> Result<(), Error> {
+    pub async fn end_leases(&self, session: &Session) -> Result<()> {
         let renewed = std::mem::take(&mut *session.renewed.lock());
         for of in renewed {
             let mut holdings = self.holdings(&of, Timestamp(0)..Timestamp::MAX).await?;
@@ -79,7 +76,7 @@ impl Leases {
         Ok(())
     }
 
-    async fn holdings(&self, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
+    async fn holdings(&self, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings> {
         let of = of.clone();
         self.log.read(Lane::Cold, move |reader| holdings(reader, &of, ending)).await
     }
@@ -88,7 +85,7 @@ impl Leases {
 /// The receipts that each connection holds, each with when it was leased.
 type Holdings = BTreeMap<pb::ConnectionId, Vec<(pb::Receipt, Timestamp)>>;
 
-fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings, Error> {
+fn holdings(reader: &Reader, of: &pb::GroupTopic, ending: Range<Timestamp>) -> Result<Holdings> {
     let mut holdings = Holdings::new();
     for expiry in reader.state.expiries(of, ending.start) {
         let expiry = expiry?;

@@ -12,10 +12,9 @@ use ferrymq_state::pb::lease::{Fresh, Run};
 use ferrymq_state::{Placement, Queue, Topic, pb};
 
 use super::Receive;
-use crate::Error;
-use crate::log::{Delivery, Reader};
 use crate::pacing::Allowance;
 use crate::retries::is_last_attempt;
+use crate::{Delivery, Error, Reader, Result};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
@@ -81,7 +80,7 @@ impl Scan {
         is_orderly && self.request.invisible.is_some() && self.subscriber().is_none()
     }
 
-    pub fn run(&self, reader: &Reader) -> Result<Found, Error> {
+    pub fn run(&self, reader: &Reader) -> Result<Found> {
         let (mut found, is_lite) = (Found::default(), self.subscriber().is_some());
         if let Some(id) = &self.request.attempt_id
             && reader.state.attempt(&self.of, digest::long(id))?.is_some()
@@ -113,7 +112,7 @@ impl Scan {
         Ok(found)
     }
 
-    fn find_due(&self, reader: &Reader, found: &mut Found) -> Result<(), Error> {
+    fn find_due(&self, reader: &Reader, found: &mut Found) -> Result<()> {
         for expiry in reader.state.expiries(&self.of, Timestamp(0)).take(PASSED_MAX) {
             let expiry = expiry?;
             self.consider(reader, expiry.queue, expiry.offset, found)?;
@@ -124,7 +123,7 @@ impl Scan {
         Ok(())
     }
 
-    fn consider(&self, reader: &Reader, queue: QueueId, offset: QueueOffset, found: &mut Found) -> Result<(), Error> {
+    fn consider(&self, reader: &Reader, queue: QueueId, offset: QueueOffset, found: &mut Found) -> Result<()> {
         let Some(record) = reader.state.lease(&self.of, queue, offset.0)? else { return Ok(()) };
         let Some(time) = record.visible_millis.map(Timestamp).filter(|_| !found.is_full) else { return Ok(()) };
         let receipt = pb::Receipt { queue, offset: offset.0, token: record.token };
@@ -143,7 +142,7 @@ impl Scan {
     }
 
     /// Takes a message that has come due again. Returns whether it fits in, and could be read.
-    fn take_due(&self, reader: &Reader, receipt: pb::Receipt, found: &mut Found) -> Result<bool, Error> {
+    fn take_due(&self, reader: &Reader, receipt: pb::Receipt, found: &mut Found) -> Result<bool> {
         let offset = QueueOffset(receipt.offset);
         let placement = reader.state.slots(self.topic.queue(receipt.queue), offset..offset.next())?[0].placement;
         let Some(message) = self.read(reader, placement, found) else { return Ok(false) };
@@ -152,13 +151,7 @@ impl Scan {
         Ok(true)
     }
 
-    fn take_followers(
-        &self,
-        reader: &Reader,
-        queue: QueueId,
-        head: pb::LeaseRecord,
-        found: &mut Found,
-    ) -> Result<(), Error> {
+    fn take_followers(&self, reader: &Reader, queue: QueueId, head: pb::LeaseRecord, found: &mut Found) -> Result<()> {
         let mut last = head;
         while let Some((offset, record)) = reader.state.follower(&self.of, queue, &last)? {
             // A message that has only failed along with an earlier one gets its last attempt at the head of a run.
@@ -173,7 +166,7 @@ impl Scan {
         Ok(())
     }
 
-    fn find_fresh(&self, reader: &Reader, queue: Queue, found: &mut Found) -> Result<(), Error> {
+    fn find_fresh(&self, reader: &Reader, queue: Queue, found: &mut Found) -> Result<()> {
         let is_lite = self.subscriber().is_some();
         let (cursor, bounds) = (reader.state.cursor(&self.of.consumer_group, queue)?, reader.state.bounds(queue)?);
         let wish = Some(if self.request.from_oldest { Start::First } else { Start::Last });
@@ -207,7 +200,7 @@ impl Scan {
         run: &mut Run,
         busy_keys: &mut HashSet<u64>,
         found: &mut Found,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let is_lite = self.subscriber().is_some();
         while run.end < offsets.end.0 && !found.is_full {
             for slot in reader.state.slots(queue, QueueOffset(run.end)..offsets.end)? {

@@ -15,11 +15,10 @@ use ferrymq_state::{ITEMS_MAX, Queue, TopicId, pb};
 use futures::TryFutureExt;
 
 use super::{Leases, check_invisible};
-use crate::Error;
 use crate::attached::describe;
-use crate::log::{Delivery, Lane, Reader, again, honoured};
-use crate::options::millis;
+use crate::log::honoured;
 use crate::retries::{is_last_attempt, mark_failed};
+use crate::{Deferred, Delivery, Error, Lane, Reader, Result, again, millis};
 
 impl Leases {
     /// Returns whether each receipt was good.
@@ -29,7 +28,7 @@ impl Leases {
         consumer_group: &str,
         topic: &str,
         receipts: Vec<pb::Receipt>,
-    ) -> Result<Vec<bool>, Error> {
+    ) -> Result<Vec<bool>> {
         limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
         let of = Some(self.group_topic(caller, consumer_group, topic).await?.0);
         let mut all = Vec::with_capacity(receipts.len());
@@ -54,7 +53,7 @@ impl Leases {
         receipt: pb::Receipt,
         invisible: Duration,
         suspend: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         check_invisible(invisible, Duration::ZERO)?;
         let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
         let config = self.log.confirmed(|| async { self.groups.config(consumer_group) }).await?;
@@ -78,19 +77,14 @@ impl Leases {
         consumer_group: &str,
         topic: &str,
         receipt: pb::Receipt,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
         self.log.barrier().await?;
         self.bury(&of, receipt, false).await?.then_some(()).ok_or(Error::StaleReceipt)
     }
 
     /// Proposes the message's dead letter, and returns whether the receipt was good.
-    pub(super) async fn bury(
-        &self,
-        of: &pb::GroupTopic,
-        receipt: pb::Receipt,
-        only_if_expired: bool,
-    ) -> Result<bool, Error> {
+    pub(super) async fn bury(&self, of: &pb::GroupTopic, receipt: pb::Receipt, only_if_expired: bool) -> Result<bool> {
         let Some((Delivery { topic, mut message, .. }, record)) = self.read_held(of, receipt).await? else {
             return Ok(false);
         };
@@ -109,7 +103,7 @@ impl Leases {
         &self,
         of: &pb::GroupTopic,
         receipt: pb::Receipt,
-    ) -> Result<Option<(Delivery, pb::LeaseRecord)>, Error> {
+    ) -> Result<Option<(Delivery, pb::LeaseRecord)>> {
         let (of, offset) = (of.clone(), QueueOffset(receipt.offset));
         let read = move |reader: &Reader| {
             let Some(record) = reader.state.held(&of, &receipt)? else { return Ok(None) };
@@ -133,7 +127,7 @@ impl Leases {
         invisible: Duration,
         reason: Reason,
         holder: Option<pb::ConnectionId>,
-    ) -> impl Future<Output = Result<Vec<bool>, Error>> + Send + use<> {
+    ) -> impl Deferred<Vec<bool>> + use<> {
         let (of, invisible_millis, reason) = (Some(of.clone()), millis(invisible), reason.into());
         let command = pb::Extend { of, receipts, invisible_millis, reason, holder, ..Default::default() };
         self.log.propose(Kind::Extend(command)).map_ok(honoured)

@@ -13,8 +13,7 @@ use ferrymq_state::{REWINDING_LEVEL, pb};
 use tokio::time::sleep;
 
 use super::Log;
-use crate::options::millis;
-use crate::policy::Policy;
+use crate::{Policy, millis};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// The wait before a restart, which is long enough for the answer to reach the operator.

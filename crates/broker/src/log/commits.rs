@@ -17,9 +17,8 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Log;
-use super::reader::{Lane, Reader};
-use crate::Error;
+use super::{Lane, Log, Reader};
+use crate::{Deferred, Error, Result};
 
 const COALESCE_FOR: Duration = Duration::from_millis(50);
 /// With this many queues, commits are proposed unchecked, and the offsets of awaited ones are forgotten.
@@ -30,12 +29,12 @@ type Offsets = BTreeMap<pb::GroupQueue, pb::commit::Offset>;
 #[derive(Default)]
 pub(crate) struct Commits {
     /// This lock is held while commits are proposed, so that they keep their order.
-    pending: Mutex<Pending>,
+    buffer: Mutex<Buffer>,
     added: Notify,
 }
 
 #[derive(Default)]
-struct Pending {
+struct Buffer {
     /// The commits that are being compared with the state. They are older than those in `fresh`.
     checking: Offsets,
     fresh: Offsets,
@@ -48,14 +47,14 @@ struct Pending {
 impl Log {
     /// Takes a commit that nobody waits for.
     pub fn coalesce_commit(&self, queue: pb::GroupQueue, commit: pb::commit::Offset) {
-        let mut pending = self.commits.pending.lock();
-        if pending.awaited.get(&queue).is_some_and(|&offset| offset != commit.offset) {
-            pending.awaited.remove(&queue);
+        let mut buffer = self.commits.buffer.lock();
+        if buffer.awaited.get(&queue).is_some_and(|&offset| offset != commit.offset) {
+            buffer.awaited.remove(&queue);
         }
-        pending.fresh.insert(queue, commit);
-        match pending.fresh.len() {
+        buffer.fresh.insert(queue, commit);
+        match buffer.fresh.len() {
             1 => self.commits.added.notify_one(),
-            QUEUES_MAX => self.propose_pending(&mut pending),
+            QUEUES_MAX => self.propose_buffered(&mut buffer),
             _ => {}
         }
     }
@@ -65,63 +64,63 @@ impl Log {
         self: &Arc<Self>,
         queue: pb::GroupQueue,
         commit: pb::commit::Offset,
-    ) -> BoxFuture<'static, Result<(), Error>> {
-        let mut pending = self.commits.pending.lock();
-        if pending.awaited.get(&queue) != Some(&commit.offset) {
-            return self.propose_awaited(&mut pending, queue, commit);
+    ) -> BoxFuture<'static, Result<()>> {
+        let mut buffer = self.commits.buffer.lock();
+        if buffer.awaited.get(&queue) != Some(&commit.offset) {
+            return self.propose_awaited(&mut buffer, queue, commit);
         }
         let repeated = tokio::spawn(self.clone().repeat_commit(queue, commit));
         repeated.map(|ended| ended.unwrap_or(Err(ProposeError::Unknown.into()))).boxed()
     }
 
     /// Answers a commit that repeats the last one. If it would change nothing after a barrier, it is not written.
-    async fn repeat_commit(self: Arc<Self>, queue: pb::GroupQueue, commit: pb::commit::Offset) -> Result<(), Error> {
+    async fn repeat_commit(self: Arc<Self>, queue: pb::GroupQueue, commit: pb::commit::Offset) -> Result<()> {
         self.await_proposed_commits().await;
         self.barrier().await?;
         if self.changing([(queue.clone(), commit.clone())].into()).await?.is_empty() {
             return Ok(());
         }
         let proposed = {
-            let mut pending = self.commits.pending.lock();
-            if pending.awaited.get(&queue) != Some(&commit.offset) {
+            let mut buffer = self.commits.buffer.lock();
+            if buffer.awaited.get(&queue) != Some(&commit.offset) {
                 return Err(Error::Busy("a later commit of this queue has overtaken this one".to_owned()));
             }
-            self.propose_awaited(&mut pending, queue, commit)
+            self.propose_awaited(&mut buffer, queue, commit)
         };
         proposed.await
     }
 
     fn propose_awaited(
         &self,
-        pending: &mut Pending,
+        buffer: &mut Buffer,
         queue: pb::GroupQueue,
         commit: pb::commit::Offset,
-    ) -> BoxFuture<'static, Result<(), Error>> {
-        pending.checking.remove(&queue);
-        pending.fresh.remove(&queue);
-        if pending.awaited.len() >= QUEUES_MAX {
-            pending.awaited.clear();
+    ) -> BoxFuture<'static, Result<()>> {
+        buffer.checking.remove(&queue);
+        buffer.fresh.remove(&queue);
+        if buffer.awaited.len() >= QUEUES_MAX {
+            buffer.awaited.clear();
         }
-        pending.awaited.insert(queue.clone(), commit.offset);
+        buffer.awaited.insert(queue.clone(), commit.offset);
         let outcome = self.propose_commit(vec![(queue, commit)]).map_ok(drop).shared();
-        pending.settled = Some(outcome.clone().map(drop).boxed().shared());
+        buffer.settled = Some(outcome.clone().map(drop).boxed().shared());
         outcome.boxed()
     }
 
     /// Returns once the commits that this node has taken so far are applied, or have failed.
     pub async fn flush_commits(&self) {
-        self.propose_pending(&mut self.commits.pending.lock());
+        self.propose_buffered(&mut self.commits.buffer.lock());
         self.await_proposed_commits().await;
     }
 
     async fn await_proposed_commits(&self) {
-        let settled = self.commits.pending.lock().settled.clone();
+        let settled = self.commits.buffer.lock().settled.clone();
         OptionFuture::from(settled).await;
     }
 
     /// Proposes a command after the commits that this node has taken, since another consumer may read the offsets next.
-    pub fn propose_after_commits(&self, kind: Kind) -> impl Future<Output = Result<Done, Error>> + Send + use<> {
-        self.propose_pending(&mut self.commits.pending.lock());
+    pub fn propose_after_commits(&self, kind: Kind) -> impl Deferred<Done> + use<> {
+        self.propose_buffered(&mut self.commits.buffer.lock());
         self.propose(kind)
     }
 
@@ -130,24 +129,24 @@ impl Log {
             self.commits.added.notified().await;
             tokio::time::sleep(COALESCE_FOR).await;
             let taken = {
-                let mut pending = self.commits.pending.lock();
-                pending.checking = std::mem::take(&mut pending.fresh);
-                pending.checking.clone()
+                let mut buffer = self.commits.buffer.lock();
+                buffer.checking = std::mem::take(&mut buffer.fresh);
+                buffer.checking.clone()
             };
             // The state must show this node's earlier commits, or a step back would pass for no change.
             self.await_proposed_commits().await;
             let changing = self.changing(taken).await;
-            let mut pending = self.commits.pending.lock();
-            let mut checked = std::mem::take(&mut pending.checking);
+            let mut buffer = self.commits.buffer.lock();
+            let mut checked = std::mem::take(&mut buffer.checking);
             if let Ok(changing) = changing {
                 checked.retain(|queue, _| changing.contains_key(queue));
             }
-            self.propose_all(&mut pending, checked);
+            self.propose_all(&mut buffer, checked);
         }
     }
 
     /// Returns the commits that would change the state as this node has it.
-    async fn changing(&self, offsets: Offsets) -> Result<Offsets, Error> {
+    async fn changing(&self, offsets: Offsets) -> Result<Offsets> {
         let now = self.now();
         let look = move |reader: &Reader| {
             let mut changing = Offsets::new();
@@ -161,24 +160,21 @@ impl Log {
         self.read(Lane::Hot, look).await
     }
 
-    fn propose_pending(&self, pending: &mut Pending) {
-        let mut all = std::mem::take(&mut pending.checking);
-        all.append(&mut pending.fresh);
-        self.propose_all(pending, all);
+    fn propose_buffered(&self, buffer: &mut Buffer) {
+        let mut all = std::mem::take(&mut buffer.checking);
+        all.append(&mut buffer.fresh);
+        self.propose_all(buffer, all);
     }
 
-    fn propose_all(&self, pending: &mut Pending, offsets: Offsets) {
+    fn propose_all(&self, buffer: &mut Buffer, offsets: Offsets) {
         let mut rest = offsets.into_iter();
         while rest.len() > 0 {
             let part = rest.by_ref().take(ITEMS_MAX).collect();
-            pending.settled = Some(self.propose_commit(part).map(drop).boxed().shared());
+            buffer.settled = Some(self.propose_commit(part).map(drop).boxed().shared());
         }
     }
 
-    fn propose_commit(
-        &self,
-        offsets: Vec<(pb::GroupQueue, pb::commit::Offset)>,
-    ) -> BoxFuture<'static, Result<Done, Error>> {
+    fn propose_commit(&self, offsets: Vec<(pb::GroupQueue, pb::commit::Offset)>) -> BoxFuture<'static, Result<Done>> {
         let offsets = offsets.into_iter().map(|(queue, commit)| pb::commit::Offset { queue: Some(queue), ..commit });
         let command = pb::Commit { offsets: offsets.collect(), groups: self.group_creation };
         self.propose(Kind::Commit(command)).boxed()

@@ -14,9 +14,8 @@ use ferrymq_state::{Done, Refusal, pb};
 use tokio::sync::{broadcast, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Log;
-use super::reader::Lane;
-use crate::Error;
+use super::{Lane, Log};
+use crate::{Error, Result};
 
 const FAILURE_PAUSE: Duration = Duration::from_millis(200);
 /// How often a command waits for the jobs of others that have got in before it.
@@ -67,7 +66,7 @@ impl Log {
 
     /// Returns once the jobs that this node knows of are done, of one consumer group or of all. Until then the offsets
     /// show only a part of what a command has done. It waits for as long as steps are being made.
-    pub async fn await_jobs(&self, consumer_group: Option<&str>) -> Result<(), Error> {
+    pub async fn await_jobs(&self, consumer_group: Option<&str>) -> Result<()> {
         if consumer_group.is_some_and(|group| !self.state.has_jobs(group)) {
             return Ok(());
         }
@@ -82,14 +81,14 @@ impl Log {
     }
 
     /// Waits for a barrier and then for the jobs, before a read of offsets that a client or an operator acts on.
-    pub async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<(), Error> {
+    pub async fn barrier_for(&self, consumer_group: Option<&str>) -> Result<()> {
         self.barrier().await?;
         self.await_jobs(consumer_group).await
     }
 
     /// Proposes a command that apply refuses while the consumer group has a job. It returns once its own job is done
     /// too.
-    pub async fn propose_in_turn(&self, consumer_group: &str, kind: Kind) -> Result<Done, Error> {
+    pub async fn propose_in_turn(&self, consumer_group: &str, kind: Kind) -> Result<Done> {
         let mut tries = 0;
         loop {
             tries += 1;
@@ -107,7 +106,7 @@ impl Log {
     }
 
     /// Resets a consumer group's offsets, and returns the new ones.
-    pub async fn propose_reset(&self, command: pb::Reset) -> Result<Offsets, Error> {
+    pub async fn propose_reset(&self, command: pb::Reset) -> Result<Offsets> {
         let (group, name) = (command.consumer_group.clone(), command.topic.clone());
         // Apply checks an offset only against as many queues as one entry allows.
         if let (None, Some(pb::reset::Target::Offset(_))) = (command.queue, command.target) {

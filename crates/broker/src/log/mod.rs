@@ -27,9 +27,7 @@ pub(crate) use self::jobs::{JobNews, Moved};
 pub use self::pages::{Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page, read_in_order};
 pub use self::reader::{Delivery, Lane, Reader, again, unless_gone};
 use self::room::RoomCheck;
-use crate::Error;
-use crate::options::Options;
-use crate::policy::Policy;
+use crate::{Deferred, Error, Options, Policy, Result};
 
 pub(crate) struct Log {
     pub replica: Arc<Replica<Outcome>>,
@@ -59,8 +57,8 @@ impl Log {
     pub fn read<T: Send + 'static>(
         &self,
         lane: Lane,
-        read: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
-    ) -> impl Future<Output = Result<T, Error>> {
+        read: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
         self.reader.run(lane, read)
     }
 
@@ -87,7 +85,7 @@ impl Log {
     }
 
     /// Returns once this node is ready and has applied everything that was committed before the call.
-    pub async fn catch_up(&self) -> Result<(), Error> {
+    pub async fn catch_up(&self) -> Result<()> {
         let mut ready = self.readiness();
         let waited = tokio::time::timeout(self.raft_options().hold, ready.wait_for(|&ready| ready).map(drop)).await;
         waited.map_err(|_| ferrymq_raft::NoMajority)?;
@@ -99,15 +97,15 @@ impl Log {
         Timestamp(self.replica.time_millis()).max(self.state.time())
     }
 
-    pub async fn barrier(&self) -> Result<(), Error> {
+    pub async fn barrier(&self) -> Result<()> {
         Ok(self.replica.barrier().await?)
     }
 
     /// Runs a lookup in the applied state. This node may lag, so a failure counts only if it is still there after a
     /// barrier.
-    pub async fn confirmed<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
+    pub async fn confirmed<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Error>>,
+        F: Future<Output = Result<T>>,
     {
         if let Ok(found) = attempt().await {
             return Ok(found);
@@ -116,15 +114,11 @@ impl Log {
         attempt().await
     }
 
-    pub fn propose(&self, kind: Kind) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
+    pub fn propose(&self, kind: Kind) -> impl Deferred<Done> + Unpin + use<> {
         self.propose_with(kind, &[])
     }
 
-    pub fn propose_with(
-        &self,
-        mut kind: Kind,
-        attached: &[Message],
-    ) -> impl Future<Output = Result<Done, Error>> + Send + Unpin + use<> {
+    pub fn propose_with(&self, mut kind: Kind, attached: &[Message]) -> impl Deferred<Done> + Unpin + use<> {
         if let Err(full) = self.check_room(&kind, attached) {
             return future::ready(Err(full)).left_future();
         }
@@ -143,11 +137,7 @@ impl Log {
         proposal.map(|outcome| Ok(outcome??)).right_future()
     }
 
-    pub fn append(
-        &self,
-        append: pb::Append,
-        messages: &[Message],
-    ) -> impl Future<Output = Result<Sent, Error>> + Send + use<> {
+    pub fn append(&self, append: pb::Append, messages: &[Message]) -> impl Deferred<Sent> + use<> {
         self.propose_with(Kind::Append(append), messages).map(|done| match done? {
             Done::Sent(sent) => Ok(sent),
             other => unreachable!("an append ended in {other:?}"),
@@ -155,7 +145,7 @@ impl Log {
     }
 
     /// Returns once all that this node has taken on so far is applied.
-    pub async fn settle(&self) -> Result<(), Error> {
+    pub async fn settle(&self) -> Result<()> {
         self.propose_after_commits(Kind::Commit(pb::Commit::default())).await.map(drop)
     }
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 use ferrymq_model::{Position, QueueId, QueueOffset};
 use ferrymq_state::{Placement, Topic};
 
-use super::reader::{Delivery, Reader};
-use crate::Error;
+use super::{Delivery, Reader};
+use crate::Result;
 
 pub const PAGE_MESSAGES_MAX: usize = 1024;
 /// A page ends with the message that takes it to this many bytes.
@@ -38,7 +38,7 @@ pub fn read_in_order(
     offsets: BTreeMap<QueueId, Vec<Range<QueueOffset>>>,
     messages_max: usize,
     prepare: fn(Delivery) -> Delivery,
-) -> Result<Vec<Delivery>, Error> {
+) -> Result<Vec<Delivery>> {
     let flatten = |ranges: Vec<Range<QueueOffset>>| ranges.into_iter().flat_map(|it| it.start.0..it.end.0);
     let mut offsets = BTreeMap::from_iter(offsets.into_iter().map(|(id, ranges)| (id, flatten(ranges))));
     let (mut heads, mut unread) = (BTreeMap::<Position, Placement>::new(), Vec::from_iter(offsets.keys().copied()));

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferrymq_model::compression::{Codec, inflate};
 use ferrymq_model::limits::INFLATED_LEN_MAX;
 use ferrymq_model::{Message, Position};
 use ferrymq_raft::{LocalMember, spawn_blocking};
@@ -13,7 +14,7 @@ use ferrymq_state::{Placement, State, pb};
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
-use crate::Error;
+use crate::{Error, Result};
 
 const HOT_READS_MAX: usize = 8;
 const COLD_READS_MAX: usize = 8;
@@ -37,7 +38,7 @@ impl Delivery {
     pub fn plain_body(&self) -> Option<Bytes> {
         let stored = self.message.body.bytes();
         if self.is_compressed() {
-            ferrymq_model::compression::inflate(stored, INFLATED_LEN_MAX)
+            inflate(Codec::of(self.message.sys_flag)?, stored, INFLATED_LEN_MAX)
         } else {
             Some(stored.clone())
         }
@@ -73,8 +74,8 @@ impl Reader {
     pub(super) async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         lane: Lane,
-        read: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
+        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reader, turns) = (self.clone(), self.lanes[lane as usize].clone());
         let free_turn = turns.clone().try_acquire_owned();
         let start = move |turn| spawn_blocking(move || (reader.noting(read(&reader)), drop(turn)).0);
@@ -94,7 +95,7 @@ impl Reader {
         self.local.disk().is_blank(index)
     }
 
-    fn noting<T>(&self, read: Result<T, Error>) -> Result<T, Error> {
+    fn noting<T>(&self, read: Result<T>) -> Result<T> {
         if let Err(damage @ Error::DamagedIndex(_)) = &read {
             self.local.state_is_damaged(&damage.to_string());
         }
@@ -107,7 +108,7 @@ impl Reader {
     }
 
     /// Reads a message. If it is damaged, a peer's copy is returned instead, if one can be had at once.
-    pub fn message(&self, location: pb::Location) -> Result<Message, Error> {
+    pub fn message(&self, location: pb::Location) -> Result<Message> {
         // No lock keeps the floor from passing a message between finding its location and reading it.
         let is_trimmed = || location.index < self.state.floor();
         if is_trimmed() {
@@ -122,25 +123,25 @@ impl Reader {
         })
     }
 
-    pub fn delivery(&self, placement: Placement) -> Result<Delivery, Error> {
+    pub fn delivery(&self, placement: Placement) -> Result<Delivery> {
         let topic = self.state.catalog().topic_by_id(placement.queue.topic).map(|(name, _)| name.clone());
         let topic = topic.ok_or(Error::NoSuchMessage(placement.position))?;
         Ok(Delivery { topic, placement, message: self.message(placement.location)? })
     }
 
-    pub fn delivery_at(&self, position: Position) -> Result<Delivery, Error> {
+    pub fn delivery_at(&self, position: Position) -> Result<Delivery> {
         again(|| self.delivery(self.state.placement(position)?.ok_or(Error::NoSuchMessage(position))?))
     }
 }
 
 /// Repeats a read that a trim or a deletion has overtaken. It must look up anew all that it needs.
-pub fn again<T>(mut read: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+pub fn again<T>(mut read: impl FnMut() -> Result<T>) -> Result<T> {
     let mut tries = (0..TRIES_MAX).map(|_| read());
     tries.find(|result| !matches!(result, Err(Error::Overtaken))).unwrap_or(Err(Error::Overtaken))
 }
 
 /// Turns the failure to read what has expired or been deleted since it was looked up into `None`.
-pub fn unless_gone<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn unless_gone<T>(read: Result<T>) -> Result<Option<T>> {
     match read {
         Err(Error::Overtaken | Error::NoSuchMessage(_)) => Ok(None),
         read => read.map(Some),

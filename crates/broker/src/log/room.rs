@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Log;
-use crate::Error;
+use crate::{Error, Result};
 
 /// How far ahead of its pace a node may copy.
 const BURST: Duration = Duration::from_millis(100);
@@ -45,7 +45,7 @@ fn refused_from(kind: &Kind) -> Option<Room> {
 }
 
 impl Log {
-    pub fn check_room(&self, kind: &Kind, attached: &[Message]) -> Result<(), Error> {
+    pub fn check_room(&self, kind: &Kind, attached: &[Message]) -> Result<()> {
         let Some(limit) = refused_from(kind) else { return Ok(()) };
         let space = self.replica.space();
         if space.room >= limit || (limit == Room::Low && space.room == Room::Full && !self.may_copy(attached)) {

@@ -14,8 +14,7 @@ use ferrymq_state::{Due, Refusal, Sent, TopicId, pb};
 use futures::future::join_all;
 
 use super::{Producers, SendRequest};
-use crate::log::{Lane, Reader, again};
-use crate::{Error, delay};
+use crate::{Deferred, Error, Lane, Reader, Result, again, delay};
 
 /// RocketMQ matches a cancel with the timers of the same second, and two times in one second differ by at most this.
 const TOLERANCE_MILLIS: u64 = 999;
@@ -31,7 +30,7 @@ pub(super) struct Cancel {
 
 impl Cancel {
     /// Returns `None` for an ordinary send. As in RocketMQ, that includes one which has the property but is no timer.
-    pub fn of(request: &SendRequest, append: &pb::Append, now: impl Fn() -> Timestamp) -> Result<Option<Self>, Error> {
+    pub fn of(request: &SendRequest, append: &pb::Append, now: impl Fn() -> Timestamp) -> Result<Option<Self>> {
         let (Some(delay), [message]) = (append.delay, &request.messages[..]) else { return Ok(None) };
         let key = message.properties.get(property::TIMER_CANCEL);
         let Some(key) = key.filter(|_| delay::is_timer(&message.properties)) else { return Ok(None) };
@@ -53,7 +52,7 @@ impl Cancel {
 
     /// Finds the timers to recall. Most cancels repeat their timer's time exactly, which spares them the walk over two
     /// seconds of timers.
-    fn find(&self, reader: &Reader, is_allowed: impl Fn(&str) -> bool) -> Result<Vec<pb::Recall>, Error> {
+    fn find(&self, reader: &Reader, is_allowed: impl Fn(&str) -> bool) -> Result<Vec<pb::Recall>> {
         let exact = self.find_within(reader, self.due..=self.due, &is_allowed)?;
         if !exact.is_empty() {
             return Ok(exact);
@@ -67,24 +66,24 @@ impl Cancel {
         reader: &Reader,
         times: RangeInclusive<Timestamp>,
         is_allowed: impl Fn(&str) -> bool,
-    ) -> Result<Vec<pb::Recall>, Error> {
+    ) -> Result<Vec<pb::Recall>> {
         // No topic's name has a plus sign, so an id can only be the whole key or what follows the first.
         let ids = [&*self.key, self.key.split_once('+').map_or(&*self.key, |(_, id)| id)].map(digest::short);
         let mut recalls = Vec::new();
         for timer in reader.state.timers(Due { time: *times.start(), ..Due::default() }) {
-            let (Due { time, position }, cause, parked) = timer.map(|it| (it.due, it.cause, it.message))?;
+            let (Due { time, position }, cause, pending) = timer.map(|it| (it.due, it.cause, it.message))?;
             if time > *times.end() {
                 break;
             }
-            if cause != Cause::Delayed || !ids.contains(&parked.id) {
+            if cause != Cause::Delayed || !ids.contains(&pending.id) {
                 continue;
             }
-            let topic = reader.state.catalog().topic_by_id(TopicId(parked.topic)).map(|(name, _)| name.to_string());
+            let topic = reader.state.catalog().topic_by_id(TopicId(pending.topic)).map(|(name, _)| name.to_string());
             let Some(topic) = topic.filter(|topic| is_allowed(topic)) else { continue };
             // The digest is short, so the message decides. A retry has its message's id too, but is no timer.
-            let properties = reader.message(parked.location.unwrap_or_default())?.properties;
+            let properties = reader.message(pending.location.unwrap_or_default())?.properties;
             if properties.get(property::ID) == Some(self.id_in(&topic)) && delay::is_timer(&properties) {
-                recalls.push(pb::Recall { topic, due_millis: time.0, position: position.0, id: parked.id });
+                recalls.push(pb::Recall { topic, due_millis: time.0, position: position.0, id: pending.id });
                 limits::check("the number of timers with that id", recalls.len(), MATCHES_MAX)
                     .map_err(Error::illegal_message)?;
             }
@@ -101,7 +100,7 @@ impl Producers {
         caller: &Caller,
         request: SendRequest,
         cancel: Cancel,
-    ) -> impl Future<Output = Result<Sent, Error>> + Send + use<> {
+    ) -> impl Deferred<Sent> + use<> {
         // This command changes nothing. Unlike a barrier, it also waits for the sends that this node has yet to answer.
         let earlier_sends = self.log.propose(Kind::Release(pb::Release::default()));
         let (producers, caller) = (self.clone(), caller.clone());

@@ -4,6 +4,7 @@
 //! is refused has stored nothing.
 
 mod cancel;
+pub mod labels;
 mod typed;
 
 use std::collections::HashMap;
@@ -27,14 +28,10 @@ use tokio::time::sleep_until;
 use self::cancel::Cancel;
 pub use self::typed::{TypedSend, accepted_types};
 use crate::attached::summary;
-use crate::clients::Clients;
-use crate::log::Log;
-use crate::options::{Options, millis};
-use crate::retries::Retries;
-use crate::session::Session;
-use crate::statistics::{Counters, SendKind};
-use crate::topics::Topics;
-use crate::{Error, delay, replies};
+use crate::statistics::Counters;
+use crate::{
+    Clients, Deferred, Error, Log, Options, Result, Retries, SendKind, Session, Topics, delay, millis, replies,
+};
 
 pub struct SendRequest {
     pub topic: ByteString,
@@ -99,7 +96,7 @@ impl Producers {
         caller: &Caller,
         session: &Session,
         request: SendRequest,
-    ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<Receipt> + use<>> {
         self.send_from(caller, Some(session), request)
     }
 
@@ -109,7 +106,7 @@ impl Producers {
         caller: &Caller,
         session: Option<&Session>,
         mut request: SendRequest,
-    ) -> Result<impl Future<Output = Result<Receipt, Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<Receipt> + use<>> {
         names::check_topic(&request.topic)?;
         self.guard.check(caller, Actions::PUBLISH, Resource::Topic(&request.topic))?;
         if names::is_reserved(&request.topic) {
@@ -171,11 +168,7 @@ impl Producers {
         }))
     }
 
-    pub fn recall(
-        &self,
-        caller: &Caller,
-        recall: Recall,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
+    pub fn recall(&self, caller: &Caller, recall: Recall) -> Result<impl Deferred<()> + use<>> {
         // Apply finds no timer unless the position is in that topic.
         self.guard.check_named(caller, Actions::PUBLISH, Resource::Topic(&recall.topic))?;
         let Recall { topic, due, position, id } = recall;
@@ -201,7 +194,7 @@ impl Producers {
     }
 
     /// Adds the message to the command, and returns its id.
-    fn admit(&self, message: &mut Message, producer_group: &str, append: &mut pb::Append) -> Result<ByteString, Error> {
+    fn admit(&self, message: &mut Message, producer_group: &str, append: &mut pb::Append) -> Result<ByteString> {
         message.check_limits().map_err(Error::illegal_message)?;
         let properties = message.properties.clone();
         let [id, tag, keys, level, seconds, millis, due, fired, half, receipt, message_group, lite_topic, priority] =
@@ -254,7 +247,7 @@ impl Producers {
         Ok(id)
     }
 
-    fn half(&self, message: &mut Message, producer_group: &str) -> Result<pb::append::Half, Error> {
+    fn half(&self, message: &mut Message, producer_group: &str) -> Result<pb::append::Half> {
         // The client picks the producer that answers a check by this property.
         if message.properties.get(property::PRODUCER_GROUP).is_none() {
             names::check_producer_group(producer_group)?;
@@ -280,7 +273,7 @@ impl Producers {
         session: Option<&Session>,
         request: &SendRequest,
         append: &mut pb::Append,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         if let Some(template) = request.template.as_ref().filter(|template| template.queues > 0)
             && self.log.catalog().find_topic(&request.topic).is_none()
             && names::check_topic(&template.topic).is_ok()

@@ -11,8 +11,8 @@ use ferrymq_state::pb::MessageType;
 use smallvec::SmallVec;
 
 use super::Producers;
-use crate::Error;
 use crate::topics::type_name;
+use crate::{Error, Result};
 
 /// The types of message that a topic of this type takes.
 pub fn accepted_types(topic: MessageType) -> &'static [MessageType] {
@@ -41,7 +41,7 @@ pub struct TypedSend<'a> {
 
 impl Producers {
     /// Begins to check a send of `count` messages.
-    pub fn begin_typed<'a>(&'a self, caller: &'a Caller, topic: &'a str, count: usize) -> Result<TypedSend<'a>, Error> {
+    pub fn begin_typed<'a>(&'a self, caller: &'a Caller, topic: &'a str, count: usize) -> Result<TypedSend<'a>> {
         self.guard.check(caller, Actions::PUBLISH, Resource::Topic(topic))?;
         let is_new_topic = self.log.catalog().find_topic(topic).is_none();
         Ok(TypedSend { producers: self, caller, topic, is_new_topic, is_batch: count > 1, types: SmallVec::new() })
@@ -49,7 +49,7 @@ impl Producers {
 }
 
 impl TypedSend<'_> {
-    pub fn check(&mut self, kind: MessageType, message: &Message) -> Result<(), Error> {
+    pub fn check(&mut self, kind: MessageType, message: &Message) -> Result<()> {
         if !self.types.contains(&kind) {
             self.types.push(kind);
         }
@@ -61,7 +61,7 @@ impl TypedSend<'_> {
     }
 
     /// Creates the topic if it has to, and then awaits `on_creation`. After this the messages may be sent as admitted.
-    pub async fn admit(self, on_creation: impl Future<Output = ()>) -> Result<(), Error> {
+    pub async fn admit(self, on_creation: impl Future<Output = ()>) -> Result<()> {
         let (Producers { log, guard, topics, .. }, mut is_new_topic) = (self.producers, self.is_new_topic);
         if names::is_reserved(self.topic) {
             return Err(Error::Reserved(self.topic.to_owned()));
@@ -79,7 +79,7 @@ impl TypedSend<'_> {
         Ok(guard.check_quota(self.caller, self.topic)?)
     }
 
-    fn check_types(&self, topic_type: MessageType) -> Result<(), Error> {
+    fn check_types(&self, topic_type: MessageType) -> Result<()> {
         let accepted = accepted_types(topic_type);
         let Some(&kind) = self.types.iter().find(|kind| !accepted.contains(kind)) else { return Ok(()) };
         let (kind, accepted) = (type_name(kind), Vec::from_iter(accepted.iter().copied().map(type_name)).join(", "));

@@ -10,9 +10,8 @@ use ferrymq_state::pb::consumer::Mode;
 use ferrymq_state::{Committed, OffsetOrigin, State, Topic};
 
 use super::Pull;
-use crate::Error;
-use crate::filters::PullFilter;
-use crate::session::{OffsetSource, Provenance, QueueEpoch, Session};
+use crate::session::{OffsetSource, Provenance, QueueEpoch};
+use crate::{PullFilter, Result, Session};
 
 /// What a pull and its connection's heartbeat say of the client.
 #[derive(Clone, Copy)]
@@ -79,7 +78,7 @@ impl OffsetClaim {
         pull: &Pull,
         topic: &Topic,
         bounds: &Range<QueueOffset>,
-    ) -> Result<(QueueEpoch, Admission), Error> {
+    ) -> Result<(QueueEpoch, Admission)> {
         let committed = state.committed(&pull.from.consumer_group, topic.queue(pull.from.queue))?;
         let epoch = QueueEpoch { topic: topic.id, reset_index: committed.map_or(0, |it| it.reset_index) };
         if let Some(next) = self.provenance.rewind {
@@ -122,12 +121,12 @@ impl OffsetClaim {
         topic: &Topic,
         bounds: &Range<QueueOffset>,
         has_offset: bool,
-    ) -> Result<Admission, Error> {
+    ) -> Result<Admission> {
         let (group, queue) = (&pull.from.consumer_group, topic.queue(pull.from.queue));
-        let held = self.provenance.source.held(self.client.kind);
-        if let Some(next) = state.corrected_offset(group, topic, queue, (self.offset, held), self.now)? {
-            let is_past_the_end =
-                next == bounds.end && matches!(held, OffsetOrigin::Led | OffsetOrigin::Browsed | OffsetOrigin::Pulled);
+        let origin = self.provenance.source.origin(self.client.kind);
+        if let Some(next) = state.corrected_offset(group, topic, queue, (self.offset, origin), self.now)? {
+            let is_past_the_end = next == bounds.end
+                && matches!(origin, OffsetOrigin::Led | OffsetOrigin::Browsed | OffsetOrigin::Pulled);
             return Ok(Admission::Moved { next, is_forced: self.offset > bounds.start && !is_past_the_end });
         }
         let starts = !has_offset && self.client.commits.unwrap_or(self.provenance.source == OffsetSource::Answered);

@@ -19,16 +19,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use self::admission::{OffsetClaim, PullClient};
 use self::scan::{Scan, Scanned};
-use crate::Error;
 use crate::apply::Polls;
-use crate::consumer_groups::ConsumerGroups;
-use crate::filters::{Filters, PullFilter};
-use crate::log::{Delivery, Lane, Log};
-use crate::offsets::{Offsets, check_queue};
-use crate::options::Options;
+use crate::filters::Filters;
+use crate::offsets::check_queue;
 use crate::pacing::{Pacer, no_room};
-use crate::session::{OffsetSource, Provenance, PullStamp, Session};
+use crate::session::{OffsetSource, Provenance, PullStamp};
 use crate::statistics::Counters;
+use crate::{ConsumerGroups, Deferred, Delivery, Error, Lane, Log, Offsets, Options, PullFilter, Result, Session};
 
 #[derive(Clone, Debug)]
 pub struct Pull {
@@ -85,7 +82,7 @@ impl Pulls {
         caller: Caller,
         session: Arc<Session>,
         pull: Pull,
-    ) -> Result<impl Future<Output = Result<Pulled, Error>> + Send + use<>, Error> {
+    ) -> Result<impl Deferred<Pulled> + use<>> {
         match pull.commit {
             Some(offset) => self.offsets.commit_soon(&caller, &session, pull.from.clone(), offset)?,
             None => check_queue(&pull.from)?,
@@ -104,7 +101,7 @@ impl Pulls {
         })
     }
 
-    async fn poll(&self, caller: &Caller, session: &Session, pull: Arc<Pull>) -> Result<Pulled, Error> {
+    async fn poll(&self, caller: &Caller, session: &Session, pull: Arc<Pull>) -> Result<Pulled> {
         let (start, client, mut has_resumed) = (Instant::now(), PullClient::of(&pull, session), false);
         let term = self.log.replica.status().borrow().term;
         let stamp = PullStamp { time: self.log.now(), term, may_jump: client.chooses_its_offsets() };
@@ -193,7 +190,7 @@ impl Pulls {
         }
     }
 
-    fn readable(&self, from: &pb::GroupQueue) -> Result<Topic, Error> {
+    fn readable(&self, from: &pb::GroupQueue) -> Result<Topic> {
         let (topic, _) = self.groups.consumable(&from.consumer_group, &from.topic)?;
         if from.queue >= topic.config.read_queues {
             let (queue, queues) = (from.queue, topic.config.read_queues);
@@ -202,7 +199,7 @@ impl Pulls {
         Ok(topic)
     }
 
-    async fn scan(&self, session: &Session, scan: Scan) -> Result<Scanned, Error> {
+    async fn scan(&self, session: &Session, scan: Scan) -> Result<Scanned> {
         let _turn = session.reads.acquire().await;
         let hot = self.log.read(Lane::Hot, |reader| Ok(scan.run(reader, Lane::Hot)?.ok_or(scan))).await?;
         match hot {

@@ -9,10 +9,9 @@ use ferrymq_state::Topic;
 
 use super::admission::{Admission, OffsetClaim};
 use super::{Pull, PullStatus, Pulled};
-use crate::Error;
-use crate::log::{Delivery, Lane, Reader};
 use crate::pacing::Allowance;
 use crate::session::QueueEpoch;
+use crate::{Delivery, Lane, Reader, Result};
 
 const MESSAGES_MAX: usize = 1024;
 const LEN_MAX: usize = 1 << 20;
@@ -47,7 +46,7 @@ pub(super) enum Scanned {
 
 impl Scan {
     /// Returns `None` if it runs in the hot lane, and would have to read the disk.
-    pub fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>, Error> {
+    pub fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>> {
         let (queue, offset) = (self.topic.queue(self.pull.from.queue), self.claim.offset);
         let (bounds, mut charge) = (reader.state.bounds(queue)?, self.share.take(0));
         let (epoch, admission) = self.claim.judge(&reader.state, &self.pull, &self.topic, &bounds)?;

@@ -86,7 +86,7 @@ pub(crate) enum OffsetSource {
 
 impl OffsetSource {
     /// Tells the state how the offset is held. `kind` is what the pull itself says of its client.
-    pub fn held(self, kind: OffsetOrigin) -> OffsetOrigin {
+    pub fn origin(self, kind: OffsetOrigin) -> OffsetOrigin {
         match self {
             Self::Continued | Self::Sent | Self::Answered => OffsetOrigin::Led,
             Self::Outdated => OffsetOrigin::Outdated,

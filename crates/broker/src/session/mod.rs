@@ -25,7 +25,7 @@ use tokio::time::Instant;
 
 use self::history::PullHistory;
 pub(crate) use self::history::{CommitEvidence, OffsetSource, Provenance, PullStamp, QueueEpoch};
-use crate::log::Delivery;
+use crate::Delivery;
 
 /// The most reads of one session at a time, which bounds the messages in memory for a client that is slow to take them.
 const READS_MAX: usize = 8;

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::meters::{Meters, SendKind};
-use crate::log::Delivery;
+use super::SendKind;
+use super::meters::Meters;
+use crate::Delivery;
 
 #[derive(Default)]
 pub(crate) struct Counters {

@@ -49,8 +49,8 @@ impl History {
             let step = STEPS.iter().find(|&&(age, step)| tick.0 - next.0 <= age + step);
             step.is_some_and(|&(_, step)| time.0.next_multiple_of(step) < next.0)
         };
-        if let Some(place) = self.0.windows(2).rposition(|pair| !is_needed(pair[0].0, pair[1].0)) {
-            self.0.remove(place);
+        if let Some(index) = self.0.windows(2).rposition(|pair| !is_needed(pair[0].0, pair[1].0)) {
+            self.0.remove(index);
         }
     }
 

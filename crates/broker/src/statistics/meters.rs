@@ -9,7 +9,8 @@ use ferrymq_model::Timestamp;
 use ferrymq_proto::siblings::Window;
 use parking_lot::{Mutex, RwLock};
 
-use super::history::{Counts, History};
+use super::Counts;
+use super::history::History;
 
 /// The most names that have a meter of their own. Further names only count towards the sum.
 const METERS_MAX: usize = 32_768;
@@ -160,18 +161,18 @@ mod tests {
         const NAMES: u64 = METERS_MAX as u64 + 100;
         let (meters, uptime) = (Meters::default(), Timestamp(0)..Timestamp(20_000));
         (0..NAMES).for_each(|name| meters.meter(&name.to_string()).count(SendKind::Delay, 1, 10));
-        let figures = || {
+        let totals = || {
             let (readings, all) = (meters.readings(), meters.window(None, Timestamp(0), uptime.clone()));
             (meters.table.read().meters.len(), readings.len(), readings.last().unwrap().counts.messages, all.messages)
         };
         let unlisted = NAMES - LISTED_MAX as u64;
-        assert_eq!(figures(), (METERS_MAX, LISTED_MAX + 1, unlisted, NAMES));
+        assert_eq!(totals(), (METERS_MAX, LISTED_MAX + 1, unlisted, NAMES));
 
         let _in_use = meters.meter("1");
         meters.sample(Timestamp(10_000), |name| name == "0");
-        assert_eq!(figures(), (2, 3, unlisted, NAMES));
+        assert_eq!(totals(), (2, 3, unlisted, NAMES));
         meters.meter("new").count(SendKind::Normal, 5, 0);
-        assert_eq!(figures(), (3, 4, unlisted, NAMES + 5));
+        assert_eq!(totals(), (3, 4, unlisted, NAMES + 5));
         assert_eq!(meters.window(None, Timestamp(10_000), uptime.clone()).messages, 5);
     }
 }

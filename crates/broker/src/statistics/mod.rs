@@ -31,11 +31,8 @@ pub use self::latency::{LATENCY_BOUNDS_MILLIS, Latencies, Latency, RequestKind};
 pub use self::meters::{MeterReading, SendKind};
 pub use self::node::{Ages, NodeStatistics, Totals};
 pub use self::progress::{Pulling, merge_pulls};
-use crate::Error;
 use crate::clients::may_know_of;
-use crate::log::{Lane, Log};
-use crate::options::millis;
-use crate::topics::Topics;
+use crate::{Lane, Log, Result, Topics, millis};
 
 /// Returns the count per second.
 pub fn rate(count: u64, millis: u64) -> f64 {
@@ -63,7 +60,7 @@ pub struct Statistics {
 
 impl Statistics {
     /// Returns one window for each query, summed over all nodes of the group that answer.
-    pub async fn traffic(&self, caller: &Caller, queries: Vec<Query>) -> Result<Vec<Window>, Error> {
+    pub async fn traffic(&self, caller: &Caller, queries: Vec<Query>) -> Result<Vec<Window>> {
         for query in &queries {
             let Some(key) = &query.key else {
                 self.guard.check(caller, Actions::OBSERVE, Resource::Cluster)?;
@@ -86,7 +83,7 @@ impl Statistics {
     /// Returns the progress of one consumer group, or with `None` of all, in the topics that the caller may know of. It
     /// includes all that was committed before the call, and the pulls on this node; [`merge_pulls`] adds those of other
     /// nodes.
-    pub async fn progress(&self, caller: &Caller, consumer_group: Option<&str>) -> Result<Vec<Progress>, Error> {
+    pub async fn progress(&self, caller: &Caller, consumer_group: Option<&str>) -> Result<Vec<Progress>> {
         consumer_group.map(|group| self.guard.check_shown(caller, Resource::ConsumerGroup(group))).transpose()?;
         self.log.barrier_for(consumer_group).await?;
         let mut progress = self.node.read_progress(consumer_group).await?;
@@ -102,7 +99,7 @@ impl Statistics {
     }
 
     /// Describes this node. The timers' traffic is that of the last `span`.
-    pub async fn runtime(&self, caller: &Caller, span: Duration) -> Result<Runtime, Error> {
+    pub async fn runtime(&self, caller: &Caller, span: Duration) -> Result<Runtime> {
         self.guard.check(caller, Actions::OBSERVE, Resource::Cluster)?;
         let (ages, disk) = (self.node.ages().await?, self.log.replica.local().disk_stats().await);
         let (uptime, timers) = (self.node.uptime(), self.log.state.pending().timers);
@@ -111,14 +108,14 @@ impl Statistics {
     }
 
     /// Returns the extent of each of the topic's queues, by id.
-    pub async fn extents(&self, caller: &Caller, topic: &str) -> Result<Vec<Extent>, Error> {
+    pub async fn extents(&self, caller: &Caller, topic: &str) -> Result<Vec<Extent>> {
         let topic = self.topics.get(caller, topic).await?;
         self.log.read(Lane::Cold, move |reader| Ok(reader.state.extents(&topic)?)).await
     }
 
     /// Returns the consumer groups that have an offset in the topic or subscribe to it, and that the caller has any
     /// grant on.
-    pub async fn consumer_groups_of(&self, caller: &Caller, topic: &str) -> Result<BTreeSet<String>, Error> {
+    pub async fn consumer_groups_of(&self, caller: &Caller, topic: &str) -> Result<BTreeSet<String>> {
         let (id, name) = (self.topics.get(caller, topic).await?.id, topic.to_owned());
         let mut groups = self.log.read(Lane::Cold, move |it| Ok(it.state.consumer_groups_of(&name, id)?)).await?;
         groups.retain(|group| self.guard.shows(caller, Resource::ConsumerGroup(group)));

@@ -12,14 +12,12 @@ use ferrymq_state::{Due, Progress, Puller, TopicTotals};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::counters::{Counters, TransactionCounters, split_key};
-use super::history::{Counts, History, TICK_MILLIS};
-use super::meters::{MeterReading, Meters};
-use super::progress::{Pulling, merge_pulls};
-use crate::Error;
-use crate::log::{Lane, Log};
+use super::counters::split_key;
+use super::history::{History, TICK_MILLIS};
+use super::meters::Meters;
+use super::{Counters, Counts, MeterReading, Pulling, TransactionCounters, merge_pulls};
 use crate::session::SessionTable;
-use crate::siblings::Siblings;
+use crate::{Lane, Log, Result, Siblings};
 
 /// Totals of more topics and subscriptions than this are used again for a while.
 const FRESH_ROWS_MAX: usize = 1000;
@@ -135,7 +133,7 @@ impl NodeStatistics {
     }
 
     /// Returns the progress of all consumer groups, with the pulls on this node.
-    pub async fn local_progress(&self) -> Result<Vec<Progress>, Error> {
+    pub async fn local_progress(&self) -> Result<Vec<Progress>> {
         self.read_progress(None).await
     }
 
@@ -156,7 +154,7 @@ impl NodeStatistics {
         pulls.collect()
     }
 
-    pub(super) async fn read_progress(&self, consumer_group: Option<&str>) -> Result<Vec<Progress>, Error> {
+    pub(super) async fn read_progress(&self, consumer_group: Option<&str>) -> Result<Vec<Progress>> {
         let (only, now) = (consumer_group.map(str::to_owned), self.log.now());
         let read = self.log.read(Lane::Cold, move |reader| Ok(reader.state.progress(only.as_deref(), now)?));
         let mut progress = read.await?;
@@ -165,7 +163,7 @@ impl NodeStatistics {
     }
 
     /// Large totals may be 10 s old.
-    pub async fn totals(&self) -> Result<Arc<Totals>, Error> {
+    pub async fn totals(&self) -> Result<Arc<Totals>> {
         let mut last = self.last_totals.lock().await;
         if let Some((_, totals)) = last.as_ref().filter(|(taken, _)| taken.elapsed() < REUSE_FOR) {
             return Ok(totals.clone());
@@ -181,7 +179,7 @@ impl NodeStatistics {
         Ok(totals)
     }
 
-    pub async fn ages(&self) -> Result<Ages, Error> {
+    pub async fn ages(&self) -> Result<Ages> {
         let (half_start, timer_start) = *self.starts.lock();
         let applied = self.log.replica.applied_index().and_then(|index| Position::new(index, 0)).unwrap_or_default();
         let (present, now) = (Due { time: self.log.state.time(), ..Due::default() }, self.log.now());
@@ -196,7 +194,7 @@ impl NodeStatistics {
         Ok(Ages { oldest_message, oldest_half: half.map(|(_, stored)| stored), timer_delay })
     }
 
-    pub async fn topic_totals(&self) -> Result<Vec<TopicTotals>, Error> {
+    pub async fn topic_totals(&self) -> Result<Vec<TopicTotals>> {
         self.log.read(Lane::Cold, |reader| Ok(reader.state.topic_totals()?)).await
     }
 }

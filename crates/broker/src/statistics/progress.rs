@@ -2,7 +2,7 @@
 
 use ferrymq_state::{Progress, Puller, pb};
 
-use crate::session::Session;
+use crate::Session;
 
 /// A queue that a client pulls on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ pub struct Pulling {
 pub fn merge_pulls(progress: &mut [Progress], pulls: impl IntoIterator<Item = Pulling>) {
     for Pulling { queue, puller } in pulls {
         let wanted = (&*queue.consumer_group, &*queue.topic);
-        let place = progress.binary_search_by(|it| (&*it.consumer_group, &*it.topic).cmp(&wanted));
-        if let Some(found) = place.ok().and_then(|place| progress[place].queues.get_mut(queue.queue as usize))
+        let index = progress.binary_search_by(|it| (&*it.consumer_group, &*it.topic).cmp(&wanted));
+        if let Some(found) = index.ok().and_then(|index| progress[index].queues.get_mut(queue.queue as usize))
             && found.puller.as_ref().is_none_or(|known| known.seen < puller.seen)
         {
             found.puller = Some(puller);

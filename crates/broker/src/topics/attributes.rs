@@ -7,8 +7,7 @@ use std::time::Duration;
 use ferrymq_model::{Excerpt, parse_duration};
 use ferrymq_state::pb;
 
-use crate::Error;
-use crate::options::millis;
+use crate::{Error, Result, millis};
 
 const DEDUP_WINDOW: &str = "dedup.window";
 const MESSAGE_TYPE: &str = "message.type";
@@ -18,7 +17,7 @@ const FIXED_ATTRIBUTES: [(&str, &str); 3] =
     [("queue.type", "SimpleCQ"), ("cleanup.policy", "DELETE"), ("reserve.time", "-1")];
 
 /// Sets a topic attribute, or with `None` removes it.
-pub fn set_attribute(config: &mut pb::TopicConfig, name: &str, value: Option<&str>) -> Result<(), Error> {
+pub fn set_attribute(config: &mut pb::TopicConfig, name: &str, value: Option<&str>) -> Result<()> {
     let invalid = |wanted: &str| {
         Error::InvalidArgument(format!(
             "the attribute {name} is {}; use {wanted}",

@@ -21,11 +21,8 @@ pub(crate) use self::attributes::type_name;
 pub use self::attributes::{attributes, set_attribute};
 pub use self::readers::OtherBrokers;
 pub(crate) use self::readers::valid_reader;
-use crate::Error;
-use crate::consumer_groups::ConsumerGroups;
-use crate::log::Log;
-use crate::options::Options;
 use crate::pacing::Pacer;
+use crate::{ConsumerGroups, Error, Log, Options, Result};
 
 pub const TEMPLATE_QUEUES: u32 = 8;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -49,7 +46,7 @@ pub struct Topics {
 
 impl Topics {
     /// Creates the topic or changes it. An attribute that `config` lacks stays as it is.
-    pub async fn put(&self, caller: &Caller, name: &str, config: pb::TopicConfig) -> Result<(), Error> {
+    pub async fn put(&self, caller: &Caller, name: &str, config: pb::TopicConfig) -> Result<()> {
         let action = if self.log.catalog().find_topic(name).is_some() { Actions::UPDATE } else { Actions::CREATE };
         let (resource, pb::TopicConfig { read_queues, write_queues, permissions, .. }) =
             (Resource::Topic(name), config);
@@ -61,7 +58,7 @@ impl Topics {
         audit.end(self.store(name, config, only_if_absent).await)
     }
 
-    pub(crate) async fn store(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<(), Error> {
+    pub(crate) async fn store(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<()> {
         self.check_changeable(name)?;
         let queues = config.read_queues.max(config.write_queues);
         limits::check("the number of queues", queues as usize, QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
@@ -83,7 +80,7 @@ impl Topics {
         config: pb::TopicConfig,
         only_if_absent: bool,
         topics_max: u32,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let command = pb::PutTopic {
             name: name.to_owned(),
             config: Some(config),
@@ -96,7 +93,7 @@ impl Topics {
     }
 
     /// Deletes the topic. It succeeds if there is no such topic.
-    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<(), Error> {
+    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
         let resource = Resource::Topic(name);
         let audit = self.guard.begin(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
         // An operator who has dealt with the abandoned transactions may clear them away.
@@ -109,14 +106,14 @@ impl Topics {
         audit.end(self.log.propose_in_turn(ferrymq_state::NO_GROUP, command).await.map(drop))
     }
 
-    pub async fn get(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
+    pub async fn get(&self, caller: &Caller, name: &str) -> Result<Topic> {
         self.guard.check_shown(caller, Resource::Topic(name))?;
         self.log.barrier().await?;
         Ok(self.log.catalog().topic(name)?)
     }
 
     /// Returns the topics that the caller has any grant on, and a number that rises with each change of the topics.
-    pub async fn list(&self, caller: &Caller) -> Result<(Vec<(String, pb::TopicConfig)>, u64), Error> {
+    pub async fn list(&self, caller: &Caller) -> Result<(Vec<(String, pb::TopicConfig)>, u64)> {
         self.log.catch_up().await?;
         let catalog = self.log.catalog();
         let topics = catalog.topics().filter(|(name, _)| self.guard.shows(caller, Resource::Topic(name)));
@@ -125,7 +122,7 @@ impl Topics {
 
     /// Returns the topic, and first creates it if a send that names no template may. Nothing that a consumer does may
     /// lead here.
-    pub async fn ensure(&self, caller: &Caller, name: &str) -> Result<Topic, Error> {
+    pub async fn ensure(&self, caller: &Caller, name: &str) -> Result<Topic> {
         names::check_topic(name)?;
         self.guard.check(caller, Actions::PUBLISH, Resource::Topic(name))?;
         match (self.log.confirmed(|| async { Ok(self.log.catalog().topic(name)?) }).await, self_created(name)) {
@@ -138,7 +135,7 @@ impl Topics {
     }
 
     /// Parks a poll that began at `start`, and has found no such topic. Returns whether the topic has come in time.
-    pub async fn wait_for(&self, caller: &Caller, name: &str, start: Instant, wait: Duration) -> Result<bool, Error> {
+    pub async fn wait_for(&self, caller: &Caller, name: &str, start: Instant, wait: Duration) -> Result<bool> {
         self.guard.check(caller, Actions::SUBSCRIBE, Resource::Topic(name))?;
         let _permit = self.pacer.permit("")?;
         // No queue can be watched yet, and the deadline moves when the node begins to drain.
@@ -167,7 +164,7 @@ impl Topics {
         self.options.create_topics && self_created(name).is_some()
     }
 
-    pub async fn settings(&self, caller: &Caller) -> Result<GroupSettings, Error> {
+    pub async fn settings(&self, caller: &Caller) -> Result<GroupSettings> {
         self.guard.check(caller, Actions::OBSERVE, Resource::Cluster)?;
         self.log.catch_up().await?;
         let Options { create_topics, create_consumer_groups, .. } = *self.options;
@@ -175,7 +172,7 @@ impl Topics {
     }
 
     /// A read-only group refuses new sends. All that consumers, timers and open transactions need goes on.
-    pub async fn set_read_only(&self, caller: &Caller, read_only: bool) -> Result<(), Error> {
+    pub async fn set_read_only(&self, caller: &Caller, read_only: bool) -> Result<()> {
         let action = format!("make {} {}", self.log.name(), if read_only { "read-only" } else { "writable" });
         let audit = self.guard.begin(caller, Actions::UPDATE, Resource::Cluster, action)?;
         audit.end(self.log.propose(Kind::SetReadOnly(pb::SetReadOnly { read_only })).await.map(drop))
@@ -194,7 +191,7 @@ impl Topics {
         topics.into_iter().chain(template.map(|config| (names::TEMPLATE_TOPIC.to_owned(), config))).collect()
     }
 
-    pub(crate) async fn create_built_in(&self) -> Result<(), Error> {
+    pub(crate) async fn create_built_in(&self) -> Result<()> {
         let mut commands = Vec::new();
         for (name, config) in self.built_in() {
             if self.log.catalog().find_topic(&name).is_none() {
@@ -212,7 +209,7 @@ impl Topics {
         futures::future::try_join_all(commands.into_iter().map(|command| self.log.propose(command))).await.map(drop)
     }
 
-    fn check_changeable(&self, name: &str) -> Result<(), Error> {
+    fn check_changeable(&self, name: &str) -> Result<()> {
         names::check_topic(name)?;
         if names::is_reserved(name) || self.built_in().contains_key(name) {
             return Err(Error::InvalidArgument(format!("topic {name} belongs to the broker, and cannot be changed")));

@@ -1,22 +1,22 @@
-//! A producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
+//! Translates a producer's calls. The SDKs have no producer groups, so a topic's name serves as one.
 
 use ferrymq_broker::{Error, Recall, Receipt, Refusal, SendRequest};
 use ferrymq_model::{Excerpt, Position, limits, property};
 use futures::future::{OptionFuture, join_all};
 
+use super::Edge;
 use super::routes::spread;
 use crate::api::{
     Code, EndTransactionRequest, MessageType, RecallMessageRequest, SendMessageRequest, SendResultEntry,
     TransactionResolution,
 };
 use crate::caller::Caller;
-use crate::edge::Edge;
 use crate::failure::{Failure, Result, status};
 use crate::fields;
 use crate::message::{Incoming, stored_type};
 
 const BATCH_MAX: usize = 1024;
-/// Once inflated.
+/// The most bytes in the bodies of one send, once they are inflated.
 const BATCH_LEN_MAX: usize = 16 << 20;
 
 /// Checks every message before it stores any.
@@ -35,11 +35,8 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
     for message in request.messages {
         let sent_len = message.body.len();
         if fields::topic(&message.topic)? != name {
-            return Err(Failure::in_field(
-                Code::MessageCorrupted,
-                "topic",
-                "it differs among the messages of one send",
-            ));
+            let cause = "it differs among the messages of one send";
+            return Err(Failure::in_field(Code::MessageCorrupted, "topic", cause));
         }
         let incoming = Incoming::decode(message, caller.client.address())?;
         let growth = incoming.message.body.bytes().len().saturating_sub(sent_len);
@@ -80,7 +77,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
     Ok(join_all(sends).await)
 }
 
-/// Only the broker knows how far ahead a time may be.
+/// Names the field behind a refusal of the broker, which alone knows how far ahead a time may be.
 fn refusal(kind: MessageType, cause: Error) -> Failure {
     match (kind, &cause) {
         (MessageType::Delay, Error::IllegalMessage(_)) => {
@@ -103,7 +100,8 @@ fn entry(edge: &Edge, topic: &str, kind: MessageType, receipt: &Receipt) -> Send
     }
 }
 
-/// A check can get there before the producer's own call, so a decision that agrees with the first one succeeds.
+/// Takes a producer's decision. The answer to a check can arrive before the producer's own call, so a decision that
+/// agrees with the first one succeeds.
 pub async fn end_transaction(edge: &Edge, caller: Caller, request: EndTransactionRequest) -> Result<()> {
     let topic = fields::topic(&request.topic)?;
     let invalid = |cause: &str| {

@@ -1,15 +1,14 @@
-//! Consumption by offset, which the API has and no published SDK uses.
+//! Translates the calls for consumption by offset, which the API has and no published SDK uses.
 
 use ferrymq_broker::{Boundary, Pull, PullFilter, PullStatus};
 use ferrymq_model::QueueOffset;
 use futures::{StreamExt, stream};
 
-use super::{Messages, encode, nothing_found};
+use super::{Edge, Messages, encode, nothing_found};
 use crate::api::{
     Code, GetOffsetRequest, PullMessageRequest, QueryOffsetPolicy, QueryOffsetRequest, UpdateOffsetRequest,
 };
 use crate::caller::Caller;
-use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::fields;
 
@@ -30,12 +29,12 @@ fn decode(caller: &Caller, request: PullMessageRequest) -> Result<Pull> {
     })
 }
 
-/// Returns where to pull next even if that is because the offset is wrong.
+/// Returns the messages, and where to pull next. That offset is returned even if the pull's own was wrong.
 pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> Result<(Result<Messages>, QueueOffset)> {
     let pull = decode(&caller, request)?;
     let offset = pull.offset;
     let pulled = edge.broker.pulls.pull(caller.user.clone(), caller.client.session.clone(), pull)?.await?;
-    let audience = caller.client.telemetry.audience;
+    let encoder = caller.client.telemetry.encoder;
     let messages = match pulled.status {
         PullStatus::Moved => {
             let cause = format!("{offset} is outside the queue, or has been reset; go on from {}", pulled.next);
@@ -44,7 +43,7 @@ pub async fn pull(edge: &Edge, caller: Caller, request: PullMessageRequest) -> R
         PullStatus::AtEnd | PullStatus::Skipped => Err(nothing_found()),
         PullStatus::Found => {
             let end = stream::once(async move { drop(pulled.charge) }).flat_map(|()| stream::empty());
-            Ok(stream::iter(pulled.messages).then(move |delivery| encode(audience, delivery)).chain(end).boxed())
+            Ok(stream::iter(pulled.messages).then(move |delivery| encode(encoder, delivery)).chain(end).boxed())
         }
     };
     Ok((messages, pulled.next))

@@ -1,4 +1,4 @@
-//! Receives, and the lite topics that they are for.
+//! Translates receives, and subscriptions to lite topics. Leases whose stream is cut short are given back.
 
 use ferrymq_broker::pb::subscribe::{Action, Start};
 use ferrymq_broker::{Error, Leased, Receive, Refusal, Unsent};
@@ -6,15 +6,14 @@ use ferrymq_model::names;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::{Messages, encode, nothing_found};
+use super::{Edge, Messages, encode, nothing_found};
 use crate::api::offset_option::{OffsetType, Policy};
 use crate::api::{Code, LiteSubscriptionAction, ReceiveMessageRequest, SyncLiteSubscriptionRequest};
 use crate::caller::Caller;
-use crate::edge::Edge;
 use crate::failure::{Failure, Result};
 use crate::fields;
 
-/// It takes from all of the topic's queues, whichever one is named: Node always names the first.
+/// A receive takes from all of the topic's queues, whichever one is named, since Node always names the first.
 ///
 /// The request is consumed here, so that nothing else of it is kept while the receive waits.
 fn decode(caller: &Caller, request: ReceiveMessageRequest) -> Result<Receive> {
@@ -61,9 +60,9 @@ pub async fn receive(edge: &Edge, caller: Caller, request: ReceiveMessageRequest
     if leased.is_empty() {
         return Err(nothing_found());
     }
-    let audience = caller.client.telemetry.audience;
+    let encoder = caller.client.telemetry.encoder;
     let messages = stream::iter(leased).then(move |Leased { delivery, receipt, attempt, invisible }| async move {
-        let mut message = encode(audience, delivery).await?;
+        let mut message = encode(encoder, delivery).await?;
         let system = message.system_properties.get_or_insert_default();
         system.receipt_handle = Some(fields::write_receipt(receipt));
         system.delivery_attempt = Some(attempt.try_into().unwrap_or(i32::MAX));
@@ -91,7 +90,7 @@ pub async fn subscribe(edge: &Edge, caller: Caller, request: SyncLiteSubscriptio
     Ok(edge.broker.leases.subscribe(&caller.user, of, &caller.client.id, action, lite_topics, start).await?)
 }
 
-/// `None` goes on where the group is.
+/// Returns `None` for the option that goes on where the consumer group is.
 fn start(option: OffsetType) -> Result<Option<Start>> {
     let natural = |number| fields::natural(Code::IllegalOffset, "offset_option", number);
     Ok(match option {

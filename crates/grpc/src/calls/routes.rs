@@ -1,4 +1,5 @@
-//! Routes and assignments.
+//! Answers route and assignment queries from the control plane's table. Each answer follows a barrier, so it shows what
+//! was just done in this node's group.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +9,12 @@ use ferrymq_control::{Change, Routes, Topic};
 use ferrymq_model::{Permissions, names};
 use futures::future::join_all;
 
+use super::Edge;
 use crate::api::{
     Assignment, Broker, Code, Endpoints, MessageQueue, Permission, QueryAssignmentRequest, QueryRouteRequest, Resource,
 };
 use crate::caller::Caller;
-use crate::edge::Edge;
-use crate::endpoints::Standpoint;
+use crate::endpoints::RouteQuery;
 use crate::failure::{Failure, Result};
 use crate::fields;
 use crate::message::accepted_types;
@@ -30,7 +31,8 @@ pub async fn route(edge: &Edge, caller: Caller, request: QueryRouteRequest) -> R
     Ok(queues.collect())
 }
 
-/// Not a division of the queues: a receive takes from all the queues of its group.
+/// Lists where a push consumer receives. This is no division of the queues, since a receive takes from all the queues
+/// of its broker group.
 pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRequest) -> Result<Vec<Assignment>> {
     let config = edge.broker.consumer_groups.get(&caller.user, fields::group(&request.group)?).await?;
     let mut queues = Vec::new();
@@ -38,7 +40,7 @@ pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRe
         let readable = (0..topic.read_queues).map(|id| queue(&request.topic, &broker, &topic, id));
         let mut readable =
             readable.filter(|queue| matches!(queue.permission(), Permission::Read | Permission::ReadWrite));
-        // An ordered consumer gets one message at a time on each, so it needs several.
+        // An ordered consumer gets one message at a time on each assignment, so it needs several.
         match is_one_at_a_time(config.ordered, kind_of(&topic)) {
             true => queues.extend(readable),
             false => queues.extend(readable.next().map(|queue| MessageQueue { id: ANY_QUEUE, ..queue })),
@@ -50,7 +52,7 @@ pub async fn assignments(edge: &Edge, caller: Caller, request: QueryAssignmentRe
     Ok(queues.into_iter().map(|queue| Assignment { message_queue: Some(queue) }).collect())
 }
 
-/// The groups that have the topic. If none has, those in which a first send would create it: producers and consumers
+/// Returns the groups that have the topic, or else those in which a first send would create it. Producers and consumers
 /// ask alike, and the SDKs do not start without a route.
 async fn holders(
     edge: &Edge,
@@ -74,10 +76,10 @@ async fn holders(
         holders.extend(groups.into_iter().map(|group| (group, topic)));
     }
     edge.members.note(&routes);
-    let is_node = caller.client.telemetry.audience.is_node;
-    let from = Standpoint { access_point: access_point.as_ref(), is_node, group: edge.broker.name() };
+    let is_node = caller.client.telemetry.encoder.is_node;
+    let query = RouteQuery { access_point: access_point.as_ref(), is_node, group: edge.broker.name() };
     let holders = holders.into_iter().filter_map(|(group, topic)| {
-        let endpoints = Some(edge.members.endpoints(group, from)?);
+        let endpoints = Some(edge.members.endpoints(group, query)?);
         Some((Broker { name: group.to_owned(), id: 0, endpoints }, topic))
     });
     let only_elsewhere =
@@ -94,8 +96,8 @@ fn creators(routes: &Routes) -> impl Iterator<Item = &str> {
     creators.map(|(name, _)| &**name)
 }
 
-/// For a send that has just created the topic here. If it is new to the cluster, the other groups that its route has
-/// named get it too: an SDK sends only where its next route points, so the topic would never spread otherwise.
+/// Has the other groups create a topic that a send has just created here, if it is new to the cluster. An SDK sends
+/// only where its next route points, so the topic would never spread otherwise.
 pub(super) async fn spread(edge: &Edge, name: &str) {
     let (routes, own) = (current(edge), edge.broker.name());
     if routes.groups.iter().any(|(other, group)| other != own && group.topics.contains_key(name)) {

@@ -1,13 +1,13 @@
-//! What a consumer does with a receipt handle.
+//! Translates what a consumer does with a receipt handle: an ack, a new invisible time, or a dead letter.
 
 use ferrymq_broker::Error;
 
+use super::Edge;
 use crate::api::{
     AckMessageRequest, AckMessageResultEntry, ChangeInvisibleDurationRequest, Code,
     ForwardMessageToDeadLetterQueueRequest,
 };
 use crate::caller::Caller;
-use crate::edge::Edge;
 use crate::failure::{Failure, Result, status};
 use crate::fields;
 

@@ -1,4 +1,5 @@
-//! A client's life: its settings, its heartbeats and its end.
+//! Translates the calls that describe a client: its settings on the telemetry stream, its heartbeats and its
+//! termination.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tonic::Streaming;
 
+use super::Edge;
 use crate::api::retry_policy::Strategy;
 use crate::api::settings::PubSub;
 use crate::api::telemetry_command::Command;
@@ -19,17 +21,17 @@ use crate::api::{
     Publishing, RetryPolicy, Settings, Subscription, TelemetryCommand,
 };
 use crate::caller::Caller;
-use crate::edge::Edge;
 use crate::failure::{Failure, Result, ok};
 use crate::fields::{self, write_duration};
 
-/// A check that finds no room is not counted, and is made again.
+/// The most commands that wait in a stream. A check that finds no room is not counted, and is made again.
 const COMMANDS_MAX: usize = 256;
 const COMMAND_LEN: usize = 1 << 10;
 const RECEIVE_BATCH: i32 = 32;
 const POLL: Duration = Duration::from_secs(20);
 const SEND_ATTEMPTS: i32 = 3;
-/// Node overlooks an answer that comes while it is still fetching routes, so it gets it again, less and less often.
+/// The first pause before an answer is repeated. Node overlooks one that comes while it is still fetching routes, so it
+/// gets the answer again, less and less often.
 const FIRST_REPEAT: Duration = Duration::from_millis(100);
 const LAST_REPEAT: Duration = Duration::from_secs(15);
 
@@ -70,10 +72,10 @@ async fn converse(
     output: &Commands,
 ) -> Result<()> {
     let client = &caller.client;
-    let _place = client.telemetry.attach(output)?;
+    let _permit = client.telemetry.attach(output)?;
     let (mut answer, mut pause) = (None::<TelemetryCommand>, FIRST_REPEAT);
     loop {
-        let is_repeated = client.telemetry.audience.is_node && answer.is_some() && pause < LAST_REPEAT;
+        let is_repeated = client.telemetry.encoder.is_node && answer.is_some() && pause < LAST_REPEAT;
         tokio::select! {
             message = input.message() => match message {
                 Ok(Some(TelemetryCommand { command: Some(Command::Settings(settings)), .. })) => {
@@ -84,7 +86,7 @@ async fn converse(
                     client.telemetry.questions.settle(&result.nonce, status.unwrap_or_default());
                     continue;
                 }
-                // The others answer commands that are never sent.
+                // The other commands answer requests that this server never sends.
                 Ok(Some(_)) => continue,
                 Ok(None) | Err(_) => return Ok(()),
             },
@@ -92,12 +94,12 @@ async fn converse(
         }
         if let Some(answer) = &answer {
             // A client that does not read must not pile up large answers.
-            let places = (1 + answer.encoded_len() / COMMAND_LEN).min(COMMANDS_MAX);
-            if let Some(place) = output.reserve_many(places).await.ok().and_then(|mut places| places.next()) {
-                place.send(Ok(answer.clone()));
+            let permits = (1 + answer.encoded_len() / COMMAND_LEN).min(COMMANDS_MAX);
+            if let Some(permit) = output.reserve_many(permits).await.ok().and_then(|mut permits| permits.next()) {
+                permit.send(Ok(answer.clone()));
             }
         }
-        answer.take_if(|_| !client.telemetry.audience.is_node || pause >= LAST_REPEAT);
+        answer.take_if(|_| !client.telemetry.encoder.is_node || pause >= LAST_REPEAT);
     }
 }
 
@@ -128,14 +130,11 @@ async fn complete(edge: &Edge, caller: &Caller, mut settings: Settings) -> Resul
             if is_push {
                 subscription.long_polling_timeout = Some(write_duration(POLL));
             }
-            for_consumer(&schedule, client.telemetry.audience.is_node)
+            for_consumer(&schedule, client.telemetry.encoder.is_node)
         }
         None => {
-            return Err(Failure::in_field(
-                Code::UnrecognizedClientType,
-                "settings",
-                "it has neither publishing nor subscription",
-            ));
+            let cause = "it has neither publishing nor subscription";
+            return Err(Failure::in_field(Code::UnrecognizedClientType, "settings", cause));
         }
     });
     settings.metric = Some(Metric::default());
@@ -163,7 +162,8 @@ fn for_producer(publishing: &mut Publishing) -> RetryPolicy {
     RetryPolicy { max_attempts: SEND_ATTEMPTS, strategy: Some(strategy) }
 }
 
-/// Python reads only a list. Node reads only growth, and takes its seconds for milliseconds.
+/// Writes the retry policy as the SDK reads it. Python reads only a list. Node reads only growth, and takes its seconds
+/// for milliseconds.
 fn for_consumer(schedule: &RetrySchedule, is_node: bool) -> RetryPolicy {
     let delays = &schedule.delays;
     let strategy = match is_node {

@@ -1,8 +1,10 @@
-//! A producer's message: checked, field by field, and put into the stored form.
+//! Checks a producer's message field by field, and puts it into the stored form. A refusal names its field.
 
 use std::net::SocketAddr;
 
+use ferrymq_broker::labels::{self, LabelFlaw, TAG_SEPARATOR};
 use ferrymq_broker::pb;
+use ferrymq_model::compression::{Codec, inflate};
 use ferrymq_model::limits::{self, BODY_LEN_MAX};
 use ferrymq_model::{Body, Excerpt, Message, Properties, names, property};
 
@@ -11,7 +13,7 @@ use crate::failure::{Failure, Result};
 use crate::fields;
 
 const USER_PROPERTIES_MAX: usize = 128;
-/// Of the user properties, the tag and the keys.
+/// The most bytes in the user properties, the tag and the keys.
 const PROPERTIES_LEN_MAX: usize = 16 << 10;
 const MESSAGE_GROUP_LEN_MAX: usize = 63;
 const ID_LEN_MAX: usize = 256;
@@ -46,7 +48,7 @@ pub(crate) struct Incoming {
 impl Incoming {
     pub fn decode(mut given: api::Message, born_host: SocketAddr) -> Result<Self> {
         let mut system = given.system_properties.unwrap_or_default();
-        // Consumers see it among the user properties too, and may pass those on.
+        // Consumers see the message group among the user properties too, and may pass those on.
         let passed_on = given.user_properties.remove(property::MESSAGE_GROUP);
         system.message_group = system.message_group.filter(|group| !group.is_empty()).or(passed_on);
         let (kind, body) = (kind_of(&system)?, body(given.body, system.body_encoding)?);
@@ -60,11 +62,8 @@ impl Incoming {
         for (name, value) in user {
             let code = Code::IllegalMessagePropertyKey;
             if name.is_empty() || property::is_reserved(name) {
-                return Err(Failure::in_field(
-                    code,
-                    "user_properties",
-                    format_args!("the name {} is reserved", Excerpt::from(&**name)),
-                ));
+                let cause = format!("the name {} is reserved", Excerpt::from(&**name));
+                return Err(Failure::in_field(code, "user_properties", cause));
             }
             check_text(code, "user_properties", name).and(check_text(code, "user_properties", value))?;
         }
@@ -111,7 +110,8 @@ impl Incoming {
     }
 }
 
-/// As in RocketMQ, the fields that are set decide, and only a transaction has none of its own.
+/// Returns the message's type. As in RocketMQ, the fields that are set decide, and only a transaction has no field of
+/// its own.
 fn kind_of(system: &SystemProperties) -> Result<MessageType> {
     let marks = [
         (MessageType::Transaction, "message_type", system.message_type() == MessageType::Transaction),
@@ -138,12 +138,9 @@ fn body(body: bytes::Bytes, encoding: i32) -> Result<bytes::Bytes> {
         .map_err(|cause| Failure::in_field(Code::MessageBodyTooLarge, "body", cause))?;
     let body = match Encoding::try_from(encoding) {
         Ok(Encoding::Unspecified | Encoding::Identity) => body,
-        Ok(Encoding::Gzip) => ferrymq_model::compression::inflate(&body, BODY_LEN_MAX).ok_or_else(|| {
-            Failure::in_field(
-                Code::MessageCorrupted,
-                "body",
-                format_args!("it does not inflate within {BODY_LEN_MAX} bytes"),
-            )
+        Ok(Encoding::Gzip) => inflate(Codec::Gzip, &body, BODY_LEN_MAX).ok_or_else(|| {
+            let cause = format!("it does not inflate within {BODY_LEN_MAX} bytes");
+            Failure::in_field(Code::MessageCorrupted, "body", cause)
         })?,
         Err(cause) => return Err(Failure::in_field(Code::MessageCorrupted, "body_encoding", cause)),
     };
@@ -154,41 +151,35 @@ fn check_system(system: &SystemProperties) -> Result<()> {
     let check_len = |code, field, text: &str, len_max| {
         limits::check("its length in bytes", text.len(), len_max)
             .map_err(|cause| Failure::in_field(code, field, cause))?;
-        check_word(code, field, text)
+        check_word(code, field, text, &[])
     };
     check_len(Code::IllegalMessageId, "message_id", &system.message_id, ID_LEN_MAX)?;
     if !system.message_group().is_empty() {
         check_len(Code::IllegalMessageGroup, "message_group", system.message_group(), MESSAGE_GROUP_LEN_MAX)?;
     }
     if !system.tag().is_empty() {
-        check_word(Code::IllegalMessageTag, "tag", system.tag())?;
-    }
-    if system.tag().contains('|') {
-        let cause = format!("{} contains '|', which separates the tags in a filter", Excerpt::from(system.tag()));
-        return Err(Failure::in_field(Code::IllegalMessageTag, "tag", cause));
+        check_word(Code::IllegalMessageTag, "tag", system.tag(), &[TAG_SEPARATOR])?;
     }
     if !system.lite_topic().is_empty() {
         names::check_lite_topic(system.lite_topic())
             .map_err(|cause| Failure::in_field(Code::IllegalLiteTopic, "lite_topic", cause))?;
     }
-    system.keys.iter().try_for_each(|key| check_word(Code::IllegalMessageKey, "keys", key))?;
+    system.keys.iter().try_for_each(|key| check_word(Code::IllegalMessageKey, "keys", key, &[]))?;
     fields::natural(Code::BadRequest, "priority", system.priority().into())?;
     check_text(Code::BadRequest, "born_host", &system.born_host)?;
     check_text(Code::BadRequest, "trace_context", system.trace_context())
 }
 
-fn check_word(code: Code, field: &str, text: &str) -> Result<()> {
-    if text.trim().is_empty() {
-        Err(Failure::in_field(code, field, "it is blank"))
-    } else {
-        check_text(code, field, text)
-    }
+fn check_word(code: Code, field: &str, text: &str, separators: &[char]) -> Result<()> {
+    labels::check_label(text, separators).map_err(|flaw| flawed(code, field, text, flaw))
 }
 
-/// Two control characters separate stored properties.
 fn check_text(code: Code, field: &str, text: &str) -> Result<()> {
-    match text.chars().find(|found| found.is_control()) {
-        Some(found) => Err(Failure::in_field(code, field, format_args!("{} contains {found:?}", Excerpt::from(text)))),
-        None => Ok(()),
-    }
+    labels::check_text(text, &[]).map_err(|flaw| flawed(code, field, text, flaw))
+}
+
+fn flawed(code: Code, field: &str, text: &str, flaw: LabelFlaw) -> Failure {
+    let LabelFlaw::Contains(found) = flaw else { return Failure::in_field(code, field, "it is blank") };
+    let reason = if found == TAG_SEPARATOR { ", which separates the tags in a filter" } else { "" };
+    Failure::in_field(code, field, format_args!("{} contains {found:?}{reason}", Excerpt::from(text)))
 }

@@ -1,4 +1,4 @@
-//! A stored message as an SDK gets it.
+//! Writes a stored message as an SDK gets it. No compression is read by every SDK, so bodies go out inflated.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -12,16 +12,17 @@ use prost::Message as _;
 use crate::api::{self, DeadLetterQueue, Digest, DigestType, Encoding, MessageType, Resource, SystemProperties};
 use crate::fields::write_time;
 
-/// Node takes no frame over 4 MiB. The rest is room for the receipt.
+/// The longest message for Node, which takes no frame over 4 MiB. The rest is room for the receipt.
 const NODE_LEN_MAX: usize = (4 << 20) - 1024;
 
+/// Encodes messages for one client.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Audience {
+pub(crate) struct MessageEncoder {
     pub is_node: bool,
     pub store_host: SocketAddr,
 }
 
-impl Audience {
+impl MessageEncoder {
     /// Whether encoding takes long enough to hold up other calls.
     pub fn is_heavy(delivery: &Delivery) -> bool {
         delivery.is_compressed() || delivery.message.body.bytes().len() > 256 << 10
@@ -31,7 +32,7 @@ impl Audience {
         let Delivery { topic, message, .. } = delivery;
         let (encoding, body) = match delivery.plain_body() {
             Some(body) => (Encoding::Identity, body),
-            // It goes as it is, for the consumer to find corrupt.
+            // A body that does not inflate goes as it is, for the consumer to find corrupt.
             None => (Encoding::Gzip, message.body.bytes().clone()),
         };
         let user = message.properties.iter().filter(|(name, _)| !property::is_reserved(name));

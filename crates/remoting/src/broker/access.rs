@@ -1,4 +1,4 @@
-//! `mqadmin`'s user and ACL commands. It repeats each on every broker, so a repeat has to succeed.
+//! Translates `mqadmin`'s user and ACL commands. It repeats each on every broker, so a repeat has to succeed.
 
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use ferrymq_model::access::Actions;
 use ferrymq_wire::body::{Acl, AclEntry, AclPolicy, JsonBody, UserInfo};
 use ferrymq_wire::{Frame, request, response};
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
 const SUBJECT_PREFIX: &str = "User:";
 /// Each pair has the word for false, and then that for true.
@@ -22,10 +22,10 @@ const DENIES: [&str; 2] = ["Allow", "Deny"];
 
 fn read(words: [&str; 2], given: Option<&str>) -> Result<Option<bool>> {
     let Some(given) = given.map(str::trim).filter(|given| !given.is_empty()) else { return Ok(None) };
-    let place = words.iter().position(|word| word.eq_ignore_ascii_case(given));
+    let index = words.iter().position(|word| word.eq_ignore_ascii_case(given));
     let neither =
         || Failure::invalid(format_args!("{} is neither {} nor {}", Excerpt::from(given), words[0], words[1]));
-    Ok(Some(place.ok_or_else(neither)? == 1))
+    Ok(Some(index.ok_or_else(neither)? == 1))
 }
 
 fn write(words: [&str; 2], value: bool) -> String {
@@ -51,7 +51,7 @@ async fn edit(edge: &Edge, caller: &Caller, name: &str, edits: Vec<UserEdit>) ->
     Ok(Frame::success())
 }
 
-pub(super) async fn edit_user(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn edit_user(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("username")?;
     if request.code == request::AUTH_DELETE_USER {
         return edit(&edge, &caller, &name, vec![UserEdit::Delete]).await;
@@ -67,7 +67,7 @@ pub(super) async fn edit_user(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
 }
 
 /// As in RocketMQ, an entry replaces what its policy had for that resource.
-pub(super) async fn edit_acl(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn edit_acl(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (name, actions) = (subject(&request)?, Actions::ALL);
     if request.code == request::AUTH_DELETE_ACL {
         let resource: Option<String> = request.fields.optional("resource")?;
@@ -95,7 +95,7 @@ pub(super) async fn edit_acl(edge: Arc<Edge>, Asker { caller, .. }: Asker, reque
     edit(&edge, &caller, &name, edits).await
 }
 
-/// The one that is named, or those whose name holds the filter.
+/// Returns the user that is named, or else those whose name holds the filter.
 async fn select(
     edge: &Edge,
     caller: &Caller,
@@ -121,7 +121,7 @@ where
     Frame::success().with_body(items.first().filter(|_| is_one).map_or_else(|| items.encode(), T::encode))
 }
 
-pub(super) async fn users(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn users(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let is_one = request.code == request::AUTH_GET_USER;
     let name = is_one.then(|| request.fields.require("username")).transpose()?;
     let users = select(&edge, &caller, name, None).await?.into_iter();
@@ -135,7 +135,7 @@ pub(super) async fn users(edge: Arc<Edge>, Asker { caller, .. }: Asker, request:
     Ok(respond(is_one, users.collect()))
 }
 
-pub(super) async fn acls(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn acls(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let is_one = request.code == request::AUTH_GET_ACL;
     let name = is_one.then(|| subject(&request)).transpose()?;
     let users = select(&edge, &caller, name, request.fields.get("subjectFilter")).await?;

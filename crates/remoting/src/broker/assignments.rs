@@ -1,4 +1,5 @@
-//! For consumers that leave it to the broker which queues they read, and how.
+//! Translates the requests of consumers that leave it to the broker which queues they read, and whether they pull or
+//! pop.
 
 use std::sync::Arc;
 
@@ -9,19 +10,19 @@ use ferrymq_wire::body::{
     self, AssignedQueue, AssignmentQuery, Assignments, ConsumeMode, JsonBody, MessageModel, ModeChange,
 };
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::Result;
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
 const ALL_QUEUES: i32 = -1;
 
-pub(super) async fn set_mode(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn set_mode(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let ModeChange { topic, consumer_group, mode } = ModeChange::decode(&request.body)?;
     edge.broker.consumer_groups.set_consume_mode(&caller, consumer_group, topic, mode == ConsumeMode::Pop).await?;
     Ok(Frame::success())
 }
 
-pub(super) async fn query(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn query(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let query = AssignmentQuery::decode(&request.body)?;
     let request = AssignmentRequest {
         consumer_group: &query.consumer_group,

@@ -1,4 +1,4 @@
-//! Who is connected.
+//! Translates heartbeats, unregistrations and queries for a consumer group's members.
 
 use std::sync::Arc;
 
@@ -11,17 +11,13 @@ use ferrymq_wire::body::{
 };
 use ferrymq_wire::{Frame, response};
 
+use super::Edge;
 use super::pull::{class_filter_refused, filter_kind};
-use crate::edge::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 
-/// One heartbeat speaks for every group in a process, so one that is refused keeps no other out.
-pub(super) fn heartbeat(
-    edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+/// One heartbeat speaks for every group in a process, so a group that is refused keeps no other out.
+pub(super) fn heartbeat(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let Heartbeat { client_id, producer_data_set, consumer_data_set } = Heartbeat::decode(&request.body)?;
     let mut refusal = None;
     let producers = producer_data_set.into_iter().filter_map(|it| producer(it).map_err(|it| refusal = Some(it)).ok());
@@ -38,10 +34,10 @@ pub(super) fn heartbeat(
     };
     // Clients keep a failed heartbeat from the application, whose consumer just stays idle.
     if let Some(Failure::Refused(_, cause)) = &refusal {
-        tracing::warn!(peer = %connection.peer_addr(), cause, "a client is kept out of its group");
+        tracing::warn!(peer = %from.connection.peer_addr(), cause, "a client is kept out of its group");
     }
-    edge.client(&connection).set_language(request.language);
-    let joined = edge.broker.clients.heartbeat(&caller, &edge.session(&connection), client)?;
+    edge.client(&from.connection).set_language(request.language);
+    let joined = edge.broker.clients.heartbeat(&from.caller, &edge.session(&from.connection), client)?;
     Ok(async move {
         joined.await?;
         refusal.map_or_else(|| Ok(Frame::success()), Err)
@@ -82,22 +78,18 @@ fn subscription(data: SubscriptionData) -> Result<(String, pb::Subscription)> {
     Ok((data.topic, pb::Subscription { expression: data.sub_string, sql, version: data.sub_version }))
 }
 
-pub(super) fn unregister(
-    edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn unregister(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let command = pb::Unregister {
         client_id: request.fields.require("clientID")?,
         producer_group: request.fields.optional("producerGroup")?,
         consumer_group: request.fields.optional("consumerGroup")?,
         ..pb::Unregister::default()
     };
-    let left = edge.broker.clients.unregister(&caller, &edge.session(&connection), command)?;
+    let left = edge.broker.clients.unregister(&from.caller, &edge.session(&from.connection), command)?;
     Ok(async move { Ok(left.await.map(|()| Frame::success())?) })
 }
 
-pub(super) async fn members(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn members(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("consumerGroup")?;
     let consumer_id_list = edge.broker.clients.members(&caller, &group).await?;
     if consumer_id_list.is_empty() {

@@ -1,4 +1,4 @@
-//! The settings that a client can see, under RocketMQ's names, and the one that it can change.
+//! Shows the settings that a client can see, under RocketMQ's names, and changes the only one that it can change.
 
 use std::sync::Arc;
 
@@ -8,14 +8,14 @@ use ferrymq_model::limits::BODY_LEN_MAX;
 use ferrymq_model::{Excerpt, Permissions};
 use ferrymq_wire::Frame;
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-/// All of the allow list. Whatever else a node is told comes from its own machine.
+/// The only setting that can be changed remotely. All others come from the node's own machine.
 const PERMISSION: &str = "brokerPermission";
 
-pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn get(edge: Arc<Edge>, Source { caller, .. }: Source, _: Frame) -> Result<Frame> {
     let (broker, options) = (&edge.broker, edge.broker.topics.settings(&caller).await?);
     let permissions = if options.is_read_only { Permissions::READ } else { Permissions::READ_WRITE };
     let settings = [
@@ -31,7 +31,7 @@ pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) 
     Ok(Frame::success().with("version", "{}").with_body(lines))
 }
 
-pub(super) async fn update(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn update(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (guard, text, mut is_read_only) = (&edge.guard, String::from_utf8_lossy(&request.body), None);
     guard.check(&caller, Actions::UPDATE, Resource::Cluster)?;
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {

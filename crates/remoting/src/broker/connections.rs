@@ -1,4 +1,4 @@
-//! The clients of both protocols as tools see them, and the questions that tools have for consumers.
+//! Shows the clients of both protocols to RocketMQ's tools, and passes on the tools' questions to consumers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use ferrymq_wire::body::{
 use ferrymq_wire::record::OffsetMessageId;
 use ferrymq_wire::{Frame, Language, response};
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
 /// RocketMQ 5.0.0, which brought pop consumption and the gRPC SDKs.
 const VERSION_5: i32 = 413;
 
-pub(super) async fn producers(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn producers(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("producerGroup")?;
     let records = edge.broker.clients.producers(&caller, &group).await?;
     let connection_set = Vec::from_iter(records.iter().flat_map(|record| &record.client).map(connection));
@@ -31,7 +31,7 @@ pub(super) async fn producers(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     Ok(Frame::success().with_body(ProducerConnections { connection_set }.encode()))
 }
 
-pub(super) async fn consumers(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn consumers(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let group: String = request.fields.require("consumerGroup")?;
     let records = edge.broker.clients.consumers(&caller, &group).await?;
     let clients = records.iter().flat_map(|record| &record.client);
@@ -57,7 +57,7 @@ pub(super) async fn consumers(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     Ok(Frame::success().with_body(body.encode()))
 }
 
-pub(super) async fn describe(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn describe(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (group, id): (String, String) = (request.fields.require("consumerGroup")?, request.fields.require("clientId")?);
     let record = edge.broker.clients.consumer(&caller, &group, &id).await?;
     let sdk = record.client.as_ref().filter(|client| is_sdk(client));
@@ -65,7 +65,7 @@ pub(super) async fn describe(edge: Arc<Edge>, Asker { caller, .. }: Asker, reque
         let with_stacks = request.fields.optional("jstackEnable")?.unwrap_or(false);
         return Ok(relayed(edge.broker.relay.describe_consumer(&caller, &group, &id, with_stacks).await?));
     };
-    // Tools give a message directly to no other type.
+    // Tools give a message directly to no other type of consumer.
     let properties = [
         ("PROP_CONSUME_TYPE", "CONSUME_PASSIVELY".to_owned()),
         ("PROP_CONSUMER_START_TIMESTAMP", record.since_millis.to_string()),
@@ -77,7 +77,7 @@ pub(super) async fn describe(edge: Arc<Edge>, Asker { caller, .. }: Asker, reque
     Ok(Frame::success().with_body(info.encode()))
 }
 
-pub(super) async fn consume(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn consume(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (group, id): (String, String) = (request.fields.require("consumerGroup")?, request.fields.require("clientId")?);
     let position = Position(request.fields.require::<OffsetMessageId>("msgId")?.position as u64);
     let (record, start) = (edge.broker.clients.consumer(&caller, &group, &id).await?, Instant::now());
@@ -89,7 +89,8 @@ pub(super) async fn consume(edge: Arc<Edge>, Asker { caller, .. }: Asker, reques
     Ok(Frame::success().with_body(format!(r#"{{"consumeResult":"{result}","spentTimeMills":{millis}}}"#)))
 }
 
-/// A client's own error code could mean something else to a tool, and is not ours to count.
+/// Passes on a client's answer. Its own error code could mean something else to a tool, and must not count as this
+/// node's error.
 fn relayed(Answer { code, remark, body }: Answer) -> Frame {
     match code {
         response::SUCCESS => Frame::success().with_body(body),
@@ -99,7 +100,7 @@ fn relayed(Answer { code, remark, body }: Answer) -> Frame {
     }
 }
 
-/// The gRPC SDKs have no place in RocketMQ's list of versions.
+/// Whether the client is a gRPC SDK. Those have no number in RocketMQ's list of versions.
 fn is_sdk(client: &pb::Client) -> bool {
     client.version == 0 && !client.provisional
 }
@@ -118,7 +119,8 @@ fn connection(client: &pb::Client) -> ClientConnection {
     }
 }
 
-/// Older tools do not know pop. Of a push consumer, they would tell what is consumed by an offset, which leases lack.
+/// Older tools do not know pop. They are told "pull", since for a push consumer they would judge what is consumed by an
+/// offset, which leases lack.
 fn consume_type(consumer: &pb::Consumer, request: &Frame) -> ConsumeType {
     match consumer.mode() {
         Mode::Push => ConsumeType::Push,

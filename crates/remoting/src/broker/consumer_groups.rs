@@ -1,4 +1,4 @@
-//! Creating, changing and deleting consumer groups.
+//! Translates the requests that create, show, change and delete consumer groups.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use ferrymq_wire::body::{
     ConsumerGroupConfig, ConsumerGroupConfigs, JsonBody, RetryGrowth, RetryKind, RetryList, RetryPolicy,
 };
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::Result;
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn put(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let given = ConsumerGroupConfig::decode(&request.body)?;
     let policy = given.group_retry_policy;
     let retry_policy = match policy.kind {
@@ -39,13 +39,13 @@ pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: F
     Ok(Frame::success())
 }
 
-pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn get(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let group_name: String = request.fields.require("group")?;
     let config = edge.broker.consumer_groups.get(&caller, &group_name).await?;
     Ok(Frame::success().with_body(encode(group_name, config).encode()))
 }
 
-pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn list(edge: Arc<Edge>, Source { caller, .. }: Source, _: Frame) -> Result<Frame> {
     let groups = edge.broker.consumer_groups.list(&caller).await?;
     let table = groups.into_iter().map(|(name, config)| (name.clone(), encode(name, config)));
     let configs = ConsumerGroupConfigs { subscription_group_table: table.collect(), ..Default::default() };
@@ -75,9 +75,9 @@ fn encode(group_name: String, config: pb::ConsumerGroupConfig) -> ConsumerGroupC
     }
 }
 
-pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn delete(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("groupName")?;
-    // 4.9 calls it removeOffset.
+    // RocketMQ 4.9 calls this field removeOffset.
     let with_offsets = request.fields.optional("cleanOffset")?.or(request.fields.optional("removeOffset")?);
     edge.broker.consumer_groups.delete(&caller, &name, with_offsets.unwrap_or(false)).await?;
     Ok(Frame::success())

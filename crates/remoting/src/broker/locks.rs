@@ -1,4 +1,5 @@
-//! The queue locks of orderly consumers.
+//! Translates the queue locks of orderly consumers. A request may name the queues of other broker groups, which are
+//! left out.
 
 use std::sync::Arc;
 
@@ -6,14 +7,14 @@ use ferrymq_broker::pb;
 use ferrymq_wire::Frame;
 use ferrymq_wire::body::{JsonBody, LockRequest, LockedQueues, MessageQueue};
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::Result;
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 
-pub(super) fn lock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn lock(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
     let broker_name = edge.broker.name().to_owned();
-    let locked = edge.broker.locks.lock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let locked = edge.broker.locks.lock(&from.caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move {
         let named =
             |it: pb::TopicQueue| MessageQueue { broker_name: broker_name.clone(), queue_id: it.queue, topic: it.topic };
@@ -22,9 +23,9 @@ pub(super) fn lock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame
     })
 }
 
-pub(super) fn unlock(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn unlock(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
-    let unlocked = edge.broker.locks.unlock(&caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let unlocked = edge.broker.locks.unlock(&from.caller, consumer_group, client_id, own_queues(edge, mq_set))?;
     Ok(async move { Ok(unlocked.await.map(|()| Frame::success())?) })
 }
 

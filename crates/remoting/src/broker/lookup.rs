@@ -1,4 +1,4 @@
-//! Finding messages and offsets.
+//! Translates the requests that find messages and offsets.
 
 use std::sync::Arc;
 
@@ -6,10 +6,9 @@ use ferrymq_broker::{Boundary, Search};
 use ferrymq_model::{Excerpt, Position, QueueId, Timestamp};
 use ferrymq_wire::{Frame, request, response};
 
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 use crate::records::LongTopics;
 
 fn queue(request: &Frame) -> Result<(String, QueueId)> {
@@ -20,13 +19,13 @@ fn time(request: &Frame, key: &'static str) -> Result<Timestamp> {
     Ok(Timestamp(request.fields.require::<i64>(key)?.try_into().unwrap_or(0)))
 }
 
-pub(super) async fn bound(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn bound(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
     let bounds = edge.broker.lookup.bounds(&caller, &topic, queue).await?;
     Ok(Frame::success().with("offset", if request.code == request::GET_MIN_OFFSET { bounds.start } else { bounds.end }))
 }
 
-pub(super) async fn offset_at(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn offset_at(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
     let is_upper = request.fields.get("boundaryType").is_some_and(|name| name.eq_ignore_ascii_case("UPPER"));
     let boundary = if is_upper { Boundary::Upper } else { Boundary::Lower };
@@ -34,13 +33,17 @@ pub(super) async fn offset_at(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
     Ok(Frame::success().with("offset", offset))
 }
 
-pub(super) async fn first_store_time(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn first_store_time(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (topic, queue) = queue(&request)?;
     let time = edge.broker.lookup.first_store_time(&caller, &topic, queue).await?;
     Ok(Frame::success().with("timestamp", time.map_or(-1, |time| time.0 as i64)))
 }
 
-pub(super) async fn message_at(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn message_at(
+    edge: Arc<Edge>,
+    Source { connection, caller }: Source,
+    request: Frame,
+) -> Result<Frame> {
     let message = edge
         .broker
         .lookup
@@ -49,7 +52,7 @@ pub(super) async fn message_at(edge: Arc<Edge>, Asker { connection, caller }: As
     Ok(Frame::success().with_body(edge.records.encode(&connection, LongTopics::of(&request), &[message], &[])?))
 }
 
-pub(super) async fn find(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn find(edge: Arc<Edge>, Source { connection, caller }: Source, request: Frame) -> Result<Frame> {
     let key: String = request.fields.require("key")?;
     let excerpt = Excerpt::from(&*key);
     let search = Search {

@@ -1,4 +1,4 @@
-//! The requests of the broker port and of the VIP port.
+//! Lists the requests of the broker port and of the VIP port, each with its handler.
 
 mod access;
 mod assignments;
@@ -6,10 +6,11 @@ mod clients;
 mod config;
 mod connections;
 mod consumer_groups;
+mod context;
 mod locks;
 mod lookup;
 mod offsets;
-mod parked;
+mod pending;
 mod pop;
 mod pull;
 mod runtime;
@@ -22,9 +23,9 @@ use std::sync::Arc;
 use ferrymq_wire::request::*;
 use ferrymq_wire::{Frame, Load, Router};
 
-use crate::edge::Edge;
+pub(crate) use self::context::Edge;
+use crate::drain::SendAway;
 use crate::failure::{Failure, Result};
-use crate::farewell::SendAway;
 use crate::handlers::Handlers;
 use crate::timing::Timing;
 
@@ -32,20 +33,20 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     let mut handlers = Handlers::new(edge);
     handlers.router.hook(SendAway { has_group_address: edge.listener.has_group_address });
     for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
-        // Memory bounds these before their number does.
+        // Sends are bounded by their memory, and not by their number.
         handlers.add(code, send::send).load(Load::Sheds).limit(usize::MAX);
     }
-    handlers.ordered(END_TRANSACTION, parked::end_transaction);
-    handlers.ordered(RECALL_MESSAGE, parked::recall);
-    handlers.plain(CONSUMER_SEND_MSG_BACK, parked::send_back);
+    handlers.ordered(END_TRANSACTION, pending::end_transaction);
+    handlers.ordered(RECALL_MESSAGE, pending::recall);
+    handlers.plain(CONSUMER_SEND_MSG_BACK, pending::send_back);
 
-    handlers.parked(PULL_MESSAGE, pull::pull);
-    handlers.parked(LITE_PULL_MESSAGE, pull::pull);
+    handlers.poll(PULL_MESSAGE, pull::pull);
+    handlers.poll(LITE_PULL_MESSAGE, pull::pull);
     handlers.plain(CHECK_CLIENT_CONFIG, pull::check_filter);
 
     handlers.plain(SET_MESSAGE_REQUEST_MODE, assignments::set_mode);
     handlers.plain(QUERY_ASSIGNMENT, assignments::query);
-    handlers.parked(POP_MESSAGE, pop::pop);
+    handlers.poll(POP_MESSAGE, pop::pop);
     handlers.plain(ACK_MESSAGE, pop::ack);
     handlers.plain(BATCH_ACK_MESSAGE, pop::ack_batch);
     handlers.plain(CHANGE_MESSAGE_INVISIBLETIME, pop::change_invisible);

@@ -1,4 +1,4 @@
-//! A consumer group's offsets.
+//! Translates the commits, queries and resets of a consumer group's offsets.
 
 use std::sync::Arc;
 
@@ -8,10 +8,9 @@ use ferrymq_model::QueueOffset;
 use ferrymq_wire::{Frame, Language, response};
 use futures::future::OptionFuture;
 
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 use crate::push::offset_table;
 
 pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
@@ -22,21 +21,17 @@ pub(super) fn group_queue(request: &Frame) -> Result<pb::GroupQueue> {
     })
 }
 
-pub(super) fn commit(
-    edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn commit(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let (queue, offset) = (group_queue(&request)?, request.fields.require::<i64>("commitOffset")?);
     let negative = |_| Failure::invalid(format_args!("commitOffset is {offset}, and must not be negative"));
     let offset = QueueOffset(offset.try_into().map_err(negative)?);
-    let session = edge.session(&connection);
+    let session = edge.session(&from.connection);
     if request.language == Language::Cpp {
         session.note_cpp();
     }
     let committed = match request.flags.is_oneway() {
-        true => edge.broker.offsets.commit_soon(&caller, &session, queue, offset).map(|()| None)?,
-        false => Some(edge.broker.offsets.commit(&caller, &session, queue, offset)?),
+        true => edge.broker.offsets.commit_soon(&from.caller, &session, queue, offset).map(|()| None)?,
+        false => Some(edge.broker.offsets.commit(&from.caller, &session, queue, offset)?),
     };
     Ok(async move {
         OptionFuture::from(committed).await.transpose()?;
@@ -44,7 +39,7 @@ pub(super) fn commit(
     })
 }
 
-pub(super) async fn committed(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn committed(edge: Arc<Edge>, Source { connection, caller }: Source, request: Frame) -> Result<Frame> {
     let or_start = request.fields.optional("setZeroIfNotFound")?.unwrap_or(true);
     match edge.broker.offsets.committed(&caller, &edge.session(&connection), group_queue(&request)?, or_start).await? {
         Some(offset) => Ok(Frame::success().with("offset", offset)),
@@ -52,7 +47,7 @@ pub(super) async fn committed(edge: Arc<Edge>, Asker { connection, caller }: Ask
     }
 }
 
-pub(super) async fn reset(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn reset(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let topic: String = request.fields.require("topic")?;
     let offset = unless_negative(&request, "offset")?.map(Target::Offset);
     let time = request.fields.require::<i64>("timestamp")?.try_into().ok().map(Target::TimeMillis);

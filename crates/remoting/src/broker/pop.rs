@@ -1,4 +1,4 @@
-//! Pop: leases in remoting's form.
+//! Translates pops and their acks, which are leases in remoting's form.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,9 @@ use ferrymq_wire::{Frame, response};
 use futures::future::try_join_all;
 
 use super::pull::filter_kind;
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 use crate::records::LongTopics;
 
 const FROM_OLDEST: i32 = 0;
@@ -21,9 +20,9 @@ const BATCH_LEN_MAX: usize = 256 << 10;
 
 pub(super) fn pop(
     edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
+    Source { connection, caller }: Source,
     request: Frame,
-) -> Result<impl Pending + use<>> {
+) -> Result<impl Completion + use<>> {
     let fields = &request.fields;
     let invisible = Duration::from_millis(fields.require("invisibleTime")?);
     let receive = Receive {
@@ -64,7 +63,7 @@ fn with_lease(response: Frame, edge: &Edge, token: u32, invisible: Duration) -> 
         .with("reviveQid", handle::revive_id(token))
 }
 
-/// The consumer group, the topic and the receipt.
+/// Returns the consumer group, the topic and the receipt.
 fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
     let (fields, text) = (&request.fields, request.fields.require::<String>("extraInfo")?);
     let token = handle::token_in(&text);
@@ -77,15 +76,15 @@ fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
     Ok((fields.require("consumerGroup")?, fields.require("topic")?, receipt))
 }
 
-pub(super) async fn ack(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn ack(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
     acked(edge.broker.leases.ack(&caller, &group, &topic, vec![receipt]).await?)
 }
 
-pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn ack_batch(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     limits::check("the batch's length in bytes", request.body.len(), BATCH_LEN_MAX).map_err(Failure::invalid)?;
     let ranges = AckBatch::decode(&request.body)?.acks;
-    // A bit becomes a receipt, so they are counted before any is kept.
+    // Each bit becomes a receipt, so they are counted before any is kept.
     let count = ranges.iter().map(|range| Ok(receipts_in(range)?.count())).sum::<Result<usize>>()?;
     limits::check("the number of receipts", count, limits::RECEIPTS_MAX).map_err(Failure::invalid)?;
     let receipts = ranges.iter().map(|range| Ok(receipts_in(range)?.collect())).collect::<Result<Vec<_>>>()?;
@@ -99,7 +98,7 @@ pub(super) async fn ack_batch(edge: Arc<Edge>, Asker { caller, .. }: Asker, requ
 fn receipts_in(range: &AckRange) -> Result<impl Iterator<Item = pb::Receipt>> {
     let offsets = handle::offsets_in(&range.bits, QueueOffset(range.start_offset));
     let offsets = offsets.ok_or_else(|| Failure::invalid("b is not Base64"))?;
-    // No lease has this token.
+    // No lease has the token that stands in for a malformed one.
     let (queue, token) = (range.queue_id, handle::token_of(range.revive_queue_id).unwrap_or(u32::MAX));
     Ok(offsets.map(move |offset| pb::Receipt { queue, offset: offset.0, token }))
 }
@@ -108,7 +107,7 @@ fn acked(honoured: Vec<bool>) -> Result<Frame> {
     if honoured.contains(&false) { Err(Error::StaleReceipt.into()) } else { Ok(Frame::success()) }
 }
 
-pub(super) async fn change_invisible(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn change_invisible(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
     let invisible = Duration::from_millis(request.fields.require("invisibleTime")?);
     let suspend = request.fields.optional("suspend")?.unwrap_or(false);

@@ -1,4 +1,4 @@
-//! Pulls, and their filters.
+//! Translates pulls, and the check of a consumer's filter.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,9 @@ use ferrymq_wire::{Frame, Language, response};
 use tokio::time::sleep;
 
 use super::offsets::group_queue;
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 use crate::records::LongTopics;
 
 /// The bits of a pull's `sysFlag`.
@@ -22,14 +21,15 @@ const MAY_WAIT: i32 = 2;
 const HAS_EXPRESSION: i32 = 4;
 const CLASS_FILTER: i32 = 8;
 const LEN_DEFAULT: usize = 256 << 10;
-/// The C++ client repeats a refused pull at once, so a deleted topic or a paused group would have it spin.
+/// The pause before a C++ client's pull is refused. It repeats the pull at once, so a deleted topic or a paused group
+/// would have it spin.
 const CPP_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) fn pull(
     edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
+    Source { connection, caller }: Source,
     request: Frame,
-) -> Result<impl Pending + use<>> {
+) -> Result<impl Completion + use<>> {
     let pull = decode(&request)?;
     let refusal_delay = if request.language == Language::Cpp { pull.wait.min(CPP_PAUSE) } else { Duration::ZERO };
     let pulled = edge.broker.pulls.pull(caller, edge.session(&connection), pull);
@@ -87,7 +87,7 @@ fn decode(request: &Frame) -> Result<Pull> {
 }
 
 /// A Java consumer asks before it starts, so that a bad expression stops it there.
-pub(super) async fn check_filter(_: Arc<Edge>, _: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn check_filter(_: Arc<Edge>, _: Source, request: Frame) -> Result<Frame> {
     let subscription = SubscriptionCheck::decode(&request.body)?.subscription_data;
     if subscription.class_filter_mode {
         return Err(class_filter_refused(&subscription.topic));

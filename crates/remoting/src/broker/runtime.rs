@@ -1,4 +1,5 @@
-//! A broker's runtime information, under RocketMQ's keys. Traffic is that of the group, and the disk this node's.
+//! Shows a broker's runtime information, under RocketMQ's keys. The traffic is that of the group, and the disk is this
+//! node's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,14 +9,14 @@ use ferrymq_broker::{Query, Runtime, Series, Window, rate};
 use ferrymq_wire::body::{JsonBody, KeyValues};
 use ferrymq_wire::{Frame, VERSION, VERSION_NAME};
 
+use super::Edge;
 use super::stats::{DAY, MINUTE, last};
-use crate::edge::Edge;
 use crate::failure::Result;
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-/// The three numbers of a TPS value.
+/// The windows of the three numbers in a TPS value, in milliseconds.
 const SPANS: [u64; 3] = [10_000, MINUTE, 10 * MINUTE];
-/// Requests wait in no such queue, but tools insist on these.
+/// The keys for thread pools. Requests wait in no such queue here, but tools insist on them.
 const NO_QUEUES: [&str; 6] = [
     "sendThreadPoolQueueSize",
     "sendThreadPoolQueueHeadWaitTimeMills",
@@ -45,7 +46,7 @@ impl Table {
     }
 }
 
-pub(super) async fn info(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn info(edge: Arc<Edge>, Source { caller, .. }: Source, _: Frame) -> Result<Frame> {
     let (broker, mut table) = (&edge.broker, Table::default());
     let midnight = broker.now().0 / DAY * DAY;
     let queries = [Series::Sent, Series::Delivered, Series::Missed].into_iter().flat_map(|series| {
@@ -59,7 +60,7 @@ pub(super) async fn info(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame)
     let messages = |window: Window| rate(window.messages, window.millis);
     table.put_tps("putTps", |span| messages(sent[span]));
     table.put_tps("getTransferredTps", |span| messages(delivered[span]));
-    // As version 4 spells it.
+    // RocketMQ 4 spells the key like this.
     table.put_tps("getTransferedTps", |span| messages(delivered[span]));
     table.put_tps("getFoundTps", |span| requests(delivered[span]));
     table.put_tps("getMissTps", |span| requests(missed[span]));

@@ -1,4 +1,4 @@
-//! Sends: single, batch and reply.
+//! Translates sends: single ones, batches and replies. A body is never copied here.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,114 +12,67 @@ use ferrymq_wire::{Connection, FieldError, Frame, Language, request};
 use futures::FutureExt;
 use smallvec::{SmallVec, smallvec};
 
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending, Turn};
+use crate::handlers::{AnswerOrder, Completion, Source};
 use crate::records::TRACING;
 
 /// The bits of `sysFlag` that describe a record's layout, and so are not the producer's to set.
 const LAYOUT_BITS: i32 = 0xF0;
 
-/// The names of the header's fields.
-struct Keys {
-    producer_group: &'static str,
-    topic: &'static str,
-    template: &'static str,
-    template_queues: &'static str,
-    queue: &'static str,
-    sys_flag: &'static str,
-    born_millis: &'static str,
-    flag: &'static str,
-    properties: &'static str,
-    retries: &'static str,
-    retries_max: &'static str,
-    batch: &'static str,
-}
-
-const LONG_KEYS: Keys = Keys {
-    producer_group: "producerGroup",
-    topic: "topic",
-    template: "defaultTopic",
-    template_queues: "defaultTopicQueueNums",
-    queue: "queueId",
-    sys_flag: "sysFlag",
-    born_millis: "bornTimestamp",
-    flag: "flag",
-    properties: "properties",
-    retries: "reconsumeTimes",
-    retries_max: "maxReconsumeTimes",
-    batch: "batch",
-};
-
-const SHORT_KEYS: Keys = Keys {
-    producer_group: "a",
-    topic: "b",
-    template: "c",
-    template_queues: "d",
-    queue: "e",
-    sys_flag: "f",
-    born_millis: "g",
-    flag: "h",
-    properties: "i",
-    retries: "j",
-    retries_max: "l",
-    batch: "m",
-};
-
 pub(super) fn send(
     edge: &Arc<Edge>,
-    Asker { connection, caller }: Asker,
+    Source { connection, caller }: Source,
     request: Frame,
-) -> Result<(impl Pending + use<>, Turn)> {
+) -> Result<(impl Completion + use<>, AnswerOrder)> {
     let send = decode(&connection, request)?;
-    let (topic, turn) =
-        (send.topic.clone(), if edge.broker.producers.answers_in_order(&send) { Turn::OfTheLog } else { Turn::Any });
-    let receipt = edge.broker.producers.send(&caller, &edge.session(&connection), send)?;
+    let (topic, producers) = (send.topic.clone(), &edge.broker.producers);
+    let order = if producers.answers_in_order(&send) { AnswerOrder::Log } else { AnswerOrder::Any };
+    let receipt = producers.send(&caller, &edge.session(&connection), send)?;
     let (edge, first_id) = (edge.clone(), edge.records.id(&connection, Default::default()));
-    Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), turn))
+    Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), order))
 }
 
 fn decode(connection: &Connection, request: Frame) -> Result<SendRequest> {
     let has_long_keys = matches!(request.code, request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE);
-    let (keys, fields) = (if has_long_keys { &LONG_KEYS } else { &SHORT_KEYS }, &request.fields);
+    // Each field has a long name, and a short one in the later request codes.
+    let (key, fields) = (|long, short| if has_long_keys { long } else { short }, &request.fields);
+    let topic_key = key("topic", "b");
     let message = |body| {
         Ok::<_, Failure>(Message {
-            flag: fields.optional(keys.flag)?.unwrap_or(0),
-            sys_flag: fields.optional(keys.sys_flag)?.unwrap_or(0) & !LAYOUT_BITS,
-            born_millis: fields.optional(keys.born_millis)?.unwrap_or(0),
+            flag: fields.optional(key("flag", "h"))?.unwrap_or(0),
+            sys_flag: fields.optional(key("sysFlag", "f"))?.unwrap_or(0) & !LAYOUT_BITS,
+            born_millis: fields.optional(key("bornTimestamp", "g"))?.unwrap_or(0),
             born_host: connection.peer_addr(),
-            retries: unless_negative(&request, keys.retries)?.unwrap_or(0),
+            retries: unless_negative(&request, key("reconsumeTimes", "j"))?.unwrap_or(0),
             half: None,
-            properties: Properties::new(fields.get_shared(keys.properties).unwrap_or_default()),
+            properties: Properties::new(fields.get_shared(key("properties", "i")).unwrap_or_default()),
             body: Body::new(body),
         })
     };
     // C++ writes 1 for true.
-    let messages = match fields.get(keys.batch).is_some_and(|batch| batch == "1" || batch.eq_ignore_ascii_case("true"))
-    {
+    let is_batch = fields.get(key("batch", "m")).is_some_and(|it| it == "1" || it.eq_ignore_ascii_case("true"));
+    let messages = match is_batch {
         true => unpack(&request, &message(Default::default())?)?,
         false => smallvec![message(request.body.clone())?],
     };
-    let template_queues = unless_negative(&request, keys.template_queues)?;
+    let template_queues = unless_negative(&request, key("defaultTopicQueueNums", "d"))?;
+    let template = fields.get_shared(key("defaultTopic", "c")).zip(template_queues);
     // Go writes 0 whether or not its consumer has a limit.
     let is_meant = |&retries_max: &u32| retries_max > 0 || request.language != Language::Go;
     Ok(SendRequest {
-        topic: fields.get_shared(keys.topic).ok_or(FieldError::Missing { key: keys.topic })?,
-        queue: unless_negative(&request, keys.queue)?,
-        template: fields
-            .get_shared(keys.template)
-            .zip(template_queues)
-            .map(|(topic, queues)| Template { topic, queues }),
-        producer_group: fields.get_shared(keys.producer_group).unwrap_or_default(),
-        retries_max: unless_negative(&request, keys.retries_max)?.filter(is_meant),
+        topic: fields.get_shared(topic_key).ok_or(FieldError::Missing { key: topic_key })?,
+        queue: unless_negative(&request, key("queueId", "e"))?,
+        template: template.map(|(topic, queues)| Template { topic, queues }),
+        producer_group: fields.get_shared(key("producerGroup", "a")).unwrap_or_default(),
+        retries_max: unless_negative(&request, key("maxReconsumeTimes", "l"))?.filter(is_meant),
         is_reply: matches!(request.code, request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2),
         is_admitted: false,
         messages,
     })
 }
 
-/// Each entry takes from `header` what it does not say itself.
+/// Splits a batch into messages. Each entry takes from `header` what it does not say itself.
 fn unpack(request: &Frame, header: &Message) -> Result<SmallVec<[Message; 1]>> {
     limits::check("the batch's length in bytes", request.body.len(), BODY_LEN_MAX).map_err(Failure::illegal_message)?;
     let entries = BatchEntry::decode_all(request.body.clone()).map_err(Failure::illegal_message)?;

@@ -1,4 +1,4 @@
-//! Creating, changing and deleting topics.
+//! Translates the requests that create, show, change and delete topics.
 
 use std::sync::Arc;
 
@@ -7,11 +7,11 @@ use ferrymq_model::{Excerpt, names};
 use ferrymq_wire::Frame;
 use ferrymq_wire::body::{DataVersion, JsonBody, TopicConfig, TopicConfigs, TopicList};
 
-use crate::edge::Edge;
+use super::Edge;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-pub(super) async fn put(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn put(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let fields = &request.fields;
     if let Some(flag) = fields.optional::<i32>("topicSysFlag")?.filter(|&flag| flag != 0) {
         return Err(Failure::invalid(format_args!("topicSysFlag is {flag}, but unit topics are not supported; use 0")));
@@ -43,13 +43,13 @@ fn parse_change(change: &str) -> Option<(&str, Option<&str>)> {
     }
 }
 
-pub(super) async fn get(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn get(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let topic_name: String = request.fields.require("topic")?;
     let config = edge.broker.topics.get(&caller, &topic_name).await?.config;
     Ok(Frame::success().with_body(encode(topic_name, config).encode()))
 }
 
-pub(super) async fn list(edge: Arc<Edge>, Asker { caller, .. }: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn list(edge: Arc<Edge>, Source { caller, .. }: Source, _: Frame) -> Result<Frame> {
     let (topics, version) = edge.broker.topics.list(&caller).await?;
     let configs = TopicConfigs {
         topic_config_table: topics.into_iter().map(|(name, config)| (name.clone(), encode(name, config))).collect(),
@@ -71,12 +71,12 @@ fn encode(topic_name: String, config: pb::TopicConfig) -> TopicConfig {
     }
 }
 
-pub(super) async fn delete(edge: Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn delete(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     edge.broker.topics.delete(&caller, &request.fields.require::<String>("topic")?).await?;
     Ok(Frame::success())
 }
 
-pub(super) async fn built_in(edge: Arc<Edge>, _: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn built_in(edge: Arc<Edge>, _: Source, _: Frame) -> Result<Frame> {
     let topic_list = edge.broker.topics.built_in().into_keys().chain([names::ABANDONED_TOPIC.to_owned()]).collect();
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr: None }.encode()))
 }

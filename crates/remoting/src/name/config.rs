@@ -1,4 +1,4 @@
-//! The key-value config: one document for the whole cluster.
+//! Translates the requests for the key-value config, which is one document for the whole cluster.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,11 +12,13 @@ use ferrymq_wire::{Frame, request, response};
 
 use super::Names;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-/// By topic: `group:queues;...`, which `mqadmin updateTopic -o true` writes. Only stock brokers are told of it.
+/// The namespace in which `mqadmin updateTopic -o true` writes `group:queues;...` for each topic. Only stock brokers
+/// are told of it.
 pub(super) const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
-/// What is stored there stays hidden. Its two keys let stock tools see the document's home, and move it.
+/// FerryMQ's own namespace, whose stored keys stay hidden. Its two visible keys let stock tools see the document's
+/// home, and move it.
 const OWN_NAMESPACE: &str = Document::OWN_NAMESPACE;
 const HOME: &str = "home";
 const FORCED_HOME: &str = "forced_home";
@@ -29,7 +31,7 @@ pub(super) fn namespace(names: &Names, name: &str) -> Option<BTreeMap<String, St
     }
 }
 
-pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn edit(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let edit = EditDocument {
         namespace: request.fields.require("namespace")?,
         key: request.fields.require("key")?,
@@ -48,7 +50,7 @@ pub(super) async fn edit(names: Arc<Names>, Asker { caller, .. }: Asker, request
     Ok(Frame::success())
 }
 
-/// For a read, which shows what was put just before through any node of the cluster.
+/// Checks the caller of a read, and makes the read show what was put just before through any node of the cluster.
 async fn catch_up(names: &Names, caller: &Caller) -> Result<()> {
     names.check(caller, Actions::OBSERVE)?;
     names.catch_up().await?;
@@ -56,7 +58,7 @@ async fn catch_up(names: &Names, caller: &Caller) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn get(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn get(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (name, key): (String, String) = (request.fields.require("namespace")?, request.fields.require("key")?);
     catch_up(&names, &caller).await?;
     let value = namespace(&names, &name).and_then(|mut values| values.remove(&key)).ok_or_else(|| {
@@ -66,7 +68,7 @@ pub(super) async fn get(names: Arc<Names>, Asker { caller, .. }: Asker, request:
     Ok(Frame::success().with("value", value))
 }
 
-pub(super) async fn list(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn list(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("namespace")?;
     catch_up(&names, &caller).await?;
     let table = namespace(&names, &name).ok_or_else(|| {

@@ -1,4 +1,5 @@
-//! The requests of the name port: what RocketMQ's name server answers.
+//! Lists the requests of the name port, which answers as RocketMQ's name server does. A node without a group serves it
+//! too, so these handlers ask the guard themselves.
 
 mod config;
 mod permissions;
@@ -6,29 +7,32 @@ mod routes;
 mod stock_brokers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrymq_access::{AuditRecord, Caller, Guard, Resource};
 use ferrymq_broker::Broker;
 use ferrymq_control::{Control, Routes};
 use ferrymq_model::access::Actions;
+use ferrymq_net::Listener;
 use ferrymq_wire::Router;
 use ferrymq_wire::request::*;
 
-use crate::Options;
 use crate::failure::Result;
 use crate::handlers::{Handlers, Port};
 
 /// What the handlers of the name port share.
 pub(crate) struct Names {
-    /// `None` on a node that has no group.
+    /// The broker, unless this node has no group.
     pub broker: Option<Arc<Broker>>,
     pub control: Arc<Control>,
-    pub options: Options,
+    pub guard: Arc<Guard>,
+    pub listener: Arc<Listener>,
+    pub stock_broker_timeout: Duration,
 }
 
 impl Port for Names {
     fn guard(&self) -> &Guard {
-        &self.options.guard
+        &self.guard
     }
 
     fn is_ready(&self) -> bool {
@@ -37,13 +41,13 @@ impl Port for Names {
 }
 
 impl Names {
-    /// For a change to the cluster as a whole.
+    /// Checks the caller of a change to the cluster as a whole, and begins its audit record.
     fn begin(&self, caller: &Caller, action: impl std::fmt::Display) -> Result<AuditRecord> {
-        Ok(self.options.guard.begin(caller, Actions::UPDATE, Resource::Cluster, action)?)
+        Ok(self.guard.begin(caller, Actions::UPDATE, Resource::Cluster, action)?)
     }
 
     fn check(&self, caller: &Caller, actions: Actions) -> Result<()> {
-        Ok(self.options.guard.check(caller, actions, Resource::Cluster)?)
+        Ok(self.guard.check(caller, actions, Resource::Cluster)?)
     }
 
     /// Makes the table show what was done just before in this node's group, through any of its nodes.
@@ -55,10 +59,10 @@ impl Names {
         Ok(())
     }
 
-    /// A client keeps a route for half a minute, so it must not be a stale one.
+    /// Returns the present routes. A client keeps a route for half a minute, so it must not get a stale one.
     async fn routes(&self) -> Result<Arc<Routes>> {
         self.catch_up().await?;
-        Ok(self.control.routes(&self.options.listener.name))
+        Ok(self.control.routes(&self.listener.name))
     }
 }
 

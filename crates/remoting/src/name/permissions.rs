@@ -1,4 +1,4 @@
-//! Keeping producers off a broker group, and letting them back.
+//! Translates the requests that keep producers off a broker group, and let them back.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use ferrymq_wire::{Frame, request};
 
 use super::Names;
 use crate::failure::Result;
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
-/// A FerryMQ group notes it in its log, so it holds on every name port and outlasts restarts.
-pub(super) async fn set(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+/// A FerryMQ group notes the change in its log, so it holds on every name port and outlasts restarts.
+pub(super) async fn set(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("brokerName")?;
     let is_writable = request.code == request::ADD_WRITE_PERM_OF_BROKER;
     let state = if is_writable { "writable" } else { "read-only" };

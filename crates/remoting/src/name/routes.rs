@@ -1,4 +1,4 @@
-//! Routes, cluster information and topic lists.
+//! Answers the queries for routes, cluster information and topic lists from the control plane's table.
 
 use std::sync::Arc;
 
@@ -10,18 +10,19 @@ use ferrymq_wire::{Frame, request, response};
 
 use super::Names;
 use crate::failure::{Failure, Result};
-use crate::handlers::Asker;
+use crate::handlers::Source;
 
 /// The bits of a stock broker's `topicSysFlag`.
 const UNIT: i32 = 1;
 const HAS_UNIT_SUBSCRIBER: i32 = 2;
 
-pub(super) async fn route(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn route(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let name: String = request.fields.require("topic")?;
-    names.options.guard.check_route(&caller, &name)?;
+    names.guard.check_route(&caller, &name)?;
     let routes = names.routes().await?;
     let mut holders: Vec<_> = routes.groups.iter().filter_map(|group| Some((group, group.1.topic(&name)?))).collect();
-    // Only if no group has it: a consumer's heartbeats go wherever its routes point, and would create it there.
+    // An expected topic is named only if no group has it, since a consumer's heartbeats go wherever its routes point,
+    // and would create it there.
     if holders.is_empty()
         && let Some(broker) = &names.broker
         && let Some(config) = broker.topics.expected(&caller, &name)
@@ -53,7 +54,7 @@ fn broker_data(name: &str, group: &BrokerGroup) -> BrokerData {
     BrokerData { cluster: group.cluster.clone(), broker_name: name.to_owned(), broker_addrs: group.addresses.clone() }
 }
 
-pub(super) async fn cluster_info(names: Arc<Names>, _: Asker, _: Frame) -> Result<Frame> {
+pub(super) async fn cluster_info(names: Arc<Names>, _: Source, _: Frame) -> Result<Frame> {
     let mut info = ClusterInfo::default();
     for (name, group) in &names.routes().await?.groups {
         let data = BrokerData { broker_addrs: group.all_addresses.clone(), ..broker_data(name, group) };
@@ -63,7 +64,7 @@ pub(super) async fn cluster_info(names: Arc<Names>, _: Asker, _: Frame) -> Resul
     Ok(Frame::success().with_body(info.encode()))
 }
 
-pub(super) async fn topics(names: Arc<Names>, Asker { caller, .. }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn topics(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let cluster: Option<String> =
         (request.code == request::GET_TOPICS_BY_CLUSTER).then(|| request.fields.require("cluster")).transpose()?;
     let (mask, wanted) = match request.code {
@@ -75,13 +76,13 @@ pub(super) async fn topics(names: Arc<Names>, Asker { caller, .. }: Asker, reque
     let routes = names.routes().await?;
     let groups = routes.groups.values().filter(|group| cluster.as_ref().is_none_or(|name| *name == group.cluster));
     let topics = groups.flat_map(|group| group.topics.iter()).filter(|(_, topic)| topic.sys_flag & mask == wanted);
-    let topics = topics.filter(|(name, _)| names.options.guard.shows(&caller, Resource::Topic(name)));
+    let topics = topics.filter(|(name, _)| names.guard.shows(&caller, Resource::Topic(name)));
     let topic_list = topics.map(|(name, _)| name.to_string()).collect();
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr: None }.encode()))
 }
 
-/// The names of clusters and groups, which resolve as topics too.
-pub(super) async fn system_topics(names: Arc<Names>, _: Asker, _: Frame) -> Result<Frame> {
+/// Lists the names of clusters and groups, which resolve as topics too.
+pub(super) async fn system_topics(names: Arc<Names>, _: Source, _: Frame) -> Result<Frame> {
     let routes = names.routes().await?;
     let topic_list = routes.groups.iter().flat_map(|(name, group)| [name.clone(), group.cluster.clone()]).collect();
     let own = names.broker.as_ref().and_then(|broker| routes.groups.get(broker.name()));

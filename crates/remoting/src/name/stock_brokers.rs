@@ -1,4 +1,4 @@
-//! What a stock broker asks of its name servers.
+//! Translates what a stock broker asks of its name servers. Its requests take effect in their order of arrival.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -14,23 +14,19 @@ use ferrymq_wire::{Frame, response};
 use super::Names;
 use super::config::{self, ORDER_NAMESPACE};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 
-/// No JSON text begins with it.
+/// The first byte of a zlib stream, with which no JSON text begins.
 const ZLIB_START: u8 = 0x78;
 
-pub(super) fn register(
-    names: &Arc<Names>,
-    Asker { connection, caller }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn register(names: &Arc<Names>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     // Whoever registers can draw any topic's clients to an address of its choice.
     let address = Excerpt::from(request.fields.get("brokerAddr").unwrap_or_default());
-    let audit = names.begin(&caller, format!("register the stock broker at {address}"))?;
+    let audit = names.begin(&from.caller, format!("register the stock broker at {address}"))?;
     let registered = decode(names, &request).map(|registration| names.control.register(registration));
     let master = audit.end(registered.and_then(|registered| {
         registered.map_err(|cause| {
-            tracing::warn!(peer = %connection.peer_addr(), %cause, "a stock broker's registration is refused");
+            tracing::warn!(peer = %from.connection.peer_addr(), %cause, "a stock broker's registration is refused");
             Failure::refused(response::SYSTEM_ERROR, cause)
         })
     }))?;
@@ -70,7 +66,7 @@ fn decode(names: &Names, request: &Frame) -> Result<Registration> {
             address: fields.require("brokerAddr")?,
         },
         replication_address: fields.optional("haServerAddr")?.unwrap_or_default(),
-        timeout: timeout.unwrap_or(names.options.stock_broker_timeout),
+        timeout: timeout.unwrap_or(names.stock_broker_timeout),
         data_version: data_version(listed.data_version),
         topics: listed.topic_config_table.into_iter().map(|(name, config)| (name, topic(config))).collect(),
     })
@@ -80,36 +76,24 @@ fn data_version(body::DataVersion { timestamp, counter, state_version }: body::D
     DataVersion { timestamp, counter, state_version }
 }
 
-pub(super) fn unregister(
-    names: &Arc<Names>,
-    Asker { caller, .. }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn unregister(names: &Arc<Names>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let (name, address): (String, String) =
         (request.fields.require("brokerName")?, request.fields.require("brokerAddr")?);
-    let audit = names.begin(&caller, format!("unregister the stock broker at {}", Excerpt::from(&*address)))?;
+    let audit = names.begin(&from.caller, format!("unregister the stock broker at {}", Excerpt::from(&*address)))?;
     names.control.unregister(&name, &address);
     Ok(ready(audit.end(Ok(Frame::success()))))
 }
 
-pub(super) fn heartbeat(
-    names: &Arc<Names>,
-    Asker { caller, .. }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
-    names.check(&caller, Actions::UPDATE)?;
+pub(super) fn heartbeat(names: &Arc<Names>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
+    names.check(&from.caller, Actions::UPDATE)?;
     let renewed = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     renewed.ok_or_else(|| Failure::refused(response::SYSTEM_ERROR, "no broker is registered at that address"))?;
     Ok(ready(Ok(Frame::success())))
 }
 
 /// The broker registers again only if it is told that its version has changed.
-pub(super) fn query_data_version(
-    names: &Arc<Names>,
-    Asker { caller, .. }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
-    names.check(&caller, Actions::UPDATE)?;
+pub(super) fn query_data_version(names: &Arc<Names>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
+    names.check(&from.caller, Actions::UPDATE)?;
     let given = data_version(body::DataVersion::decode(&request.body)?);
     let known = names.control.renew(&request.fields.require::<String>("brokerAddr")?);
     let mut response = Frame::success().with("changed", known != Some(given));
@@ -120,15 +104,11 @@ pub(super) fn query_data_version(
 }
 
 /// A FerryMQ group's topic leaves the routes when the group deletes it, so this concerns only stock brokers.
-pub(super) fn forget_topic(
-    names: &Arc<Names>,
-    Asker { caller, .. }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn forget_topic(names: &Arc<Names>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let cluster: Option<String> = request.fields.optional("clusterName")?;
     let name: String = request.fields.require("topic")?;
     let topic = Resource::Topic(&name);
-    let audit = names.options.guard.begin(&caller, Actions::DELETE, topic, format!("drop {topic} from the routes"))?;
+    let audit = names.guard.begin(&from.caller, Actions::DELETE, topic, format!("drop {topic} from the routes"))?;
     names.control.forget_topic(&name, cluster.as_deref());
     Ok(ready(audit.end(Ok(Frame::success()))))
 }

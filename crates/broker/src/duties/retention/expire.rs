@@ -15,9 +15,8 @@ use ferrymq_state::{Demand, Done, KEEPING_LEVEL, Missed, PendingBody, Wanted, pb
 use tokio::time::sleep;
 
 use super::Retention;
-use crate::Error;
 use crate::attached::describe;
-use crate::log::{Lane, Reader};
+use crate::{Error, Lane, Reader, Result};
 
 /// The most index records that one Trim command or one scan goes through. Only one runs at a time, so this bounds how
 /// long a send waits behind it.
@@ -31,21 +30,21 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// The messages that outlive a trim.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Spared {
-    Parked,
+    Pending,
     /// The pending messages, and those that a consumer has yet to consume.
     Wanted,
 }
 
 /// Returns how many commands it takes to carry all pending messages forward.
-pub(super) fn carries_of(parked: pb::Tally) -> u64 {
-    (parked.timers + parked.halves) / COPIES_MAX as u64 + parked.len / COPIES_LEN
+pub(super) fn carries_of(pending: pb::Tally) -> u64 {
+    (pending.timers + pending.halves) / COPIES_MAX as u64 + pending.len / COPIES_LEN
 }
 
 /// What must be copied before the entries up to `end` can go.
 #[derive(Default)]
 struct Stretch {
     end: u64,
-    parked: Vec<PendingBody>,
+    pending: Vec<PendingBody>,
     wanted: Vec<Wanted>,
     live_len: u64,
 }
@@ -53,25 +52,20 @@ struct Stretch {
 impl Retention {
     /// Raises the floor to `target`, and returns what has held it if it has not got there. It goes in steps, so that
     /// the old bodies can go while later ones are still being copied.
-    pub(super) async fn expire(
-        &self,
-        target: u64,
-        spared: Spared,
-        losses: &mut Losses,
-    ) -> Result<Option<HeldFloor>, Error> {
+    pub(super) async fn expire(&self, target: u64, spared: Spared, losses: &mut Losses) -> Result<Option<HeldFloor>> {
         let mut next = self.log.state.floor();
         // A new leader may have yet to apply a seek that has gone back.
         if next < target && spared == Spared::Wanted {
             self.log.barrier().await?;
         }
         while next < target {
-            let Stretch { end, parked, wanted, live_len } = self.stretch(next..target, spared).await?;
+            let Stretch { end, pending, wanted, live_len } = self.stretch(next..target, spared).await?;
             // Below that level it stays where it is.
             let (wanted, stuck) = match self.log.replica.level() >= KEEPING_LEVEL {
                 true => (wanted, None),
                 false => (Vec::new(), wanted.first().and_then(|it| it.record.location)),
             };
-            let unreadable = self.copy(parked).await?.into_iter().chain(self.copy(wanted).await?).min();
+            let unreadable = self.copy(pending).await?.into_iter().chain(self.copy(wanted).await?).min();
             let end = unreadable.into_iter().chain(stuck.map(|it| it.index)).fold(end, u64::min);
             while self.log.state.floor() < end && self.trim(end, Timestamp(0), losses).await? {}
             if self.log.state.floor() < end || stuck.is_some() || unreadable.is_some() {
@@ -86,7 +80,7 @@ impl Retention {
     }
 
     /// Expires the messages that were copied forward, and were first stored before `since`.
-    pub(super) async fn expire_kept(&self, since: Timestamp, losses: &mut Losses) -> Result<(), Error> {
+    pub(super) async fn expire_kept(&self, since: Timestamp, losses: &mut Losses) -> Result<()> {
         let first = || self.log.read(Lane::Duty, |reader| Ok(reader.state.first_kept()?));
         while first().await?.is_some_and(|stored| stored < since) && self.trim(0, since, losses).await? {}
         Ok(())
@@ -98,14 +92,14 @@ impl Retention {
         while next.max(self.log.state.floor()) < end {
             let step = async {
                 self.log.catch_up().await?;
-                let Stretch { end, mut parked, .. } =
-                    self.stretch(next.max(self.log.state.floor())..end, Spared::Parked).await?;
+                let Stretch { end, mut pending, .. } =
+                    self.stretch(next.max(self.log.state.floor())..end, Spared::Pending).await?;
                 let lost = self.log.read(Lane::Duty, move |reader| {
-                    parked.dedup_by_key(|body| body.location.index);
-                    Ok(Vec::from_iter(parked.iter().map(|body| body.location.index).filter(|&it| reader.is_blank(it))))
+                    pending.dedup_by_key(|body| body.location.index);
+                    Ok(Vec::from_iter(pending.iter().map(|body| body.location.index).filter(|&it| reader.is_blank(it))))
                 });
                 for index in lost.await? {
-                    self.copy(self.stretch(index..index + 1, Spared::Parked).await?.parked).await?;
+                    self.copy(self.stretch(index..index + 1, Spared::Pending).await?.pending).await?;
                 }
                 Ok::<_, Error>(end)
             };
@@ -121,21 +115,21 @@ impl Retention {
         (self.log.replica.local().usage().segment_len / 4).max(1)
     }
 
-    async fn stretch(&self, entries: Range<u64>, spared: Spared) -> Result<Stretch, Error> {
+    async fn stretch(&self, entries: Range<u64>, spared: Spared) -> Result<Stretch> {
         let mut stretch = Stretch { end: entries.end, ..Stretch::default() };
-        if spared == Spared::Parked && self.log.state.pending() == pb::Tally::default() {
+        if spared == Spared::Pending && self.log.state.pending() == pb::Tally::default() {
             return Ok(stretch);
         }
         let (reply_topic, len_max) = (names::reply_topic(self.log.cluster()), self.stretch_len());
         let look = move |reader: &Reader| {
             let (demand, mut steps) = ((spared == Spared::Wanted).then(|| Demand::new(&reader.state, &reply_topic)), 0);
-            for holding in reader.state.entry_contents(entries, demand) {
-                let holding = holding?;
-                (stretch.live_len, steps) = (stretch.live_len + holding.live_len(), steps + holding.steps);
-                stretch.parked.extend(holding.pending);
-                stretch.wanted.extend(holding.wanted);
+            for contents in reader.state.entry_contents(entries, demand) {
+                let contents = contents?;
+                (stretch.live_len, steps) = (stretch.live_len + contents.live_len(), steps + contents.steps);
+                stretch.pending.extend(contents.pending);
+                stretch.wanted.extend(contents.wanted);
                 if steps >= STEPS_MAX as usize || stretch.live_len >= len_max {
-                    stretch.end = holding.index + 1;
+                    stretch.end = contents.index + 1;
                     break;
                 }
             }
@@ -145,7 +139,7 @@ impl Retention {
     }
 
     /// Copies the bodies forward. Returns the first entry with a body that could not be read, and may yet be repaired.
-    async fn copy<B: Body>(&self, bodies: Vec<B>) -> Result<Option<u64>, Error> {
+    async fn copy<B: Body>(&self, bodies: Vec<B>) -> Result<Option<u64>> {
         let (mut rest, mut unreadable) = (bodies.into_iter(), None);
         while rest.len() > 0 {
             let copies;
@@ -170,7 +164,7 @@ impl Retention {
     }
 
     /// Proposes one Trim command, and returns whether another is worth proposing.
-    async fn trim(&self, floor: u64, kept_before: Timestamp, losses: &mut Losses) -> Result<bool, Error> {
+    async fn trim(&self, floor: u64, kept_before: Timestamp, losses: &mut Losses) -> Result<bool> {
         let command = pb::Trim { floor, steps_max: STEPS_MAX, kept_before_millis: kept_before.0 };
         let before = (self.log.state.floor(), self.log.state.expired());
         let done = self.log.propose(Kind::Trim(command)).await?;

@@ -23,11 +23,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::expire::{Losses, Spared};
 use self::plan::{TrimPlanner, gains_all_the_way};
-use crate::Error;
 use crate::leases::SUBSCRIBER_IDLE_MAX;
-use crate::log::{Lane, Log, Reader};
-use crate::options::millis;
-use crate::policy::Policy;
+use crate::{Error, Lane, Log, Policy, Reader, Result, millis};
 
 /// How often a node compares the log with the room for it, whatever `retention.interval` is.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -115,7 +112,7 @@ impl Retention {
     }
 
     /// Whether a disk that runs short would get its next segment from what is consumed.
-    pub async fn can_make_room(&self) -> Result<bool, Error> {
+    pub async fn can_make_room(&self) -> Result<bool> {
         let usage = self.log.replica.local().usage();
         // The newest segment takes its whole length from the start.
         let needed = self.first_within(Some(usage.log_len.saturating_sub(2 * usage.segment_len))).await?;
@@ -133,13 +130,13 @@ impl Retention {
 
     /// Returns the bytes that the log may take, which is what the index leaves of `retention.size`.
     fn log_share(&self, policy: &Policy) -> Option<u64> {
-        let (len_max, parked) = (policy.len_max?, self.log.state.pending());
+        let (len_max, pending) = (policy.len_max?, self.log.state.pending());
         let share = len_max.saturating_sub(self.log.replica.local().usage().index_len.whole).max(len_max / 4);
         // Retries can exceed their quota. If pending bodies filled the log, it would be rewritten over and over.
-        Some(share.max(2 * (parked.len + (parked.timers + parked.halves) * BODY_OVERHEAD)))
+        Some(share.max(2 * (pending.len + (pending.timers + pending.halves) * BODY_OVERHEAD)))
     }
 
-    async fn first_within(&self, len_max: Option<u64>) -> Result<u64, Error> {
+    async fn first_within(&self, len_max: Option<u64>) -> Result<u64> {
         let Some(len_max) = len_max else { return Ok(0) };
         self.log.replica.first_within(len_max).await.map_err(|cause| Error::Storage(cause.to_string()))
     }
@@ -152,7 +149,7 @@ impl Retention {
 
 impl Rounds<'_> {
     /// Returns what holds the floor, if that matters. A round that is not due only makes room.
-    async fn round(&mut self, is_due: bool) -> Result<Option<HeldFloor>, Error> {
+    async fn round(&mut self, is_due: bool) -> Result<Option<HeldFloor>> {
         let retention = self.retention;
         let policy = match retention.log.policy() {
             Ok(policy) => policy,
@@ -173,7 +170,7 @@ impl Rounds<'_> {
         if policy.is_deadline && (target > retention.log.state.floor() || self.is_worth_a_trim(by_age).await?) {
             target = target.max(by_age);
         }
-        let mut held = retention.expire(target, Spared::Parked, &mut losses).await?;
+        let mut held = retention.expire(target, Spared::Pending, &mut losses).await?;
         if policy.is_deadline {
             retention.expire_kept(since, &mut losses).await?;
         } else if is_due && by_age > retention.log.state.floor() {
@@ -189,18 +186,13 @@ impl Rounds<'_> {
         Ok(held)
     }
 
-    async fn make_room(
-        &mut self,
-        since: Timestamp,
-        by_age: u64,
-        losses: &mut Losses,
-    ) -> Result<Option<HeldFloor>, Error> {
+    async fn make_room(&mut self, since: Timestamp, by_age: u64, losses: &mut Losses) -> Result<Option<HeldFloor>> {
         let retention = self.retention;
         let needed = retention.first_within(retention.log.replica.space().log_len_max).await?;
         if needed <= retention.log.state.floor() {
             return Ok(None);
         }
-        let held = retention.expire(needed.min(by_age), Spared::Parked, losses).await?;
+        let held = retention.expire(needed.min(by_age), Spared::Pending, losses).await?;
         if needed <= by_age || held.is_some() {
             return Ok(held);
         }
@@ -212,12 +204,12 @@ impl Rounds<'_> {
 
     /// Whether a trim up to `target` would free more than earlier trims and carried copies. Those grow old too, and
     /// must not keep an idle group writing.
-    async fn is_worth_a_trim(&mut self, target: u64) -> Result<bool, Error> {
-        let (floor, parked) = (self.retention.log.state.floor(), self.retention.log.state.pending());
+    async fn is_worth_a_trim(&mut self, target: u64) -> Result<bool> {
+        let (floor, pending) = (self.retention.log.state.floor(), self.retention.log.state.pending());
         if target <= floor {
             return Ok(false);
         }
-        if target - floor >= QUIET_ENTRIES_MIN + 4 * expire::carries_of(parked) {
+        if target - floor >= QUIET_ENTRIES_MIN + 4 * expire::carries_of(pending) {
             return Ok(true);
         }
         let mut entries = floor.max(self.quiet_end)..target;
@@ -228,7 +220,7 @@ impl Rounds<'_> {
         Ok(has_news)
     }
 
-    async fn note_broadcasts(&self, now: Timestamp, may_forget: bool) -> Result<(), Error> {
+    async fn note_broadcasts(&self, now: Timestamp, may_forget: bool) -> Result<()> {
         let retention = self.retention;
         let news = retention.log.read(Lane::Duty, move |reader| Ok(reader.state.broadcast_changes(now, may_forget)?));
         if let Some(news) = news.await?.filter(|_| retention.log.replica.level() >= KEEPING_LEVEL) {
@@ -237,7 +229,7 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    async fn sweep_index(&mut self) -> Result<(), Error> {
+    async fn sweep_index(&mut self) -> Result<()> {
         for _ in 0..SWEEPS_MAX {
             let (mut moved, now, idle_max) =
                 (self.sweeper.clone(), self.retention.log.now(), millis(SUBSCRIBER_IDLE_MAX));

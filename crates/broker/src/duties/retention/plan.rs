@@ -10,8 +10,7 @@ use ferrymq_state::{Demand, KEEPING_LEVEL, TopicId, Want};
 use tokio::time::Instant;
 
 use super::expire::STEPS_MAX;
-use crate::Error;
-use crate::log::{Lane, Log, Reader};
+use crate::{Lane, Log, Reader, Result};
 
 /// The approximate bytes that an entry takes beside its messages.
 const ENTRY_LEN: u64 = 64;
@@ -59,20 +58,25 @@ impl CostScan {
         self.is_done = self.best.0 >= terms.enough || end >= terms.end;
     }
 
-    fn step(&mut self, reader: &Reader, reply_topic: &str, terms: &Terms) -> Result<(), Error> {
+    fn step(&mut self, reader: &Reader, reply_topic: &str, terms: &Terms) -> Result<()> {
         let mut steps = 0;
-        for holding in reader.state.entry_contents(self.next..terms.end, Some(Demand::new(&reader.state, reply_topic)))
+        for contents in reader.state.entry_contents(self.next..terms.end, Some(Demand::new(&reader.state, reply_topic)))
         {
-            let holding = holding?;
-            self.pass(holding.index, 0, 0, terms);
-            let wanted = holding.wanted.first().map(|it| (TopicId(it.record.topic), it.want.clone()));
+            let contents = contents?;
+            self.pass(contents.index, 0, 0, terms);
+            let wanted = contents.wanted.first().map(|it| (TopicId(it.record.topic), it.want.clone()));
 
             self.is_done |= wanted.is_some() && !terms.may_keep;
             self.first_wanted = self.first_wanted.take().or(wanted);
             if !self.is_done {
-                self.pass(holding.index + 1, holding.len.saturating_sub(holding.live_len()), holding.live_len(), terms);
+                self.pass(
+                    contents.index + 1,
+                    contents.len.saturating_sub(contents.live_len()),
+                    contents.live_len(),
+                    terms,
+                );
             }
-            steps += holding.steps;
+            steps += contents.steps;
             if self.is_done || steps >= STEPS_MAX as usize {
                 return Ok(());
             }
@@ -84,20 +88,20 @@ impl CostScan {
 
 impl TrimPlanner {
     /// Returns how far to trim towards `by_age`. The scan is cut short while `is_pressed`, since room comes first.
-    pub async fn for_age(&mut self, log: &Log, by_age: u64, is_pressed: impl Fn() -> bool) -> Result<u64, Error> {
+    pub async fn for_age(&mut self, log: &Log, by_age: u64, is_pressed: impl Fn() -> bool) -> Result<u64> {
         let terms = Terms { end: by_age, copies_per_byte: 1, ..room_terms(log, by_age) };
         Ok(self.plan(log, terms, 20, is_pressed).await?.best.0)
     }
 
     /// Returns how far to trim to get past `needed`, and the topic of the oldest message that is still wanted.
-    pub async fn for_room(&mut self, log: &Log, needed: u64) -> Result<(u64, Option<(Arc<str>, Want)>), Error> {
+    pub async fn for_room(&mut self, log: &Log, needed: u64) -> Result<(u64, Option<(Arc<str>, Want)>)> {
         let scan = self.plan(log, room_terms(log, needed), 2, || false).await?;
         let name = |topic| log.catalog().topic_by_id(topic).map(|(name, _)| name.clone());
         Ok((scan.best.0, scan.first_wanted.and_then(|(topic, want)| Some((name(topic)?, want)))))
     }
 
     /// After a scan that has wasted time, the planner rests for `rest` times as long, and its scans are greedy.
-    async fn plan(&mut self, log: &Log, terms: Terms, rest: u32, hurry: impl Fn() -> bool) -> Result<CostScan, Error> {
+    async fn plan(&mut self, log: &Log, terms: Terms, rest: u32, hurry: impl Fn() -> bool) -> Result<CostScan> {
         let start = Instant::now();
         let is_resting = self.rest_until.is_some_and(|until| start < until);
         let (scan, is_complete) = run_scan(log, terms, || is_resting || hurry()).await?;
@@ -110,7 +114,7 @@ impl TrimPlanner {
 }
 
 /// Whether a greedy scan finds that it pays to trim as far as `needed`.
-pub(super) async fn gains_all_the_way(log: &Log, needed: u64) -> Result<bool, Error> {
+pub(super) async fn gains_all_the_way(log: &Log, needed: u64) -> Result<bool> {
     Ok(run_scan(log, room_terms(log, needed), || true).await?.0.best.0 >= needed)
 }
 
@@ -120,7 +124,7 @@ fn room_terms(log: &Log, needed: u64) -> Terms {
 }
 
 /// Returns the scan, and whether it is complete. While `is_greedy`, it stops at the first step that gains nothing.
-async fn run_scan(log: &Log, terms: Terms, is_greedy: impl Fn() -> bool) -> Result<(CostScan, bool), Error> {
+async fn run_scan(log: &Log, terms: Terms, is_greedy: impl Fn() -> bool) -> Result<(CostScan, bool)> {
     let mut scan = CostScan::new(log.state.floor());
     while !scan.is_done && scan.next < terms.end {
         let (reply_topic, best) = (names::reply_topic(log.cluster()), scan.best);

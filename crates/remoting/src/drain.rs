@@ -1,4 +1,4 @@
-//! How a stopping node moves its clients off the broker ports.
+//! Moves the clients of a stopping node off the broker ports, at a moment when they have no request in flight.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 
 /// How long a busy connection may wait for a quiet moment.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A client that lands on this node again is served for this long: Java fails a request that is sent away twice.
+/// How long a client that lands on this node again is served. Java fails a request that is sent away twice.
 const STAY: Duration = Duration::from_secs(1);
-/// Java 5.3.2. Earlier clients take GO_AWAY for a failure, or mishandle it.
+/// The version of Java 5.3.2. Earlier clients take GO_AWAY for a failure, or mishandle it.
 const GO_AWAY_SINCE: i32 = 476;
 const REMARK: &str = "this node is stopping";
 
@@ -25,7 +25,7 @@ pub(crate) async fn move_clients_off(listener: &Listener, servers: &[Server]) ->
     }
 }
 
-/// Brings about the quiet moment that a retiring connection waits for.
+/// A hook that brings about the quiet moment that a retiring connection waits for.
 pub(crate) struct SendAway {
     pub has_group_address: bool,
 }

@@ -1,4 +1,4 @@
-//! Requests that park a message or decide a parked one: retries, transactions and recall.
+//! Translates the requests that make a message pending, or decide a pending one: retries, transactions and recall.
 
 use std::sync::Arc;
 
@@ -7,16 +7,15 @@ use ferrymq_model::{Excerpt, Position};
 use ferrymq_wire::{Frame, response};
 use futures::future::OptionFuture;
 
-use super::unless_negative;
-use crate::edge::Edge;
+use super::{Edge, unless_negative};
 use crate::failure::{Failure, Result};
-use crate::handlers::{Asker, Pending};
+use crate::handlers::{Completion, Source};
 
 const UNDECIDED: i32 = 0;
 const COMMIT: i32 = 8;
 const ROLLBACK: i32 = 12;
 
-pub(super) async fn send_back(edge: Arc<Edge>, Asker { connection, caller }: Asker, request: Frame) -> Result<Frame> {
+pub(super) async fn send_back(edge: Arc<Edge>, Source { connection, caller }: Source, request: Frame) -> Result<Frame> {
     let position = Position(request.fields.require("offset")?);
     let send_back = SendBack {
         consumer_group: request.fields.require("group")?,
@@ -29,17 +28,13 @@ pub(super) async fn send_back(edge: Arc<Edge>, Asker { connection, caller }: Ask
     Ok(Frame::success())
 }
 
-pub(super) fn end_transaction(
-    edge: &Arc<Edge>,
-    Asker { caller, .. }: Asker,
-    request: Frame,
-) -> Result<impl Pending + use<>> {
+pub(super) fn end_transaction(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let producer_group: String = request.fields.require("producerGroup")?;
     let half = Position(request.fields.require("commitLogOffset")?);
     let resolved = match request.fields.require("commitOrRollback")? {
         UNDECIDED => None,
         decision @ (COMMIT | ROLLBACK) => {
-            Some(edge.broker.transactions.resolve(&caller, &producer_group, half, decision == COMMIT)?)
+            Some(edge.broker.transactions.resolve(&from.caller, &producer_group, half, decision == COMMIT)?)
         }
         other => {
             let remark = format!("commitOrRollback is {other}; use {COMMIT} to commit or {ROLLBACK} to roll back");
@@ -52,7 +47,7 @@ pub(super) fn end_transaction(
     })
 }
 
-pub(super) fn recall(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Frame) -> Result<impl Pending + use<>> {
+pub(super) fn recall(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let (topic, handle): (String, String) = (request.fields.require("topic")?, request.fields.require("recallHandle")?);
     let recall = Recall::from_handle(edge.broker.name(), &handle).filter(|recall| recall.topic == topic);
     let recall = recall.ok_or_else(|| {
@@ -61,6 +56,6 @@ pub(super) fn recall(edge: &Arc<Edge>, Asker { caller, .. }: Asker, request: Fra
         Failure::refused(response::ILLEGAL_OPERATION, remark)
     })?;
     let (response, recalled) =
-        (Frame::success().with("msgId", &recall.id), edge.broker.producers.recall(&caller, recall)?);
+        (Frame::success().with("msgId", &recall.id), edge.broker.producers.recall(&from.caller, recall)?);
     Ok(async move { Ok(recalled.await.map(|()| response)?) })
 }
