@@ -37,6 +37,7 @@ lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources, a
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test black_box --test upgrade --locked -- -D warnings
 	scripts/lint-shell
+	scripts/planted-bugs check
 	scripts/java-clients lint
 	scripts/go-client lint
 	scripts/grpc-sdks lint
@@ -119,9 +120,9 @@ chaos-smoke: quick chaos-tools ## Run a short chaos test of every workload
 	FERRYMQ_BIN="$(QUICK_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
 
 chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are planted in a debug build
-	cargo build --workspace --locked --bin chaos --bin ferrymq --test black_box --features ferrymq/planted-bugs
-	mv target/debug/ferrymq target/ferrymq-planted
-	FERRYMQ_BIN=target/ferrymq-planted target/debug/chaos planted --out target/chaos-planted
+	cargo build --workspace --locked --bin chaos --test black_box
+	scripts/planted-bugs build
+	FERRYMQ_BIN=target/planted/debug/ferrymq target/debug/chaos planted --out target/chaos-planted
 
 chaos-tools: setup target/java/.built target/go/driver target/cpp/.built target/libfaketime.so target/libdisk_faults.so
 	@scripts/chaos-tools
