@@ -1,4 +1,8 @@
-//! A command's bytes in the log: its header behind a length, then the attached messages.
+//! The encoding of a command in the log, and the levels of commands.
+//!
+//! A command is its header behind a length, and then the attached messages. A node may propose it only once every
+//! member of the broker group has announced its level, so that all replicas apply it alike. Every supported release has
+//! level 2 or more. Entries of level 1 lack some flags, and are applied by the same code.
 
 use bytes::BufMut;
 use prost::Message;
@@ -10,13 +14,13 @@ use crate::{pb, work};
 pub const LEVEL: u32 = 3;
 /// From this level on, a consumer group's offset passes no message unrecorded.
 pub const GUARDED_LEVEL: u32 = 3;
-/// From this level on, work that is too much for one entry goes in steps.
+/// From this level on, work that is too much for one entry is done in steps.
 pub const STEPPED_LEVEL: u32 = 3;
-/// From this level on, queued messages can outlive their entries.
+/// From this level on, queued messages can outlive the entries that stored them.
 pub const KEEPING_LEVEL: u32 = 3;
 /// From this level on, applied time can be brought back.
 pub const REWINDING_LEVEL: u32 = 3;
-/// About what the index and the log take for a pending message, beside the message.
+/// The estimated bytes that the index and the log take for a pending message, besides the message itself.
 const PENDING_OVERHEAD_LEN: u32 = 256;
 
 /// The header of a command, to be followed by its attached messages.
@@ -27,7 +31,8 @@ impl Framed {
         Self(pb::Command { kind: Some(kind), level: 0 })
     }
 
-    /// Adds what older releases would overlook, and so apply differently, if no member of a group at `level` runs one.
+    /// Prepares a command for a broker group at `level`. It leaves out the fields that a member at that level would
+    /// overlook, since that member would then apply the command differently.
     pub fn for_level(mut kind: Kind, level: u32) -> Self {
         match &mut kind {
             Kind::Append(it) => {
@@ -42,10 +47,10 @@ impl Framed {
         Self::new(kind).at_level(level)
     }
 
-    /// Has it applied by the rules of that level.
+    /// Has the command applied by the rules of `level`.
     #[must_use]
     pub fn at_level(self, level: u32) -> Self {
-        // A plain send is the same at every level, and is spared the bytes.
+        // A plain send is the same at every level, so it is spared the bytes of the field.
         let is_plain = matches!(
             self.0.kind,
             Some(Kind::Append(pb::Append { create: None, delay: None | Some(pb::Delay { until_millis: 0, .. }), .. }))
@@ -53,17 +58,19 @@ impl Framed {
         Self(pb::Command { level: if level >= GUARDED_LEVEL && !is_plain { level.min(LEVEL) } else { 0 }, ..self.0 })
     }
 
-    /// It may be proposed once every member of the group has announced this level.
+    /// The level that every member must have announced before the command is proposed. It is zero if every supported
+    /// release applies the command.
     pub fn level(&self) -> u32 {
         self.0.kind.as_ref().map_or(LEVEL, level).max(self.0.level)
     }
 
-    /// The commands of one entry may weigh [`ENTRY_WORK`](crate::ENTRY_WORK) together. A heavier one goes alone.
+    /// The estimated work that the command's size causes. The commands of one entry may weigh
+    /// [`ENTRY_WORK`](crate::ENTRY_WORK) together, and a heavier one gets an entry to itself.
     pub fn weight(&self) -> usize {
         self.0.kind.as_ref().map_or(0, work::weight)
     }
 
-    /// Of the whole command, attached messages included.
+    /// The length of the whole command in the log, attached messages included.
     pub fn stored_len(&self) -> usize {
         let len = self.0.encoded_len();
         prost::length_delimiter_len(len) + len + self.0.kind.as_ref().map_or(0, attached_len)
@@ -74,12 +81,13 @@ impl Framed {
     }
 }
 
-/// Reads one command after another. A run of sends shares its allocations.
+/// A reader of one command after another, which reuses its allocations among consecutive sends.
 #[derive(Default)]
 pub(crate) struct Parser(pb::Command);
 
 impl Parser {
-    /// Returns the command, its level, and where its attached messages begin.
+    /// Returns the command, its level, and where its attached messages begin. It returns `None` for a command that this
+    /// release does not know.
     pub fn parse(&mut self, bytes: &[u8]) -> Option<(&mut Option<Kind>, u32, usize)> {
         match &mut self.0.kind {
             Some(Kind::Append(append)) => append.clear(),
@@ -88,13 +96,14 @@ impl Parser {
         let mut rest = bytes;
         self.0.level = 0;
         self.0.merge_length_delimited(&mut rest).ok().filter(|()| self.0.level <= LEVEL)?;
-        // No send is empty, so that is what a command from a later release has left.
+        // No send is empty. An empty one is the reused buffer, which a command of an unknown kind has left untouched.
         let kind = self.0.kind.as_ref().filter(|kind| !matches!(kind, Kind::Append(it) if it.messages.is_empty()))?;
         (attached_len(kind) == rest.len()).then_some((&mut self.0.kind, self.0.level, bytes.len() - rest.len()))
     }
 }
 
-/// A new command, or a new meaning of an old one, gets a level above those that have been released.
+/// The level that a command needs. A new command, or a new meaning of an old one, gets a level above those that have
+/// been released.
 fn level(kind: &Kind) -> u32 {
     use Kind::*;
     match kind {

@@ -1,3 +1,5 @@
+//! The faults of one replica's index, as opposed to the refusals that all replicas reach.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -10,7 +12,7 @@ pub enum Error {
     Store(#[from] rocksdb::Error),
     #[error("the index is damaged: {0}")]
     Damaged(&'static str),
-    /// Only a reader beside apply meets it, and another look gives an answer.
+    /// A read has lost a race with apply. Apply itself never meets this, and the reader should try again.
     #[error("what was being read has just expired or been deleted")]
     Overtaken,
     #[error("an earlier flush of the index has failed")]
@@ -37,7 +39,7 @@ impl Error {
         self.has_io_cause("No space left") || self.has_io_cause("quota exceeded")
     }
 
-    /// RocksDB's C interface passes on only the text of a status.
+    /// Matches the text of a status, which is all that RocksDB's C interface passes on.
     fn has_io_cause(&self, text: &str) -> bool {
         matches!(self, Self::Store(cause) if cause.kind() == ErrorKind::IOError && cause.as_ref().contains(text))
     }

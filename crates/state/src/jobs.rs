@@ -1,9 +1,9 @@
-//! Jobs: what is left to do of commands that were too large for one entry. They are state like any other, so whichever
-//! node leads goes on with them, a `Step` at a time.
+//! Jobs: the remaining work of commands that were too large for one entry.
 //!
-//! A command with a job has taken effect as a whole in its own entry. So apply lets no other command act on what the
-//! job has yet to reach, and a node waits for a consumer group's jobs before it reads that group's offsets.
-//! The jobs on a topic's [former readers](crate::consumption::former_readers) have rules of their own.
+//! Jobs are replicated state, so whichever node leads goes on with them, one `Step` command at a time. A command with a
+//! job has taken effect as a whole in its own entry. So apply lets no other command act on what the job has yet to
+//! reach, and a node waits for a group's jobs before it reads that group's offsets. The jobs on a topic's [former
+//! readers](crate::consumption::former_readers) have rules of their own.
 
 use ferrymq_model::QueueId;
 
@@ -14,9 +14,9 @@ use crate::outcome::Applied;
 use crate::pb::job_record::Work;
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
-/// Stands for the consumer group of a job that is about all readers of a topic. No group has this name.
+/// The group name under which a job on all readers of a topic is filed. No real group has this name.
 pub const NO_GROUP: &str = "";
-/// What it takes to start on a job and to store it again.
+/// The work of taking up a job and storing it again.
 const JOB_WORK: usize = 16;
 
 impl Apply<'_> {
@@ -41,6 +41,7 @@ impl Apply<'_> {
         Some(job)
     }
 
+    /// Goes on with the group's jobs, in the order of their keys, as far as the entry's allowance reaches.
     pub fn step(&mut self, group: &str) -> Applied {
         while !self.is_spent() {
             let first = self.state.jobs.read().under(group_key(group)).next().map(|it| (it.0.clone(), it.1.clone()));
@@ -51,7 +52,7 @@ impl Apply<'_> {
             let topic = self.state.topic(TopicId(of.topic));
             let is_done = match (work, topic) {
                 (Work::Deletion(work), _) => self.drop_offsets_of(group, work)?,
-                // All that the job was about has gone with the topic.
+                // The topic has been deleted, and with it all that the job had to do.
                 (Work::Move(work), None) => self.end_move(of, job.index, work),
                 (_, None) => true,
                 (Work::Move(work), Some((_, topic))) => {
@@ -92,19 +93,20 @@ impl State {
         !jobs.0.is_empty() && jobs.under(group_key(consumer_group)).next().is_some()
     }
 
-    /// The entry of the oldest command that still has a job, of one consumer group or of any.
+    /// The index of the oldest entry whose command still has a job, for one group or for any.
     pub fn oldest_job(&self, consumer_group: Option<&str>) -> Option<u64> {
         self.jobs.read().under(consumer_group.map_or(Table::Jobs.key(), group_key)).map(|(_, job)| job.index).min()
     }
 
-    /// The consumer group whose turn for a step it is after `last`, if any has a job.
+    /// The group that gets the next step after the group `last`, so that all groups with jobs take turns.
     pub fn next_to_step(&self, last: &str) -> Option<String> {
         let jobs = self.jobs.read();
         let (_, job) = jobs.0.range(group_key(last).prefix_end()..).next().or(jobs.0.first_key_value())?;
         Some(job.of.as_ref()?.consumer_group.clone())
     }
 
-    /// Such a job counts on the starts of the queues staying as they were, so a trim waits for it.
+    /// Whether a job walks the queues or readers of a topic. Such a job relies on the starts of the queues, so a trim
+    /// waits for it.
     pub(crate) fn has_jobs_on_whole_topics(&self) -> bool {
         self.jobs
             .read()
@@ -113,7 +115,7 @@ impl State {
             .any(|job| matches!(job.work, Some(Work::Move(_) | Work::Introduction(_) | Work::InheritReaders(_))))
     }
 
-    /// Refuses a command while the group's offsets are being deleted, or with a topic, while a job goes through that.
+    /// Refuses a command while the group's offsets are being deleted, or while a job of the group walks `topic`.
     pub(crate) fn check_no_job(&self, group: &str, topic: Option<TopicId>) -> Result<(), Refusal> {
         let jobs = &self.jobs.read().0;
         let is_busy = !jobs.is_empty()
@@ -122,7 +124,7 @@ impl State {
         if is_busy { Err(Refusal::Unfinished(group.to_owned())) } else { Ok(()) }
     }
 
-    /// Refuses a command while the readers of the topic are being remembered or placed.
+    /// Refuses a command while the readers of the topic are being remembered or given placeholders.
     pub(crate) fn check_no_job_on(&self, name: &str, topic: TopicId) -> Result<(), Refusal> {
         let is_busy = self.jobs.read().0.contains_key(&topic_key(NO_GROUP, topic.0));
         if is_busy { Err(Refusal::TopicUnfinished(name.to_owned())) } else { Ok(()) }

@@ -1,4 +1,6 @@
-//! The layout of the index. A key is a table's letter and then its parts; numbers are big-endian, so that they sort.
+//! The layout of the index, which is a stored format.
+//!
+//! A key is a table's letter and then its parts. Numbers are big-endian, so that keys sort as the numbers do.
 
 use std::cmp::Ordering;
 
@@ -7,29 +9,30 @@ use smallvec::SmallVec;
 
 use crate::Error;
 
-/// x
+/// The length of one slot in a queue's page: position, start, length, store time and the digest of the tag.
 pub const SLOT_LEN: usize = 28;
-/// x
+/// The length of one posting in the key index: a digest that is mixed with its topic, and a position.
 pub const POSTING_LEN: usize = 12;
 
+/// The tables of the index. Each comment names the parts of the key and, after a colon, the value.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Table {
-    /// Nothing more: the format version.
+    /// A single record: the format version.
     Format = b'F',
-    /// Nothing more: how far the log is applied.
+    /// A single record: the mark, which says how far the log is applied.
     Mark = b'M',
-    /// Nothing more: a `CatalogRecord`.
+    /// A single record: the `CatalogRecord`.
     Catalog = b'C',
-    /// Nothing more: the `Document`.
+    /// A single record: the `Document`.
     Document = b'D',
-    /// Nothing more: the `RunRecord` of the open run.
+    /// A single record: the `RunRecord` of the key index's open run.
     OpenRun = b'R',
-    /// Nothing more: the `RetentionRecord`.
+    /// A single record: the `RetentionRecord`.
     Retention = b'X',
-    /// Nothing more: the `TimeRecord`.
+    /// A single record: the `TimeRecord`.
     Times = b'W',
-    /// Nothing more: a `PartialTrimRecord`, while there is one.
+    /// A single record: the `PartialTrimRecord`, while a trim is halfway through a queue.
     PartialTrim = b'Q',
     /// Position: a `KeptRecord`.
     Kept = b'K',
@@ -55,7 +58,7 @@ pub enum Table {
     Missed = b'u',
     /// Topic id, consumer group, queue: a `SkipsRecord`.
     Skips = b'z',
-    /// Topic id: when a broker that has it too was last found not to tell who reads it.
+    /// Topic id: when a broker that also has the topic, but does not report its readers, was last seen.
     UnknownReaders = b'U',
     /// Name: a `DeletedTopicRecord`.
     DeletedTopics = b'Z',
@@ -65,21 +68,21 @@ pub enum Table {
     Locks = b'l',
     /// Topic id, consumer group, queue, offset: a `LeaseRecord`.
     Leases = b'a',
-    /// Topic id, consumer group, time, queue, offset, of each lease that is not waiting for its key: no value.
+    /// Topic id, consumer group, time, queue, offset: no value. A lease that waits behind its key has no row.
     Expiries = b'x',
     /// Topic id, consumer group, queue, key: the offset of the key's last unsettled message.
     Keys = b'y',
     /// Topic id, consumer group, attempt: an `AttemptRecord`.
     Attempts = b'm',
-    /// Topic id: the queue of its newest lite topic. Then also a lite topic's name: a `LiteRecord`.
+    /// Topic id: the queue of its newest lite topic. Topic id, name of a lite topic: a `LiteRecord`.
     LiteTopics = b'i',
-    /// Topic id, consumer group, client id: a `SubscriberRecord`.
+    /// Topic id, consumer group, digest of the client id: a `SubscriberRecord`.
     Subscribers = b's',
-    /// Topic id, queue, of dead letters: a `RedrivenRecord`.
+    /// Topic id, queue of a dead-letter topic: a `RedrivenRecord`.
     Redriven = b'g',
     /// Due time, position: a `TimerRecord`.
     Timers = b't',
-    /// Schedule, due time, position, of each timer that is not in the first schedule: no value.
+    /// Schedule, due time, position: no value. The timers of the first schedule have no row.
     Schedules = b'b',
     /// Consumer group, and as far as they apply topic id and queue: a `JobRecord`.
     Jobs = b'J',
@@ -91,7 +94,7 @@ pub enum Table {
     Carried = b'w',
     /// Time of the next check, position: no value.
     Checks = b'c',
-    /// Topic id: a `DedupRecord`. Then also generation and fingerprint: a `SentRecord`.
+    /// Topic id: a `DedupRecord`. Topic id, generation, fingerprint: a `SentRecord`.
     Dedup = b'd',
     /// Run number: a `RunRecord`.
     Runs = b'r',
@@ -104,7 +107,7 @@ pub enum Table {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(SmallVec<[u8; 24]>);
 
-/// The order of the bytes. Keys are so short that a call to `memcmp` would be most of the work.
+/// Keys sort as their bytes do. They are so short that a call to `memcmp` would be most of the work.
 impl Ord for Key {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
@@ -144,20 +147,20 @@ impl Key {
         self
     }
 
-    /// Ends with a zero, which no name contains, so that no name is the prefix of another.
+    /// Adds a name and a zero byte. No name contains that byte, so no name's key is a prefix of another's.
     pub fn name(mut self, part: &str) -> Self {
         self.0.extend_from_slice(part.as_bytes());
         self.0.push(0);
         self
     }
 
-    /// The least key that is greater.
+    /// The least key that is greater than this one.
     pub fn successor(mut self) -> Self {
         self.0.push(0);
         self
     }
 
-    /// The least key that is greater than all with this prefix.
+    /// The least key that is greater than all keys with this prefix.
     pub fn prefix_end(&self) -> Self {
         let last = self.0.iter().rposition(|&byte| byte < u8::MAX).expect("a table's letter is below 255");
         let mut end = SmallVec::from_slice(&self.0[..=last]);
@@ -165,22 +168,22 @@ impl Key {
         Self(end)
     }
 
-    /// The `place`th part of a key that has only 64-bit parts.
+    /// Reads a 64-bit part, counted from 0. All parts before it must have 64 bits too.
     pub fn u64_at(&self, part: usize) -> Option<u64> {
         self.0.get(1 + 8 * part..)?.first_chunk().copied().map(u64::from_be_bytes)
     }
 
-    /// Of a key whose first part is a position.
+    /// Reads the position that is the key's first part.
     pub fn position(&self) -> Result<Position, Error> {
         self.u64_at(0).map(Position).ok_or(Error::Damaged("a position is cut short"))
     }
 
-    /// The last parts of a key, as bytes.
+    /// The last `N` bytes of the key.
     pub fn tail<const N: usize>(&self) -> Option<&[u8; N]> {
         self.0.last_chunk()
     }
 
-    /// The name that comes after so many 64-bit parts.
+    /// Reads the name that follows `part` 64-bit parts.
     pub fn name_at(&self, part: usize) -> Option<&str> {
         std::ffi::CStr::from_bytes_until_nul(self.0.get(1 + 8 * part..)?).ok()?.to_str().ok()
     }

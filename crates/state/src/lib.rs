@@ -1,7 +1,15 @@
 //! The state machine: everything that is computed from the log, the same way on every replica.
 //!
-//! [`Machine`] applies commands, and [`State`] answers questions from any thread. Each module holds one feature's
-//! applies beside its reads. Nothing here looks at a clock, a setting or a message's body.
+//! [`Machine`] applies commands, and [`State`] answers questions from any thread. Apply is deterministic: it reads no
+//! clock, setting or message body, and no outcome depends on what has been flushed. Its work for one entry is bounded.
+//!
+//! The crate has three layers. At the bottom are the index in RocksDB (`store`, `keys`) and the tables that are also
+//! kept in `memory`. Above them are `state` and `apply`, the contexts of a read and of an entry. Each feature then adds
+//! its applies to the one and its reads to the other, in `metadata`, `messages`, `consumption`, `leases`, `retention`
+//! and `inspect`, and `machine` hands each command to its feature.
+//!
+//! A *pending* message is stored but in no queue yet: a timer, a retry or a half message. A *group* is a consumer group
+//! unless it is called a broker group.
 
 mod apply;
 mod command;

@@ -1,4 +1,7 @@
-//! x
+//! The writer of the state, which takes each entry apart and hands its commands to their features.
+//!
+//! A refusal is an outcome, and apply goes on with the next command. An [`Error`] is a fault of this replica, after
+//! which the machine must not be used again.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +18,7 @@ use crate::{Done, Effect, Error, Outcome, State, command};
 pub struct Machine(Arc<State>);
 
 impl Machine {
-    /// Finds the state as it was at the last flush.
+    /// Opens the state as it was at the last flush.
     pub fn open(dir: &Path) -> Result<Self, Error> {
         Ok(Self(Arc::new(State::open(dir)?)))
     }
@@ -24,8 +27,8 @@ impl Machine {
         &self.0
     }
 
-    /// Applies the entry at `index`. Each command comes with where it starts in the entry's data, and `now` goes
-    /// back only after [`rewind`](Self::rewind).
+    /// Applies the entry at `index`, and returns an outcome for each command. Each command comes with its offset in the
+    /// entry's data. `now` may go back only after [`rewind`](Self::rewind).
     pub fn apply<'a>(
         &mut self,
         index: u64,
@@ -39,7 +42,8 @@ impl Machine {
         for (start, bytes) in commands {
             let (kind, level, header_len) = parser.parse(bytes).ok_or(Error::UnknownCommand(index))?;
             (apply.level, apply.start) = (level, (start + header_len) as u32);
-            // These two never read a queue's bounds or slots.
+            // Sends and releases never read a queue's stored bounds or slots, so their new slots can wait. Every other
+            // command must see them.
             if !matches!(kind, Some(Kind::Append(_) | Kind::Release(_))) {
                 apply.store_slots()?;
             }
@@ -61,22 +65,24 @@ impl Machine {
         Ok((outcomes, apply.effects))
     }
 
-    /// What was given to the last flush.
+    /// The mark that was given to the last flush.
     pub fn mark(&self) -> Result<Option<Vec<u8>>, Error> {
         self.0.store.mark()
     }
 
+    /// The estimated memory that the changes since the last flush take.
     pub fn dirty_len(&self) -> usize {
         self.0.store.dirty_len()
     }
 
-    /// The result makes the present state durable together with `mark`. It may run beside later applies, and must
-    /// end before the next flush starts.
+    /// Returns a task that makes the present state durable together with `mark`. The task may run beside later applies,
+    /// and must end before the next flush starts.
     pub fn flush(&mut self, mark: Vec<u8>) -> impl FnOnce() -> Result<(), Error> + Send + use<> {
         let (state, frozen) = (self.0.clone(), self.0.store.freeze());
         move || frozen.and_then(|()| state.store.flush(&mark))
     }
 
+    /// Replaces the whole state with a checkpoint.
     pub fn restore(&mut self, checkpoint: &Path) -> Result<(), Error> {
         self.0.store.restore(checkpoint, || self.0.load())
     }

@@ -7,7 +7,7 @@ thread_local! {
     static TOUCHED: Cell<u64> = const { Cell::new(0) };
 }
 
-/// By the calling thread so far, in the index and in the roster.
+/// The number of records that the calling thread has touched so far, in the index and in the roster.
 pub fn records_touched() -> u64 {
     TOUCHED.get()
 }

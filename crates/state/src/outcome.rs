@@ -1,4 +1,4 @@
-//! What apply answers to the proposer of a command.
+//! What apply answers to the proposer of a command. Every replica reaches the same outcome.
 
 use std::ops::Range;
 
@@ -9,24 +9,27 @@ use crate::{Error, pb};
 
 pub type Outcome = Result<Done, Refusal>;
 
+/// The result of a command that was not refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Done {
     Nothing,
     Sent(Sent),
+    /// The queues that the client holds after the command.
     Locked(Vec<pb::TopicQueue>),
     Reset(Vec<(QueueId, QueueOffset)>),
     Leased(Vec<Grant>),
     /// Whether each receipt was good.
     Honoured(Vec<bool>),
     Trimmed(Vec<Missed>),
-    /// It has taken effect in the entry at this index, and a job does the rest of its work.
+    /// The command has taken effect in the entry at this index, and a job does the rest of its work.
     Begun(u64),
 }
 
+/// One lease that apply has granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grant {
     pub receipt: pb::Receipt,
-    /// This one included.
+    /// The number of deliveries of the message, this one included.
     pub attempts: u32,
 }
 
@@ -38,18 +41,19 @@ pub struct Missed {
     pub count: u64,
 }
 
+/// Where the messages of a send were stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub queue: QueueId,
-    /// Of the first message. A pending one gets its offset when it is released.
+    /// The offset of the first message. A pending message gets its offset only when it is released.
     pub offset: Option<QueueOffset>,
-    /// One for each message.
+    /// The position of each message.
     pub positions: SmallVec<[Position; 2]>,
-    /// Set for a timer.
+    /// The due time, if the messages are timers.
     pub due: Option<Timestamp>,
 }
 
-/// Every replica reaches the same refusal.
+/// Why a command was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("topic {0} does not exist")]

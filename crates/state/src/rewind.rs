@@ -1,8 +1,8 @@
-//! Brings the state in line after an operator has brought applied time back, so that nothing waits for a time that
-//! only a wrong clock has shown.
+//! Repairs the stored times after an operator has brought applied time back, so that nothing waits for a time that only
+//! a wrong clock has shown.
 //!
-//! Store times are too many to rewrite, so reads cap them. All other times are rewritten by `Retime`, in steps. A time
-//! in the future becomes the present, and a deadline keeps what was left of its duration.
+//! Store times are too many to rewrite, so reads cap them. All other times are rewritten by `Retime` commands, in
+//! steps. A time in the future becomes the present, and a deadline keeps what was left of its duration.
 
 use ferrymq_model::Timestamp;
 use prost::Message;
@@ -16,10 +16,11 @@ use crate::pb::timer_record::Cause;
 use crate::{Done, Due, Error, Machine, State, Topic, pb};
 
 const REWINDS_MAX: usize = 64;
-/// The most that is left of a lock or a client's grace, and of a lease that had ended. It is a lock's usual lease.
+/// The most time that is left to a lock, to a client's grace, or to a lease that had already ended. It equals a lock's
+/// usual lease.
 const SHORT_MILLIS: u64 = 60_000;
 const RECORD_WORK: usize = 16;
-/// Those that hold times, in the order of their keys.
+/// The tables that hold times, in the order of their keys.
 const TABLES: [Table; 16] = {
     use Table::*;
     [
@@ -50,7 +51,8 @@ const _: () = {
 };
 
 impl Machine {
-    /// Comes before the apply of the entry at `index`, whose time is `now`.
+    /// Notes that applied time goes back. It must be called before the entry at `index`, whose time is `now`, is
+    /// applied.
     pub fn rewind(&mut self, index: u64, now: Timestamp, by_millis: u64) {
         let state = self.state();
         let mut record = state.times.read().clone();
@@ -119,7 +121,7 @@ impl Apply<'_> {
             }
             Table::Leases => {
                 let record = pb::LeaseRecord::decode(value)?;
-                // One that was granted since has the right times.
+                // A lease that was granted after the rewind has the right times already.
                 if !(rewind.to_millis..=now).contains(&record.leased_millis) {
                     let follows_until_millis = deadline(record.follows_until_millis);
                     let (leased_millis, visible) = (record.leased_millis.min(now), record.visible_millis.map(deadline));
@@ -137,7 +139,8 @@ impl Apply<'_> {
                 self.postpone_check(key.position()?, half, left_millis);
             }
             Table::Locks => self.edit(key, value, |it: &mut pb::LockRecord| short(&mut it.expires_millis))?,
-            // The group then counts as older than all else of that stretch, and so is owed it.
+            // One millisecond earlier makes the group older than the messages whose store times are capped, so it still
+            // gets them.
             Table::Offsets => self.edit(key, value, |it: &mut pb::OffsetRecord| {
                 it.since_millis =
                     if it.since_millis > now { rewind.to_millis.saturating_sub(1) } else { it.since_millis };
@@ -169,7 +172,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Only a delay that was counted from a time in the future is wrong. A time that a sender has named stands.
+    /// Moves a timer whose delay was counted from a time in the future. A due time that the sender has named stands.
     fn retime_timer(&mut self, due: Due, timer: pb::TimerRecord, rewind: Rewind) -> Result<(), Error> {
         let index = due.position.index();
         if timer.is_absolute || index >= rewind.index || due.time <= self.now || timer.cause() == Cause::Recalled {
@@ -180,7 +183,8 @@ impl Apply<'_> {
                 let rewinds = &self.state.times.read().rewinds;
                 capped(&rewinds[..rewinds.len() - 1], index, stamp) > rewind.to_millis
             }),
-            // The time of the decision is not kept, so one that may have a delay goes by that of its half.
+            // The time of a transaction's decision is not stored, so a commit with a delay is judged by the time of its
+            // half.
             _ => {
                 timer.schedule() == pb::timer_record::Schedule::Commits
                     || timer.cause() == Cause::Abandoned
@@ -194,13 +198,13 @@ impl Apply<'_> {
     }
 }
 
-/// All that was stored before a rewind was stored by the true time of that.
+/// Caps the stamp of the entry at `index` by the first rewind after it, since the entry was stored no later than that.
 fn capped(rewinds: &[Rewind], index: u64, stamp_millis: u64) -> u64 {
     rewinds.iter().find(|rewind| rewind.index > index).map_or(stamp_millis, |rewind| stamp_millis.min(rewind.to_millis))
 }
 
 impl State {
-    /// When the entry at `index` was stored, given its stamp. Along the log, this never goes back.
+    /// The store time of the entry at `index`, given its stamp. Along the log, this time never goes back.
     pub fn stored_time(&self, index: u64, stamp_millis: u64) -> Timestamp {
         Timestamp(capped(&self.times.read().rewinds, index, stamp_millis))
     }
@@ -214,7 +218,8 @@ impl State {
         self.times.read().next_key.is_some()
     }
 
-    /// Rows and recall handles name a timer by the time that it was first set for.
+    /// Finds a timer's present due time. Placements and recall handles name the time that it was first set for, and
+    /// `Retime` may have moved it since.
     pub(crate) fn present_due(&self, first: Due) -> Result<Due, Error> {
         Ok(if self.last_rewind().is_some() { self.decided(first.position)?.unwrap_or(first) } else { first })
     }

@@ -1,3 +1,8 @@
+//! The applied state as readers see it. Each feature adds its own reads to [`State`].
+//!
+//! Readers run beside apply and hold no lock across a disk read. So they may see a command half applied, and each
+//! feature orders its writes so that this is harmless or gives [`Error::Overtaken`].
+
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,8 +17,9 @@ use crate::memory::tallies::Tallies;
 use crate::store::Store;
 use crate::{Catalog, Error, Roster, Topic, TopicId, pb};
 
-/// What has been applied so far. A method that returns [`Error`] may block on the disk, and the others do not.
+/// All that has been applied so far. A method that returns [`Error`] may block on the disk, and the others do not.
 pub struct State {
+    /// The whole state. The fields below are copies of parts of it, which apply keeps in step, and the time.
     pub(crate) store: Store,
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) roster: RwLock<Roster>,
@@ -21,6 +27,7 @@ pub struct State {
     pub(crate) tallies: RwLock<Tallies>,
     pub(crate) retention: RwLock<pb::RetentionRecord>,
     pub(crate) times: RwLock<pb::TimeRecord>,
+    /// The time of the latest entry that apply has begun. It is not stored.
     pub(crate) time_millis: AtomicU64,
 }
 
@@ -29,7 +36,7 @@ impl State {
         Self::new(Store::open(dir)?)
     }
 
-    /// As it was at the last flush. Nothing is written to `dir`.
+    /// Opens the state as it was at the last flush, without writing to `dir`.
     pub fn open_read_only(dir: &Path) -> Result<Self, Error> {
         Self::new(Store::open_read_only(dir)?)
     }
@@ -53,12 +60,12 @@ impl State {
         Ok(())
     }
 
-    /// Apply waits while this is held.
+    /// Locks the catalog for reading. Apply waits while the guard is held.
     pub fn catalog(&self) -> impl Deref<Target = Catalog> + '_ {
         self.catalog.read_recursive()
     }
 
-    /// Apply waits while this is held.
+    /// Locks the roster for reading. Apply waits while the guard is held.
     pub fn roster(&self) -> impl Deref<Target = Roster> + '_ {
         self.roster.read_recursive()
     }
@@ -72,7 +79,7 @@ impl State {
         self.catalog().consumer_group(consumer_group).is_some()
     }
 
-    /// No timer or check will be set for an earlier time than this.
+    /// The applied time. No timer or check will be set for an earlier time.
     pub fn time(&self) -> Timestamp {
         Timestamp(self.time_millis.load(Ordering::Acquire))
     }
@@ -88,14 +95,15 @@ impl State {
         self.store.checkpoint(dir)
     }
 
-    /// Every stored key and value, to compare replicas. The mark is left out, since each flushes when it likes.
+    /// Lists every stored key and value, to compare replicas. The mark is left out, since replicas flush at different
+    /// times.
     pub fn dump(&self) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>), Error>> {
         let all = self.store.scan(Key::from(&[][..]), Key::from(&[u8::MAX][..]));
         all.filter(|item| !item.as_ref().is_ok_and(|(key, _)| *key == Table::Mark.key()))
             .map(|item| item.map(|(key, value)| (key.to_vec(), value)))
     }
 
-    /// Of [`Self::dump`], so it is the same on all replicas that have applied the same entries.
+    /// A digest of [`Self::dump`], which is the same on all replicas that have applied the same entries.
     pub fn digest(&self) -> Result<u128, Error> {
         self.dump().try_fold(0, |sum, item| item.map(|(key, value)| digest::chain(digest::chain(sum, &key), &value)))
     }

@@ -1,4 +1,4 @@
-//! x
+//! The nouns that all features share: topics, queues, and where a message is.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp};
 use crate::keys::{Key, Table};
 use crate::{Refusal, pb};
 
-/// Never used twice, so nothing of a deleted topic can reach a new one of its name.
+/// A topic's id. It is never used twice, so nothing of a deleted topic can reach a new one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(pub u64);
 
@@ -15,9 +15,9 @@ pub struct TopicId(pub u64);
 pub struct Topic {
     pub id: TopicId,
     pub config: pb::TopicConfig,
-    /// Absent if an earlier release has created it.
+    /// The entry that created the topic. It may be absent if that was below level 3.
     pub creation: Option<pb::Moment>,
-    /// There was one of its name before.
+    /// Whether there was an earlier topic of the same name.
     pub is_recreated: bool,
 }
 
@@ -26,7 +26,7 @@ impl Topic {
         Permissions(self.config.permissions).allow(wanted)
     }
 
-    /// While a topic grows or shrinks, its two counts differ.
+    /// The number of queues that exist. The read and write counts differ while a topic grows or shrinks.
     pub fn queues(&self) -> u32 {
         self.config.read_queues.max(self.config.write_queues)
     }
@@ -35,7 +35,7 @@ impl Topic {
         Queue { topic: self.id, id }
     }
 
-    /// The one that is named, or all. `name` is the topic's, for the refusal.
+    /// Returns the named queue, or all queues if none is named. The topic's `name` is only for the refusal.
     pub fn queues_of(&self, name: &str, named: Option<QueueId>) -> Result<Range<QueueId>, Refusal> {
         match named {
             None => Ok(0..self.queues()),
@@ -48,7 +48,7 @@ impl Topic {
         pb::TopicConfig { read_queues: queues, write_queues: queues, permissions: permissions.0, ..Default::default() }
     }
 
-    /// Whether it has queues that go once they are drained.
+    /// Whether the topic has queues that it will lose once they are drained.
     pub fn is_shrinking(&self) -> bool {
         self.config.shrink.is_some_and(|shrink| shrink.read_queues < self.config.read_queues)
     }
@@ -58,6 +58,7 @@ impl Topic {
     }
 }
 
+/// A consume queue. Ids from `QUEUES_MAX` on belong to lite topics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Queue {
     pub topic: TopicId,
@@ -75,7 +76,8 @@ impl Queue {
 pub struct Placement {
     pub position: Position,
     pub queue: Queue,
-    /// `None` for a pending message. What its release appends has a position of its own.
+    /// The offset in the queue, or `None` for a pending message. The copy that a release appends has a position of its
+    /// own.
     pub offset: Option<QueueOffset>,
     pub location: pb::Location,
     pub stored: Timestamp,

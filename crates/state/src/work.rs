@@ -10,6 +10,7 @@
 use crate::pb;
 use crate::pb::command::Kind;
 
+/// The most that the commands of one entry may weigh together, and also their shared allowance.
 pub const ENTRY_WORK: usize = 16_384;
 /// The most receipts, queues, offsets or connections that one command should name. A longer list is split.
 pub const ITEMS_MAX: usize = 1024;
@@ -42,10 +43,10 @@ pub(crate) fn weight(kind: &Kind) -> usize {
         DeleteTopic(_) => 4096,
         PutConsumerGroup(_) | DeleteConsumerGroup(_) | SetReadOnly(_) | Restored(_) => 64,
         SetNeighbours(_) => 1024,
-        // It rewrites the list of all topics that the group pops.
+        // This command rewrites the list of all topics that the group pops.
         SetConsumeMode(_) => ENTRY_WORK,
 
-        // Each has an entry to itself, and so the whole allowance.
+        // Each of these gets an entry to itself, and so the whole allowance.
         Step(_) | ExpireClients(_) | Introduce(_) | RetireQueues(_) | ChangeDocument(_) => ENTRY_WORK,
         Trim(_) | Carry(_) | Keep(_) | AbandonBodies(_) | Sweep(_) | NoteBroadcasts(_) | Retime(_) => ENTRY_WORK,
     }
@@ -57,7 +58,7 @@ fn append_weight(append: &pb::Append) -> usize {
     append.messages.iter().map(message).sum::<usize>() + if is_plain { 4 } else { 16 }
 }
 
-/// What it takes to put a client on the roster, or to take it off.
+/// The work of putting a client on the roster, or of taking it off.
 pub(crate) fn client_work(client: &pb::Client) -> usize {
     let subscriptions = client.consumers.values().map(|consumer| 2 + 2 * consumer.subscriptions.len());
     8 + client.producer_groups.len() + subscriptions.sum::<usize>()

@@ -1,4 +1,7 @@
-//! Commits: a client's word that its group has consumed a queue up to an offset, and when that word counts.
+//! Commits, by which a client says that its group has consumed a queue up to an offset.
+//!
+//! A commit is refused if it may be left over from before a reset, a restore or the topic's re-creation, since it could
+//! pass over messages that nobody has consumed.
 
 use ferrymq_model::{QueueOffset, Timestamp};
 
@@ -61,7 +64,7 @@ impl Apply<'_> {
             return Ok(self.commit_beside_leases(group, queue, old, offset)?);
         }
 
-        // A client has consumed what it commits, unless it is known not to have fetched that.
+        // A client has consumed what it commits, except for the gaps that it is known not to have fetched.
         let from = old.map_or(0, |old| old.offset).max(bounds.start.0);
         for gap in served.iter().flat_map(|served| &served.gaps) {
             let cause = if old.is_none() && gap.start == 0 { Cause::Start } else { Cause::Client };
@@ -78,7 +81,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Refuses a commit of what its connection was not served, if that may be left over from before a move.
+    /// Refuses a commit of an offset that its connection was not served, if that may be left over from before a move.
     fn check_unserved(
         &self,
         group: &str,
@@ -104,7 +107,8 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// What a member has pulled needs no lease, and what another has acked stays so.
+    /// Applies a commit in a queue that has leases. What the member has pulled is settled, and what another has acked
+    /// stays so.
     fn commit_beside_leases(
         &mut self,
         group: &str,
@@ -125,7 +129,8 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// Whether apply would take the commit and change nothing. In doubt it says no.
+    /// Whether apply would take the commit and change nothing, so that it need not be proposed. In doubt it returns
+    /// false.
     pub fn is_idle_commit(
         &self,
         at: &pb::GroupQueue,
@@ -148,7 +153,7 @@ impl State {
             }
             false => record.offset == commit.offset,
         };
-        // After a break, a commit also confirms that its consumer is where it was led.
+        // After a break, even an unchanged commit matters: it confirms that the consumer is where it was led.
         Ok(stays
             && commit.offset <= self.bounds(queue)?.end.0
             && self.open_break(group, &topic, queue, Some(now))?.is_none())

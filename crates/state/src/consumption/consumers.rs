@@ -1,4 +1,4 @@
-//! Which consumer groups read a topic, as their offsets and their members' subscriptions show.
+//! Finds the consumer groups that read a topic, from their offsets and their members' subscriptions.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,10 +10,10 @@ use crate::consumption::offsets::{group_key, read_offset_key};
 use crate::keys::Table;
 use crate::{Error, Queue, State, Topic, TopicId, pb};
 
-/// A consumer group that has an offset in a topic.
+/// A consumer group that reads a topic.
 pub(crate) struct Consumer {
     pub group: String,
-    /// Otherwise it reads only the lite topics in which it has an offset.
+    /// Whether it reads the topic's ordinary queues. Otherwise it reads only the lite topics in which it has an offset.
     pub reads_whole: bool,
 }
 
@@ -22,7 +22,8 @@ impl Consumer {
         Self { group, reads_whole: topic.config.message_type() != pb::MessageType::Lite }
     }
 
-    /// How many of `offsets` it has yet to take. A message of a lite topic is in two queues, and counts in one.
+    /// Counts those of `offsets` that the group has yet to take. A message of a lite topic is in two queues, and counts
+    /// in only one.
     pub fn untaken(&self, queue: QueueId, record: Option<pb::OffsetRecord>, offsets: &Range<QueueOffset>) -> u64 {
         let next = record.map(|record| record.offset).or(self.reads_whole.then_some(0)).filter(|_| self.reads(queue));
         next.map_or(0, |next| offsets.end.0.saturating_sub(next.max(offsets.start.0)))
@@ -42,7 +43,7 @@ impl State {
         Ok(groups)
     }
 
-    /// The consumer groups that have an offset in the topic, or a member that will commit one. By name.
+    /// The sorted names of the consumer groups that have an offset in the topic, or a member that will commit one.
     pub fn readers(&self, topic: TopicId) -> Result<Vec<String>, Error> {
         Ok(self.readers_of(topic)?.into_iter().map(|consumer| consumer.group).collect())
     }
@@ -60,25 +61,26 @@ impl State {
         Ok(consumers)
     }
 
-    /// Whether more than so many consumer groups have an offset in the topic, or a member that subscribes to it.
+    /// Whether more than `count` groups have an offset in the topic, or more than `count` have a member that subscribes
+    /// to it.
     pub(crate) fn has_more_readers(&self, name: &str, topic: TopicId, count: usize) -> Result<bool, Error> {
         Ok(self.roster().counts.subscribers(name).nth(count).is_some()
             || self.consumers_from(topic, "").nth(count).transpose()?.is_some())
     }
 
-    /// Leaves out the deleted groups whose offsets were kept.
+    /// Like [`consumers`](Self::consumers), without the deleted groups whose offsets were kept.
     pub(crate) fn existing_consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
         let mut consumers = self.consumers(topic)?;
         consumers.retain(|consumer| self.has_group(&consumer.group));
         Ok(consumers)
     }
 
-    /// Reads one key of each, however many queues there are.
+    /// The groups that have an offset in the topic. It reads one key of each, however many queues there are.
     pub(crate) fn consumers(&self, topic: TopicId) -> Result<Vec<Consumer>, Error> {
         self.consumers_from(topic, "").collect()
     }
 
-    /// By name, from the group `first` on.
+    /// The groups that have an offset in the topic, in the order of their names from the group `first` on.
     pub(crate) fn consumers_from(
         &self,
         topic: TopicId,
@@ -94,7 +96,7 @@ impl State {
         })
     }
 
-    /// Of every topic that has any. A topic without offsets costs nothing.
+    /// Every topic and group with an offset, or those of the group `only`. A topic without offsets costs nothing.
     pub(crate) fn all_consumers(&self, only: Option<&str>) -> Result<Vec<(TopicId, Consumer)>, Error> {
         let (mut start, mut consumers) = (Table::Offsets.key(), Vec::new());
         let end = start.prefix_end();
@@ -112,7 +114,7 @@ impl State {
         Ok(consumers)
     }
 
-    /// The retry topics that hold a message, which is their group's even before that has an offset there.
+    /// The retry topics that hold a message, each with its group, which reads it even before it has an offset there.
     pub(crate) fn retry_readers(&self, only: Option<&str>) -> Result<Vec<(TopicId, Consumer)>, Error> {
         let catalog = self.catalog();
         let groups = catalog.consumer_groups().keys().filter(|&group| only.is_none_or(|only| only == group));
@@ -130,7 +132,7 @@ impl State {
         Ok(retry_readers)
     }
 
-    /// What the members that keep their offsets here subscribe to.
+    /// The topics that the groups' members subscribe to, except for members that broadcast.
     pub(crate) fn subscribers(&self, only: Option<&str>) -> Vec<(TopicId, Consumer)> {
         let mut wanted = BTreeSet::new();
         let roster = self.roster();

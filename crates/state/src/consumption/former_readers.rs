@@ -1,6 +1,6 @@
-//! The consumer groups that have read a deleted topic. If one of its name is created, they are that one's readers.
+//! Remembers the consumer groups that read a deleted topic, so that they become the readers of a new topic of its name.
 //!
-//! There can be more of them than one entry gets through. Then a job goes on, which belongs to [`NO_GROUP`]. A topic
+//! There can be more of them than one entry gets through. A job then goes on, which belongs to [`NO_GROUP`]. A topic
 //! stays until all its readers are remembered, since their offsets go with it.
 
 use std::collections::BTreeSet;
@@ -43,7 +43,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// Returns whether all are remembered, in which case it has deleted the topic.
+    /// Remembers the next readers. Once all are remembered, it deletes the topic and returns true.
     pub fn remember_readers(&mut self, name: &str, topic: &Topic, job: &mut Readers) -> Result<bool, Error> {
         let count = self.readers_in_a_step();
         let consumers = self.state.consumers_from(topic.id, &job.next_group).take(count + 1);
@@ -52,12 +52,12 @@ impl Apply<'_> {
         let subscribers = Vec::from_iter(roster.counts.subscribers_from(name, &job.next_group).take(count + 1));
         self.spend(READER_WORK * (consumers.len() + subscribers.len()));
 
-        // Both lists are by name, so the step ends where the first of them was cut off.
+        // Both lists are sorted by name, so the step ends where the first of them was cut off.
         let ends = [consumers.get(count).map(|it| &*it.group), subscribers.get(count).map(|it| it.0)];
         let next = ends.into_iter().flatten().min().map(str::to_owned);
         let committers = consumers.iter().filter(|it| it.reads_whole).map(|it| &*it.group);
         let committers = committers.filter(|group| self.state.has_group(group));
-        // One that pulls for itself may keep its offsets elsewhere.
+        // A pull consumer may keep its offsets elsewhere, so its subscription alone does not make its group a reader.
         let readers =
             BTreeSet::from_iter(committers.chain(subscribers.iter().filter(|it| it.1.led > 0).map(|it| it.0)));
         for group in readers.into_iter().take_while(|&group| next.as_deref().is_none_or(|next| group < next)) {
@@ -74,7 +74,7 @@ impl Apply<'_> {
         Ok(true)
     }
 
-    /// For a topic that is new. Returns whether there was one of its name.
+    /// Gives a new topic the readers of a deleted one of its name, and returns whether there was such a topic.
     pub fn inherit_readers(&mut self, name: &str, topic: &Topic) -> Result<bool, Error> {
         if self.store.get::<pb::DeletedTopicRecord>(&deleted_key(name))?.is_none() {
             return Ok(false);
@@ -87,7 +87,7 @@ impl Apply<'_> {
         Ok(true)
     }
 
-    /// Gives each a placeholder for an offset. Returns whether all have one.
+    /// Gives the next former readers a placeholder for an offset, and returns whether all have one.
     pub fn add_placeholders(&self, name: &str, topic: &Topic, job: &mut Readers) -> Result<bool, Error> {
         let count = if topic.config.message_type() == pb::MessageType::Lite { 0 } else { self.readers_in_a_step() };
         let found = self.store.scan(readers_key(name).name(&job.next_group), readers_key(name).prefix_end());
@@ -111,7 +111,8 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// A send that creates its topic may name no level, and then its allowance has no end.
+    /// The number of readers that this entry handles. It is capped, because a send that creates its topic may name no
+    /// level, and then has no limit on its allowance.
     fn readers_in_a_step(&self) -> usize {
         (self.allowance().min(ENTRY_WORK) / READER_WORK).max(1)
     }

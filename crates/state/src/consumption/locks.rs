@@ -56,7 +56,8 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// There may be any number of locks to walk through, so from level 3 it leaves them to a sweep. They count for nothing.
+    /// Deletes the matching locks, but only below level 3. There may be any number to walk through, so later levels
+    /// leave them to a sweep. They exclude nobody meanwhile.
     fn drop_locks(&self, prefix: Key, is_dropped: impl Fn(&pb::LockRecord) -> bool) -> Result<(), Error> {
         if self.goes_in_steps() {
             return Ok(());
@@ -70,7 +71,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// `None` if there is no such queue.
+    /// The lock's key and topic, or `None` if there is no such queue.
     fn lock_key(&self, command: &pb::Lock, queue: &pb::TopicQueue) -> Option<(Key, TopicId)> {
         let topic = self.state.catalog().find_topic(&queue.topic).filter(|topic| queue.queue < topic.queues())?;
         Some((queue_key(&command.consumer_group, topic.queue(queue.queue)), topic.id))

@@ -1,4 +1,6 @@
-//! x
+//! Consumer groups' offsets: who reads a topic, where they start, and how their offsets move.
+//!
+//! From level 3 on, an offset passes an unconsumed message only if a skip is recorded for it.
 
 pub mod commits;
 pub mod consumers;

@@ -1,4 +1,5 @@
-//! How far each consumer group has got in each queue. Commits, resets, leases and retention all move that one record.
+//! The record of how far each consumer group has got in each queue. Commits, resets, leases and retention all move that
+//! one record.
 
 use ferrymq_model::QueueOffset;
 use ferrymq_model::limits::QUEUES_MAX;
@@ -9,19 +10,21 @@ use crate::keys::{Key, Table};
 use crate::pb::job_record::Deletion;
 use crate::{Error, Queue, State, TopicId, pb};
 
-/// What it takes to find the next key.
+/// The work of finding the next key.
 const SEEK_WORK: usize = 3;
-/// More keys than this are deleted as a range.
+/// The most keys that are deleted one by one. More are deleted as a range.
 pub(crate) const FEW_KEYS: usize = 64;
 
+/// A group's committed offset in one queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Committed {
-    /// The next one to consume.
+    /// The next offset to consume.
     pub offset: QueueOffset,
+    /// Whether the offset was reset and no consumer has resumed from it, so that commits do not move it.
     pub fenced: bool,
-    /// Of the last reset that a consumer may have to be told of, or zero.
+    /// The entry of the last reset that a consumer may have to be told of, or zero.
     pub reset_index: u64,
-    /// No consumer has got any further since that.
+    /// Whether no consumer has committed what it was served since that reset.
     pub is_pinned: bool,
 }
 
@@ -45,13 +48,14 @@ pub(crate) fn group_topic(consumer_group: &str, topic: TopicId) -> pb::GroupTopi
 }
 
 impl Apply<'_> {
-    /// The group goes on from `offset`, so its leases in the queue end, and their receipts are void.
+    /// Moves the group to `offset`. Its leases in the queue end, and their receipts are void.
     pub fn move_offset(&mut self, group: &str, queue: Queue, offset: QueueOffset) -> Result<(), Error> {
         let record = self.moved_record(group, queue, offset)?;
         self.store.put(offset_key(group, queue), &record);
         Ok(())
     }
 
+    /// Ends the group's leases in the queue, and returns the record that the caller must store for `offset`.
     pub fn moved_record(&mut self, group: &str, queue: Queue, offset: QueueOffset) -> Result<pb::OffsetRecord, Error> {
         let pb::OffsetRecord { leased, since_millis, confirmed_index, reset_index, .. } =
             self.record_or_new(group, queue)?;
@@ -69,8 +73,8 @@ impl Apply<'_> {
         Ok(pb::OffsetRecord { since_millis: since.map_or(0, |it| it.unwrap_or(self.now).0), ..Default::default() })
     }
 
-    /// Goes on as far as the entry's allowance does, and returns whether it is done. A topic in which no group has an
-    /// offset costs nothing.
+    /// Deletes a group's offsets as far as the entry's allowance reaches, and returns whether all are gone. A topic in
+    /// which no group has an offset costs nothing.
     pub fn drop_offsets_of(&self, group: &str, job: &mut Deletion) -> Result<bool, Error> {
         let table = if job.is_past_offsets { Table::Missed } else { Table::Offsets };
         let start = |topic| table.key().u64(topic).name(group);
@@ -120,7 +124,7 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// Everything before it is consumed, whether by pulls or by leases.
+    /// The offset before which the group has consumed everything, whether by pulls or by leases.
     pub fn committed(&self, consumer_group: &str, queue: Queue) -> Result<Option<Committed>, Error> {
         let Some(record) = self.offset_record(consumer_group, queue)?.filter(|it| !it.is_placeholder) else {
             return Ok(None);
@@ -141,7 +145,7 @@ impl State {
         Ok(record.map(|record| QueueOffset(record.offset).max(bounds.start)).filter(|&offset| offset <= bounds.end))
     }
 
-    /// Whether the group's offsets in the topic are moved by leases. `None` if it has none there.
+    /// Whether the group's offsets in the topic are moved by leases, or `None` if it has no offset there.
     pub fn is_leasing(&self, consumer_group: &str, topic: TopicId) -> Result<Option<bool>, Error> {
         let records = self.store.records::<pb::OffsetRecord>(group_key(consumer_group, topic));
         records
@@ -153,12 +157,13 @@ impl State {
         self.store.get(&offset_key(consumer_group, queue))
     }
 
-    /// Broadcasting members keep their own offsets, so a fence is not for them.
+    /// Whether the group has a member that commits. Broadcasting members keep their own offsets, so no fence waits for
+    /// them.
     pub(crate) fn has_committers(&self, consumer_group: &str) -> bool {
         self.roster().counts.of_group(consumer_group).committers > 0
     }
 
-    /// The offsets past the end of their queues that an earlier release has stored. It returns at most `count_max`.
+    /// Finds at most `count_max` offsets past the end of their queues, which commits below level 3 could store.
     pub fn offsets_past_the_end(&self, count_max: usize) -> Result<Vec<pb::GroupQueue>, Error> {
         let mut found = Vec::new();
         for item in self.store.records::<pb::OffsetRecord>(Table::Offsets.key()) {
@@ -166,7 +171,7 @@ impl State {
             if found.len() == count_max {
                 break;
             }
-            // Only an earlier release has left out the time.
+            // Only a record from below level 3 lacks this time.
             if record.since_millis > 0 {
                 continue;
             }

@@ -1,5 +1,7 @@
-//! Consumer groups that read a topic before they have an offset in it: they have read an earlier topic of its name, or
-//! read it in another broker group. Each gets a placeholder for one, so its lag shows and nothing passes it unrecorded.
+//! Consumer groups that read a topic before they have an offset in it, because they read it in another broker group or
+//! it holds their retries.
+//!
+//! Each gets a placeholder for an offset, so that its lag shows and no message passes it unrecorded.
 
 use std::sync::Arc;
 
@@ -13,13 +15,14 @@ use crate::pb::job_record::{Introduction, Work};
 use crate::pb::skip::Cause;
 use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
-/// How long a deleted topic's readers are remembered, and a topic's unknown ones are reckoned with.
+/// How long a deleted topic's readers are remembered, and how long a topic is assumed to have unknown readers.
 pub(crate) const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
-/// What it takes to read the bounds of a queue, and to look at its first message or record its loss too.
+/// The work of reading the bounds of a queue.
 const BOUNDS_WORK: usize = 2;
+/// The work of also reading a queue's first message, or of recording its loss.
 const QUEUE_WORK: usize = 16;
 
-/// A consumer group that reads a topic.
+/// A consumer group that reads a topic, and when it began to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub topic: Arc<str>,
@@ -32,7 +35,8 @@ fn unknown_key(topic: TopicId) -> Key {
 }
 
 impl Apply<'_> {
-    /// Before messages of the topic expire. Retries are their group's before it has pulled one.
+    /// Makes a retry topic's group its reader. A trim calls this first, so that retries which were never pulled count
+    /// as missed.
     pub fn ensure_retry_reader(&self, name: &str, topic: TopicId) -> Result<(), Error> {
         let group = names::retried_group(name).filter(|_| self.guards_offsets());
         group.map_or(Ok(()), |group| self.ensure_placeholder(group, topic))
@@ -66,7 +70,8 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// What has expired so far was owed to a group that is introduced. Returns whether all queues are done.
+    /// Records all that has expired so far as missed by a group that is introduced, and returns whether all queues are
+    /// done.
     pub fn record_expired(&self, group: &str, topic: &Topic, job: &mut Introduction) -> Result<bool, Error> {
         while job.next_queue < topic.queues() && !self.is_spent() {
             let queue = topic.queue(job.next_queue);
@@ -79,7 +84,7 @@ impl Apply<'_> {
         Ok(job.next_queue >= topic.queues())
     }
 
-    /// For the topic that `command` has just created.
+    /// Introduces the readers that `command` names to the topic that it has just created.
     pub fn introduce_to_new(&mut self, command: &pb::PutTopic, topic: &Topic) -> Result<(), Error> {
         for reader in &command.readers {
             // The other broker group's clock may be ahead.
@@ -116,7 +121,7 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// Of one topic, or with `None` of all, for the other broker groups.
+    /// Lists the readers of one topic, or of all, for the other broker groups.
     pub fn readings(&self, only: Option<&str>) -> Result<Vec<Reading>, Error> {
         let consumers = match only.map(|name| self.catalog().find_topic(name)) {
             Some(Some(topic)) => self.consumers(topic.id)?.into_iter().map(|it| (topic.id, it)).collect(),
@@ -134,8 +139,8 @@ impl State {
         Ok(readings)
     }
 
-    /// Whether a group that has read the topic elsewhere since then is unknown here, and is owed all that is here.
-    /// Otherwise it is up to its consumers where they start.
+    /// Whether a group that has read the topic elsewhere since `since` is unknown here, and is owed every message here.
+    /// Otherwise its consumers choose where they start.
     pub fn needs_introduction(&self, group: &str, name: &str, topic: &Topic, since: Timestamp) -> Result<bool, Error> {
         self.is_owed(group, name, topic, since, 0..topic.queues())
     }
@@ -164,12 +169,12 @@ impl State {
         Ok(true)
     }
 
-    /// When a broker that has the topic was last found not to tell who reads it.
+    /// When a broker that has the topic, but does not report its readers, was last seen.
     pub fn unknown_readers_at(&self, topic: TopicId) -> Result<Option<Timestamp>, Error> {
         Ok(self.store.get(&unknown_key(topic))?.map(Timestamp))
     }
 
-    /// Then any group may be one of them.
+    /// Whether such a broker was seen lately, so that any group may be a reader of the topic.
     pub(crate) fn has_unknown_readers(&self, topic: TopicId) -> Result<bool, Error> {
         Ok(self.unknown_readers_at(topic)?.is_some_and(|time| self.time() < time.plus_millis(MEMORY_MILLIS)))
     }

@@ -16,8 +16,9 @@ use crate::pb::reset::Target;
 use crate::pb::skip::Cause;
 use crate::{Done, ENTRY_WORK, Effect, Error, Queue, Refusal, State, Topic, pb};
 
-/// What it takes to check a target against one queue, and to move one queue that has no leases.
+/// The work of checking a target against one queue.
 const CHECK_WORK: usize = 4;
+/// The work of moving the group in one queue that has no leases.
 const MOVE_WORK: usize = 64;
 
 fn moved(job: &Move) -> Vec<(QueueId, QueueOffset)> {
@@ -30,7 +31,8 @@ impl Apply<'_> {
         self.state.check_no_job(group, Some(topic.id))?;
         self.ensure_consumer_group(group, None)?;
         let queues = topic.queues_of(&command.topic, command.queue)?;
-        // The proposer has checked all queues. In one that is not checked again, the target means the nearer end.
+        // The proposer has checked all queues. In a queue that is not checked again, a target out of bounds means the
+        // nearer end.
         let checked = self.state.check_target(&command, &topic, (self.allowance() / CHECK_WORK).max(1))?;
         self.spend(checked * CHECK_WORK);
 
@@ -54,7 +56,8 @@ impl Apply<'_> {
     pub fn move_queues(&mut self, topic: &Topic, index: u64, job: &mut Move) -> Result<bool, Error> {
         while let Some((id, command)) = first_unmoved(job, 0).zip(job.command.as_ref()) {
             let (group, queue) = (&command.consumer_group, topic.queue(id));
-            // A queue waits for the next entry if that can tell more of its unsettled messages from the acked ones.
+            // A queue with many leases waits for the next entry, whose fresh allowance can record more exactly which
+            // messages are skipped.
             let unsettled = self.state.offset_record(group, queue)?.and_then(|record| record.unsettled).unwrap_or(0);
             if command.queue.is_none() && self.allowance() <= (unsettled as usize).min(ENTRY_WORK / 2) {
                 return Ok(false);
@@ -73,14 +76,14 @@ impl Apply<'_> {
         Ok(true)
     }
 
-    /// For a reset that has gone in steps. It returns that the job is done.
+    /// Announces the end of a reset that was done in steps. It always returns true, for a job that is done.
     pub fn end_move(&mut self, of: &pb::GroupTopic, index: u64, job: &Move) -> bool {
         self.tell_broadcasters(job);
         self.effects.push(Effect::Moved { index, of: of.clone(), offsets: moved(job) });
         true
     }
 
-    /// Members that broadcast keep their own offsets, and so have to be told.
+    /// Has the broadcasting members told of the reset, since they keep their own offsets.
     fn tell_broadcasters(&mut self, job: &Move) {
         if let Some(command) = job.command.as_ref().filter(|_| job.tells_broadcasters) {
             let (consumer_group, topic) = (command.consumer_group.clone(), command.topic.clone());
@@ -98,7 +101,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// `index` is the entry of the command.
+    /// Returns the offset that the reset in the entry at `index` moves the group to in one queue.
     fn target(&self, command: &pb::Reset, queue: Queue, index: u64, was_reading: bool) -> Result<QueueOffset, Error> {
         let mut bounds = self.state.bounds(queue)?;
         // A later step must not pass over what was sent after the reset.
@@ -122,6 +125,7 @@ impl Apply<'_> {
         Ok(committed.or(was_reading.then_some(bounds.start)).map_or(offset, |limit| offset.min(limit)))
     }
 
+    /// Lifts the fence of a reset, or records where the group starts or goes on after a break.
     pub fn resume(&mut self, command: pb::Resume) -> Applied {
         let (at, offset) = (command.queue.unwrap_or_default(), QueueOffset(command.offset));
         let (group, queue) = (&at.consumer_group, self.state.catalog().topic(&at.topic)?.queue(at.queue));
@@ -156,7 +160,7 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// Why the reset would be refused, if its target is an offset that one of its queues does not have.
+    /// Returns the refusal that the reset would get, if its target is an offset that one of its queues does not have.
     pub fn refusal_of(&self, command: &pb::Reset, topic: &Topic) -> Result<Option<Refusal>, Error> {
         match self.check_target(command, topic, usize::MAX) {
             Ok(_) => Ok(None),
@@ -165,7 +169,7 @@ impl State {
         }
     }
 
-    /// Returns how many queues it has looked at.
+    /// Checks the target against at most `queues_max` queues, and returns how many those were.
     fn check_target(&self, command: &pb::Reset, topic: &Topic, queues_max: usize) -> Result<usize, Stop> {
         let Some(Target::Offset(offset)) = command.target else { return Ok(0) };
         let (queues, offset) = (topic.queues_of(&command.topic, command.queue)?.take(queues_max), QueueOffset(offset));

@@ -1,4 +1,4 @@
-//! The record of each time that a consumer group's offset has passed messages which it had not consumed.
+//! Skips: the record of each time that a consumer group's offset has passed messages which it had not consumed.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,18 +11,18 @@ use crate::keys::{Key, Table};
 use crate::pb::skip::Cause;
 use crate::{Error, Queue, State, TopicId, pb};
 
-/// Of one consumer group in one queue. Older ones stay only in the totals.
+/// The most skips that are kept for one group in one queue. Older ones stay only in the totals.
 const SKIPS_MAX: usize = 64;
-/// A move tells unsettled messages from the acked ones between them in so many stretches, as far as the entry's
-/// allowance goes.
+/// The most skips that one move records for unsettled messages. The last of them also spans the acked messages between
+/// the rest.
 const STRETCHES_MAX: usize = 16;
 
 /// What one consumer group has passed over in one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Skipped {
-    /// All messages ever, even those that it has gone back for.
+    /// The number of messages ever skipped, by cause, even those that the group has gone back for.
     pub totals: BTreeMap<Cause, u64>,
-    /// The latest of each queue, by queue and then by time.
+    /// The latest skips of each queue, by queue and then by time.
     pub skips: Vec<(QueueId, pb::Skip)>,
 }
 
@@ -39,7 +39,7 @@ fn missed_key(group: &str, topic: TopicId) -> Key {
 }
 
 impl Apply<'_> {
-    /// Before the group is moved to `offset`, whatever it has consumed.
+    /// Records what the group skips, or goes back for, by a move to `offset`. It must be called before the move.
     pub fn record_move(&self, group: &str, queue: Queue, offset: QueueOffset, cause: Cause) -> Result<(), Error> {
         if !self.guards_offsets() {
             return Ok(());
@@ -81,7 +81,7 @@ impl Apply<'_> {
         self.record_counted_skip(group, queue, offsets, count, cause)
     }
 
-    /// `count` of the messages at `offsets` were not consumed.
+    /// Records that `count` of the messages at `offsets` were not consumed.
     pub fn record_counted_skip(
         &self,
         group: &str,
@@ -98,7 +98,7 @@ impl Apply<'_> {
             *record.totals.entry(cause.into()).or_default() += count;
         }
         let mut skip = pb::Skip { start, end, count, cause: cause.into(), time_millis: self.now.0 };
-        // Retention takes a stopped group's messages in many steps.
+        // Retention takes a stopped group's messages in many steps, which are joined into one skip.
         let is_continued = |last: &mut pb::Skip| {
             (last.cause(), last.end) == (cause, start) && (cause == Cause::Retention || last.time_millis == self.now.0)
         };
@@ -111,7 +111,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// The group goes back to `offset`, and so gets what it had skipped from there on.
+    /// Shortens the skips past `offset`, since a group that goes back there gets those messages after all.
     pub fn unskip(&self, group: &str, queue: Queue, offset: QueueOffset) -> Result<(), Error> {
         let Some(mut record) = self.store.get::<pb::SkipsRecord>(&skips_key(group, queue))? else { return Ok(()) };
         for skip in record.skips.iter_mut().filter(|skip| skip.end > offset.0 && skip.cause() != Cause::Retention) {

@@ -17,22 +17,22 @@ use crate::{Error, Queue, State, Topic, TopicId, pb};
 
 /// A new group that asks to start at the end reads a queue of at most this many messages from its start.
 const YOUNG_QUEUE_LEN: u64 = 1 << 20;
-/// For this long after a break, a consumer may hold an outdated offset even if its group does not: it broadcasts,
-/// or was paused, or began after the backup was taken.
+/// How long after a break any consumer may hold an outdated offset, even if its group does not. It may broadcast, have
+/// been paused, or have begun after the backup was taken.
 const AFTERMATH_MILLIS: u64 = 5 * 60_000;
 
-/// What is known of the offset at which a client pulls.
+/// Where the offset at which a client pulls has come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetOrigin {
-    /// The client's connection was led to it, in this topic.
+    /// Earlier answers on the client's connection have led to it, in this topic.
     Led,
-    /// It is known to mean nothing, as one that its connection was led to in an earlier topic of this name.
+    /// It is known to mean nothing, for example because the connection was led to it in an earlier topic of this name.
     Outdated,
-    /// By a push consumer, which cannot choose its offsets.
+    /// A push consumer holds it, which cannot choose its offsets.
     Pushed,
-    /// By another consumer.
+    /// Another kind of consumer holds it.
     Pulled,
-    /// By a tool that looks at one message.
+    /// A tool that looks at one message has named it.
     Browsed,
 }
 
@@ -40,13 +40,13 @@ impl State {
     /// Where the group goes on, if it has an offset in the queue.
     pub fn resume_offset(&self, group: &str, queue: Queue) -> Result<Option<QueueOffset>, Error> {
         let (committed, bounds) = (self.committed(group, queue)?, self.bounds(queue)?);
-        // A slow consumer may commit what has expired. An earlier release has stored offsets past the end too.
+        // A slow consumer may commit an offset that has expired, and below level 3 one past the end could be stored.
         Ok(committed
             .map(|it| if bounds.contains(&it.offset) || it.offset == bounds.end { it.offset } else { bounds.start }))
     }
 
-    /// Where the group starts in a queue in which it has no offset. `wish` is its consumers', if that is known, and
-    /// `None` leaves it to them.
+    /// Where the group starts in a queue in which it has no offset. `wish` is what its consumers ask for, if that is
+    /// known. A result of `None` leaves the choice to them.
     pub fn start(&self, group: &str, queue: Queue, wish: Option<Start>) -> Result<Option<QueueOffset>, Error> {
         let bounds = self.bounds(queue)?;
         let is_young = bounds.start.0 == 0 && bounds.end.0 <= YOUNG_QUEUE_LEN && wish != Some(Start::Timestamp);
@@ -61,7 +61,7 @@ impl State {
         since.filter(|_| wish == Some(Start::Last)).map(|since| self.search(queue, since)).transpose()
     }
 
-    /// What the group's members ask for, if they agree. One that starts from a time counts in any case.
+    /// Where the group's members ask to start, if they agree. A member that starts from a time overrides the others.
     pub fn requested_start(&self, group: &str) -> Option<Start> {
         let wishes = Vec::from_iter(self.roster().members(group).map(|member| member.consumer.start()));
         let agreed = wishes.first().copied().filter(|first| wishes.iter().all(|wish| wish == first));

@@ -1,4 +1,4 @@
-//! What an operator asks about one message.
+//! What has become of one message, as an operator's trace shows it.
 
 use ferrymq_model::{QueueOffset, Timestamp};
 
@@ -10,7 +10,9 @@ use crate::{Due, Error, Placement, Queue, State, pb};
 /// What has become of a message that was pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PendingStatus {
+    /// It is a half whose transaction is open.
     Undecided,
+    /// It waits for this time.
     Timer(Timestamp, Cause),
     /// It was released, recalled or rolled back. Only a release leaves a copy.
     Over,
@@ -19,15 +21,18 @@ pub enum PendingStatus {
 /// How far one consumer group has got with one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeliveryStatus {
+    /// The group's offset has not reached the message.
     Untaken,
+    /// The message is taken and not settled.
     Leased(pb::LeaseRecord),
+    /// The message is consumed, or the group's filter has passed over it.
     Passed,
-    /// Its offset has passed the message unconsumed.
+    /// The group's offset has passed the message unconsumed.
     Skipped(pb::skip::Cause),
 }
 
 impl State {
-    /// For a placement without an offset.
+    /// Returns the status of a placement that has no offset.
     pub fn pending_status(&self, placement: &Placement) -> Result<PendingStatus, Error> {
         let position = placement.position;
         let time = self.rows_of(placement)?.into_iter().find_map(|row| match row.role {
@@ -43,7 +48,7 @@ impl State {
         Ok(self.timer(due)?.map_or(PendingStatus::Over, |timer| PendingStatus::Timer(due.time, timer.cause())))
     }
 
-    /// `None` if the message is pending, or in a lite topic that the group does not read.
+    /// Returns `None` if the message is pending, or is in a lite topic that the group does not read.
     pub fn delivery_status(
         &self,
         consumer_group: &str,

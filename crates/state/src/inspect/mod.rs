@@ -1,4 +1,4 @@
-//! x
+//! The reads that only operators need. None of them affects an outcome.
 
 pub mod message_status;
 pub mod progress;

@@ -10,16 +10,18 @@ use crate::consumption::consumers::Consumer;
 use crate::consumption::offsets::{group_key, group_topic, read_offset_key};
 use crate::{Error, Queue, Skipped, State, Topic, pb};
 
-/// Of one consumer group in one topic, so many leases are told apart from the rest of its lag.
+/// The most leases of one group in one topic that are counted as in flight. Any more count as ready.
 const IN_FLIGHT_MAX: usize = 1 << 18;
-/// The skips of so many queues and lite topics are read.
+/// The most queues and lite topics whose skips are read.
 const SKIPPED_QUEUES_MAX: usize = 4096;
 
 /// The messages that a consumer group has yet to finish.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Behind {
-    /// Not handed out, or with a lease that has run out. Those that a filter will pass over are included.
+    /// The messages that are not handed out, or whose lease has run out. Those that a filter will pass over are
+    /// included.
     pub ready: u64,
+    /// The messages that are with a consumer, or wait for their retry.
     pub in_flight: u64,
     /// When the oldest of either kind was stored.
     pub oldest: Option<Timestamp>,
@@ -53,9 +55,9 @@ impl std::iter::Sum for Behind {
 /// A client's latest pull of a queue. Pulls are not in the log, so only the node that served it knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Puller {
-    /// Its address, if it has sent no heartbeat on that connection.
+    /// The client's id, or its address if it has sent no heartbeat on that connection.
     pub client_id: String,
-    /// It has been given all before this.
+    /// The offset before which the client has been given every message.
     pub next: QueueOffset,
     pub seen: Timestamp,
 }
@@ -64,13 +66,14 @@ pub struct Puller {
 pub struct QueueProgress {
     pub id: QueueId,
     pub bounds: Range<QueueOffset>,
-    /// Everything before it is consumed. `None` until the group has started here.
+    /// The offset before which everything is consumed. It is `None` until the group has started in the queue.
     pub offset: Option<QueueOffset>,
-    /// When the message before `offset` was stored, if it is still there. Only read for a single consumer group.
+    /// When the message before `offset` was stored, if it is still there. It is read only if a single group is asked
+    /// for.
     pub last_consumed: Option<Timestamp>,
-    /// Only read for a single consumer group.
+    /// The client that holds the queue's lock. It is read only if a single group is asked for.
     pub lock_holder: Option<String>,
-    /// The state leaves it empty.
+    /// The latest pull, which the caller fills in, since the state does not know it.
     pub puller: Option<Puller>,
     /// The first message that was neither committed nor leased.
     untaken: QueueOffset,
@@ -78,7 +81,7 @@ pub struct QueueProgress {
 }
 
 impl QueueProgress {
-    /// What was pulled and not committed is in flight.
+    /// Returns the queue's lag, in which messages that were pulled but not committed count as in flight.
     pub fn behind(&self) -> Behind {
         let pulled = self.handed_out().0 - self.untaken.0;
         Behind { ready: self.stored.ready - pulled, in_flight: self.stored.in_flight + pulled, ..self.stored }
@@ -94,19 +97,19 @@ impl QueueProgress {
     }
 }
 
-/// One consumer group in one topic.
+/// The progress of one consumer group in one topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub consumer_group: String,
     pub topic: Arc<str>,
-    /// By id, from 0. Empty if the group reads only lite topics.
+    /// The queues by id, from 0. It is empty if the group reads only lite topics.
     pub queues: Vec<QueueProgress>,
     pub skipped: Skipped,
     lite: Behind,
 }
 
 impl Progress {
-    /// All that have expired before it consumed them.
+    /// The number of messages that have expired before the group consumed them.
     pub fn missed(&self) -> u64 {
         self.skipped.totals.get(&pb::skip::Cause::Retention).copied().unwrap_or(0)
     }
@@ -117,8 +120,8 @@ impl Progress {
 }
 
 impl State {
-    /// In each topic where a group has an offset, a member that will commit one, or a retry. By consumer group, then by
-    /// topic.
+    /// Lists the progress of one group, or of all, in each topic where it has an offset, a member that will commit one,
+    /// or a retry. It is sorted by group and then by topic.
     pub fn progress(&self, only: Option<&str>, now: Timestamp) -> Result<Vec<Progress>, Error> {
         let mut all = Vec::new();
         let mut consumers = self.all_consumers(only)?;
@@ -143,7 +146,7 @@ impl State {
         Ok(all)
     }
 
-    /// Of each of its [`readers`](Self::readers).
+    /// Lists the progress of each of the topic's [`readers`](Self::readers).
     pub fn progress_of_topic(&self, name: &Arc<str>, topic: &Topic, now: Timestamp) -> Result<Vec<Progress>, Error> {
         self.readers_of(topic.id)?.iter().map(|consumer| self.progress_in(consumer, name.clone(), topic, now)).collect()
     }
@@ -188,12 +191,12 @@ impl State {
         in_flight: u64,
     ) -> Result<QueueProgress, Error> {
         let bounds = self.bounds(queue)?;
-        // An earlier release has stored offsets past the end, from which consumers start again.
+        // Below level 3, an offset past the end could be stored. Consumers start again from the front of such a queue.
         let record = record.filter(|record| record.offset <= bounds.end.0);
         let mut stored = Behind { ready: consumer.untaken(queue.id, record, &bounds), ..Behind::default() };
         let (untaken, mut first_unsettled) = (QueueOffset(bounds.end.0 - stored.ready), None);
         if let Some(record) = record.filter(|record| record.leased && record.unsettled != Some(0)) {
-            // An earlier release has kept no count.
+            // Leases from below level 3 have no stored count.
             let count =
                 record.unsettled.map_or_else(|| self.count_unsettled(&consumer.group, queue, usize::MAX), Ok)?;
             stored.in_flight = in_flight.min(count);
@@ -207,7 +210,7 @@ impl State {
         Ok(QueueProgress { id: queue.id, bounds, offset, last_consumed, lock_holder, puller, untaken, stored })
     }
 
-    /// `None` if there is no such message, or it has just expired.
+    /// Returns the message's store time, or `None` if there is no such message or it has just expired.
     pub(crate) fn stored_at(
         &self,
         queue: Queue,

@@ -1,4 +1,4 @@
-//! What a broker group still holds, for operators. These reads visit every queue.
+//! The totals of a broker group and of its topics. These reads visit every queue, so none belongs on a client's path.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,19 +11,20 @@ use crate::keys::Table;
 use crate::store::FORMAT_VERSION;
 use crate::{Error, Queue, State, Topic, TopicId, pb};
 
+/// What a broker group holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub format: u32,
-    /// What was given to the last flush.
+    /// The mark that was given to the last flush.
     pub mark: Option<Vec<u8>>,
     pub floor: u64,
     pub topics: usize,
-    /// Without lite topics.
+    /// The number of queues, without lite topics.
     pub queues: u64,
     pub consumer_groups: usize,
-    /// The messages in all queues.
+    /// The number of messages in all queues.
     pub retained: u64,
-    /// All that have ever expired, consumed or not.
+    /// The number of messages that have ever expired, consumed or not.
     pub expired: u64,
     pub pending: pb::Tally,
 }
@@ -33,22 +34,23 @@ pub struct Summary {
 pub struct Lag {
     pub consumer_group: String,
     pub topic: String,
-    /// Those that are leased and unsettled included.
+    /// The number of messages that it has yet to consume, unsettled leases included.
     pub unconsumed: u64,
-    /// All that have expired before it consumed them.
+    /// The number of messages that have expired before it consumed them.
     pub missed: u64,
 }
 
-/// Of all of a topic's queues, without lite topics.
+/// The totals over a topic's queues, without its lite topics.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicTotals {
     pub name: Arc<str>,
-    /// The sum of their end offsets: all messages that it has ever had.
+    /// The sum of the queues' end offsets, which counts every message that the topic has ever had.
     pub end: u64,
     pub retained: u64,
     pub pending: pb::Tally,
 }
 
+/// The range of one queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub bounds: Range<QueueOffset>,
@@ -57,7 +59,8 @@ pub struct Extent {
 }
 
 impl State {
-    /// By the age of the topic. It is one walk, in which a queue that has never had a message costs nothing.
+    /// Lists the totals of every topic, oldest first. It is one walk, in which a queue that has never had a message
+    /// costs nothing.
     pub fn topic_totals(&self) -> Result<Vec<TopicTotals>, Error> {
         let names = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (topic.id, name.clone())));
         let empty = |(id, name)| (id, TopicTotals { name, end: 0, retained: 0, pending: self.pending_in(id) });
@@ -86,7 +89,7 @@ impl State {
         })
     }
 
-    /// By queue.
+    /// Lists the range of each of the topic's queues, by id.
     pub fn extents(&self, topic: &Topic) -> Result<Vec<Extent>, Error> {
         let extents = (0..topic.queues()).map(|id| {
             let bounds = self.bounds(topic.queue(id))?;
@@ -97,7 +100,7 @@ impl State {
     }
 
     pub fn summary(&self) -> Result<Summary, Error> {
-        // First, so that a message which is released meanwhile is never left out.
+        // The pending messages are counted first, so that one which is released meanwhile is never left out.
         let pending = self.pending();
         let retained = self.topic_totals()?.iter().map(|topic| topic.retained).sum();
         let topics = Vec::from_iter(self.catalog().topics().map(|(_, topic)| topic));
@@ -116,7 +119,7 @@ impl State {
         })
     }
 
-    /// By the age of the topic, then by consumer group.
+    /// Lists the lags by the age of the topic, and then by consumer group.
     pub fn lags(&self) -> Result<Vec<Lag>, Error> {
         let topics = Vec::from_iter(self.catalog().topics().map(|(name, topic)| (name.clone(), topic)));
         let mut lags = Vec::new();

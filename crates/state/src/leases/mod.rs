@@ -23,9 +23,9 @@ use crate::pb::skip::Cause;
 use crate::{Done, Effect, Error, Grant, Queue, TopicId, pb};
 
 pub(crate) const TABLES: [Table; 4] = [Table::Leases, Table::Expiries, Table::Keys, Table::Attempts];
-/// A token is its entry's index, cut to fit a field of RocketMQ's pop receipt.
+/// The number of different tokens. A token is its entry's index, cut to fit a field of RocketMQ's pop receipt.
 const TOKENS: u64 = 1 << 30;
-/// The leases that an earlier release has left in a queue get their count once there are fewer than this.
+/// A queue whose leases were granted below level 3 has no count of them. It gets one once there are fewer than this.
 const UNCOUNTED_MAX: usize = 1024;
 
 pub(crate) fn prefix(table: Table, of: &pb::GroupTopic) -> Key {
@@ -52,11 +52,12 @@ fn attempt_key(of: &pb::GroupTopic, attempt: u64) -> Key {
 #[derive(Default)]
 struct Granted {
     all: Vec<Grant>,
-    /// By queue and key, if the command takes runs.
+    /// The offset that was granted last, by queue and key, if the command takes runs.
     last_of_keys: BTreeMap<(QueueId, u64), u64>,
 }
 
 impl Apply<'_> {
+    /// Grants those of the messages that a node has chosen which nobody else has taken meanwhile.
     pub fn lease(&mut self, command: &pb::Lease) -> Applied {
         let Some(of) = self.existing(&command.of) else { return Ok(Done::Leased(Vec::new())) };
         // The node may have chosen by offsets and leases that a job is about to replace.
@@ -132,8 +133,8 @@ impl Apply<'_> {
         self.advance_cursor(&of.consumer_group, queue, QueueOffset(run.end), added)
     }
 
-    /// `added` more messages before `offset` are unsettled. Leases follow the offset as it is in the log, so they need
-    /// no fence.
+    /// Moves the group's offset to `offset`, with `added` more unsettled messages before it. Leases follow the offset
+    /// as it is in the log, so they need no fence.
     pub fn advance_cursor(&self, group: &str, queue: Queue, offset: QueueOffset, added: u64) -> Result<(), Error> {
         let old = self.record_or_new(group, queue)?;
         let unsettled = match old.unsettled {
@@ -150,7 +151,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Whether the command has granted the unsettled message before this one of its key.
+    /// Whether the command has granted the previous unsettled message of this message's key.
     fn continues_run(
         &self,
         of: &pb::GroupTopic,
@@ -202,7 +203,7 @@ impl Apply<'_> {
         grants.push(Grant { receipt: pb::Receipt { queue, offset, token: record.token }, attempts: record.attempts });
     }
 
-    /// Nobody else gets the message before `time`. `record` has no time yet.
+    /// Stores a lease that keeps the message from other consumers until `time`. `record` must not be scheduled.
     fn hold(&self, of: &pb::GroupTopic, at: (QueueId, u64), record: pb::LeaseRecord, is_head: bool, time: Timestamp) {
         match is_head {
             true => self.schedule(of, at.0, at.1, record, time),
@@ -212,7 +213,7 @@ impl Apply<'_> {
         }
     }
 
-    /// For the head of a list. `record` has no time yet.
+    /// Stores the head of a list, which can be leased from `time` on. `record` must not be scheduled.
     fn schedule(&self, of: &pb::GroupTopic, queue: QueueId, offset: u64, record: pb::LeaseRecord, time: Timestamp) {
         self.store.put(
             lease_key(of, queue, offset),
@@ -221,7 +222,7 @@ impl Apply<'_> {
         self.store.insert_bytes(expiry_key(of, time.0, queue, offset), Vec::new());
     }
 
-    /// Replaces the record under `key`, and has it end at `visible_millis` instead.
+    /// Replaces the lease under `key`, and has it end at `visible_millis`.
     pub fn move_lease(
         &mut self,
         key: &Key,
@@ -260,7 +261,7 @@ impl Apply<'_> {
         record.visible_millis.is_some_and(|millis| millis <= self.now.0)
     }
 
-    /// `None` if the topic has been deleted.
+    /// Returns the group and topic that a command names, unless the topic has been deleted.
     pub fn existing<'c>(&self, of: &'c Option<pb::GroupTopic>) -> Option<&'c pb::GroupTopic> {
         of.as_ref().filter(|of| self.state.catalog().topic_by_id(TopicId(of.topic)).is_some())
     }

@@ -1,4 +1,4 @@
-//! What a node needs to know to choose the next messages to lease.
+//! The reads of leases, by which a node chooses the next messages to lease and reports on them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,13 +31,13 @@ impl State {
         self.store.get(&lease_key(of, queue, offset))
     }
 
-    /// `None` unless the receipt is from the message's latest delivery.
+    /// Finds the receipt's lease, if the receipt is from the message's latest delivery.
     pub fn held(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<Option<pb::LeaseRecord>, Error> {
         let record = self.live_lease(of, receipt.queue, receipt.offset)?;
         Ok(record.filter(|record| record.attempts > 0 && record.token == receipt.token))
     }
 
-    /// `None` also if the message is settled or its lease is void, and only its record is still there.
+    /// Like [`lease`](Self::lease), but it ignores a record whose message is settled or whose lease is void.
     pub(crate) fn live_lease(
         &self,
         of: &pb::GroupTopic,
@@ -47,7 +47,7 @@ impl State {
         Ok(self.lease(of, queue, offset)?.filter(|record| !record.is_settled && !self.has_ended(of, queue, offset)))
     }
 
-    /// In order of time, from `start` on.
+    /// Lists the heads of the group's lists in the order in which they can be leased, from `start` on.
     pub fn expiries(
         &self,
         of: &pb::GroupTopic,
@@ -65,12 +65,12 @@ impl State {
         })
     }
 
-    /// `None` if no message of the key is unsettled.
+    /// The offset of the key's last unsettled message, if it has one.
     pub fn last_of_key(&self, of: &pb::GroupTopic, queue: QueueId, key: u64) -> Result<Option<QueueOffset>, Error> {
         Ok(self.store.get(&tail_key(of, queue, key))?.map(QueueOffset))
     }
 
-    /// What a receive was given, until its client shows that it has heard of that.
+    /// The receipts that a receive was granted, until its client shows that it has got them.
     pub fn attempt(&self, of: &pb::GroupTopic, attempt: u64) -> Result<Option<Vec<pb::Receipt>>, Error> {
         Ok(self.store.get::<pb::AttemptRecord>(&attempt_key(of, attempt))?.map(|record| record.receipts))
     }
@@ -118,7 +118,7 @@ impl State {
         Ok(None)
     }
 
-    /// How many messages of each queue are with a consumer, or wait for their retry. It counts up to `count_max`.
+    /// Counts, for each queue, the messages that are with a consumer or wait for their retry. It stops at `count_max`.
     pub(crate) fn in_flight(
         &self,
         of: &pb::GroupTopic,
@@ -141,7 +141,7 @@ impl State {
         Ok(counts)
     }
 
-    /// For apply, which sees every record that another one points to.
+    /// Reads a record that another one points to. Only apply may rely on it being there.
     pub(super) fn listed_lease(
         &self,
         of: &pb::GroupTopic,

@@ -1,5 +1,6 @@
-//! Ending many leases at once, because their group is moved, commits past them, or is deleted. Those that the entry's
-//! allowance does not cover have ended all the same, and a job removes them.
+//! Ends many leases at once, because their group is moved, commits past them, or is deleted.
+//!
+//! The leases that the entry's allowance does not reach have ended all the same, and a job removes their records.
 
 use ferrymq_model::{QueueId, QueueOffset};
 use prost::Message;
@@ -12,8 +13,9 @@ use crate::keys::Table;
 use crate::pb::job_record::{Leases, Work};
 use crate::{Effect, Error, pb};
 
-/// What it takes to remove a void lease, and to settle one.
+/// The work of removing a void lease.
 const VOID_WORK: usize = 3;
+/// The work of settling a lease.
 const SETTLE_WORK: usize = 10;
 
 impl Apply<'_> {
@@ -40,7 +42,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Goes on as far as the entry's allowance does, and returns whether it is done.
+    /// Removes leases as far as the entry's allowance reaches, and returns whether all are gone.
     pub fn remove_leases(&mut self, of: &pb::GroupTopic, job: &mut Leases) -> Result<bool, Error> {
         let first_left = match job.settled_end {
             Some(end) => self.settle_some(of, job.queue, QueueOffset(job.next_offset), QueueOffset(end))?,

@@ -1,6 +1,7 @@
-//! What a consumer does with a receipt.
+//! What a consumer does with a receipt: it acks the message, changes its invisible time, or has it made a dead letter.
 //!
-//! A receipt is good until its message is leased again, even past its time: the work is done, and a repeat helps nobody.
+//! A receipt is good until its message is leased again, even past its time, since the work is done and repeating it
+//! helps nobody.
 
 use std::ops::Range;
 
@@ -68,7 +69,7 @@ impl Apply<'_> {
         Ok(Done::Honoured(vec![record.is_some()]))
     }
 
-    /// Settles the first messages of the queue, and returns how many there were.
+    /// Settles the messages at `offsets`, before which none may be unsettled, and returns how many there were.
     pub fn settle_all(
         &mut self,
         of: &pb::GroupTopic,
@@ -77,7 +78,7 @@ impl Apply<'_> {
     ) -> Result<u64, Error> {
         let (state, mut count) = (self.state, 0);
         for offset in state.unsettled(of, queue, offsets) {
-            // Read only now, since settling one gives the next of its key a time.
+            // The record is read only here, since settling one message schedules the next of its key.
             let at = pb::Receipt { queue, offset: offset?.0, token: 0 };
             self.settle(of, &at, state.listed_lease(of, queue, at.offset)?)?;
             count += 1;
@@ -114,7 +115,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// So that an ack which is sent again, after its answer was lost, succeeds again.
+    /// Whether the message was settled before, so that an ack which is repeated after a lost answer succeeds again.
     fn is_settled(&self, of: &pb::GroupTopic, receipt: &pb::Receipt) -> Result<bool, Error> {
         let cursor = self.state.cursor(&of.consumer_group, Queue { topic: TopicId(of.topic), id: receipt.queue })?;
         let is_taken = cursor.is_some_and(|cursor| QueueOffset(receipt.offset) < cursor);

@@ -1,4 +1,4 @@
-//! x
+//! The topics, the consumer groups and the document of cluster-wide settings.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,10 +9,12 @@ use crate::{Error, Refusal, Topic, TopicId, pb};
 
 pub const RETRY_QUEUES_DEFAULT: u32 = 1;
 
+/// The broker group's metadata, as far as it has been applied.
 #[derive(Default)]
 pub struct Catalog {
-    /// Only looked up, never walked: its order differs between replicas.
+    /// The topics by name. This map must never be walked, since its order differs between replicas.
     topics: HashMap<Arc<str>, Topic>,
+    /// The name of each topic in `topics`, and of no other.
     names: BTreeMap<TopicId, Arc<str>>,
     pub(crate) consumer_groups: BTreeMap<String, pb::ConsumerGroupConfig>,
     pub(crate) document: pb::Document,
@@ -48,7 +50,7 @@ impl Catalog {
         self.find_topic(name).ok_or_else(|| Refusal::NoSuchTopic(name.to_owned()))
     }
 
-    /// `None` once the topic is deleted.
+    /// Finds a topic and its name, unless the topic has been deleted.
     pub fn topic_by_id(&self, id: TopicId) -> Option<(&Arc<str>, Topic)> {
         self.names.get(&id).map(|name| (name, self.topics[name]))
     }
@@ -62,7 +64,7 @@ impl Catalog {
         self.record.read_only
     }
 
-    /// The cluster's other broker groups.
+    /// The names of the cluster's other broker groups.
     pub fn neighbours(&self) -> &[String] {
         &self.record.neighbours
     }
@@ -95,7 +97,7 @@ impl Catalog {
         check_room("topic", name, self.topics.len(), count_max.filter(|_| !self.topics.contains_key(name)))
     }
 
-    /// The same for a consumer group.
+    /// Refuses a consumer group that would be new, if there are `count_max` already.
     pub fn check_room_for_group(&self, name: &str, count_max: Option<u32>) -> Result<(), Refusal> {
         let groups = &self.consumer_groups;
         check_room("consumer group", name, groups.len(), count_max.filter(|_| !groups.contains_key(name)))

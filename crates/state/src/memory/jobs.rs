@@ -1,4 +1,6 @@
-//! x
+//! The table of unfinished [jobs](crate::jobs).
+//!
+//! A job's key is its scope: a consumer group, one of its topics, or one of its queues. A scope has at most one job.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,7 @@ use crate::pb::job_record::{Move, Work};
 use crate::store::Store;
 use crate::{Error, Queue, pb};
 
-/// All of them, as they are stored. There are none most of the time.
+/// All jobs, by their keys in the index. There are none most of the time.
 #[derive(Default)]
 pub(crate) struct Jobs(pub BTreeMap<Key, pb::JobRecord>);
 

@@ -10,10 +10,11 @@ use crate::{meter, pb};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     all: i32,
-    /// Those that do not broadcast, and so have their offsets kept here.
+    /// The members that do not broadcast, and so commit their offsets here.
     pub committers: i32,
-    /// Those of the committers that do not pull for themselves.
+    /// The committers that are push or pop consumers, and so cannot choose their own offsets.
     pub led: i32,
+    /// The members that take messages by leases.
     pub leasers: i32,
 }
 
@@ -31,13 +32,14 @@ impl Counts {
     }
 }
 
-/// It holds no count of zero.
+/// The counts by three keys. A key is removed when its last connection goes.
 #[derive(Default)]
 pub(crate) struct MemberCounts {
+    /// The counts by consumer group.
     groups: BTreeMap<Arc<str>, Counts>,
-    /// By consumer group and client id.
+    /// The counts by consumer group and client id.
     clients: BTreeMap<(Arc<str>, Arc<str>), Counts>,
-    /// By topic and consumer group.
+    /// The counts by topic and consumer group.
     topics: BTreeMap<(Arc<str>, Arc<str>), Counts>,
 }
 
@@ -58,7 +60,7 @@ impl MemberCounts {
         found.map(|((_, group), &counts)| (&**group, counts)).inspect(|_| meter::touch())
     }
 
-    /// Those that a member which broadcasts subscribes to.
+    /// The topics that a broadcasting member subscribes to.
     pub fn broadcast_topics(&self) -> Vec<Arc<str>> {
         self.topics
             .iter()
@@ -68,7 +70,7 @@ impl MemberCounts {
     }
 
     /// Counts one connection in or out. The division of a group's queues depends on its client ids and its topics, so
-    /// `reshaped` is told when one of those comes or goes.
+    /// `on_change` is given each group in which one of those comes or goes.
     pub fn count(&mut self, client: &pb::Client, change: i32, on_change: &mut impl FnMut(&str)) {
         let id = Arc::<str>::from(&*client.id);
         for (group, consumer) in &client.consumers {
@@ -85,7 +87,7 @@ impl MemberCounts {
     }
 }
 
-/// Returns whether the key has come or gone.
+/// Changes the counts of one key, and returns whether the key has come or gone.
 fn add<K: Ord>(all: &mut BTreeMap<K, Counts>, key: K, consumer: &pb::Consumer, change: i32) -> bool {
     use std::collections::btree_map::Entry;
     meter::touch();

@@ -1,4 +1,7 @@
-//! The clients that are connected to any node of the group, in memory.
+//! The roster: the clients that are connected to any node of the broker group.
+//!
+//! A connection is *attached* while it is believed to be open. It is *detached* once it is lost through no act of its
+//! client, which then stays a member until its grace ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,10 +11,11 @@ use crate::pb::ConnectionId;
 use crate::store::Store;
 use crate::{Error, meter, pb};
 
+/// What is known of one connection.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ClientEntry {
     pub client: pb::Client,
-    /// Set while it is detached.
+    /// The end of the connection's grace, while it is detached.
     pub expires_millis: Option<u64>,
     /// When the connection first joined.
     pub since_millis: u64,
@@ -58,13 +62,14 @@ impl Index {
     }
 }
 
+/// All connections, with indexes that hold exactly the connections in `entries`.
 #[derive(Default)]
 pub struct Roster {
     entries: BTreeMap<ConnectionId, ClientEntry>,
     by_client_id: Index,
     by_consumer_group: Index,
     by_producer_group: Index,
-    /// With the end of each one's grace.
+    /// The detached connections, with the end of each one's grace.
     detached: BTreeMap<ConnectionId, u64>,
     pub(crate) counts: MemberCounts,
 }
@@ -94,13 +99,13 @@ impl Roster {
         self.detached.iter().filter(move |&(_, &expires)| expires <= now_millis).map(|(&connection, _)| connection)
     }
 
-    /// Those of the consumer group's members that are to the same run of a node as `node`.
+    /// The connections of the group's members that end at the same run of the same node as the connection `node`.
     pub fn connections_on(&self, node: ConnectionId, consumer_group: &str) -> Vec<ConnectionId> {
         let range = ConnectionId { number: 0, ..node }..=ConnectionId { number: u64::MAX, ..node };
         self.by_consumer_group.0.get(consumer_group).map_or(Vec::new(), |all| all.range(range).copied().collect())
     }
 
-    /// Detached ones included.
+    /// The connections of the group's members, detached ones included.
     pub fn members<'a>(&'a self, consumer_group: &'a str) -> impl Iterator<Item = Member<'a>> {
         self.by_consumer_group.get(consumer_group).map(move |connection| {
             let client = &self.entries[&connection].client;
@@ -108,24 +113,24 @@ impl Roster {
         })
     }
 
-    /// Those that have a member.
+    /// The consumer groups that have a member.
     pub fn consumer_groups(&self) -> impl Iterator<Item = &str> {
         self.by_consumer_group.0.keys().map(String::as_str)
     }
 
-    /// One connection for each process in the consumer group, by client id.
+    /// One connection for each process in the consumer group, in the order of the client ids.
     pub fn processes<'a>(&'a self, consumer_group: &'a str) -> impl Iterator<Item = Member<'a>> {
         self.representatives(self.by_consumer_group.get(consumer_group)).into_iter().map(move |(connection, entry)| {
             Member { connection, client: &entry.client, consumer: &entry.client.consumers[consumer_group] }
         })
     }
 
-    /// One for each process in the consumer group, by client id.
+    /// One record for each process in the consumer group, in the order of the client ids.
     pub fn consumers(&self, consumer_group: &str) -> Vec<pb::ClientRecord> {
         self.records(self.by_consumer_group.get(consumer_group))
     }
 
-    /// One for each process in the producer group, by client id.
+    /// One record for each process in the producer group, in the order of the client ids.
     pub fn producers(&self, producer_group: &str) -> Vec<pb::ClientRecord> {
         self.records(self.by_producer_group.get(producer_group))
     }
@@ -135,7 +140,7 @@ impl Roster {
         representatives.map(|(connection, entry)| entry.clone().into_record(connection)).collect()
     }
 
-    /// A process may have a connection to each node. Its oldest open one speaks for it.
+    /// Picks one connection for each process, which may have one to every node. The oldest open one is preferred.
     fn representatives(&self, connections: impl Iterator<Item = ConnectionId>) -> Vec<(ConnectionId, &ClientEntry)> {
         let mut entries = Vec::from_iter(connections.map(|connection| (connection, &self.entries[&connection])));
         entries.sort_by_key(|&(_, entry)| (&entry.client.id, entry.expires_millis.is_some(), entry.since_millis));
@@ -144,14 +149,14 @@ impl Roster {
         by_id.flat_map(|sharers| distinct_processes(sharers).unwrap_or_else(|| sharers[..1].to_vec())).collect()
     }
 
-    /// Without repeats. Clients find their share of the queues by the first place of their id in this list, so
-    /// nobody would read the share of a second.
+    /// The members' client ids, without repeats. A client finds its share of the queues by the first occurrence of its
+    /// id in this list, so nobody would read the share of a second.
     pub fn member_ids<'a>(&'a self, consumer_group: &'a str) -> BTreeSet<&'a str> {
         self.members(consumer_group).map(|member| member.client.id.as_str()).collect()
     }
 
-    /// The filter of the whole group. As in RocketMQ, the newest among its members' wins. One that broadcasts
-    /// filters only for itself, and so counts last.
+    /// The subscription of the whole group. As in RocketMQ, the newest among its members' wins. A broadcasting member
+    /// filters only for itself, so it counts last.
     pub fn subscription<'a>(&'a self, consumer_group: &'a str, topic: &str) -> Option<&'a pb::Subscription> {
         let consumers = self.members(consumer_group).map(|member| member.consumer);
         let subscriptions = consumers.filter_map(|it| Some((it.broadcasting, it.subscriptions.get(topic)?)));
@@ -171,7 +176,8 @@ impl Roster {
         self.entries.get(&connection)
     }
 
-    /// `reshaped` is given each consumer group that gains or loses a client id or a topic.
+    /// Replaces or removes a connection. `on_change` is given each consumer group that gains or loses a client id or a
+    /// topic.
     pub(crate) fn set(
         &mut self,
         connection: ConnectionId,
@@ -183,7 +189,7 @@ impl Roster {
         if old != new {
             old.into_iter().for_each(|client| self.index(connection, client, false));
             new.into_iter().for_each(|client| self.index(connection, client, true));
-            // The new one is counted first, so that what both have is never missing.
+            // The new client is counted in first, so that a key which both have does not seem to go and come.
             new.into_iter().for_each(|client| self.counts.count(client, 1, &mut on_change));
             old.into_iter().for_each(|client| self.counts.count(client, -1, &mut on_change));
         }

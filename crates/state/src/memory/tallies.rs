@@ -1,4 +1,4 @@
-//! x
+//! The counts and sizes of the pending messages, by topic and in total.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,13 @@ use crate::{Error, TopicId, pb};
 
 #[derive(Default)]
 pub(crate) struct Tallies {
-    /// Only those that have something pending.
+    /// The tallies of the topics that have a pending message, and of no others.
     pub topics: BTreeMap<TopicId, pb::Tally>,
+    /// The sum of `topics`.
     pub total: pb::Tally,
-    /// Since the state was loaded. It is not stored.
+    /// The number of timers that were set since the state was loaded. It is not stored, and only serves the metrics.
     pub timers_set: u64,
+    /// The number of timers that there were when the state was loaded.
     pub timers_loaded: u64,
 }
 

@@ -1,4 +1,7 @@
-//! A send: finds the queue, and gives each message to the queue, a timer or a transaction.
+//! Applies a send: finds its queue, and gives each message to that queue, to a timer or to a transaction.
+//!
+//! A send is refused before any of its messages is stored. Its messages get consecutive offsets, except for resends
+//! that the topic remembers.
 
 use ferrymq_model::{Permissions, Position, QueueId, QueueOffset, Timestamp, digest};
 use smallvec::SmallVec;
@@ -52,7 +55,8 @@ impl Apply<'_> {
         Ok(sent.map_or(Done::Nothing, Done::Sent))
     }
 
-    /// Failures and replies come from consuming what was accepted before, which has to go on.
+    /// Refuses a send to a read-only broker group, or one that exceeds the quota of pending messages. Retries, dead
+    /// letters and replies are exempt, because consuming what was accepted before has to go on.
     fn admission_refusal(&self, command: &pb::Append) -> Option<Refusal> {
         if command.is_failure || command.reply_to.is_some() {
             return None;
@@ -69,7 +73,8 @@ impl Apply<'_> {
         (len > limit).then_some(Refusal::PendingFull { len, limit })
     }
 
-    /// If it were turned away, its producer would store it a second time elsewhere.
+    /// Whether all messages are stored already. Such a send is not refused, or its producer would store it a second
+    /// time elsewhere.
     fn is_resend(&self, command: &pb::Append) -> Result<bool, Error> {
         let Some(topic) = self.state.catalog().find_topic(&command.topic) else { return Ok(false) };
         for message in &command.messages {
@@ -80,7 +85,7 @@ impl Apply<'_> {
         Ok(true)
     }
 
-    /// Creates the topic only if the send is otherwise good.
+    /// Finds the send's topic and queue. It creates the topic only if nothing else refuses the send.
     fn destination(&mut self, command: &pb::Append, first: Position) -> Result<(Topic, Queue), Stop> {
         let name = &command.topic;
         let found = self.state.catalog().find_topic(name);

@@ -13,8 +13,8 @@ use crate::pb::redriven_record::Run;
 use crate::{Done, Error, Queue, State, TopicId, pb};
 
 impl Apply<'_> {
-    /// A copy and its letter's mark are one step, so a letter is neither lost nor redriven twice. It takes every
-    /// letter that it can, and answers with the last refusal.
+    /// Appends a copy of each letter and marks the letter in one step, so that none is lost or redriven twice. It takes
+    /// every letter that it can, and answers with the last refusal.
     pub fn redrive(&mut self, command: &pb::Redrive) -> Applied {
         let (mut records, mut honoured, mut refused) = (BTreeMap::new(), Vec::new(), None);
         for letter in &command.letters {

@@ -48,11 +48,12 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// For a pending message that will never be delivered: sending it again must store it again.
+    /// Forgets the send of a pending message that will never be delivered, so that sending it again stores it again.
     pub fn forget_send(&self, position: Position, message: &pb::Pending) -> Result<(), Error> {
         let Some(fingerprint) = message.fingerprint else { return Ok(()) };
         for key in self.send_keys(TopicId(message.topic), fingerprint)? {
-            // It may have outlived its window, and a later send of the same message still counts.
+            // The message may have outlived its window, and then the record is that of a later send, which still
+            // counts.
             if self.store.get::<pb::SentRecord>(&key)?.is_some_and(|sent| sent.position == position.0) {
                 self.store.delete(key);
             }
@@ -71,7 +72,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Newest first.
+    /// The keys that the send may have in the last two generations, newest first.
     fn send_keys(&self, topic: TopicId, fingerprint: pb::Fingerprint) -> Result<impl Iterator<Item = Key>, Error> {
         let newest = self.generation(topic)?.generation;
         Ok((1..=newest).rev().take(2).map(move |generation| send_key(topic, generation, fingerprint)))
@@ -87,7 +88,8 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// A generation takes sends for one window, and the last of those counts for another.
+    /// Whether every remembered send has left the window. A generation takes sends for one window, and the last of
+    /// those counts for another.
     pub(crate) fn has_only_stale_sends(&self, topic: TopicId, now: Timestamp) -> Result<bool, Error> {
         let window = self.catalog().topic_by_id(topic).and_then(|(_, topic)| topic.config.dedup_window_millis);
         let newest = self.store.get::<pb::DedupRecord>(&topic_key(topic))?.zip(window);

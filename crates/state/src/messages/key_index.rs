@@ -1,7 +1,8 @@
-//! From a key or a message id to positions.
+//! The key index, which leads from a message's key or id to its position.
 //!
-//! Random keys would make RocksDB compact far more than all else does. So postings are appended to the pages of an
-//! open run, and a full run is rewritten once, into buckets by digest. A lookup reads one bucket of each run.
+//! Random keys would make RocksDB compact far more than all else does. So postings are appended to the pages of an open
+//! run, and a full run is sealed: it is rewritten once, into buckets by digest. A lookup reads one bucket of each
+//! sealed run. A digest can collide, so the caller must check each message that it finds.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::{ControlFlow, Range, RangeInclusive};
@@ -38,7 +39,8 @@ fn bucket_key(run: u64, bucket: u32) -> Key {
 }
 
 impl Apply<'_> {
-    /// A pending message's digests are inverted, so that a client's lookup does not meet it.
+    /// Adds postings for the message's id and keys. A pending message's digests are inverted, so that only an
+    /// operator's search finds it.
     pub fn post_keys(&mut self, topic: TopicId, message: &Located<'_>, is_pending: bool) {
         for &digest in [&message.attached.id].into_iter().chain(&message.attached.keys) {
             let mut posting = [0; POSTING_LEN];
@@ -71,7 +73,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// The oldest run that has a posting at `floor` or above, or that has none yet.
+    /// The number of the oldest run that has a posting from entry `floor` on, or that has no posting yet.
     pub fn first_run_from(&self, floor: u64) -> Result<u64, Error> {
         let (open, mut number) = (self.state.open_run()?, self.state.first_run());
         while number < open.number && self.state.sealed_run(number)?.last_index < floor {
@@ -93,7 +95,7 @@ impl Apply<'_> {
     }
 
     fn seal(&self, run: pb::RunRecord) -> Result<(), Error> {
-        // A little more than the average, so that few have to grow.
+        // Each bucket gets a little more room than the average needs, so that few have to grow.
         let bucket_len = (RUN_PAGES * PAGE_POSTINGS / BUCKETS) as usize * POSTING_LEN * 9 / 8;
         let mut buckets = Vec::from_iter((0..BUCKETS).map(|_| Vec::with_capacity(bucket_len)));
         for page in 0..RUN_PAGES {

@@ -18,7 +18,7 @@ use crate::outcome::Applied;
 use crate::pb::subscribe::{Action, Start};
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
-/// A new subscriber has so many of the group's others looked at, in case they are idle.
+/// The most other subscribers of its group that a new subscriber checks for being idle.
 const IDLE_LOOKS_MAX: usize = 8;
 
 fn subscriber_key(of: &pb::GroupTopic, client: u64) -> Key {
@@ -29,7 +29,7 @@ fn lite_key(topic: TopicId, name: &str) -> Key {
     Table::LiteTopics.key().u64(topic.0).name(name)
 }
 
-/// A client that crashes never unsubscribes.
+/// Whether the client has not subscribed for too long. A client that crashes never unsubscribes.
 pub(crate) fn is_idle(subscriber: &pb::SubscriberRecord, idle_max_millis: u64, now: Timestamp) -> bool {
     Timestamp(subscriber.subscribed_millis).plus_millis(idle_max_millis) < now
 }
@@ -61,7 +61,7 @@ impl Apply<'_> {
         if count > limit as usize {
             return Err(Refusal::TooManyLiteTopics { count, limit }.into());
         }
-        // It is the same for every lite topic, and takes a search to make.
+        // A new offset record is the same for every lite topic and takes a search to make, so it is made once.
         let mut new_record = None;
         for name in added {
             let known = old.get(name).or(queues.get(name)).copied();
@@ -78,7 +78,7 @@ impl Apply<'_> {
                 }
                 continue;
             }
-            // With an offset, what expires before the group gets to it is counted.
+            // The group gets an offset at once, so that what expires before it is consumed is counted.
             let offset = self.start_in(queue, command.start.unwrap_or(Start::Offset(0)))?;
             let first = self.state.bounds(queue)?.start;
             self.record_skip(&of.consumer_group, queue, first..offset, pb::skip::Cause::Client)?;
@@ -90,7 +90,7 @@ impl Apply<'_> {
             self.count_subscriber(topic, name, -1)?;
         }
         if is_new {
-            // A sweep finds the others.
+            // A sweep finds the idle subscribers that are not reached here.
             let looks = if self.goes_in_steps() { IDLE_LOOKS_MAX } else { usize::MAX };
             for item in self.store.records(prefix(Table::Subscribers, of)).take(looks).take_while(|_| !self.is_spent())
             {
@@ -112,7 +112,8 @@ impl Apply<'_> {
         self.forget_if_idle(TopicId(of.topic), key, &record, idle_max_millis)
     }
 
-    /// `consumers` are those of the topic. None has a lease in an empty queue.
+    /// Deletes a lite topic that has no message and no subscriber, with the offsets that the topic's `consumers` have
+    /// in it. An empty queue has no leases to delete.
     pub fn drop_unused_lite_topic(&self, topic: TopicId, name: &str, consumers: &[Consumer]) -> Result<(), Error> {
         let key = lite_key(topic, name);
         self.spend(8 + 2 * consumers.len());
@@ -130,7 +131,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Creates it if there is none.
+    /// Finds the lite topic, or creates it.
     fn lite_topic(&self, topic: TopicId, name: &str) -> Result<pb::LiteRecord, Error> {
         let (key, newest_key) = (lite_key(topic, name), Table::LiteTopics.key().u64(topic.0));
         if let Some(record) = self.store.get(&key)? {

@@ -1,4 +1,4 @@
-//! x
+//! The way of a message from its send into a queue, and the indexes by which it is found.
 
 pub mod append;
 pub mod dead_letters;

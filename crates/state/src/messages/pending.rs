@@ -1,4 +1,4 @@
-//! Counts the pending messages that may still be delivered, for their quota. Recalled ones and those of deleted
+//! Counts the pending messages that may still be delivered, for their quota. Recalled messages and those of deleted
 //! topics do not count.
 
 use crate::apply::Apply;
@@ -21,7 +21,8 @@ impl Apply<'_> {
         self.tally(Some(kind), message, false);
     }
 
-    /// Only the bytes can change: a carry sets no timer, and ends none.
+    /// Accounts for a body that was copied forward. Only the bytes can change, since a carry neither sets nor ends a
+    /// timer.
     pub fn count_carry(&mut self, old: &pb::Pending, new: &pb::Pending) {
         self.tally(None, new, true);
         self.tally(None, old, false);
@@ -61,6 +62,7 @@ impl Apply<'_> {
 }
 
 impl State {
+    /// The counts and the size of all pending messages.
     pub fn pending(&self) -> pb::Tally {
         self.tallies.read().total
     }

@@ -1,5 +1,7 @@
-//! From a position to its message. One record for each entry has a row for each use of a message in it. A trim reads
-//! these rows, so its work depends on what expires and not on how many queues or timers there are.
+//! Placements, which lead from a position to its message.
+//!
+//! Each entry that holds messages has one record, with a row for each use of a message. A trim reads these rows, so its
+//! work depends on what expires and not on how many queues or timers there are.
 
 use std::ops::Range;
 
@@ -10,23 +12,17 @@ use crate::apply::{Apply, Located};
 use crate::keys::{Key, Table};
 use crate::{Error, Placement, Queue, State, TopicId, pb};
 
-/// `due` is absent for a half.
+/// What a row says that its bytes are.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
-    /// A message of a lite topic has a second row of this kind, after that of its ordinary queue.
+    /// A message at this offset. That of a lite topic has a second such row, after the one for its ordinary queue.
     Queued(QueueOffset),
-    Pending {
-        due: Option<Timestamp>,
-    },
-    /// A copy of the message that was pending at `first`. Its own position means nothing.
-    Carried {
-        first: Position,
-        due: Option<Timestamp>,
-    },
-    /// A copy of the queued message at `first`. Its own position only leads the key index to that.
-    Kept {
-        first: Position,
-    },
+    /// A pending message with the time that it was first due, which is absent for a half.
+    Pending { due: Option<Timestamp> },
+    /// A copy of the pending message at `first`. The copy's own position means nothing.
+    Carried { first: Position, due: Option<Timestamp> },
+    /// A copy of the queued message at `first`. The copy's own position only leads the key index to that message.
+    Kept { first: Position },
 }
 
 #[derive(Clone, Copy)]
@@ -40,14 +36,14 @@ pub(crate) struct Row {
 
 const PENDING: u64 = 0;
 const CARRIED: u64 = 1;
-/// And above, by the offset.
+/// The tag of a queued message is this plus its offset.
 const QUEUED: u64 = 2;
 
 fn entry_key(index: u64) -> Key {
     Table::Placements.key().u64(index)
 }
 
-/// prost's own writes each byte as a slice, which made it the costliest step of applying a send.
+/// Writes a varint. prost's function writes each byte as a slice, which would be the costliest step of applying a send.
 fn put_varint(mut value: u64, out: &mut Vec<u8>) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -64,12 +60,12 @@ impl Apply<'_> {
         let (ordinal, pb::Location { start, len, .. }) = (message.position.ordinal(), message.location);
         let mut put = |fields: &[u64]| fields.iter().for_each(|&field| put_varint(field, &mut self.placements));
         put(&[ordinal.into(), queue.topic.0, queue.id.into(), start.into(), len.into()]);
-        // A timer is set for after the time of its entry, so never for 0.
+        // A timer is due after the time of its entry, so a due time of 0 can stand for none.
         match role {
             Role::Queued(offset) => put(&[QUEUED + offset.0]),
             Role::Pending { due } => put(&[PENDING, due.unwrap_or_default().0]),
             Role::Carried { first, due } => put(&[CARRIED, first.0, due.unwrap_or_default().0]),
-            // No message has the position 0.
+            // No message has position 0, so that value tells a kept copy from a carried one.
             Role::Kept { first } => put(&[CARRIED, 0, first.0]),
         }
     }
@@ -86,7 +82,8 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// `None` if no message was stored there, or it has expired. Its topic may have been deleted since.
+    /// Returns `None` if no message was stored at the position, or it has expired. Its topic may have been deleted
+    /// since.
     pub fn placement(&self, position: Position) -> Result<Option<Placement>, Error> {
         let index = position.index();
         let Some(found) = self.store.read(&entry_key(index), |record| find(index, record, position))? else {
@@ -97,7 +94,7 @@ impl State {
             Role::Queued(offset) => Some(offset),
             Role::Pending { .. } => None,
             Role::Carried { .. } => return Ok(None),
-            // Only the latest copy stands for the message, and only once the first has gone.
+            // Only the latest copy stands for the message, and only once the original has been trimmed.
             Role::Kept { first } => {
                 return Ok(self
                     .kept_placement(first)?
@@ -128,7 +125,7 @@ impl State {
         })
     }
 
-    /// The time of the entry in which a pending message was sent, as it was stamped.
+    /// The time of the entry in which a pending message was sent, as it was stamped and whatever rewinds came later.
     pub(crate) fn stamp_of(&self, position: Position) -> Result<Option<u64>, Error> {
         match self.store.read(&entry_key(position.index()), |mut record| decode_varint(&mut record))? {
             Some(stamp) => Ok(Some(stamp?)),

@@ -1,5 +1,7 @@
-//! Consume queues: for each offset, where its message is in the log. A key for each message would cost more than
-//! all of replication, so slots are stored in pages.
+//! Consume queues, which say for each offset where its message is in the log.
+//!
+//! A key for each message would cost more than all of replication, so slots are stored in pages. Every offset within a
+//! queue's stored bounds has its slot, at any moment that a reader may look.
 
 use std::collections::btree_map::Entry;
 use std::ops::Range;
@@ -11,13 +13,15 @@ use crate::apply::{Apply, Located, NewSlots};
 use crate::keys::{Key, SLOT_LEN, Table};
 use crate::{Effect, Error, Placement, Queue, State, pb};
 
-/// Every flush rewrites the last page of each queue that has grown, so larger pages cost more with many queues.
+/// The number of slots in a page. Every flush rewrites the last page of each queue that has grown, so larger pages cost
+/// more with many queues.
 const PAGE_SLOTS: u64 = 32;
 
 fn page_key(queue: Queue, offset: u64) -> Key {
     queue.key(Table::Pages).u64(offset / PAGE_SLOTS)
 }
 
+/// One entry of a consume queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
     pub placement: Placement,
@@ -33,7 +37,7 @@ fn decode_slot(queue: Queue, offset: u64, mut bytes: &[u8]) -> Slot {
 }
 
 impl Apply<'_> {
-    /// The state shows it only after [`store_slots`](Self::store_slots).
+    /// Gives the message the queue's next offset. Readers see it only after [`store_slots`](Self::store_slots).
     pub fn enqueue(&mut self, queue: Queue, message: &Located<'_>) -> Result<QueueOffset, Error> {
         let mut slot = [0; SLOT_LEN];
         let mut unwritten = &mut slot[..];
@@ -58,12 +62,12 @@ impl Apply<'_> {
     pub fn store_slots(&mut self) -> Result<(), Error> {
         while let Some((queue, NewSlots { stored, slots })) = self.new_slots.pop_first() {
             let (start, mut end, mut rest) = (stored.start.0, stored.end.0, &slots[..]);
-            // The slots first, since readers trust the bounds.
+            // The slots are stored before the bounds, since readers trust the bounds.
             while !rest.is_empty() {
                 let (key, used, added);
                 (key, used) = (page_key(queue, end), (end % PAGE_SLOTS) as usize);
                 (added, rest) = rest.split_at(rest.len().min(PAGE_SLOTS as usize - used));
-                // An empty queue has no page.
+                // An empty queue has no page, so the unused front of its first one is filled with zeros.
                 if used == 0 || start == end {
                     self.store.insert_bytes(key, [&vec![0; used * SLOT_LEN], added.as_flattened()].concat());
                 } else {
@@ -79,9 +83,10 @@ impl Apply<'_> {
     /// Drops the messages before `start`, which is above the old start.
     pub fn drop_slots_before(&self, queue: Queue, start: QueueOffset) -> Result<(), Error> {
         let old = self.state.bounds(queue)?;
-        // The bounds first, so that a reader who misses a page can tell why.
+        // The bounds are stored first, so that a reader who misses a page can tell why.
         self.store.put(queue.key(Table::Queues), &pb::QueueRecord { start: start.0, end: old.end.0 });
-        // One by one: no scan has to step over these tombstones, and a range for each queue would slow every read.
+        // The pages go one by one, since no scan has to step over their tombstones, whereas a cleared range for each
+        // queue would slow every read.
         let kept = if start == old.end { start.0.div_ceil(PAGE_SLOTS) } else { start.0 / PAGE_SLOTS };
         (old.start.0 / PAGE_SLOTS..kept).for_each(|page| self.store.delete(page_key(queue, page * PAGE_SLOTS)));
         Ok(())
@@ -94,7 +99,8 @@ impl State {
         Ok(QueueOffset(record.start)..QueueOffset(record.end))
     }
 
-    /// The start of `offsets`, which was within the bounds and is not empty: one slot at least, and a page at most.
+    /// Reads the first slots of `offsets`: at least one, and at most to the end of its page. The range must not be
+    /// empty, and must have been within the bounds.
     pub fn slots(&self, queue: Queue, offsets: Range<QueueOffset>) -> Result<Vec<Slot>, Error> {
         let decode = |page: &[u8]| {
             let slots = page.chunks_exact(SLOT_LEN).skip((offsets.start.0 % PAGE_SLOTS) as usize);

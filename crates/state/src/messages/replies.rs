@@ -1,4 +1,4 @@
-//! Which connections a reply is pushed to.
+//! Chooses the connections that a reply is pushed to.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +6,13 @@ use crate::Refusal;
 use crate::apply::Apply;
 use crate::pb::ConnectionId;
 
-/// Longer than it takes the leader to detach the clients of a dead node.
+/// How long a client may take to move to another node. It is longer than the leader needs to detach the clients of a
+/// dead node.
 const MOVE_MILLIS: u64 = 10_000;
 
 impl Apply<'_> {
-    /// Any user can claim a client id, and must not displace another's. The push goes only to those who are entitled.
+    /// Finds the requester's connections for each user that claims its client id. Any user can claim any id, so none
+    /// may displace another's, and the node later pushes only to those who are entitled.
     pub fn requester(&self, client_id: &str) -> Result<Vec<ConnectionId>, Refusal> {
         let users = {
             let roster = self.state.roster();

@@ -15,7 +15,7 @@ use crate::outcome::Applied;
 use crate::pb::timer_record::{Cause, Schedule};
 use crate::{Done, Effect, Error, Queue, Refusal, State, TopicId, pb};
 
-/// A place in a schedule.
+/// A timer's or a check's key, by which a schedule is ordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Due {
     pub time: Timestamp,
@@ -27,13 +27,13 @@ impl Due {
         schedule.key().u64(self.time.0).u64(self.position.0)
     }
 
-    /// `None` for the first schedule, which has no list of its own.
+    /// The timer's key in its schedule's list. The first schedule has no list of its own.
     fn listed_key(self, schedule: Schedule) -> Option<Key> {
         let list = (schedule != Schedule::Timers).then(|| Table::Schedules.key().u64(schedule as u64));
         list.map(|list| list.u64(self.time.0).u64(self.position.0))
     }
 
-    /// The last two parts of the key, the first of which is at `place`.
+    /// Reads a key whose parts from `part` on are the time and the position.
     pub(crate) fn of_key(key: &Key, part: usize) -> Result<Self, Error> {
         let parts = key.u64_at(part).zip(key.u64_at(part + 1));
         let (time, position) = parts.ok_or(Error::Damaged("a due time is cut short"))?;
@@ -46,7 +46,7 @@ pub struct Timer {
     pub due: Due,
     pub cause: Cause,
     pub message: pb::Pending,
-    /// Of an abandoned half.
+    /// The number of checks that an abandoned half has had.
     pub checks: u32,
     pub schedule: Schedule,
 }
@@ -63,7 +63,7 @@ impl Apply<'_> {
         delay.map_or(self.now, |delay| self.now.plus_millis(delay.after_millis).max(Timestamp(delay.until_millis)))
     }
 
-    /// `time` is not in the past, and the message has no other timer.
+    /// Sets a timer. `time` must not be in the past, and the message must have no other timer.
     pub fn set_timer(&mut self, time: Timestamp, position: Position, timer: pb::TimerRecord, schedule: Schedule) {
         let (due, schedule) = (Due { time, position }, if self.goes_in_steps() { schedule } else { Schedule::Timers });
         self.store.insert(due.key(Table::Timers), &pb::TimerRecord { schedule: schedule.into(), ..timer });
@@ -74,6 +74,7 @@ impl Apply<'_> {
         self.effects.push(Effect::TimerSet(schedule, time));
     }
 
+    /// Appends the attached copy of each timer that is due and still set. A release that is repeated appends nothing.
     pub fn release(&mut self, command: &pb::Release) -> Applied {
         let due_of =
             |timer: &pb::release::Timer| Due { time: Timestamp(timer.due_millis), position: Position(timer.position) };
@@ -95,7 +96,8 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// The timers of a release are mostly neighbours, and one walk costs far less than a RocksDB lookup for each.
+    /// Reads those of the timers that are still set. They are mostly neighbours, so one walk costs far less than a
+    /// lookup for each.
     fn stored_timers(&self, dues: BTreeSet<Due>) -> Result<BTreeMap<Key, pb::TimerRecord>, Error> {
         let (mut pending, mut wanted) = (BTreeMap::new(), dues.iter().map(|due| due.key(Table::Timers)).peekable());
         let Some(last) = dues.last() else { return Ok(pending) };
@@ -111,7 +113,8 @@ impl Apply<'_> {
         Ok(pending)
     }
 
-    /// Returns whether the timer is used up.
+    /// Publishes the copy if the message is still to be delivered. It returns false, so that the timer stays, if a
+    /// needed copy is missing.
     fn fire(&mut self, timer: &pb::TimerRecord, copy: Option<&Located<'_>>) -> Result<bool, Error> {
         let message = timer.message.unwrap_or_default();
         if let Some(queue) = self.state.destination(timer.cause(), &message) {
@@ -126,7 +129,7 @@ impl Apply<'_> {
         Ok(true)
     }
 
-    /// The timer stays until it is due, so that a repeated recall succeeds too.
+    /// Cancels a delayed message. Its timer stays until it is due, so that a repeated recall succeeds too.
     pub fn recall(&mut self, command: &pb::Recall) -> Applied {
         let topic = self.state.catalog().topic(&command.topic)?;
         let due = self
@@ -145,7 +148,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// Its message will never be delivered.
+    /// Marks the timer as recalled, so that its message is never delivered.
     pub fn withdraw_timer(&mut self, due: Due, mut timer: pb::TimerRecord) -> Result<(), Error> {
         let message = timer.message.unwrap_or_default();
         self.forget_send(due.position, &message)?;
@@ -169,7 +172,8 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// In order. RocksDB has to step over fired timers until it compacts, so `start` should be past them.
+    /// Lists the timers in order of time. RocksDB has to step over fired timers until it compacts, so `start` should be
+    /// past them.
     pub fn timers(&self, start: Due) -> impl Iterator<Item = Result<Timer, Error>> {
         self.schedule(Table::Timers, start).map(|item| {
             let (due, value) = item?;
@@ -177,7 +181,8 @@ impl State {
         })
     }
 
-    /// As [`timers`](Self::timers), for one schedule. The first has no list, so for that it returns those of all.
+    /// Like [`timers`](Self::timers), for one schedule. The first schedule has no list, so for that it returns the
+    /// timers of all.
     pub fn timers_for(&self, schedule: Schedule, start: Due) -> Box<dyn Iterator<Item = Result<Timer, Error>> + '_> {
         let Some(first) = start.listed_key(schedule) else { return Box::new(self.timers(start)) };
         let listed = self.store.scan(first, Table::Schedules.key().u64(schedule as u64).prefix_end());
@@ -192,7 +197,7 @@ impl State {
         self.store.get(&due.key(Table::Timers))
     }
 
-    /// The queue that a pending message was sent to. `None` if it is not to be delivered after all.
+    /// The queue that a pending message goes to, or `None` if it was recalled or its topic is gone.
     pub fn destination(&self, cause: Cause, message: &pb::Pending) -> Option<Queue> {
         let topic = self.catalog().topic_by_id(TopicId(message.topic))?.1;
         // Nobody reads a queue that the topic has lost meanwhile.

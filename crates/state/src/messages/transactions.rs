@@ -1,4 +1,7 @@
-//! Half messages, from their send to the first decision about them.
+//! Half messages, from their send to the first decision about them, which stands.
+//!
+//! An open half has exactly one scheduled check. A commit or an abandonment turns the half into a timer, and a release
+//! does the rest.
 
 use std::collections::BTreeMap;
 
@@ -55,6 +58,8 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    /// Has a producer asked about each half that is due. A half that was asked about too often, or is too old and has
+    /// no producer, is abandoned.
     pub fn check(&mut self, command: &pb::Check) -> Applied {
         let mut producers = BTreeMap::new();
         for position in command.positions.iter().copied().map(Position) {
@@ -65,7 +70,7 @@ impl Apply<'_> {
             let turn = position.index() + u64::from(position.ordinal()) + u64::from(half.attempts);
             let open = producers.entry(half.producer_group.clone());
             let open: &Vec<_> = open.or_insert_with_key(|group| self.state.roster().open_producers(group));
-            // Each turn picks the next.
+            // Each attempt goes to the next producer of the group.
             let producer = turn.checked_rem(open.len() as u64).map(|at| open[at as usize]);
             let topic = TopicId(half.message.unwrap_or_default().topic);
             if self.state.catalog().topic_by_id(topic).is_none() {
@@ -105,7 +110,7 @@ impl Apply<'_> {
         self.effects.push(Effect::CheckSet(Timestamp(half.check_millis)));
     }
 
-    /// With a cause, the message gets a timer. Without, it is gone.
+    /// Ends an open half. With a cause its message gets a timer, and without one it is dropped.
     pub fn close_half(&mut self, position: Position, half: &pb::HalfRecord, cause: Option<Cause>) -> Result<(), Error> {
         if let Some(cause) = cause {
             let timer = pb::TimerRecord {
@@ -120,7 +125,7 @@ impl Apply<'_> {
             self.set_timer(due, position, timer, if is_awaited { Schedule::Commits } else { Schedule::Timers });
             self.store.insert(decided_key(position), &due.0);
         }
-        // After the timer is set, so that a reader finds the one or the other.
+        // The half is deleted after its timer is set, so that a reader finds one or the other.
         self.store.delete(half_key(position));
         self.store.delete(check_key(position, half));
         self.count_out(PendingKind::Half, &half.message.unwrap_or_default());
@@ -130,19 +135,19 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// From now on the message's timer is found by its position.
+    /// Records the timer's due time under its position, by which it is found after it has moved.
     pub fn note_due(&self, due: Due) {
         self.store.put(decided_key(due.position), &due.time.0);
     }
 
-    /// Once the timer of a decided half has fired, or one that was moved.
+    /// Removes the due time that is recorded under the position, once the timer has fired or is given up.
     pub fn forget_decision(&self, position: Position) {
         self.store.delete(decided_key(position));
     }
 }
 
 impl State {
-    /// `None` once it is decided.
+    /// Finds an open half. It returns `None` once the transaction is decided.
     pub fn half(&self, position: Position) -> Result<Option<pb::HalfRecord>, Error> {
         self.store.get(&half_key(position))
     }

@@ -1,5 +1,7 @@
-//! Clients come and go. One whose node has died stays a member for a while, since it may not say that it is back
-//! until its next heartbeat.
+//! The commands by which clients join and leave the roster.
+//!
+//! A client whose node has died stays a member for a grace period, since it may not say that it is back until its next
+//! heartbeat.
 
 use ferrymq_model::names;
 
@@ -11,13 +13,14 @@ use crate::pb::ConnectionId;
 use crate::work::client_work;
 use crate::{Done, Effect, ITEMS_MAX, pb};
 
-/// A member that joins is compared with this many others. If those differ among themselves, that was reported before.
+/// The most members whose subscriptions a new member's are compared with. If the others differ among themselves, that
+/// was reported before.
 const COMPARED_MAX: usize = 4;
 
 impl Apply<'_> {
     pub fn join(&mut self, command: pb::Join) -> Applied {
         let (connection, client) = (command.connection.unwrap_or_default(), command.client.unwrap_or_default());
-        // The client's next heartbeat creates the rest.
+        // One command creates only so many groups, and the client's next heartbeat creates the rest.
         let mut creations_left = if self.goes_in_steps() { ITEMS_MAX } else { usize::MAX };
         for (group, consumer) in &client.consumers {
             let (catalog, retries) = (self.state.catalog(), names::retry_topic(group));
@@ -48,7 +51,8 @@ impl Apply<'_> {
                 self.effects.push(Effect::Conflict { consumer_group: group.clone(), topic: topic.to_owned() });
             }
         }
-        // Without a heartbeat it has not said all that it is, so it replaces nothing.
+        // A provisional client has sent no heartbeat with all of its groups, so it does not replace its detached
+        // connections.
         let is_replaced =
             |&other: &ConnectionId| !client.provisional && other != connection && roster.attached(other).is_none();
         let replaced: Vec<_> = roster.connections_of(&client.id).filter(is_replaced).collect();
@@ -62,7 +66,7 @@ impl Apply<'_> {
 
     pub fn leave(&mut self, command: pb::Leave) -> Applied {
         let connection = command.connection.unwrap_or_default();
-        // If it is detached, its client gave up on a node that hung, and is on its way to another.
+        // A detached connection keeps its grace: its client gave up on a node that hung, and is on its way to another.
         if self.state.roster().attached(connection).is_some() {
             self.set_client(connection, None);
         }
@@ -81,7 +85,8 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// It takes one connection in any case. The node proposes it again for those that the allowance does not reach.
+    /// Detaches at least one connection. The node proposes the command again for those that the allowance does not
+    /// reach.
     pub fn detach(&mut self, command: &pb::Detach) -> Applied {
         let expires_millis = Some(self.now.plus_millis(command.grace_millis).0);
         for &connection in &command.connections {
@@ -104,7 +109,8 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// The leader proposes it again for those that the allowance does not reach.
+    /// Removes the clients whose grace has ended. The leader proposes the command again for those that the allowance
+    /// does not reach.
     pub fn expire_clients(&mut self) -> Applied {
         let roster = self.state.roster();
         let expired = roster.expired(self.now.0).take_while(|_| !self.is_spent());
@@ -134,7 +140,7 @@ pub fn withdraw(client: &mut pb::Client, command: &pb::Unregister) {
     client.consumers.retain(|group, _| Some(group) != command.consumer_group.as_ref());
 }
 
-/// A topic that only one of them subscribes to, or that they filter differently.
+/// Finds a topic that only one of the consumers subscribes to, or that they filter differently.
 fn difference<'a>(one: &'a pb::Consumer, other: &'a pb::Consumer) -> Option<&'a str> {
     let filter = |consumer: &'a pb::Consumer, topic| {
         consumer.subscriptions.get::<str>(topic).map(|subscription| (subscription.sql, &subscription.expression))

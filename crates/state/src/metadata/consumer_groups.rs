@@ -1,4 +1,6 @@
-//! x
+//! The commands that create, configure and delete consumer groups.
+//!
+//! A group cannot be created again while a job is deleting the offsets of its predecessor, or it would lose its own.
 
 use ferrymq_model::names;
 
@@ -40,6 +42,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    /// Creates the group with default settings if it does not exist. Without a `creation`, a missing group is refused.
     pub fn ensure_consumer_group(&mut self, name: &str, creation: Option<pb::Creation>) -> Result<(), Refusal> {
         if self.state.catalog().consumer_group(name).is_none() {
             self.state.check_no_job(name, None)?;

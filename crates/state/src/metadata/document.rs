@@ -1,4 +1,7 @@
-//! The document of cluster-wide settings. One broker group edits it, and the others copy the newest version.
+//! The command that changes the document of cluster-wide settings.
+//!
+//! Only its home group edits the document, and each edit raises its version. The other broker groups copy the newest
+//! version.
 
 use prost::Message;
 

@@ -1,4 +1,4 @@
-//! x
+//! The commands that change topics, consumer groups, cluster-wide settings and the roster of clients.
 
 pub mod clients;
 pub mod consumer_groups;

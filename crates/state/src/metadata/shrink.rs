@@ -1,4 +1,7 @@
-//! Taking queues from a topic. One that is not drained takes no more sends by route, but stays readable until it is.
+//! The removal of queues from a topic.
+//!
+//! A queue that is not drained leaves the producers' routes at once, but stays readable until every reader has finished
+//! it.
 
 use std::ops::Range;
 
@@ -8,16 +11,17 @@ use crate::apply::Apply;
 use crate::outcome::Applied;
 use crate::{Done, Error, Queue, State, Topic, TopicId, pb};
 
-/// Stock producers ask for their route every 30 s, and may fail to.
+/// How long a producer may still use an old route. Stock producers ask for it every 30 s, and may fail to get it.
 const OLD_ROUTE_MILLIS: u64 = 120_000;
-/// What it takes to see whether a queue is empty, and whether one consumer group has finished it.
+/// The work of seeing whether a queue is empty.
 const QUEUE_WORK: usize = 4;
+/// The work of seeing whether one group has finished a queue.
 const READER_WORK: usize = 8;
-/// One command cannot ask more consumer groups than this, so with more a queue stays until its messages have expired.
+/// The most groups whose offsets one command reads. With more readers, a queue stays until its messages have expired.
 const READERS_MAX: usize = 2048;
 
 impl Apply<'_> {
-    /// `new`, with those queues of `old` that are still needed.
+    /// Returns the configuration `new`, widened by those queues of `old` that are still needed.
     pub fn keep_undrained(&self, name: &str, old: &Topic, new: pb::TopicConfig) -> Result<pb::TopicConfig, Error> {
         // A tool that changes something else repeats the counts that it has read.
         if (new.read_queues, new.write_queues) == (old.config.read_queues, old.config.write_queues) {
@@ -43,7 +47,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// The queues that the entry's allowance does not reach are kept, until the leader's duty takes them.
+    /// Keeps the queues that the entry's allowance does not reach, which a later `RetireQueues` takes.
     fn undrained_end(&self, name: &str, topic: &Topic, ids: Range<QueueId>) -> Result<QueueId, Error> {
         let (end, work) = self.state.undrained_end(name, topic, ids, self.allowance())?;
         self.spend(work);
@@ -51,7 +55,7 @@ impl Apply<'_> {
     }
 }
 
-/// Where a send to `queue` goes. A queue can drain and leave while a producer's route still has it.
+/// Returns the queue that a send to `queue` goes to. A queue can drain and leave while a producer's route still has it.
 pub(crate) fn successor(config: &pb::TopicConfig, queue: QueueId, now: Timestamp) -> QueueId {
     let is_gone = |it: &pb::Shrink| (config.read_queues.max(config.write_queues)..it.former_queues).contains(&queue);
     config.shrink.filter(|it| is_gone(it) && is_recent(it, now)).map_or(queue, |_| queue % config.write_queues)
@@ -67,8 +71,8 @@ impl State {
         Ok(self.undrained_end(name, topic, topic.leaving_queues(), usize::MAX)?.0)
     }
 
-    /// One past the last of `ids` that somebody may still want to read or that it has not looked at, or else their
-    /// start. It also returns the work that this took.
+    /// Returns one past the last of `ids` that may still be read or that `work_max` did not reach, or else the start of
+    /// `ids`. It also returns the work that this took.
     fn undrained_end(
         &self,
         name: &str,
@@ -81,7 +85,7 @@ impl State {
         }
         let is_crowded = self.has_more_readers(name, topic.id, READERS_MAX)?;
         let readers = if is_crowded { Vec::new() } else { self.readers_of(topic.id)? };
-        // Nobody knows how far a broadcasting consumer is, or one that has yet to come.
+        // Nobody knows the offset of a broadcasting consumer, or of a first reader that has yet to come.
         let is_tracked = !readers.is_empty() && !self.is_broadcast(name);
         let mut work = 4 * if is_crowded { READERS_MAX } else { readers.len() };
         for id in ids.clone().rev() {

@@ -1,5 +1,7 @@
-//! Topics, consumer groups and the document of cluster-wide settings. Every request needs some of them, so they
-//! are all in memory as well.
+//! The commands that create, change and delete topics, and those that change the broker group's own record.
+//!
+//! Every change to a topic, or to whether sends are taken, raises the catalog's `topics_index`, by which the control
+//! plane tells the newer of two reports.
 
 use ferrymq_model::Permissions;
 
@@ -8,13 +10,15 @@ use crate::keys::Table;
 use crate::outcome::Applied;
 use crate::{Catalog, Done, Effect, Error, Topic, TopicId, leases, pb};
 
-/// The bounds go before the pages, since readers trust them.
+/// The tables whose keys begin with a topic's id. The bounds of its queues are deleted before the pages, since readers
+/// trust them.
 const TOPIC_TABLES: [Table; 11] = {
     use Table::*;
     [Queues, Pages, Offsets, Missed, Skips, UnknownReaders, Dedup, LiteTopics, Subscribers, Redriven, Broadcast]
 };
 
-/// A consumer may hold an offset from before any of them, so the last one is not enough.
+/// The most restores and recoveries that are remembered. A consumer may hold an offset from before any of them, so the
+/// last one is not enough.
 const RESTORATIONS_MAX: usize = 64;
 
 impl Apply<'_> {
@@ -45,6 +49,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
+    /// Creates the topic or replaces its configuration. A new topic inherits the readers of a deleted one of its name.
     pub fn store_topic(&mut self, name: &str, config: pb::TopicConfig) -> Result<Topic, Error> {
         let found = self.state.catalog().find_topic(name);
         let topic = match found {
@@ -78,7 +83,7 @@ impl Apply<'_> {
         found.map_or_else(|| self.store_topic(name, Topic::plain_config(queues, Permissions::READ_WRITE)), Ok)
     }
 
-    /// Its timers and halves go when they fall due.
+    /// Deletes the topic and its records. Its timers and halves stay until they fall due.
     pub fn drop_topic(&mut self, name: &str, topic: TopicId) -> Result<(), Error> {
         let mut catalog = self.state.catalog.write();
         catalog.remove(name, topic);
@@ -109,7 +114,7 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// `index` is that of the first entry which the log did not have before.
+    /// Records a restore or a recovery. `index` is the first entry that may differ from the log that clients knew.
     pub fn note_restoration(&mut self, index: u64) -> Applied {
         let mut catalog = self.state.catalog.write();
         let known = &mut catalog.record.restorations;

@@ -15,15 +15,16 @@ use crate::{Done, Due, Error, Placement, Queue, State, TopicId, pb};
 /// The body of a message that may still be delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PendingBody {
-    /// The message's first.
+    /// The position at which the message was sent, which stays its identity.
     pub position: Position,
-    /// Absent for a half, decided or not.
+    /// The time that the message was first due. It is absent for a half, decided or not.
     pub due: Option<Timestamp>,
+    /// Where the latest copy of the body is.
     pub location: pb::Location,
 }
 
 impl PendingBody {
-    /// For an attached copy of `len` bytes.
+    /// Describes the body in a `Carry` command that attaches a copy of `len` bytes.
     pub fn carry(&self, len: u32) -> pb::carry::Body {
         let due_millis = self.due.map(|due| due.0);
         pb::carry::Body { position: self.position.0, due_millis, from: self.location.index, len }
@@ -95,13 +96,15 @@ impl Apply<'_> {
         Ok(Done::Nothing)
     }
 
-    /// `None` if the body has moved on since it was read.
+    /// Finds the record of the body that a command names, unless the body has been copied or delivered since it was
+    /// read.
     fn holder_of(&self, body: &pb::carry::Body) -> Result<Option<Holder>, Error> {
         let holder = self.state.holder(Position(body.position), body.due_millis.map(Timestamp))?;
         Ok(holder.filter(|it| it.message().location.is_some_and(|location| location.index == body.from)))
     }
 
-    /// A message is found by its first position until its last copy is trimmed.
+    /// Forgets a copy that is trimmed, if it is the message's last. Until then, the message is found by its first
+    /// position.
     pub fn drop_copy(&self, first: Position, location: pb::Location) -> Result<(), Error> {
         if self.state.carried(first)?.is_some_and(|latest| latest.location == location) {
             self.store.delete(carried_key(first));
@@ -117,7 +120,7 @@ impl State {
         self.store.scan(Table::Carried.key(), carried_key(floor)).map(|item| item?.0.position())
     }
 
-    /// `None` unless a pending message still needs the bytes of this row.
+    /// Returns the row's body if a pending message still needs these very bytes.
     pub(crate) fn pending_body(&self, row: &Row) -> Result<Option<PendingBody>, Error> {
         let (position, due) = match row.role {
             Role::Queued(_) | Role::Kept { .. } => return Ok(None),
@@ -142,7 +145,7 @@ impl State {
         }))
     }
 
-    /// `None` if the message will never be delivered, or has been.
+    /// Finds the message's timer or half, unless it has been delivered or never will be.
     fn holder(&self, position: Position, due: Option<Timestamp>) -> Result<Option<Holder>, Error> {
         let due = match due {
             Some(time) => Some(self.present_due(Due { time, position })?),

@@ -19,22 +19,24 @@ use crate::{Done, Error, PendingBody, Queue, State, Topic, TopicId, pb};
 
 /// How long a topic counts as read by broadcasters after the last has left.
 const BROADCAST_MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
-/// While they stay, the time is brought up to date this often.
+/// How often that time is renewed while broadcasters are present.
 const BROADCAST_REFRESH_MILLIS: u64 = 24 * 3_600_000;
 const BROADCAST_TOPICS_MAX: usize = 1024;
 
 /// Why a message is still wanted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Want {
+    /// This consumer group has yet to consume it.
     Unconsumed(Arc<str>),
     /// No consumer group is known to read it.
     NoReader,
     /// It has readers whose offsets are not here.
     OtherReaders,
+    /// It is a dead letter that has not been redriven.
     DeadLetter,
 }
 
-/// A message that is wanted in its queue.
+/// A queued message that is still wanted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
     pub position: Position,
@@ -48,33 +50,33 @@ impl Wanted {
     }
 }
 
-/// What one entry holds.
+/// The messages of one entry, as retention sees them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EntryContents {
     pub index: u64,
-    /// Of all its messages.
+    /// The total length of the entry's messages.
     pub len: u64,
     pub pending: Vec<PendingBody>,
     pub wanted: Vec<Wanted>,
-    /// The work that it took to find out.
+    /// The work that it took to read this, in the steps that a trim counts.
     pub steps: usize,
 }
 
 impl EntryContents {
-    /// Of the messages that must be copied before the entry can go.
+    /// The total length of the messages that must be copied before the entry can go.
     pub fn live_len(&self) -> u64 {
         let wanted = self.wanted.iter().filter_map(|it| it.record.location);
         self.pending.iter().map(|it| it.location).chain(wanted).map(|it| u64::from(it.len)).sum()
     }
 }
 
-/// A queue is wanted from an offset on.
+/// The first offset of a queue that is wanted, and why.
 type WantedFrom = Option<(QueueOffset, Want)>;
 
-/// It remembers what it has looked up, so it should live for one short look only.
+/// Decides which messages are wanted. It caches the offsets that it has read, so it should serve only one short pass.
 pub struct Demand<'a> {
     state: &'a State,
-    /// Its messages are pushed as they are stored, so nobody wants them afterwards.
+    /// The topic of replies. They are pushed as they are stored, so nobody wants them afterwards.
     reply_topic: &'a str,
     topics: BTreeMap<TopicId, Option<Readers>>,
     queues: BTreeMap<Queue, WantedFrom>,
@@ -94,7 +96,7 @@ impl<'a> Demand<'a> {
     }
 
     fn want(&mut self, record: &pb::KeptRecord) -> Result<Option<Want>, Error> {
-        // The lite topic decides where nobody reads the whole.
+        // If no group reads the whole topic, a message's lite topic decides.
         let is_lite = record.slots.len() > 1;
         for (queue, offset) in queue_slots(record) {
             if !self.queues.contains_key(&queue) {
@@ -190,7 +192,7 @@ impl Apply<'_> {
 }
 
 impl State {
-    /// Of each of these entries that has any message. Without a `demand`, no queued message is wanted.
+    /// Lists the contents of each of these entries that has a message. Without a `demand`, no queued message is wanted.
     pub fn entry_contents<'a>(
         &'a self,
         entries: Range<u64>,
@@ -222,8 +224,8 @@ impl State {
         self.roster().counts.subscribers(topic).any(|(_, members)| members.broadcasters() > 0)
     }
 
-    /// What has changed about who is read by broadcasters, whose offsets are not here. A topic is remembered for a
-    /// while after they have left, and for as long as `may_forget` is not set.
+    /// Returns the command that records which topics have broadcasters, if that has changed. Their offsets are not
+    /// here, so a topic is remembered for a while after they have left, and for as long as `may_forget` is false.
     pub fn broadcast_changes(&self, now: Timestamp, may_forget: bool) -> Result<Option<pb::NoteBroadcasts>, Error> {
         let names = self.roster().counts.broadcast_topics();
         let present = names.iter().filter_map(|name| self.catalog().find_topic(name));

@@ -55,7 +55,7 @@ impl State {
         self.store.get(&kept_key(position))
     }
 
-    /// In the order in which they were stored.
+    /// Lists the kept messages in the order in which they were first stored.
     pub(crate) fn all_kept(&self) -> impl Iterator<Item = Result<(Position, pb::KeptRecord), Error>> {
         self.store.scan(Table::Kept.key(), Table::Kept.key().prefix_end()).map(|item| {
             let (key, value) = item?;
@@ -70,7 +70,8 @@ impl State {
         Ok(self.all_kept().next().transpose()?.map(|(_, record)| Timestamp(record.stored_millis)))
     }
 
-    /// `None` once it has left its queues, which it may do before its record goes.
+    /// Finds a kept message. It returns `None` once the message has left its queues, which may be before its record
+    /// goes.
     pub(crate) fn kept_placement(&self, position: Position) -> Result<Option<Placement>, Error> {
         let Some(record) = self.kept(position)? else { return Ok(None) };
         let is_queued = queue_slots(&record).try_fold(false, |is_queued, (queue, offset)| {
@@ -93,7 +94,7 @@ impl State {
         Ok(self.kept(first)?.filter(|record| record.location == Some(row.location)).map(|record| (first, record)))
     }
 
-    /// As [`rows`](Self::rows), but without those of queued messages that have a copy further on.
+    /// Like [`rows`](Self::rows), without the rows of queued messages that have a copy further on.
     pub(crate) fn unmoved_rows(&self, entries: Range<u64>) -> impl Iterator<Item = Result<(u64, Vec<Row>), Error>> {
         let moved = self.store.scan(first_of(entries.start), first_of(entries.end));
         let mut moved = moved.map(|item| item?.0.position()).peekable();

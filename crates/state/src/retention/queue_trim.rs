@@ -20,16 +20,17 @@ const QUEUE_WORK: usize = 8;
 const GROUP_WORK: usize = 20;
 const LEASE_WORK: usize = 16;
 
-/// What one trim has done.
+/// The messages that one trim has taken from queues.
 #[derive(Default)]
 pub(crate) struct Losses {
+    /// The number of messages that have expired, consumed or not.
     pub expired: u64,
-    /// By topic and consumer group.
+    /// The number of unconsumed ones, by topic and consumer group.
     missed: BTreeMap<(TopicId, String), u64>,
 }
 
 impl Apply<'_> {
-    /// Finishes the cut that the last trim has left among the groups of a queue. Returns whether none is left.
+    /// Goes on with the queue that the last trim has left halfway through its groups, and returns whether that is done.
     pub fn resume_queue_trim(&mut self, losses: &mut Losses) -> Result<bool, Error> {
         let Some(left) = self.store.get::<pb::PartialTrimRecord>(&Table::PartialTrim.key())? else { return Ok(true) };
         self.store.delete(Table::PartialTrim.key());
@@ -37,15 +38,15 @@ impl Apply<'_> {
         self.trim_queue_once(queue, QueueOffset(left.start), &left.next_group, losses)
     }
 
-    /// Returns whether the queue now starts at `start` or later.
+    /// Drops the messages before `start`, and returns whether the allowance sufficed.
     pub fn trim_queue(&mut self, queue: Queue, start: QueueOffset, losses: &mut Losses) -> Result<bool, Error> {
         loop {
             let bounds = self.state.bounds(queue)?;
-            // A kept message leaves its queue as soon as a later one does.
+            // The queue may start later already, since a kept message leaves its queue as soon as a later one does.
             if start <= bounds.start || start > bounds.end {
                 return Ok(true);
             }
-            // Each of these may be leased.
+            // Each message may have a lease to settle, so one pass takes only as many as the allowance could pay for.
             let part = QueueOffset(bounds.start.0.saturating_add((self.allowance() / LEASE_WORK) as u64)).min(start);
             if part == bounds.start || !self.trim_queue_once(queue, part, "", losses)? {
                 return Ok(false);
@@ -53,7 +54,8 @@ impl Apply<'_> {
         }
     }
 
-    /// Goes through the groups from `first_group` on. Returns whether it has got to the end, and cut the queue.
+    /// Moves the groups from `first_group` on to `start`, and then drops the slots before it. It returns false if it
+    /// stops halfway.
     fn trim_queue_once(
         &mut self,
         queue: Queue,
@@ -68,7 +70,8 @@ impl Apply<'_> {
         }
         for consumer in state.consumers_from(queue.topic, first_group) {
             let consumer = consumer?;
-            // A group that is moved back meanwhile would lose messages unrecorded, so only a large queue is left halfway.
+            // A group that is reset before the next trim would lose messages unrecorded, so only a queue with very many
+            // groups or leases is left halfway.
             if work >= ENTRY_WORK / 2 && self.goes_in_steps() {
                 let (topic, next_group) = (queue.topic.0, consumer.group);
                 self.store.put(
@@ -126,7 +129,7 @@ impl Apply<'_> {
         Ok((count, unsettled))
     }
 
-    /// Adds them to each group's count.
+    /// Adds the losses to each group's total, and returns them for the trim's outcome.
     pub fn report_missed(&mut self, losses: Losses) -> Result<Vec<Missed>, Error> {
         let mut missed = Vec::new();
         for ((topic, consumer_group), count) in losses.missed {

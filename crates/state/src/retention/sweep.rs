@@ -15,7 +15,7 @@ use crate::outcome::Applied;
 use crate::{Done, Error, State, TopicId, pb};
 
 const PAGE_RECORDS: usize = 1024;
-/// Of the subscribers that one command forgets.
+/// The most subscriptions to lite topics that one command removes with their idle subscribers.
 const SUBSCRIPTIONS_MAX: usize = 4096;
 const CUT_SHORT: Error = Error::Damaged("a key is cut short");
 
@@ -50,7 +50,7 @@ impl Apply<'_> {
     }
 }
 
-/// Where the search goes on in each table. At the end of one it starts again.
+/// The leader's search for records to remove. It remembers where it goes on in each table, and starts again at the end.
 #[derive(Clone, Default)]
 pub struct Sweeper {
     locks: Option<Key>,
@@ -60,7 +60,7 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    /// `None` if the next pages hold nothing to remove.
+    /// Reads the next page of each table, and returns a command if any of them holds something to remove.
     pub fn look(&mut self, state: &State, now: Timestamp, idle_max_millis: u64) -> Result<Option<pb::Sweep>, Error> {
         let mut sweep = pb::Sweep::default();
         let deduplicating = Vec::from_iter(

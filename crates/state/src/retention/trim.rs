@@ -1,4 +1,7 @@
-//! Retention: raises the floor, below which nothing in the index points into the log.
+//! Applies a trim, which raises the floor.
+//!
+//! The floor rises only after every queue has dropped its messages below it, so that nothing in the index points to
+//! data that may be gone.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -14,22 +17,22 @@ use crate::retention::kept::{kept_key, queue_slots};
 use crate::retention::queue_trim::Losses;
 use crate::{Done, Error, Queue, State, TopicId, pb};
 
-/// What reading a key costs, where passing over a row costs one step.
+/// The steps that reading a key costs, where passing over a row costs one.
 pub(crate) const LOOKUP_STEPS: usize = 16;
 
-/// What the entries that go have held.
+/// What has to be removed for the entries that a trim gives up.
 #[derive(Default)]
 struct Expiring {
     topics: BTreeMap<TopicId, TopicTrim>,
-    /// Of carried messages, by their first positions.
+    /// The copies of pending messages, each with the message's first position.
     copies: Vec<(Position, pb::Location)>,
-    /// The kept messages that go.
+    /// The kept messages that expire.
     kept: Vec<Position>,
     steps: usize,
 }
 
 struct TopicTrim {
-    /// Before there was an allowance, a queue took more steps for each of its readers.
+    /// The steps that each queue costs. Below level 3, they grow with the number of the topic's readers.
     queue_steps: usize,
     /// The new start of each queue.
     starts: BTreeMap<QueueId, QueueOffset>,
@@ -45,7 +48,7 @@ impl Apply<'_> {
         if record != old {
             self.store.put(Table::Retention.key(), &record);
             *self.state.retention.write() = record;
-            // Last, so that a reader who misses a run can tell why.
+            // The runs go last, so that a reader who misses one can tell why.
             self.drop_runs(runs)?;
         }
         Ok(Done::Trimmed(self.report_missed(losses)?))
@@ -69,12 +72,12 @@ impl Apply<'_> {
         Ok(floor.max(old_floor))
     }
 
-    /// Returns how far the floor can go.
+    /// Returns how far the floor can rise, and what has to be removed for that.
     fn survey(&self, entries: Range<u64>, command: pb::Trim) -> Result<(u64, Expiring), Error> {
         let (mut expiring, steps_max) = (Expiring::default(), command.steps_max);
         for kept in self.state.all_kept().take(if command.kept_before_millis > 0 { usize::MAX } else { 0 }) {
             let (first, record) = kept?;
-            // One that still has its first place goes with that.
+            // A message whose first entry is still above the floor is left for the trim of that entry.
             if record.stored_millis >= command.kept_before_millis || first.index() >= entries.start {
                 break;
             }
@@ -146,7 +149,7 @@ impl State {
         self.retention.read().floor
     }
 
-    /// All messages that have ever expired, consumed or not.
+    /// The number of messages that have ever expired, consumed or not.
     pub fn expired(&self) -> u64 {
         self.retention.read().expired
     }
@@ -162,8 +165,8 @@ impl State {
         (record.lost, Timestamp(record.lost_millis))
     }
 
-    /// Whether one of the first of `entries` holds a message that is not a carried copy. It looks at so many of those
-    /// that hold any, and moves the start past the ones that have only copies.
+    /// Whether `entries` hold a message that is not merely a copy. It reads at most `entries_max` entries with
+    /// messages, and moves the start of the range past those that have only copies.
     pub fn has_new_messages(&self, entries: &mut Range<u64>, entries_max: usize) -> Result<bool, Error> {
         for (count, entry) in (1..).zip(self.rows(entries.clone())) {
             let (index, rows) = entry?;

@@ -1,4 +1,4 @@
-//! The changes since a flush.
+//! One layer of changes in memory, which hides the layers below it and RocksDB.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,7 +8,7 @@ use rocksdb::WriteBatch;
 
 use crate::keys::Key;
 
-/// What a key takes in the map, beyond its value.
+/// The memory that a key takes in the map, besides its value.
 const KEY_COST: usize = 96;
 
 enum Change {
@@ -30,24 +30,25 @@ impl Change {
 #[derive(Default)]
 pub struct Layer {
     changes: BTreeMap<Key, Change>,
-    /// Ranges that were cleared before any of the changes in them, from start to end. None touches another.
+    /// The ranges that were cleared, from start to end. No range touches another, and each is older than the changes
+    /// within it.
     cleared: BTreeMap<Key, Key>,
-    /// About how much memory it holds.
+    /// The estimated memory that the layer holds.
     pub len: usize,
 }
 
 impl Layer {
-    /// The outer `None` leaves the answer to a lower layer.
+    /// Returns `Some(None)` for a key that this layer has deleted, and `None` if a lower layer has the answer.
     pub fn get(&self, key: &Key) -> Option<Option<&[u8]>> {
         self.changes.get(key).map(Change::value).or_else(|| self.cleared_until(key).map(|_| None))
     }
 
-    /// The first key from `start` on that it has a change for.
+    /// The first key from `start` on that has a change in this layer.
     pub fn first_from(&self, start: &Key) -> Option<&Key> {
         self.changes.range(start..).next().map(|(key, _)| key)
     }
 
-    /// Changes a value in place, starting from nothing if this layer has none. With `is_new`, no layer has one.
+    /// Changes a value in place, starting from nothing if this layer has none. `is_new` promises that no layer has one.
     pub fn edit(&mut self, key: Key, is_new: bool, edit: impl FnOnce(&mut Vec<u8>)) {
         let change = self.changes.entry(key).or_insert_with(|| {
             self.len += KEY_COST;
@@ -85,7 +86,7 @@ impl Layer {
         }
     }
 
-    /// `keys` is not empty.
+    /// Deletes a range of keys, which must not be empty.
     pub fn clear(&mut self, keys: Range<Key>) {
         self.changes.extract_if(keys.clone(), |_, _| true).for_each(drop);
         let Range { mut start, mut end } = keys;

@@ -29,7 +29,8 @@ use crate::{Error, meter};
 
 pub const FORMAT_VERSION: u32 = 3;
 const BLOCK_CACHE_LEN: usize = 16 << 20;
-/// A file's filter can take a megabyte. One that does not fit into its shard of the cache is read for every lookup.
+/// The cache has few shards, because a file's filter can take a megabyte, and one that does not fit into its shard is
+/// read again for every lookup.
 const CACHE_SHARD_BITS: i32 = 2;
 const FIRST_LEVEL_LEN: u64 = 32 << 20;
 const FILE_LEN: u64 = 8 << 20;
@@ -41,17 +42,20 @@ const RESTORE_BATCH_LEN: usize = 4 << 20;
 pub struct Store {
     db: DB,
     layers: RwLock<Layers>,
-    /// Goes up as a restore starts and as it ends.
+    /// A counter that goes up as a restore starts and as it ends, so it is odd during one.
     epoch: AtomicU64,
 }
 
 #[derive(Default)]
 struct Layers {
+    /// The changes since the last freeze.
     dirty: Layer,
-    /// On its way into RocksDB.
+    /// The layer that is on its way into RocksDB.
     frozen: Option<Arc<Layer>>,
-    /// The last to have gone there. What changed then is likely to change again, such as the end of each busy queue.
+    /// The layer that was flushed last, as a cache. What changed then is likely to change again, such as the end of
+    /// each busy queue.
     flushed: Option<Arc<Layer>>,
+    /// A counter of the changes to RocksDB, by which a scan notices that its iterator is stale.
     flushes: u64,
 }
 
@@ -76,7 +80,7 @@ fn options() -> rocksdb::Options {
     let mut options = rocksdb::Options::default();
     options.create_if_missing(true);
     options.set_block_based_table_factory(&blocks);
-    // The index is small beside the log, and compressing it took as much CPU as all the rest of RocksDB.
+    // The index is small beside the log, and compressing it takes as much CPU as all the rest of RocksDB.
     options.set_compression_type(DBCompressionType::None);
     // Every flush spans all tables, so compacting it rewrites the whole level below. Further down, most files hold
     // keys that only ever ascend, and move without being rewritten.
@@ -94,7 +98,7 @@ fn options() -> rocksdb::Options {
 impl Store {
     pub fn open(dir: &Path) -> Result<Self, Error> {
         let store = Self::new(DB::open(&options(), dir)?)?;
-        // Without a mark it is new, or a restore was cut short.
+        // Without a mark, the store is new or a restore was cut short.
         if store.mark()?.is_none() {
             store.wipe()?;
         }
@@ -117,7 +121,8 @@ impl Store {
         }
     }
 
-    /// For reads that take a missing key for damage. Beside a restore, any key may be missing.
+    /// Runs a read that takes a missing key for damage. Any key may be missing during a restore, so such damage is then
+    /// reported as [`Error::Overtaken`].
     pub fn unless_restored<T>(&self, read: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let epoch = self.epoch.load(Ordering::SeqCst);
         match read() {
@@ -128,7 +133,7 @@ impl Store {
         }
     }
 
-    /// `look` may run under a lock.
+    /// Passes the key's value to `look`, which may run under a lock.
     pub fn read<T>(&self, key: &Key, look: impl FnOnce(&[u8]) -> T) -> Result<Option<T>, Error> {
         meter::touch();
         if let Some(value) = self.layers.read().get(key) {
@@ -155,19 +160,19 @@ impl Store {
         self.layers.write().dirty.edit(key, false, |value| encode(record, value));
     }
 
-    /// Like [`put`](Self::put), for a key that has no value.
+    /// Like [`put`](Self::put), for a key that has no value yet. Deleting it before the next flush leaves no tombstone.
     pub fn insert(&self, key: Key, record: &impl Message) {
         meter::touch();
         self.layers.write().dirty.edit(key, true, |value| encode(record, value));
     }
 
-    /// For a key that has no value.
+    /// Like [`insert`](Self::insert), for a value that is no protocol buffer.
     pub fn insert_bytes(&self, key: Key, bytes: Vec<u8>) {
         meter::touch();
         self.layers.write().dirty.edit(key, true, |value| *value = bytes);
     }
 
-    /// Adds to a value that is there.
+    /// Adds bytes to the end of a value, which must exist.
     pub fn append(&self, key: Key, bytes: &[u8]) -> Result<(), Error> {
         if !self.layers.write().dirty.try_append(&key, bytes) {
             let whole = self.read(&key, |old| [old, bytes].concat())?.ok_or(Error::Damaged("a page is missing"))?;
@@ -219,10 +224,10 @@ impl Store {
         Ok(self.db.get(&Table::Mark.key()[..])?)
     }
 
-    /// Fixes what the next [`flush`](Self::flush) writes.
+    /// Sets aside the changes so far, which the next [`flush`](Self::flush) writes.
     pub fn freeze(&self) -> Result<(), Error> {
         let mut layers = self.layers.write();
-        // A layer that is still there failed to be written, and a later mark would vouch for it.
+        // A frozen layer that is still there has failed to be written, and a later mark would vouch for it.
         if layers.frozen.is_some() {
             return Err(Error::Unflushed);
         }
@@ -240,7 +245,7 @@ impl Store {
         layers.frozen = None;
         let outdated = layers.flushed.replace(frozen);
         layers.flushes += 1;
-        // Freeing a layer takes milliseconds, so the lock goes first.
+        // Freeing a layer takes milliseconds, so the lock is released first.
         drop((layers, outdated));
         Ok(self.db.flush()?)
     }
@@ -249,7 +254,7 @@ impl Store {
         Ok(Checkpoint::new(&self.db)?.create_checkpoint(dir)?)
     }
 
-    /// `reload` brings what is kept in memory into line.
+    /// Replaces all contents with the checkpoint in `dir`, and then calls `reload` to rebuild what is kept in memory.
     pub fn restore(&self, dir: &Path, reload: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
         let source = Self::open_read_only(dir)?;
         self.epoch.fetch_add(1, Ordering::SeqCst);

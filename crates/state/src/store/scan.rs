@@ -9,12 +9,13 @@ use crate::{Error, meter};
 /// A seek in RocksDB costs about as much as stepping over this many keys.
 const STEPS_PER_SEEK: usize = 8;
 
-/// It holds no lock between steps. Beside an apply, it yields each key that is there for the whole walk.
+/// An iterator that holds no lock between its steps. Beside an apply, it yields every key that exists throughout the
+/// walk.
 pub struct Scan<'a> {
     store: &'a Store,
     next: Key,
     end: Key,
-    /// With the number of flushes that it has seen.
+    /// RocksDB's iterator, with the count of flushes at which it was made.
     stored: Option<(DBRawIterator<'a>, u64)>,
 }
 
@@ -23,7 +24,7 @@ impl<'a> Scan<'a> {
         Self { store, next: start, end, stored: None }
     }
 
-    /// Passes over the keys before `key`, which is ahead. It costs far less than a new scan.
+    /// Skips ahead to `key`, which costs far less than a new scan.
     pub fn skip_to(&mut self, key: Key) {
         self.next = key;
     }
