@@ -6,12 +6,14 @@
 const LARGE_LEN_MAX: usize = 64 << 10;
 
 pub(crate) struct Bypass {
-    /// Smaller with small segments, so that tests take both ways.
+    /// The usual length of a write from which the cache is bypassed. It is smaller with small segments, so that tests
+    /// take both ways.
     large_len: usize,
     /// How much goes through the cache after a read from a file.
     read_len: usize,
-    /// A moving average, since each change of way costs a trip to the disk.
+    /// A moving average of the writes' lengths, since each change of way costs a trip to the disk.
     usual_len: usize,
+    /// How much must still go through the cache because of the last read.
     owed_len: usize,
 }
 
@@ -21,7 +23,8 @@ impl Bypass {
         Self { large_len, read_len: 2 * segment_len, usual_len: 0, owed_len: 0 }
     }
 
-    /// Called for every write. `was_read` says whether one of the newest files has been read since the last one.
+    /// Decides whether one write bypasses the cache. It must be called for every write. `was_read` says whether one of
+    /// the newest files has been read since the last one.
     pub fn suits(&mut self, len: usize, was_read: bool) -> bool {
         self.usual_len = (7 * self.usual_len + len) / 8;
         self.owed_len = if was_read { self.read_len } else { self.owed_len.saturating_sub(len) };

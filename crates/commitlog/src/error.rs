@@ -1,3 +1,5 @@
+//! The failures of a log. Damage is told apart from other failures, since only damage can be repaired from a peer.
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +8,7 @@ use crate::FORMAT_VERSION;
 
 const EIO: i32 = 5;
 
-/// Cloneable, because one failed sync is the answer to every append that waited for it.
+/// A failure that can be cloned, because one failed sync is the answer to every append that waited for it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
@@ -27,7 +29,7 @@ impl Error {
         Self::Damaged { path: path.to_owned(), detail: detail.into() }
     }
 
-    /// For `map_err`: names the operation and the file that an I/O error belongs to.
+    /// Returns a function for `map_err` that names the operation and the file of an I/O error.
     pub fn io<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
         move |cause| Self::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
     }
@@ -46,8 +48,8 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
-    /// For a file that has passed its checksum, since rot can make up any version. So every version keeps that
-    /// checksum where it is.
+    /// Checks the version of a file that has passed its checksum, since rot can make up any version. Every format
+    /// version must therefore keep that checksum where it is.
     pub(crate) fn check_version(path: &Path, found: u32) -> Result<(), Self> {
         if found == FORMAT_VERSION { Ok(()) } else { Err(Self::Version { path: path.to_owned(), found }) }
     }

@@ -1,11 +1,11 @@
-//! One record as it lies in a segment: a header, the data, the meta bytes, and padding.
+//! A frame, which is one record as it lies in a segment: a header, the data, the meta bytes, and padding.
 
 use bytes::{Buf, BufMut, Bytes};
 
 pub(crate) const HEADER_LEN: usize = 32;
 /// Frames start at multiples of this, so that recovery can find the ones behind a hole.
 pub(crate) const ALIGNMENT: usize = 8;
-/// In place of a meta length: the frame holds no record, and only says how far the log is synced.
+/// The meta length of a mark, which is a frame that holds no record and only says how far the log is synced.
 const MARK: u32 = u32::MAX;
 const PIECE_LEN: usize = 16 << 10;
 
@@ -21,7 +21,7 @@ impl Record {
     /// The most that both parts may hold together.
     pub const MAX_LEN: usize = 64 << 20;
 
-    /// The bytes that it takes in a segment.
+    /// The bytes that the record takes in a segment.
     pub fn stored_len(&self) -> usize {
         stored_len(self.meta.len() + self.data.len())
     }
@@ -122,7 +122,7 @@ impl Header {
     }
 }
 
-/// Sets all of `out`, which has the record's stored length.
+/// Writes the record's frame over all of `out`, which must have the record's stored length.
 pub(crate) fn encode(record: &Record, index: u64, synced_end: u64, salt: Salt, out: &mut [u8]) {
     let ((head, mut rest), mut hasher) = (out.split_at_mut(HEADER_LEN), crc32fast::Hasher::new());
     // Each piece is summed while the copy has it in the processor's cache.

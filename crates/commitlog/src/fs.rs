@@ -1,4 +1,5 @@
-//! The narrow view of a disk that the log needs.
+//! The narrow view of a disk that the log needs. Its comments are the contract that recovery relies on, and that tests
+//! break as far as it allows.
 
 use std::io;
 use std::path::Path;
@@ -16,14 +17,15 @@ pub trait FileSystem: Send + Sync + 'static {
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
-    /// Atomic, and replaces the target.
+    /// Renames atomically, and replaces the target.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Removes a directory with all that is in it. It need not be there.
     fn remove_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// For writes of whole blocks, from memory that is aligned like them, which need not stay in the page cache.
+    /// Opens a file for writes that need not stay in the page cache. They must be whole blocks, from memory that is
+    /// aligned like them.
     fn open_uncached(&self, path: &Path) -> io::Result<Box<dyn File>> {
         self.open(path)
     }

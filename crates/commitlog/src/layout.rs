@@ -1,4 +1,5 @@
-//! Which files make up a log, and what is wrong with them. It only reads, and of the segments only the newest.
+//! Finds the files that make up a log, and what is wrong with them. It changes nothing, and reads only the newest
+//! segment.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -37,10 +38,10 @@ impl Floor {
 pub(crate) struct Layout {
     pub start: u64,
     pub sealed: Vec<SegmentId>,
-    /// With its table.
+    /// The newest segment, with its table filled in.
     pub active: Segment,
     pub scan: Scan,
-    /// Files that are overridden, or below the start.
+    /// The segments that are overridden, or lie below the start.
     pub stale: Vec<SegmentId>,
     /// Damage after which the log's end is still known.
     pub hole: Option<Error>,
@@ -89,7 +90,7 @@ impl Layout {
     }
 }
 
-/// Of the older segments, in order, those that still hold a record from `start` on.
+/// Returns those of the older segments that still hold a record from `start` on, in order.
 pub(crate) fn surviving(older: &[SegmentId], newest: SegmentId, start: u64) -> Vec<SegmentId> {
     let mut end = newest.first;
     let mut sealed = Vec::new();

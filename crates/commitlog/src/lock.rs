@@ -1,3 +1,5 @@
+//! The lock on a data directory, which has only one process at a time.
+
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
@@ -10,7 +12,7 @@ pub struct DirLock {
 }
 
 impl DirLock {
-    /// Creates the directory if there is none.
+    /// Takes the lock without waiting, and creates the directory if there is none.
     pub fn acquire(dir: &Path) -> Result<Self, Error> {
         OsFs.create_dir(dir).map_err(Error::io("create", dir))?;
         let path = dir.join("lock");

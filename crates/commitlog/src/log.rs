@@ -20,9 +20,9 @@ use crate::{Error, FileSystem, Patch, Record, Stepper, recovery, stepper};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// At most 1 GiB. A record that is larger gets a segment of its own.
+    /// The length of a segment, at most 1 GiB. A record that is larger gets a segment of its own.
     pub segment_len: usize,
-    /// Memory for synced records at the end of the log.
+    /// The memory for synced records at the end of the log.
     pub cache_len: usize,
 }
 
@@ -35,10 +35,10 @@ pub struct CommitLog {
     spare: Arc<Spare>,
     segment_len: usize,
     appended_len: AtomicU64,
-    /// `None` only while dropping.
+    /// The queue to the syncer, which is `None` only while the log is dropped.
     requests: Option<Sender<Request>>,
     threads: Vec<JoinHandle<()>>,
-    /// In place of the threads, in a simulation.
+    /// The syncer, if a simulation steps it and there are no threads.
     stepped: Option<Arc<Mutex<Syncer>>>,
 }
 
@@ -53,7 +53,7 @@ impl CommitLog {
         recovery::is_blank(fs, dir)
     }
 
-    /// Every record of the opened log is durable.
+    /// Opens a log, and refuses one that is damaged. Every record of the opened log is durable.
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, options: Options) -> Result<Self, Error> {
         Self::start(recovery::open(fs, dir, options.segment_len)?, options)
     }
@@ -93,7 +93,7 @@ impl CommitLog {
         Ok(log)
     }
 
-    /// The indexes that it holds, synced or not.
+    /// The indexes of the log's records, synced or not.
     pub fn range(&self) -> Range<u64> {
         let start = self.files.start();
         start..self.tail.read().end.max(start)
@@ -122,8 +122,8 @@ impl CommitLog {
         self.send(Request::Roll(Roll::Restart(start), Box::new(done)));
     }
 
-    /// Gives up the records before `start`, which are synced, and deletes the files that hold no others. Blocks on
-    /// the disk.
+    /// Gives up the records before `start`, which must be synced, and deletes the files that hold no others. It blocks
+    /// on the disk.
     pub fn discard_before(&self, start: u64) -> Result<(), Error> {
         self.files.discard_before(start.min(self.range().end))
     }
@@ -143,23 +143,23 @@ impl CommitLog {
         self.appended_len.load(Ordering::Relaxed)
     }
 
-    /// The first of the newest records that fit in `len_max` bytes. Blocks on the disk.
+    /// The index of the oldest among the newest records that fit in `len_max` bytes. It blocks on the disk.
     pub fn first_within(&self, len_max: u64) -> Result<u64, Error> {
         Ok(self.files.newest_within(len_max)?.0)
     }
 
-    /// About how many bytes its segments hold. Blocks on the disk.
+    /// The approximate bytes in the log's segments. It blocks on the disk.
     pub fn stored_len(&self) -> u64 {
         self.files.newest_within(u64::MAX).map_or(0, |(_, len)| len)
     }
 
-    /// Reads a synced record from its file, even if it is in memory too. Blocks on the disk.
+    /// Reads a synced record from its file, even if it is in memory too. It blocks on the disk.
     pub fn read_stored(&self, index: u64) -> Result<Option<Record>, Error> {
         self.files.read(index)
     }
 
-    /// Starts to replace a damaged record. `None` if the log no longer holds it. One patch at a time may be under
-    /// way. Blocks on the disk.
+    /// Starts to replace a damaged record, unless the log no longer holds it. Only one patch at a time may be under
+    /// way. It blocks on the disk.
     pub fn patch(&self, index: u64) -> Result<Option<Patch>, Error> {
         if self.range().contains(&index) && self.files.span(index).is_none() {
             let (done, sealed) = mpsc::channel();
@@ -170,7 +170,7 @@ impl CommitLog {
         Ok(Patch::new(self.files.clone(), index, self.segment_len))
     }
 
-    /// Deletes the segments that [`salvage`](Self::salvage) could make nothing of. Blocks on the disk.
+    /// Deletes the segments that [`salvage`](Self::salvage) could make nothing of. It blocks on the disk.
     pub fn remove_unreadable(&self) -> Result<(), Error> {
         let SegmentSet { fs, dir, .. } = &*self.files;
         let names = fs.list(dir).map_err(Error::io("list", dir))?;
@@ -178,19 +178,19 @@ impl CommitLog {
         paths.try_for_each(|path| fs.remove(&path).map_err(Error::io("remove", &path)))
     }
 
-    /// Closes a log that is only to be read from now on, and deletes the room that it kept ready. Blocks on the disk.
+    /// Closes a log that will only be read afterwards, and deletes its spare segment. It blocks on the disk.
     pub fn close_for_good(self) -> Result<(), Error> {
         let spare = self.spare.clone();
         drop(self);
         spare.remove()
     }
 
-    /// The record, if it is in memory. Never blocks on the disk.
+    /// The record, if it is in memory. It never blocks on the disk.
     pub fn cached(&self, index: u64) -> Option<Record> {
         self.tail.read().get(index).filter(|_| index >= self.files.start()).cloned()
     }
 
-    /// Blocks on the disk. `None` if the log has no such index.
+    /// Reads a record, or returns `None` if the log has no such index. It may block on the disk.
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
         match self.cached(index) {
             Some(record) => Ok(Some(record)),
@@ -198,14 +198,15 @@ impl CommitLog {
         }
     }
 
-    /// A part of a record's data, if it is in memory. Never blocks on the disk.
+    /// A part of a record's data, if it is in memory. It never blocks on the disk.
     pub fn cached_data(&self, index: u64, range: Range<usize>) -> Option<Bytes> {
         let tail = self.tail.read();
         let data = &tail.get(index).filter(|_| index >= self.files.start())?.data;
         data.get(range).map(|part| data.slice_ref(part))
     }
 
-    /// A part of a record's data, which needs a checksum of its own: the record's is not checked. Blocks on the disk.
+    /// Reads a part of a record's data. The record's checksum is not checked, so the part needs one of its own. It may
+    /// block on the disk.
     pub fn read_data(&self, index: u64, range: Range<usize>) -> Result<Option<Bytes>, Error> {
         match self.cached_data(index, range.clone()) {
             Some(data) => Ok(Some(data)),
@@ -244,7 +245,7 @@ impl Drop for CommitLog {
         self.step();
         self.spare.close();
         for thread in self.threads.drain(..) {
-            // A panic there has been reported already.
+            // A panic in the thread has been reported already.
             let _ = thread.join();
         }
     }

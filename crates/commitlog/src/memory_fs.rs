@@ -20,7 +20,8 @@ struct Disk {
     inodes: Vec<Inode>,
     names: BTreeMap<PathBuf, usize>,
     durable_names: BTreeMap<PathBuf, usize>,
-    /// Each is atomic. `None` removes the name.
+    /// The directory changes that are not synced. Each is atomic, and binds names to inodes or, with `None`, removes
+    /// them.
     unsynced_renames: Vec<Vec<(PathBuf, Option<usize>)>>,
     changes: u64,
     fail_from: Option<u64>,
@@ -70,7 +71,7 @@ fn bind(names: &mut BTreeMap<PathBuf, usize>, bindings: &[(PathBuf, Option<usize
 }
 
 impl MemoryFs {
-    /// Another disk, with the same contents.
+    /// Makes another disk with the same contents.
     pub fn fork(&self) -> Self {
         Self(Arc::new(Mutex::new(self.0.lock().clone())))
     }

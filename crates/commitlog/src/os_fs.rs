@@ -1,4 +1,4 @@
-//! The operating system's files.
+//! The [`FileSystem`] of the operating system.
 
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -55,7 +55,7 @@ impl FileSystem for OsFs {
     fn open_uncached(&self, path: &Path) -> io::Result<Box<dyn File>> {
         use std::os::unix::fs::OpenOptionsExt;
         let cached = self.open(path)?;
-        // Not every file system offers it.
+        // Not every file system offers direct writes.
         Ok(match OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(path) {
             Ok(direct) => Box::new(Uncached { direct, cached }),
             Err(_) => cached,
@@ -77,7 +77,7 @@ impl File for Uncached {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         match self.direct.write_all_at(bytes, offset) {
-            // The device has larger blocks.
+            // The device has larger blocks than the write is aligned to.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.cached.write_at(bytes, offset),
             result => result,
         }
@@ -133,7 +133,7 @@ mod tests {
         let (blocks, mut expected) = (Box::new(Blocks([2; 8192])), vec![1; 3 * 4096]);
         cached.write_at(&expected, 0).unwrap();
         let uncached = OsFs.open_uncached(&path).unwrap();
-        // No device takes the second, which is not aligned.
+        // No device takes the second write directly, since it is not aligned.
         for (bytes, at) in [(&blocks.0[..], 4096), (&[3; 5], 4094)] {
             uncached.write_at(bytes, at as u64).unwrap();
             expected[at..][..bytes.len()].copy_from_slice(bytes);

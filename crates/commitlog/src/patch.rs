@@ -10,7 +10,7 @@ use crate::segment::{Segment, SegmentHeader, SegmentId};
 use crate::segment_set::{SegmentSet, Span};
 use crate::{Error, Record};
 
-/// Every method but [`push`](Self::push) blocks on the disk.
+/// A replacement segment that is being put together. Every method but [`push`](Self::push) blocks on the disk.
 pub struct Patch {
     files: Arc<SegmentSet>,
     span: Span,
@@ -21,7 +21,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// `None` if the index is not in a sealed segment.
+    /// Starts a patch at `index`, if that is in a sealed segment.
     pub(crate) fn new(files: Arc<SegmentSet>, index: u64, segment_len: usize) -> Option<Self> {
         let span = files.span(index)?;
         let id = SegmentId { serial: span.holder.unwrap_or(span.next).serial, first: index };
@@ -33,7 +33,8 @@ impl Patch {
         self.header.id.first + self.table.len() as u64
     }
 
-    /// Takes in the records that are whole, and returns the next that is not. `None` once it is ready to be applied.
+    /// Takes in the records that are whole, and returns the index of the next that is not. It returns `None` once the
+    /// patch is ready to be applied.
     pub fn wanted(&mut self) -> Result<Option<u64>, Error> {
         while self.next_index() < self.span.next.first {
             let index = self.next_index();
@@ -73,7 +74,7 @@ impl Patch {
         frame::encode(record, index, index, self.header.salt, &mut self.bytes[start..]);
     }
 
-    /// Does nothing if the log has been cut there meanwhile.
+    /// Makes the patch durable and part of the log. It does nothing if the log has been truncated there meanwhile.
     pub fn apply(mut self) -> Result<(), Error> {
         let files = self.files.clone();
         let (SegmentSet { fs, dir, .. }, id) = (&*files, self.header.id);

@@ -1,4 +1,4 @@
-//! A look at a log that changes nothing.
+//! Reads a log without changing any of its files, for offline tools.
 
 use std::ops::Range;
 use std::path::Path;
@@ -27,7 +27,7 @@ impl ReadOnlyLog {
         })
     }
 
-    /// `None` outside the range.
+    /// Reads a record, or returns `None` outside the range.
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
         self.files.read(index)
     }

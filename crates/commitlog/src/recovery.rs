@@ -19,7 +19,7 @@ use crate::staging::Staging;
 use crate::writer::{Roll, Writer};
 use crate::{Error, FileSystem};
 
-/// Of a segment that was set aside because nothing in it could be read.
+/// The file extension of a segment that was set aside because nothing in it could be read.
 pub(crate) const SET_ASIDE: &str = "damaged";
 const FIRST: SegmentId = SegmentId { serial: 0, first: 0 };
 
@@ -57,7 +57,7 @@ pub(crate) fn open(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize) -> R
     }
 }
 
-/// Keeps all that can be read. Returns the first hole in the newest segment too.
+/// Opens a log with all that can be read, and also returns the first hole in its newest segment.
 pub(crate) fn salvage(
     fs: Arc<dyn FileSystem>,
     dir: &Path,
@@ -101,7 +101,8 @@ fn resume(fs: Arc<dyn FileSystem>, dir: &Path, segment_len: usize, layout: Layou
     }
     active.sync()?;
     stale.into_iter().try_for_each(|id| id.remove(&*fs, dir))?;
-    // A crash may have come before the table that shows that the newest segment exists. An empty one does as well.
+    // A crash may have come before the previous segment's table was saved, whose name shows that the newest segment
+    // exists. An empty table shows that too.
     if let Some(table) = sealed.last().map(|id| id.table_path(dir)).filter(|table| fs.open(table).is_err()) {
         fs.create(&table).map_err(Error::io("create", &table))?;
     }

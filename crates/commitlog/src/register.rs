@@ -1,3 +1,5 @@
+//! Small values that are stored beside a log, such as a vote.
+
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,7 +28,7 @@ impl Register {
         &self.path
     }
 
-    /// `None` if it was never written.
+    /// Reads the value, or returns `None` if it was never written.
     pub fn read(&self) -> Result<Option<Bytes>, Error> {
         let mut bytes = match self.fs.open(&self.path).and_then(|file| file.read_all()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -42,7 +44,7 @@ impl Register {
         Error::check_version(&self.path, version).map(|()| Some(bytes))
     }
 
-    /// Durable on return.
+    /// Replaces the value, which is durable on return.
     pub fn write(&self, value: &[u8]) -> Result<(), Error> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32_le(FORMAT_VERSION);
@@ -57,14 +59,14 @@ impl Register {
         self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
 
-    /// Durable on return.
+    /// Removes the file, which is durable on return.
     pub fn remove(&self) -> Result<(), Error> {
         self.fs.remove_if_there(&self.path).map_err(Error::io("remove", &self.path))?;
         self.fs.sync_dir(&self.dir).map_err(Error::io("sync", &self.dir))
     }
 }
 
-/// The version is not the seed: then it would be its own checksum in a file that is cut short after the header.
+/// Sums the version as data. As the seed, it would be its own checksum in a file that is cut short after the header.
 fn checksum(version: u32, value: &[u8]) -> u32 {
     crc32fast::hash(&[MAGIC, &version.to_le_bytes()[..], value].concat())
 }

@@ -14,17 +14,18 @@ const STEP_LEN: usize = 4096;
 
 pub(crate) struct Scan {
     pub contents: Bytes,
-    /// Ends before the first record that is torn, or whose header is lost and not known to have been synced.
+    /// The start of each frame. It ends before the first record that is torn, or whose header is lost and not known to
+    /// have been synced.
     pub table: Vec<u32>,
     /// Where the last frame of `table` ends in `contents`.
     pub end: usize,
-    /// The frames that no later one says were synced.
+    /// The bytes of the frames that no later frame says were synced.
     pub unvouched: Range<usize>,
     /// The first record in `table` that is no longer whole.
     pub hole: Option<u64>,
-    /// There is more behind `end` than a mark and zeros.
+    /// Whether there is more behind `end` than a mark and zeros.
     pub is_torn: bool,
-    /// And no torn write can have left it.
+    /// Whether no torn write can have left what is behind `end`.
     pub has_damaged_end: bool,
 }
 

@@ -12,7 +12,7 @@ use crate::{Error, FORMAT_VERSION, File, FileSystem, Record};
 const MAGIC: &[u8; 8] = b"FERRYLOG";
 const TABLE_MAGIC: &[u8; 8] = b"FERRYIDX";
 pub(crate) const HEADER_LEN: usize = 48;
-/// In a table, for a frame whose header is lost.
+/// The table entry of a frame whose header is lost.
 pub(crate) const HOLE: u32 = 0;
 
 /// A segment overrides all records from `first` on in the segments that sort before it. So cutting the log, or
@@ -49,7 +49,7 @@ pub(crate) struct SegmentHeader {
     pub salt: Salt,
     /// The first index of the whole log when this segment began.
     pub log_start: u64,
-    /// Its length when it began, which its records stay within. The newest segment is never shorter.
+    /// The file's length when it began, which its records stay within. The newest segment is never shorter.
     pub initial_len: u32,
 }
 
@@ -98,7 +98,7 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
-    /// The table is left empty.
+    /// Opens the file and checks its header, but leaves the table empty.
     pub fn open(fs: &dyn FileSystem, dir: &Path, id: SegmentId) -> Result<Self, Error> {
         let path = id.path(dir);
         let file = fs.open(&path).map_err(Error::reading(&path))?;

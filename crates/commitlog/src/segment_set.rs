@@ -1,4 +1,4 @@
-//! Finds the segment that holds an index, keeping a bounded number of them open.
+//! The set of a log's segments. It finds the one that holds an index, and keeps a bounded number of them open.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -20,30 +20,30 @@ const NEAR_SEGMENTS: usize = 3;
 pub(crate) struct SegmentSet {
     pub fs: Arc<dyn FileSystem>,
     pub dir: PathBuf,
-    /// Held while the set of files changes.
+    /// A lock that is held while the set of files changes.
     pub reshaping: Mutex<()>,
-    /// Set when a reader near the end has missed the records in memory, until the writer has seen it.
+    /// Whether a reader near the end has had to read a file since the writer last asked.
     was_read: AtomicBool,
     start: AtomicU64,
     segments: Mutex<Listing>,
 }
 
 struct Listing {
-    /// In the order of the log.
+    /// The segments before the active one, in the order of the log.
     sealed: Vec<SegmentId>,
     active: Arc<Segment>,
-    /// Sealed segments, the most recently used last.
+    /// The sealed segments that are open, with the most recently used last.
     open: VecDeque<Arc<Segment>>,
-    /// Of the sealed segments that have been measured.
+    /// The lengths of the sealed segments that have been measured.
     lens: BTreeMap<SegmentId, u64>,
-    /// Counts patches, each of which may replace a file.
+    /// A count of the patches, by which a reader notices that the file it has just opened may have been replaced.
     patches: u64,
 }
 
-/// The sealed records around an index.
+/// The sealed segment that holds an index, and the segment after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
-    /// `None` if the oldest segment is missing.
+    /// The segment with the index, or `None` if the oldest segment is missing.
     pub holder: Option<SegmentId>,
     pub next: SegmentId,
 }
@@ -88,7 +88,8 @@ impl SegmentSet {
         self.start.load(Ordering::Acquire)
     }
 
-    /// A reader that is further back would find little of what is written now still cached.
+    /// Notes a read from a file, if it is near the end. A reader that is further back would find little of what is
+    /// written now still cached.
     pub fn note_read(&self, index: u64) {
         let sealed = &self.segments.lock().sealed;
         if sealed.iter().nth_back(NEAR_SEGMENTS).is_none_or(|older| index >= older.first) {
@@ -101,7 +102,7 @@ impl SegmentSet {
         self.was_read.swap(false, Ordering::Relaxed)
     }
 
-    /// `None` if the index is outside the log.
+    /// Finds the segment with the index, or returns `None` if the index is outside the log.
     pub fn segment_of(&self, index: u64) -> Result<Option<Arc<Segment>>, Error> {
         loop {
             let mut segments = self.segments.lock();
@@ -139,12 +140,12 @@ impl SegmentSet {
         Ok(segment)
     }
 
-    /// From its file. `None` if the index is outside the log.
+    /// Reads a record from its file, or returns `None` if the index is outside the log.
     pub fn read(&self, index: u64) -> Result<Option<Record>, Error> {
         self.segment_of(index)?.map(|segment| segment.read(index)).transpose()
     }
 
-    /// `None` unless the index is in the log, and before its active segment.
+    /// Returns `None` unless the index is in the log and before its active segment.
     pub fn span(&self, index: u64) -> Option<Span> {
         let segments = self.segments.lock();
         (self.start()..segments.active.header.id.first).contains(&index).then(|| segments.span(index))
@@ -196,7 +197,8 @@ impl SegmentSet {
         shed.into_iter().try_for_each(|id| id.remove(&*self.fs, &self.dir))
     }
 
-    /// The newest records that take at most `len_max` bytes, and the bytes that they take. The very last one is free.
+    /// Returns the first index of the newest records that take at most `len_max` bytes, and the bytes that they take.
+    /// The very last record is not counted.
     pub fn newest_within(&self, len_max: u64) -> Result<(u64, u64), Error> {
         let (sealed, active) = {
             let segments = self.segments.lock();
@@ -224,7 +226,7 @@ impl SegmentSet {
         Ok((records.start + before as u64).min(records.end).max(self.start()))
     }
 
-    /// Zero if the file is gone.
+    /// The length of a sealed segment's file, or zero if it is gone.
     fn len_of(&self, id: SegmentId) -> u64 {
         if let Some(&len) = self.segments.lock().lens.get(&id) {
             return len;
@@ -244,7 +246,7 @@ mod tests {
     #[test]
     fn only_a_read_near_the_end_is_noted() {
         let mut writer = recovery::open(Arc::new(formatted()), dir(), SEGMENT_LEN).unwrap();
-        // One record to a segment.
+        // Each record gets a segment of its own.
         (0..10).for_each(|label| writer.append(&record(label, SEGMENT_LEN * 3 / 4)).unwrap());
         writer.sync().unwrap();
         let is_noted = |&index: &u64| {

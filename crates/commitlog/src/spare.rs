@@ -14,7 +14,7 @@ use crate::segment::{Segment, SegmentHeader, SegmentId};
 use crate::{Error, File, FileSystem};
 
 pub(crate) const NAME: &str = "spare";
-/// Small enough that the log's own syncs never queue long behind it.
+/// The zeros that are written at a time, which are few enough that the log's own syncs never queue long behind them.
 const STEP_LEN: usize = 1 << 20;
 static ZEROS: [u8; STEP_LEN] = [0; STEP_LEN];
 const LARGE_SYNC_LEN: i64 = 48 << 10;
@@ -27,15 +27,16 @@ pub(crate) struct Spare {
     segment_len: usize,
     state: Mutex<State>,
     taken: Condvar,
-    /// Positive if the log's syncs since the last look were large on average.
+    /// By how much the log's syncs since the last look exceeded `LARGE_SYNC_LEN`. It is positive if they were large on
+    /// average.
     excess_len: AtomicI64,
 }
 
 #[derive(Default)]
 struct State {
-    /// With the length that is written and synced.
+    /// The spare file, with the length that is written and synced.
     file: Option<(Box<dyn File>, usize)>,
-    /// Set when the file is full or filling it failed, until it is taken.
+    /// Whether the file is full or filling it has failed. It stays so until the spare is taken.
     resting: bool,
     closed: bool,
 }

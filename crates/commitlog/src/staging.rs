@@ -10,7 +10,7 @@ const SMALL_LEN: usize = 64 << 10;
 /// A write from a huge page reaches the device in one piece, rather than in one for each 4 KiB. A virtual disk then
 /// takes up to half as much again.
 const HUGE_PAGE_LEN: usize = 2 << 20;
-/// After a larger record, the memory goes back.
+/// The most memory that is kept after a write. What a larger record has needed is given back.
 const KEPT_LEN_MAX: usize = 4 << 20;
 
 /// Memory that is aligned like a block, and like a huge page unless it is small.
@@ -30,7 +30,7 @@ impl Pages {
         let start = map.as_ptr().addr().wrapping_neg() % alignment;
         #[cfg(target_os = "linux")]
         if !is_small {
-            // Small pages do too.
+            // The advice may fail, since small pages work too.
             _ = map.advise_range(memmap2::Advice::HugePage, start, len);
         }
         Self { map, start, len }
@@ -82,7 +82,7 @@ impl Staging {
         self.written + self.unwritten().len()
     }
 
-    /// The next `len` bytes, all of which the caller must set.
+    /// Adds `len` bytes at the end, all of which the caller must set.
     pub fn add(&mut self, len: usize) -> &mut [u8] {
         let added = self.len..self.len + len;
         if added.end > self.pages.len {

@@ -12,7 +12,7 @@ use crate::{Error, Record};
 
 /// One sync covers at most this many requests, so that the first of them is not held up without end.
 const GROUP_MAX: usize = 1024;
-/// Where a mark is costly, the next frame gets this long to come and say the same.
+/// How long a mark waits while writes bypass the cache, where it is costly. A frame that comes meanwhile says the same.
 const MARK_DELAY: Duration = Duration::from_millis(10);
 
 type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
@@ -27,6 +27,7 @@ pub(crate) struct Syncer {
     queue: Receiver<Request>,
     tail: Arc<RwLock<Tail>>,
     cache_len: usize,
+    /// The first failure of the writer, which is the answer to every later request.
     health: Result<(), Error>,
     waiting: Vec<Done>,
 }
@@ -36,7 +37,7 @@ impl Syncer {
         Self { writer, queue, tail, cache_len, health: Ok(()), waiting: Vec::new() }
     }
 
-    /// Until the log is dropped.
+    /// Serves requests until the log is dropped.
     pub fn run(mut self) {
         while let Ok(first) = self.queue.recv() {
             self.drain(first, MARK_DELAY);

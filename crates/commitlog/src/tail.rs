@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use crate::Record;
 
 pub(crate) struct Tail {
-    /// Of the whole log.
+    /// The index after the last record of the whole log.
     pub end: u64,
     records: VecDeque<Record>,
     cost: usize,
 }
 
-/// Includes a guess at the allocations behind the two parts.
+/// The memory that a record takes, with an estimate for the allocations behind its two parts.
 fn cost(record: &Record) -> usize {
     record.stored_len() + 256
 }

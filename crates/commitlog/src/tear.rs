@@ -23,7 +23,7 @@ pub(crate) fn explains_frame(contents: &[u8], frame: Range<usize>, mark: &[u8; H
     })
 }
 
-/// For a place where a frame could start, and none does.
+/// Whether a tear explains the bytes at `at`, where a frame could start and none does.
 pub(crate) fn explains_header(contents: &[u8], at: usize, mark: &[u8; HEADER_LEN]) -> bool {
     // With nothing behind it, it can only have been a mark.
     explains_frame(contents, at..at + HEADER_LEN, mark) || contents.get(at + HEADER_LEN..).is_none_or(is_zero)

@@ -18,11 +18,11 @@ const BUFFER_LEN: usize = 1 << 20;
 /// Where a new segment begins, and so which records the log keeps.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Roll {
-    /// At the end.
+    /// The new segment begins at the end, so every record stays.
     Seal,
-    /// At an earlier index.
+    /// The new segment begins at this earlier index, and overrides the records from there on.
     Truncate(u64),
-    /// At any index, with nothing before it.
+    /// The new segment begins at this index, and no record stays.
     Restart(u64),
 }
 
@@ -30,11 +30,12 @@ pub(crate) struct Writer {
     pub files: Arc<SegmentSet>,
     pub spare: Arc<Spare>,
     active: Arc<Segment>,
-    /// The active segment again, while writes go past the page cache.
+    /// A second handle of the active segment, while writes go past the page cache.
     uncached: Option<Box<dyn File>>,
     bypass: Bypass,
     staging: Staging,
     end: u64,
+    /// The index below which every record is durable. It is never above `end`.
     synced_end: u64,
     unsynced_len: usize,
 }
@@ -84,7 +85,7 @@ impl Writer {
         self.active.write_at(&Header::mark(self.end).encode(self.active.header.salt), self.staging.written())
     }
 
-    /// Atomic.
+    /// Begins a new segment, atomically.
     pub fn roll(&mut self, roll: Roll) -> Result<(), Error> {
         self.roll_with_room(roll, 0)
     }
@@ -119,7 +120,7 @@ impl Writer {
         }
         let suits = self.bypass.suits(len, self.files.take_was_read());
         let fits = self.staging.end().next_multiple_of(BLOCK_LEN) <= header.initial_len as usize;
-        // If it cannot be opened, for want of a descriptor say, the cache does as well.
+        // If the file cannot be opened again, for want of a descriptor say, the write goes through the cache.
         let open = || self.files.fs.open_uncached(path).ok();
         self.uncached = if suits && fits { self.uncached.take().or_else(open) } else { None };
         match &self.uncached {

@@ -1,4 +1,7 @@
-//! Changes that belong in one group's log, asked for at any node.
+//! Changes that must be written to one group's log, which any node accepts and forwards.
+//!
+//! A change whose outcome is unknown is never sent again or reported as refused. The document of cluster-wide settings
+//! is edited only in its home group, and then copied to the others.
 
 mod lineage;
 mod retirement;
@@ -17,13 +20,14 @@ use tonic::Status;
 use crate::table::VERSION;
 use crate::{Access, Change, ChangeError, Control, Document, EditDocument, Group};
 
-/// Longer than a group holds a proposal.
+/// How long to wait for a forwarded change. It is longer than a group holds a proposal.
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
-/// Each try that is lost means that another edit has won.
+/// The most tries of one edit of the users. Each try that fails means that another edit has won.
 const EDIT_TRIES: usize = 16;
-/// For a group that an answer does not depend on. Stock clients wait 3 s.
+/// How long to wait for a group that the answer does not depend on. Stock clients wait 3 s.
 const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(1);
-/// For the copies of a change to the users, since the answer names each group that has missed it. `mqadmin` waits 5 s.
+/// How long to wait for the groups to copy a change to the users, since the answer names each group that has missed it.
+/// `mqadmin` waits 5 s.
 const ACCESS_TIMEOUT: Duration = Duration::from_secs(3);
 const COPIES_AT_ONCE: usize = 16;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -33,7 +37,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Unconfirmed(BTreeMap<String, String>);
 
 impl Unconfirmed {
-    /// For a change that takes rights away, which is no success while a group still grants them.
+    /// Fails if any group is unconfirmed. A change that takes rights away is no success while a group still grants
+    /// them.
     pub fn check(self) -> Result<(), ChangeError> {
         if self.0.is_empty() { Ok(()) } else { Err(ChangeError::Unavailable(self.to_string())) }
     }
@@ -50,7 +55,7 @@ impl fmt::Display for Unconfirmed {
 }
 
 impl Control {
-    /// Returns once the group has committed the change. The table follows a moment later.
+    /// Makes a change in a group, and returns once that has committed it. The routes follow a moment later.
     pub async fn change(&self, group: &str, change: Change) -> Result<(), ChangeError> {
         let concerns_document =
             matches!(change, Change::Edit(_) | Change::Home(_) | Change::Access(_) | Change::Nothing(_));
@@ -76,7 +81,7 @@ impl Control {
         Ok(())
     }
 
-    /// Has `edit` make the next revision of the users and quotas, again if another revision comes first.
+    /// Has `edit` make the next revision of the users and quotas. It runs `edit` again if another revision comes first.
     pub async fn edit_access(
         &self,
         edit: impl Fn(&mut Access) -> Result<(), String>,
@@ -118,7 +123,7 @@ impl Control {
         _ = timeout(OPTIONAL_TIMEOUT, self.read_home()).await;
     }
 
-    /// One read runs at a time, and serves all who asked before it began.
+    /// Fetches the document from its home. One read runs at a time, and serves all who asked before it began.
     async fn read_home(&self) -> Result<(), ChangeError> {
         let asked_at = Instant::now();
         let mut last = self.last_read.lock().await;
@@ -130,7 +135,8 @@ impl Control {
         last.insert((began_at, result)).1.clone()
     }
 
-    /// The old home makes the move, so that no edit is lost. With `force` the new one does, for a home that is gone.
+    /// Makes the group `to` the document's home. The old home writes the move, so that no edit is lost. With `force`
+    /// the new one does, which is for a home that is gone.
     pub async fn move_home(&self, to: &str, force: bool) -> Result<(), ChangeError> {
         self.refresh();
         self.ready_group(to)?;
@@ -150,7 +156,7 @@ impl Control {
         let mut home = self.home()?;
         let is_read = matches!(change, Change::Nothing(_));
         let mut result = self.change(&home, change.clone()).await;
-        // The answer has told that the home has moved.
+        // If the answer has shown that the home has moved, the change goes to the new one.
         if (is_read || matches!(result, Err(ChangeError::Unavailable(_)))) && self.home()? != home {
             home = self.home()?;
             result = self.change(&home, change).await;
@@ -165,7 +171,8 @@ impl Control {
     }
 
     fn home(&self) -> Result<String, ChangeError> {
-        // A group that refuses sends may be about to stop.
+        // Without a home, the first ready group by name is chosen. One that refuses sends comes last, since it may be
+        // about to stop.
         let lowest = || {
             let ready = self.groups().into_iter().filter(|(_, group)| group.ready().next().is_some());
             ready.min_by_key(|(_, group)| group.read_only).map(|(name, _)| name)
@@ -190,7 +197,8 @@ impl Control {
         Err(ChangeError::Unavailable(cause))
     }
 
-    /// Asks the first node that takes a connection, and no second: the first may have made the change.
+    /// Sends the change to the first node of the group that accepts a connection. It never tries a second after that,
+    /// since the first may have made the change.
     async fn forward(
         &self,
         name: &str,

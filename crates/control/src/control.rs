@@ -1,4 +1,7 @@
-//! One node's part in the control plane.
+//! One node's part in the control plane: what it knows, and what the rest of the node may ask of it.
+//!
+//! Every change to what it knows drops the cached routes and wakes the watchers under the same lock, so nobody is given
+//! routes that are older than a change which they were told of.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -24,17 +27,21 @@ pub trait OwnGroup: Send + Sync {
     /// Whether the node's settings name an administrator, so that it is guarded even without a document.
     fn has_admin_key(&self) -> bool;
 
-    /// Gets its previous answer. `None` until the group has formed.
+    /// Describes the group as this node sees it, reusing parts of the `previous` description. It returns `None` until
+    /// the group has formed.
     fn describe(&self, previous: Option<&Group>) -> Option<Group>;
 
-    /// Returns once this node has applied it. A change to the document builds on `document`, if that is newer.
+    /// Proposes a change, and returns once this node has applied it. A change to the document builds on `document`, if
+    /// that is newer.
     fn change(&self, change: Change, document: Option<Document>) -> BoxFuture<'_, Result<(), ChangeError>>;
 }
 
 /// Connects to a peer port. The channel has to break a connection that falls silent.
 pub type Dial = dyn Fn(&str) -> BoxFuture<'static, Result<Channel, transport::Error>> + Send + Sync;
 
+/// A node's view of the cluster.
 pub struct Control {
+    /// The node's group, or `None` on a node of the name role.
     pub(crate) own: Option<Arc<dyn OwnGroup>>,
     pub(crate) dial: Arc<Dial>,
     /// The owner of the document, which the own group's log updates too.
@@ -52,7 +59,7 @@ struct Known {
     sources: Sources,
     /// The document that `changed` has last fired for.
     announced: Arc<Document>,
-    /// By listener. Computed when first asked for after a change.
+    /// The routes by listener, each computed when it is first asked for after a change.
     routes: BTreeMap<String, Arc<Routes>>,
 }
 
@@ -62,7 +69,7 @@ impl Control {
         Arc::new(Self { own, dial, directory, known, changed, last_read })
     }
 
-    /// Has the node's own group described again.
+    /// Has the node's own group described again, and announces a document that is new.
     pub fn refresh(&self) {
         let Some(own) = &self.own else { return };
         let mut known = self.known.lock();
@@ -74,7 +81,7 @@ impl Control {
         self.announce_document(&mut known);
     }
 
-    /// What the clients of one listener are told.
+    /// The routes that the clients of one listener are given.
     pub fn routes(&self, listener: &str) -> Arc<Routes> {
         let Known { sources, routes, .. } = &mut *self.known.lock();
         let compute = || Arc::new(Routes::new(sources.groups(), &sources.stock_brokers, listener));
@@ -86,17 +93,17 @@ impl Control {
         self.read(Sources::groups)
     }
 
-    /// The cluster names that those go by.
+    /// The cluster names of all known groups.
     pub fn clusters(&self) -> BTreeSet<String> {
         self.read(Sources::clusters)
     }
 
-    /// Those that this node has lately seen to form anew and empty, with how long ago.
+    /// The groups that this node has lately seen form anew without their data, with how long ago.
     pub fn groups_formed_anew(&self) -> Vec<(String, Duration)> {
         self.read(|sources| sources.incarnations.formed_anew())
     }
 
-    /// The names of those that run, and of those that are silent and not retired.
+    /// The names of the groups that run, and of those that are silent but not retired.
     pub fn expected_groups(&self) -> BTreeSet<String> {
         // A node that has just replayed its log may be asked before its next description.
         self.refresh();
@@ -128,7 +135,7 @@ impl Control {
         }
     }
 
-    /// Adds a stock broker, or renews it. Returns the master, to a slave that has one.
+    /// Adds or renews a stock broker. A slave is told its master, if that is registered.
     pub fn register(&self, registration: Registration) -> Result<Option<Master>, Refused> {
         self.update(|sources| {
             let id = registration.id.clone();
@@ -148,7 +155,7 @@ impl Control {
         self.update(|sources| sources.stock_brokers.unregister(name, address));
     }
 
-    /// Notes a stock broker's sign of life. Returns the version of its topics, if it is registered.
+    /// Notes a stock broker's heartbeat, and returns the version of its topics if it is registered.
     pub fn renew(&self, address: &str) -> Option<DataVersion> {
         self.update(|sources| sources.stock_brokers.renew(address, Instant::now()))
     }
@@ -158,8 +165,8 @@ impl Control {
         self.update(|sources| sources.stock_brokers.forget_topic(topic, cluster));
     }
 
-    /// Lets producers use the stock brokers of one name, or keeps them off. Returns how many topics those have, or
-    /// `None` if there is no such broker.
+    /// Allows or forbids sends to the stock brokers of one name. It returns how many topics those have, or `None` if
+    /// there is no such broker.
     pub fn set_stock_broker_writable(&self, name: &str, is_writable: bool) -> Option<usize> {
         self.update(|sources| sources.stock_brokers.set_writable(name, is_writable))
     }

@@ -1,34 +1,36 @@
-//! What the streams carry.
+//! The description of a FerryMQ group, and how the descriptions from several of its nodes merge.
+//!
+//! Each part carries its term or log index, and the highest wins, so a deposed leader cannot take a route back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::{Member, Node, Topic};
 
-/// Shared, since a table is copied far more often than its topics change.
+/// Topics by name. They are shared, since a table is copied far more often than its topics change.
 pub type Topics = Arc<BTreeMap<Arc<str>, Topic>>;
-/// By name.
+/// Groups by name.
 pub type Groups = BTreeMap<String, Group>;
 
 /// A FerryMQ group, as one or more of its nodes describe it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub cluster: String,
-    /// Tells two groups of one name apart.
+    /// A number that tells two groups of the same name apart.
     pub incarnation: u64,
-    /// When it has formed without any data, in Unix milliseconds. Zero if it is not known to have.
+    /// When the group formed without any data, in Unix milliseconds. It is zero if the group is not known to have.
     pub formed_millis: u64,
     pub term: u64,
     pub leader: Option<u32>,
     /// The log index of the membership.
     pub members_index: u64,
-    /// Running or not.
+    /// The members by node id, running or not.
     pub members: BTreeMap<u32, Member>,
     /// The control addresses that its nodes were given, if any.
     pub control_addresses: Vec<String>,
-    /// The other groups that its log names. They are how a node that has just started knows whom it has yet to hear.
+    /// The other groups that its log names. From them a node that has just started knows whom it has yet to hear from.
     pub neighbours: BTreeSet<String>,
-    /// A node describes only itself, so these are the ones that are heard from.
+    /// The nodes that are heard from, by id. Each node describes only itself.
     pub nodes: BTreeMap<u32, Node>,
     /// The log index of the last change to the topics or to `read_only`.
     pub topics_index: u64,
@@ -43,7 +45,7 @@ impl Group {
         self.nodes.iter().filter(move |(id, node)| node.is_voter && is_voter(*id)).map(|(&id, node)| (id, node))
     }
 
-    /// Those of the voters that are ready.
+    /// The voters that are ready.
     pub fn ready(&self) -> impl Iterator<Item = (u32, &Node)> + Clone {
         self.voters().filter(|(_, node)| node.ready)
     }

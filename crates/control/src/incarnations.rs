@@ -1,4 +1,6 @@
-//! Which incarnation each group was last seen with. A group that has lost every disk forms anew, and cannot know that.
+//! Remembers the incarnation that each group was last seen with.
+//!
+//! A group that has lost every disk forms anew and cannot know that, so only the other nodes can report it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,14 +9,14 @@ use tokio::time::Instant;
 
 use crate::Groups;
 
-/// Nothing can be done once the loss has been accepted, so it must not keep `doctor` failing for long.
+/// How long a loss is reported. Nothing can be done about it afterwards, so it must not keep `doctor` failing for long.
 const REPORTED_FOR: Duration = Duration::from_hours(1);
 const GROUPS_MAX: usize = 4096;
 
 struct Seen {
     incarnation: u64,
     formed_millis: u64,
-    /// When this one, which began empty, took the place of another.
+    /// When this incarnation, which began empty, was seen to replace another.
     replaced_at: Option<Instant>,
 }
 
@@ -25,7 +27,7 @@ impl Incarnations {
     pub fn note(&mut self, groups: &Groups) {
         for (name, group) in groups {
             let (incarnation, formed_millis, seen) = (group.incarnation, group.formed_millis, self.0.get(name));
-            // Streams may tell of the earlier one for a while after the later one has come.
+            // Streams may report the earlier incarnation for a while after the later one has come.
             let is_stale =
                 |seen: &Seen| seen.incarnation == incarnation || (1..seen.formed_millis).contains(&formed_millis);
             if seen.map_or(self.0.len() >= GROUPS_MAX, is_stale) {

@@ -1,4 +1,4 @@
-//! Which streams a node holds.
+//! Decides which streams a node holds, and keeps one task for each.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,7 +10,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::Control;
 use crate::sources::Source;
 
-/// The members of a group seldom change, whereas the table may do so all the time.
+/// The least time between two reviews of the streams. The members of a group seldom change, whereas the table may do so
+/// all the time.
 const PACE: Duration = Duration::from_millis(100);
 
 impl Control {
@@ -48,7 +49,7 @@ impl Control {
         }
     }
 
-    /// For each address, whether it is a control address.
+    /// The addresses to hold a stream to, each with whether it is a control address.
     fn wanted_links(&self, given: &[String], first_members: &[String]) -> BTreeMap<String, bool> {
         let own = self.own.as_ref().and_then(|own| self.groups().remove(own.name())).unwrap_or_default();
         let members = Vec::from_iter(own.members.into_values().map(|member| member.peer_address));

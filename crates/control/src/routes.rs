@@ -1,4 +1,4 @@
-//! The table as clients are told it.
+//! Turns the table into the routes that clients are given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,11 +16,11 @@ const MASTER: u64 = 0;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokerGroup {
     pub cluster: String,
-    /// What a route lists: `host:port` by broker id.
+    /// The addresses that a route lists, as `host:port` by broker id.
     pub addresses: BTreeMap<u64, String>,
-    /// Also has the nodes behind a group address, for tools that ask each one.
+    /// Those addresses and the nodes behind a group address, for tools that ask each node.
     pub all_addresses: BTreeMap<u64, String>,
-    /// `None` for stock brokers, whose proxies do not register.
+    /// The gRPC addresses. Stock brokers have none, since their proxies do not register.
     pub grpc: Option<GrpcAddresses>,
     pub topics: Topics,
     takes_sends: bool,
@@ -29,23 +29,24 @@ pub struct BrokerGroup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GrpcAddresses {
     pub group_address: Option<String>,
-    /// Of the voters that are heard from, ready or not.
+    /// The addresses of the voters that are heard from, ready or not.
     pub nodes: BTreeMap<u32, String>,
-    /// All of them, heard from or not.
+    /// The ids of all voters, heard from or not.
     pub voters: BTreeSet<u32>,
-    /// For a client that takes one address: the lowest node that is ready, or else the lowest.
+    /// The node for a client that takes one address: the lowest that is ready, or else the lowest.
     pub first: u32,
 }
 
 impl BrokerGroup {
-    /// While the group takes no sends, its topics are read-only, so that producers use other groups.
+    /// Finds a topic. While the group takes no sends, its topics are read-only, so that producers use other groups.
     pub fn topic(&self, name: &str) -> Option<Topic> {
         let topic = *self.topics.get(name)?;
         let withheld = if self.takes_sends { Permissions(0) } else { Permissions::WRITE };
         Some(Topic { permissions: Permissions(topic.permissions).without(withheld).0, ..topic })
     }
 
-    /// Leaves out the nodes that lack the listener. If all do, the group is given by its default listeners.
+    /// Describes a group for one listener, without the nodes that lack it. If all lack it, their default listeners are
+    /// used.
     fn of(group: Group, listener: &str) -> Option<Self> {
         let has_it = group.voters().any(|(_, node)| node.listeners.contains_key(listener));
         let listener = if has_it { listener } else { DEFAULT_LISTENER };
@@ -87,7 +88,7 @@ struct NodeAddresses<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Routes {
-    /// By name.
+    /// The broker groups by name.
     pub groups: BTreeMap<String, BrokerGroup>,
 }
 

@@ -1,4 +1,7 @@
-//! What a node has been told, by whom, and how that adds up.
+//! Keeps what each stream has reported, and adds that up to the node's view of the cluster.
+//!
+//! A stream's report is forgotten when the stream ends. The exception is the loss of the last settled control address,
+//! whose groups are remembered so that clients keep their routes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +10,14 @@ use crate::stock_brokers::StockBrokers;
 use crate::table::Table;
 use crate::{Document, Group, Groups};
 
-/// One stream, by a number of its own. The more direct kinds come first.
+/// One stream, with a number of its own. The more direct kinds sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
-    /// From another node.
+    /// A stream that another node has opened.
     Inbound(u64),
-    /// To a member of this node's group that is no control address.
+    /// A stream to a member of this node's group that is no control address.
     Member(u64),
-    /// To a control address.
+    /// A stream to a control address.
     Control(u64),
 }
 
@@ -24,10 +27,11 @@ pub(crate) struct Sources {
     pub own: Groups,
     pub stock_brokers: StockBrokers,
     pub incarnations: Incarnations,
+    /// The groups that each open stream reports.
     live: BTreeMap<Source, Groups>,
     /// The control addresses that every running group has had the time to reach.
     settled: BTreeSet<Source>,
-    /// What control addresses said before they were lost. Clients keep their routes until one has settled again.
+    /// The groups that control addresses reported before they were lost. They are dropped when one has settled again.
     remembered: Groups,
     /// Every group that a stream has told of, or named as a neighbour.
     named: BTreeSet<String>,
@@ -46,7 +50,7 @@ impl Sources {
         self.live.insert(source, groups);
     }
 
-    /// From now on, a group that this control address does not tell of is gone.
+    /// Marks a control address as settled. From then on, a group that no stream reports is gone.
     pub fn settle(&mut self, source: Source) {
         if matches!(source, Source::Control(_)) && self.live.contains_key(&source) {
             self.settled.insert(source);
@@ -67,7 +71,7 @@ impl Sources {
         }
     }
 
-    /// What to say on a stream, apart from the document.
+    /// The table to send on a stream, apart from the document.
     ///
     /// No group that came from a control address is passed on, so none outlives its nodes.
     pub fn table_for(&self, source: Source) -> Table {
@@ -75,7 +79,7 @@ impl Sources {
             Source::Inbound(_) => self.merged(|source| matches!(source, Source::Inbound(_))),
             Source::Member(_) | Source::Control(_) => self.own.clone(),
         };
-        Table { groups, stock_brokers: self.stock_brokers.all().clone(), document: None }
+        Table { groups, stock_brokers: self.stock_brokers.0.clone(), document: None }
     }
 
     pub fn groups(&self) -> Groups {
@@ -99,7 +103,8 @@ impl Sources {
         self.live.values().chain([&self.own, &self.remembered])
     }
 
-    /// Where they disagree about a node or an incarnation, the most direct source is believed.
+    /// Merges the wanted streams' groups with the node's own. Where they disagree about a node or an incarnation, the
+    /// most direct source wins.
     fn merged(&self, is_wanted: impl Fn(&Source) -> bool) -> Groups {
         let mut merged = self.own.clone();
         for (name, group) in self.live.iter().filter(|(source, _)| is_wanted(source)).flat_map(|(_, groups)| groups) {

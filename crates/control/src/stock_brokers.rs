@@ -1,6 +1,7 @@
 //! Stock brokers that use the name port as their name server, so that a cluster can hold both kinds while it migrates.
 //!
-//! One may reach a single node through the group address, so each node passes on what it hears.
+//! A broker may reach only a single node through the group address, so each node passes on what it hears, and the
+//! highest revision of a broker's entry wins.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ pub(crate) const TIMEOUT_MAX: Duration = Duration::from_hours(24);
 /// An expired broker is kept this long, so that the other nodes hear of its last revision.
 const LINGER: Duration = Duration::from_secs(10);
 const BROKERS_MAX: usize = 1024;
-/// Of all stock_brokers together, so that the whole table fits in one update.
+/// The most topics of all stock brokers together, so that the whole table fits in one update.
 const TOPICS_MAX: usize = 200_000;
 const TEXT_LEN_MAX: usize = 512;
 
@@ -36,7 +37,7 @@ pub struct Registration {
     pub replication_address: String,
     pub timeout: Duration,
     pub data_version: DataVersion,
-    /// After a change, a broker may list only the topics that changed.
+    /// The topics that the broker lists. After a change, it may list only those that changed.
     pub topics: BTreeMap<String, Topic>,
 }
 
@@ -44,15 +45,22 @@ pub struct Registration {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct StockBroker {
     pub id: StockBrokerId,
-    /// Raised by each node that changes it. The highest wins.
+    /// A counter that each node raises when it changes the entry. The highest wins.
     pub revision: u64,
     pub expires: Instant,
     pub timeout: Duration,
-    /// It is kept until it expires, so that older news cannot bring it back.
+    /// Whether the broker has left the routes. Its entry stays until it expires, so that an older revision cannot bring
+    /// it back.
     pub unregistered: bool,
     pub replication_address: String,
     pub data_version: DataVersion,
     pub topics: Topics,
+}
+
+impl StockBroker {
+    fn unregister(&mut self) {
+        (self.unregistered, self.topics) = (true, Arc::default());
+    }
 }
 
 /// Where a slave replicates from.
@@ -70,20 +78,17 @@ pub enum Refused {
     OverLimit(#[from] OverLimit),
 }
 
-/// By address.
+/// The stock brokers by address, unregistered ones included.
 #[derive(Default)]
-pub(crate) struct StockBrokers(BTreeMap<String, StockBroker>);
+pub(crate) struct StockBrokers(pub BTreeMap<String, StockBroker>);
 
 impl StockBrokers {
-    pub fn all(&self) -> &BTreeMap<String, StockBroker> {
-        &self.0
-    }
-
     pub fn registered(&self) -> impl Iterator<Item = &StockBroker> {
         self.0.values().filter(|broker| !broker.unregistered)
     }
 
-    /// Returns the master, to a slave that has one.
+    /// Adds or renews a broker, in place of any other with its name and id. A slave is told its master, if that is
+    /// registered.
     pub fn register(&mut self, registration: Registration, now: Instant) -> Result<Option<Master>, Refused> {
         let Registration { id, replication_address, timeout, data_version, topics: listed } = registration;
         for text in [&id.cluster, &id.name, &id.address, &replication_address].into_iter().chain(listed.keys()) {
@@ -123,35 +128,31 @@ impl StockBrokers {
         self.change(|id| id.name == name && id.address == address, StockBroker::unregister);
     }
 
-    /// Notes a sign of life. Returns the version of the broker's topics, if it is registered.
+    /// Notes a heartbeat, and returns the version of the broker's topics if it is registered.
     pub fn renew(&mut self, address: &str, now: Instant) -> Option<DataVersion> {
         self.change(|id| id.address == address, |broker| broker.expires = now + broker.timeout);
         self.0.get(address).filter(|broker| !broker.unregistered).map(|broker| broker.data_version)
     }
 
-    /// A registration only adds topics, so this is how one goes.
+    /// Removes a topic, which a registration never does.
     pub fn forget_topic(&mut self, topic: &str, cluster: Option<&str>) {
-        self.change(
-            |id| cluster.is_none_or(|cluster| id.cluster == cluster),
-            |broker| {
-                if broker.topics.contains_key(topic) {
-                    Arc::make_mut(&mut broker.topics).remove(topic);
-                }
-            },
-        );
+        let is_meant = |id: &StockBrokerId| cluster.is_none_or(|cluster| id.cluster == cluster);
+        self.change(is_meant, |broker| {
+            if broker.topics.contains_key(topic) {
+                Arc::make_mut(&mut broker.topics).remove(topic);
+            }
+        });
     }
 
-    /// Gives all topics of the brokers of one name the permission to write, or takes it. Returns their number.
+    /// Sets or clears the write permission on all topics of the brokers of one name, and returns the number of topics.
     pub fn set_writable(&mut self, name: &str, is_writable: bool) -> Option<usize> {
-        self.change(
-            |id| id.name == name,
-            |broker| {
-                for topic in Arc::make_mut(&mut broker.topics).values_mut() {
-                    let others = Permissions(topic.permissions).without(Permissions::WRITE).0;
-                    topic.permissions = if is_writable { others | Permissions::WRITE.0 } else { others };
-                }
-            },
-        );
+        let is_meant = |id: &StockBrokerId| id.name == name;
+        self.change(is_meant, |broker| {
+            for topic in Arc::make_mut(&mut broker.topics).values_mut() {
+                let others = Permissions(topic.permissions).without(Permissions::WRITE).0;
+                topic.permissions = if is_writable { others | Permissions::WRITE.0 } else { others };
+            }
+        });
         self.registered().filter(|broker| broker.id.name == name).map(|broker| broker.topics.len()).max()
     }
 
@@ -166,7 +167,8 @@ impl StockBrokers {
         }
     }
 
-    /// Returns whether anything has changed. No revision is raised, since another node may have heard more.
+    /// Unregisters the silent brokers, and returns whether anything has changed. No revision is raised, since another
+    /// node may have heard from them.
     pub fn expire(&mut self, now: Instant) -> bool {
         let mut has_changed = self.0.extract_if(.., |_, broker| broker.expires + LINGER <= now).count() > 0;
         for broker in self.0.values_mut().filter(|broker| !broker.unregistered && broker.expires <= now) {
@@ -183,11 +185,5 @@ impl StockBrokers {
             change(broker);
             broker.revision = broker.revision.saturating_add(1);
         }
-    }
-}
-
-impl StockBroker {
-    fn unregister(&mut self) {
-        (self.unregistered, self.topics) = (true, Arc::default());
     }
 }

@@ -1,4 +1,5 @@
-//! The gRPC streams. Both ends do the same: say what has changed, and take in what the other says.
+//! The gRPC streams of the control plane. Both ends do the same: they send what has changed, and take in what the other
+//! sends.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -33,7 +34,7 @@ impl Control {
         routes.add_service(ControlPlaneServer::new(service).max_decoding_message_size(UPDATE_LEN_MAX))
     }
 
-    /// Looks the host up anew each time.
+    /// Connects to a peer, and resolves its host name anew each time.
     pub(crate) async fn connect(&self, address: &str) -> Result<ControlPlaneClient<Channel>, Status> {
         let connected = (self.dial)(address).await;
         let channel = connected.map_err(|cause| Status::from_error(cause.into()))?;
@@ -41,10 +42,10 @@ impl Control {
     }
 
     pub(crate) async fn keep_stream(self: Arc<Self>, source: Source, address: String) -> Infallible {
-        // This outlasts a connection, since it matters most when the other end has restarted.
+        // `is_foreign` outlasts a connection, since it matters most when the other end has restarted.
         let (mut is_reported, is_foreign) = (false, Arc::<AtomicBool>::default());
         loop {
-            // The connection polls what is said on a task of its own, which must not outlive this one.
+            // The connection polls the updates on a task of its own, which must not outlive this one.
             let (_stop, stopped) = oneshot::channel::<()>();
             let sent = self.updates_for(source, is_foreign.clone()).take_until(stopped);
             let opened = async { self.connect(&address).await?.exchange(sent).await };
@@ -70,8 +71,8 @@ impl Control {
         }
     }
 
-    /// Starts with the whole table. A control address that goes by another lineage is not told the document, or a name
-    /// node that restarts might hear of this one first.
+    /// The updates to send on a stream, of which the first is the whole table. A control address that has a document of
+    /// another lineage is not sent this one, or a name node that restarts might take it first.
     fn updates_for(
         self: &Arc<Self>,
         source: Source,
@@ -95,7 +96,7 @@ impl Control {
         })
     }
 
-    /// Returns why the stream has ended.
+    /// Takes in a stream's updates until it ends, and returns why it has ended.
     async fn receive(&self, source: Source, updates: Streaming<TableUpdate>, is_foreign: &AtomicBool) -> Status {
         let told = watch::Sender::default();
         tokio::select! {
@@ -146,7 +147,7 @@ impl Control {
     }
 }
 
-/// However a stream ends, what it reported goes with it.
+/// A guard that forgets a stream's report however the stream ends.
 struct EndOnDrop<'a>(&'a Control, Source);
 
 impl Drop for EndOnDrop<'_> {

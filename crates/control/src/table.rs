@@ -1,4 +1,5 @@
-//! Both ends of a stream keep the table that its updates add up to, so only differences travel.
+//! The table that the streams carry. Both ends of a stream keep the table that its updates add up to, so only
+//! differences travel.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::{Document, Group, Groups, StockBrokerId, Topics};
 
 pub(crate) const VERSION: u32 = 2;
 
-/// Compared by identity, since a document is large and is only ever replaced by a newer one.
+/// A document that is compared by identity, since it is large and is only ever replaced by a newer one.
 #[derive(Clone, Debug)]
 pub(crate) struct SharedDocument(pub Arc<Document>);
 
@@ -25,7 +26,7 @@ impl PartialEq for SharedDocument {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Table {
     pub groups: Groups,
-    /// By address.
+    /// The stock brokers by address.
     pub stock_brokers: BTreeMap<String, StockBroker>,
     pub document: Option<SharedDocument>,
 }

@@ -45,7 +45,7 @@ impl OwnGroup for Described {
     }
 }
 
-/// Dropping it is like the death of its process.
+/// One node's control plane on a runtime of its own. Dropping it is like the death of its process.
 struct Member {
     control: Arc<Control>,
     own: Arc<Described>,
@@ -54,7 +54,7 @@ struct Member {
 }
 
 impl Member {
-    /// One of three voters, which cannot reach each other.
+    /// Starts one of three voters, which cannot reach each other.
     fn start(group: &str, id: u32, control_addresses: &[&Member]) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -100,7 +100,7 @@ impl Member {
         assert_eq!(look(&self.control.routes(DEFAULT_LISTENER)), wanted);
     }
 
-    /// Such as "0=a1:1 2=a2:1", or nothing if there is no such group.
+    /// Waits for a route such as "0=a1:1 2=a2:1", which is empty if there is no such group.
     #[track_caller]
     fn comes_to_route(&self, group: &str, wanted: &str) {
         self.comes_to_see(wanted.to_owned(), |routes| {

@@ -1,4 +1,4 @@
-//! What access rules and quotas speak of, in RocketMQ's spelling.
+//! The actions and resource patterns that access rules and quotas name, in RocketMQ's spelling.
 
 use std::fmt;
 use std::ops::BitOr;
@@ -18,12 +18,12 @@ impl Actions {
     pub const DELETE: Self = Self(16);
     pub const GET: Self = Self(32);
     pub const LIST: Self = Self(64);
-    /// Seeing settings and figures, but no messages.
+    /// The right to see settings and figures, but no messages.
     pub const OBSERVE: Self = Self(Self::GET.0 | Self::LIST.0);
     pub const ADMINISTER: Self = Self(Self::CREATE.0 | Self::UPDATE.0 | Self::DELETE.0 | Self::OBSERVE.0);
     pub const ALL: Self = Self(Self::PUBLISH.0 | Self::SUBSCRIBE.0 | Self::ADMINISTER.0);
 
-    /// Our word and RocketMQ's, with each set before its parts.
+    /// The names of the actions, in FerryMQ's spelling and in RocketMQ's. Each set comes before its parts.
     const WORDS: [(Self, &str, Option<&str>); 10] = [
         (Self::ALL, "all", Some("All")),
         (Self::PUBLISH, "publish", Some("Pub")),
@@ -80,7 +80,7 @@ impl BitOr for Actions {
     }
 }
 
-/// Words of either kind, with commas between them.
+/// Reads names in either spelling, with commas between them.
 impl FromStr for Actions {
     type Err = String;
 
@@ -100,7 +100,7 @@ pub enum Kind {
     Cluster,
     Topic,
     ConsumerGroup,
-    /// Only quotas name one.
+    /// A user, which only quotas name.
     User,
 }
 
@@ -115,7 +115,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// `Topic:orders`, `Group:billing-*`, `Cluster:*`, or `*` for everything.
+/// A pattern of resources: `Topic:orders`, `Group:billing-*`, `Cluster:*`, or `*` for everything.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     pub kind: Option<Kind>,
@@ -124,7 +124,8 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// If it matches, how closely: a whole name beats a prefix, and a longer prefix a shorter.
+    /// Returns how closely the pattern matches, if it does. A whole name beats a prefix, and a longer prefix beats a
+    /// shorter.
     pub fn closeness(&self, kind: Kind, name: &str) -> Option<usize> {
         match self.kind {
             None => Some(0),
@@ -177,7 +178,7 @@ impl fmt::Display for Pattern {
     }
 }
 
-/// A user's name is its access key. The gRPC header could not carry the characters that are refused.
+/// Checks a user's name, which is its access key. The gRPC header could not carry the characters that are refused.
 pub fn check_user_name(name: &str) -> Result<(), String> {
     const LEN_MAX: usize = 255;
     let is_legal = |byte: u8| byte.is_ascii_graphic() && !b"/,:*".contains(&byte);
@@ -188,7 +189,7 @@ pub fn check_user_name(name: &str) -> Result<(), String> {
     Err(format!("{name} cannot name a user; use 1 to {LEN_MAX} ASCII characters, without spaces or / , : *"))
 }
 
-/// The error does not quote it.
+/// Checks the length of a secret key. The error does not quote the secret.
 pub fn check_secret(secret: &str) -> Result<(), String> {
     match secret.len() {
         7..=1024 => Ok(()),

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 /// While a budget [is tight](Budget::is_tight), a connection that holds memory for this long without moving is closed.
 pub const STALL_MAX: Duration = Duration::from_secs(5);
-/// How often to ask again whether [it is](Budget::evicts).
+/// How often to ask again whether a stalled connection [is evicted](Budget::evicts).
 pub const STALL_LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// Whoever holds nothing may take this much, even from an empty budget.
+/// What a connection that holds nothing may take, even from an empty budget.
 const FLOOR_LEN: usize = 5 << 10;
-/// Anything larger must leave a quarter of the budget for the small, and a stranger's must leave half.
+/// The largest claim that counts as small. A larger one must leave a quarter of the budget free, or half if its
+/// connection is untrusted.
 const SMALL_LEN_MAX: usize = 64 << 10;
 
-/// Until the next look for room. It grows with the wait, since thousands may be waiting.
+/// The pause before the next look for room. It grows with the wait, since thousands may be waiting.
 pub fn look_interval(waited: Duration) -> Duration {
     (waited / 2).clamp(Duration::from_millis(25), Duration::from_millis(500))
 }
@@ -38,7 +39,7 @@ impl Budget {
         Self(Arc::new(Pool { limit, used: 0.into(), refusals: 0.into(), is_overdrawn: false.into() }))
     }
 
-    /// For one connection.
+    /// Makes the share of one connection.
     pub fn share(&self) -> Share {
         Share(Arc::new(Usage { budget: self.clone(), held: 0.into(), releases: 0.into(), is_untrusted: false.into() }))
     }
@@ -47,7 +48,7 @@ impl Budget {
         self.0.limit
     }
 
-    /// It can pass the limit, by what was taken without asking.
+    /// The memory in use. It can exceed the limit by what was taken without asking for room.
     pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)
     }
@@ -60,12 +61,13 @@ impl Budget {
         self.used() > self.limit() / 2
     }
 
-    /// Whether one who has held memory for so long without moving has to give it up.
+    /// Whether a connection that has held memory for so long without progress has to give it up.
     pub fn evicts(&self, stalled_for: Duration) -> bool {
         stalled_for >= STALL_MAX && self.is_tight()
     }
 
-    /// A first response never waits for room, so many connections together can bring a budget to this.
+    /// Whether twice the limit is in use. A first response never waits for room, so many connections together can cause
+    /// this.
     pub fn is_swamped(&self) -> bool {
         self.used() > 2 * self.limit()
     }
@@ -107,7 +109,7 @@ impl Share {
         self.0.held.load(Relaxed)
     }
 
-    /// It moves whenever memory is given back.
+    /// A counter that rises whenever memory is given back, and so shows progress.
     pub fn releases(&self) -> u64 {
         self.0.releases.load(Relaxed)
     }
@@ -125,12 +127,13 @@ impl Share {
         (len <= self.room()).then(|| self.take(len))
     }
 
-    /// A connection is a stranger's until a request on it has been let in.
+    /// Marks the connection as untrusted, which it is until a request on it has been let in.
     pub fn set_untrusted(&self, is_untrusted: bool) {
         self.0.is_untrusted.store(is_untrusted, Relaxed);
     }
 
-    /// For one who can be neither refused nor given room. One at a time gets it, so that such waiters never deadlock.
+    /// Takes memory beyond the budget, for a request that can be neither refused nor given room. One at a time gets it,
+    /// so that such waiters never deadlock.
     pub fn overdraw(&self, len: usize) -> Option<Charge> {
         let is_granted = !self.0.is_untrusted.load(Relaxed) && !self.budget().0.is_overdrawn.swap(true, Relaxed);
         let mut charge = is_granted.then(|| self.take(len))?;
@@ -138,7 +141,7 @@ impl Share {
         Some(charge)
     }
 
-    /// For memory that is in use already.
+    /// Takes memory without asking for room, because it is in use already.
     pub fn take(&self, len: usize) -> Charge {
         let mut charge = Charge { share: self.clone(), len: 0, is_overdraft: false };
         charge.resize(len);
@@ -146,7 +149,7 @@ impl Share {
     }
 }
 
-/// Counts against its share until it is dropped.
+/// Memory that counts against its share until this is dropped.
 #[derive(Debug)]
 pub struct Charge {
     share: Share,
@@ -163,7 +166,7 @@ impl Charge {
         self.len
     }
 
-    /// Does not ask for room.
+    /// Changes the amount without asking for room.
     pub fn resize(&mut self, len: usize) {
         let (holding, old) = (&self.share.0, std::mem::replace(&mut self.len, len));
         let counters = [&holding.held, &holding.budget.0.used];

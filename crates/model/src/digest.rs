@@ -2,12 +2,12 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-/// Of a tag, a key or a message id. It only narrows a search: a match is confirmed on the text.
+/// The digest of a tag, a key or a message id. It only narrows a search, so a match must be confirmed on the text.
 pub fn short(text: &str) -> u32 {
     xxh3_64(text.as_bytes()) as u32
 }
 
-/// Of a message group, or of an id that is not checked against its text.
+/// The digest of a message group, or of an id that is not checked against its text.
 pub fn long(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
@@ -23,12 +23,12 @@ pub fn bucket(mut digest: u64, buckets: u32) -> u32 {
     bucket as u32
 }
 
-/// Of a sequence: takes that of the items so far, and the next one.
+/// Extends `sum`, the digest of a sequence so far, by one item.
 pub fn chain(sum: u128, item: &[u8]) -> u128 {
     sum.rotate_left(64) ^ xxh3_128_with_seed(item, sum as u64)
 }
 
-/// Equal for a message and its resend.
+/// A digest that is equal for a message and its resend.
 pub fn fingerprint(id: &str, body: &[u8]) -> u128 {
     xxh3_128_with_seed(body, xxh3_64(id.as_bytes()))
 }

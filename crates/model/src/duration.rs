@@ -1,8 +1,10 @@
+//! Durations as operators write and read them.
+
 use std::time::Duration;
 
 use crate::Excerpt;
 
-/// humantime panics on some sums close to 2^64 seconds, which take more digits than this to spell.
+/// The most digits in a duration. humantime panics on some sums close to 2^64 seconds, which take more.
 const DIGITS_MAX: usize = 16;
 
 /// Reads a whole number of milliseconds, such as `1h 30m`. The error quotes the text.
@@ -19,7 +21,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// In its two largest units, such as `3h 20m`.
+/// Writes a duration in its two largest units, such as `3h 20m`.
 pub fn span(millis: u64) -> String {
     let seconds = millis / 1000;
     match seconds {

@@ -1,3 +1,5 @@
+//! Bounded quotations of input.
+
 use std::fmt;
 
 const CHARS_MAX: usize = 140;

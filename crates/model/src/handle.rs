@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 
 use crate::{Position, QueueId, QueueOffset, Timestamp};
 
-/// Keeps clear of 999, which means something to pop clients.
+/// What is added to a token, to keep clear of 999, which means something to pop clients.
 const FIRST_REVIVE_ID: u32 = 1000;
 
 /// Names one delivery, for a gRPC client.
@@ -27,7 +27,7 @@ impl ReceiptHandle {
     }
 }
 
-/// A pop client builds each receipt by itself. The token travels as `reviveQid`, which it only echoes.
+/// Encodes a token as the `reviveQid` of a pop. A pop client builds each receipt by itself, and only echoes that field.
 pub fn revive_id(token: u32) -> u32 {
     token.wrapping_add(FIRST_REVIVE_ID)
 }
@@ -58,7 +58,8 @@ pub struct Recall {
 }
 
 impl Recall {
-    /// Clients read the first five words, to find the broker group. The position is ours.
+    /// Writes the handle. Clients read its first five words to find the broker group, and only FerryMQ reads the
+    /// position.
     pub fn handle(&self, group: &str) -> String {
         let Self { topic, due, position, id } = self;
         BASE64_URL_SAFE.encode(format!("v1 {topic} {group} {due} {id} {position}"))

@@ -1,4 +1,4 @@
-//! Numbers that must not mix.
+//! The numbers that name messages and times. Each has a type of its own, so that they cannot be mixed up.
 
 use std::fmt;
 use std::ops::Add;
@@ -7,16 +7,18 @@ use std::time::Duration;
 /// A queue's number within its topic.
 pub type QueueId = u32;
 
-/// A message's address in its group's log, the same on every replica: RocketMQ's commit log offset.
+/// A message's address in its group's log: RocketMQ's commit log offset. It is the same on every replica and in every
+/// release.
 ///
-/// It is the entry's index, followed by the message's place among those in the entry.
+/// It is the entry's index, followed by the message's ordinal among those in the entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub u64);
 
 impl Position {
     const ORDINAL_BITS: u32 = 18;
 
-    /// `None` if it would not fit in 63 bits. At 10,000 entries a second the indexes last for 111 years.
+    /// Returns `None` if the position would not fit in 63 bits. At 10,000 entries a second the indexes last for 111
+    /// years.
     pub fn new(index: u64, ordinal: u32) -> Option<Self> {
         let fits = index < 1 << (63 - Self::ORDINAL_BITS) && ordinal < 1 << Self::ORDINAL_BITS;
         fits.then(|| Self(index << Self::ORDINAL_BITS | u64::from(ordinal)))
@@ -41,7 +43,7 @@ impl QueueOffset {
     }
 }
 
-/// Unix milliseconds.
+/// A time in Unix milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub u64);
 
@@ -52,7 +54,7 @@ impl Timestamp {
         Self(self.0.saturating_add(millis))
     }
 
-    /// Zero if `earlier` is not.
+    /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

@@ -1,4 +1,7 @@
 //! A message, and the form in which the log holds it.
+//!
+//! That form is a stored format. It has checksums of its own, so a message can be read and checked apart from its
+//! entry.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,7 +11,8 @@ use bytestring::ByteString;
 use crate::limits::{self, BODY_LEN_MAX, OverLimit, PROPERTIES_LEN_MAX};
 use crate::{Position, Properties};
 
-/// Two checksums, two flags, birth time, retry count, half, address length, port, and the properties' length.
+/// The length of the fixed fields: two checksums, two flags, birth time, retry count, half, address length, port, and
+/// the properties' length.
 const FIXED_LEN: usize = 4 + 4 + 4 + 4 + 8 + 4 + 8 + 1 + 2 + 2;
 const HEAD_LEN_MAX: usize = FIXED_LEN + 16;
 
@@ -19,10 +23,10 @@ pub struct Message {
     pub flag: i32,
     /// RocketMQ's `sysFlag`, which says how the body is compressed.
     pub sys_flag: i32,
-    /// By the producer's clock.
+    /// When it was sent, by the producer's clock.
     pub born_millis: i64,
     pub born_host: SocketAddr,
-    /// How many times it has been sent back.
+    /// How many times a consumer has sent it back.
     pub retries: u32,
     /// The half message that it commits.
     pub half: Option<Position>,
@@ -58,7 +62,7 @@ pub struct DamagedMessage;
 impl Message {
     /// The bit of `sys_flag` that a remoting producer sets on a body that it has compressed.
     pub const COMPRESSED: i32 = 0x1;
-    /// That bit, and those that name the format.
+    /// The bit `COMPRESSED` and the bits that name the format.
     pub const COMPRESSION: i32 = Self::COMPRESSED | 0x700;
 
     pub fn check_limits(&self) -> Result<(), OverLimit> {
@@ -71,7 +75,10 @@ impl Message {
         FIXED_LEN + address_len + self.properties.text().len() + self.body.bytes.len()
     }
 
+    /// Writes the stored form.
+    ///
     /// # Panics
+    ///
     /// If the properties take more than twice their limit.
     pub fn store(&self, out: &mut impl BufMut) {
         let properties = self.properties.text().as_bytes();
@@ -104,7 +111,7 @@ impl Message {
         out.put_slice(&self.body.bytes);
     }
 
-    /// The body and the properties are slices of `stored`.
+    /// Reads and checks the stored form. The body and the properties are slices of `stored`, not copies.
     pub fn load(stored: Bytes) -> Result<Self, DamagedMessage> {
         Self::parse(stored).ok_or(DamagedMessage)
     }

@@ -3,15 +3,15 @@
 use crate::Excerpt;
 use crate::limits::{GROUP_LEN_MAX, LITE_TOPIC_LEN_MAX, TOPIC_LEN_MAX};
 
-/// Producers ask for its route when their own topic has none, and a new topic copies its settings.
+/// The topic whose route producers ask for when their own topic has none. A new topic copies its settings.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
-/// Holds the half messages that were never decided.
+/// The topic that holds the half messages which were never decided.
 pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
-/// RocketMQ keeps its own bookkeeping in these. Here they do not exist.
+/// The topics in which RocketMQ keeps its own bookkeeping. FerryMQ has none of them.
 const INTERNAL_TOPICS: [&str; 5] = [
     "SCHEDULE_TOPIC_XXXX",
     "RMQ_SYS_TRANS_HALF_TOPIC",

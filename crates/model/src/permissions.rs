@@ -1,3 +1,5 @@
+//! The permissions of a topic. The bits are stored, and are the same as RocketMQ's.
+
 /// What a topic allows, in RocketMQ's bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permissions(pub u32);

@@ -9,7 +9,7 @@ use crate::property::ADDRESSEE;
 pub const NAME_END: char = '\u{1}';
 pub const VALUE_END: char = '\u{2}';
 
-/// In RocketMQ's form, so that they usually pass through untouched: name, 0x01, value, 0x02, repeated.
+/// Properties in RocketMQ's form, so that they usually pass through untouched: name, 0x01, value, 0x02, repeated.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Properties(ByteString);
 
@@ -22,13 +22,13 @@ impl Properties {
         &self.0
     }
 
-    /// As clients do, it skips what has no name or no value.
+    /// Lists the pairs. As clients do, it skips those without a name or a value.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
         let pairs = self.0.split(VALUE_END).filter_map(|pair| pair.split_once(NAME_END));
         pairs.filter(|(name, value)| !name.is_empty() && !value.is_empty())
     }
 
-    /// The last of a repeated name wins.
+    /// Finds a value. If the name is repeated, the last one wins.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().rfind(|pair| pair.0 == name).map(|pair| pair.1)
     }

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 /// The id that the producer gave the message. It survives resends and retries.
 pub const ID: &str = "UNIQ_KEY";
 pub const TAG: &str = "TAGS";
-/// Separated by spaces.
+/// The message's keys, separated by spaces.
 pub const KEYS: &str = "KEYS";
-/// Messages that share it are leased in order.
+/// The message group, whose messages are leased in order.
 pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
@@ -44,7 +44,8 @@ pub const TRACE_ON: &str = "TRACE_ON";
 /// The reserved properties in which a producer describes its message, besides tag and keys. A copy keeps them.
 pub const DESCRIPTIVE: [&str; 3] = [LITE_TOPIC, PRIORITY, "BUYER_ID"];
 
-/// RocketMQ's own properties. A producer cannot set them as user properties, and a consumer does not see them there.
+/// Whether it is one of RocketMQ's own properties. A producer cannot set those as user properties, and a consumer does
+/// not see them there.
 pub fn is_reserved(name: &str) -> bool {
     const NAMES: &str = "KEYS TAGS WAIT DELAY RETRY_TOPIC REAL_TOPIC REAL_QID TRAN_MSG PGROUP MIN_OFFSET MAX_OFFSET \
         BUYER_ID ORIGIN_MESSAGE_ID TRANSFER_FLAG CORRECTION_FLAG MQ2_FLAG RECONSUME_TIME MSG_REGION TRACE_ON UNIQ_KEY \

@@ -17,7 +17,7 @@ const ZONES: (Duration, Duration) = (Duration::from_hours(12), Duration::from_ho
 /// In a Thai locale, Java counts the years from this many before the common era.
 const BUDDHIST_YEARS: u32 = 543;
 
-/// It never shows in `Debug`, and compares in constant time.
+/// A secret key. It never shows in `Debug`, and compares in constant time.
 #[derive(Clone)]
 pub struct Secret {
     text: String,
@@ -34,7 +34,7 @@ impl Secret {
         &self.text
     }
 
-    /// Of the parts, joined with nothing between them.
+    /// Signs the parts, joined with nothing between them.
     pub fn sign(&self, parts: &[&[u8]]) -> [u8; 20] {
         self.fed(parts).finalize().into_bytes().into()
     }
@@ -69,7 +69,7 @@ impl fmt::Debug for Secret {
 /// The `authorization` header of a gRPC call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Authorization<'a> {
-    /// Python sends an empty one if it has none.
+    /// The access key, which the Python SDK sends empty if it has none.
     pub access_key: &'a str,
     signature: Vec<u8>,
 }
@@ -79,7 +79,7 @@ impl<'a> Authorization<'a> {
         Self { access_key, signature: secret.sign(&[time.as_bytes()]).into() }
     }
 
-    /// A signature that is missing or malformed proves nothing, but still names its key.
+    /// Reads the header. A signature that is missing or malformed proves nothing, but the header still names its key.
     pub fn parse(header: &'a str) -> Option<Self> {
         let fields = header.strip_prefix(SCHEME)?.split(',').filter_map(|field| field.trim().split_once('='));
         let field = |name| fields.clone().find(|(key, _)| *key == name).map(|(_, value)| value);
@@ -91,7 +91,8 @@ impl<'a> Authorization<'a> {
         Some(Self { access_key, signature: signature.collect::<Option<_>>().unwrap_or_default() })
     }
 
-    /// `time` must look like one, or the signature of any remoting request would pass with that request as its time.
+    /// Whether the header signs `time` with the secret. `time` must look like a time, or the signature of any remoting
+    /// request would pass with that request as its time.
     pub fn proves(&self, secret: &Secret, time: &str) -> bool {
         let is_time = (1..=TIME_LEN_MAX).contains(&time.len())
             && time.bytes().all(|byte| byte.is_ascii_digit() || b"TZ:.+-".contains(&byte));

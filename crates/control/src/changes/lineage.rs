@@ -1,4 +1,7 @@
 //! Keeps documents of different lineages apart, until an operator has one replace the other.
+//!
+//! A lineage is the series of versions of one cluster's document. A group that comes from another cluster must never
+//! bring its users into this one.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,7 +30,8 @@ impl Control {
         unconfirmed.check()
     }
 
-    /// Takes the document of the other end of a change to `group`. No change crosses from one lineage to another.
+    /// Takes in the document from the other end of a change to `group`. It refuses one of another lineage, so that no
+    /// change crosses between them.
     pub(super) fn exchange(&self, group: &str, told: Document) -> Result<(), ChangeError> {
         let told = Arc::new(told);
         self.offer_document(told.clone());
@@ -35,8 +39,8 @@ impl Control {
         self.document().agrees_with(&told).then_some(()).ok_or_else(refusal)
     }
 
-    /// Gives the document a lineage, and begins one if there is none. Without that, a group that misses a move of the
-    /// home would take later changes for a stranger's.
+    /// Gives the document a lineage if it has none, and begins a document if there is none. Without a lineage, a group
+    /// that misses a move of the home would take later versions for another cluster's.
     pub(super) async fn mark_lineage(&self) -> Result<(), ChangeError> {
         if self.document().heading().lineage.is_some() {
             return Ok(());
@@ -73,8 +77,8 @@ impl Control {
         }
     }
 
-    /// Compares what one stream has last `told` with the node's document, whenever either changes. One that was turned
-    /// down may count later, and the stream would not tell it again.
+    /// Compares the document that one stream has last `told` with the node's own, whenever either changes. A document
+    /// that was turned down may count later, and the stream would not send it again.
     pub(crate) async fn keep_comparing(
         &self,
         told: &watch::Sender<Arc<Document>>,
@@ -90,7 +94,7 @@ impl Control {
                 if is_foreign.swap(differs, Ordering::Relaxed) != differs {
                     self.changed.send_replace(());
                 }
-                // Most streams tell the same document, and share one copy of it.
+                // Most streams report the same document, so they share one copy of it.
                 told.send_if_modified(|told| {
                     if *told == own {
                         *told = own.clone();

@@ -1,15 +1,16 @@
-//! No node can tell a group that was stopped for good from one that has failed, so an operator says which it is.
+//! The retirement of a group. No node can tell a group that was stopped for good from one that has failed, so an
+//! operator says which it is.
 
 use std::convert::Infallible;
 
 use ferrymq_model::Excerpt;
 use tokio::time::sleep;
 
-use super::{OPTIONAL_TIMEOUT, POLL_INTERVAL};
+use super::POLL_INTERVAL;
 use crate::{Change, ChangeError, Control, Document};
 
 impl Control {
-    /// From now on, the group is not missed while it is silent.
+    /// Records that the group has left, so that it is not reported as missing while it is silent.
     pub async fn retire_group(&self, name: &str) -> Result<(), ChangeError> {
         let refused = |cause: String| Err(ChangeError::Refused(cause));
         if !self.expected_groups().contains(name) && !self.document().has_retired(name) {
@@ -24,12 +25,10 @@ impl Control {
                  with --force if it has stopped"
             ));
         }
-        self.change_at_home(Change::Edit(Document::retirement(name, true))).await?;
-        self.spread(OPTIONAL_TIMEOUT).await;
-        Ok(())
+        self.edit_document(Document::retirement(name, true)).await
     }
 
-    /// A retired group that takes sends again holds what users need, so it must be missed again.
+    /// Ends the own group's retirement once it takes sends again, since it then holds messages that users need.
     pub(crate) async fn keep_rejoining(&self) -> Infallible {
         let Some(own) = &self.own else { return std::future::pending().await };
         loop {

@@ -27,7 +27,7 @@ impl Problem {
 pub struct InvalidFilter {
     kind: FilterKind,
     expression: Excerpt,
-    /// Counted from 1.
+    /// The character at which the problem is, counted from 1.
     character: Option<usize>,
     reason: Box<str>,
 }

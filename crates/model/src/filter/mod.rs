@@ -41,7 +41,7 @@ impl Filter {
         Rule::parse(kind, expression).map(Self).map_err(|problem| InvalidFilter::new(kind, expression, problem))
     }
 
-    /// Those that a tag expression names.
+    /// The tags that a tag expression names.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         let tags = if let Rule::Tags(tags) = &self.0 { Some(tags) } else { None };
         tags.into_iter().flat_map(Tags::names)
@@ -55,8 +55,8 @@ impl Filter {
         }
     }
 
-    /// False only if no message whose tag has this [`digest::short`](crate::digest::short) matches, so that it need
-    /// not be read. A message without a tag has the digest of the empty string.
+    /// Returns false only if no message whose tag has this [`digest::short`](crate::digest::short) matches, so that the
+    /// message need not be read. A message without a tag has the digest of the empty string.
     pub fn may_match(&self, tag_digest: u32) -> bool {
         match &self.0 {
             Rule::Tags(tags) => tags.may_match(tag_digest),
@@ -76,7 +76,7 @@ impl Rule {
     }
 }
 
-/// As Java's `String.trim` does.
+/// Trims the same characters as Java's `String.trim`.
 fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 pub const NAMES: u32 = 100_000;
 pub const CONNECTIONS: u32 = 50_000;
 pub const CREATION: Option<pb::Creation> = Some(pb::Creation { count_max: u32::MAX });
-/// As on a node: the most that is held in memory before a flush, and the length at which an entry is closed.
+/// The most that a node holds in memory before a flush, and the length at which it closes an entry.
 const DIRTY_LEN: usize = 16 << 20;
 const ENTRY_LEN: usize = 1 << 20;
 
@@ -124,7 +124,7 @@ impl Bed {
         self.machine.flush(self.index.to_be_bytes().to_vec())().unwrap();
     }
 
-    /// A topic with so many messages in each queue.
+    /// Creates a topic with the given number of messages in each queue.
     pub fn fill(&mut self, topic: &str, queues: u32, each: u32) {
         self.one(put_topic(topic, queues));
         self.all((0..queues).map(|queue| Kind::Append(send(topic, queue, queue * each..(queue + 1) * each))));
@@ -152,7 +152,7 @@ impl Bed {
         grants.map(|grant| grant.receipt).collect()
     }
 
-    /// Each offset is a consumer group, a topic, a queue and where it is there.
+    /// Commits offsets, each given as a consumer group, a topic, a queue and the offset there.
     pub fn commit(&mut self, offsets: impl Iterator<Item = (String, String, u32, u64)>) {
         let offsets = offsets.map(|(consumer_group, topic, queue, offset)| pb::commit::Offset {
             queue: Some(pb::GroupQueue { consumer_group, topic, queue }),
@@ -193,7 +193,7 @@ pub fn put_lite_topic(name: &str) -> Kind {
     put_topic_with(name, pb::TopicConfig { message_type, ..Topic::plain_config(1, Permissions::READ_WRITE) })
 }
 
-/// Apply reads no body, so these have none.
+/// Describes a message without a body, since apply reads none.
 pub fn message(number: u32) -> pb::Attached {
     let whole = digest::fingerprint(&number.to_string(), &[]);
     let fingerprint = Some(pb::Fingerprint { high: (whole >> 64) as u64, low: whole as u64 });

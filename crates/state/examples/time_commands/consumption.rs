@@ -95,10 +95,10 @@ pub fn locks(report: &mut Report) {
 }
 
 pub fn leases(report: &mut Report) {
-    for (queues, place) in [(1, "one queue"), (QUEUES_MAX, "65,536 queues")] {
+    for (queues, spread) in [(1, "one queue"), (QUEUES_MAX, "65,536 queues")] {
         let (mut bed, each) = (Bed::new(), RECEIPTS_MAX as u32 / queues);
         bed.fill("orders", queues, each);
-        let case = format!("65,536 messages in {place}");
+        let case = format!("65,536 messages in {spread}");
         let receipts = bed.time(report, &case, |bed| bed.lease("billing", "orders", each.into()));
         let (of, all) = (bed.of("billing", "orders"), || parts(receipts.iter().copied()));
         bed.time(report, &case, |bed| {

@@ -17,13 +17,13 @@ use prost::encoding::{WireType, encode_key};
 
 use crate::bed::{Report, Row};
 
-/// The server's. The C library's can take hundreds of milliseconds to tidy up after a flush.
+/// The server's allocator. The C library's can take hundreds of milliseconds to tidy up after a flush.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const TARGET: Duration = Duration::from_millis(50);
 
-/// A command without a case does not compile.
+/// Finds the case that times a command. A command without a case does not compile.
 fn case_of(kind: &Kind) -> fn(&mut Report) {
     use Kind::*;
     match kind {
@@ -49,7 +49,7 @@ fn case_of(kind: &Kind) -> fn(&mut Report) {
     }
 }
 
-/// An empty one of each, found by trying the field numbers.
+/// Lists an empty command of each kind, found by trying the field numbers.
 fn kinds() -> impl Iterator<Item = Kind> {
     (1..1000).filter_map(|field| {
         let mut bytes = Vec::new();

@@ -10,9 +10,9 @@ use crate::bed::*;
 const BATCH: u32 = BATCH_MESSAGES_MAX as u32;
 const LOOKED_UP: u32 = LOOKED_UP_BATCH_MESSAGES_MAX as u32;
 const TIMERS: u32 = 500_000;
-/// What the leader gives to one trim.
+/// The steps that the leader gives to one trim.
 const TRIM_STEPS: u32 = 8192;
-/// What it carries with one command.
+/// The most bodies that the leader carries with one command.
 const COPIES_MAX: usize = 512;
 
 pub fn appends(report: &mut Report) {

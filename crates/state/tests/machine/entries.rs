@@ -1,4 +1,4 @@
-//! What depends on a command's place in its entry, and what stops apply.
+//! What depends on the order of the commands in an entry, and what stops apply.
 
 use ferrymq_model::{Position, Timestamp};
 use ferrymq_state::pb::command::Kind;
@@ -23,11 +23,11 @@ fn a_position_counts_every_attached_message_stored_or_not() {
     assert_eq!(outcomes[1], Err(Refusal::NoSuchTopic("absent".to_owned())));
     assert_eq!(positions(&outcomes[2]), [(2, 3)]);
     assert_eq!(replica.texts("orders"), ["a", "bb", "ccc"]);
-    let text_at = |index, place| {
-        let placement = replica.state().placement(Position::new(index, place).unwrap()).unwrap();
+    let text_at = |index, ordinal| {
+        let placement = replica.state().placement(Position::new(index, ordinal).unwrap()).unwrap();
         placement.map(|placement| replica.text(placement.location))
     };
-    assert_eq!([0, 1, 2, 3, 4].map(|place| text_at(2, place)), [Some("a"), Some("bb"), None, Some("ccc"), None]);
+    assert_eq!([0, 1, 2, 3, 4].map(|ordinal| text_at(2, ordinal)), [Some("a"), Some("bb"), None, Some("ccc"), None]);
     assert_eq!([text_at(1, 0), text_at(3, 0)], [None, None]);
 }
 
@@ -50,7 +50,7 @@ fn a_command_that_is_not_understood_stops_apply() {
     let mut short = Vec::new();
     Framed::new(Command::send("orders", &["attached"]).kind).store_header(&mut short);
     let long = [&short[..], b"attached, and more"].concat();
-    // Its length, then an empty field 1000.
+    // These bytes are a length, and then an empty field 1000.
     let later_kind = [3, 0xC2, 0x3E, 0];
     let mut replica = Replica::new();
     for bytes in [&later_kind[..], &[], &[0], &short, &long] {

@@ -27,7 +27,7 @@ fn table_file(dir: &Path) -> (PathBuf, Vec<u8>) {
     contents(dir).into_iter().find(|(path, _)| path.extension().is_some_and(|it| it == "sst")).unwrap()
 }
 
-/// Returns how many steps it took.
+/// Verifies the whole index, and returns how many steps that took.
 fn verify(dir: &Path) -> Result<usize, Error> {
     let (machine, mut next, mut steps) = (Machine::open(dir)?, Some(Vec::new()), 0);
     while let Some(start) = next {

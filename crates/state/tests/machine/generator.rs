@@ -20,7 +20,7 @@ const RECENT_MAX: usize = 32;
 pub struct Generator {
     rng: StdRng,
     messages: u64,
-    /// To be repeated, as a producer does with a send and a deposed leader with a duty.
+    /// Commands to repeat, as a producer does with a send and a deposed leader with a duty.
     recent: Vec<Command>,
 }
 
@@ -137,7 +137,7 @@ impl Generator {
         let count = if delay.is_none() && half.is_none() && self.chance(20) { 2 + self.below(60) } else { 1 };
         let texts: Vec<_> = (0..count).map(|_| self.text()).collect();
         let messages = texts.iter().map(|text| {
-            // Now and then enough keys to fill a good part of a run.
+            // Some messages have enough keys to fill a good part of a run.
             let keys = if count == 1 && self.chance(1) { 40_000 } else { self.below(3) };
             let fingerprint = self.maybe(90, |it| pb::Fingerprint { high: it.rng.random(), low: it.rng.random() });
             let lite_topic = self.maybe(30, |it| it.pick(&CLIENTS));
@@ -165,7 +165,7 @@ impl Generator {
         Command { kind: Kind::Append(append), texts }
     }
 
-    /// Some are early, and some lack their message.
+    /// Makes a release in which some timers are early, and some lack their message.
     fn release(&mut self, replica: &Replica, now: Timestamp) -> Command {
         let mut timers = replica.timers();
         timers.retain(|timer| self.chance(if timer.due.time <= now { 80 } else { 20 }));
@@ -398,7 +398,7 @@ impl Generator {
         if self.chance(5) { u64::MAX } else { self.below(3).into() }
     }
 
-    /// Coarse, so that times often coincide.
+    /// Picks a duration on a coarse scale, so that times often coincide.
     fn millis(&mut self) -> u64 {
         u64::from(self.below(12)) * 100
     }

@@ -10,11 +10,11 @@ use crate::replica::{Command, Replica};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
-    /// Until it is decided. If it never is, it is abandoned.
+    /// The half is not decided yet. If it never is, it is abandoned.
     Open,
     Delivered,
     Withdrawn,
-    /// With its topic.
+    /// The message was deleted with its topic.
     Deleted,
 }
 
@@ -100,7 +100,7 @@ impl Ledger {
 
     /// Notes what is in the queues. It is called before each trim, so that no message expires unseen.
     pub fn observe(&mut self, replica: &Replica) {
-        // Also the queues that a topic has lost.
+        // This includes the queues that a topic has lost.
         for queue in replica.state().catalog().topics().flat_map(|(_, topic)| (0..4).map(move |id| topic.queue(id))) {
             let bounds = replica.state().bounds(queue).unwrap();
             assert!(bounds.start <= self.ends.insert(queue, bounds.end).unwrap_or_default(), "{queue:?} lost some");
@@ -118,7 +118,7 @@ impl Ledger {
         &self.sent[&position].text
     }
 
-    /// Once nothing is parked, each message must have been where its fate says, once, and nothing else anywhere.
+    /// Once nothing is pending, each message must have been where its fate says, once, and nothing else anywhere.
     pub fn audit(&mut self, replica: &Replica) {
         self.observe(replica);
         let (mut found, catalog) = (BTreeMap::new(), replica.state().catalog());
@@ -130,14 +130,14 @@ impl Ledger {
             assert!(placement.is_some() || is_trimmed, "{text} in {topic:?}");
             if let Some(placement) = placement {
                 assert_eq!(replica.text(placement.location), text);
-                // One that was kept may be left in its lite topic alone.
+                // A message that was kept may be left in its lite topic alone.
                 let is_queued = replica.state().bounds(placement.queue).unwrap().contains(&placement.offset.unwrap());
                 assert!(is_queued || (is_trimmed && self.lite.contains(position)), "{text} in {topic:?}");
             }
         }
         for promise in self.sent.values() {
-            let place = found.remove(&*promise.text);
-            let topic = place.as_ref().map(|(topic, _)| topic.as_str());
+            let seen_in = found.remove(&*promise.text);
+            let topic = seen_in.as_ref().map(|(topic, _)| topic.as_str());
             let is_right = match promise.fate {
                 Fate::Open => topic == Some(names::ABANDONED_TOPIC),
                 Fate::Delivered => topic == Some(&promise.topic),
@@ -145,10 +145,13 @@ impl Ledger {
                 Fate::Deleted => topic.is_none_or(|topic| topic == names::ABANDONED_TOPIC),
             };
             assert!(is_right, "{promise:?} is in {topic:?}");
-            assert!(place.as_ref().is_none_or(|place| place.1 >= promise.earliest), "{promise:?} is early: {place:?}");
+            assert!(
+                seen_in.as_ref().is_none_or(|seen_in| seen_in.1 >= promise.earliest),
+                "{promise:?} is early: {seen_in:?}"
+            );
         }
         for (text, topic) in self.buried.iter().chain(self.redriven.values().flatten()) {
-            assert_eq!(found.remove(&**text).map(|place| place.0).as_ref(), Some(topic));
+            assert_eq!(found.remove(&**text).map(|seen_in| seen_in.0).as_ref(), Some(topic));
         }
         assert!(found.is_empty(), "no producer was told of {found:?}");
     }

@@ -94,8 +94,8 @@ impl Pair {
             self.apply(Timestamp::MAX, &[Kind::Sweep(sweep).into()]);
         }
         let mut tables = self.steady.tables();
-        // Single records, then topics, consumer groups, clients, bounds, offsets, missed counts, lite ids, and
-        // one record for each queue of dead letters, skips, unknown readers and broadcasters.
+        // These tables may stay: single records, topics, consumer groups, clients, bounds, offsets, missed counts, lite
+        // ids, one record for each queue of dead letters, skips, unknown readers and broadcasters.
         tables.retain(|table, _| !"FCDRXTGNqouigzUB".contains(*table));
         assert_eq!(tables, BTreeMap::new());
         let summary = self.steady.state().summary().unwrap();
@@ -125,7 +125,7 @@ impl Pair {
 
     fn compare(&self) {
         let (steady, shaken) = (self.steady.dump(), self.shaken.dump());
-        let difference = (0..steady.len().max(shaken.len())).find(|&place| steady.get(place) != shaken.get(place));
+        let difference = (0..steady.len().max(shaken.len())).find(|&at| steady.get(at) != shaken.get(at));
         assert_eq!(difference.map(|at| (steady.get(at), shaken.get(at))), None, "after entry {}", self.history.len());
         assert_eq!(in_memory(self.steady.state()), in_memory(self.shaken.state()));
     }
@@ -155,7 +155,7 @@ impl Pair {
                 self.apply(Timestamp::MAX, &[Kind::Ack(pb::Ack { of: Some(of.clone()), receipts }).into()]);
             }
         }
-        // The letters of the tables of leases, expiries, keys and attempts.
+        // These are the letters of the tables of leases, expiries, keys and attempts.
         assert_eq!(self.steady.dump().iter().find(|(key, _)| b"axym".contains(&key[0])), None);
     }
 }

@@ -10,7 +10,7 @@ use ferrymq_state::pb::command::Kind;
 use crate::replica::{Command, Replica};
 
 const MESSAGES: u64 = 600;
-/// Enough to seal two runs of the key index on the way.
+/// The keys of each message, which are enough to seal two runs of the key index on the way.
 const KEYS_EACH: u32 = 500;
 const FLUSH_EVERY: u64 = 40;
 
@@ -19,13 +19,13 @@ fn position(offset: u64) -> Position {
     Position::new(offset + 2, 0).unwrap()
 }
 
-/// Returns how many messages the queue held.
+/// Checks the newest messages, and returns how many the queue held.
 fn check_the_newest(state: &State) -> u64 {
     let topic = state.catalog().topic("orders").unwrap();
     let end = state.bounds(topic.queue(0)).unwrap().end;
     let Some(newest) = end.0.checked_sub(1) else { return 0 };
     assert_eq!(state.slots(topic.queue(0), QueueOffset(newest)..end).unwrap()[0].placement.position, position(newest));
-    // The entry of the newest may not be through yet.
+    // The entry of the newest message may not be fully applied yet.
     if let Some(offset) = newest.checked_sub(1) {
         let (digest, times) = (digest::short(&offset.to_string()), Timestamp(0)..=Timestamp::MAX);
         assert_eq!(state.find_digest(topic.id, digest, &times, ControlFlow::Break).unwrap(), Some(position(offset)));

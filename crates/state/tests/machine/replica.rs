@@ -16,7 +16,7 @@ pub type Applied = (Vec<Outcome>, Vec<Effect>);
 #[derive(Clone, Debug)]
 pub struct Command {
     pub kind: Kind,
-    /// One for each attached message.
+    /// The text of each attached message.
     pub texts: Vec<String>,
 }
 
@@ -36,7 +36,7 @@ impl Command {
         Kind::Trim(pb::Trim { floor, steps_max: u32::MAX, kept_before_millis: 0 }).into()
     }
 
-    /// Each letter is its offset, the topic of its copy, and its text.
+    /// Makes a redrive. Each letter is given as its offset, the topic of its copy, and its text.
     pub fn redrive(queue: Queue, letters: impl IntoIterator<Item = (u64, String, String)>) -> Self {
         let letters = letters.into_iter().map(|(offset, topic, text)| {
             let copy = pb::Append { topic, messages: vec![describe(&text)], is_failure: true, ..Default::default() };
@@ -46,7 +46,7 @@ impl Command {
         Self { kind: Kind::Redrive(pb::Redrive { topic: queue.topic.0, letters }), texts }
     }
 
-    /// To the first queue.
+    /// Makes a send to the topic's first queue.
     pub fn send(topic: &str, texts: &[impl ToString]) -> Self {
         let texts: Vec<_> = texts.iter().map(ToString::to_string).collect();
         let messages = texts.iter().map(|text| describe(text)).collect();
@@ -55,7 +55,7 @@ impl Command {
     }
 }
 
-/// The text is also the message's id and its tag.
+/// Describes a message whose text is also its id and its tag.
 pub fn describe(text: &str) -> pb::Attached {
     let digest = digest::short(text);
     pb::Attached { len: text.len() as u32, tag: digest, id: digest, ..Default::default() }
@@ -68,12 +68,12 @@ struct Entry {
 }
 
 pub struct Replica {
-    /// Absent only within a restart.
+    /// The machine, which is absent only during a restart.
     machine: Option<Machine>,
-    /// The first has index 1.
+    /// The entries, of which the first has index 1.
     log: Vec<Entry>,
     dir: TempDir,
-    /// Whose rules the next commands are applied by.
+    /// The level whose rules the next commands are applied by.
     pub level: u32,
 }
 
@@ -102,7 +102,7 @@ impl Replica {
         self.apply_stored(self.log.len())
     }
 
-    /// The result ends the flush.
+    /// Starts a flush, and returns the task that ends it.
     pub fn start_flush(&mut self) -> impl FnOnce() -> Result<(), Error> + use<> {
         let mark = self.log.len().to_string().into_bytes();
         self.machine().flush(mark)
@@ -140,7 +140,7 @@ impl Replica {
         slots
     }
 
-    /// Of the topic's first queue.
+    /// The texts of the messages in the topic's first queue.
     pub fn texts(&self, topic: &str) -> Vec<&str> {
         let queue = self.state().catalog().topic(topic).unwrap().queue(0);
         self.slots(queue).iter().map(|slot| self.text(slot.placement.location)).collect()

@@ -61,7 +61,7 @@ fn a_restore_replaces_everything_and_is_durable() {
     send(&mut source, &["b"]);
     source.machine().state().checkpoint(&dir.path().join("copy")).unwrap();
 
-    // It is ahead of the checkpoint, both on disk and in memory.
+    // The target is ahead of the checkpoint, both on disk and in memory.
     send(&mut target, &["a"]);
     let mut tail = send(&mut target, &["b"]);
     tail.push(target.apply(Timestamp(0), &[Command::put_topic("refunds", 1)]));

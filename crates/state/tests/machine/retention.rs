@@ -49,7 +49,8 @@ fn a_reader_beside_trims_deletions_and_restores_never_finds_damage() {
             let Kind::Append(append) = &mut send.kind else { unreachable!() };
             append.messages[0].keys = (0..4000).collect();
             replica.apply(Timestamp(0), &[Command::put_topic("orders", 1), send]);
-            // Far enough behind to have sealed runs at first, and later so close that it drops the open one.
+            // The floor is far enough behind to leave sealed runs at first, and later so close that the open run is
+            // dropped.
             replica.apply(
                 Timestamp(0),
                 &[Command::trim(replica.end().saturating_sub(if round < 120 { 80 } else { round % 3 }))],

@@ -45,6 +45,7 @@ scenarios!(
     locks,
     lost,
     message_groups,
+    message_status,
     mixed_groups,
     offsets,
     queues,
@@ -67,29 +68,23 @@ scenarios!(
     timers,
     topics,
     transactions,
-    trim,
-    whereabouts
+    trim
 );
 
-/// Twice, since a restart between any two blocks must change nothing.
+/// Runs a scenario twice, since a restart between any two blocks must change nothing.
 fn run(name: &str) {
     let text = std::fs::read_to_string(Path::new(DIR).join(name).with_extension("txt")).unwrap();
     let lines: Vec<_> = (1..).zip(text.lines()).filter(|(_, line)| !line.starts_with('#')).collect();
     for restarts in [false, true] {
         let mut script = Script::new();
         for block in lines.split(|(_, line)| line.is_empty()).filter(|block| !block.is_empty()) {
-            let place = format!("{name}.txt:{}{}", block[0].0, if restarts { ", after a restart" } else { "" });
+            let at = format!("{name}.txt:{}{}", block[0].0, if restarts { ", after a restart" } else { "" });
             let block: Vec<_> = block.iter().map(|&(_, line)| line).collect();
-            let dashes = block.iter().position(|&line| line == "----").unwrap_or_else(|| panic!("{place}: no dashes"));
-            println!("{place}");
+            let dashes = block.iter().position(|&line| line == "----").unwrap_or_else(|| panic!("{at}: no dashes"));
+            println!("{at}");
             let found: Vec<_> = block[..dashes].iter().flat_map(|command| script.run(command)).collect();
             let expected = &block[dashes + 1..];
-            assert!(
-                found == expected,
-                "{place}\n\nexpected:\n{}\n\nfound:\n{}\n",
-                expected.join("\n"),
-                found.join("\n")
-            );
+            assert!(found == expected, "{at}\n\nexpected:\n{}\n\nfound:\n{}\n", expected.join("\n"), found.join("\n"));
             if restarts {
                 script.run("flush");
                 script.run("restart");

@@ -12,9 +12,9 @@ use crate::replica::{Applied, Command, Replica};
 
 const NOW: Timestamp = Timestamp(1000);
 const CREATION: Option<pb::Creation> = Some(pb::Creation { count_max: u32::MAX });
-/// Of one entry. A unit of work is about one record.
+/// The most records that one entry may touch. A unit of work is about one record.
 const TOUCHED_MAX: u64 = 2 * ENTRY_WORK as u64;
-/// More than one entry moves.
+/// A number of queues that is more than one entry moves.
 const WIDE: u32 = 1000;
 
 fn touching<T>(work: impl FnOnce() -> T) -> (T, u64) {
@@ -389,24 +389,24 @@ fn the_locks_that_a_deletion_leaves_count_for_nothing_and_are_swept() {
 
 #[test]
 fn commits_and_retries_are_found_and_released_without_a_walk_through_the_timers_before_them() {
-    let parked = |change: &dyn Fn(&mut pb::Append)| {
+    let pending = |change: &dyn Fn(&mut pb::Append)| {
         let mut command = send("orders", 0, 1);
         let Kind::Append(append) = &mut command.kind else { unreachable!() };
         change(append);
         command
     };
     let after = |after_millis| Some(pb::Delay { after_millis, until_millis: 0 });
-    // As a node's does, a retry would create its topic.
+    // Like a node's, this retry would create its topic.
     let create = Some(pb::append::Create { template: None, queues: 1, topics_max: None });
-    let retry = |millis| parked(&|it| (it.delay, it.is_failure, it.create) = (after(millis), true, create.clone()));
-    let half = parked(&|it| it.half = Some(pb::append::Half::default()));
+    let retry = |millis| pending(&|it| (it.delay, it.is_failure, it.create) = (after(millis), true, create.clone()));
+    let half = pending(&|it| it.half = Some(pb::append::Half::default()));
 
     let (mut replica, later) = (Replica::new(), NOW.plus_millis(10));
     replica.level = 2;
     replica.apply(NOW, &[retry(1)]);
     replica.level = ferrymq_state::LEVEL;
     replica.apply(NOW, &[retry(1), half]);
-    replica.apply(NOW, &vec![parked(&|it| it.delay = after(2)); 5000]);
+    replica.apply(NOW, &vec![pending(&|it| it.delay = after(2)); 5000]);
     replica.apply(NOW, &[retry(3)]);
     let position = replica.checks()[0].position.0;
     replica.apply(later, &[Kind::Resolve(pb::Resolve { position, commit: true, ..Default::default() }).into()]);

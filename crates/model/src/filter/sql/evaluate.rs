@@ -4,7 +4,8 @@ use super::tree::{Comparison, Node};
 use super::value::Value;
 use crate::Properties;
 
-/// A lookup scans the properties, and a long chain asks for the same few names again and again.
+/// The most property values that are cached. A lookup scans the properties, and a long chain asks for the same few
+/// names again and again.
 const REMEMBERED_MAX: usize = 16;
 
 pub(super) struct Scope<'a> {

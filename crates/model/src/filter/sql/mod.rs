@@ -20,7 +20,7 @@ impl Condition {
         parser::parse(expression).map(Self)
     }
 
-    /// `None` is SQL's UNKNOWN.
+    /// Returns the truth of the condition, where `None` is SQL's UNKNOWN.
     pub(super) fn evaluate(&self, properties: &Properties) -> Option<bool> {
         Scope::new(properties).truth(&self.0)
     }

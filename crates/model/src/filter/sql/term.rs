@@ -18,10 +18,11 @@ pub(super) fn check_depth(depth: usize, offset: usize) -> Result<(), Problem> {
 
 /// A part of the tree, with where it stands in the expression.
 pub(super) struct Term {
-    /// Boxed to keep the frames of the recursive parser small.
+    /// The node, which is boxed to keep the frames of the recursive parser small.
     node: Box<Node>,
     offset: usize,
-    /// `a = b = c = …` deepens the tree though the parser only loops.
+    /// The height of the node's tree. It is counted apart from the parser's depth, since `a = b = c = …` deepens the
+    /// tree while the parser only loops.
     height: usize,
 }
 

@@ -11,7 +11,7 @@ pub(super) enum Node {
     Integer(i64),
     Float(f64),
     Text(Box<str>),
-    /// `slot` numbers the expression's distinct names from 0.
+    /// A property, whose `slot` numbers the expression's distinct names from 0.
     Property {
         name: Box<str>,
         slot: usize,
@@ -26,7 +26,7 @@ pub(super) enum Node {
     Between(Box<[Node; 3]>),
     IsNull(Box<Node>),
     In(Box<Node>, BTreeSet<Box<str>>),
-    /// It holds its own `NOT`, since both forms are FALSE when there is nothing to search.
+    /// A search in a string. It holds its own `NOT`, since both forms are FALSE when there is nothing to search.
     Search {
         subject: Box<Node>,
         anchor: Anchor,

@@ -6,10 +6,10 @@ use crate::filter::trim;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Value<'a> {
-    /// Also the truth value UNKNOWN.
+    /// NULL, which is also the truth value UNKNOWN.
     Null,
     Boolean(bool),
-    /// Wider than a literal, so that an unsigned 64-bit id in a property is compared exactly.
+    /// An integer that is wider than a literal, so that an unsigned 64-bit id in a property is compared exactly.
     Integer(i128),
     Float(f64),
     Text(&'a str),

@@ -26,7 +26,7 @@ impl<'a> Args<'a> {
     }
 
     pub fn flag(&mut self, name: &str) -> bool {
-        self.words.iter().position(|&word| word == name).and_then(|place| self.words.remove(place)).is_some()
+        self.words.iter().position(|&word| word == name).and_then(|at| self.words.remove(at)).is_some()
     }
 
     pub fn get<T: FromStr<Err: Debug>>(&mut self, name: &str) -> Option<T> {
@@ -41,7 +41,7 @@ impl<'a> Args<'a> {
         self.options.remove(name).map(millis)
     }
 
-    /// A misspelt option must not pass for a default.
+    /// Fails if a word is left over, so that a misspelt option does not pass for a default.
     pub fn finish(self) {
         assert!(self.words.is_empty() && self.options.is_empty(), "unused: {:?} {:?}", self.words, self.options);
     }
@@ -51,7 +51,7 @@ pub fn millis(text: &str) -> u64 {
     humantime::parse_duration(text).unwrap().as_millis() as u64
 }
 
-/// `orders/2`, or only `orders`.
+/// Reads `orders/2`, or only `orders`.
 pub fn topic_and_queue(text: &str) -> (String, Option<u32>) {
     text.split_once('/').map_or((text.to_owned(), None), |(topic, id)| (topic.to_owned(), Some(id.parse().unwrap())))
 }

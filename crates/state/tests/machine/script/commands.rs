@@ -41,7 +41,8 @@ impl Script {
             "lock" => Kind::Lock(lock(args)),
             "unlock" => Kind::Unlock(lock(args)),
 
-            // With `early`, by a leader that takes every timer to be due. With `bare`, without the messages.
+            // release [early] [bare]: with `early` every timer is taken to be due, and with `bare` no message is
+            // attached.
             "release" => {
                 let (is_early, is_bare, mut timers) = (args.flag("early"), args.flag("bare"), self.replica.timers());
                 timers.retain(|timer| is_early || timer.due.time <= self.now);
@@ -60,7 +61,7 @@ impl Script {
                 position: self.labelled(&args.word()).0.0,
                 commit: verb == "commit-half",
             }),
-            // Of every open half, due or not.
+            // check: names every open half, due or not.
             "check" => Kind::Check(pb::Check {
                 positions: self.replica.checks().iter().map(|due| due.position.0).collect(),
                 interval_millis: CHECK_INTERVAL_MILLIS,

@@ -15,14 +15,14 @@ const INVISIBLE_MILLIS: u64 = 30_000;
 const IDLE_MAX_MILLIS: u64 = 3_600_000;
 
 impl Script {
-    /// Each starts with GROUP TOPIC.
+    /// Makes the command of a verb whose words start with GROUP TOPIC.
     pub(super) fn lease_command(&self, verb: &str, args: &mut Args<'_>) -> Option<Command> {
         if !["receive", "ack", "extend", "bury", "subscribe"].contains(&verb) {
             return None;
         }
         let of = self.group_topic(args);
         let kind = match verb {
-            // With `nothing`, by a node that only admits the new messages.
+            // receive GROUP TOPIC [nothing]: with `nothing` the new messages get records, but none is leased.
             "receive" => Kind::Lease(pb::Lease {
                 invisible_millis: args.millis("invisible").unwrap_or(INVISIBLE_MILLIS),
                 holder: args.get::<String>("holder").map(|text| connection(&text)),

@@ -22,7 +22,7 @@ use crate::replica::{Command, Replica};
 pub struct Script {
     replica: Replica,
     now: Timestamp,
-    /// With the due time of each that is delayed.
+    /// The position of each message that was sent, with its due time if it is delayed.
     sent: Vec<(Position, Option<Timestamp>)>,
     receipts: Vec<pb::Receipt>,
     /// The first words of the effects to print.

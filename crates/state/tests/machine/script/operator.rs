@@ -37,7 +37,7 @@ impl Script {
                 let (digests, reads_max) = ([digest::short(&args.word())], args.get("reads").unwrap_or(usize::MAX));
                 let mut lines = Vec::new();
                 let visit = |position| {
-                    lines.push(self.whereabouts(&state.placement(position).unwrap().unwrap()));
+                    lines.push(self.describe_copy(&state.placement(position).unwrap().unwrap()));
                     ControlFlow::Continue(())
                 };
                 let cut_at = state.find_digests(&topics, &digests, reads_max, visit).unwrap().break_value().flatten();
@@ -46,7 +46,7 @@ impl Script {
             }
             "outlasting" => {
                 let placements = state.pending_below_floor().map(|it| state.placement(it.unwrap()).unwrap().unwrap());
-                placements.map(|placement| self.whereabouts(&placement)).collect()
+                placements.map(|placement| self.describe_copy(&placement)).collect()
             }
             // standing GROUP MESSAGE...
             "standing" => {
@@ -68,15 +68,15 @@ impl Script {
         self.queue(&format!("{}/0", names::dead_letter_topic(&args.word())))
     }
 
-    fn whereabouts(&self, placement: &Placement) -> String {
+    fn describe_copy(&self, placement: &Placement) -> String {
         let (text, queue) = (self.replica.text(placement.location), self.queue_name(placement.queue));
-        let parking = placement.offset.is_none().then(|| self.replica.state().pending_status(placement).unwrap());
-        let parking = parking.map(|parking| match parking {
+        let status = placement.offset.is_none().then(|| self.replica.state().pending_status(placement).unwrap());
+        let status = status.map(|status| match status {
             PendingStatus::Undecided => "undecided".to_owned(),
             PendingStatus::Timer(due, cause) => format!("{},{}", cause.as_str_name().to_lowercase(), time(due)),
             PendingStatus::Over => "over".to_owned(),
         });
-        format!("{text} in {queue}{}{}", optional("offset", placement.offset), optional("parked", parking))
+        format!("{text} in {queue}{}{}", optional("offset", placement.offset), optional("parked", status))
     }
 }
 

@@ -54,7 +54,7 @@ impl Script {
                 wanted.map(|it| format!("{}: {:?}", self.replica.text(it.record.location.unwrap()), it.want)).collect()
             }
             "lost" => vec![state.lost().0.to_string()],
-            "parked" => {
+            "pending" => {
                 let pb::Tally { timers, halves, len } = state.pending();
                 vec![format!("timers={timers} halves={halves} bytes={len}")]
             }
@@ -87,7 +87,7 @@ impl Script {
         }
     }
 
-    /// Just above the entry in which a message was sent, or else above all entries.
+    /// Returns the floor just above the entry in which a message was sent, or else above all entries.
     fn floor(&self, args: &mut Args<'_>) -> u64 {
         args.get::<String>("through").map_or(self.replica.end(), |label| self.labelled(&label).0.index() + 1)
     }
