@@ -6,6 +6,11 @@ use std::fmt::{self, Write};
 use heck::{ToShoutySnakeCase, ToSnakeCase};
 use protox::prost_reflect::{DescriptorPool, MethodDescriptor};
 
+const GROUP_METHODS: &str = "\
+fn group(&self) -> &str { &self.group }
+fn group_mut(&mut self) -> &mut String { &mut self.group }
+";
+
 /// Returns the modules `rpc` and `json_routes`, and `GroupScoped` for each request that has a field `group`.
 pub fn generate(
     pool: &DescriptorPool,
@@ -40,10 +45,7 @@ pub fn generate(
          pub mod json_routes {{\nuse super::*;\n{routes}}}\n"
     );
     for request in scoped {
-        writeln!(
-            out,
-            "impl GroupScoped for {request} {{ fn group_mut(&mut self) -> &mut String {{ &mut self.group }} }}"
-        )?;
+        writeln!(out, "impl GroupScoped for {request} {{\n{GROUP_METHODS}}}")?;
     }
     Ok(out)
 }

@@ -30,6 +30,7 @@ impl<Q: prost::Message + 'static, A: prost::Message + Default + 'static> Rpc<Q, 
 
 /// A request that may name the broker group that it is about.
 pub trait GroupScoped: prost::Message + Clone + 'static {
+    fn group(&self) -> &str;
     fn group_mut(&mut self) -> &mut String;
 }
 

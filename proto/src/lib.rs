@@ -30,6 +30,18 @@ pub mod state {
         }
     }
 
+    impl skip::Cause {
+        /// The word for it in the admin API and in metrics.
+        pub fn name(self) -> &'static str {
+            match self {
+                Self::Retention => "retention",
+                Self::Seek => "seek",
+                Self::Start => "start",
+                Self::Client => "client",
+            }
+        }
+    }
+
     impl std::fmt::Debug for User {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.debug_struct("User").field("admin", &self.admin).field("rules", &self.rules).finish_non_exhaustive()

@@ -79,7 +79,8 @@ pub struct AuditRecord {
 }
 
 impl AuditRecord {
-    pub(crate) fn new(caller: &Caller, action: String) -> Self {
+    /// Begins the record of a change whose caller has been checked.
+    pub fn new(caller: &Caller, action: String) -> Self {
         Self { caller: caller.clone(), action, outcome: "unknown", cause: None }
     }
 

@@ -1,4 +1,4 @@
-// Calls the admin API.
+// Calls the admin API's JSON routes. The types in proto.d.ts are generated from the .proto files.
 
 /** @import { Methods } from './proto.js' */
 
@@ -6,7 +6,7 @@ const TIMEOUT_MILLIS = 20_000;
 
 export class Failure extends Error {
   /**
-   * @param {number} status Of HTTP, or zero without an answer.
+   * @param {number} status The HTTP status, or zero if no answer came.
    * @param {string} message
    */
   constructor(status, message) {
@@ -14,7 +14,7 @@ export class Failure extends Error {
     this.status = status;
   }
 
-  /** The request itself is at fault, so it has had no effect. */
+  /** Whether the request itself is at fault, and so has had no effect. */
   get isRefusal() {
     return this.status >= 400 && this.status < 500;
   }

@@ -11,12 +11,12 @@ const EXCERPT_LEN = 120;
 
 /**
  * @param {Stored} message
- * @param {number} limit In bytes.
+ * @param {number} limit The most bytes to show.
  */
 function decode({ body: base64, body_len }, limit) {
   const bytes = Uint8Array.from(atob(base64.slice(0, Math.ceil(limit / 3) * 4)), (it) => it.charCodeAt(0));
   try {
-    // As a stream, a cut within a character is no error.
+    // The bytes are decoded as a stream, so that a cut within a character is no error.
     return {
       bytes,
       text: new TextDecoder('utf-8', { fatal: true }).decode(bytes, { stream: bytes.length < body_len }),

@@ -10,7 +10,7 @@ const SPAN_MIN_MILLIS = 30_000;
 const GAP_MILLIS = 30_000;
 
 /**
- * The least round number that is no lower, and has a round half.
+ * The least round number that is not below the value, and whose half is round too.
  * @param {number} value
  */
 function ceiling(value) {
@@ -21,7 +21,7 @@ function ceiling(value) {
 /**
  * @template {{ time: number }} P
  * @param {string} title
- * @param {P[]} points The oldest first.
+ * @param {P[]} points The points, with the oldest first.
  * @param {[name: string, tone: string, value: (point: P) => number][]} series
  */
 export function chart(title, points, series) {

@@ -57,9 +57,9 @@ export class Dialog {
   }
 
   /**
-   * Shows a failure, and never repeats the work.
+   * Does the work once, and shows its failure if it fails.
    * @param {() => Promise<void>} work
-   * @param {string} [doubt] What to say if its outcome is not known.
+   * @param {string} [doubt] What to say if the work's outcome is not known.
    */
   async attempt(work, doubt) {
     if (this.isBusy) return;

@@ -3,17 +3,17 @@
 
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => void)>} Props */
 /** @typedef {{ tag: string, props: Props, children: View[] }} Tag */
-/** @typedef {Tag | string | false | null | undefined} View An absent one keeps its place among its siblings. */
+/** @typedef {Tag | string | false | null | undefined} View An absent view keeps its slot among its siblings. */
 
 const SVG = 'http://www.w3.org/2000/svg';
-/** What would be invisible, or would turn the text around it. */
+/** The characters that would be invisible, or would reverse the text around them. */
 const HIDDEN = /(?![\t\r\n])[\p{Cc}\p{Bidi_Control}]/gu;
 
 /** @type {WeakMap<Node, Props>} */
 const rendered = new WeakMap();
 
 /**
- * @param {string} tag With any classes, as in `p.note`.
+ * @param {string} tag The name, with any classes, as in `p.note`.
  * @param {Props} [props] Attributes, and handlers such as `onclick`.
  * @param {(View | View[])[]} children
  * @returns {Tag}
@@ -70,7 +70,7 @@ function element(parent, old, { tag, props, children }) {
   return node;
 }
 
-/** @param {string} selector Of an element of index.html. */
+/** @param {string} selector The selector of an element in index.html. */
 export function part(selector) {
   return /** @type {HTMLElement} */ (document.querySelector(selector));
 }

@@ -74,7 +74,7 @@ export class Feed {
 
   /** @param {number} workMillis */
   #rest(workMillis) {
-    // Each of these is a line in the audit log.
+    // Each refused request is a line in the audit log.
     if (this.failure?.status === 403) return REST_MAX_MILLIS;
     if (this.failure) return RETRY_MILLIS;
     return Math.max(this.#restMillis, Math.min(workMillis * REST_PER_WORK, REST_MAX_MILLIS));

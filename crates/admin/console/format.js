@@ -33,7 +33,7 @@ export function size(bytes) {
 }
 
 /**
- * In its two largest units.
+ * Writes a duration in its two largest units.
  * @param {number | null | undefined} millis
  */
 export function duration(millis) {
@@ -47,7 +47,7 @@ export function duration(millis) {
 }
 
 /**
- * In the browser's time zone, in the order of ISO 8601.
+ * Writes a time in the browser's time zone, in the order of ISO 8601.
  * @param {number} millis
  */
 export const moment = (millis) => new Date(millis).toLocaleString('sv');

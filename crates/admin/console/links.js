@@ -1,4 +1,4 @@
-// The addresses of the pages.
+// Builds the addresses of the pages.
 
 import { h } from './dom.js';
 
@@ -19,7 +19,7 @@ export const topicLink = (name) => h('a.name', { href: link('topics', name) }, n
 export const consumerLink = (name) => h('a.name', { href: link('consumers', name) }, name);
 
 /**
- * A producer need not give a message an id.
+ * A message's id, or its offset id if its producer has given it none.
  * @param {{ id: string, offset_id?: string }} message
  */
 export const idOf = ({ id, offset_id = '' }) => id || offset_id;

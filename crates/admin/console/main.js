@@ -8,7 +8,7 @@ import { consumersPage } from './pages/consumers.js';
 import { deadLettersPage, groupsWithDeadLettersPage } from './pages/dead-letters.js';
 import { messagesPage } from './pages/messages.js';
 import { overviewPage } from './pages/overview.js';
-import { timersPage, transactionsPage } from './pages/parked.js';
+import { timersPage, transactionsPage } from './pages/pending.js';
 import { topicPage } from './pages/topic.js';
 import { topicsPage } from './pages/topics.js';
 import { trouble } from './states.js';
@@ -69,5 +69,5 @@ addEventListener('hashchange', () => {
   (part('main [autofocus]') ?? main).focus({ preventScroll: true });
 });
 
-// A hidden tab asks for nothing.
+// A hidden tab makes no requests.
 document.addEventListener('visibilitychange', () => document.hidden || visit.refresh());

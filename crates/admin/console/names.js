@@ -21,10 +21,10 @@ const TYPING_MILLIS = 200;
  * @template T
  * @param {Visit} visit
  * @param {object} list
- * @param {string} list.noun In the plural.
+ * @param {string} list.noun What is listed, in the plural.
  * @param {(request: Input<ListRequest>, signal: AbortSignal) => Promise<Listing<T>>} list.load
  * @param {Column<T>[]} list.columns
- * @param {View} list.none Shown if there is nothing at all.
+ * @param {View} list.none What is shown if there is nothing at all.
  * @returns {() => View[]}
  */
 export function nameList(visit, { noun, load, columns, none }) {

@@ -11,7 +11,7 @@ const DOUBT = 'Some may have been redriven. The list shows those that are left.'
 
 /**
  * @param {string} consumer_group
- * @param {string[] | number} which Their ids, or how many of the oldest.
+ * @param {string[] | number} which The letters' ids, or how many of the oldest to take.
  * @param {() => void} changed
  */
 export function openRedrive(consumer_group, which, changed) {

@@ -9,7 +9,7 @@ import { button, field, notice, queueName, table } from './widgets.js';
 /** @import { Props } from './dom.js' */
 /** @import { ConsumerGroupDetail, Input, Moves, OffsetSpec, SeekRequest } from './proto.js' */
 
-/** A request may have 8 KiB, and its names take up to one. */
+/** The room for moves in one request, which may have 8 KiB and needs up to 1 KiB for its names. */
 const CONFIRMED_LEN_MAX = 7000;
 const WHOLE = { type: 'number', min: 0, max: Number.MAX_SAFE_INTEGER };
 
@@ -50,7 +50,7 @@ function effect(moves) {
 }
 
 /**
- * Cuts the moves into as many parts as it takes requests.
+ * Cuts the moves into parts that each fit one request.
  * @param {Moves.Move[]} moves
  */
 function inParts(moves) {
@@ -156,7 +156,7 @@ export function openSeek({ name, queues }, changed) {
     }
     const { request, moves } = preview;
     const doubt = 'The offsets may have moved. Preview again to see where they are.';
-    // In a box of its own, so that the focus does not pass to it from the preview's button.
+    // The button is in a box of its own, so that the focus does not pass to it from the preview's button.
     const confirm = h(
       'span',
       {},

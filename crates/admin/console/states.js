@@ -1,4 +1,4 @@
-// What stands around an answer, or in its place: loading, failed, out of date or incomplete.
+// The notices that an answer is still loading, has failed, is out of date or is incomplete.
 
 import { h } from './dom.js';
 import { capital } from './format.js';
@@ -23,7 +23,7 @@ export function failed(failure, ...more) {
 }
 
 /**
- * One notice for all feeds of the page, since an outage hits them all alike.
+ * Shows one notice for all feeds of the page, since an outage hits them all alike.
  * @param {Visit} visit
  */
 export function trouble(visit) {

@@ -1,4 +1,4 @@
-// One message, and what has become of it.
+// Shows one message, and what has become of it in each consumer group.
 
 import { body } from './body.js';
 import { h } from './dom.js';

@@ -1,4 +1,4 @@
-// Rates from counters, and their charts.
+// Turns counters into rates, and draws their charts.
 
 import { chart } from './chart.js';
 import { h } from './dom.js';

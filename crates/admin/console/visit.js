@@ -11,7 +11,7 @@ export class Visit {
   feeds = [];
 
   /**
-   * @param {string} hash As `link` writes it.
+   * @param {string} hash The address's fragment, as `link` writes it.
    * @param {() => void} redraw
    */
   constructor(hash, redraw) {

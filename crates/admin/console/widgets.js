@@ -1,4 +1,4 @@
-// What the pages are made of.
+// The widgets that the pages are made of.
 
 import { h } from './dom.js';
 import { count, moment, relative } from './format.js';
@@ -82,7 +82,7 @@ export const queueName = ({ group, queue }) => h('span.queue', {}, h('span.muted
 export const backlog = (value) => h(value ? 'b' : 'span.muted', {}, count(value));
 
 /**
- * The server's words, in which commands stand between backticks.
+ * Shows a text from the server, in which commands stand between backticks.
  * @param {string} text
  */
 export const prose = (text) => text.split('`').map((piece, index) => (index % 2 ? h('code', {}, piece) : piece));
@@ -91,7 +91,7 @@ export const prose = (text) => text.split('`').map((piece, index) => (index % 2 
  * @template T
  * @param {T[]} rows
  * @param {(Column<T> | false)[]} columns
- * @param {View} [otherwise] Shown if there is no row.
+ * @param {View} [otherwise] What is shown if there is no row.
  */
 export function table(rows, columns, otherwise) {
   if (rows.length === 0) return otherwise;

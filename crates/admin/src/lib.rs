@@ -1,111 +1,23 @@
-//! The HTTP port: health, metrics, the admin API and the console.
+//! The admin API, and all else on a node's HTTP port: health, metrics and the console.
+//!
+//! A call arrives through `http`, which authenticates it. Its handler in `services` authorizes it (`call`), has one
+//! node of each broker group compute that group's part (`fan_out`), merges the parts, and removes what the caller may
+//! not see. The API keeps no records of its own, so it costs a delivery nothing.
 
 mod api;
-mod browsers;
-mod challenges;
-mod console;
-mod gate;
-mod health;
-mod json;
+mod call;
+mod diagnosis;
+mod error;
+mod fan_out;
+mod forwarding;
+mod http;
+mod local_node;
 mod metrics;
-mod operator;
+mod services;
 mod sibling_calls;
-mod siblings;
-mod signature;
-mod signed_channel;
 
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
-
-use axum::Router;
-use axum::extract::Request;
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, ORIGIN};
-use axum::middleware::{self, Next};
-use axum::response::IntoResponse;
-use axum::routing::MethodRouter;
-use ferrymq_access::{Guard, Origin};
-use ferrymq_net::Admission;
-use tokio::net::TcpListener;
-use tonic::service::Routes;
-use tonic::transport::Server;
-
-pub use crate::api::{Options, Parts};
-pub use crate::gate::status_of;
-pub use crate::health::Status;
-pub use crate::json::json_method;
+pub use crate::api::{AdminApi, Options};
+pub use crate::http::{Console, Node, SignedChannel, Status, serve};
 pub use crate::metrics::Metrics;
-pub use crate::operator::{PARKED_MAX, STORIES_MAX};
+pub use crate::services::{PENDING_MAX, STORIES_MAX};
 pub use crate::sibling_calls::SiblingCalls;
-pub use crate::siblings::serve_siblings;
-pub use crate::signed_channel::SignedChannel;
-
-const STREAMS_MAX: u32 = 64;
-/// So that a connection holds little before it is known whose it is.
-const WINDOW_LEN: u32 = 64 << 10;
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-
-/// Paths with their handlers.
-type Paths = Vec<(&'static str, MethodRouter)>;
-
-/// What the console needs of a node.
-#[derive(Default)]
-pub struct Console {
-    /// Each is a [`json_method`].
-    pub methods: Paths,
-    /// Those that the node advertises.
-    pub hosts: Arc<[String]>,
-}
-
-/// What the port reports on. Each method is called once per request.
-pub trait Node: Send + Sync + 'static {
-    fn guard(&self) -> &Arc<Guard>;
-    fn status(&self) -> Status;
-    fn metrics(&self) -> impl Future<Output = Metrics> + Send;
-}
-
-/// Answers until it is dropped. `api` has the gRPC services, which share the port. Each of their requests has its
-/// [`Caller`](ferrymq_access::Caller) among its extensions.
-pub async fn serve(
-    listener: TcpListener,
-    admission: Admission,
-    node: Arc<impl Node>,
-    api: Routes,
-    console: Console,
-) -> io::Result<()> {
-    let (open, mut guarded) = (health::paths(&node), metrics::paths(&node));
-    let protection = middleware::from_fn_with_state(console.hosts, browsers::protect);
-    let for_browsers = console::paths().into_iter().chain(console.methods);
-    guarded.extend(for_browsers.map(|(path, handler)| (path, handler.layer(protection.clone()))));
-    let listing = String::from_iter(open.iter().chain(&guarded).map(|(path, _)| format!("{path}\n")));
-    let add = |router: Router, (path, handler)| router.route(path, handler);
-    let api = api.into_axum_router().reset_fallback().layer(middleware::from_fn(only_grpc));
-    let routes = (guarded.into_iter().fold(api, add))
-        .fallback(async move || (StatusCode::NOT_FOUND, format!("no such path; there are:\n{listing}")))
-        .layer(middleware::from_fn_with_state(gate::Gate::new(node.guard().clone()), gate::authenticate));
-    let mut server = Server::builder()
-        .accept_http1(true)
-        .max_concurrent_streams(STREAMS_MAX)
-        .initial_connection_window_size(WINDOW_LEN)
-        .http2_keepalive_interval(Some(PING_INTERVAL));
-    let server = server.add_routes(Routes::from(open.into_iter().fold(routes, add)));
-    server
-        .serve_with_incoming(ferrymq_net::internal_connections(listener, admission, |address, handshake| {
-            handshake.ok().map(|is_encrypted| Origin { address, is_encrypted })
-        }))
-        .await
-        .map_err(io::Error::other)
-}
-
-fn is_grpc(request: &Request) -> bool {
-    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
-/// Only a browser names an origin. It would send this content type for a site that has pointed its name here.
-async fn only_grpc(request: Request, next: Next) -> impl IntoResponse {
-    match is_grpc(&request) && !request.headers().contains_key(ORIGIN) {
-        true => Ok(next.run(request).await),
-        false => Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the admin API speaks gRPC; try `ferrymq cluster`\n")),
-    }
-}

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_access::{Caller, Guard, GuardOptions};
-use ferrymq_admin::{Console, Metrics, Node, Status, json_method, serve};
+use ferrymq_admin::{Console, Metrics, Node, Status, serve};
 use ferrymq_model::signature::Secret;
+use ferrymq_proto::admin::JsonRoutes;
 use ring::{digest, hmac};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -62,13 +63,14 @@ impl Server {
         let address = listener.local_addr().unwrap();
         let (status, current) = watch::channel(Status::default());
         let api = axum::Router::new().route("/api/Call", axum::routing::post(async || "called"));
-        let methods = vec![("/api/Numbers/Halve", json_method(&Arc::new(()), halve))];
+        let mut console = Console { hosts: ["mq.test".to_owned()].into(), ..Console::default() };
+        console.add("/api/Numbers/Halve", &Arc::new(()), halve);
         tokio::spawn(serve(
             listener,
             Default::default(),
             Arc::new(Fixed(current, Guard::new(options))),
             Routes::from(api),
-            Console { methods, hosts: ["mq.test".to_owned()].into() },
+            console,
         ));
         Self { address, status }
     }

@@ -1,7 +1,7 @@
 //! What `timer list` and `transaction list` share. Both list pending messages, which are stored but in no queue yet.
 
 use clap::Args;
-use ferrymq_admin::PARKED_MAX;
+use ferrymq_admin::PENDING_MAX;
 use ferrymq_proto::admin as pb;
 
 use crate::connection::Api;
@@ -14,7 +14,7 @@ pub struct List {
     topic: Option<String>,
     /// Show at most this many
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=PARKED_MAX as i64))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=PENDING_MAX as i64))]
     limit: u32,
     #[command(flatten)]
     pub names: Names,

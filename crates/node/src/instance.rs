@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use ferrymq_admin::Parts;
+use ferrymq_admin::AdminApi;
 use ferrymq_broker::Broker;
 use ferrymq_commitlog::OsFs;
 use futures::FutureExt;
@@ -45,17 +45,17 @@ impl Instance {
     /// The client ports are served on the runtime `clients`, and all else on the caller's.
     pub async fn run(self, http: std::net::TcpListener, clients: &Handle) -> anyhow::Result<()> {
         let Self { settings, defences, stop, .. } = &self;
-        let parts = Arc::new(Parts::new(options::admin(settings, defences), stop.clone(), self.restart_cause.clone()));
-        let (http, mut tasks) = (parts.clone().serve(TcpListener::from_std(http)?), Tasks::new());
+        let admin = AdminApi::new(options::admin(settings, defences), stop.clone(), self.restart_cause.clone());
+        let (http, mut tasks) = (admin.clone().serve(TcpListener::from_std(http)?), Tasks::new());
         tasks.spawn(async { http.await.context("the HTTP port has failed") });
 
         let open = Member::open(Arc::new(OsFs), settings.data_dir.clone(), self.raft_options.clone());
         let opened = stop.run_until_cancelled(sleep(self.pause).then(|()| open)).await;
         let Some(mut member) = opened.transpose()? else { return Ok(()) };
         let (local, peer) = (member.local.clone(), Arc::new(settings.bind(settings.ports.peer)?));
-        parts.local.get_or_init(|| local.clone());
+        admin.set_member(local.clone());
         let serve_peers = |routes: Routes| {
-            defences.peers.clone().serve(peer.clone(), defences.guard.clone(), parts.add_for_peers(routes))
+            defences.peers.clone().serve(peer.clone(), defences.guard.clone(), admin.add_peer_services(routes))
         };
         let supervisor = tokio::select! {
             started = member.start_broker(options::broker(settings, &defences.guard)) => started?,
@@ -65,13 +65,10 @@ impl Instance {
         };
 
         let front = Front::new(settings, defences, local.disk().clone(), supervisor.clone(), stop.clone());
-        parts.listener.get_or_init(|| front.default_listener().clone());
-        parts.broker.get_or_init(|| supervisor.admin.clone());
-        parts.control.get_or_init(|| front.control().clone());
+        admin.set_broker(supervisor.admin.clone(), front.default_listener().clone());
+        admin.set_control(front.control().clone());
         // These go on until the very end, since a hand-over needs them.
-        tasks.spawn(serve_peers(
-            front.control().serve(ferrymq_admin::serve_siblings(&supervisor.admin, local.routes())),
-        ));
+        tasks.spawn(serve_peers(front.control().serve(local.routes())));
         tokio::select! {
             error = member.failure() => return Err(error.into()),
             ended = first_end(&mut tasks) => return Err(ended),

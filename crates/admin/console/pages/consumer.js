@@ -1,4 +1,4 @@
-// Why is this consumer group behind?
+// The page of one consumer group, which shows why it is behind.
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
@@ -60,7 +60,7 @@ const memberTable = (members) =>
 
 /** @param {ConsumerGroupDetail['queues']} queues */
 const queueTable = (queues) =>
-  // Those that are over a minute behind come first. Sorting by lag would never let the rows hold still.
+  // Queues that are over a minute behind come first. Sorting by lag would never let the rows hold still.
   table(
     queues.toSorted((a, b) => Number(isOld(b)) - Number(isOld(a))),
     [
@@ -96,7 +96,7 @@ const isOld = ({ lag }) => (lag?.age_millis ?? 0) > 60_000;
  */
 const readings = (queues, time) =>
   queues.map(({ topic, group, queue, offset, end, lag }) => ({
-    // A first offset is no consumption, so the queue counts as another from then on.
+    // A queue's first offset is not consumption, so from then on the queue counts as a new source.
     source: [topic, group, queue, offset === null].join(' '),
     time,
     produced: end,

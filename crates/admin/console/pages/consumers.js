@@ -1,4 +1,4 @@
-// All consumer groups.
+// The page that lists the consumer groups.
 
 import { call } from '../api.js';
 import { h } from '../dom.js';

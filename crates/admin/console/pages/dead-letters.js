@@ -1,4 +1,4 @@
-// The messages that consumer groups have given up on.
+// The page of the messages that consumer groups have given up on.
 
 import { call } from '../api.js';
 import { excerpt } from '../body.js';

@@ -1,4 +1,4 @@
-// Where is my message?
+// The page that finds a message by its id or its key.
 
 import { call } from '../api.js';
 import { fields, h } from '../dom.js';
@@ -34,7 +34,7 @@ export function messagesPage(visit) {
     !!text &&
     visit.poll(5, async (signal) => {
       const answer = await find(visit.query, signal);
-      // A search that finds nothing has read the most.
+      // A search that finds nothing is the most costly kind, so it is not repeated by itself.
       if (feed) feed.isSettled = answer.stories.length === 0;
       return answer;
     });

@@ -1,4 +1,4 @@
-// Is it healthy?
+// The first page, which shows whether the cluster is healthy.
 
 import { call } from '../api.js';
 import { h } from '../dom.js';
@@ -12,7 +12,7 @@ import { backlog, badge, card, heading, notice, prose, stats, table } from '../w
 /** @import { Page } from '../visit.js' */
 
 const FINDINGS_SHOWN = 3;
-/** It is kept while the tab is, so that the charts outlast a look at another page. */
+/** The traffic is kept as long as the tab is open, so that the charts outlast a look at another page. */
 const traffic = new Traffic();
 
 /** @param {Diagnosis.Finding} finding */
@@ -93,7 +93,7 @@ export function overviewPage(visit) {
     const extent = [groups[0]?.cluster, plural(groups.length, 'broker group'), plural(nodes, 'node')];
     return [
       heading('Overview', cluster.data ? extent.filter(Boolean).join(' · ') : 'The whole cluster'),
-      // Dimmed or not, an old "Healthy" would mislead.
+      // An old "Healthy" would mislead even if it were dimmed.
       !doctor.failure && loaded(doctor, ({ findings }) => diagnosis(findings)),
       loaded(samples, figures),
       loaded(cluster, () => groups.map(groupCard)),

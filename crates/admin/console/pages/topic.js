@@ -1,4 +1,4 @@
-// One topic: its queues, its readers and its latest messages.
+// The page of one topic: its queues, its readers and its latest messages.
 
 import { Failure, call } from '../api.js';
 import { excerpt } from '../body.js';

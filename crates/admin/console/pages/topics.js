@@ -1,4 +1,4 @@
-// All topics.
+// The page that lists the topics.
 
 import { call } from '../api.js';
 import { h } from '../dom.js';

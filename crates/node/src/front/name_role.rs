@@ -1,6 +1,5 @@
 //! A node that belongs to no group, and keeps no data.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::options;
 use crate::Defences;
 use crate::settings::Settings;
-use ferrymq_admin::Parts;
+use ferrymq_admin::AdminApi;
 
 /// Within this time the running groups have connected. A route that lacks one would stall its queues for 30 s.
 const WARM_UP: Duration = Duration::from_millis(1500);
@@ -30,12 +29,12 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
 
     let peers = defences.peers.clone().serve(peer.into(), defences.guard.clone(), control.serve(Default::default()));
     let waiting = "the node is waiting for the groups to connect".to_owned();
-    let parts = Arc::new(Parts::new(crate::options::admin(settings, defences), stop.clone(), Some(waiting)));
+    let admin = AdminApi::new(crate::options::admin(settings, defences), stop.clone(), Some(waiting));
     let shutdown = Shutdown { close: stop.clone(), ..Shutdown::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {
             defences.guard.set_caught_up();
-            parts.control.get_or_init(|| control.clone());
+            admin.set_control(control.clone());
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
                 let options = options::remoting(settings, defences, options::listener(listener, defences, &shutdown));
@@ -50,7 +49,7 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
         served = peers => served,
         never = defences.keep_reloading() => match never {},
         never = defences.keep_adding_clusters(&control) => match never {},
-        served = parts.clone().serve(http) => served.context("the HTTP port has failed"),
+        served = admin.clone().serve(http) => served.context("the HTTP port has failed"),
         never = control.run(options::control_addresses(settings), &[]) => match never {},
     }
 }
