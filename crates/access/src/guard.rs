@@ -1,7 +1,7 @@
 //! Authentication and authorization.
 //!
 //! A caller is always held to the current users and rules, however long ago it was authenticated. Every refusal is
-//! counted and goes to the audit log. While the users do not change, a check of a topic or a group allocates nothing.
+//! counted and goes to the audit log. A check that passes allocates nothing.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -280,7 +280,7 @@ impl Guard {
         self.check(caller, Actions::SUBSCRIBE, Resource::Topic(topic))
     }
 
-    /// Checks that the caller may learn a topic's route. That of the template topic is open, as any producer may need it.
+    /// Checks that the caller may learn a topic's route. Any producer may need the template topic's.
     pub fn check_route(&self, caller: &Caller, topic: &str) -> Result<(), Denied> {
         if topic == names::TEMPLATE_TOPIC { Ok(()) } else { self.check(caller, Actions::ALL, Resource::Topic(topic)) }
     }

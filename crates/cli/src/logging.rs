@@ -87,8 +87,7 @@ fn describe(panic: &PanicHookInfo<'_>) -> String {
     if trace.status() == BacktraceStatus::Captured { format!("{panic}\n{trace}") } else { panic.to_string() }
 }
 
-/// Formats a fatal line with the fields of any other. It bypasses `tracing`, which may not be set up or may have
-/// panicked.
+/// Formats a fatal line like any other. It bypasses `tracing`, which may not be set up or may have panicked.
 fn json_line(message: &str) -> String {
     let timestamp = humantime::format_rfc3339_micros(SystemTime::now().max(UNIX_EPOCH)).to_string();
     json!({"timestamp": timestamp, "level": "ERROR", "message": message, "target": FATAL_TARGET}).to_string()

@@ -1,5 +1,4 @@
-//! The values of `--from` and `--to`, which name an offset in each queue by number, by distance from the end or by
-//! time.
+//! The values of `--from` and `--to`, which name an offset by its number, its distance from the end or a time.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::logging;
 use crate::output::note;
 
-/// How long the exit waits for the runtime's threads. One that is stuck on a broken disk must not keep the process alive.
+/// How long the exit waits for the runtime's threads. One that is stuck on a broken disk must not hold it up.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a node of `ferrymq dev` has to stop before it is ended by force.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(15);

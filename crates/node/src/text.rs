@@ -42,8 +42,8 @@ pub fn has_placeholder(text: &str) -> bool {
     [("${", "}"), ("{{", "}}")].iter().any(|(open, close)| text.split_once(open).is_some_and(|it| it.1.contains(close)))
 }
 
-/// The lines of a stream, empty ones included, each without its LF or CRLF and as soon as it has arrived. A line of more
-/// than `len_max` bytes is an error, and is not read to its end. No line follows an error.
+/// The lines of a stream, empty ones included, each without its LF or CRLF and as soon as it has arrived. A line of
+/// more than `len_max` bytes is an error, and is not read to its end. No line follows an error.
 pub fn lines(mut input: impl BufRead, len_max: usize) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> {
     let mut read_line = move |number: u64| {
         let mut line = Vec::new();

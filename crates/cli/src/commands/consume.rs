@@ -81,8 +81,7 @@ async fn reader_gone() {
     }
 }
 
-/// The end offset of each group and queue. --no-follow stops at these, since a topic that is being written to never
-/// ends.
+/// The end offset of each group and queue. --no-follow stops at these, since a busy topic would never end.
 async fn ends(api: &Api, request: pb::BrowseRequest) -> anyhow::Result<BTreeMap<(String, u32), u64>> {
     let from = Some(pb::OffsetSpec { before_end: Some(0), ..Default::default() });
     let request = pb::BrowseRequest { from, limit: 1, ..request };

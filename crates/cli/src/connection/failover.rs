@@ -16,8 +16,7 @@ pub struct Failover<'a> {
 }
 
 impl<'a> Failover<'a> {
-    /// Connects, and learns the other members. A user who may not observe the cluster learns none, and stays with its
-    /// node.
+    /// Connects, and learns the other members. A user who may not observe the cluster stays with its first node.
     pub async fn new(server: &'a Server) -> anyhow::Result<Self> {
         let api = server.connect().await?;
         let members = members(&api).await.into_iter();

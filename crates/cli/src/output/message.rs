@@ -1,4 +1,4 @@
-//! A stored message as it is printed: whole as one JSON object, which `produce` reads back, or by the start of its body.
+//! A stored message as it is printed: as one JSON object, which `produce` reads back, or by the start of its body.
 
 use std::collections::BTreeMap;
 

@@ -79,8 +79,7 @@ impl Progress {
         }
     }
 
-    /// Shows the text on a terminal, and otherwise prints it now and then, so that a script's log says what it waited
-    /// for.
+    /// Shows the text on a terminal, and otherwise prints it now and then, so that a script's log has it too.
     pub fn say(&self, text: String) {
         let mut said = self.said.lock();
         if self.bar.is_hidden() && said.0 != text && said.1.elapsed() >= LINE_INTERVAL {

@@ -38,8 +38,7 @@ impl Plan {
             Nodes::Three => &["role", "node_id", "peers", "control", "advertise", "group_address"],
         };
         if nodes == Nodes::Three {
-            // This is checked first. Otherwise `--listen 0.0.0.0` would ask for an `advertise`, which `dev` then
-            // refuses.
+            // This comes first. Otherwise `--listen 0.0.0.0` would ask for an `advertise`, which `dev` then refuses.
             let listen = sources.flags.iter().find(|(key, _)| *key == "listen").and_then(|(_, ip)| ip.parse().ok());
             listen.map(|listen| address_after(listen, count)).transpose()?;
         }

@@ -53,8 +53,7 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// Starts to read. Without an `input`, the first line decides the form. `template` has all of a message but its
-    /// body.
+    /// Starts to read. Without an `input`, the first line decides the form. Every message starts as `template`.
     pub fn from_stdin(input: Option<Input>, template: pb::Draft) -> anyhow::Result<Self> {
         let ((sender, read), runtime) = (mpsc::channel(2 * PAGE_MESSAGES_MAX), Handle::current());
         let permits = Arc::new(Semaphore::new(AHEAD_LEN_MAX));

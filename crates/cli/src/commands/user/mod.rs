@@ -243,8 +243,7 @@ impl Session {
         self.show(&name).await
     }
 
-    /// Revokes rules, and fails if one does not exist. A success could otherwise be taken for having locked the user
-    /// out.
+    /// Revokes rules, and fails if one does not exist. The operator might otherwise think that the user is locked out.
     async fn revoke(&self, rules: Rules) -> anyhow::Result<()> {
         let (name, user) = (&rules.name, self.user(&rules.name).await?);
         for resource in &rules.resources {

@@ -57,8 +57,7 @@ fn users(converter: &mut Converter, is_exposed: bool) {
     }
 }
 
-/// Imports the TLS keys. RocketMQ reads them from tls.properties and `-D` options, but people paste them into
-/// broker.conf.
+/// Imports the TLS keys, which belong in tls.properties or `-D` options but are often pasted into broker.conf.
 fn tls(converter: &mut Converter) {
     let mode = converter.carry_as("tls.server.mode", Text, "tls.mode", |mode| match &*mode.to_lowercase() {
         "enforcing" => Ok("enforced".to_owned()),
