@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::Authority;
-use crate::runtime::RUNTIME;
+use crate::runtime::block_on;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -116,7 +116,7 @@ impl Caller {
 
     /// What a port sends before it closes the connection, in whatever way. An error if it keeps that open.
     pub fn exchange(&self, address: impl Into<SocketAddr>, request: &[u8]) -> io::Result<Vec<u8>> {
-        RUNTIME.block_on(async {
+        block_on(async {
             let (mut stream, mut answer) = (self.dial(address.into()).await?, Vec::new());
             let talk = async {
                 stream.write_all(request).await?;

@@ -1,9 +1,12 @@
-//! The harness of the black-box tests: real processes of the binary, and stock clients to use them with.
+//! The harness of the black-box and in-process tests: clusters, and raw and stock clients to use them with.
 //!
 //! Every call blocks. A method panics when it fails, unless it returns a `Result`. `tests/README.md` has an example.
 
+pub mod frames;
 pub mod frozen;
 pub mod programs;
+pub mod reports;
+pub mod runtime;
 pub mod wait;
 
 mod authority;
@@ -13,13 +16,12 @@ mod driver;
 mod hosts;
 mod process;
 mod raw;
-mod runtime;
 mod sandbox;
 mod stock_broker;
 
 pub use authority::Authority;
 pub use caller::Caller;
-pub use cluster::{Cluster, ClusterBuilder, Disk, Health, Launch, NodeId};
+pub use cluster::{Cluster, ClusterBuilder, Disk, Health, Launch, NodeId, Supervisor};
 pub use driver::*;
 pub use hosts::Hosts;
 pub use process::Process;

@@ -1,8 +1,9 @@
 //! Waiting for conditions. A wait that runs out panics at its caller.
 
 use std::fmt::Debug;
-use std::thread;
 use std::time::{Duration, Instant};
+
+use crate::runtime::sleep;
 
 /// Outlasts two of the stock clients' 30 s rounds on a busy machine. It bounds a hang and says nothing about speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -44,7 +45,7 @@ pub fn for_value<T: Debug + PartialEq>(what: &str, expected: T, mut observe: imp
 pub(crate) fn for_countdown(mut remaining: impl FnMut() -> usize) -> Result<(), usize> {
     let mut lowest = remaining();
     while lowest > 0 {
-        thread::sleep(INTERVAL_MAX);
+        sleep(INTERVAL_MAX);
         lowest = poll(|| Some(remaining()).filter(|now| *now < lowest).ok_or(lowest))?;
     }
     Ok(())
@@ -58,7 +59,7 @@ fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
         if result.is_ok() || Instant::now() >= deadline {
             return result;
         }
-        thread::sleep(interval);
+        sleep(interval);
         interval = INTERVAL_MAX.min(interval * 2);
     }
 }

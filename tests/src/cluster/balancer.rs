@@ -1,4 +1,4 @@
-//! The group address of `ferrymq serve` nodes. It asks their health routes at each connection, so it needs no notice of
+//! The group address of nodes that a test starts itself. It asks their health routes at each connection, so it needs no notice of
 //! a fault or a stop.
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,10 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::health;
-use crate::runtime::RUNTIME;
-use crate::{BROKER_PORT, GRPC_PORT, NAME_PORT, VIP_PORT};
+use crate::{BROKER_PORT, GRPC_PORT, NAME_PORT, VIP_PORT, runtime};
 
-/// The pause after a round of probes that has found no ready node. Each probe takes a thread.
+/// The pause after a round of probes that has found no ready node.
 const PROBE_PAUSE: Duration = Duration::from_millis(30);
 
 /// Passes each connection to the leader, or else to a ready node. It stops on drop.
@@ -29,12 +28,12 @@ impl GroupAddress {
     pub fn start(address: Ipv4Addr, nodes: &[Ipv4Addr]) -> Self {
         let (mut ports, targets) = (JoinSet::new(), Arc::new(Mutex::new(nodes.to_vec())));
         for port in [NAME_PORT, BROKER_PORT, VIP_PORT, GRPC_PORT] {
-            let listener = RUNTIME.block_on(TcpListener::bind((address, port)));
+            let listener = runtime::block_on(TcpListener::bind((address, port)));
             let listener = listener.unwrap_or_else(|error| panic!("cannot bind {address}:{port}: {error}"));
             let targets = targets.clone();
             let ready_nodes = move || choose(targets.lock().clone());
             let balancer = Balancer { ready_nodes, port, node_close: NodeClose::Reset, hold: HOLD };
-            ports.spawn_on(balancer.serve(listener), RUNTIME.handle());
+            ports.spawn_on(balancer.serve(listener), &runtime::handle());
         }
         Self { targets, _ports: ports }
     }
@@ -49,7 +48,7 @@ impl GroupAddress {
 async fn choose(nodes: Vec<Ipv4Addr>) -> Vec<IpAddr> {
     let mut probes = JoinSet::new();
     for ip in nodes {
-        probes.spawn_blocking(move || health::probe(ip, "ready").ok().map(|health| (ip, health.leader)));
+        probes.spawn(async move { health::probe(ip, "ready").await.ok().map(|health| (ip, health.leader)) });
     }
     let mut chosen = None;
     while let Some(answer) = probes.join_next().await {

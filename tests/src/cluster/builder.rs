@@ -1,6 +1,7 @@
 //! Chooses a cluster's form and settings.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,10 +14,13 @@ use crate::Caller;
 use crate::sandbox::Sandbox;
 
 type Change = Box<dyn Fn(NodeId, &mut Launch)>;
+/// Takes the cluster's folder and the arguments that all its nodes share.
+type MakeSupervisor = fn(&Path, Vec<String>) -> Box<dyn Supervisor>;
 
 #[must_use]
 pub struct ClusterBuilder {
     is_dev: bool,
+    make_supervisor: Option<MakeSupervisor>,
     nodes: u32,
     has_group_address: bool,
     has_own_clocks: bool,
@@ -33,11 +37,17 @@ impl Cluster {
         ClusterBuilder { is_dev: true, ..Self::serve() }
     }
 
+    /// The nodes and the group address of [`Self::serve`], with a supervisor of the caller's own.
+    pub fn supervised_by(make: MakeSupervisor) -> ClusterBuilder {
+        ClusterBuilder { make_supervisor: Some(make), ..Self::serve() }
+    }
+
     /// Three `ferrymq serve` processes behind a group address. A killed node stays down until the test restarts it.
     pub fn serve() -> ClusterBuilder {
         // Segments are written in full before use, which at the default size is most of a short test's work.
         ClusterBuilder {
             is_dev: false,
+            make_supervisor: None,
             nodes: 3,
             has_group_address: true,
             has_own_clocks: false,
@@ -83,6 +93,11 @@ impl ClusterBuilder {
         Self { has_own_clocks: true, ..self }
     }
 
+    /// Makes segments small and retention frequent, so that a few messages are enough to see a trim.
+    pub fn trimming_often(self) -> Self {
+        self.set("segment_size", "64KiB").set("flush_interval", "200ms").set("retention.interval", "100ms")
+    }
+
     /// Changes how each node is started, from its first start on. [`Cluster::configure`] does so later.
     pub fn configure(mut self, change: impl Fn(NodeId, &mut Launch) + 'static) -> Self {
         assert!(!self.is_dev, "`ferrymq dev` starts its nodes itself");
@@ -122,7 +137,7 @@ impl ClusterBuilder {
         cluster
     }
 
-    /// Starts the processes, and waits for nothing.
+    /// Starts the nodes, and waits for nothing.
     #[track_caller]
     pub fn spawn(mut self) -> Cluster {
         let sandbox = self.sandbox.unwrap_or_else(|| Arc::new(Sandbox::new()));
@@ -134,16 +149,16 @@ impl ClusterBuilder {
             self.changes.iter().for_each(|change| change(node, launch));
         }
 
-        let mut balancer = None;
-        let supervisor: Box<dyn Supervisor> = if self.is_dev {
-            Box::new(Dev::start(&folder, front, &self.arguments))
-        } else {
-            if self.has_group_address {
-                self.arguments.push(format!("--set=group_address={front}"));
-                balancer = Some(GroupAddress::start(front, &Vec::from_iter(launches.iter().map(|launch| launch.ip))));
-            }
-            Box::new(Serve::new(&folder, self.arguments, self.has_own_clocks))
+        let has_balancer = self.has_group_address && !self.is_dev;
+        self.arguments.extend(has_balancer.then(|| format!("--set=group_address={front}")));
+        let supervisor: Box<dyn Supervisor> = match self.make_supervisor {
+            Some(make) => make(&folder, self.arguments),
+            None if self.is_dev => Box::new(Dev::start(&folder, front, &self.arguments)),
+            None => Box::new(Serve::new(&folder, self.arguments, self.has_own_clocks)),
         };
+        // The supervisor comes first, because it may put this thread on simulated time.
+        let targets = Vec::from_iter(launches.iter().map(|launch| launch.ip));
+        let balancer = has_balancer.then(|| GroupAddress::start(front, &targets));
         let cluster = Cluster {
             supervisor: Mutex::new(supervisor),
             balancer,

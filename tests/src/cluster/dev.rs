@@ -40,6 +40,10 @@ impl Supervisor for Dev {
         lines().all(|line| !line.starts_with(&ended)).then_some(pid)
     }
 
+    fn set_clock(&mut self, _: NodeId, _: i64) {
+        panic!("the nodes of `ferrymq dev` have no clocks of their own");
+    }
+
     fn start(&mut self, node: NodeId, _: &Launch) {
         wait::for_some(&format!("`ferrymq dev` to restart node {node}"), || self.pid(node));
     }

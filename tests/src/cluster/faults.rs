@@ -1,9 +1,9 @@
-//! Killing, stopping, pausing and restarting nodes. Each call returns once it has taken effect.
+//! Killing, stopping, pausing and restarting nodes, and stepping their clocks. Each call returns once it has taken effect.
 
 use rustix::process::Signal;
 
 use super::{Cluster, NodeId};
-use crate::{process, wait};
+use crate::wait;
 
 impl Cluster {
     /// Sends SIGKILL to all of `nodes` at once.
@@ -41,8 +41,9 @@ impl Cluster {
     /// Freezes nodes with SIGSTOP. Their sockets stay open and go silent.
     #[track_caller]
     pub fn pause(&self, nodes: &[NodeId]) {
-        let pids = self.signal(nodes, Signal::STOP);
-        wait::until(&format!("nodes {nodes:?} to freeze"), || pids.iter().all(|&pid| process::is_stopped(pid)));
+        self.signal(nodes, Signal::STOP);
+        let is_paused = |&node| self.supervisor.lock().is_paused(node);
+        wait::until(&format!("nodes {nodes:?} to freeze"), || nodes.iter().all(is_paused));
     }
 
     #[track_caller]
@@ -50,18 +51,30 @@ impl Cluster {
         self.signal(nodes, Signal::CONT);
     }
 
-    #[track_caller]
-    fn end(&self, nodes: &[NodeId], signal: Signal) {
-        for (&node, pid) in nodes.iter().zip(self.signal(nodes, signal)) {
-            wait::until(&format!("node {node} to end"), || self.pid(node) != Some(pid));
-        }
+    /// Steps the wall clocks of `nodes`, running or not, to so many hours from the true time. This also lets a test
+    /// make a timer due at a moment of its choice.
+    pub fn set_clocks(&self, nodes: &[NodeId], hours: i32) {
+        self.set_clocks_in_seconds(nodes, 3600 * i64::from(hours));
+    }
+
+    pub fn set_clocks_in_seconds(&self, nodes: &[NodeId], seconds: i64) {
+        nodes.iter().for_each(|&node| self.supervisor.lock().set_clock(node, seconds));
     }
 
     #[track_caller]
+    fn end(&self, nodes: &[NodeId], signal: Signal) {
+        for (&node, start_id) in nodes.iter().zip(self.signal(nodes, signal)) {
+            wait::until(&format!("node {node} to end"), || self.supervisor.lock().start_id(node) != Some(start_id));
+        }
+    }
+
+    /// Returns the start id that each of the nodes had.
+    #[track_caller]
     fn signal(&self, nodes: &[NodeId], signal: Signal) -> Vec<u32> {
-        let pids: Option<Vec<u32>> = nodes.iter().map(|&node| self.pid(node)).collect();
-        let Some(pids) = pids else { panic!("one of nodes {nodes:?} is not running") };
-        pids.iter().for_each(|&pid| process::signal(pid, signal).expect("cannot signal a node"));
-        pids
+        let mut supervisor = self.supervisor.lock();
+        let start_ids: Option<Vec<u32>> = nodes.iter().map(|&node| supervisor.start_id(node)).collect();
+        let Some(start_ids) = start_ids else { panic!("one of nodes {nodes:?} is not running") };
+        supervisor.signal(nodes, signal);
+        start_ids
     }
 }

@@ -1,4 +1,4 @@
-//! A group of real processes, on loopback addresses of its own.
+//! A group of nodes, on loopback addresses of its own.
 
 mod access;
 mod admin;
@@ -12,6 +12,7 @@ mod grpc;
 mod health;
 mod operator;
 mod serve;
+mod supervisor;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -24,24 +25,15 @@ use self::balancer::GroupAddress;
 pub use self::builder::ClusterBuilder;
 pub use self::disks::Disk;
 pub use self::health::Health;
-pub use self::serve::Launch;
+pub use self::supervisor::{Launch, NodeId, Supervisor};
 use crate::driver::Site;
+use crate::runtime::block_on;
 use crate::sandbox::Sandbox;
 use crate::{
     BROKER_PORT, Caller, Client, Driver, NAME_PORT, PEER_PORT, Queue, Raw, Replica, Spring, StockBroker, Tuning, wait,
 };
 
-/// A node's `--node-id`, counted from 1.
-pub type NodeId = usize;
-
-/// Whatever starts the nodes' processes. Dropping it ends them.
-trait Supervisor: Send {
-    /// Returns `None` while the node has no process.
-    fn pid(&mut self, node: NodeId) -> Option<u32>;
-    fn start(&mut self, node: NodeId, launch: &Launch);
-}
-
-/// A running group, which [`Cluster::dev`] or [`Cluster::serve`] makes. Its processes end on drop.
+/// A running group, which a [`ClusterBuilder`] makes. Its nodes end on drop.
 pub struct Cluster {
     supervisor: Mutex<Box<dyn Supervisor>>,
     balancer: Option<GroupAddress>,
@@ -121,7 +113,11 @@ impl Cluster {
         Vec::from_iter(self.ips().iter().map(|ip| format!("{ip}:{PEER_PORT}"))).join(",")
     }
 
-    /// Returns `None` while the node is down.
+    pub fn is_running(&self, node: NodeId) -> bool {
+        self.supervisor.lock().start_id(node).is_some()
+    }
+
+    /// Returns `None` while the node is down. Only a node that is a process has an id.
     pub fn pid(&self, node: NodeId) -> Option<u32> {
         self.supervisor.lock().pid(node)
     }
@@ -158,19 +154,19 @@ impl Cluster {
 
     /// The status code and body of a GET on a node's HTTP port.
     pub fn http(&self, node: NodeId, path: &str) -> io::Result<(u16, String)> {
-        health::get(self.ip(node), path)
+        block_on(health::get(self.ip(node), path))
     }
 
     /// Returns `None` if the node does not answer.
     pub fn health(&self, node: NodeId) -> Option<Health> {
-        health::probe(self.ip(node), "live").ok()
+        block_on(health::probe(self.ip(node), "live")).ok()
     }
 
     /// Waits for a node that passes `/health/leader`. A deposed one may not know yet, so the highest term counts.
     #[track_caller]
     pub fn leader(&self) -> NodeId {
         wait::for_ok("a leader", || {
-            let answers = Vec::from_iter(self.ips().iter().map(|&ip| health::probe(ip, "leader")));
+            let answers = Vec::from_iter(self.ips().iter().map(|&ip| block_on(health::probe(ip, "leader"))));
             let claims = answers.iter().zip(1..).filter_map(|(answer, node)| Some((answer.as_ref().ok()?.term, node)));
             claims.max().map(|(_, node)| node).ok_or(answers)
         })
@@ -188,14 +184,14 @@ impl Cluster {
     pub fn wait_for_nodes(&self) {
         for node in self.running() {
             wait::for_ok(&format!("node {node} to be ready"), || {
-                assert!(self.pid(node).is_some(), "node {node} has ended");
-                health::probe(self.ip(node), "ready")
+                assert!(self.is_running(node), "node {node} has ended");
+                block_on(health::probe(self.ip(node), "ready"))
             });
         }
     }
 
     fn running(&self) -> Vec<NodeId> {
-        self.nodes().into_iter().filter(|&node| self.pid(node).is_some()).collect()
+        self.nodes().into_iter().filter(|&node| self.is_running(node)).collect()
     }
 
     /// A connection to the broker port of [`Self::address`].

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use super::{Cluster, NodeId};
-use crate::{Caller, programs, wait};
+use crate::{Caller, programs, runtime, wait};
 
 impl Cluster {
     /// Runs `ferrymq` beside the data directories, with `node` as its server. Returns its output, or else that and its
@@ -18,7 +18,7 @@ impl Cluster {
         let mut program = programs::ferrymq_at(self.launch(node).binary.as_deref(), &self.folder);
         program.args(command.split(' ')).env("FERRYMQ_SERVER", self.ip(node).to_string()).stdin(Stdio::null());
         program.args(caller.tls_flags()).envs(caller.variables());
-        let output = program.output().expect("cannot run ferrymq");
+        let output = runtime::outside(|| program.output()).expect("cannot run ferrymq");
         let [out, error] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         if output.status.success() { Ok(out) } else { Err(out + &error) }
     }

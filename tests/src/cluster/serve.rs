@@ -2,48 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::fmt::Display;
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{NodeId, Supervisor, clock};
+use super::clock;
+use super::supervisor::{Launch, NodeId, Supervisor};
 use crate::process::Process;
-use crate::{PEER_PORT, programs};
-
-/// How one node is started.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    /// The node's `--listen`.
-    pub ip: Ipv4Addr,
-    /// The node's `--peers`.
-    pub peers: String,
-    /// Another release than the one under test. Commands that ask this node are run with it too.
-    pub binary: Option<PathBuf>,
-    /// An absolute path, for data that is not to be in the cluster's folder.
-    pub data_dir: Option<PathBuf>,
-    /// They follow the cluster's arguments, so a `--set` here overrides one there.
-    pub arguments: Vec<String>,
-    pub environment: Vec<(String, String)>,
-    /// Libraries for `LD_PRELOAD`.
-    pub preload: Vec<PathBuf>,
-    /// A command that gets the node's command line as further arguments. It must `exec` that, or signals go astray.
-    pub wrapper: Vec<String>,
-}
-
-impl Launch {
-    /// Returns the launch of the node at `ip`. `members` are the addresses of nodes 1 and up.
-    pub fn new(ip: Ipv4Addr, members: &[Ipv4Addr]) -> Self {
-        let peers = Vec::from_iter(members.iter().zip(1..).map(|(ip, node)| format!("{node}={ip}:{PEER_PORT}")));
-        let (binary, data_dir, arguments, environment, preload, wrapper) = Default::default();
-        Self { ip, peers: peers.join(","), binary, data_dir, arguments, environment, preload, wrapper }
-    }
-
-    /// Adds `--set KEY=VALUE`.
-    pub fn set(&mut self, key: &str, value: impl Display) {
-        self.arguments.push(format!("--set={key}={value}"));
-    }
-}
+use crate::programs;
 
 pub struct Serve {
     folder: PathBuf,
@@ -62,6 +27,11 @@ impl Supervisor for Serve {
     fn pid(&mut self, node: NodeId) -> Option<u32> {
         let process = self.processes.get_mut(&node)?;
         (!process.has_ended()).then(|| process.id())
+    }
+
+    fn set_clock(&mut self, node: NodeId, seconds: i64) {
+        assert!(self.has_own_clocks, "the cluster was not started `with_own_clocks`");
+        clock::set(&self.folder, node, seconds);
     }
 
     fn start(&mut self, node: NodeId, launch: &Launch) {

@@ -16,7 +16,7 @@ use ferrymq_wire::{CallError, ConnectionOptions, Frame, Reply, Router, connect_o
 use parking_lot::Mutex;
 
 pub use self::replica::{Replica, property};
-use crate::runtime::RUNTIME;
+use crate::runtime::block_on;
 use crate::{Caller, wait};
 
 /// How long a call waits, which is well beyond the time for which a node holds a request.
@@ -60,7 +60,7 @@ impl Raw {
     /// Sends a request now, and returns the wait for its response.
     pub fn start_call(&self, request: Frame) -> impl FnOnce() -> Result<Frame, CallError> + use<> {
         let pending = Client { timeout: wait::PATIENCE, ..self.client.lock().clone() }.start_call(request);
-        || RUNTIME.block_on(pending?)
+        || block_on(pending?)
     }
 
     /// The half messages that the server has asked about so far. It gets no answer.
@@ -76,7 +76,7 @@ impl Raw {
     /// Makes one attempt on the present connection, and returns any response.
     pub fn try_call(&self, request: Frame) -> Result<Frame, CallError> {
         let pending = self.client.lock().start_call(request)?;
-        RUNTIME.block_on(pending)
+        block_on(pending)
     }
 
     /// Returns any response. Without one it reconnects and asks again, so the request may take effect twice.
@@ -207,7 +207,7 @@ fn open(caller: &Caller, address: SocketAddr, pushed: &Arc<Mutex<Pushed>>) -> io
         Reply::now(Frame::success())
     });
     let connect = async { connect_over(caller.dial(address).await?, router, ConnectionOptions::default()) };
-    Ok(Client { connection: RUNTIME.block_on(connect)?, signer: caller.signer(), timeout: CALL_TIMEOUT })
+    Ok(Client { connection: block_on(connect)?, signer: caller.signer(), timeout: CALL_TIMEOUT })
 }
 
 #[track_caller]

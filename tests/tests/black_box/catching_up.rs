@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrymq_tests::grpc::Forwarder;
 use ferrymq_tests::{Cluster, NodeId, PEER_PORT, Sandbox, wait};
 
-use crate::holdings::{Holdings, keeping_little, trimming_often};
+use crate::holdings::{Holdings, keeping_little};
 
 fn replica_ids(cluster: &Cluster, node: NodeId) -> Vec<String> {
     let log = cluster.log(node);
@@ -168,7 +168,7 @@ fn a_transfer_to_a_frozen_node_does_no_harm() {
 fn a_follower_whose_connections_keep_breaking_catches_up() {
     let sandbox = Arc::new(Sandbox::new());
     let front = SocketAddr::from((sandbox.addresses(1)[0], PEER_PORT));
-    let cluster = trimming_often().within(&sandbox).configure(move |_, launch| {
+    let cluster = Cluster::serve().trimming_often().within(&sandbox).configure(move |_, launch| {
         launch.peers = format!("{},3={front}", launch.peers.split_once(",3=").unwrap().0);
     });
     let cluster = cluster.spawn();
@@ -189,7 +189,8 @@ fn a_follower_whose_connections_keep_breaking_catches_up() {
 
 #[test]
 fn a_replaced_disk_catches_up_under_load_on_a_volume_with_little_to_spare() {
-    let cluster = trimming_often().set("segment_size", "256KiB").set("retention.size", "6MiB").with_volumes(14);
+    let cluster =
+        Cluster::serve().trimming_often().set("segment_size", "256KiB").set("retention.size", "6MiB").with_volumes(14);
     // Less than the load.
     let cluster = cluster.set("snapshot.rate", "256KiB").start();
     let holdings = Holdings::new(&cluster, 750);

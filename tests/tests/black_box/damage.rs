@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use ferrymq_tests::frames::bodies;
 use ferrymq_tests::{Cluster, NodeId, Raw, wait};
 use ferrymq_wire::response;
 
-use crate::holdings::{Holdings, MARKER, bodies, keeping_little, trimming_often};
+use crate::holdings::{Holdings, MARKER, keeping_little};
 
 /// Each kind of file: its folder, a part of its name, and its place among those from the last one back.
 const KINDS: [(&str, &str, usize); 11] = [
@@ -95,7 +96,7 @@ fn a_flipped_bit_is_repaired() {
 
 #[test]
 fn a_read_gets_a_peers_copy_and_never_the_damage() {
-    let cluster = trimming_often().set("scrub.rate", "1KiB").start();
+    let cluster = Cluster::serve().trimming_often().set("scrub.rate", "1KiB").start();
     let holdings = Holdings::new(&cluster, 40);
     cluster.stop(&cluster.nodes());
     rot(&cluster, 1, 5);
@@ -120,7 +121,7 @@ fn a_read_gets_a_peers_copy_and_never_the_damage() {
 
 #[test]
 fn the_scrub_repairs_what_nobody_reads() {
-    let cluster = trimming_often().with_own_clocks().set("scrub.interval", "200ms").start();
+    let cluster = Cluster::serve().trimming_often().with_own_clocks().set("scrub.interval", "200ms").start();
     let (holdings, dir) = (Holdings::new(&cluster, 40), cluster.data_dir(3));
     holdings.assert_served_by(&cluster, 3);
     rot(&cluster, 3, 5);
@@ -142,7 +143,7 @@ fn the_scrub_repairs_what_nobody_reads() {
 
 #[test]
 fn a_node_without_peers_names_the_file_and_changes_nothing() {
-    let cluster = trimming_often().with_own_clocks().nodes(1).start();
+    let cluster = Cluster::serve().trimming_often().with_own_clocks().nodes(1).start();
     let (holdings, vote) = (Holdings::new(&cluster, 40), cluster.data_dir(1).join("vote"));
     cluster.stop(&[1]);
     flip(&vote);

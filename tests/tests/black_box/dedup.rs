@@ -1,9 +1,8 @@
 //! With `dedup.window`, a resend gets the first result and stores nothing.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrymq_tests::{Client, Cluster, Driver, Load, Message, Queue, TopicConfig, for_clients, wait};
+use ferrymq_tests::{Client, Cluster, Driver, Message, Queue, TopicConfig, for_clients, wait};
 
 /// Only Java 5 can set an attribute.
 fn create_orders(java5: &Driver) -> Vec<Queue> {
@@ -58,29 +57,4 @@ fn only_a_resend_is_dropped(client: Client) {
     producer.send(order(2).delay(Duration::from_secs(3600)));
     producer.send(order(2));
     assert_eq!(cluster.assert_replicas_agree("orders").numbers(), [0, 1, 1, 2]);
-}
-
-#[test]
-fn the_next_leader_knows_what_was_sent() {
-    let cluster = Cluster::serve().start();
-    let driver = cluster.driver(Client::Java5);
-    create_orders(&driver);
-    let producer = driver.producer();
-    let orders = |numbers| Load::new(Message::template("orders").property("UNIQ_KEY", "o-{n}"), numbers).threads(16);
-
-    let load = producer.start_load(orders(0..1_000_000).rate(1000));
-    load.wait_for(1000);
-    cluster.kill_leader();
-    load.wait_for_more(1000);
-    let firsts = load.stop();
-    let count = firsts.iter().filter_map(|outcome| outcome.number).max().unwrap() + 1;
-    let resends = producer.send_all(orders(0..count));
-
-    let results = BTreeMap::from_iter(resends.iter().map(|outcome| (outcome.number, &outcome.sent)));
-    for first in firsts.iter().filter(|outcome| outcome.sent.is_some()) {
-        assert_eq!(results[&first.number], &first.sent);
-    }
-    let stored = cluster.assert_replicas_agree("orders");
-    stored.assert_holds(&resends);
-    stored.assert_holds_once(0..count);
 }

@@ -1,10 +1,11 @@
 //! Disks that fail, hang or fill up.
 
+use ferrymq_tests::frames::send;
 use ferrymq_tests::{Cluster, Disk, NodeId, Raw, wait};
 use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
 
-use crate::holdings::{Holdings, keeping_little, send, trimming_often};
+use crate::holdings::{Holdings, keeping_little};
 
 fn a_leader_with_a_bad_disk_steps_aside_until_it_works(disk: Disk, reason: &str) {
     let cluster = keeping_little().with_disk_faults().start();
@@ -90,7 +91,8 @@ fn assert_only_sends_are_refused(cluster: &Cluster, holdings: &Holdings, full: N
 
 #[test]
 fn a_full_disk_refuses_only_sends_and_recovers_unaided() {
-    let cluster = trimming_often()
+    let cluster = Cluster::serve()
+        .trimming_often()
         .with_own_clocks()
         .with_volumes(16)
         .set("retention.age", "1h")

@@ -5,44 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use ferrymq_tests::frames::{HALF, IN_FIVE_HOURS, bodies, commit, send};
 use ferrymq_tests::{Cluster, ClusterBuilder, NodeId, Raw, wait};
+use ferrymq_wire::Frame;
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{Frame, request};
 use parking_lot::Mutex;
 
-pub const HALF: &str = "TRAN_MSG\x01true\x02PGROUP\x01raw\x02";
-pub const IN_FIVE_HOURS: &str = "TIMER_DELAY_SEC\x0118000\x02";
 /// Each body repeats this and its number, to about 8 KiB.
 pub const MARKER: &str = "an order of ";
-const COMMIT: i32 = 8;
 const LOAD_PAUSE: Duration = Duration::from_millis(10);
-
-pub fn trimming_often() -> ClusterBuilder {
-    Cluster::serve().set("segment_size", "64KiB").set("flush_interval", "200ms").set("retention.interval", "100ms")
-}
 
 /// About the last 64 messages are kept.
 pub fn keeping_little() -> ClusterBuilder {
-    trimming_often().with_own_clocks().set("retention.size", "512KiB")
-}
-
-pub fn send(topic: &str, body: &str, properties: &str) -> Frame {
-    Raw::send_request(topic, 0, body.to_owned()).with("properties", properties)
-}
-
-pub fn commit(half: &Frame) -> Frame {
-    let end = Frame::request(request::END_TRANSACTION).with("producerGroup", "raw").with("commitOrRollback", COMMIT);
-    end.with("commitLogOffset", position(half))
-}
-
-/// The last 16 digits of the id in a send's response.
-pub fn position(sent: &Frame) -> u64 {
-    let id: String = sent.fields.require("msgId").unwrap();
-    u64::from_str_radix(&id[id.len() - 16..], 16).unwrap()
-}
-
-pub fn bodies(records: Vec<Record>) -> Vec<String> {
-    records.into_iter().map(|record| String::from_utf8(record.body.into()).unwrap()).collect()
+    Cluster::serve().trimming_often().with_own_clocks().set("retention.size", "512KiB")
 }
 
 /// Messages in `orders`, an offset in it, a timer in `later` and an open transaction in `payments`.

@@ -43,7 +43,6 @@ mod retries;
 mod rewind;
 mod skipped_entries;
 mod spring;
-mod steps;
 mod stock_broker;
 mod timers;
 mod traces;

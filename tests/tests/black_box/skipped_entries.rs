@@ -6,11 +6,10 @@ use ferrymq_commitlog::{CommitLog, Options, OsFs, Record};
 use ferrymq_proto::raft::entry_meta::{Batch, Kind};
 use ferrymq_proto::raft::{EntryMeta, LogId, Origin};
 use ferrymq_proto::state as pb;
+use ferrymq_tests::frames::bodies;
 use ferrymq_tests::{Cluster, Raw, wait};
 use prost::Message;
 use serde_json::Value;
-
-use crate::holdings::bodies;
 
 /// Ends the logs of the stopped nodes alike, with a command that deletes `orders` and one that is garbled. Returns
 /// the index of their entry.

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use ferrymq_tests::{
-    Client, Cluster, Consume, Load, Message, Mode, NodeId, Produce, Producer, Raw, acknowledged, for_clients, now_ms,
-    property, texts, wait,
+    Client, Cluster, Consume, Load, Message, Mode, Produce, Producer, for_clients, now_ms, texts, wait,
 };
 use ferrymq_wire::response;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const YEAR_HOURS: i32 = 365 * 24;
 
 /// A client's own resend would look like a timer that has fired twice.
 fn producer_without_resends(cluster: &Cluster, client: Client) -> Producer {
@@ -93,22 +91,6 @@ fn the_levels_and_the_longest_delay_are_settings() {
     }
 }
 
-/// Stock clients would compress it.
-#[test]
-fn the_largest_message_can_be_delayed() {
-    let cluster = Cluster::dev().start();
-    cluster.create_topic("orders", 1);
-    let raw = cluster.raw();
-    let properties = format!("TIMER_DELAY_MS\x01100\x02UNIQ_KEY\x01o-7\x02note\x01{}", "x".repeat(32_730));
-    assert_eq!(properties.len(), 32_767);
-
-    raw.ask(Raw::send_request("orders", 0, vec![7; 4 << 20]).with("properties", properties));
-
-    let record = wait::for_some("the message", || raw.pull("orders", 0, 0).pop());
-    assert!(record.body == vec![7; 4 << 20]);
-    assert_eq!(property(&record, "note").map(str::len), Some(32_730));
-}
-
 #[test]
 fn a_recalled_message_never_arrives() {
     let cluster = Cluster::serve().with_own_clocks().start();
@@ -129,133 +111,6 @@ fn a_recalled_message_never_arrives() {
     cluster.set_clocks(&cluster.nodes(), 2);
     assert_eq!(fired(&cluster, &producer), [0, 3]);
     assert_eq!(recall("orders", &kept.recall_handle).unwrap_err().code, Some(response::ILLEGAL_OPERATION));
-}
-
-#[test]
-fn timers_fire_once_through_three_deaths_of_the_leader() {
-    let cluster = Cluster::serve().set("timer.levels", "500ms,2s").start();
-    cluster.create_topic("orders", 4);
-    let producer = producer_without_resends(&cluster, Client::Java5);
-    let order = |delay_ms: u64| Message::template("orders").property("delay_ms", delay_ms);
-    let templates = vec![
-        order(500).delay_level(1),
-        order(2000).delay_level(2),
-        order(1000).property("TIMER_DELAY_SEC", 1),
-        order(50).delay(Duration::from_millis(50)),
-    ];
-
-    let load = producer.start_load(Load::cycle(templates, 0..10_000_000).threads(16).rate(2000));
-    for _ in 0..3 {
-        load.wait_for_more(2500);
-        cluster.restart(&[cluster.kill_leader()]);
-        cluster.wait_ready();
-    }
-    load.wait_for_more(2500);
-    let outcomes = load.stop();
-    wait_out(&cluster, &producer, Duration::from_secs(2));
-
-    let orders = cluster.assert_replicas_agree("orders");
-    orders.assert_holds_once(acknowledged(&outcomes));
-    for record in orders.0.values() {
-        let delay_ms: i64 = property(record, "delay_ms").unwrap().parse().unwrap();
-        assert!(record.store_timestamp >= record.born_timestamp + delay_ms, "early: {record:?}");
-    }
-}
-
-/// Leaves `node` as the only one that can win an election.
-fn make_leader(cluster: &Cluster, node: NodeId) {
-    wait::until(&format!("node {node} to lead"), || {
-        let leader = cluster.leader();
-        if leader != node {
-            let third = cluster.others(node).into_iter().find(|&other| other != leader).unwrap();
-            cluster.kill(&[third]);
-            cluster.raw_to(node).create_topic("missed-by-the-third", 1);
-            cluster.kill(&[leader]);
-            cluster.restart(&[third]);
-            cluster.wait_ready();
-            cluster.restart(&[leader]);
-            cluster.wait_ready();
-        }
-        leader == node
-    });
-}
-
-#[test]
-fn timers_that_only_a_lone_leader_had_never_fire() {
-    let cluster = Cluster::serve().with_own_clocks().start();
-    cluster.create_topic("orders", 1);
-    let lone = cluster.leader();
-    cluster.steer_to(lone);
-    let producer = producer_without_resends(&cluster, Client::Java5);
-    let timers = |numbers| Load::new(Message::template("orders").delay(HOUR), numbers).mode(Mode::Async);
-    producer.send_all(timers(0..100));
-
-    let others = cluster.others(lone);
-    cluster.kill(&others);
-    assert_eq!(acknowledged(&producer.start_load(timers(1000..1100)).finish()), [0; 0]);
-    cluster.kill(&[lone]);
-    cluster.restart(&others);
-    cluster.wait_ready();
-    cluster.steer_to(others[0]);
-    // These take the places in the log that the lost timers had.
-    wait_out(&cluster, &producer, Duration::from_millis(1));
-    producer.send_all(Load::new(Message::template("orders").size(100), 100..200));
-    producer.send_all(timers(200..300));
-    cluster.restart(&[lone]);
-    cluster.wait_ready();
-    make_leader(&cluster, lone);
-
-    assert_eq!(fired(&cluster, &producer), Vec::from_iter(100..200));
-    cluster.set_clocks(&cluster.nodes(), 2);
-    assert_eq!(fired(&cluster, &producer), Vec::from_iter(0..300));
-}
-
-#[test]
-fn timers_outlast_an_outage_and_steps_of_the_clock() {
-    let cluster = Cluster::serve().with_own_clocks().start();
-    let all = cluster.nodes();
-    cluster.create_topic("orders", 4);
-    let producer = producer_without_resends(&cluster, Client::Go);
-    for (numbers, hours) in [(0..1000, 1), (1000..1100, 5), (1100..1200, 100)] {
-        producer.send_all(Load::new(Message::template("orders").delay(hours * HOUR), numbers).threads(16));
-    }
-
-    // One wrong clock neither fires a timer nor holds one up, even if it is the leader's.
-    for hours in [YEAR_HOURS, -YEAR_HOURS] {
-        let wrong = cluster.leader();
-        cluster.set_clocks(&[wrong], hours);
-        assert_eq!(fired(&cluster, &producer), [0; 0]);
-        wait::until("another leader", || cluster.leader() != wrong);
-        assert_eq!(fired(&cluster, &producer), [0; 0]);
-        cluster.set_clocks(&[wrong], 0);
-    }
-
-    cluster.kill(&all);
-    cluster.set_clocks(&all, 2);
-    cluster.restart(&all);
-    cluster.wait_ready();
-    assert_eq!(fired(&cluster, &producer), Vec::from_iter(0..1000));
-
-    // When all clocks go back, the log's time stands still until they have caught up. Nothing fires again.
-    cluster.set_clocks(&all, 0);
-    producer.send(Message::numbered("orders", 2000));
-    cluster.assert_replicas_agree("orders").assert_holds_once((0..1000).chain([2000]));
-    cluster.set_clocks(&all, 6);
-    assert_eq!(fired(&cluster, &producer), Vec::from_iter((0..1100).chain([2000])));
-}
-
-#[test]
-fn timers_that_are_a_millisecond_apart_fire_in_that_order() {
-    let cluster = Cluster::serve().with_own_clocks().start();
-    let queue = &cluster.create_topic("orders", 1)[0];
-    let producer = producer_without_resends(&cluster, Client::Go);
-    let due = now_ms() + HOUR.as_millis() as u64;
-    for number in (0..20).rev() {
-        producer.send(Message::numbered("orders", number).queue(queue).deliver_at(due + number));
-    }
-    cluster.set_clocks(&cluster.nodes(), 2);
-    wait_out(&cluster, &producer, Duration::from_millis(1));
-    assert_eq!(cluster.assert_replicas_agree("orders").numbers(), Vec::from_iter(0..20));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::runtime::RUNTIME;
+use crate::runtime::{block_on, handle};
 
 /// Passes each connection to the first of its targets that accepts it. Stops on drop.
 pub struct Forwarder {
@@ -29,12 +29,12 @@ impl Forwarder {
     /// Begins each connection with `preamble`, such as a PROXY header.
     pub fn at(address: SocketAddr, targets: impl IntoIterator<Item = SocketAddr>, preamble: &[u8]) -> Self {
         let (targets, preamble) = (Vec::from_iter(targets), preamble.to_vec());
-        let listener = RUNTIME.block_on(TcpListener::bind(address)).expect("cannot bind a port");
+        let listener = block_on(TcpListener::bind(address)).expect("cannot bind a port");
         let address = listener.local_addr().expect("a bound socket has an address");
         let connections = Arc::new(Mutex::new(JoinSet::new()));
         let to_lose = ToLose::default();
         let (open, lost) = (connections.clone(), to_lose.clone());
-        let task = RUNTIME.spawn(async move {
+        let task = handle().spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 open.lock().spawn(forward(client, targets.clone(), preamble.clone(), lost.clone()));
             }

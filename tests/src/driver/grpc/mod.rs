@@ -1,5 +1,7 @@
 //! The stock gRPC SDKs, each in a driver process that takes its orders from the test.
 
+pub mod requests;
+
 mod clients;
 mod forwarder;
 mod message;

@@ -1,9 +1,10 @@
 //! Members that share a client id, or that read one topic in two ways.
 
 use ferrymq_tests::grpc::Sdk;
-use ferrymq_tests::{Client, Cluster, Consume, Filter, Raw, for_clients, frame, wait};
-use ferrymq_wire::{Frame, request, response};
-use serde_json::{Value, json};
+use ferrymq_tests::reports::shown;
+use ferrymq_tests::{Client, Cluster, Consume, Filter, for_clients, wait};
+use ferrymq_wire::{Frame, request};
+use serde_json::json;
 
 use super::spread_over;
 
@@ -16,54 +17,6 @@ fn wait_for_findings(cluster: &Cluster, kinds: &[&str]) -> String {
         let has_answered = !kinds.is_empty() || said.contains("Nothing is wrong");
         if has_answered && found.eq(kinds.iter().copied()) { Ok(said) } else { Err(said) }
     })
-}
-
-/// How many members `consumer describe`, `consumer list` and RocketMQ's tools show.
-fn shown(cluster: &Cluster) -> [usize; 3] {
-    let json = |command| cluster.try_run(1, command).ok().and_then(|it| serde_json::from_str::<Value>(&it).ok());
-    let [described, listed] = ["consumer describe billing --json", "consumer list billing --json"]
-        .map(|command| json(command).unwrap_or_default());
-    let answer = cluster.raw().call(frame(request::GET_CONSUMER_CONNECTION_LIST, "consumerGroup=billing"));
-    let connections: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    let len = |list: &Value| list.as_array().map_or(0, Vec::len);
-    let count = listed["consumer_groups"][0]["members"].as_u64().unwrap_or(0) as usize;
-    [len(&described["members"]), count, len(&connections["connectionSet"])]
-}
-
-#[test]
-fn a_twin_unregisters_only_itself() {
-    let cluster = Cluster::serve().without_group_address().start();
-    cluster.create_topic("orders", 1);
-    let consumer = json!({"groupName": "billing", "subscriptionDataSet": [{"topic": "orders", "subString": "*"}]});
-    let heartbeat = json!({"clientID": "172.17.0.1@1", "consumerDataSet": [consumer]}).to_string();
-    let start = || {
-        let connections = [1, 2, 3].map(|node| cluster.raw_to(node));
-        connections
-            .iter()
-            .for_each(|it| drop(it.ask(Frame::request(request::HEART_BEAT).with_body(heartbeat.clone()))));
-        connections
-    };
-    let unregister = |raw: &Raw| {
-        raw.ask(frame(request::UNREGISTER_CLIENT, "clientID=172.17.0.1@1 consumerGroup=billing"));
-    };
-    let has_members = || {
-        cluster.raw().call(frame(request::GET_CONSUMER_LIST_BY_GROUP, "consumerGroup=billing")).code
-            == response::SUCCESS
-    };
-
-    let one = start();
-    wait::for_value("the members", [1; 3], || shown(&cluster));
-    let other = start();
-    wait::for_value("the members", [2; 3], || shown(&cluster));
-    one.iter().for_each(unregister);
-    assert!(has_members());
-    wait::for_value("the members", [1; 3], || shown(&cluster));
-
-    // A connection without a heartbeat could be either's, so the one that is still there has to be put back.
-    unregister(&cluster.raw_to(2));
-    wait::until("the other to be back", has_members);
-    other.iter().for_each(unregister);
-    assert!(!has_members());
 }
 
 for_clients!(twins_are_shown_and_leave_no_queue_unread: java5, go);

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ferrymq_tests::{Client, Cluster, Consume, Filter, Message, Raw, for_clients, frame, sorted_numbers, wait};
-use ferrymq_wire::record::Record;
-use ferrymq_wire::{Frame, Language, request, response};
-use serde_json::json;
+use ferrymq_tests::{Client, Cluster, Consume, Filter, Message, for_clients, frame, sorted_numbers, wait};
+use ferrymq_wire::{request, response};
 
 const EU: &str = "region = 'eu'";
 const US: &str = "region = 'us'";
@@ -15,62 +13,6 @@ const US: &str = "region = 'us'";
 fn order(number: u64) -> Message {
     let region = ["eu", "us"][number as usize % 2];
     Message::numbered("orders", number).tag(region).property("region", region)
-}
-
-fn join(raw: &Raw, group: &str, model: &str, sql: &str, version: i64) {
-    let subscription = json!({"topic": "orders", "subString": sql, "expressionType": "SQL92", "subVersion": version});
-    let consumer = json!({"groupName": group, "messageModel": model, "subscriptionDataSet": [subscription]});
-    let body = json!({"clientID": format!("{group}-{version}"), "consumerDataSet": [consumer]});
-    raw.ask(Frame::request(request::HEART_BEAT).with_body(body.to_string()));
-}
-
-/// The bodies, or the code of the refusal.
-fn pulled(raw: &Raw, request: Frame) -> Result<String, i32> {
-    let answer = raw.call(request);
-    if answer.code != response::SUCCESS {
-        return Err(answer.code);
-    }
-    let records = Record::decode_all(answer.body).unwrap();
-    Ok(Vec::from_iter(records.iter().map(|it| String::from_utf8_lossy(&it.body))).join(" "))
-}
-
-#[test]
-fn a_connection_without_a_heartbeat_gets_only_what_is_safe() {
-    let cluster = Cluster::serve().nodes(1).start();
-    cluster.create_topic("orders", 1);
-    let [eu, us, billing, unknown] = [(); 4].map(|()| cluster.raw());
-    for region in ["eu", "us"] {
-        unknown.ask(Raw::send_request("orders", 0, region).with("properties", format!("region\u{1}{region}\u{2}")));
-    }
-    join(&eu, "caches", "BROADCASTING", EU, 1);
-    join(&us, "caches", "BROADCASTING", US, 2);
-    join(&billing, "billing", "CLUSTERING", EU, 3);
-
-    let pull = |group| Raw::pull_request("orders", 0, 0).with("consumerGroup", group);
-    let java =
-        |group, kind, version| pull(group).with("sysFlag", 0).with("expressionType", kind).with("subVersion", version);
-    let go = |group| Frame { language: Language::Go, ..java(group, "TAG", 0) };
-    let go_poll = |group, filter| Frame { language: Language::Go, ..pull(group).with("subscription", filter) };
-    let waits = Err(response::SUBSCRIPTION_NOT_EXIST);
-    let cases = [
-        (&eu, go("caches"), Ok("eu")),
-        (&us, go("caches"), Ok("us")),
-        (&eu, java("caches", "SQL92", 2), Err(response::SUBSCRIPTION_NOT_LATEST)),
-        (&unknown, go("caches"), waits),
-        (&unknown, java("caches", "SQL92", 1), Ok("eu")),
-        (&unknown, java("caches", "SQL92", 7), waits),
-        // The client filters by tag again.
-        (&unknown, java("caches", "TAG", 7), Ok("eu us")),
-        (&unknown, go("billing"), Ok("eu")),
-        (&unknown, go("expired"), waits),
-        (&unknown, go_poll("billing", EU), Ok("eu")),
-        (&unknown, go_poll("expired", EU), waits),
-        (&unknown, go_poll("expired", "*"), Ok("eu us")),
-        (&unknown, go_poll("expired", "paid"), Err(response::PULL_RETRY_IMMEDIATELY)),
-    ];
-    for (number, (raw, request, expected)) in cases.into_iter().enumerate() {
-        assert_eq!(pulled(raw, request), expected.map(str::to_owned), "case {number}");
-    }
 }
 
 for_clients!(broadcasting_members_each_get_their_own: java4, java5, go);

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use ferrymq_tests::reports::{describe, lag, skips};
 use ferrymq_tests::{Client, Cluster, Consume, Driver, Load, Message, Raw, Tuning, for_clients, numbers, wait};
 use ferrymq_wire::response;
-
-use super::{describe, fill, lag, skips};
 
 fn send(driver: &Driver, numbers: Range<u64>) {
     let producer = driver.producer();
@@ -101,31 +100,4 @@ fn all_that_follows_a_restore_reaches_running_consumers() {
         new.extend(numbers(&lite.poll_for(1)).into_iter().filter(|&number| number >= 100));
     }
     assert_eq!(new, Vec::from_iter(100..150));
-}
-
-#[test]
-fn after_a_recovery_no_offset_beyond_what_has_survived_is_served() {
-    let cluster = Cluster::serve().without_group_address().start();
-    cluster.create_topic("orders", 1);
-    fill(&cluster.raw(), "orders", 0, 5);
-    cluster.raw().ask(Raw::offset_request("billing", "orders", 0, 3));
-    cluster.assert_replicas_agree("orders");
-    cluster.kill(&[3]);
-    cluster.wait_ready();
-    fill(&cluster.raw(), "orders", 0, 5);
-    cluster.kill(&[1, 2]);
-    cluster.run(3, "recover --data-dir node-3 --force");
-    cluster.restart(&[3]);
-
-    let raw = cluster.raw_to(3);
-    fill(&raw, "orders", 0, 20);
-    let pull = |offset: u64| {
-        let pull = Raw::pull_request("orders", 0, offset).with("consumerGroup", "billing");
-        let answer = raw.call(pull.with("sysFlag", 5).with("commitOffset", offset));
-        (answer.code, answer.fields.require::<u64>("nextBeginOffset").unwrap())
-    };
-    assert_eq!(pull(10), (response::PULL_OFFSET_MOVED, 3));
-    assert_eq!(raw.committed("billing", "orders", 0), Some(3));
-    assert_eq!([pull(3), pull(25)], [(response::SUCCESS, 25), (response::PULL_NOT_FOUND, 25)]);
-    assert_eq!(raw.committed("billing", "orders", 0), Some(25));
 }

@@ -1,13 +1,13 @@
 //! Leases beside pulls, runs of one message group, and a long wait behind one.
 
 use bytes::{Bytes, BytesMut};
+use ferrymq_tests::frames::fill;
 use ferrymq_tests::grpc::{Message, Sdk};
+use ferrymq_tests::reports::{lag, skips};
 use ferrymq_tests::{Client, Cluster, Consume, Filter, Raw, frame, texts, wait};
 use ferrymq_wire::record::{BatchEntry, Record};
 use ferrymq_wire::{request, response};
 use serde_json::json;
-
-use super::{fill, lag, skips};
 
 fn pop(raw: &Raw, count: usize) -> Vec<u64> {
     let fields = "consumerGroup=billing topic=orders queueId=-1 invisibleTime=3600000 pollTime=0 initMode=0 order=true";

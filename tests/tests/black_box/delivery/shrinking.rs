@@ -1,8 +1,8 @@
 //! Taking queues from a topic strands no message.
 
+use ferrymq_tests::frames::fill;
+use ferrymq_tests::reports::lag;
 use ferrymq_tests::{Caller, Client, Cluster, Consume, Load, Message, Raw, Tuning, acknowledged, wait};
-
-use super::{fill, lag};
 
 fn wait_for_queues(cluster: &Cluster, read: u32, write: u32) {
     wait::for_value("the route's queues", (read, write), || {

@@ -1,10 +1,7 @@
 //! A skip holds, and shows wherever an operator looks.
 
-use ferrymq_tests::{Client, Cluster, Consume, Load, Message, Raw, Tuning, for_clients, frame, numbers, wait};
-use ferrymq_wire::request;
-use ferrymq_wire::response::{PULL_OFFSET_MOVED, SUCCESS};
-
-use super::{describe, fill, skips};
+use ferrymq_tests::reports::{describe, skips};
+use ferrymq_tests::{Client, Cluster, Consume, Load, Message, Tuning, for_clients, numbers, wait};
 
 for_clients!(a_skip_holds_while_a_lite_consumer_works_off_its_cache: java4, java5);
 fn a_skip_holds_while_a_lite_consumer_works_off_its_cache(client: Client) {
@@ -52,32 +49,4 @@ fn a_consumer_that_seeks_ahead_by_itself_is_recorded() {
     consumer.commit(queue, 20);
     wait::for_value("the offset", Some(20), || cluster.raw().committed("billing", "orders", 0));
     assert_eq!(skips(&cluster, "billing"), ["client 0 5..15 10"]);
-}
-
-/// A pull as a push consumer makes it. Returns the answer's code, and where to go on.
-fn pull(raw: &Raw, offset: u64) -> (i32, u64) {
-    let request = Raw::pull_request("orders", 0, offset).with("consumerGroup", "billing").with("maxMsgNums", 4);
-    let answer = raw.call(request.with("sysFlag", 5).with("commitOffset", offset));
-    (answer.code, answer.fields.require("nextBeginOffset").unwrap())
-}
-
-#[test]
-fn a_seek_reaches_consumers_that_are_no_members_at_the_time() {
-    let cluster = Cluster::serve().nodes(1).start();
-    cluster.create_topic("orders", 1);
-    let [steady, back, other] = [(); 3].map(|()| cluster.raw());
-    fill(&steady, "orders", 0, 20);
-    assert_eq!([pull(&steady, 0), pull(&steady, 4)], [(SUCCESS, 4), (SUCCESS, 8)]);
-    assert_eq!(steady.committed("billing", "orders", 0), Some(4));
-    cluster.run(1, "consumer seek billing --to 1 --force");
-
-    // One comes back on a new connection, and a lease does not keep it from hearing of the seek.
-    let fields = "consumerGroup=billing topic=orders queueId=-1 invisibleTime=3600000 pollTime=0 maxMsgNums=2";
-    other.ask(frame(request::POP_MESSAGE, fields));
-    assert_eq!(pull(&back, 8), (PULL_OFFSET_MOVED, 1));
-    assert_eq!([pull(&back, 1), pull(&back, 5)], [(SUCCESS, 5), (SUCCESS, 9)]);
-    assert_eq!(back.committed("billing", "orders", 0), Some(5));
-    // Another has kept its connection, and is told even though the first has resumed.
-    assert_eq!(pull(&steady, 8), (PULL_OFFSET_MOVED, 5));
-    assert_eq!(steady.committed("billing", "orders", 0), Some(5));
 }

@@ -1,18 +1,16 @@
 //! Where a consumer group starts in a queue that it has never read.
 
+use ferrymq_tests::frames::fill;
 use ferrymq_tests::grpc::Sdk;
+use ferrymq_tests::reports::{lag, skips};
 use ferrymq_tests::{
     Client, Cluster, ClusterBuilder, Consume, Filter, Message, Raw, Start, StockBroker, Tuning, for_clients, frame,
     now_ms, texts, wait,
 };
 use ferrymq_wire::{Frame, request};
-use serde_json::json;
-
-use super::{fill, lag, skips};
-use crate::holdings::trimming_often;
 
 fn keeping_an_hour() -> ClusterBuilder {
-    trimming_often().nodes(1).with_own_clocks().set("retention.age", "1h")
+    Cluster::serve().trimming_often().nodes(1).with_own_clocks().set("retention.age", "1h")
 }
 
 /// Leaves one message in a queue from which another has expired, so that it is no longer young.
@@ -85,20 +83,6 @@ fn a_group_that_has_read_the_topic_in_another_broker_group_gets_all_of_it() {
 }
 
 #[test]
-fn a_broker_group_that_had_the_topic_before_it_knew_the_others_learns_of_its_readers() {
-    let old = Cluster::serve().nodes(1).start();
-    old.create_topic("orders", 1);
-    old.raw().ask(Raw::offset_request("billing", "orders", 0, 0));
-    let new = Cluster::serve().nodes(1).beside(&old).group("broker-b").start();
-    new.create_topic("orders", 1);
-    fill(&new.raw(), "orders", 0, 3);
-    new.stop(&[1]);
-    new.configure(1, |launch| launch.set("control", old.control_addresses()));
-    new.restart(&[1]);
-    wait::for_value("the lag", 3, || lag(&old, "billing"));
-}
-
-#[test]
 fn a_group_that_is_down_during_a_cut_over_from_a_stock_broker_gets_all() {
     let cluster = keeping_an_hour().set("stock_broker_timeout", "1h").start();
     let stock = cluster.stock_broker(&[]);
@@ -115,24 +99,6 @@ fn a_group_that_is_down_during_a_cut_over_from_a_stock_broker_gets_all() {
     age(&cluster, 0);
     assert_eq!(lag(&cluster, "billing"), 1);
     assert_eq!(texts(&cluster.driver(Client::Java5).push_consumer(from_last("billing")).wait_for(1)), ["waiting"]);
-}
-
-#[test]
-fn any_group_may_be_a_reader_of_a_stock_broker_that_does_not_answer() {
-    let cluster = keeping_an_hour().set("stock_broker_timeout", "1h").start();
-    let topics = json!({"orders": {"topicName": "orders", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6}});
-    let body = json!({"topicConfigSerializeWrapper": {"dataVersion": {"counter": 1}, "topicConfigTable": topics}});
-    // Nothing listens on that port of the node's own address.
-    let registration = frame(request::REGISTER_BROKER, "clusterName=Old brokerName=mute brokerId=0")
-        .with("brokerAddr", format!("{}:1", cluster.ip(1)));
-    cluster.name_port(1).ask(registration.with_body(body.to_string()));
-    cluster.create_topic("orders", 1);
-    age(&cluster, 0);
-    wait::for_value("the start", Some(1), || {
-        let query = frame(request::QUERY_CONSUMER_OFFSET, "consumerGroup=billing topic=orders queueId=0");
-        cluster.raw().call(query).fields.optional::<u64>("offset").unwrap()
-    });
-    assert!(cluster.log(1).contains("a stock broker does not tell its consumer groups"));
 }
 
 for_clients!(a_retry_waits_for_a_group_that_starts_from_a_time: java4, java5, go);

@@ -6,14 +6,16 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use ferrymq_tests::frames::{accepted, numbered};
+use ferrymq_tests::grpc::requests::{assert_status, merged, message};
+use ferrymq_tests::reports::refusals;
 use ferrymq_tests::{
     BROKER_PORT, Client, Cluster, ClusterBuilder, Disk, Load, Message, Produce, for_clients, property, wait,
 };
 use ferrymq_wire::{Frame, request, response};
 use serde_json::json;
 
-use super::{NODE, accepted, assert_status, numbered, one_node, refusals};
-use crate::grpc::requests::{merged, message};
+use super::{NODE, one_node};
 
 const HICCUP: Duration = Duration::from_millis(500);
 /// Even once a client has compressed it to half, it is more than a [`hoard`] leaves room for.

@@ -2,7 +2,7 @@
 
 use ferrymq_tests::{Client, Cluster, Load, Message, Produce, acknowledged, wait};
 
-use crate::holdings::{Holdings, trimming_often};
+use crate::holdings::Holdings;
 
 #[test]
 fn a_follower_with_slow_syncs_keeps_up_and_can_stand_in_for_the_other() {
@@ -32,7 +32,7 @@ fn a_follower_with_slow_syncs_keeps_up_and_can_stand_in_for_the_other() {
 
 #[test]
 fn a_leader_with_slow_syncs_hands_over_and_is_reported() {
-    let cluster = trimming_often().set("segment_size", "1MiB").with_disk_faults().start();
+    let cluster = Cluster::serve().trimming_often().set("segment_size", "1MiB").with_disk_faults().start();
     let (holdings, slow) = (Holdings::new(&cluster, 1), cluster.leader());
     let other = cluster.others(slow)[0];
     let doctor = || cluster.try_run(other, "doctor").unwrap_or_else(|findings| findings);

@@ -1,17 +1,14 @@
 //! The gRPC SDKs, the calls behind them, and pop consumers, which share their leases.
 
-mod bad_requests;
 mod connections;
 mod examples;
 mod failover;
 mod features;
 mod leases;
 mod ledger;
-mod lite;
 mod message_types;
 mod missing_topics;
 mod remoting;
-pub mod requests;
 mod retries;
 mod service;
 

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use ferrymq_tests::frames::{IN_FIVE_HOURS, bodies, send};
+use ferrymq_tests::reports::finding;
 use ferrymq_tests::{Cluster, ClusterBuilder, Process, Raw, Sandbox, now_ms, programs, wait};
 use ferrymq_wire::record::BatchEntry;
 use ferrymq_wire::{Frame, response};
 
-use super::{KIB, PLACE_BITS, finding};
-use crate::holdings::{IN_FIVE_HOURS, bodies, position, send};
+use super::KIB;
 
 const MIB: u64 = KIB * KIB;
 const MOUNT: &str = r#"for node in 1 2 3; do mkdir $node && mount -t tmpfs -o "size=$1" volume $node; done && touch mounted && exec cat"#;
@@ -130,35 +131,6 @@ fn timers_that_fall_due_on_full_volumes_leave_room_for_a_start_and_a_trim() {
     let raw = cluster.raw();
     send_when_there_is_room(&raw, "orders", "again");
     wait::for_value("every timer", 32, || raw.max_offset("later", 0));
-}
-
-#[test]
-fn commits_that_change_nothing_write_nothing() {
-    let cluster = Cluster::serve().start();
-    let raw = cluster.raw_to(cluster.others(cluster.leader())[0]);
-    raw.create_topic("orders", 1);
-    let next_entry = || position(&raw.ask(send("orders", "marker", ""))) >> PLACE_BITS;
-    let commit = |offset| Raw::offset_request("billing", "orders", 0, offset);
-    next_entry();
-    raw.ask(commit(1));
-    raw.ask(send("orders", "soon", "TIMER_DELAY_SEC\x011\x02"));
-    let first = next_entry();
-    // Until the timer fires, which is for many rounds of coalescing.
-    wait::until("the timer", || {
-        raw.ask(commit(1));
-        // A pull carries a commit that nobody waits for.
-        raw.call(
-            Raw::pull_request("orders", 0, 1)
-                .with("consumerGroup", "billing")
-                .with("sysFlag", 5)
-                .with("commitOffset", 1),
-        );
-        raw.max_offset("orders", 0) == 3
-    });
-    assert_eq!(next_entry() - first, 2, "only the timer and the marker were written");
-    raw.ask(commit(2));
-    raw.ask(commit(1));
-    assert_eq!(raw.committed("billing", "orders", 0), Some(1));
 }
 
 /// What the files take on the disk, without the reserve. A file may go while it is being counted.

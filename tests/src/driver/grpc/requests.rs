@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferrymq_tests::grpc::Stubs;
-use ferrymq_tests::{Cluster, wait};
 use serde_json::{Value, json};
+
+use crate::Cluster;
 
 pub fn queue(topic: &str) -> Value {
     json!({"topic": {"name": topic}, "id": 0, "broker": {"name": Cluster::GROUP}})
@@ -57,11 +57,9 @@ pub fn tags(messages: &[Value]) -> Vec<&str> {
     messages.iter().map(|message| message["system_properties"]["tag"].as_str().unwrap()).collect()
 }
 
-/// Repeats a receive until it gives messages.
 #[track_caller]
-pub fn received(stubs: &Stubs, request: &Value) -> Vec<Value> {
-    wait::for_ok("messages", || {
-        let responses = stubs.stream("ReceiveMessage", request.clone());
-        Some(messages(&responses)).filter(|messages| !messages.is_empty()).ok_or(responses)
-    })
+pub fn assert_status(response: &Value, code: &str, words: &str) {
+    let status = &response["status"];
+    let has_words = status["message"].as_str().is_some_and(|text| text.contains(words));
+    assert!(status["code"] == code && has_words, "no {code} with {words:?} in {status}");
 }

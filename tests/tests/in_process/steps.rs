@@ -1,5 +1,6 @@
 //! Large jobs go in steps, and a backlog of timers holds up nothing else.
 
+use ferrymq_tests::frames::{HALF, commit, send};
 use ferrymq_tests::{Cluster, Raw, frame, now_ms, wait};
 use ferrymq_wire::request::{
     BATCH_ACK_MESSAGE, HEART_BEAT, INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, POP_MESSAGE, UNLOCK_BATCH_MQ,
@@ -7,7 +8,7 @@ use ferrymq_wire::request::{
 use ferrymq_wire::{Frame, response};
 use serde_json::{Value, json};
 
-use crate::holdings::{HALF, commit, send};
+use crate::harness::in_process;
 
 /// A seek of so many takes about ten entries.
 const QUEUES: u32 = 4000;
@@ -15,7 +16,7 @@ const LAST: u32 = QUEUES - 1;
 
 /// The first queue and the last two have a message, which the group has yet to consume.
 fn with_wide_topic() -> Cluster {
-    let cluster = Cluster::serve().start();
+    let cluster = in_process().start();
     let raw = cluster.raw();
     raw.create_topic("orders", QUEUES);
     for queue in [0, LAST - 1, LAST] {
@@ -65,7 +66,7 @@ fn the_next_leader_finishes_the_seek_of_one_that_has_died() {
 
 #[test]
 fn a_long_list_of_queues_is_locked_and_unlocked_whole() {
-    let cluster = Cluster::serve().nodes(1).start();
+    let cluster = in_process().nodes(1).start();
     let raw = cluster.raw();
     raw.create_topic("orders", QUEUES);
     let ask = |code, client| {
@@ -84,7 +85,7 @@ fn a_long_list_of_queues_is_locked_and_unlocked_whole() {
 
 #[test]
 fn a_first_pop_finds_its_message_among_many_queues_and_the_end_of_a_long_batch_acks_it() {
-    let cluster = Cluster::serve().nodes(1).start();
+    let cluster = in_process().nodes(1).start();
     let raw = cluster.raw();
     raw.create_topic("orders", QUEUES);
     raw.ask(Raw::send_request("orders", LAST, "an order"));
@@ -102,7 +103,7 @@ fn a_first_pop_finds_its_message_among_many_queues_and_the_end_of_a_long_batch_a
 
 #[test]
 fn a_heartbeat_with_too_many_groups_is_refused_by_name() {
-    let cluster = Cluster::serve().nodes(1).start();
+    let cluster = in_process().nodes(1).start();
     let groups = Vec::from_iter((0..=32_768).map(|it| json!({"groupName": format!("g{it}")})));
     let body = json!({"clientID": "ann", "producerDataSet": groups, "consumerDataSet": []});
     let answer = cluster.raw().call(Frame::request(HEART_BEAT).with_body(body.to_string()));
@@ -116,7 +117,7 @@ fn a_retry_and_a_committed_transaction_do_not_wait_behind_timers_that_are_due() 
     const TIMERS: u64 = 12_000;
     /// What four commands release.
     const SOME: u64 = 4096;
-    let cluster = Cluster::serve().nodes(1).start();
+    let cluster = in_process().nodes(1).start();
     let raw = cluster.raw();
     ["timers", "payments"].iter().for_each(|topic| raw.create_topic(topic, 1));
     let due = now_ms() + 6000;

@@ -6,15 +6,18 @@ use std::net::TcpStream;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
-use ferrymq_tests::{BROKER_PORT, Cluster, GRPC_PORT, NAME_PORT, Raw, wait};
+use ferrymq_tests::frames::{assert_names, assert_refusal, numbered};
+use ferrymq_tests::grpc::requests::{assert_status, merged, message, receive};
+use ferrymq_tests::reports::refusals;
+use ferrymq_tests::{BROKER_PORT, Cluster, GRPC_PORT, NAME_PORT, Raw, runtime, wait};
 use ferrymq_wire::record::BatchEntry;
 use ferrymq_wire::response::{MESSAGE_ILLEGAL, SERVICE_NOT_AVAILABLE, SUBSCRIPTION_PARSE_FAILED, SUCCESS};
 use ferrymq_wire::{FRAME_BYTES_MAX, Frame, request};
 use flate2::write::GzEncoder;
 use serde_json::json;
 
-use super::{NODE, assert_names, assert_refusal, assert_status, numbered, one_node, refusals};
-use crate::grpc::requests::{merged, message, receive};
+use super::{NODE, one_node};
+use crate::harness::Stubs;
 
 fn topic_request(topic: &str, queues: u32) -> Frame {
     let request = Frame::request(request::UPDATE_AND_CREATE_TOPIC).with("topic", topic).with("perm", 6);
@@ -33,13 +36,15 @@ fn send_oversized(cluster: &Cluster) -> Vec<Frame> {
     output.extend_from_slice(&vec![0; FRAME_BYTES_MAX + 4 - output.len()]);
     numbered("orders", 1, 10).encode(&mut output).unwrap();
     let mut socket = TcpStream::connect((cluster.ip(NODE), BROKER_PORT)).unwrap();
-    socket.set_read_timeout(Some(wait::PATIENCE)).and_then(|()| socket.write_all(&output)).unwrap();
-    while answers.len() < 2 {
-        let mut byte = [0];
-        socket.read_exact(&mut byte).unwrap();
-        input.extend(byte);
-        answers.extend(Frame::decode(&mut input).unwrap());
-    }
+    runtime::outside(|| {
+        socket.set_read_timeout(Some(wait::PATIENCE)).and_then(|()| socket.write_all(&output)).unwrap();
+        while answers.len() < 2 {
+            let mut byte = [0];
+            socket.read_exact(&mut byte).unwrap();
+            input.extend(byte);
+            answers.extend(Frame::decode(&mut input).unwrap());
+        }
+    });
     answers
 }
 
@@ -78,7 +83,7 @@ fn sizes_over_remoting() {
 fn sizes_over_grpc() {
     let cluster = one_node().start();
     cluster.create_topic("orders", 1);
-    let stubs = cluster.stubs();
+    let stubs = Stubs::of(&cluster);
     let send = |changes| json!({"messages": [merged(message("orders", "tag"), changes)]});
     let filter =
         |text: String| merged(receive("orders"), json!({"filter_expression": {"type": "SQL", "expression": text}}));
@@ -93,7 +98,9 @@ fn sizes_over_grpc() {
         ("SendMessage", json!({"messages": vec![message("orders", "tag"); 1025]}), "limit is 1024"),
         ("SendMessage", send(bomb), "4194304"),
     ] {
-        let refusal = stubs.try_stream(method, request).map_or_else(|it| it.text, |it| it[0]["status"].to_string());
+        let refusal = stubs
+            .try_stream(method, request)
+            .map_or_else(|it| it.message().to_owned(), |it| it[0]["status"].to_string());
         assert!(refusal.contains(limit), "no {limit:?} in {refusal:.300}");
     }
     stubs.ok("SendMessage", send(json!({})));
@@ -104,13 +111,13 @@ fn sizes_over_grpc() {
 fn connections_to_all_client_ports_together() {
     let cluster = one_node().set("limits.connections", 6).start();
     cluster.create_topic("orders", 1);
-    let (stubs, connections) = (cluster.stubs(), || cluster.metric(NODE, "connections"));
+    let (stubs, connections) = (Stubs::of(&cluster), || cluster.metric(NODE, "connections"));
     wait::for_value("the connections", Some(0), connections);
     let seated = [BROKER_PORT, NAME_PORT, GRPC_PORT].repeat(2).into_iter();
     let seated = Vec::from_iter(seated.map(|port| TcpStream::connect((cluster.ip(NODE), port)).unwrap()));
     wait::for_value("the connections", Some(6), connections);
 
-    // A connection over the limit is closed after a second, which a slow test can miss.
+    // A connection over the limit is closed after a second.
     assert_refusal(&cluster.raw().call(numbered("orders", 0, 10)), SERVICE_NOT_AVAILABLE, "limit, 6,");
     let send = || stubs.try_stream("SendMessage", json!({"messages": [message("orders", "tag")]}));
     wait::for_ok("a refusal that names the limit", || {
@@ -127,7 +134,7 @@ fn connections_to_all_client_ports_together() {
 fn parked_polls() {
     let cluster = one_node().set("limits.parked_polls", 3).start();
     cluster.create_topic("orders", 1);
-    let (raw, stubs, parked) = (cluster.raw(), cluster.stubs(), || cluster.metric(NODE, "parked_polls"));
+    let (raw, stubs, parked) = (cluster.raw(), Stubs::of(&cluster), || cluster.metric(NODE, "parked_polls"));
     let poll = || Raw::pull_request("orders", 0, 0).with("sysFlag", 6).with("suspendTimeoutMillis", 60_000);
     let polls = [(); 3].map(|()| raw.start_call(poll()));
     wait::for_value("the parked polls", Some(3), parked);

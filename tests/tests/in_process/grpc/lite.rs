@@ -1,10 +1,9 @@
 //! What the SDKs' own tests leave out of lite topics.
 
-use ferrymq_tests::Cluster;
-use ferrymq_tests::grpc::Stubs;
+use ferrymq_tests::grpc::requests::{ack, merged, message, receive, tags};
 use serde_json::{Value, json};
 
-use super::requests::{ack, merged, message, receive, received, tags};
+use crate::harness::{Stubs, in_process, received};
 
 fn subscribe(client: &Stubs, action: &str, lite_topics: &[String], start: Value) -> Value {
     let chats = json!({"name": "chats"});
@@ -14,9 +13,9 @@ fn subscribe(client: &Stubs, action: &str, lite_topics: &[String], start: Value)
 
 #[test]
 fn clients_share_leave_and_rewind_a_lite_topic() {
-    let cluster = Cluster::serve().without_group_address().start();
+    let cluster = in_process().without_group_address().start();
     cluster.create_typed_topic("chats", 1, "LITE");
-    let ann = cluster.stubs().named("ann");
+    let ann = Stubs::of(&cluster).named("ann");
     let bob = ann.named("bob").at(cluster.endpoint(2));
     let send = |tag: &str| {
         let lite = json!({"system_properties": {"message_type": "LITE", "lite_topic": &tag[..1]}});

@@ -1,14 +1,15 @@
 //! A group that starts after days off, or from an old backup.
 
+use ferrymq_tests::frames::{HALF, send};
+use ferrymq_tests::reports::doctor;
 use ferrymq_tests::{Cluster, ClusterBuilder, Raw, wait};
 
-use super::doctor;
-use crate::holdings::{HALF, send, trimming_often};
+use crate::harness::in_process;
 
 const FOUR_DAYS: i32 = 96;
 
 fn with_a_deadline() -> ClusterBuilder {
-    let builder = trimming_often().with_wrong_clocks().set("retention.age", "3d").set("clock.jump_hold", "0s");
+    let builder = in_process().trimming_often().set("retention.age", "3d").set("clock.jump_hold", "0s");
     let builder = builder.set("transaction.max_checks", 100_000);
     builder.set("transaction.first_check", "100ms").set("transaction.check_interval", "100ms")
 }

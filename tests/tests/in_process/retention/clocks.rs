@@ -1,11 +1,12 @@
 //! Clocks that are all wrong alike, as those of one host's containers are.
 
-use ferrymq_tests::{Cluster, Raw, now_ms, wait};
+use ferrymq_tests::frames::{bodies, send};
+use ferrymq_tests::reports::{finding, findings};
+use ferrymq_tests::{Raw, now_ms, wait};
 use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
 
-use super::{finding, findings};
-use crate::holdings::{bodies, send};
+use crate::harness::in_process;
 
 const MONTH_HOURS: i32 = 30 * 24;
 const HOUR_MILLIS: i64 = 3_600_000;
@@ -33,7 +34,7 @@ fn hours_ahead(raw: &Raw) -> i64 {
 
 #[test]
 fn a_jump_of_all_clocks_fires_and_expires_nothing() {
-    let cluster = Cluster::serve().with_wrong_clocks().set("retention.age", "1d").set("retention.interval", "100ms");
+    let cluster = in_process().set("retention.age", "1d").set("retention.interval", "100ms");
     let cluster = cluster.set("retention.grace", "0s").start();
     let raw = cluster.raw();
     ["orders", "later", "probes"].into_iter().for_each(|topic| raw.create_topic(topic, 1));
@@ -56,7 +57,7 @@ fn a_jump_of_all_clocks_fires_and_expires_nothing() {
 
 #[test]
 fn a_jump_that_has_lasted_counts_and_is_followed_by_a_grace() {
-    let cluster = Cluster::serve().nodes(1).with_wrong_clocks().set("clock.jump_hold", "1s").set("retention.age", "1d");
+    let cluster = in_process().nodes(1).set("clock.jump_hold", "1s").set("retention.age", "1d");
     let cluster = cluster.set("retention.interval", "50ms").start();
     let raw = cluster.raw();
     ["orders", "later"].into_iter().for_each(|topic| raw.create_topic(topic, 1));
@@ -71,7 +72,7 @@ fn a_jump_that_has_lasted_counts_and_is_followed_by_a_grace() {
 
 #[test]
 fn a_named_time_stands_while_a_step_back_is_held() {
-    let cluster = Cluster::serve().nodes(1).with_wrong_clocks().start();
+    let cluster = in_process().nodes(1).start();
     let raw = cluster.raw();
     raw.create_topic("later", 1);
     let name = |body, millis: u64| raw.ask(send("later", body, &format!("TIMER_DELIVER_MS\x01{millis}\x02")));
@@ -93,7 +94,7 @@ fn a_named_time_stands_while_a_step_back_is_held() {
 
 #[test]
 fn time_that_is_ahead_freezes_nothing_and_is_brought_back() {
-    let cluster = Cluster::serve().with_wrong_clocks().start();
+    let cluster = in_process().start();
     let raw = cluster.raw();
     ["orders", "later", "probes"].into_iter().for_each(|topic| raw.create_topic(topic, 1));
     cluster.set_clocks(&cluster.nodes(), MONTH_HOURS);

@@ -1,14 +1,17 @@
-//! Rates by topic, consumer group and user. A slow machine only lowers a rate, so every bound here is an upper one.
+//! Rates by topic, consumer group and user.
 
 use std::time::Instant;
 
+use ferrymq_tests::frames::{accepted, numbered};
+use ferrymq_tests::grpc::requests::{assert_status, merged, message, messages, receive};
+use ferrymq_tests::reports::refusals;
 use ferrymq_tests::{BROKER_PORT, Cluster, Raw, wait};
 use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, response};
 use serde_json::json;
 
-use super::{NODE, accepted, assert_status, numbered, one_node, refusals};
-use crate::grpc::requests::{merged, message, messages, receive};
+use super::{NODE, one_node};
+use crate::harness::Stubs;
 
 /// Each quota here comes to so many messages a second.
 const RATE: u64 = 32;
@@ -104,7 +107,7 @@ fn consumers_are_paced_by_topic_and_by_group() {
 fn quotas_hold_over_grpc() {
     let cluster = one_node().start();
     cluster.create_topic("orders", 1);
-    let stubs = cluster.stubs();
+    let stubs = Stubs::of(&cluster);
     let receive = merged(receive("orders"), json!({"batch_size": BATCH}));
     // A new group starts at the end.
     stubs.stream("ReceiveMessage", merged(receive.clone(), json!({"long_polling_timeout": "0.01s"})));

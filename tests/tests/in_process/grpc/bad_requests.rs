@@ -1,9 +1,9 @@
 //! A bad request gets its own status code and a message that names the field, and stores nothing.
 
-use ferrymq_tests::Cluster;
+use ferrymq_tests::grpc::requests::{merged, message, queue, receive};
 use serde_json::{Value, json};
 
-use super::requests::{merged, message, queue, receive};
+use crate::harness::{Stubs, in_process};
 
 /// The method, the request, the code, and the field that the message must name.
 type Case = (&'static str, Value, &'static str, &'static str);
@@ -74,11 +74,11 @@ fn other_bad_calls() -> Vec<Case> {
 
 #[test]
 fn bad_requests_are_refused_by_name_and_store_nothing() {
-    let cluster = Cluster::serve().without_group_address().start();
+    let cluster = in_process().without_group_address().start();
     cluster.create_topic("orders", 1);
     cluster.create_typed_topic("typed", 1, "NORMAL");
     cluster.create_typed_topic("chats", 1, "LITE");
-    let stubs = cluster.stubs();
+    let stubs = Stubs::of(&cluster);
 
     let mut wrong = Vec::new();
     for (method, request, code, field) in [bad_sends(), bad_receives(), other_bad_calls()].concat() {
