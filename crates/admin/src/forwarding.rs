@@ -33,7 +33,7 @@ pub fn request<Q>(message: Q, checked_by: Option<Heading>) -> Request<Q> {
     request
 }
 
-/// The users by which the first node has checked the caller, unless that node has not heard of any yet.
+/// The users by which the first node has checked the caller. A release that knows nothing of lineages does not say.
 pub fn checked_by<Q>(request: &Request<Q>) -> Option<Heading> {
     let bytes = request.metadata().get_bin(USERS_HEADER)?.to_bytes().ok()?;
     let (version, rest) = str::from_utf8(&bytes).ok()?.split_once(' ')?;

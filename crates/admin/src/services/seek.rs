@@ -1,6 +1,7 @@
 //! One broker group's part of a seek, which moves a consumer group's offsets.
 //!
-//! All of its queues move in one command. A seek that confirms a preview never skips more than the preview has shown.
+//! All of its queues move in one command, unless a member's release takes only one queue a command. A seek that
+//! confirms a preview never skips more than the preview has shown.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +12,15 @@ use ferrymq_proto::admin as pb;
 use ferrymq_proto::admin::moves::Move;
 use ferrymq_proto::state::Reset;
 use ferrymq_proto::state::reset::Target;
-use ferrymq_state::Queue;
+use ferrymq_state::{Queue, STEPPED_LEVEL};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::offset_spec::OffsetSpec;
 use crate::error::Failure;
 use crate::local_node::LocalNode;
+
+/// The most commands of one seek that are in flight.
+const RESETS_AT_ONCE: usize = 256;
 
 pub async fn seek_part(node: Arc<LocalNode>, request: pb::SeekRequest) -> Result<pb::Moves, Failure> {
     let (admin, to, queue) = (node.admin()?, OffsetSpec::read(request.to)?, request.queue);
@@ -24,29 +29,34 @@ pub async fn seek_part(node: Arc<LocalNode>, request: pb::SeekRequest) -> Result
     }
     let (consumer_group, topic) = (request.consumer_group.clone(), request.topic.clone());
     let reset = Reset { consumer_group, topic, may_skip: true, ..Default::default() };
-    let (mut moves, reset) = if request.confirmed.is_empty() {
+    let (mut moves, commands) = if request.confirmed.is_empty() {
         let moves = plan(admin, &request, queue, to).await?;
         // Where apply can find the offsets by itself, it does, so that they are those at the command's own time.
-        let reset = match to {
-            OffsetSpec::Time(time) => Some(Reset { queue, target: Some(Target::TimeMillis(time.0)), ..reset }),
-            OffsetSpec::END => Some(Reset { queue, ..reset }),
-            _ => to_offsets(moves.iter().map(|it| (it.queue, it.after)).collect(), reset),
+        let commands = match to {
+            OffsetSpec::Time(time) => vec![Reset { queue, target: Some(Target::TimeMillis(time.0)), ..reset }],
+            OffsetSpec::END => vec![Reset { queue, ..reset }],
+            _ => to_offsets(moves.iter().map(|it| (it.queue, it.after)).collect(), reset, admin.replica().level()),
         };
-        (moves, reset)
+        (moves, commands)
     } else {
         let (moves, offsets) = as_previewed(&request, &plan(admin, &request, None, OffsetSpec::END).await?)?;
-        (moves, to_offsets(offsets, reset))
+        (moves, to_offsets(offsets, reset, admin.replica().level()))
     };
-    if let Some(reset) = reset {
-        let reached = BTreeMap::from_iter(admin.propose_reset(reset).await?);
-        moves.iter_mut().for_each(|it| it.after = reached.get(&it.queue).map_or(it.after, |offset| offset.0));
-    }
+    let proposals = stream::iter(commands).map(|command| admin.propose_reset(command));
+    let reached = BTreeMap::from_iter(proposals.buffered(RESETS_AT_ONCE).try_concat().await?);
+    moves.iter_mut().for_each(|it| it.after = reached.get(&it.queue).map_or(it.after, |offset| offset.0));
     Ok(pb::Moves { moves })
 }
 
-/// Returns `None` if there is nothing to move, since a command without offsets would move every queue to its end.
-fn to_offsets(offsets: BTreeMap<QueueId, u64>, reset: Reset) -> Option<Reset> {
-    (!offsets.is_empty()).then_some(Reset { offsets, ..reset })
+/// The commands that set these offsets in a group at `level`. There is none if there is nothing to move, since a
+/// command without offsets would move every queue to its end.
+fn to_offsets(offsets: BTreeMap<QueueId, u64>, reset: Reset, level: u32) -> Vec<Reset> {
+    if level >= STEPPED_LEVEL && !offsets.is_empty() {
+        return vec![Reset { offsets, ..reset }];
+    }
+    let one_queue =
+        |(queue, offset)| Reset { queue: Some(queue), target: Some(Target::Offset(offset)), ..reset.clone() };
+    offsets.into_iter().map(one_queue).collect()
 }
 
 /// The moves that a seek of one queue, or of all, would make now.
@@ -102,4 +112,21 @@ fn as_previewed(request: &pb::SeekRequest, to_end: &[Move]) -> Result<(Vec<Move>
         moves.push(Move { after, ..now.clone() });
     }
     Ok((moves, offsets))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_with_an_older_member_moves_one_queue_a_command() {
+        let commands = |offsets: &[(QueueId, u64)], level| {
+            let commands = to_offsets(offsets.iter().copied().collect(), Reset::default(), level);
+            Vec::from_iter(commands.into_iter().map(|it| (it.offsets.len(), it.queue, it.target)))
+        };
+        assert_eq!(commands(&[(0, 5), (2, 7)], STEPPED_LEVEL), [(2, None, None)]);
+        let each = [(0, Some(0), Some(Target::Offset(5))), (0, Some(2), Some(Target::Offset(7)))];
+        assert_eq!(commands(&[(0, 5), (2, 7)], STEPPED_LEVEL - 1), each);
+        assert_eq!(commands(&[], STEPPED_LEVEL), []);
+    }
 }
