@@ -1,4 +1,4 @@
-//! Messages as producers send them, as the log holds them and as consumers get them.
+//! Checks messages as producers send them, as the log holds them and as consumers get them.
 
 use std::io::Write;
 
@@ -55,7 +55,7 @@ fn records(data: &[u8]) {
     let encoded = encode_records(&records);
     assert_eq!(encoded.len(), records.iter().map(Record::encoded_len).sum::<usize>());
     assert!(encoded.len() <= data.len());
-    // What encoding is meant to change.
+    // Encoding is meant to make these changes.
     for record in &mut records {
         record.body_crc &= 0x7FFF_FFFF;
         for host in [&mut record.born_host, &mut record.store_host] {

@@ -1,4 +1,4 @@
-//! What picks messages, and what picks the resources and actions of an access rule.
+//! Checks message filters, and the patterns and actions of access rules.
 
 use ferrymq_model::access::{Actions, Pattern};
 use ferrymq_model::{Filter, FilterKind, Properties, digest, property};
@@ -30,7 +30,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds_of(PARTS)
 }
 
-/// An expression, a zero byte, and the properties.
+/// Splits an input into an expression and, after a zero byte, the properties.
 fn split(data: &[u8]) -> (String, Properties) {
     let text = String::from_utf8_lossy(data);
     let (expression, properties) = text.split_once('\0').unwrap_or((&text, PROPERTIES));

@@ -1,4 +1,4 @@
-//! What a remoting port reads: a PROXY header, and then frames.
+//! Checks what a remoting port reads: a PROXY header, and then frames.
 
 use std::sync::LazyLock;
 
@@ -39,7 +39,7 @@ fn stream(data: &[u8]) {
     }
 }
 
-/// The frames, and then either the length of what is left or the error.
+/// Returns the frames, and then either the length of what is left or the error.
 fn decode<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Frame>, Result<usize, DecodeError>) {
     let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
     for piece in pieces {
@@ -85,17 +85,17 @@ fn stream_seeds() -> Vec<Vec<u8>> {
 fn proxy_header(data: &[u8]) {
     let read = |first: &[u8], second: &[u8]| {
         let mut stream = first.chain(second);
-        let ends = RUNTIME.block_on(read_proxy_header(&mut stream)).map_err(assert_short);
+        let pair = RUNTIME.block_on(read_proxy_header(&mut stream)).map_err(assert_short);
         let (first, second) = stream.into_inner();
-        (ends, data.len() - first.len() - second.len())
+        (pair, data.len() - first.len() - second.len())
     };
-    let (ends, taken) = read(data, &[]);
+    let (pair, taken) = read(data, &[]);
     assert!(taken <= 4096);
     let (first, second) = data.split_at(crc32fast::hash(data) as usize % (taken + 1));
-    assert_eq!(read(first, second), (ends, taken));
-    if ends.is_ok() {
+    assert_eq!(read(first, second), (pair, taken));
+    if pair.is_ok() {
         // What follows the header belongs to the client.
-        assert_eq!(read(&data[..taken], &vec![b'\n'; data.len() - taken]), (ends, taken));
+        assert_eq!(read(&data[..taken], &vec![b'\n'; data.len() - taken]), (pair, taken));
         assert!(read(&data[..taken - 1], &[]).0.is_err());
     }
 }

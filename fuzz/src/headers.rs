@@ -1,4 +1,4 @@
-//! The headers of a frame, of a message and of a gRPC call.
+//! Checks the headers of a frame, of a message and of a gRPC call.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +33,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds_of(PARTS)
 }
 
-/// Behind a correct prefix, so that no mutation is wasted on the lengths.
+/// Decodes the header behind a correct prefix, so that no mutation is wasted on the lengths.
 fn decode(format: HeaderFormat, header: &[u8]) -> Option<Frame> {
     let mut buffer = BytesMut::new();
     buffer.put_u32(4 + header.len() as u32);
@@ -107,7 +107,7 @@ fn rewrite<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (BytesMut, bool) {
 
 fn http2_seeds() -> Vec<Vec<u8>> {
     let frame = |kind, flags, payload: &[u8]| [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, 1], payload].concat();
-    // A table size, two static entries, and two literals for the table, of which one is Huffman-coded.
+    // The block has a table size, two static entries, and two literals for the table, of which one is Huffman-coded.
     let block = b"\x3f\xe1\x1f\x83\x86\x41\x03a,b\x40\x01x\x81\x1f";
     let padded = [&[2, 0, 0, 0, 0, 0], &block[..6], &[0, 0]].concat();
     vec![

@@ -1,4 +1,4 @@
-//! The lenient JSON in frame bodies.
+//! Checks the lenient JSON in frame bodies.
 
 use std::io::Write;
 
@@ -86,9 +86,9 @@ fn body<T: JsonBody>(data: &[u8]) {
 }
 
 fn registration(data: &[u8], is_compressed: bool) {
-    let Ok(topics) = BrokerTopics::decode(data, is_compressed).map_err(assert_short) else { return };
+    let Ok(topics) = TopicConfigs::from_registration(data, is_compressed).map_err(assert_short) else { return };
     let plain = serde_json::json!({ "topicConfigSerializeWrapper": topics }).to_string();
-    assert_eq!(BrokerTopics::decode(plain.as_bytes(), false).unwrap(), topics);
+    assert_eq!(TopicConfigs::from_registration(plain.as_bytes(), false).unwrap(), topics);
 }
 
 /// Each `%` of the template stands for the next value.

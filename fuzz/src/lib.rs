@@ -55,7 +55,7 @@ fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
     texts.iter().map(|text| text.as_bytes().to_vec()).collect()
 }
 
-/// Short pieces of uneven length. The cuts follow from the contents, so every mutation moves them.
+/// Cuts the input into short pieces of uneven length. The cuts follow from the contents, so every mutation moves them.
 fn pieces(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut state = crc32fast::hash(rest);
     std::iter::from_fn(move || {

@@ -1,4 +1,4 @@
-//! The texts that a client hands back to name a message.
+//! Checks the texts that a client hands back to name a message.
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};

@@ -12,6 +12,7 @@ use ferrymq_access::{Caller, Origin};
 use ferrymq_broker::{Addressee, Answer, Broker, Delivery, Link, Push, Question, Receive, Session, pb};
 use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
+use ferrymq_net::flow::MultiplexedInflow;
 use ferrymq_net::{AddressPair, ConnectionPermit, Listener};
 use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
@@ -21,7 +22,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use crate::api::telemetry_command::Command;
 use crate::api::{self, Code, RecoverOrphanedTransactionCommand, TelemetryCommand, VerifyMessageCommand};
 use crate::failure::{Failure, Result, ok};
-use crate::intake::Inflow;
 use crate::message::MessageEncoder;
 use crate::questions::{OpenQuestion, Questions};
 
@@ -43,7 +43,7 @@ pub(crate) struct Peer {
     pub origin: Origin,
     /// Why its calls are refused, if the connection is over the limit.
     pub refusal: Option<Arc<str>>,
-    pub inflow: Inflow,
+    pub inflow: MultiplexedInflow,
     pub responses: Share,
     /// The clients by id, or `None` once the connection has closed.
     clients: Mutex<Option<HashMap<String, Arc<Client>>>>,
@@ -58,7 +58,7 @@ impl Peer {
         refusal: Option<Arc<str>>,
     ) -> Self {
         let (origin, flow) = (Origin { address: addresses.peer, is_encrypted }, &listener.admission.flow);
-        let (inflow, responses) = (Inflow::new(flow), flow.responses.share());
+        let (inflow, responses) = (MultiplexedInflow::new(flow), flow.responses.share());
         Self {
             broker,
             listener,

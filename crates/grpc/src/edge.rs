@@ -8,8 +8,7 @@ use crate::transport::HEADERS_LEN_MAX;
 use ferrymq_access::Guard;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_net::Listener;
-use tokio::net::TcpListener;
+use ferrymq_net::{Listener, Port};
 use tonic::transport::Server;
 
 use crate::api::DESCRIPTORS;
@@ -33,9 +32,9 @@ pub async fn serve(
     guard: Arc<Guard>,
     control: Arc<Control>,
     listener: Arc<Listener>,
-    port: TcpListener,
+    port: impl Into<Port>,
 ) -> io::Result<()> {
-    let connections = transport::accept(port, broker.clone(), listener.clone());
+    let connections = transport::accept(port.into(), broker.clone(), listener.clone());
     let edge = Arc::new(Edge { broker, guard, control, listener, members: Members::default() });
     // An unready node takes no connections, so whoever can ask is told that it serves.
     let (reporter, health) = tonic_health::server::health_reporter();

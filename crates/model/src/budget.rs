@@ -8,10 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-/// While a budget [is tight](Budget::is_tight), a connection that holds memory for this long without moving is closed.
-pub const STALL_MAX: Duration = Duration::from_secs(5);
-/// How often to ask again whether a stalled connection [is evicted](Budget::evicts).
-pub const STALL_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// What a connection that holds nothing may take, even from an empty budget.
 const FLOOR_LEN: usize = 5 << 10;
 /// The largest claim that counts as small. A larger one must leave a quarter of the budget free, or half if its
@@ -61,17 +57,6 @@ impl Budget {
         self.used() > self.limit() / 2
     }
 
-    /// Whether a connection that has held memory for so long without progress has to give it up.
-    pub fn evicts(&self, stalled_for: Duration) -> bool {
-        stalled_for >= STALL_MAX && self.is_tight()
-    }
-
-    /// Whether twice the limit is in use. A first response never waits for room, so many connections together can cause
-    /// this.
-    pub fn is_swamped(&self) -> bool {
-        self.used() > 2 * self.limit()
-    }
-
     /// Counts a request that was turned away, or a connection that was closed, for lack of room.
     pub fn note_refusal(&self) {
         self.0.refusals.fetch_add(1, Relaxed);
@@ -79,12 +64,6 @@ impl Budget {
 
     pub fn refusals(&self) -> u64 {
         self.0.refusals.load(Relaxed)
-    }
-
-    /// What a sender without room is told.
-    pub fn busy(&self) -> String {
-        let limit = self.limit();
-        format!("this node is busy, and has stored nothing of the request: flow.request_memory is {limit} bytes")
     }
 }
 

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use crate::tls::{Connector, Stream};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
@@ -12,7 +11,10 @@ use tokio::time::timeout;
 use tonic::transport::Uri;
 use tower::Service;
 
-/// For an endpoint's `connect_with_connector`. `tls` is asked at each connect, and `explain` words a failed handshake.
+use crate::tls::{Connector, Stream};
+
+/// Makes a connector for tonic's `connect_with_connector`. `tls` is called for each connection, so that a renewed
+/// certificate is used, and `explain` words the error of a failed handshake.
 pub fn over_tls(
     tls: impl Fn() -> Connector + Send + 'static,
     explain: fn(io::Error) -> String,
@@ -34,7 +36,7 @@ pub fn over_tls(
     })
 }
 
-/// Says why nothing takes a connection there.
+/// Checks that `address` accepts a TCP connection, and otherwise says why not.
 pub async fn probe(address: impl ToSocketAddrs, patience: Duration) -> Result<(), String> {
     let connected = timeout(patience, TcpStream::connect(address)).await;
     connected.map_err(|_| format!("no answer in {patience:?}"))?.map(drop).map_err(|cause| cause.to_string())

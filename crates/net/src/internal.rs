@@ -1,4 +1,6 @@
-//! The connections of a port that tonic serves to operators or to peers.
+//! The connections of the HTTP port and of the peer port, which have no memory budget.
+//!
+//! Their memory is bounded by a connection limit of their own, and by a limit on the head of an HTTP/1 request.
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
@@ -8,53 +10,45 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tonic::transport::server::Connected;
 
-use crate::tls::Stream;
-use crate::{AddressPair, Admission, ConnectionPermit};
+use crate::{Accepted, Admission, Port};
 
-/// Of each such port, apart from the clients', so that a node which is full can still be seen to.
+/// The connection limit of each such port. It is apart from the clients' limit, so that operators and peers can still
+/// reach a node that is full.
 pub const INTERNAL_CONNECTIONS_MAX: usize = 2048;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// No request of HTTP/1 has more than a small body here, and hyper would gather 400 KB of a head on each connection.
+/// No HTTP/1 request has more than a small body here, and hyper would gather 400 KB of a head on each connection.
 const HTTP1_HEAD_LEN_MAX: usize = 16 << 10;
 const HTTP2_START: &[u8] = b"PRI ";
 
 pub struct Socket<Info> {
-    stream: Stream,
+    accepted: Accepted,
     info: Info,
+    /// The connection's first bytes, which tell HTTP/2 from HTTP/1.
     start: Vec<u8>,
     read_since_write: usize,
-    _permit: ConnectionPermit,
 }
 
-/// `admit` is given the end of each handshake, which is whether it has TLS, and says whether to serve the connection.
-pub fn internal_connections<Info: Send>(
-    port: impl Into<Arc<TcpListener>>,
+/// Accepts connections for a tonic server. `admit` is given each handshake's outcome, which is whether the connection
+/// has TLS. It returns what requests will find among their extensions, or `None` to close the connection.
+pub fn internal_connections<Info: Send + 'static>(
+    port: impl Into<Port>,
     admission: Admission,
     admit: impl Fn(SocketAddr, io::Result<bool>) -> Option<Info> + Send + Sync + 'static,
-) -> impl futures::Stream<Item = Result<Socket<Info>, Infallible>> + Send + Unpin {
+) -> impl futures::Stream<Item = Result<Socket<Info>, Infallible>> {
     let admit = Arc::new(admit);
-    let handshakes = stream::unfold((port.into(), admission), move |(port, admission)| {
+    admission.incoming(port.into(), CancellationToken::new(), move |mut accepted| {
         let admit = admit.clone();
         async move {
-            let (socket, permit) = admission.accept(&port).await;
-            let mut stream = admission.open(socket);
-            let handshake = async move {
-                let address = AddressPair::of(stream.socket()).ok().filter(|_| permit.refusal.is_none())?.peer;
-                let ended = timeout(HANDSHAKE_TIMEOUT, stream.handshake()).await.map_err(io::Error::from).flatten();
-                let info = admit(address, ended.map(|()| stream.is_encrypted()))?;
-                Some(Ok(Socket { stream, info, start: Vec::new(), read_since_write: 0, _permit: permit }))
-            };
-            Some((handshake, (port, admission)))
+            accepted.permit.refusal.is_none().then_some(())?;
+            let handshake = accepted.stream.handshake(HANDSHAKE_TIMEOUT).await;
+            let info = admit(accepted.addresses.peer, handshake.map(|()| accepted.stream.is_encrypted()))?;
+            Some(Socket { accepted, info, start: Vec::new(), read_since_write: 0 })
         }
-    });
-    Box::pin(handshakes.buffer_unordered(INTERNAL_CONNECTIONS_MAX).filter_map(std::future::ready))
+    })
 }
 
 impl<Info: Clone + Send + Sync + 'static> Connected for Socket<Info> {
@@ -68,7 +62,7 @@ impl<Info: Clone + Send + Sync + 'static> Connected for Socket<Info> {
 impl<Info: Unpin> AsyncRead for Socket<Info> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = out.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(context, out))?;
+        ready!(Pin::new(&mut self.accepted.stream).poll_read(context, out))?;
         let (read, lacking) = (&out.filled()[before..], HTTP2_START.len() - self.start.len());
         self.start.extend(read.iter().take(lacking));
         self.read_since_write += read.len();
@@ -91,7 +85,7 @@ impl<Info: Unpin> AsyncWrite for Socket<Info> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.read_since_write = 0;
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        Pin::new(&mut self.accepted.stream).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -99,10 +93,10 @@ impl<Info: Unpin> AsyncWrite for Socket<Info> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        Pin::new(&mut self.accepted.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        Pin::new(&mut self.accepted.stream).poll_shutdown(context)
     }
 }

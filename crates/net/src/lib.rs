@@ -1,7 +1,7 @@
 //! Listeners, TLS and flow control, for every port of a node. Nothing here knows a wire format.
 //!
-//! [`Admission`] accepts connections up to a limit, [`tls`] opens them, and [`flow`] bounds the memory that their
-//! requests and responses hold.
+//! [`Admission`] accepts connections from a [`Port`] up to a limit, [`tls`] opens them, and [`flow`] bounds the memory
+//! that their requests and responses hold.
 
 pub mod balancer;
 pub mod dial;
@@ -11,6 +11,7 @@ pub mod tls;
 mod addresses;
 mod admission;
 mod internal;
+mod port;
 mod proxy;
 mod store_host;
 
@@ -18,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::addresses::AddressPair;
-pub use self::admission::{Admission, ConnectionPermit, OVER_LIMIT_GRACE};
+pub use self::admission::{Accepted, Admission, ConnectionPermit, OVER_LIMIT_GRACE};
 pub use self::internal::{INTERNAL_CONNECTIONS_MAX, internal_connections};
+pub use self::port::Port;
 pub use self::proxy::read_header as read_proxy_header;
 pub use self::store_host::StoreHost;
 

@@ -1,4 +1,6 @@
-//! The header with which a proxy tells whose connection it passes on: HAProxy's PROXY protocol, versions 1 and 2.
+//! Reads the header in which a proxy names its client: HAProxy's PROXY protocol, versions 1 and 2.
+//!
+//! No byte beyond the header is read, and both the header's length and the time that it takes are bounded.
 
 use std::io;
 use std::time::Duration;
@@ -9,12 +11,12 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::AddressPair;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Enough to tell the versions apart, and less than any client sends before it waits for an answer.
+/// This many bytes tell the versions apart, and every client sends more before it waits for an answer.
 const START_LEN: usize = 5;
 const V1_LEN_MAX: usize = 107;
-/// It ends with the length of the rest.
+/// The fixed part of a version 2 header, which ends with the length of the rest.
 const V2_FIXED_LEN: usize = 16;
-/// Leaves room for what proxies append, such as the details of TLS.
+/// This leaves room for what proxies append, such as the details of TLS.
 const V2_LEN_MAX: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +40,7 @@ pub enum BadHeader {
     V2(#[from] v2::ParseError),
 }
 
-/// Reads not a byte beyond the header. `None` if the proxy speaks for itself, or knows no address.
+/// Returns `None` if the proxy speaks for itself, or knows no address.
 pub async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<AddressPair>, BadHeader> {
     let read = async {
         let mut header = vec![stream.read_u8().await.map_err(|_| BadHeader::Nothing)?];
@@ -108,7 +110,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_header_gives_the_ends_and_leaves_what_follows() {
+    async fn a_header_gives_the_addresses_and_leaves_what_follows() {
         let with_extension = [V4, &[4, 0, 2, 0, 0]].concat();
         let v6 = [&[0; 15][..], &[1], &[0; 15], &[2], &[0, 7, 0, 9]].concat();
         for (header, expected) in [
@@ -121,8 +123,8 @@ mod tests {
             (binary(0x20, 0, &[]), None),
         ] {
             let mut stream = &[&header[..], b"rest"].concat()[..];
-            let ends = read_header(&mut stream).await.unwrap().map(|ends| format!("{} {}", ends.peer, ends.local));
-            assert_eq!((ends.as_deref(), stream), (expected, &b"rest"[..]));
+            let pair = read_header(&mut stream).await.unwrap().map(|pair| format!("{} {}", pair.peer, pair.local));
+            assert_eq!((pair.as_deref(), stream), (expected, &b"rest"[..]));
         }
     }
 

@@ -1,4 +1,6 @@
-//! The address inside records and message ids. Clients dial it, and it has to be an IP address.
+//! The store host, which is the address inside records and message ids.
+//!
+//! Clients dial it, and its format holds only an IP address, so a configured host name is resolved in the background.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -19,16 +21,16 @@ impl StoreHost {
         Self { address: address.to_owned(), resolved: RwLock::new(address.parse().ok()) }
     }
 
-    /// Until a host name has resolved, it is `local`, the address at which the client came in.
+    /// Until a host name has resolved, this returns `local`, the address at which the client came in.
     pub fn for_client(&self, local: SocketAddr) -> SocketAddr {
         self.resolved.read().unwrap_or(local)
     }
 
-    /// A Kubernetes Service may appear after its pods, and may move.
+    /// Resolves a host name again and again, since a Kubernetes Service may appear after its pods, and may move.
     pub async fn keep_resolving(&self) -> Infallible {
         while self.address.parse::<SocketAddr>().is_err() {
             match tokio::net::lookup_host(&self.address).await {
-                // The least, so that every node picks the same one.
+                // Every node takes the least address, so that they all agree.
                 Ok(addresses) => *self.resolved.write() = addresses.min(),
                 Err(cause) => tracing::debug!(address = self.address, %cause, "cannot resolve the store host"),
             }

@@ -1,14 +1,15 @@
-//! The dialling side.
+//! Opens connections to a server. Each has a task of its own, and no limit on memory but its options.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrymq_net::AddressPair;
+use ferrymq_net::flow::Flow;
 use ferrymq_net::tls::Stream;
-use ferrymq_net::{AddressPair, Admission};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
-use crate::connection::Driver;
+use crate::driver::Driver;
 use crate::{Connection, ConnectionOptions, Router};
 
 /// Connects to a server. The connection closes when its last handle and pending call are dropped.
@@ -29,15 +30,17 @@ pub async fn connect_with(
     connect_over(stream.into(), router, options)
 }
 
-/// Like [`connect_with`], over a stream that is open already.
+/// Like [`connect_with`], over a stream that is open already. One in memory has unspecified addresses.
 pub fn connect_over(
     stream: Stream,
     router: impl Into<Arc<Router>>,
     options: ConnectionOptions,
 ) -> io::Result<Connection> {
-    stream.socket().set_nodelay(true)?;
-    let addresses = AddressPair::of(stream.socket())?;
-    let driver = Driver::new(stream, addresses, router.into(), options, &Admission::default());
+    let addresses = match stream.socket() {
+        Some(socket) => socket.set_nodelay(true).and_then(|()| AddressPair::of(socket))?,
+        None => AddressPair::new(([0; 4], 0), ([0; 4], 0)),
+    };
+    let driver = Driver::new(stream, addresses, router.into(), options, &Flow::default());
     let connection = driver.connection().owning();
     tokio::spawn(driver.run(|_, _| {}));
     Ok(connection)

@@ -1,12 +1,12 @@
 //! The numbers in a frame's `code`, under RocketMQ's names.
 
-/// Codes of requests.
+/// The codes of requests.
 pub mod request {
     macro_rules! codes {
         ($($(#[$doc:meta])* $name:ident = $code:literal;)*) => {
             $($(#[$doc])* pub const $name: i32 = $code;)*
 
-            /// The name of its constant.
+            /// The name of a code's constant.
             pub fn name_of(code: i32) -> Option<&'static str> {
                 match code {
                     $($name => Some(stringify!($name)),)*
@@ -37,13 +37,13 @@ pub mod request {
         CONSUMER_SEND_MSG_BACK = 36;
         END_TRANSACTION = 37;
         GET_CONSUMER_LIST_BY_GROUP = 38;
-        /// From broker to client.
+        /// A broker sends this to a client.
         CHECK_TRANSACTION_STATE = 39;
-        /// From broker to client.
+        /// A broker sends this to a client.
         NOTIFY_CONSUMER_IDS_CHANGED = 40;
         LOCK_BATCH_MQ = 41;
         UNLOCK_BATCH_MQ = 42;
-        /// From this broker to a stock one.
+        /// FerryMQ sends this to a stock broker.
         GET_ALL_CONSUMER_OFFSET = 43;
         CHECK_CLIENT_CONFIG = 46;
         PUT_KV_CONFIG = 100;
@@ -65,7 +65,7 @@ pub mod request {
         DELETE_TOPIC_IN_BROKER = 215;
         DELETE_TOPIC_IN_NAMESRV = 216;
         GET_KVLIST_BY_NAMESPACE = 219;
-        /// From broker to client.
+        /// A broker sends this to a client.
         RESET_CONSUMER_CLIENT_OFFSET = 220;
         INVOKE_BROKER_TO_RESET_OFFSET = 222;
         GET_TOPICS_BY_CLUSTER = 224;
@@ -84,7 +84,7 @@ pub mod request {
         QUERY_DATA_VERSION = 322;
         SEND_REPLY_MESSAGE = 324;
         SEND_REPLY_MESSAGE_V2 = 325;
-        /// From broker to client.
+        /// A broker sends this to a client.
         PUSH_REPLY_MESSAGE_TO_CLIENT = 326;
         ADD_WRITE_PERM_OF_BROKER = 327;
         GET_TOPIC_CONFIG = 351;
@@ -111,7 +111,7 @@ pub mod request {
     }
 }
 
-/// Codes of responses.
+/// The codes of responses.
 pub mod response {
     pub const SUCCESS: i32 = 0;
     pub const SYSTEM_ERROR: i32 = 1;

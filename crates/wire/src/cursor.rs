@@ -15,7 +15,7 @@ pub enum Malformed {
     NotText { what: &'static str },
 }
 
-/// Each read names what it is after, for the error.
+/// The unread rest of some input. Each read names what it is after, for the error.
 pub(crate) struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {

@@ -64,7 +64,8 @@ impl Span {
     }
 }
 
-/// A key's length and its two ends. That tells most keys apart, and is all there is to the one-letter keys of a send.
+/// Packs a key's length with its first and last bytes. That tells most keys apart, and is all there is to the
+/// one-letter keys of a send.
 fn sketch(key: &[u8]) -> u32 {
     let [first, last] = [key.first(), key.last()].map(|byte| u32::from(*byte.unwrap_or(&0)));
     (key.len().min(0xFFFF) as u32) << 16 | first << 8 | last
@@ -107,7 +108,7 @@ impl Fields {
         }
         let Text::Growing(text) = &mut self.text else { unreachable!("it has just been copied") };
         if text.is_empty() {
-            // Room for a typical header at once.
+            // This makes room for a typical header at once.
             *text = String::with_capacity(256);
             self.spans.reserve(12);
         }
@@ -131,7 +132,7 @@ impl Fields {
         self.text().len() + size_of_val(self.spans.as_slice())
     }
 
-    /// Every key and value is a part of it.
+    /// The text of which every key and value is a part.
     pub(crate) fn text(&self) -> &str {
         match &self.text {
             Text::Growing(text) => text,

@@ -1,4 +1,4 @@
-//! One request or response.
+//! A frame, which is one request or response, whatever the format of its header.
 
 use std::fmt::Display;
 
@@ -23,7 +23,7 @@ pub struct Frame {
     /// Why a request failed. Empty text is decoded as `None`.
     pub remark: Option<String>,
     pub fields: Fields,
-    /// In a received frame, a slice of the connection's read buffer. Copy it to keep a small body for long.
+    /// In a received frame, this is a slice of the connection's read buffer. Copy it to keep a small body for long.
     pub body: Bytes,
     pub format: HeaderFormat,
 }
@@ -112,7 +112,7 @@ pub enum Language {
     Delphi,
     Erlang,
     Ruby,
-    /// Also stands for any language newer than this list.
+    /// This also stands for any language newer than this list.
     Other,
     Http,
     Go,

@@ -12,6 +12,7 @@ mod code;
 mod codec;
 mod connection;
 mod cursor;
+mod driver;
 mod fields;
 mod frame;
 mod router;

@@ -1,4 +1,4 @@
-//! Which handler gets which request.
+//! Maps request codes to handlers, and says how each code is limited.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 
 use crate::{Connection, Frame, response};
 
-/// Enough for a consumer that parks a pull on each of many thousands of queues.
+/// This is enough for a consumer that parks a pull on each of many thousands of queues.
 const IN_FLIGHT_DEFAULT: usize = 16_384;
 
 /// How a request ends.
@@ -55,7 +55,7 @@ impl Reply {
     }
 }
 
-/// Sees every request of a router, whatever its code.
+/// A hook sees every request of a router, whatever its code.
 pub trait Hook: Send + Sync + 'static {
     /// Runs before the handler. An `Err` is sent as the response, and the handler and later hooks are skipped.
     #[expect(clippy::result_large_err, reason = "a refusal is an ordinary response, and boxing it would save nothing")]
@@ -82,12 +82,12 @@ pub struct Route {
 /// How a route's requests meet the memory budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Load {
-    /// One that finds no room waits for it, and the connection with it.
+    /// A request that finds no room waits for it, and the connection with it.
     #[default]
     Waits,
-    /// The same at first, and then it is answered as busy.
+    /// A request that finds no room waits at first, and is answered as busy when patience runs out.
     Sheds,
-    /// It may stay for long, so the handler bounds their number, and only an unusually large one is charged.
+    /// A poll may be parked for long, so the handler bounds their number, and only an unusually large one is charged.
     Parks,
 }
 
@@ -115,7 +115,7 @@ impl Route {
 /// Handlers by request code. A code without one gets `REQUEST_CODE_NOT_SUPPORTED`.
 #[derive(Clone, Default)]
 pub struct Router {
-    /// Sorted by code.
+    /// The routes are sorted by code.
     pub(crate) routes: Vec<Route>,
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
 }
@@ -149,7 +149,7 @@ impl Router {
         self
     }
 
-    /// Those that have a handler, in order.
+    /// The codes that have a handler, in order.
     pub fn codes(&self) -> impl Iterator<Item = (i32, Load)> {
         self.routes.iter().map(|route| (route.code, route.load))
     }

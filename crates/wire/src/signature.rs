@@ -8,7 +8,7 @@ use crate::{Frame, Language};
 
 const ACCESS_KEY: &str = "AccessKey";
 const SIGNATURE: &str = "Signature";
-/// Java 4.9.3.
+/// The version number of Java 4.9.3, the last client that leaves `_UNIQUE_KEY_QUERY` out of its signature.
 const UNIQUE_KEY_UNSIGNED_UNTIL: i32 = 399;
 
 /// A request that names an access key.
@@ -26,12 +26,12 @@ impl Signed<'_> {
 }
 
 impl Frame {
-    /// C++ sends an empty key if it has none.
+    /// Returns `None` for an unsigned request, which from C++ has an empty key.
     pub fn signer(&self) -> Option<Signed<'_>> {
         self.fields.get(ACCESS_KEY).filter(|key| !key.is_empty()).map(|access_key| Signed { access_key, request: self })
     }
 
-    /// Nothing may change afterwards.
+    /// Signs the request, whose fields and body must not change afterwards.
     #[must_use]
     pub fn signed(self, access_key: &str, secret: &Secret) -> Self {
         let request = self.with(ACCESS_KEY, access_key);

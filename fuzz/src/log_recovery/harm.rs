@@ -1,4 +1,4 @@
-//! What a disk or an operator can do to a file.
+//! Damages files in the ways that a disk or an operator can.
 
 use ferrymq_commitlog::{FileSystem, MemoryFs};
 
@@ -6,7 +6,7 @@ use super::dir;
 
 const KINDS: u8 = 7;
 const SECTOR_LEN: usize = 512;
-/// Frames start at multiples of it, so a copy in these units can move a whole one.
+/// Frames start at multiples of this, so a copy in these units can move a whole one.
 const ALIGNMENT: usize = 8;
 
 pub fn inflict(fs: &MemoryFs, [kind, file, high, low, amount, other]: [u8; 6]) {
@@ -25,7 +25,7 @@ pub fn inflict(fs: &MemoryFs, [kind, file, high, low, amount, other]: [u8; 6]) {
         2 => bytes.iter_mut().skip(at - at % SECTOR_LEN).take(SECTOR_LEN).for_each(|byte| *byte = 0),
         3 => bytes.truncate(at),
         4 => bytes.resize(len + amount, other),
-        // A write that went to the wrong place, from this file or another.
+        // A write, from this file or another, has gone to the wrong offset.
         5 => {
             let source = read(file.wrapping_add(other % 4)).into_iter().skip(amount * ALIGNMENT);
             let target = bytes.iter_mut().skip(at - at % ALIGNMENT).take(usize::from(other) * ALIGNMENT);

@@ -12,9 +12,9 @@ use ferrymq_commitlog::{CommitLog, Error, MemoryFs, Options, ReadOnlyLog, Record
 use self::samples::{SAMPLES, Sample, VOTE, append, record};
 
 const OPTIONS: Options = Options { segment_len: 4096, cache_len: 0 };
-/// Beyond a few, all that is left is a log with nothing to recover.
+/// The most kinds of damage in one input. More would leave a log with nothing to recover.
 const HARMS_MAX: usize = 12;
-/// No sample's records come near it.
+/// An index that no sample's records come near.
 const END_MAX: u64 = 1000;
 
 fn dir() -> &'static Path {

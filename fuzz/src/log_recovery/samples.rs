@@ -11,7 +11,7 @@ use super::{OPTIONS, dir, vote};
 pub const VOTE: &[u8] = b"term 7, node 2";
 
 thread_local! {
-    /// Of the log that this thread opened last.
+    /// The stepper of the log that this thread opened last.
     static STEPPER: RefCell<Option<Stepper>> = const { RefCell::new(None) };
 }
 
@@ -28,7 +28,7 @@ pub static SAMPLES: LazyLock<[Sample; 4]> = LazyLock::new(|| {
 pub struct Sample {
     pub fs: MemoryFs,
     pub range: Range<u64>,
-    /// With what was cut off, which losing a later segment may bring back.
+    /// Every record that was written, including those that were cut off, which losing a later segment may bring back.
     pub written: Vec<(u64, Record)>,
 }
 
@@ -51,7 +51,7 @@ impl Sample {
     }
 }
 
-/// Some are empty, and some span sectors.
+/// Makes the record for an index. Some records are empty, and some span sectors.
 pub fn record(index: u64, label: &str) -> Record {
     Record { meta: format!("{label} {index}").into(), data: vec![index as u8 + 1; index as usize * 131 % 700].into() }
 }

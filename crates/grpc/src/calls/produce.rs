@@ -41,7 +41,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         let incoming = Incoming::decode(message, caller.client.address())?;
         let growth = incoming.message.body.bytes().len().saturating_sub(sent_len);
         if growth > 0 && growth > inflated.share().room() {
-            return Err(crate::intake::busy(inflated.share()));
+            return Err(ferrymq_net::flow::Busy::count(inflated.share().budget()).into());
         }
         inflated.resize(inflated.amount() + growth);
         len += incoming.message.body.bytes().len();

@@ -1,33 +1,32 @@
-//! A call's body, handed on in whole messages that have been given room.
+//! Cuts a call's body into gRPC messages, and hands each on only once it has been given room and has arrived whole.
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use ferrymq_model::budget::{Charge, STALL_LOOK_INTERVAL};
+use ferrymq_model::budget::Charge;
 use ferrymq_model::limits::{self, BODY_LEN_MAX};
+use ferrymq_net::flow::Busy;
 use futures::{FutureExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{CALL_COST, busy};
+use super::CALL_COST;
 use crate::api::Code;
 use crate::clients::Peer;
-use crate::failure::{Failure, Result};
+use crate::failure::Failure;
 
-/// Far enough above the limit on a body that one which is too large gets its own status.
+/// The longest send. It is far enough above the limit on a body that a body which is too large gets its own status.
 pub(crate) const SEND_LEN_MAX: usize = 4 * BODY_LEN_MAX;
 const OTHER_LEN_MAX: usize = 1 << 20;
-/// A flag and a length.
+/// A message's prefix is a flag and a length.
 const PREFIX_LEN: usize = 5;
-/// For a call to bring its message, however much memory is free.
-const ARRIVAL_MAX: Duration = Duration::from_secs(60);
 
-/// The memory of one call.
+/// The memory that one call holds.
 #[derive(Default)]
 pub(super) struct Held {
     call: Option<Charge>,
@@ -48,15 +47,15 @@ impl Refusal {
 pub(super) struct Messages {
     pub body: Body,
     pub peer: Arc<Peer>,
-    /// Taken from the body, and not yet passed on.
+    /// The bytes that were taken from the body and not yet passed on.
     pub rest: Bytes,
-    /// Set for a send.
+    /// This is set if the call is a send.
     pub refusal: Option<Refusal>,
     pub held: Arc<Mutex<Held>>,
-    /// Such a call is bounded by their number, and holds memory only until its message has been taken.
+    /// Whether this is a poll or a stream. Their number is bounded, and they hold memory only until a message is taken.
     pub stays_long: bool,
-    /// Until the first message: when the call came, and whether it was given room.
-    pub admission: Option<(Instant, Result<Charge>)>,
+    /// When the call came, and whether it was given room. The first message takes this.
+    pub admission: Option<(Instant, Result<Charge, Busy>)>,
 }
 
 enum Stop {
@@ -64,14 +63,14 @@ enum Stop {
     Broken(Status),
 }
 
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::Refused(failure)
+impl<T: Into<Failure>> From<T> for Stop {
+    fn from(cause: T) -> Self {
+        Self::Refused(cause.into())
     }
 }
 
 impl Messages {
-    async fn next(&mut self) -> std::result::Result<Option<Bytes>, Stop> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Stop> {
         let (peer, start) = (self.peer.clone(), self.admission.as_ref().map(|(start, _)| *start));
         let inflow = &peer.inflow;
         if let Some((_, charge)) = self.admission.take() {
@@ -82,13 +81,14 @@ impl Messages {
         if !self.fill(PREFIX_LEN, start.is_some()).await? {
             return Ok(None);
         }
-        let (len, len_max) = ((&self.rest[1..]).get_u32() as usize, self.len_max());
+        let len = (&self.rest[1..]).get_u32() as usize;
+        let len_max = if self.refusal.is_some() { SEND_LEN_MAX } else { OTHER_LEN_MAX };
         let too_large = |cause| Failure::new(Code::PayloadTooLarge, cause);
         limits::check("the request's length in bytes", len, len_max).map_err(too_large)?;
-        // Whoever has room for a call has it for a small message.
+        // A call that was given room does not wait again for a small message.
         let charge = match len <= CALL_COST {
             true => inflow.share.take(len),
-            false => inflow.claim(len, start.unwrap_or_else(Instant::now) + inflow.patience).await?,
+            false => inflow.reserve(len, start.unwrap_or_else(Instant::now)).await?,
         };
         self.held.lock().last_message = Some(charge);
         if !self.fill(PREFIX_LEN + len, true).await? {
@@ -101,30 +101,22 @@ impl Messages {
         Ok(Some(message))
     }
 
-    fn len_max(&self) -> usize {
-        if self.refusal.is_some() { SEND_LEN_MAX } else { OTHER_LEN_MAX }
+    /// Makes `rest` that long, unless the body ends first. `is_holding` says whether room is held for it meanwhile.
+    async fn fill(&mut self, len: usize, is_holding: bool) -> Result<bool, Stop> {
+        let (peer, mut gathering) = (self.peer.clone(), pin!(self.gather(len)));
+        let gathered = match (&mut gathering).now_or_never() {
+            Some(gathered) => gathered,
+            None if is_holding => peer.inflow.await_arrival(gathering).await?,
+            None => gathering.await,
+        };
+        gathered.map_err(Stop::Broken)
     }
 
-    /// Makes `rest` that long, unless the body ends first. `is_holding` says whether room is held for it meanwhile.
-    async fn fill(&mut self, len: usize, is_holding: bool) -> std::result::Result<bool, Stop> {
-        let (peer, mut gathered, start) = (self.peer.clone(), BytesMut::new(), Instant::now());
-        let (inflow, mut _arriving) = (&peer.inflow, None);
+    async fn gather(&mut self, len: usize) -> Result<bool, Status> {
+        let mut gathered = BytesMut::new();
         while gathered.len() + self.rest.len() < len {
             gathered.extend_from_slice(&std::mem::take(&mut self.rest));
-            let frame = match self.body.frame().now_or_never() {
-                Some(frame) => frame,
-                None if !is_holding => self.body.frame().await,
-                None => {
-                    _arriving.get_or_insert_with(|| inflow.await_arrival());
-                    let frame = timeout(STALL_LOOK_INTERVAL, self.body.frame()).await;
-                    if inflow.share.budget().evicts(start.elapsed()) || start.elapsed() >= ARRIVAL_MAX {
-                        return Err(busy(&inflow.share).into());
-                    }
-                    let Ok(frame) = frame else { continue };
-                    frame
-                }
-            };
-            let Some(frame) = frame.transpose().map_err(Stop::Broken)? else { return Ok(false) };
+            let Some(frame) = self.body.frame().await.transpose()? else { return Ok(false) };
             self.rest = frame.into_data().unwrap_or_default();
         }
         if !gathered.is_empty() {

@@ -3,17 +3,15 @@
 //! tonic would set aside whatever length a message claims, on every stream at once. So it is handed only messages
 //! that have arrived whole, and each of those has been given room first.
 
-mod inflow;
 mod messages;
 mod shape;
-
-pub use self::shape::check_send;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use ferrymq_model::budget::Charge;
+use ferrymq_net::flow::Busy;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::BodyExt;
@@ -22,15 +20,23 @@ use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
 
-pub(crate) use self::inflow::{Inflow, busy};
 use self::messages::Messages;
 pub(crate) use self::messages::{Refusal, SEND_LEN_MAX};
+pub use self::shape::check_send;
+use crate::api::Code;
 use crate::clients::Peer;
+use crate::failure::Failure;
 
-/// What a call takes beside its headers and its message.
+/// The memory that a call takes beside its headers and its message.
 const CALL_COST: usize = 8 << 10;
 
-/// A part of a response, which counts until it is written.
+impl From<Busy> for Failure {
+    fn from(busy: Busy) -> Self {
+        Self::new(Code::TooManyRequests, busy)
+    }
+}
+
+/// A part of a response, which counts against the budget until it is written.
 struct Unwritten {
     data: Bytes,
     _charge: Charge,
@@ -42,6 +48,7 @@ impl AsRef<[u8]> for Unwritten {
     }
 }
 
+/// The layer that charges every call for its headers, its messages and its responses.
 #[derive(Clone)]
 pub(crate) struct Metered<S>(pub S);
 
@@ -54,9 +61,9 @@ where
 {
     type Response = Response<Body>;
     type Error = S::Error;
-    type Future = BoxFuture<'static, std::result::Result<Response<Body>, S::Error>>;
+    type Future = BoxFuture<'static, Result<Response<Body>, S::Error>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<std::result::Result<(), S::Error>> {
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.0.poll_ready(context)
     }
 
@@ -74,8 +81,8 @@ where
         let (fresh, start) = (self.0.clone(), Instant::now());
         let mut service = std::mem::replace(&mut self.0, fresh);
         let metered = async move {
-            // Before tonic sets anything up, so that a call which waits is small.
-            let admission = peer.inflow.claim(CALL_COST + headers_len, start + peer.inflow.patience).await;
+            // This comes before tonic sets anything up, so that a call which waits is small.
+            let admission = peer.inflow.reserve(CALL_COST + headers_len, start).await;
             let (responses, admission) = (peer.responses.clone(), Some((start, admission)));
             let messages = Messages { body, peer, rest: Bytes::new(), refusal, held, stays_long, admission };
             let response = Box::pin(service.call(Request::from_parts(head, messages.into_body()))).await?;

@@ -1,22 +1,22 @@
-//! Two bytes of protobuf can stand for a value of hundreds. So the fields of a large request are counted first.
+//! Counts the fields of a send before it is decoded, since two bytes of protobuf can decode to hundreds in memory.
 
 use ferrymq_model::limits::{self, OverLimit};
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-/// Well above the limit on one send, so that a send which is merely too long gets its own status.
+/// This is well above the limit on one send, so that a send which is merely too long gets its own status.
 const MESSAGES_MAX: usize = 8192;
 const FIELDS_MAX: usize = 262_144;
 /// The field number of `Message.body`.
 const BODY: u32 = 4;
 
-/// `request` is a `SendMessageRequest`. What is malformed is left to the decoder, which stops at the same place.
+/// `request` is a `SendMessageRequest`. What is malformed is left to the decoder, which stops at the same byte.
 pub fn check_send(request: &[u8]) -> Result<(), OverLimit> {
     limits::check("the number of messages", fields(request).count(), MESSAGES_MAX)?;
     let parts = fields(request).flat_map(|(_, message)| fields(message)).filter(|&(number, _)| number != BODY);
     limits::check("the number of fields", parts.map(|(_, part)| 1 + fields(part).count()).sum(), FIELDS_MAX)
 }
 
-/// Each field's number, with its content if it has a length. The ends of a group count as fields, and so hide none.
+/// Yields each field's number, with its content if it has a length. A group's markers count as fields, and hide none.
 fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || {
         let (number, kind) = decode_key(&mut rest).ok()?;

@@ -9,13 +9,13 @@ use std::io;
 use bytes::{BufMut, BytesMut};
 use loona_hpack::Decoder;
 
-/// Of one block, compressed or not.
+/// The longest header block, compressed or not.
 pub const HEADERS_LEN_MAX: usize = 64 << 10;
 const AUTHORITY: &[u8] = b"ferrymq";
 
 const PREFACE_LEN: usize = 24;
 const HEAD_LEN: usize = 9;
-/// The defaults of HTTP/2, which the server does not raise.
+/// This and the next are the defaults of HTTP/2, which the server does not raise.
 const FRAME_LEN_MAX: usize = 16_384;
 const TABLE_LEN: usize = 4096;
 const HEADERS: u8 = 1;
@@ -112,7 +112,7 @@ impl Rewriter {
         let mut plain = Vec::with_capacity(1024);
         let decoded = self.decoder.decode_with_cb(&block.bytes, |name, value| {
             if plain.len() <= HEADERS_LEN_MAX {
-                // A literal with a new name, which no table remembers.
+                // The zero begins a literal with a new name, which no table remembers.
                 plain.push(0);
                 put_string(&name, &mut plain);
                 put_string(if *name == *b":authority" { AUTHORITY } else { &value }, &mut plain);
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn headers_that_expand_without_bound_are_refused() {
-        // A literal that the table remembers, and then references to it.
+        // The block is a literal that the table remembers, and then references to it.
         let block = [&[0x40, 1, b'a', 126][..], &[b'v'; 126], &[0xBE; 10_000]].concat();
         let input = [vec![0; PREFACE_LEN], frame(HEADERS, END_HEADERS, &block)].concat();
         assert_eq!(rewritten(&input, 100).unwrap_err().to_string(), "the headers are too long");

@@ -1,106 +1,109 @@
-//! From a socket to the bytes that the HTTP/2 server reads.
+//! Accepts the gRPC port's connections, and closes them when the node cannot keep them.
+//!
+//! Connections are kept only while the node is ready, since no status makes an SDK try another address. The port closes
+//! when the drain begins, or clients would come straight back.
 
 mod authority;
 mod socket;
 
-pub use self::authority::{HEADERS_LEN_MAX, Rewriter};
-
 use std::convert::Infallible;
-use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferrymq_broker::Broker;
-use ferrymq_model::budget::STALL_LOOK_INTERVAL;
-use ferrymq_net::{AddressPair, Listener, OVER_LIMIT_GRACE};
-use futures::{Stream, StreamExt};
+use ferrymq_net::flow::{STALL_CHECK_INTERVAL, check_output_stall};
+use ferrymq_net::{Accepted, Listener, OVER_LIMIT_GRACE, Port};
+use futures::Stream;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+pub use self::authority::{HEADERS_LEN_MAX, Rewriter};
 use self::socket::Socket;
 use crate::clients::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Connections are kept only while the node is ready, since no status makes an SDK try another address. The port
-/// closes when clients are told to leave, or they would come straight back.
-pub(crate) fn accept(
-    port: TcpListener,
+struct Transport {
     broker: Arc<Broker>,
     listener: Arc<Listener>,
-) -> impl Stream<Item = Result<Socket, Infallible>> {
-    let (sender, sockets) = mpsc::channel(1);
-    let (shutdown, watched) = (listener.shutdown.clone(), Arc::<Mutex<Vec<Watched>>>::default());
-    tokio::spawn(shutdown.close.clone().run_until_cancelled_owned(close_stalled(watched.clone())));
-    tokio::spawn(shutdown.drain.run_until_cancelled_owned(async move {
-        let (mut readiness, mut spell) = (broker.readiness(), shutdown.close.child_token());
-        loop {
-            let (mut socket, permit) = tokio::select! {
-                accepted = listener.admission.accept(&port) => accepted,
-                Ok(()) = readiness.changed() => {
-                    std::mem::replace(&mut spell, shutdown.close.child_token()).cancel();
-                    continue;
-                }
-            };
-            if !*readiness.borrow() {
-                continue;
-            }
-            let (sender, spell, watched) = (sender.clone(), spell.child_token(), watched.clone());
-            let (broker, listener) = (broker.clone(), listener.clone());
-            tokio::spawn(listener.shutdown.drain.clone().run_until_cancelled_owned(async move {
-                let Some(addresses) = AddressPair::accept(&mut socket, listener.proxy_protocol).await else { return };
-                // The Java and Go SDKs default to TLS and the others to plaintext, so the first byte decides.
-                let (mut stream, is_surplus) = (listener.admission.open(socket), permit.refusal.is_some());
-                if let Err(cause) =
-                    timeout(HANDSHAKE_TIMEOUT, stream.handshake()).await.map_err(io::Error::from).flatten()
-                {
-                    return tracing::debug!(peer = %addresses.peer, %cause, "a gRPC client's handshake has failed");
-                }
-                let peer =
-                    Arc::new(Peer::new(broker, listener, addresses, stream.is_encrypted(), permit.refusal.clone()));
-                let (weak, turn_away) = (Arc::downgrade(&peer), spell.clone());
-                watched.lock().push(Watched { peer: weak, turn_away, releases: 0, moved_at: Instant::now() });
-                _ = sender.send(Socket::new(stream, peer, spell.clone(), permit)).await;
-                if is_surplus {
-                    sleep(OVER_LIMIT_GRACE).await;
-                    spell.cancel();
-                }
-            }));
-        }
-    }));
-    ReceiverStream::new(sockets).map(Ok)
+    /// The open connections, and those that have closed since the last check for stalls.
+    connections: Mutex<Vec<Watched>>,
 }
 
 struct Watched {
     peer: Weak<Peer>,
-    turn_away: CancellationToken,
+    abort: CancellationToken,
+    /// How often the connection had given response memory back at the last check.
     releases: u64,
-    moved_at: Instant,
+    progress_at: Instant,
 }
 
-/// A client can stall a stream and keep its socket moving, so this looks at whether its memory is given back.
-async fn close_stalled(watched: Arc<Mutex<Vec<Watched>>>) -> Infallible {
-    loop {
-        sleep(STALL_LOOK_INTERVAL).await;
-        let now = Instant::now();
-        watched.lock().retain_mut(|watched| {
-            let Some(peer) = watched.peer.upgrade() else { return false };
-            let (share, budget) = (&peer.responses, peer.responses.budget());
-            if share.held() == 0 || std::mem::replace(&mut watched.releases, share.releases()) != watched.releases {
-                watched.moved_at = now;
+pub(crate) fn accept(
+    port: Port,
+    broker: Arc<Broker>,
+    listener: Arc<Listener>,
+) -> impl Stream<Item = Result<Socket, Infallible>> {
+    let (admission, shutdown) = (listener.admission.clone().with_any_server_name(), listener.shutdown.clone());
+    let transport = Arc::new(Transport { broker, listener, connections: Mutex::default() });
+    tokio::spawn(shutdown.close.clone().run_until_cancelled_owned(transport.clone().abort_stalled()));
+    tokio::spawn(shutdown.drain.clone().run_until_cancelled_owned(transport.clone().abort_all_when_unready()));
+    admission.incoming(port, shutdown.drain, move |accepted| transport.clone().open(accepted))
+}
+
+impl Transport {
+    async fn open(self: Arc<Self>, mut accepted: Accepted) -> Option<Socket> {
+        if !self.broker.is_ready() || (self.listener.proxy_protocol && !accepted.read_proxy_header().await) {
+            return None;
+        }
+        let Accepted { mut stream, addresses, permit } = accepted;
+        let failed = |cause| tracing::debug!(peer = %addresses.peer, %cause, "a gRPC client's handshake has failed");
+        stream.handshake(HANDSHAKE_TIMEOUT).await.map_err(failed).ok()?;
+        let (broker, listener, refusal) = (self.broker.clone(), self.listener.clone(), permit.refusal.clone());
+        let peer = Arc::new(Peer::new(broker, listener, addresses, stream.is_encrypted(), refusal));
+        let abort = self.listener.shutdown.close.child_token();
+        let watched =
+            Watched { peer: Arc::downgrade(&peer), abort: abort.clone(), releases: 0, progress_at: Instant::now() };
+        self.connections.lock().push(watched);
+        if permit.refusal.is_some() {
+            let abort = abort.clone();
+            tokio::spawn(async move {
+                sleep(OVER_LIMIT_GRACE).await;
+                abort.cancel();
+            });
+        }
+        // The node may have turned unready before this connection was among those that it aborts.
+        self.broker.is_ready().then(|| Socket::new(stream, peer, abort, permit))
+    }
+
+    async fn abort_all_when_unready(self: Arc<Self>) {
+        let mut readiness = self.broker.readiness();
+        while readiness.changed().await.is_ok() {
+            if !*readiness.borrow_and_update() {
+                self.connections.lock().drain(..).for_each(|watched| watched.abort.cancel());
             }
-            let stalled_for = now - watched.moved_at;
-            if !(budget.evicts(stalled_for) || (budget.is_swamped() && stalled_for >= STALL_LOOK_INTERVAL)) {
-                return true;
-            }
-            tracing::warn!(peer = %peer.origin.address, "closing a connection that takes no responses, for lack of memory");
-            budget.note_refusal();
-            watched.turn_away.cancel();
-            false
-        });
+        }
+    }
+
+    /// A client can stall one call and keep its socket moving, so progress means that response memory is given back.
+    async fn abort_stalled(self: Arc<Self>) -> Infallible {
+        loop {
+            sleep(STALL_CHECK_INTERVAL).await;
+            let now = Instant::now();
+            self.connections.lock().retain_mut(|watched| {
+                let Some(peer) = watched.peer.upgrade() else { return false };
+                let share = &peer.responses;
+                if share.held() == 0 || std::mem::replace(&mut watched.releases, share.releases()) != watched.releases {
+                    watched.progress_at = now;
+                }
+                let is_stalled = now >= watched.progress_at + STALL_CHECK_INTERVAL;
+                if !is_stalled || check_output_stall(share.budget(), watched.progress_at, now).is_ok() {
+                    return true;
+                }
+                tracing::warn!(peer = %peer.origin.address, "closing a connection that takes no responses, for lack of memory");
+                watched.abort.cancel();
+                false
+            });
+        }
     }
 }

@@ -1,11 +1,13 @@
-//! One connection, as the HTTP/2 server sees it.
+//! One connection as the HTTP/2 server sees it: read when flow control allows, and with its authority rewritten.
+//!
+//! tonic offers no way to close one connection, so this socket fails its I/O once it is aborted. Dropping it ends the
+//! sessions of the connection's clients.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::authority::Rewriter;
 use bytes::{Buf, BytesMut};
 use ferrymq_net::ConnectionPermit;
 use ferrymq_net::tls::Stream;
@@ -15,31 +17,32 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::transport::server::Connected;
 
+use super::authority::Rewriter;
 use crate::clients::Peer;
 
 pub(crate) struct Socket {
     io: Stream,
     rewriter: Rewriter,
-    /// Rewritten, and not yet read.
+    /// The bytes that are rewritten and not yet read.
     pending: BytesMut,
     peer: Arc<Peer>,
-    /// Cancelled when this node wants its clients gone.
-    turned_away: CancellationToken,
+    /// This is cancelled when the node wants the connection closed.
+    abort: CancellationToken,
     wake: Pin<Box<WaitForCancellationFutureOwned>>,
     _permit: ConnectionPermit,
     _counted: TaskTrackerToken,
 }
 
 impl Socket {
-    pub(super) fn new(io: Stream, peer: Arc<Peer>, turned_away: CancellationToken, permit: ConnectionPermit) -> Self {
+    pub(super) fn new(io: Stream, peer: Arc<Peer>, abort: CancellationToken, permit: ConnectionPermit) -> Self {
         let (rewriter, pending, wake) =
-            (Rewriter::default(), BytesMut::new(), Box::pin(turned_away.clone().cancelled_owned()));
+            (Rewriter::default(), BytesMut::new(), Box::pin(abort.clone().cancelled_owned()));
         let _counted = peer.listener.sdk_clients.token();
-        Self { io, rewriter, pending, peer, turned_away, wake, _permit: permit, _counted }
+        Self { io, rewriter, pending, peer, abort, wake, _permit: permit, _counted }
     }
 
-    /// An operation that would wait fails instead once the client is turned away.
-    fn unless_turned_away<T>(&mut self, context: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    /// An operation that would wait fails instead once the connection is aborted.
+    fn unless_aborted<T>(&mut self, context: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
         match poll.is_pending() && self.wake.poll_unpin(context).is_ready() {
             true => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
             false => poll,
@@ -49,8 +52,8 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let is_sent_away = self.turned_away.is_cancelled() || self.peer.listener.shutdown.drain.is_cancelled();
-        self.peer.close(!is_sent_away);
+        let is_by_node = self.abort.is_cancelled() || self.peer.listener.shutdown.drain.is_cancelled();
+        self.peer.close(!is_by_node);
     }
 }
 
@@ -70,7 +73,7 @@ impl AsyncRead for Socket {
                 Poll::Ready(()) => Pin::new(&mut this.io).poll_read(context, out),
                 Poll::Pending => Poll::Pending,
             };
-            ready!(this.unless_turned_away(context, read))?;
+            ready!(this.unless_aborted(context, read))?;
             if out.filled().len() == start {
                 return Poll::Ready(Ok(()));
             }
@@ -92,16 +95,16 @@ impl AsyncRead for Socket {
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.io).poll_write(context, bytes);
-        self.unless_turned_away(context, written)
+        self.unless_aborted(context, written)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.io).poll_flush(context);
-        self.unless_turned_away(context, flushed)
+        self.unless_aborted(context, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let ended = Pin::new(&mut self.io).poll_shutdown(context);
-        self.unless_turned_away(context, ended)
+        self.unless_aborted(context, ended)
     }
 }

@@ -31,7 +31,7 @@ struct Shared {
 }
 
 impl ReadQueue {
-    pub fn turn(&self) -> ReadTurn {
+    pub(super) fn turn(&self) -> ReadTurn {
         ReadTurn { queue: self.clone(), is_held_back: false, release: None }
     }
 
@@ -80,7 +80,7 @@ impl Drop for Serving<'_> {
 }
 
 /// One connection's handle on the [`ReadQueue`].
-pub struct ReadTurn {
+pub(super) struct ReadTurn {
     queue: ReadQueue,
     is_held_back: bool,
     release: Option<oneshot::Receiver<bool>>,

@@ -1,4 +1,4 @@
-//! Certificates and keys, as read from PEM files.
+//! Certificates and keys, read from PEM files or generated. No error quotes a key.
 
 use std::fmt::Display;
 use std::io;
@@ -6,19 +6,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::RootCertStore;
-use rustls::crypto::{CryptoProvider, Identity};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls_ring::DEFAULT_PROVIDER)
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the peer credential and the gRPC port use it"
+)]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
 
-pub(crate) fn blame(path: &Path, cause: impl Display) -> io::Error {
+fn blame(path: &Path, cause: impl Display) -> io::Error {
     io::Error::other(format!("{}: {cause}", path.display()))
 }
 
-/// The library's own errors can quote a line of a key.
+/// Words a PEM error without the library's own text, which can quote a line of a key.
 fn blame_pem(path: &Path, wanted: &str, cause: pem::Error) -> io::Error {
     match cause {
         pem::Error::Io(cause) => blame(path, cause),
@@ -38,10 +42,10 @@ pub struct CertificateFiles {
     pub key: PathBuf,
 }
 
-/// A chain with its private key.
+/// A certificate chain with its private key.
 pub struct Certificate {
     pub(crate) chain: Vec<CertificateDer<'static>>,
-    key: PrivateKeyDer<'static>,
+    pub(crate) key: PrivateKeyDer<'static>,
 }
 
 impl Certificate {
@@ -51,7 +55,7 @@ impl Certificate {
         Ok(Self { chain: read_chain(&files.chain)?, key })
     }
 
-    /// Enough for the clients that check no certificate, as the Java and Go ones by default.
+    /// Generates a certificate that is enough for clients which check none, as the Java and Go ones do by default.
     pub fn self_signed(hosts: Vec<String>) -> io::Result<Self> {
         Self::signed_by(hosts, &rcgen::KeyPair::generate().map_err(io::Error::other)?)
     }
@@ -61,14 +65,16 @@ impl Certificate {
         let chain = vec![made.map_err(io::Error::other)?.der().clone()];
         Ok(Self { chain, key: PrivateKeyDer::Pkcs8(key.serialize_der().into()) })
     }
-
-    pub(crate) fn parts(&self) -> io::Result<(Arc<Identity<'static>>, PrivateKeyDer<'static>)> {
-        let identity = Identity::from_cert_chain(self.chain.clone()).map_err(io::Error::other)?;
-        Ok((Arc::new(identity), self.key.clone_key()))
-    }
 }
 
-/// The authorities whose certificates are believed.
+/// What a server asks of its clients' certificates.
+pub struct ClientCertificates {
+    pub roots: Roots,
+    /// If this is false, a client may also show no certificate.
+    pub are_required: bool,
+}
+
+/// The certificate authorities that are trusted.
 #[derive(Clone)]
 pub struct Roots(pub(crate) Arc<RootCertStore>);
 
@@ -77,7 +83,7 @@ impl Roots {
         Self::of(read_chain(path)?).map_err(|cause| blame(path, cause))
     }
 
-    /// Those of the operating system.
+    /// Loads the authorities that the operating system trusts.
     pub fn system() -> Self {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

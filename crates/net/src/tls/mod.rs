@@ -1,20 +1,19 @@
-//! Sockets with TLS or without, and the certificates for them.
+//! Byte streams with TLS or without, and the certificates for them.
 //!
-//! Given a list of addresses, the Go SDK sends the whole list as the server's name. Only rustls 0.24 can overlook
-//! that, and no release of tokio-rustls works with it, so the socket is driven here.
+//! Every port and every client uses stable rustls through tokio-rustls, but for the gRPC port. `lenient` says why that
+//! one needs a pre-release, and is the only module that names it.
 
 mod acceptor;
 mod connector;
-mod input;
+mod lenient;
 mod material;
 mod peers;
 mod reload;
-mod session;
 mod stream;
 
-pub use acceptor::{Acceptor, ClientCertificates};
+pub use acceptor::Acceptor;
 pub use connector::{Connector, Trust};
-pub use material::{Certificate, CertificateFiles, Roots};
+pub use material::{Certificate, CertificateFiles, ClientCertificates, Roots};
 pub use peers::PeerCredential;
 pub use reload::Reloading;
 pub use stream::{HANDSHAKE_BYTE, Stream};

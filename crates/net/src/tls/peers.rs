@@ -1,6 +1,7 @@
-//! How the nodes of a cluster know each other: always by mutual TLS.
+//! The credential by which the nodes of a cluster authenticate each other, which is always mutual TLS.
 //!
-//! A shared secret yields a key pair, the same on every node, and so needs no protocol of its own.
+//! A shared secret yields the same key pair on every node, and so needs no protocol of its own. The derivation must
+//! never change, or nodes of two releases would refuse each other.
 
 use std::io;
 use std::num::NonZeroU32;
@@ -14,16 +15,16 @@ use crate::tls::{Acceptor, Certificate, CertificateFiles, ClientCertificates, Co
 const NAME: &str = "peer.ferrymq.invalid";
 const SECRET_LEN_MIN: usize = 16;
 const SECRETS_MAX: usize = 4;
-/// Whoever reaches the port sees the public key, and can test guesses against it.
+/// The derivation is slow, because whoever reaches the port sees the public key and can test guesses against it.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).expect("it is not zero");
-/// What precedes the seed in the PKCS #8 form of an Ed25519 key (RFC 8410).
+/// The bytes that precede the seed in the PKCS #8 form of an Ed25519 key (RFC 8410).
 const KEY_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 #[derive(Clone, Copy)]
 pub enum PeerCredential<'a> {
     /// Anyone can derive this key, so it only encrypts.
     None,
-    /// The first word is shown to peers, and any is accepted from them. That lets a secret change without a stop.
+    /// Secrets with white space between them. A node shows the first and accepts any, so they can be rotated.
     Secrets(&'a str),
     Certificate {
         own: &'a CertificateFiles,
@@ -32,7 +33,7 @@ pub enum PeerCredential<'a> {
 }
 
 impl PeerCredential<'_> {
-    /// The error quotes no secret.
+    /// Splits the secrets and checks their number and length. The error quotes none of them.
     pub fn check_secrets(secrets: &str) -> Result<Vec<&str>, String> {
         let secrets = Vec::from_iter(secrets.split_whitespace());
         if !(1..=SECRETS_MAX).contains(&secrets.len()) || secrets.iter().any(|secret| secret.len() < SECRET_LEN_MIN) {
@@ -56,7 +57,7 @@ impl PeerCredential<'_> {
     }
 }
 
-/// `secrets` is not empty.
+/// Derives this node's certificate, the roots that it trusts and the name that it expects. `secrets` is not empty.
 fn derived(secrets: &[&str]) -> io::Result<(Certificate, Roots, Option<&'static str>)> {
     let certificate = |secret: &&str| {
         let mut seed = [0; 32];
@@ -76,6 +77,7 @@ mod tests {
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
+    use crate::tls::Stream;
 
     const OLD: &str = "the-old-secret-of-the-cluster";
     const NEW: &str = "the-new-secret-of-the-cluster";
@@ -93,7 +95,9 @@ mod tests {
         };
         let receive = async {
             let mut received = Vec::new();
-            _ = acceptor.accept(listener.accept().await.unwrap().0).read_to_end(&mut received).await;
+            _ = Stream::accepted(listener.accept().await.unwrap().0, Some(acceptor), false)
+                .read_to_end(&mut received)
+                .await;
             received
         };
         let (_, received) = tokio::join!(send, receive);

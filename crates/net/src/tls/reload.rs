@@ -1,4 +1,6 @@
-//! Values that follow the files they are made from.
+//! A value that is loaded again when its files change, such as a renewed certificate.
+//!
+//! Files that cannot be loaded leave the last good value in force.
 
 use std::convert::Infallible;
 use std::io;
@@ -37,7 +39,7 @@ impl<T: Clone + Send + Sync + 'static> Reloading<T> {
         std::future::pending().await
     }
 
-    /// Contents are compared, since a mounted secret changes by a swap of links. Bad files leave the old value.
+    /// Compares contents and not times, since a mounted Kubernetes secret changes by a swap of links.
     fn reload(&self) {
         let (contents, files) = (read(&self.files), &self.files);
         if contents == self.current.read().1 {

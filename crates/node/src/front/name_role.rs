@@ -38,7 +38,7 @@ pub async fn run(settings: &Settings, defences: &Defences, stop: CancellationTok
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
                 let options = options::remoting(settings, defences, options::listener(listener, defences, &shutdown));
-                ferrymq_remoting::serve_names(control.clone(), port, options)
+                ferrymq_remoting::serve_names(control.clone(), port.into(), options)
             });
             join_all(servers).await;
         }

@@ -1,12 +1,12 @@
 //! The ports that clients use, bound and not yet served.
 
-use tokio::net::TcpListener;
+use ferrymq_net::Port;
 
 use crate::settings::{Listener, Settings};
 
 pub struct ClientPorts {
     /// Those of remoting and of gRPC, in the order of the listeners.
-    pub(super) bound: Vec<(ferrymq_remoting::Ports, TcpListener)>,
+    pub(super) bound: Vec<(ferrymq_remoting::Ports, Port)>,
 }
 
 impl ClientPorts {
@@ -15,8 +15,8 @@ impl ClientPorts {
     }
 }
 
-fn bind(listener: &Listener) -> anyhow::Result<(ferrymq_remoting::Ports, TcpListener)> {
-    let (bind, ports) = (|port| listener.bind(port), listener.ports);
+fn bind(listener: &Listener) -> anyhow::Result<(ferrymq_remoting::Ports, Port)> {
+    let (bind, ports) = (|port| listener.bind(port).map(Port::from), listener.ports);
     let remoting =
         ferrymq_remoting::Ports { name: bind(ports.name)?, broker: bind(ports.broker)?, vip: bind(ports.vip)? };
     Ok((remoting, bind(ports.grpc)?))

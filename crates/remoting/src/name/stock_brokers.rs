@@ -8,7 +8,7 @@ use ferrymq_access::Resource;
 use ferrymq_control::{DataVersion, Registration, StockBrokerId, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_model::access::Actions;
-use ferrymq_wire::body::{self, BrokerTopics, JsonBody, KeyValues, TopicConfig};
+use ferrymq_wire::body::{self, JsonBody, KeyValues, TopicConfig, TopicConfigs};
 use ferrymq_wire::{Frame, response};
 
 use super::Names;
@@ -49,7 +49,7 @@ fn decode(names: &Names, request: &Frame) -> Result<Registration> {
     }
     // A 5.x broker says that its body is not compressed even when it is.
     let is_compressed = fields.optional("compressed")?.unwrap_or(false) || request.body.first() == Some(&ZLIB_START);
-    let listed = BrokerTopics::decode(&request.body, is_compressed).map_err(Failure::invalid)?;
+    let listed = TopicConfigs::from_registration(&request.body, is_compressed).map_err(Failure::invalid)?;
     let topic = |config: TopicConfig| Topic {
         read_queues: config.read_queue_nums,
         write_queues: config.write_queue_nums,

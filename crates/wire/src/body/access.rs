@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{JsonBody, loose};
 
-/// It has no `Debug`, because of the password.
+/// A user. The type has no `Debug`, so that its password cannot reach a log.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UserInfo {
     pub username: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password: Option<String>,
-    /// `Super` or `Normal`.
+    /// This is `Super` or `Normal`.
     pub user_type: Option<String>,
-    /// `enable` or `disable`.
+    /// This is `enable` or `disable`.
     pub user_status: Option<String>,
 }
 
@@ -25,31 +25,19 @@ impl JsonBody for UserInfo {
     }
 }
 
-impl JsonBody for Vec<UserInfo> {
-    const NAME: &'static str = "list of users";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Acl {
-    /// `User:NAME`.
+    /// The user, in the form `User:NAME`.
     pub subject: Option<String>,
     #[serde(deserialize_with = "loose::or_default")]
     pub policies: Vec<AclPolicy>,
 }
 
-impl JsonBody for Acl {
-    const NAME: &'static str = "ACL";
-}
-
-impl JsonBody for Vec<Acl> {
-    const NAME: &'static str = "list of ACLs";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AclPolicy {
-    /// `Custom` or `Default`.
+    /// This is `Custom` or `Default`.
     pub policy_type: Option<String>,
     #[serde(deserialize_with = "loose::or_default")]
     pub entries: Vec<AclEntry>,
@@ -63,6 +51,6 @@ pub struct AclEntry {
     pub actions: Vec<String>,
     #[serde(deserialize_with = "loose::or_default")]
     pub source_ips: Vec<String>,
-    /// `Allow` or `Deny`.
+    /// This is `Allow` or `Deny`.
     pub decision: String,
 }

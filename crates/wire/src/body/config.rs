@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DataVersion, JsonBody, loose};
+use super::loose;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -12,7 +12,7 @@ pub struct TopicConfig {
     pub topic_name: String,
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
-    /// Bits: 4 read, 2 write, 1 inherit.
+    /// The permission bits: 4 to read, 2 to write and 1 to inherit.
     pub perm: u32,
     pub topic_filter_type: String,
     pub topic_sys_flag: i32,
@@ -21,20 +21,22 @@ pub struct TopicConfig {
     pub attributes: BTreeMap<String, String>,
 }
 
-impl JsonBody for TopicConfig {
-    const NAME: &'static str = "topic config";
+/// A broker's own version of its topics.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DataVersion {
+    pub timestamp: i64,
+    pub counter: i64,
+    pub state_version: i64,
 }
 
-/// The answer to `GET_ALL_TOPIC_CONFIG`. Like [`ConsumerGroupConfigs`], it has no pages.
+/// The answer to `GET_ALL_TOPIC_CONFIG`, in one page, and also the part of a broker's registration that routes need.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicConfigs {
+    #[serde(deserialize_with = "loose::or_default")]
     pub topic_config_table: BTreeMap<String, TopicConfig>,
     pub data_version: DataVersion,
-}
-
-impl JsonBody for TopicConfigs {
-    const NAME: &'static str = "table of topics";
 }
 
 /// RocketMQ's `SubscriptionGroupConfig`, with its defaults. The fields that steer consumers to slaves are left out.
@@ -47,7 +49,7 @@ pub struct ConsumerGroupConfig {
     pub consume_message_orderly: bool,
     pub notify_consumer_ids_changed_enable: bool,
     pub retry_queue_nums: u32,
-    /// Negative for no limit of the group's own.
+    /// A negative value means that the consumer group has no limit of its own.
     pub retry_max_times: i32,
     #[serde(deserialize_with = "loose::or_default")]
     pub group_retry_policy: RetryPolicy,
@@ -68,27 +70,19 @@ impl Default for ConsumerGroupConfig {
     }
 }
 
-impl JsonBody for ConsumerGroupConfig {
-    const NAME: &'static str = "consumer group config";
-}
-
 /// The answer to `GET_ALL_SUBSCRIPTIONGROUP_CONFIG`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConsumerGroupConfigs {
     pub subscription_group_table: BTreeMap<String, ConsumerGroupConfig>,
-    /// For clients that read the table in pages. One answer holds all of it.
+    /// Clients that read the table in pages expect this, although one answer holds all of it.
     pub data_version: DataVersion,
-}
-
-impl JsonBody for ConsumerGroupConfigs {
-    const NAME: &'static str = "table of consumer groups";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RetryPolicy {
-    /// Which of the other two counts.
+    /// Which of the two policies below applies.
     #[serde(rename = "type", deserialize_with = "loose::or_default")]
     pub kind: RetryKind,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,11 +102,11 @@ pub enum RetryKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RetryList {
-    /// In milliseconds.
+    /// The delay before each retry, in milliseconds.
     pub next: Vec<u64>,
 }
 
-/// In milliseconds.
+/// An exponential backoff, with its delays in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RetryGrowth {

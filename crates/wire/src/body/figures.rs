@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::queue::by_queue;
-use super::{ConsumeFrom, ConsumeType, JsonBody, MessageModel, MessageQueue, SubscriptionData, loose};
+use super::{ConsumeFrom, ConsumeType, MessageModel, MessageQueue, SubscriptionData, loose};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,10 +23,6 @@ pub struct ProducerConnections {
     pub connection_set: Vec<ClientConnection>,
 }
 
-impl JsonBody for ProducerConnections {
-    const NAME: &'static str = "list of producers";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ShownSubscription {
@@ -40,15 +36,11 @@ pub struct ShownSubscription {
 #[serde(default, rename_all = "camelCase")]
 pub struct ConsumerConnections {
     pub connection_set: Vec<ClientConnection>,
-    /// By topic.
+    /// The consumer group's subscription to each topic.
     pub subscription_table: BTreeMap<String, ShownSubscription>,
     pub consume_type: ConsumeType,
     pub message_model: MessageModel,
     pub consume_from_where: ConsumeFrom,
-}
-
-impl JsonBody for ConsumerConnections {
-    const NAME: &'static str = "list of consumers";
 }
 
 /// The members of a consumer group: the answer to `GET_CONSUMER_LIST_BY_GROUP`.
@@ -59,10 +51,6 @@ pub struct ConsumerIdList {
     pub consumer_id_list: Vec<String>,
 }
 
-impl JsonBody for ConsumerIdList {
-    const NAME: &'static str = "consumer list";
-}
-
 /// The part of a consumer's description of itself that is known without asking it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -71,18 +59,10 @@ pub struct RunningInfo {
     pub subscription_set: Vec<ShownSubscription>,
 }
 
-impl JsonBody for RunningInfo {
-    const NAME: &'static str = "description of a consumer";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupList {
     pub group_list: BTreeSet<String>,
-}
-
-impl JsonBody for GroupList {
-    const NAME: &'static str = "list of consumer groups";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,7 +70,7 @@ impl JsonBody for GroupList {
 pub struct StatsItem {
     pub sum: u64,
     pub tps: f64,
-    /// For each request.
+    /// The average of one request.
     pub avgpt: f64,
 }
 
@@ -102,16 +82,12 @@ pub struct StatsData {
     pub stats_day: StatsItem,
 }
 
-impl JsonBody for StatsData {
-    const NAME: &'static str = "set of statistics";
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueStats {
     pub min_offset: u64,
     pub max_offset: u64,
-    /// Zero for none.
+    /// The store time of the queue's last message, or zero if it has none.
     pub last_update_timestamp: u64,
 }
 
@@ -133,7 +109,7 @@ pub struct QueueConsumption {
     pub broker_offset: u64,
     pub consumer_offset: u64,
     pub pull_offset: u64,
-    /// Zero for none.
+    /// The store time of the last message that was consumed, or zero if there is none.
     pub last_timestamp: u64,
 }
 

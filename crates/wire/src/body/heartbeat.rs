@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{JsonBody, loose};
+use super::loose;
 
 /// The body of `HEART_BEAT`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,10 +14,6 @@ pub struct Heartbeat {
     pub producer_data_set: Vec<ProducerData>,
     #[serde(deserialize_with = "loose::or_default")]
     pub consumer_data_set: Vec<ConsumerData>,
-}
-
-impl JsonBody for Heartbeat {
-    const NAME: &'static str = "heartbeat";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,13 +44,13 @@ pub struct SubscriptionData {
     /// The filter expression.
     #[serde(deserialize_with = "loose::text")]
     pub sub_string: String,
-    /// `TAG` or `SQL92`. Empty, from a client that does not say, means `TAG`.
+    /// This is `TAG` or `SQL92`. Some clients leave it empty, which means `TAG`.
     #[serde(deserialize_with = "loose::text")]
     pub expression_type: String,
-    /// Higher is newer. Java counts milliseconds and Go nanoseconds.
+    /// A newer subscription has a higher version. Java counts milliseconds and Go nanoseconds.
     #[serde(deserialize_with = "loose::integer")]
     pub sub_version: i64,
-    /// `subString` names a Java class, which a filter server would run.
+    /// Whether `subString` names a Java class, which a filter server would run.
     #[serde(deserialize_with = "loose::or_default")]
     pub class_filter_mode: bool,
 }
@@ -64,10 +60,6 @@ pub struct SubscriptionData {
 #[serde(default, rename_all = "camelCase")]
 pub struct SubscriptionCheck {
     pub subscription_data: SubscriptionData,
-}
-
-impl JsonBody for SubscriptionCheck {
-    const NAME: &'static str = "subscription";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -104,7 +96,7 @@ impl<'de> Deserialize<'de> for MessageModel {
 /// Where a consumer group without a committed offset starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum ConsumeFrom {
-    /// Also stands for the three deprecated values.
+    /// This also stands for the three deprecated values.
     #[default]
     #[serde(rename = "CONSUME_FROM_LAST_OFFSET")]
     LastOffset,

@@ -19,17 +19,17 @@ pub struct BodyError {
 
 /// A type that is the whole body of some request or response.
 pub trait JsonBody: Serialize + DeserializeOwned {
-    /// What an error calls it.
+    /// What an error message calls this body.
     const NAME: &'static str;
     /// A few bytes can stand for a large value, so their number is bounded, and not only the length.
     const VALUES_MAX: usize = 250_000;
 
-    /// Compact, with integer keys quoted: the one form that the Java, Go and C++ clients all read.
+    /// Writes compact JSON with integer keys quoted, which is the one form that the Java, Go and C++ clients all read.
     fn encode(&self) -> Bytes {
         serde_json::to_vec(self).expect("bodies have only text and integers as keys").into()
     }
 
-    /// Also reads the bare integer keys that Java writes.
+    /// Reads standard JSON, and also the bare integer keys that Java writes.
     fn decode(body: &[u8]) -> Result<Self, BodyError> {
         let decoded = standardize(body, Self::VALUES_MAX).map_err(|cause| cause.to_string());
         let decoded = decoded.and_then(|json| serde_json::from_slice(&json).map_err(|cause| Self::explain(&cause)));
@@ -37,7 +37,7 @@ pub trait JsonBody: Serialize + DeserializeOwned {
     }
 
     fn explain(cause: &serde_json::Error) -> String {
-        // It may quote a value of any length.
+        // The cause may quote a value of any length.
         let text = cause.to_string();
         text[..text.floor_char_boundary(CAUSE_LEN_MAX)].to_owned()
     }

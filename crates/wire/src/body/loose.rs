@@ -10,15 +10,15 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(inpu
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-/// A number, a number in a string, or null for 0.
+/// Reads a number, a number in a string, or null as 0.
 pub fn integer<'de, D: Deserializer<'de>, T: TryFrom<i64>>(input: D) -> Result<T, D::Error> {
     let text = text(input)?;
     let number = if text.is_empty() { Some(0) } else { text.parse::<i64>().ok() };
     number.and_then(|number| number.try_into().ok()).ok_or_else(|| de::Error::custom("expected an integer in range"))
 }
 
-/// An enum by its name in any case or by its ordinal. Null and unknown values give the default, because refusing a
-/// heartbeat over one of these would cut the client off.
+/// Reads an enum by its name in any case or by its ordinal. Null and unknown values give the default, because refusing
+/// a heartbeat over one of these would cut the client off.
 pub fn variant<'de, D: Deserializer<'de>, T: Copy + Default>(
     input: D,
     variants: &[(T, &str, &str)],
@@ -28,7 +28,7 @@ pub fn variant<'de, D: Deserializer<'de>, T: Copy + Default>(
     Ok(found.map(|entry| entry.0).unwrap_or_default())
 }
 
-/// Any scalar as text; null is empty.
+/// Reads any scalar as text, and null as empty text.
 pub fn text<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     input.deserialize_any(Scalar)
 }

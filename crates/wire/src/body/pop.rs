@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonBody, MessageModel, loose};
+use super::{MessageModel, loose};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -21,10 +21,6 @@ pub struct ModeChange {
     pub mode: ConsumeMode,
 }
 
-impl JsonBody for ModeChange {
-    const NAME: &'static str = "change of consume mode";
-}
-
 /// The body of `QUERY_ASSIGNMENT`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -37,18 +33,10 @@ pub struct AssignmentQuery {
     pub message_model: MessageModel,
 }
 
-impl JsonBody for AssignmentQuery {
-    const NAME: &'static str = "query for assignments";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Assignments {
     pub message_queue_assignments: Vec<Assignment>,
-}
-
-impl JsonBody for Assignments {
-    const NAME: &'static str = "list of assignments";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +50,7 @@ pub struct Assignment {
 #[serde(default, rename_all = "camelCase")]
 pub struct AssignedQueue {
     pub broker_name: String,
-    /// -1 for all.
+    /// The value -1 stands for all queues.
     pub queue_id: i32,
     pub topic: String,
 }
@@ -72,10 +60,6 @@ pub struct AssignedQueue {
 #[serde(default)]
 pub struct AckBatch {
     pub acks: Vec<AckRange>,
-}
-
-impl JsonBody for AckBatch {
-    const NAME: &'static str = "batch of acks";
 }
 
 /// Acks of what one pop has brought from one queue.
@@ -92,7 +76,7 @@ pub struct AckRange {
     pub revive_queue_id: u32,
     #[serde(rename = "so")]
     pub start_offset: u64,
-    /// In Base64: a little-endian set of bits, counted from `start_offset`.
+    /// A little-endian bit set in Base64, whose first bit stands for `start_offset`.
     #[serde(rename = "b")]
     pub bits: String,
 }

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{JsonBody, loose};
 
-/// All that a stock broker has.
+/// All committed offsets of a stock broker: the answer to `GET_ALL_CONSUMER_OFFSET`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConsumerOffsets {
-    /// By `topic@consumer group`, then by queue.
+    /// The offsets are keyed by `topic@consumer group`, and then by queue id.
     pub offset_table: BTreeMap<String, BTreeMap<i32, i64>>,
 }
 
@@ -43,10 +43,6 @@ pub struct LockRequest {
     pub mq_set: Vec<MessageQueue>,
 }
 
-impl JsonBody for LockRequest {
-    const NAME: &'static str = "list of queues to lock";
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LockedQueues {
@@ -54,11 +50,7 @@ pub struct LockedQueues {
     pub queues: Vec<MessageQueue>,
 }
 
-impl JsonBody for LockedQueues {
-    const NAME: &'static str = "list of locked queues";
-}
-
-/// A map whose keys are objects, which is not JSON.
+/// Writes a map whose keys are objects, as Java does. That is not valid JSON.
 pub(super) fn by_queue(entries: &[(MessageQueue, impl Serialize)]) -> String {
     let entries = entries.iter().map(|(queue, it)| format!("{}:{}", serde_json::json!(queue), serde_json::json!(it)));
     format!("{{{}}}", Vec::from_iter(entries).join(","))
@@ -69,12 +61,12 @@ pub(super) fn by_queue(entries: &[(MessageQueue, impl Serialize)]) -> String {
 pub struct OffsetTable(pub Vec<(MessageQueue, u64)>);
 
 impl OffsetTable {
-    /// For Java and Go.
+    /// Writes the form that Java and Go read.
     pub fn encode(&self) -> Bytes {
         format!(r#"{{"offsetTable":{}}}"#, by_queue(&self.0)).into()
     }
 
-    /// For C++.
+    /// Writes the form that C++ reads.
     pub fn encode_as_list(&self) -> Bytes {
         let entries = self.0.iter().map(|(queue, offset)| {
             let mut entry = serde_json::json!(queue);

@@ -1,31 +1,18 @@
-//! What a stock broker tells its name servers.
+//! Reads the topics from the body of `REGISTER_BROKER`, which a stock broker sends as JSON or in a packed form.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
+use ferrymq_model::compression::{Codec, inflate};
 use ferrymq_model::limits::{self, OverLimit};
 use serde::{Deserialize, Serialize};
 
-use super::{BodyError, JsonBody, TopicConfig, loose};
+use super::{BodyError, DataVersion, JsonBody, TopicConfig, TopicConfigs};
 use crate::Malformed;
 use crate::cursor::Cursor;
 
-const INFLATED_BYTES_MAX: u64 = 64 << 20;
+const INFLATED_BYTES_MAX: usize = 64 << 20;
 /// A packed topic counts as four values: a name and three numbers.
 const PACKED_TOPICS_MAX: usize = Registration::VALUES_MAX / 4;
-
-/// A broker's own version of its topics.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DataVersion {
-    pub timestamp: i64,
-    pub counter: i64,
-    pub state_version: i64,
-}
-
-impl JsonBody for DataVersion {
-    const NAME: &'static str = "data version";
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum RegistrationError {
@@ -41,19 +28,10 @@ pub enum RegistrationError {
     TooMany(#[from] OverLimit),
 }
 
-/// The part of `REGISTER_BROKER`'s body that routes are made from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BrokerTopics {
-    pub data_version: DataVersion,
-    #[serde(deserialize_with = "loose::or_default")]
-    pub topic_config_table: BTreeMap<String, TopicConfig>,
-}
-
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Registration {
-    topic_config_serialize_wrapper: BrokerTopics,
+    topic_config_serialize_wrapper: TopicConfigs,
 }
 
 impl JsonBody for Registration {
@@ -61,12 +39,14 @@ impl JsonBody for Registration {
     const VALUES_MAX: usize = 2_000_000;
 }
 
-impl BrokerTopics {
-    pub fn decode(body: &[u8], is_compressed: bool) -> Result<Self, RegistrationError> {
+impl TopicConfigs {
+    pub fn from_registration(body: &[u8], is_compressed: bool) -> Result<Self, RegistrationError> {
         match (body, is_compressed) {
             ([], _) => Ok(Self::default()),
             (_, false) => Ok(Registration::decode(body)?.topic_config_serialize_wrapper),
-            (_, true) => Self::decode_packed(&inflate(body).ok_or(RegistrationError::Compression)?),
+            (_, true) => Self::decode_packed(
+                &inflate(Codec::Zlib, body, INFLATED_BYTES_MAX).ok_or(RegistrationError::Compression)?,
+            ),
         }
     }
 
@@ -82,13 +62,6 @@ impl BrokerTopics {
         }
         Ok(Self { data_version, topic_config_table })
     }
-}
-
-fn inflate(body: &[u8]) -> Option<Vec<u8>> {
-    let mut packed = Vec::new();
-    let mut reader = flate2::read::ZlibDecoder::new(body).take(INFLATED_BYTES_MAX);
-    reader.read_to_end(&mut packed).ok()?;
-    (reader.limit() > 0).then_some(packed)
 }
 
 fn parse_topic(line: &[u8]) -> Option<TopicConfig> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{JsonBody, loose};
+use super::loose;
 
 /// The broker id that clients send to.
 pub const MASTER_ID: u64 = 0;
@@ -17,32 +17,24 @@ pub struct TopicRoute {
     pub broker_datas: Vec<BrokerData>,
     #[serde(deserialize_with = "loose::or_default")]
     pub queue_datas: Vec<QueueData>,
-    /// Long obsolete, but part of every route.
+    /// Filter servers are long obsolete, but their table is part of every route.
     #[serde(deserialize_with = "loose::or_default")]
     pub filter_server_table: BTreeMap<String, Vec<String>>,
-    /// `name:count;...`, which overrides a producer's queue list.
+    /// A list of the form `name:count;...`, which overrides a producer's queue list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order_topic_conf: Option<String>,
-}
-
-impl JsonBody for TopicRoute {
-    const NAME: &'static str = "topic route";
 }
 
 /// The answer to `GET_BROKER_CLUSTER_INFO`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterInfo {
-    /// By broker name.
+    /// The nodes of each broker name.
     #[serde(deserialize_with = "loose::or_default")]
     pub broker_addr_table: BTreeMap<String, BrokerData>,
     /// The broker names of each cluster.
     #[serde(deserialize_with = "loose::or_default")]
     pub cluster_addr_table: BTreeMap<String, BTreeSet<String>>,
-}
-
-impl JsonBody for ClusterInfo {
-    const NAME: &'static str = "cluster description";
 }
 
 /// The nodes that share one broker name.
@@ -53,7 +45,7 @@ pub struct BrokerData {
     pub cluster: String,
     #[serde(deserialize_with = "loose::text")]
     pub broker_name: String,
-    /// `host:port` by broker id.
+    /// The `host:port` of each broker id.
     #[serde(deserialize_with = "loose::or_default")]
     pub broker_addrs: BTreeMap<u64, String>,
 }
@@ -74,7 +66,7 @@ pub struct QueueData {
     pub read_queue_nums: u32,
     #[serde(deserialize_with = "loose::integer")]
     pub write_queue_nums: u32,
-    /// Bits: 4 read, 2 write, 1 inherit.
+    /// The permission bits: 4 to read, 2 to write and 1 to inherit.
     #[serde(deserialize_with = "loose::integer")]
     pub perm: u32,
     #[serde(deserialize_with = "loose::integer")]
@@ -92,18 +84,10 @@ pub struct TopicList {
     pub broker_addr: Option<String>,
 }
 
-impl JsonBody for TopicList {
-    const NAME: &'static str = "topic list";
-}
-
 /// One namespace of the key-value config.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KeyValues {
     #[serde(deserialize_with = "loose::or_default")]
     pub table: BTreeMap<String, String>,
-}
-
-impl JsonBody for KeyValues {
-    const NAME: &'static str = "key-value table";
 }

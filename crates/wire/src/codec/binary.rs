@@ -1,5 +1,7 @@
-//! The binary header: i16 code, u8 language, i16 version, i32 opaque, i32 flag, then the remark and the fields, each
-//! behind an i32 length. A field is an i16 length, the key, an i32 length, the value.
+//! The binary header, which RocketMQ calls ROCKETMQ.
+//!
+//! It holds an i16 code, a u8 language, an i16 version, an i32 opaque and an i32 flag, and then the remark and the
+//! fields, each behind an i32 length. A field is an i16 length, the key, an i32 length and the value.
 
 use bytes::{BufMut, Bytes, BytesMut};
 

@@ -1,4 +1,6 @@
 //! The JSON header: `{code, language, version, opaque, flag, remark?, extFields?}`.
+//!
+//! Every request passes here, so all of a header's fields are decoded into one string, with an index beside it.
 
 use std::ops::Range;
 
@@ -79,7 +81,7 @@ struct Transcript {
 
 impl Transcript {
     fn new(scanner: &Scanner<'_>) -> Self {
-        // Capped, because what remains of the header need not be fields at all.
+        // The capacity is capped, because what remains of the header need not be fields at all.
         Self { text: String::with_capacity(scanner.remaining_bytes().min(1024)), copied_end: scanner.at() }
     }
 
@@ -97,10 +99,10 @@ impl Transcript {
         Ok(start..self.text.len())
     }
 
-    fn bytes<'a>(&'a self, place: Range<usize>, scanner: &Scanner<'a>) -> &'a [u8] {
-        match place.start.checked_sub(self.text.len()) {
-            Some(ahead) => &scanner.since(self.copied_end).as_bytes()[ahead..ahead + place.len()],
-            None => &self.text.as_bytes()[place],
+    fn bytes<'a>(&'a self, range: Range<usize>, scanner: &Scanner<'a>) -> &'a [u8] {
+        match range.start.checked_sub(self.text.len()) {
+            Some(ahead) => &scanner.since(self.copied_end).as_bytes()[ahead..ahead + range.len()],
+            None => &self.text.as_bytes()[range],
         }
     }
 
@@ -122,7 +124,7 @@ pub fn encode(frame: &Frame, out: &mut BytesMut) {
         put_escaped(out, remark);
         out.extend_from_slice(b"\"");
     }
-    // Written even when empty, so that no client has to cope with a missing map.
+    // The map is written even when empty, so that no client has to cope with a missing map.
     out.extend_from_slice(br#","extFields":{"#);
     let is_plain = !frame.fields.text().bytes().fold(false, |found, byte| found | needs_escape(byte));
     let put = |out: &mut BytesMut, text: &str| match is_plain {

@@ -1,4 +1,7 @@
-//! Frames as bytes: an i32 count of all that follows, a format byte, a u24 header length, the header, the body.
+//! Encodes and decodes frames.
+//!
+//! A frame is an i32 count of all that follows, a format byte, a u24 header length, the header and the body. Decoding
+//! gives the same frames however the input is split, and never copies a body.
 
 mod binary;
 mod json;

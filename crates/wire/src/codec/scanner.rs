@@ -86,7 +86,7 @@ impl<'a> Scanner<'a> {
         self.expect(b':', "a colon")
     }
 
-    /// Any value as it was written, less the quotes if it is a string.
+    /// Consumes any value, and returns it as it was written, less the quotes if it is a string.
     #[inline(always)]
     pub fn raw(&mut self) -> Result<&'a str, DecodeError> {
         match self.plain_string() {
@@ -214,7 +214,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Eight bytes at a time. Most strings are too short for the set-up of a vector search.
+/// Searches eight bytes at a time. Most strings are too short for the set-up of a vector search.
 #[inline(always)]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;

@@ -1,4 +1,4 @@
-//! Outgoing calls that await their response.
+//! Outgoing calls that await their response. Each ends exactly once: by its response, its deadline or the close.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const SWEEP_INTERVAL_MIN: Duration = Duration::from_millis(10);
 pub struct Calls {
     by_opaque: HashMap<i32, Call>,
     last_opaque: i32,
-    /// Not moved when a call completes: an early sweep is cheaper than keeping deadlines sorted.
+    /// This does not move when a call completes, because an early sweep is cheaper than keeping deadlines sorted.
     sweep_at: Option<Instant>,
 }
 

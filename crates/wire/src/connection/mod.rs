@@ -1,15 +1,10 @@
-//! One socket, with calls in both directions.
+//! The handle to a connection, which carries calls in both directions.
 //!
-//! A single task, the driver, reads, runs the handlers, polls their replies, writes and keeps time. So a request costs
-//! neither a task nor a timer, and whatever became ready during one turn leaves in one write.
+//! A handle never touches the socket. It queues bounded work in the shared state, and wakes the connection's
+//! [driver](crate::driver).
 
 mod calls;
-mod dispatch;
-mod driver;
-mod inbox;
-mod intake;
-mod outbox;
-mod pressure;
+pub(crate) mod outbox;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -30,14 +25,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::calls::Calls;
-pub(crate) use self::driver::Driver;
 use self::outbox::Outbox;
 use crate::{DecodeError, Flags, Frame, FrameTooLarge, HeaderFormat};
 
 /// The limits of one connection. Each byte limit can be passed by one frame, so no frame is too large for it.
 #[derive(Clone, Copy, Debug)]
 pub struct ConnectionOptions {
-    /// Closes after this long without traffic, or this long with output that the peer does not take.
+    /// The connection closes after this long without traffic, or with output that the peer does not take.
     pub idle_timeout: Duration,
     /// Reading pauses while unanswered requests hold this much memory. A body counts as the read buffer it lies in.
     pub request_bytes_max: usize,
@@ -63,7 +57,7 @@ impl Default for ConnectionOptions {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CloseReason {
-    /// By an orderly close, a reset or any other failure of the socket.
+    /// This covers an orderly close, a reset and any other failure of the socket.
     #[error("the peer closed the connection")]
     PeerClosed,
     #[error("the connection was idle, or its peer had stopped reading")]
@@ -96,34 +90,34 @@ pub enum CallError {
 /// A handle to a connection. Clones are cheap and share it.
 #[derive(Clone)]
 pub struct Connection {
-    shared: Arc<Shared>,
-    /// Present in the handles that descend from [`connect`](crate::connect).
+    pub(crate) shared: Arc<Shared>,
+    /// This is set in the handles that descend from [`connect`](crate::connect).
     owner: Option<Arc<CloseOnDrop>>,
 }
 
-struct Shared {
+pub(crate) struct Shared {
     id: u64,
     addresses: AddressPair,
     opened_at: Instant,
-    /// Once it retires: when it stops taking requests.
-    retires_by: OnceLock<Instant>,
-    is_spared: AtomicBool,
-    options: ConnectionOptions,
-    peer_uses_binary: AtomicBool,
-    is_encrypted: AtomicBool,
+    /// When a retiring connection stops taking requests.
+    pub retires_by: OnceLock<Instant>,
+    pub is_spared: AtomicBool,
+    pub options: ConnectionOptions,
+    pub peer_uses_binary: AtomicBool,
+    pub is_encrypted: AtomicBool,
     requests: Share,
     responses: Share,
-    outgoing: Mutex<Outgoing>,
-    driver: AtomicWaker,
-    finished: CancellationToken,
+    pub outgoing: Mutex<Outgoing>,
+    pub driver: AtomicWaker,
+    pub finished: CancellationToken,
 }
 
-/// What handles pass to the driver.
+/// The work that handles pass to the driver.
 #[derive(Default)]
-struct Outgoing {
-    requests: Outbox,
-    calls: Calls,
-    closing: bool,
+pub(crate) struct Outgoing {
+    pub requests: Outbox,
+    pub calls: Calls,
+    pub closing: bool,
 }
 
 struct CloseOnDrop(Connection);
@@ -135,7 +129,7 @@ impl Drop for CloseOnDrop {
 }
 
 impl Connection {
-    fn new(addresses: AddressPair, options: ConnectionOptions, flow: &Flow) -> Self {
+    pub(crate) fn new(addresses: AddressPair, options: ConnectionOptions, flow: &Flow) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -160,7 +154,7 @@ impl Connection {
         Self { shared: self.shared.clone(), owner: Some(Arc::new(CloseOnDrop(self.clone()))) }
     }
 
-    /// Unique within this process.
+    /// A number that no other connection of this process has.
     pub fn id(&self) -> u64 {
         self.shared.id
     }
@@ -173,16 +167,18 @@ impl Connection {
         self.shared.addresses.local
     }
 
-    /// Known from the first request on.
+    /// Whether the connection has TLS, which is known from its first request on.
     pub fn is_encrypted(&self) -> bool {
         self.shared.is_encrypted.load(Ordering::Relaxed)
     }
 
+    /// The connection's share of the budget for requests.
     pub fn requests(&self) -> &Share {
         &self.shared.requests
     }
 
-    /// What waits to be written counts against it. So should whatever a handler gathers for a response.
+    /// The connection's share of the budget for responses. Unwritten output counts against it, and so should whatever
+    /// a handler gathers for a response.
     pub fn responses(&self) -> &Share {
         &self.shared.responses
     }
@@ -239,7 +235,8 @@ impl Connection {
         }
     }
 
-    /// For a peer that can be made to fall quiet: its retirement does not take the chance behind a response.
+    /// Makes a retirement wait for a quiet moment, and not reset right behind a response. This suits a peer that the
+    /// server can make fall quiet.
     pub fn spare(&self) {
         self.shared.is_spared.store(true, Ordering::Relaxed);
     }
@@ -295,6 +292,6 @@ impl Future for PendingCall {
 }
 
 /// Adds a timeout without overflowing on one that means "never".
-fn after(start: Instant, timeout: Duration) -> Instant {
+pub(crate) fn after(start: Instant, timeout: Duration) -> Instant {
     start + timeout.min(Duration::from_hours(24 * 365))
 }

@@ -1,4 +1,6 @@
 //! Encoded frames on their way to the socket.
+//!
+//! Frames leave whole and in the order in which they were queued. A large body is never copied.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};

@@ -1,4 +1,4 @@
-//! The body of a batch send.
+//! The body of a batch send, which is entries laid back to back. Decoding bounds their number, and copies nothing.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use ferrymq_model::limits::BATCH_MESSAGES_MAX;
@@ -7,7 +7,7 @@ use super::{PROPERTIES_BYTES_MAX, TooLong, check_length};
 use crate::Malformed;
 use crate::cursor::Cursor;
 
-/// Size, magic, CRC, flag and the two lengths.
+/// The bytes of an entry's size, magic, CRC, flag and two lengths.
 const FIXED_BYTES: usize = 22;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,7 +36,7 @@ impl BatchEntry {
         check_length("batch entry", bytes, i32::MAX as usize)?;
         out.reserve(bytes);
         out.put_u32(bytes as u32);
-        // The magic and the CRC, which clients leave at zero.
+        // Clients leave the magic and the CRC at zero.
         out.put_u64(0);
         out.put_i32(self.flag);
         out.put_u32(self.body.len() as u32);

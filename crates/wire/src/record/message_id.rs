@@ -1,4 +1,4 @@
-//! RocketMQ's `offsetMsgId`.
+//! RocketMQ's `offsetMsgId`, which is a store host and a position in hex.
 
 use std::fmt;
 use std::net::SocketAddr;

@@ -24,7 +24,7 @@ const MAGIC_V2: u32 = 0xDAA3_20AB;
 const TOPIC_V1_BYTES_MAX: usize = i8::MAX as usize;
 const BORN_HOST_V6: i32 = 0x10;
 const STORE_HOST_V6: i32 = 0x20;
-/// A v1 record without its two hosts, body, topic and properties.
+/// The length of a v1 record without its two hosts, body, topic and properties.
 const FIXED_BYTES: usize = 75;
 const NAME_END: u8 = properties::NAME_END as u8;
 const VALUE_END: u8 = properties::VALUE_END as u8;
@@ -71,7 +71,7 @@ pub struct Record {
     /// CRC-32 (IEEE) of `body`. Only the low 31 bits travel.
     pub body_crc: u32,
     pub body: Bytes,
-    /// Name, 0x01, value, 0x02, repeated.
+    /// Each property is its name, the byte 1, its value and the byte 2.
     pub properties: Bytes,
 }
 

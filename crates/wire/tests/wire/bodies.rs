@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use ferrymq_wire::body::{
-    BrokerData, BrokerTopics, ClusterInfo, ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody,
-    MessageModel, MessageQueue, OffsetTable, ProducerData, QueueData, SubscriptionData, TopicRoute,
+    BrokerData, ClusterInfo, ConsumeFrom, ConsumeType, ConsumerData, ConsumerIdList, Heartbeat, JsonBody, MessageModel,
+    MessageQueue, OffsetTable, ProducerData, QueueData, SubscriptionData, TopicConfigs, TopicRoute,
 };
 use proptest::collection::btree_map;
 use proptest::prelude::*;
@@ -105,18 +105,18 @@ fn a_registration_reads_the_same_compressed_or_not() {
     let version = r#"{"counter":3,"timestamp":9}"#;
     let topics = r#"{"t":{"topicName":"t","readQueueNums":4,"writeQueueNums":2,"perm":6}}"#;
     let plain = format!(r#"{{"topicConfigSerializeWrapper":{{"dataVersion":{version},"topicConfigTable":{topics}}}}}"#);
-    let plain = BrokerTopics::decode(plain.as_bytes(), false).unwrap();
+    let plain = TopicConfigs::from_registration(plain.as_bytes(), false).unwrap();
     assert_eq!((plain.data_version.counter, plain.topic_config_table["t"].write_queue_nums), (3, 2));
 
     let compressed = |topic: &str| {
         let prefixed = |text: &str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
         let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(&[prefixed(version), vec![0, 0, 0, 1], prefixed(topic), prefixed("[]")].concat()).unwrap();
-        BrokerTopics::decode(&encoder.finish().unwrap(), true).map_err(|error| error.to_string())
+        TopicConfigs::from_registration(&encoder.finish().unwrap(), true).map_err(|error| error.to_string())
     };
     assert_eq!(compressed("t 4 2 6 SINGLE_TAG {}"), Ok(plain));
     assert_eq!(compressed("t 4"), Err("topic 0 of the body is not a name followed by three numbers".into()));
-    assert!(BrokerTopics::decode(b"not zlib", true).is_err());
+    assert!(TopicConfigs::from_registration(b"not zlib", true).is_err());
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_compressed_registration_is_refused_by_its_count_before_any_topic_is_read() 
     let refusal = |count: u32| {
         let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(&[&b"\0\0\0\x02{}"[..], &count.to_be_bytes()].concat()).unwrap();
-        BrokerTopics::decode(&encoder.finish().unwrap(), true).unwrap_err().to_string()
+        TopicConfigs::from_registration(&encoder.finish().unwrap(), true).unwrap_err().to_string()
     };
     assert_eq!(refusal(500_001), "the number of topics in the body is 500001, and the limit is 500000");
     assert!(refusal(500_000).starts_with("the inflated body is malformed"));

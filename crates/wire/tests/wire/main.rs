@@ -4,6 +4,7 @@ mod bodies;
 mod calls;
 mod codec;
 mod flow;
+mod in_memory;
 mod json_header;
 mod lifetime;
 mod limits;

@@ -29,7 +29,10 @@ pub async fn pull_and_never_read(mut streams: Vec<Stream>, topic: &str, end: Ins
         }
     }
     sleep_until(end).await;
-    streams.iter().filter(|stream| stream.socket().peer_addr().is_err()).for_each(|_| ledger.note_dropped());
+    streams
+        .iter()
+        .filter(|stream| stream.socket().is_some_and(|socket| socket.peer_addr().is_err()))
+        .for_each(|_| ledger.note_dropped());
 }
 
 pub async fn leave_unfinished(streams: Vec<Stream>, topic: &str, end: Instant, ledger: &Rc<Ledger>) {

@@ -25,7 +25,7 @@ const BUFFER_BYTES_MAX: usize = 256 << 10;
 const BUFFER_LIFETIME: Duration = Duration::from_millis(100);
 /// A slow sender does not keep a large buffer for longer.
 const BUFFER_AGE_MAX: Duration = Duration::from_secs(1);
-/// While so much is free, a header of this size is read without room for its frame, which can then be refused.
+/// A header up to this size is read even without room for its frame, so that the frame can be refused.
 const HEAD_BYTES_MAX: usize = 64 << 10;
 /// The buffer of a large frame is at most this many times what has arrived of it.
 const GROWTH: usize = 4;
@@ -40,12 +40,13 @@ pub enum Read {
 pub struct Inbox {
     buffer: BytesMut,
     allocated_at: Instant,
+    /// The size of the next buffer, which follows the peer's rate.
     usual_bytes: usize,
     share: Share,
     held_max: usize,
-    /// For the current allocation, or for all of the large frame that it is to hold.
+    /// The charge for the current allocation, or for all of the large frame that it is to hold.
     charge: Option<Arc<Charge>>,
-    /// What has yet to arrive of a refused frame.
+    /// How many bytes of a refused frame have yet to arrive.
     skipping: usize,
 }
 
@@ -67,7 +68,7 @@ impl Inbox {
         self.charge.is_some() && !self.buffer.is_empty()
     }
 
-    /// What keeps the body of a frame that was decoded since the last read.
+    /// The charge for the buffer that holds the bodies of the frames decoded since the last read.
     pub fn charge(&self) -> Option<&Arc<Charge>> {
         self.charge.as_ref()
     }
@@ -142,6 +143,7 @@ impl Inbox {
         (self.buffer, self.usual_bytes, self.charge) = Default::default();
     }
 
+    /// Sizes the buffer for the next read, and says whether there is room for one.
     fn make_room(&mut self, now: Instant) -> bool {
         let Ok(frame_bytes) = announced_bytes(&self.buffer) else { return self.make_room_for_head(usize::MAX, now) };
         let (frame_bytes, len) = (frame_bytes.unwrap_or(0), self.buffer.len());
@@ -177,7 +179,8 @@ impl Inbox {
         true
     }
 
-    /// Also gives back a buffer that is larger than what it holds, so that one who waits holds little.
+    /// Makes room for just the header, and says whether more of that is wanted. A buffer that is larger than its
+    /// contents is given back, so that a connection which waits holds little.
     fn make_room_for_head(&mut self, frame_bytes: usize, now: Instant) -> bool {
         let head_bytes = header_end(&self.buffer).unwrap_or(BUFFER_BYTES_MIN).min(frame_bytes - 1);
         let head_bytes_max = self.share.budget().free().clamp(BUFFER_BYTES_MIN, HEAD_BYTES_MAX);

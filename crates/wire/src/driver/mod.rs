@@ -1,4 +1,12 @@
 //! The task behind a connection.
+//!
+//! This one task reads, runs the handlers, polls their replies, writes and keeps time. So a request costs neither a
+//! task nor a timer, and whatever became ready during one turn leaves in one write. While too much output is unwritten,
+//! nothing is done that could produce more.
+
+mod dispatch;
+mod inbox;
+mod intake;
 
 use std::future::poll_fn;
 use std::io;
@@ -8,25 +16,27 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use ferrymq_model::budget::{Charge, STALL_LOOK_INTERVAL, STALL_MAX};
+use ferrymq_model::budget::Charge;
+use ferrymq_net::AddressPair;
+use ferrymq_net::flow::{Flow, Inflow, check_output_stall};
 use ferrymq_net::tls::Stream;
-use ferrymq_net::{AddressPair, Admission};
 use tokio::io::AsyncWrite;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::dispatch::{Cost, Dispatcher};
-use super::intake::{Intake, Next};
-use super::outbox::{Batch, Outbox};
-use super::{CloseReason, Connection, ConnectionOptions, after};
-use crate::{Flags, Frame, Router};
+use self::dispatch::{Cost, Dispatcher};
+use self::inbox::Inbox;
+use self::intake::{Intake, Next};
+use crate::connection::after;
+use crate::connection::outbox::{Batch, Outbox};
+use crate::{CloseReason, Connection, ConnectionOptions, Flags, Frame, Router};
 
-/// One turn to do the work and one to find that there is no more; after that, other tasks get the thread.
+/// One turn does the work and one finds that there is no more. After that, other tasks get the thread.
 const TURNS_PER_POLL: usize = 2;
-/// In each direction. With longer turns, a client's whole window moves through the node in one lump, and each stage
-/// waits idle for the one before.
+/// The most frames that one turn handles in each direction. With longer turns, a client's whole window moves through
+/// the node in one lump, and each stage waits idle for the one before.
 const FRAMES_PER_TURN: usize = 64;
-/// A connection that brings more in one read is among those that queue when the node is overloaded.
+/// A connection that brings more frames in one read takes turns with the others when the node is overloaded.
 const QUIET_FRAMES_MAX: usize = 3;
 /// After this long without traffic a connection gives its buffers back.
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
@@ -36,7 +46,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_millis(250);
 /// This much leaves in one packet, so a reset right behind it does not cut it short.
 const SHORT_BYTES_MAX: usize = 1200;
-/// More than a kernel's receive buffer holds, but a peer that keeps sending cannot put off the close.
+/// The most that a closing connection still reads. It is more than a kernel's receive buffer holds, but keeps a peer
+/// that goes on sending from putting off the close.
 const LAST_READ_BYTES_MAX: u64 = 32 << 20;
 
 /// However little memory is free, a connection may have this much unwritten.
@@ -52,13 +63,12 @@ pub struct Driver {
 
 struct State {
     connection: Connection,
-    options: ConnectionOptions,
     intake: Intake,
     dispatcher: Dispatcher,
     batch: Batch,
     /// How much of the batch, counted from its end, was responses when it was formed.
     batch_response_bytes: usize,
-    /// For all that is unwritten.
+    /// The charge for all output that is unwritten.
     output: Charge,
     traffic_at: Instant,
     /// When the batch was formed or last advanced.
@@ -67,7 +77,7 @@ struct State {
     timer: Pin<Box<Sleep>>,
 }
 
-/// Also runs if a handler panics or the runtime stops, so that no caller waits for ever.
+/// This also runs if a handler panics or the runtime stops, so that no caller waits for ever.
 impl Drop for State {
     fn drop(&mut self) {
         self.connection.close();
@@ -82,22 +92,15 @@ impl Driver {
         addresses: AddressPair,
         router: Arc<Router>,
         options: ConnectionOptions,
-        admission: &Admission,
+        flow: &Flow,
     ) -> Self {
-        let connection = Connection::new(addresses, options, &admission.flow);
-        let (share, now) = (connection.requests().clone(), Instant::now());
+        let (connection, now) = (Connection::new(addresses, options, flow), Instant::now());
+        let inbox = Inbox::new(connection.requests().clone(), options.request_bytes_max.max(1), now);
         let state = State {
-            dispatcher: Dispatcher::new(connection.clone(), router, &share),
+            intake: Intake { inbox, inflow: Inflow::new(flow), waiting: None },
+            dispatcher: Dispatcher::new(connection.clone(), router),
             output: connection.responses().take(0),
             connection,
-            options,
-            intake: Intake::new(
-                share,
-                options.request_bytes_max.max(1),
-                admission.flow.patience,
-                admission.flow.read_queue.turn(),
-                now,
-            ),
             batch: Batch::default(),
             batch_response_bytes: 0,
             traffic_at: now,
@@ -108,7 +111,7 @@ impl Driver {
         Self { stream, state }
     }
 
-    /// Every request is answered as busy, with this remark.
+    /// Has every request answered as busy, with this remark.
     pub fn refuse_all(&mut self, remark: Arc<str>) {
         self.state.dispatcher.refusal = Some(remark);
     }
@@ -127,7 +130,7 @@ impl Driver {
     async fn serve(self, on_close: impl FnOnce(&Connection, &CloseReason)) {
         let Self { mut stream, mut state } = self;
         let reason = poll_fn(|context| state.poll(context, &mut stream)).await;
-        // No new calls, but the pending ones stay: their responses may be among the bytes still unread.
+        // New calls are refused, but the pending ones stay: their responses may be among the bytes still unread.
         state.connection.shared.outgoing.lock().closing = true;
         let (id, peer) = (state.connection.id(), state.connection.peer_addr());
         match &reason {
@@ -138,12 +141,13 @@ impl Driver {
 
         let is_reset = matches!(reason, CloseReason::Retired | CloseReason::Stalled);
         // A write can fail before the peer's last frames are read.
-        let stream = stream.read_arrived(LAST_READ_BYTES_MAX).ok().and_then(|(stream, arrived)| {
-            state.intake.append(&arrived);
-            (!(is_reset && stream.socket().set_zero_linger().is_ok())).then_some(stream)
-        });
+        state.intake.inbox.append(&stream.read_arrived(LAST_READ_BYTES_MAX));
+        if let Some(socket) = stream.socket().filter(|_| is_reset) {
+            _ = socket.set_zero_linger();
+        }
+        let stream = (!is_reset).then_some(stream);
         state.dispatch_last(&reason);
-        state.intake.clear();
+        state.intake.inbox.clear();
         state.connection.close();
         on_close(&state.connection, &reason);
         if let Some(mut stream) = stream {
@@ -155,7 +159,7 @@ impl Driver {
 impl State {
     fn poll(&mut self, context: &mut Context<'_>, stream: &mut Stream) -> Poll<CloseReason> {
         self.connection.shared.driver.register(context.waker());
-        let may_receive = self.intake.has_turn(context);
+        let may_receive = self.intake.inflow.has_turn(context);
         for _ in 0..TURNS_PER_POLL {
             match self.turn(context, stream, may_receive) {
                 Ok(true) => {}
@@ -183,15 +187,15 @@ impl State {
     /// While this holds, nothing is done that could produce another response.
     fn is_backed_up(&self) -> bool {
         let unwritten = self.dispatcher.responses.len() + self.batch.len().min(self.batch_response_bytes);
-        unwritten >= self.options.response_bytes_max.max(1)
+        unwritten >= self.connection.shared.options.response_bytes_max.max(1)
             || (unwritten >= UNWRITTEN_BYTES_MIN && unwritten >= self.output.share().budget().free())
     }
 
     fn receive(&mut self, context: &mut Context<'_>, stream: &mut Stream, now: Instant) -> Step {
         let taken = self.dispatch_buffered(now)?;
         let is_overdue = self.connection.shared.retires_by.get().is_some_and(|&at| at <= now);
-        if taken == FRAMES_PER_TURN || self.intake.has_waiting() || self.is_backed_up() || is_overdue {
-            self.intake.excuse();
+        if taken == FRAMES_PER_TURN || self.intake.waiting.is_some() || self.is_backed_up() || is_overdue {
+            self.intake.inflow.end_arrival();
             return Ok(taken > 0);
         }
         if !self.intake.read(context, stream, &mut self.dispatcher, now)? {
@@ -200,7 +204,7 @@ impl State {
         self.connection.shared.is_encrypted.store(stream.is_encrypted(), Ordering::Relaxed);
         self.note_traffic(now);
         if self.dispatch_buffered(now)? > QUIET_FRAMES_MAX {
-            self.intake.note_burst();
+            self.intake.inflow.note_burst();
         }
         Ok(true)
     }
@@ -264,15 +268,20 @@ impl State {
         self.is_shrunk = false;
     }
 
+    /// Acts on every deadline that has passed, and sets the one timer to the next.
     fn keep_time(&mut self, context: &mut Context<'_>, now: Instant, has_written: bool, has_unsent: bool) -> Step {
         // A peer that sends but never reads must not stay for ever.
         let quiet_since = if self.batch.len() > 0 { self.written_at } else { self.traffic_at };
-        let mut wake_at = after(quiet_since, self.options.idle_timeout);
+        let mut wake_at = after(quiet_since, self.connection.shared.options.idle_timeout);
         if wake_at <= now {
             return Err(CloseReason::Idle);
         }
-        wake_at = wake_at.min(self.watch_output(now, has_written)?.unwrap_or(wake_at));
-        wake_at = wake_at.min(self.intake.watch(&self.dispatcher, now)?.unwrap_or(wake_at));
+        if self.batch.len() >= UNWRITTEN_BYTES_MIN && !has_written {
+            let check_at = check_output_stall(self.output.share().budget(), self.written_at, now);
+            wake_at = wake_at.min(check_at.map_err(|_| CloseReason::Stalled)?);
+        }
+        let check_at = self.intake.inflow.next_check(self.dispatcher.is_holding(), now);
+        wake_at = wake_at.min(check_at.map_err(|_| CloseReason::Stalled)?.unwrap_or(wake_at));
         match self.retirement(has_written).filter(|_| !has_unsent) {
             Some(at) if at <= now => return Err(CloseReason::Retired),
             Some(at) => wake_at = wake_at.min(at),
@@ -294,34 +303,23 @@ impl State {
         Ok(self.timer.as_mut().poll(context).is_ready())
     }
 
-    /// Says when to look again at a peer that is not taking its output.
-    fn watch_output(&self, now: Instant, has_written: bool) -> Result<Option<Instant>, CloseReason> {
-        if self.batch.len() < UNWRITTEN_BYTES_MIN || has_written {
-            return Ok(None);
-        }
-        let budget = self.output.share().budget();
-        if budget.evicts(now - self.written_at) || budget.is_swamped() {
-            budget.note_refusal();
-            return Err(CloseReason::Stalled);
-        }
-        Ok(Some((self.written_at + STALL_MAX).max(now + STALL_LOOK_INTERVAL)))
-    }
-
     /// When a retiring connection is reset, unless something happens before.
     fn retirement(&self, has_written: bool) -> Option<Instant> {
         let shared = &self.connection.shared;
         let latest = *shared.retires_by.get()?;
-        if !self.dispatcher.is_idle() || self.batch.len() > 0 || self.intake.has_waiting() {
+        if !self.dispatcher.is_idle() || self.batch.len() > 0 || self.intake.waiting.is_some() {
             return None;
         }
         let has_answered = has_written && (1..=SHORT_BYTES_MAX).contains(&self.batch_response_bytes);
         let quiet = if has_answered && !shared.is_spared.load(Ordering::Relaxed) { Duration::ZERO } else { QUIET };
-        Some(if self.intake.is_empty() { latest.min(self.traffic_at + quiet) } else { latest })
+        Some(if self.intake.inbox.is_empty() { latest.min(self.traffic_at + quiet) } else { latest })
     }
 
     fn shrink(&mut self) {
         self.is_shrunk = true;
-        self.intake.shrink();
+        if self.intake.waiting.is_none() {
+            self.intake.inbox.shrink();
+        }
         self.batch.shrink();
         self.dispatcher.shrink();
         let mut outgoing = self.connection.shared.outgoing.lock();
@@ -331,16 +329,16 @@ impl State {
 
     /// Hands the remaining requests to their handlers. Replies that are ready are answered, and the others dropped.
     /// After a retirement only one-way requests are wanted, since the peer repeats the others elsewhere.
-    /// The same goes for sends that were being held back, or when this side closes: they would pass the budget.
+    /// Sends are dropped too if they were being held back, or if this side closes, since they would pass the budget.
     fn dispatch_last(&mut self, reason: &CloseReason) {
         let is_retired = *reason == CloseReason::Retired;
-        let sheds = *reason != CloseReason::PeerClosed || self.intake.is_pressed();
+        let sheds = *reason != CloseReason::PeerClosed || self.intake.inflow.is_under_pressure();
         let mut context = Context::from_waker(Waker::noop());
         let now = Instant::now();
         loop {
             self.answer(&mut context, usize::MAX);
             self.dispatcher.abandon();
-            let Ok(Some(mut request)) = self.intake.next_left() else { return };
+            let Ok(Some(mut request)) = self.intake.next_frame() else { return };
             if request.flags.is_response() {
                 self.complete(request);
                 continue;

@@ -1,4 +1,6 @@
-//! A connection's incoming requests, from the hooks through the handler to the encoded response.
+//! Takes a connection's requests from the hooks through the handler to the encoded response.
+//!
+//! Handlers are called in the order of arrival. A request's memory is charged until it is answered.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -6,25 +8,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
-use ferrymq_model::budget::{Charge, Share};
+use ferrymq_model::budget::Charge;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use super::outbox::Outbox;
+use crate::connection::outbox::Outbox;
 use crate::{Answer, Connection, Flags, Frame, HeaderFormat, Language, Load, Reply, Router, VERSION, response};
 
-/// What a request in flight takes beside its bytes.
+/// The memory that a request in flight takes beside its own bytes.
 const REQUEST_COST: usize = 512;
-/// Parked requests up to this size are bounded by count alone, so that they never use up the room of sends.
+/// Parked polls up to this size are bounded by count alone, so that they never use up the room of sends.
 const PARKED_FREE_BYTES: usize = 4 << 10;
 
 /// The memory that a request holds until it is answered.
 #[derive(Default)]
 pub struct Cost {
     pub bytes: usize,
-    /// For the buffer that its body lies in.
+    /// The charge for the read buffer that its body lies in.
     _buffer: Option<Arc<Charge>>,
 }
 
@@ -65,32 +67,23 @@ pub struct Dispatcher {
     router: Arc<Router>,
     in_flight: FuturesUnordered<InFlight>,
     in_turn: VecDeque<InFlight>,
-    /// Indexed like the router's routes.
+    /// The number of unanswered requests of each route, indexed like the router's routes.
     in_flight_counts: Vec<usize>,
-    /// For the requests in flight, less their buffers.
+    /// The charge for the requests in flight, without their read buffers.
     charge: Charge,
-    /// What every request is told, on a connection that is not to be served.
+    /// The remark with which every request is refused, on a connection that is over the limit.
     pub refusal: Option<Arc<str>>,
     pub responses: Outbox,
 }
 
 impl Dispatcher {
-    pub fn new(connection: Connection, router: Arc<Router>, share: &Share) -> Self {
+    pub fn new(connection: Connection, router: Arc<Router>) -> Self {
         let in_flight_counts = vec![0; router.routes.len()];
-        let (in_flight, in_turn, responses) = Default::default();
-        Self {
-            connection,
-            router,
-            in_flight,
-            in_turn,
-            in_flight_counts,
-            charge: share.take(0),
-            refusal: None,
-            responses,
-        }
+        let ((in_flight, in_turn, responses), charge) = (Default::default(), connection.requests().take(0));
+        Self { connection, router, in_flight, in_turn, in_flight_counts, charge, refusal: None, responses }
     }
 
-    /// `buffer` is the charge for the buffer that it was read into, if that has one.
+    /// `buffer` is the charge for the buffer that the request was read into, if that has one.
     pub fn cost(&self, request: &Frame, buffer: Option<&Arc<Charge>>) -> Cost {
         let buffer = buffer.filter(|_| !request.body.is_empty()).cloned();
         let header_bytes = request.fields.memory_bytes() + request.remark.as_ref().map_or(0, String::len);
@@ -104,7 +97,7 @@ impl Dispatcher {
         self.charge.amount() > 0
     }
 
-    /// A one-way request could not be told that it was refused.
+    /// Whether the request may be refused for lack of room. A one-way request may not, since it could not be told.
     pub fn may_shed(&self, request: &Frame) -> bool {
         !request.flags.is_oneway() && self.load(request) == Load::Sheds
     }
