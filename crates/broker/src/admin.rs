@@ -14,7 +14,7 @@ use ferrymq_state::{Outcome, State, Topic, pb};
 
 use crate::duties::retention::Retention;
 use crate::redrive::redrive;
-use crate::{Broker, Deferred, Grace, Lane, Log, NodeStatistics, Pending, Reader, Receipt, Result, SendRequest};
+use crate::{Broker, Deferred, Grace, Lane, LetterRanges, Log, NodeStatistics, Reader, Receipt, Result, SendRequest};
 
 pub struct GroupAdmin {
     /// The parts that clients use too, which the admin API calls with [`Caller::NODE`].
@@ -86,7 +86,7 @@ impl GroupAdmin {
     }
 
     /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
-    pub async fn redrive(&self, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64> {
+    pub async fn redrive(&self, group: &str, topic: Topic, chosen: LetterRanges, count_max: usize) -> Result<u64> {
         redrive(&self.log, group, topic, chosen, count_max).await
     }
 

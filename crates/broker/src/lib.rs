@@ -72,7 +72,7 @@ pub(crate) use options::millis;
 pub use policy::{Policy, setting_texts};
 pub use producers::{Producers, Receipt, SendRequest, Template, TypedSend, accepted_types, labels};
 pub use pulls::{Pull, PullStatus, Pulled, Pulls};
-pub use redrive::{GAPS_MAX, Pending, first_topic, id_of, pending_letters, start_at};
+pub use redrive::{GAPS_MAX, LetterRanges, first_topic, id_of, remaining_letters, start_at};
 pub use relay::Relay;
 pub use retries::{RETRIES_MAX_DEFAULT, Retries, RetrySchedule, SendBack};
 pub use session::{Addressee, Answer, Link, Push, Question, Session};

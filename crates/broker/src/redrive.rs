@@ -22,16 +22,22 @@ use crate::{Cursors, Delivery, Error, Lane, Log, PAGE_MESSAGES_MAX, Reader, Resu
 pub const GAPS_MAX: usize = 16_384;
 
 /// The offsets of the letters that have not been redriven, by queue.
-pub type Pending = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
+pub type LetterRanges = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
 /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
-pub(crate) async fn redrive(log: &Log, group: &str, topic: Topic, chosen: Pending, count_max: usize) -> Result<u64> {
+pub(crate) async fn redrive(
+    log: &Log,
+    group: &str,
+    topic: Topic,
+    chosen: LetterRanges,
+    count_max: usize,
+) -> Result<u64> {
     let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
     while left > 0 {
         let (chosen, group) = (chosen.clone(), group.to_owned());
         let copy_page = move |reader: &Reader| {
-            let pending = among(&pending_letters(&reader.state, &topic)?, &chosen);
-            Ok((copies(&reader.state, &group, read_in_order(reader, &topic, pending, left, |letter| letter)?)?, ()))
+            let remaining = among(&remaining_letters(&reader.state, &topic)?, &chosen);
+            Ok((copies(&reader.state, &group, read_in_order(reader, &topic, remaining, left, |letter| letter)?)?, ()))
         };
         let (outcomes, ()) = redrive_page(log, Lane::Search, topic.id, copy_page).await?;
         if outcomes.is_empty() {
@@ -59,21 +65,21 @@ pub(crate) async fn redrive_page<T: Send + 'static>(
     Ok((honoured(done), rest))
 }
 
-pub fn pending_letters(state: &State, topic: &Topic) -> Result<Pending> {
+pub fn remaining_letters(state: &State, topic: &Topic) -> Result<LetterRanges> {
     (0..topic.queues()).map(|id| Ok((id, state.dead_letters(topic.queue(id))?))).collect()
 }
 
-pub fn start_at(pending: &mut Pending, cursors: &Cursors) {
-    for (id, ranges) in pending {
+pub fn start_at(remaining: &mut LetterRanges, cursors: &Cursors) {
+    for (id, ranges) in remaining {
         let start = cursors.get(id).copied().unwrap_or_default();
         ranges.iter_mut().for_each(|range| range.start = range.start.max(start));
     }
 }
 
 /// Returns the letters that are in both.
-fn among(pending: &Pending, chosen: &Pending) -> Pending {
+fn among(remaining: &LetterRanges, chosen: &LetterRanges) -> LetterRanges {
     let shared = |id, range: &Range<QueueOffset>| {
-        let (ranges, Range { start, end }) = (pending.get(id).map_or(&[][..], Vec::as_slice), range.clone());
+        let (ranges, Range { start, end }) = (remaining.get(id).map_or(&[][..], Vec::as_slice), range.clone());
         let touched =
             ranges[ranges.partition_point(|it| it.end <= start)..].iter().take_while(move |it| it.start < end);
         touched.map(move |it| it.start.max(start)..it.end.min(end))

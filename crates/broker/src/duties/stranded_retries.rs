@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use crate::redrive::{addressed_copy, redrive_page};
 use crate::{
-    Cursors, Delivery, GAPS_MAX, Lane, Log, PAGE_MESSAGES_MAX, Page, Pending, Reader, Result, first_topic,
+    Cursors, Delivery, GAPS_MAX, Lane, LetterRanges, Log, PAGE_MESSAGES_MAX, Page, Reader, Result, first_topic,
     read_in_order, start_at,
 };
 
@@ -118,7 +118,7 @@ impl Stranded {
     }
 
     /// The retries at `from` and later that have not been copied.
-    fn pending(&self, state: &State, id: QueueId, from: QueueOffset) -> Result<Vec<Range<QueueOffset>>> {
+    fn remaining(&self, state: &State, id: QueueId, from: QueueOffset) -> Result<Vec<Range<QueueOffset>>> {
         let ranges = state.dead_letters(self.retries.queue(id))?.into_iter().filter(|range| range.end > from);
         Ok(ranges.map(|range| range.start.max(from)..range.end).collect())
     }
@@ -137,15 +137,15 @@ impl Stranded {
     /// Returns the retries of the next page that have somewhere to go, and the progress once they are there.
     fn next_page(&self, reader: &Reader, earlier: Option<Progress>) -> Result<(Vec<Delivery>, Progress)> {
         let (state, retries) = (&reader.state, self.retries.id);
-        let pending =
-            (0..self.retries.queues()).map(|id| Ok((id, self.pending(state, id, self.ahead(state, id)?.start)?)));
-        let (mut pending, targets) = (pending.collect::<Result<Pending>>()?, self.targets(state)?);
+        let remaining =
+            (0..self.retries.queues()).map(|id| Ok((id, self.remaining(state, id, self.ahead(state, id)?.start)?)));
+        let (mut remaining, targets) = (remaining.collect::<Result<LetterRanges>>()?, self.targets(state)?);
         // Each retry that is passed over may add a gap to a record, which must not grow without end.
-        let has_room = pending.values().all(|gaps| gaps.len() < GAPS_MAX);
+        let has_room = remaining.values().all(|gaps| gaps.len() < GAPS_MAX);
         let earlier = earlier.filter(|it| has_room && it.retries == retries && it.targets == targets);
         let cursors = earlier.map(|it| it.cursors).unwrap_or_default();
-        start_at(&mut pending, &cursors);
-        let read = read_in_order(reader, &self.retries, pending, PAGE_MESSAGES_MAX, |retry| retry)?;
+        start_at(&mut remaining, &cursors);
+        let read = read_in_order(reader, &self.retries, remaining, PAGE_MESSAGES_MAX, |retry| retry)?;
         let Page { mut messages, cursors } = Page::after(cursors, read);
         messages.retain(|retry| targets.contains(first_topic(retry)));
         Ok((messages, Progress { retries, targets, cursors }))
@@ -159,7 +159,7 @@ impl Stranded {
             // The end is read first, so that a retry which comes meanwhile is not passed.
             let Range { start, end } = self.ahead(state, id)?;
             let (from, offset) =
-                (start.0, self.pending(state, id, start)?.first().map_or(end, |it| it.start.min(end)).0);
+                (start.0, self.remaining(state, id, start)?.first().map_or(end, |it| it.start.min(end)).0);
             if offset <= from {
                 continue;
             }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ferrymq_access::Resource;
 use ferrymq_broker::{
-    Error, GAPS_MAX, GroupAdmin, Lane, PAGE_MESSAGES_MAX, Page, Pending, Reader, Refusal, Topic, again,
-    pending_letters, read_in_order, start_at,
+    Error, GAPS_MAX, GroupAdmin, Lane, LetterRanges, PAGE_MESSAGES_MAX, Page, Reader, Refusal, Topic, again,
+    read_in_order, remaining_letters, start_at,
 };
 use ferrymq_model::{limits, names};
 use ferrymq_proto::admin::{self as pb, rpc};
@@ -93,7 +93,7 @@ async fn list_part(node: Arc<LocalNode>, request: pb::DeadLettersRequest) -> Res
     let Some(topic) = dead_letter_topic(admin, &request.consumer_group).await? else { return Ok(Default::default()) };
     let (cursors, page_max) = (read_cursors(&request.group, &request.cursors), limit(request.limit, PAGE_MESSAGES_MAX));
     let read = move |reader: &Reader| {
-        let mut letters = pending_letters(&reader.state, &topic)?;
+        let mut letters = remaining_letters(&reader.state, &topic)?;
         let total = count(&letters);
         start_at(&mut letters, &cursors);
         Ok((Page::after(cursors.clone(), read_in_order(reader, &topic, letters, page_max, inflated)?), total))
@@ -123,7 +123,7 @@ pub async fn count_dead_letters(admin: &GroupAdmin, consumer_groups: Vec<String>
     let read = admin.read(Lane::Cold, move |reader| {
         let count_of = |group: &String| {
             let topic = reader.state.catalog().find_topic(&names::dead_letter_topic(group));
-            topic.map_or(Ok(0), |topic| Ok(count(&pending_letters(&reader.state, &topic)?)))
+            topic.map_or(Ok(0), |topic| Ok(count(&remaining_letters(&reader.state, &topic)?)))
         };
         consumer_groups.iter().map(count_of).collect()
     });
@@ -142,13 +142,13 @@ async fn dead_letter_topic(admin: &GroupAdmin, consumer_group: &str) -> Result<O
     }
 }
 
-fn count(letters: &Pending) -> u64 {
+fn count(letters: &LetterRanges) -> u64 {
     letters.values().flatten().map(|range| range.end.0 - range.start.0).sum()
 }
 
 /// The letters that match the terms, or all if there are no terms.
-fn choose(reader: &Reader, topic: &Topic, terms: &[SearchTerm]) -> Result<Pending, Error> {
-    let all = pending_letters(&reader.state, topic)?;
+fn choose(reader: &Reader, topic: &Topic, terms: &[SearchTerm]) -> Result<LetterRanges, Error> {
+    let all = remaining_letters(&reader.state, topic)?;
     if terms.is_empty() {
         return Ok(all);
     }
@@ -156,7 +156,7 @@ fn choose(reader: &Reader, topic: &Topic, terms: &[SearchTerm]) -> Result<Pendin
         let cause = "too many letters were redriven out of turn; redrive the oldest first";
         return Err(Error::InvalidArgument(cause.to_owned()));
     }
-    let (mut offsets, mut chosen) = (BTreeSet::new(), Pending::new());
+    let (mut offsets, mut chosen) = (BTreeSet::new(), LetterRanges::new());
     Search::new(reader).find(&[topic.id], terms, |letter| {
         offsets.extend(letter.placement.offset.map(|offset| (letter.placement.queue.id, offset)));
         true
