@@ -6,7 +6,7 @@ use std::env;
 use std::path::PathBuf;
 
 use clap::Args;
-use ferrymq_node::Defences;
+use ferrymq_node::Network;
 use ferrymq_node::settings::{CONFIG_VARIABLE, Report, Settings, Sources};
 
 use crate::output::note;
@@ -87,7 +87,7 @@ pub fn sources(sets: &[String], flags: &[(&'static str, &Option<String>)], allow
 /// Makes every check that `serve` makes before it binds a port.
 pub fn check_start(sources: &Sources) -> anyhow::Result<(Settings, Report)> {
     let (settings, report) = Settings::load_for_start(sources)?;
-    Defences::new(&settings)?;
+    Network::new(&settings)?;
     Ok((settings, report))
 }
 

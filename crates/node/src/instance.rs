@@ -20,9 +20,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::front::{ClientPorts, Front};
+use crate::frontend::{ClientPorts, Frontend};
 use crate::settings::Settings;
-use crate::{Defences, Member, options};
+use crate::{Member, Network, options};
 
 /// A disk that hangs must not keep the node from stopping.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ type Tasks = JoinSet<anyhow::Result<()>>;
 
 pub(crate) struct Instance {
     pub settings: Settings,
-    pub defences: Defences,
+    pub network: Network,
     pub raft_options: ferrymq_raft::Options,
     pub stop: CancellationToken,
     pub ready: Arc<Notify>,
@@ -44,8 +44,8 @@ pub(crate) struct Instance {
 impl Instance {
     /// The client ports are served on the runtime `clients`, and all else on the caller's.
     pub async fn run(self, http: std::net::TcpListener, clients: &Handle) -> anyhow::Result<()> {
-        let Self { settings, defences, stop, .. } = &self;
-        let admin = AdminApi::new(options::admin(settings, defences), stop.clone(), self.restart_cause.clone());
+        let Self { settings, network, stop, .. } = &self;
+        let admin = AdminApi::new(options::admin(settings, network), stop.clone(), self.restart_cause.clone());
         let (http, mut tasks) = (admin.clone().serve(TcpListener::from_std(http)?), Tasks::new());
         tasks.spawn(async { http.await.context("the HTTP port has failed") });
 
@@ -55,24 +55,24 @@ impl Instance {
         let (local, peer) = (member.local.clone(), Arc::new(settings.bind(settings.ports.peer)?));
         admin.set_member(local.clone());
         let serve_peers = |routes: Routes| {
-            defences.peers.clone().serve(peer.clone(), defences.guard.clone(), admin.add_peer_services(routes))
+            network.peers.clone().serve(peer.clone(), network.guard.clone(), admin.add_peer_services(routes))
         };
         let supervisor = tokio::select! {
-            started = member.start_broker(options::broker(settings, &defences.guard)) => started?,
+            started = member.start_broker(options::broker(settings, &network.guard)) => started?,
             served = serve_peers(local.routes()) => return served,
             ended = first_end(&mut tasks) => return Err(ended),
             () = stop.cancelled() => return Ok(()),
         };
 
-        let front = Front::new(settings, defences, local.disk().clone(), supervisor.clone(), stop.clone());
-        admin.set_broker(supervisor.admin.clone(), front.default_listener().clone());
-        admin.set_control(front.control().clone());
-        // These go on until the very end, since a hand-over needs them.
-        tasks.spawn(serve_peers(front.control().serve(local.routes())));
+        let frontend = Frontend::new(settings, network, supervisor.clone(), stop.clone());
+        admin.set_broker(supervisor.admin.clone(), frontend.listeners[0].clone());
+        admin.set_control(frontend.control.clone());
+        // The peer port goes on until the very end, since a hand-over needs it.
+        tasks.spawn(serve_peers(frontend.control.serve(local.routes())));
         tokio::select! {
             error = member.failure() => return Err(error.into()),
             ended = first_end(&mut tasks) => return Err(ended),
-            served = try_join(front.run(ClientPorts::bind(settings)?, clients), self.announce(&supervisor.broker)) => served?,
+            served = try_join(frontend.run(ClientPorts::bind(settings)?, clients), self.announce(&supervisor.broker)) => served?,
         };
         timeout(FLUSH_TIMEOUT, member.shut_down(&supervisor))
             .await
@@ -85,7 +85,7 @@ impl Instance {
     async fn announce(&self, broker: &Broker) -> anyhow::Result<()> {
         let (Settings { group, node_id, listen, .. }, mut readiness) = (&self.settings, broker.readiness());
         if self.stop.run_until_cancelled(async { readiness.wait_for(|&ready| ready).await.map(drop) }).await.is_some() {
-            if let Some(lack) = self.settings.lack_of_users().filter(|_| !self.defences.guard.has_users()) {
+            if let Some(lack) = self.settings.lack_of_users().filter(|_| !self.network.guard.has_users()) {
                 return Err(lack);
             }
             tracing::info!(group, node = node_id, %listen, "ready");

@@ -7,14 +7,14 @@ pub mod options;
 pub mod settings;
 pub mod text;
 
-mod defences;
-mod front;
+mod frontend;
 mod instance;
 mod member;
+mod network;
 mod node;
 mod peer_port;
 
-pub use self::defences::Defences;
 pub use self::member::Member;
+pub use self::network::Network;
 pub use self::node::Node;
 pub use self::peer_port::PeerPort;

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 /// How long a stopping node waits for the log to record that its clients are gone.
 const SETTLE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Dropping it ends its tasks.
+/// Dropping a member ends its tasks.
 pub struct Member {
     pub local: Arc<LocalMember>,
     /// Each runs until a fault after which the node must not go on.

@@ -14,10 +14,10 @@ use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::front::{ClientPorts, name_role};
+use crate::frontend::{ClientPorts, name_role};
 use crate::instance::Instance;
 use crate::settings::{Role, Settings};
-use crate::{Defences, options};
+use crate::{Network, options};
 
 /// How long the tasks of an instance get to end. A thread that is stuck on a broken disk must not keep the node from
 /// reporting that.
@@ -29,7 +29,7 @@ const SETTLED_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Node {
     settings: Settings,
-    defences: Defences,
+    network: Network,
     /// They follow from the settings. A test may replace the clocks and the measure of the volume.
     pub raft_options: ferrymq_raft::Options,
 }
@@ -37,15 +37,15 @@ pub struct Node {
 impl Node {
     /// Reads every file that the settings name, and binds no port yet.
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
-        let defences = Defences::new(&settings)?;
-        let raft_options = ferrymq_raft::Options { dialer: defences.peers.dialer(), ..options::raft(&settings) };
-        Ok(Self { settings, defences, raft_options })
+        let network = Network::new(&settings)?;
+        let raft_options = ferrymq_raft::Options { dialer: network.peers.dialer(), ..options::raft(&settings) };
+        Ok(Self { settings, network, raft_options })
     }
 
     /// Returns when `stop` is cancelled and the node has stopped, or after a fault that it cannot get over.
     pub async fn run(&self, stop: CancellationToken, on_ready: impl FnOnce() + Send) -> anyhow::Result<()> {
         if self.settings.role == Role::Name {
-            return name_role::run(&self.settings, &self.defences, stop).await;
+            return name_role::run(&self.settings, &self.network, stop).await;
         }
         let (http, ready) = (self.bind()?, Arc::new(Notify::new()));
         let announce = async {
@@ -56,7 +56,7 @@ impl Node {
         tokio::select! {
             ended = self.supervise(&http, &stop, &ready) => ended,
             never = announce => never,
-            never = self.defences.keep_reloading() => match never {},
+            never = self.network.keep_reloading() => match never {},
         }
     }
 
@@ -78,7 +78,7 @@ impl Node {
     fn instance(&self, stop: &CancellationToken, ready: &Arc<Notify>) -> Instance {
         Instance {
             settings: self.settings.clone(),
-            defences: self.defences.clone(),
+            network: self.network.clone(),
             raft_options: self.raft_options.clone(),
             stop: stop.clone(),
             ready: ready.clone(),

@@ -1,12 +1,14 @@
-//! The share of the settings that the replica and the broker get.
+//! Picks from the settings the options of the replica, the broker and the admin API, none of which sees the rest.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Guard;
 use ferrymq_broker::Policy;
 
-use crate::settings::Settings;
+use crate::Network;
+use crate::settings::{Role, Settings};
 
 /// How long consumed messages stay if `retention.age` is unset.
 const CONSUMED_AGE: Duration = Duration::from_hours(72);
@@ -59,15 +61,15 @@ pub(super) fn broker(settings: &Settings, guard: &Arc<Guard>) -> ferrymq_broker:
     }
 }
 
-pub(super) fn admin(settings: &Settings, defences: &crate::Defences) -> ferrymq_admin::Options {
+pub(super) fn admin(settings: &Settings, network: &Network) -> ferrymq_admin::Options {
     ferrymq_admin::Options {
-        guard: defences.guard.clone(),
-        clients: defences.clients.clone(),
-        http: defences.http.clone(),
-        hosts: defences.hosts.clone(),
-        dial: defences.peers.control_dialer(),
-        broker_port: std::net::SocketAddr::new(settings.listen, settings.ports.broker),
-        group: (settings.role != crate::settings::Role::Name).then(|| settings.group.clone()),
+        guard: network.guard.clone(),
+        clients: network.clients.clone(),
+        http: network.http.clone(),
+        hosts: network.hosts.clone(),
+        dial: network.peers.control_dialer(),
+        broker_port: SocketAddr::new(settings.listen, settings.ports.broker),
+        group: (settings.role != Role::Name).then(|| settings.group.clone()),
         node_id: settings.node_id,
     }
 }

@@ -9,6 +9,7 @@ use anyhow::Context;
 use ferrymq_access::Guard;
 use ferrymq_control::Dial;
 use ferrymq_net::Admission;
+use ferrymq_net::dial::over_tls;
 use ferrymq_net::tls::{Acceptor, Connector, Reloading};
 use ferrymq_raft::{Dialer, peer_endpoint, peer_server};
 use futures::FutureExt;
@@ -16,12 +17,11 @@ use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 use crate::settings::Peer;
-use ferrymq_net::dial::over_tls;
 
 #[derive(Clone)]
 pub struct PeerPort {
     acceptor: Arc<Reloading<Acceptor>>,
-    /// `None` if nodes speak plain text.
+    /// It is `None` if the nodes speak plain text.
     connector: Option<Arc<Reloading<Connector>>>,
 }
 
@@ -47,6 +47,7 @@ impl PeerPort {
         futures::future::join(self.acceptor.clone().keep_reloading(), connector.keep_reloading()).await.0
     }
 
+    /// The channels of Raft connect when they are first used.
     pub fn dialer(&self) -> Dialer {
         match self.connector.clone() {
             None => Arc::new(|endpoint| endpoint.connect_lazy()),
@@ -57,6 +58,7 @@ impl PeerPort {
         }
     }
 
+    /// The channels of the control plane and of the admin API connect at once, so that a failure shows.
     pub fn control_dialer(&self) -> Arc<Dial> {
         let tls = self.connector.clone();
         let dial = move |address: &str| {
@@ -80,7 +82,7 @@ impl PeerPort {
                 Ok(is_encrypted) if is_encrypted || !needs_tls => return Some(()),
                 Ok(_) => "it has shown no peer credential".to_owned(),
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidData => explain(cause),
-                // A knock, or a probe.
+                // A probe, or a peer that checks whether this process is alive, closes without a word.
                 Err(_) => return None,
             };
             guard.log_refused_connection(address, "connect as a peer", &cause);

@@ -1,4 +1,4 @@
-//! The share of the settings that the edges and the control plane get.
+//! Picks from the settings the options of the edges and of the control plane.
 
 use std::sync::Arc;
 
@@ -6,15 +6,15 @@ use ferrymq_control::Addresses;
 use ferrymq_net::{Listener, Shutdown, StoreHost};
 use tokio_util::task::TaskTracker;
 
-use crate::Defences;
+use crate::Network;
 use crate::settings::{self, RoutedPorts, Settings, host_port};
 
-/// None if they are just the peers, since the group's members then take their place.
+/// The list is empty if the control addresses are just the peers, so that it follows the group's members instead.
 pub(super) fn control_addresses(settings: &Settings) -> &[String] {
     if settings.control.iter().eq(settings.peers.values()) { &[] } else { &settings.control }
 }
 
-/// What routes say of a listener.
+/// The addresses that routes give for a listener.
 pub(super) fn advertised(listener: &settings::Listener) -> ferrymq_control::Listener {
     let at = |host: &str, RoutedPorts { broker, grpc }| Addresses {
         broker: host_port(host, broker),
@@ -26,7 +26,7 @@ pub(super) fn advertised(listener: &settings::Listener) -> ferrymq_control::List
     }
 }
 
-pub(super) fn listener(settings: &settings::Listener, defences: &Defences, shutdown: &Shutdown) -> Arc<Listener> {
+pub(super) fn listener(settings: &settings::Listener, network: &Network, shutdown: &Shutdown) -> Arc<Listener> {
     let ferrymq_control::Listener { node, group } = advertised(settings);
     // Only a closed tracker tells when it is empty.
     let counter = || {
@@ -42,11 +42,11 @@ pub(super) fn listener(settings: &settings::Listener, defences: &Defences, shutd
         remoting_clients: counter(),
         sdk_clients: counter(),
         shutdown: shutdown.clone(),
-        admission: defences.clients.clone(),
+        admission: network.clients.clone(),
     })
 }
 
-pub(super) fn remoting(settings: &Settings, defences: &Defences, listener: Arc<Listener>) -> ferrymq_remoting::Options {
+pub(super) fn remoting(settings: &Settings, network: &Network, listener: Arc<Listener>) -> ferrymq_remoting::Options {
     let Settings { idle_timeout, stock_broker_timeout, .. } = *settings;
-    ferrymq_remoting::Options { listener, guard: defences.guard.clone(), idle_timeout, stock_broker_timeout }
+    ferrymq_remoting::Options { listener, guard: network.guard.clone(), idle_timeout, stock_broker_timeout }
 }

@@ -1,11 +1,11 @@
-//! The ports that clients use, bound and not yet served.
+//! Binds the ports that clients use. They are served only once the node has a broker.
 
 use ferrymq_net::Port;
 
 use crate::settings::{Listener, Settings};
 
 pub struct ClientPorts {
-    /// Those of remoting and of gRPC, in the order of the listeners.
+    /// Each listener's remoting ports and gRPC port, in the order of the settings.
     pub(super) bound: Vec<(ferrymq_remoting::Ports, Port)>,
 }
 

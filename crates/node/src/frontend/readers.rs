@@ -20,14 +20,14 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const ASK_INTERVAL: Duration = Duration::from_secs(30);
 const FAILURE_PAUSE: Duration = Duration::from_secs(3);
 const STOCK_TIMEOUT: Duration = Duration::from_secs(5);
-/// With a hold after it, a creation still ends within the 5 s that `mqadmin` waits.
+/// How long a topic's creation waits for the others. With an election after that, it ends within `mqadmin`'s 5 s.
 const CREATION_TIMEOUT: Duration = Duration::from_secs(2);
 const CALLS_AT_ONCE: usize = 8;
 
-/// By the name of the other broker group.
+/// The topics that are shared with each other broker group, by its name.
 type Shared = BTreeMap<String, BTreeSet<String>>;
-/// Each is a topic, a consumer group, and since when that reads it.
-type Told = Result<Vec<(String, String, Timestamp)>, String>;
+/// Each item is a topic, a consumer group, and the time since which that group reads the topic.
+type Answer = Result<Vec<(String, String, Timestamp)>, String>;
 
 pub(super) struct Routed {
     /// It is weak because the control plane holds the broker.
@@ -46,8 +46,9 @@ impl OtherBrokers for Routed {
                 routes.groups.iter().filter(|(name, it)| **name != self.name && it.topics.contains_key(topic));
             let calls = sharers
                 .map(|(name, it)| timeout(CREATION_TIMEOUT, ask(&self.siblings, name, it, &groups, Some(topic))));
-            let told = join_all(Vec::from_iter(calls)).await.into_iter().filter_map(|told| told.ok()?.ok()).flatten();
-            told.filter(|(of, ..)| of == topic).map(|(_, group, since)| (group, since)).collect()
+            let answer =
+                join_all(Vec::from_iter(calls)).await.into_iter().filter_map(|answer| answer.ok()?.ok()).flatten();
+            answer.filter(|(of, ..)| of == topic).map(|(_, group, since)| (group, since)).collect()
         };
         readers.boxed()
     }
@@ -96,12 +97,12 @@ async fn learn(
 ) -> bool {
     has_answered.retain(|name, _| shared.contains_key(name));
     let calls = Vec::from_iter(shared.keys().map(|name| ask(siblings, name, &routes.groups[name], groups, None)));
-    let answers: Vec<Told> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+    let answers: Vec<Answer> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
     let (mut all, mut is_complete) = (BTreeMap::<&str, Readers>::new(), true);
-    for ((name, topics), told) in shared.iter().zip(answers) {
+    for ((name, topics), answer) in shared.iter().zip(answers) {
         let mut is_unknown = None;
         if !groups.contains_key(name) {
-            if let (Err(cause), None) = (&told, has_answered.get(name)) {
+            if let (Err(cause), None) = (&answer, has_answered.get(name)) {
                 tracing::warn!(
                     broker = name,
                     cause = %Excerpt::from(&**cause),
@@ -110,15 +111,15 @@ async fn learn(
                 );
             }
             let has = has_answered.entry(name.clone()).or_default();
-            *has |= told.is_ok();
+            *has |= answer.is_ok();
             is_unknown = Some(!*has);
         }
         for topic in topics {
             let readers = all.entry(topic).or_insert_with(|| Readers { topic: topic.clone(), ..Readers::default() });
             readers.has_unknown = readers.has_unknown.max(is_unknown);
         }
-        is_complete &= told.is_ok();
-        for (topic, group, since) in told.into_iter().flatten() {
+        is_complete &= answer.is_ok();
+        for (topic, group, since) in answer.into_iter().flatten() {
             all.get_mut(&*topic).into_iter().for_each(|readers| readers.known.push((group.clone(), since)));
         }
     }
@@ -127,7 +128,7 @@ async fn learn(
 }
 
 /// A stock broker tells of all topics, even with `only`.
-async fn ask(siblings: &SiblingCalls, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Told {
+async fn ask(siblings: &SiblingCalls, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Answer {
     let Some(group) = groups.get(name) else {
         let address = route.addresses.get(&MASTER_ID).or(route.addresses.values().next()).ok_or("it has no address")?;
         // A stock broker does not know when a consumer group has begun.

@@ -1,4 +1,7 @@
-//! A planned stop, from the signal until the clients are gone. By then the node is unready, and so out of the routes.
+//! A planned stop, from the signal until the clients are gone.
+//!
+//! The node is unready from the signal on, and so out of the routes. It serves on only while that helps a client, and
+//! never for longer than `drain_timeout`.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -8,16 +11,16 @@ use ferrymq_raft::{MemberStatus, Role};
 use futures::future::{join, join_all, maybe_done};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Front;
+use super::Frontend;
 
-/// Is kept back from `drain_timeout` for moving the clients off, however long the delays are.
+/// The time that is kept back from `drain_timeout` for moving the clients off, however long the delays are.
 const MOVE_TIME_MIN: Duration = Duration::from_secs(3);
-/// For the hand-over and the requests in flight, where clients have no other node to go to.
+/// How long the hand-over and the requests in flight get where clients have no other node to go to.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
 /// How often the members are asked while the control plane knows of no other ready node.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-impl Front {
+impl Frontend {
     pub(super) async fn drain(&self) {
         let (start, limit) = (Instant::now(), self.settings.drain_timeout);
         let mut handed_over = pin!(maybe_done(self.supervisor.replica.retire()));
@@ -46,9 +49,9 @@ impl Front {
     async fn linger(&self, listener: &Listener, start: Instant, delay: Duration) {
         if listener.has_group_address {
             _ = timeout_at(start + delay, emptied(listener)).await;
-        } else if let Some(first_at) = self.own.first_at() {
+        } else if let Some(master_at) = self.own.master_at() {
             // The SDKs have the other nodes in their routes, and remoting clients send only to id 0.
-            _ = timeout_at(first_at + delay, listener.remoting_clients.wait()).await;
+            _ = timeout_at(master_at + delay, listener.remoting_clients.wait()).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! A node's group, as the control plane sees it and changes it.
+//! Joins a node's group to the control plane: it describes the group, and makes the changes that the cluster asks for.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,7 +7,6 @@ use std::time::Duration;
 use ferrymq_access::Caller;
 use ferrymq_broker::{Error, ProposeError, Refusal, Supervisor, pb};
 use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic};
-use ferrymq_raft::Disk;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -19,24 +18,23 @@ use crate::settings::{Settings, host_port};
 
 /// Describing the group copies its topics, so a burst of new ones shares a description.
 const PACE: Duration = Duration::from_millis(20);
-/// For what gives no signal: the membership, and a document that this group has yet to copy.
+/// How often to poll what gives no signal: the membership, and a document that this group has yet to copy.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// Keeps their command small.
+/// The most other groups that are recorded in the log, which keeps that command small.
 const NEIGHBOURS_MAX: usize = 1024;
 
 pub(super) struct OwnGroup {
-    disk: Arc<Disk>,
     supervisor: Arc<Supervisor>,
     stop: CancellationToken,
     settings: Settings,
-    /// But for its state.
+    /// This node's addresses. Each description adds whether it is ready and a voter.
     node: Node,
-    /// When routes may last have had this node as id 0.
-    first_at: Mutex<Option<Instant>>,
+    /// The last time at which routes may have named this node as id 0, the master.
+    master_at: Mutex<Option<Instant>>,
 }
 
 impl OwnGroup {
-    pub fn new(settings: &Settings, disk: Arc<Disk>, supervisor: Arc<Supervisor>, stop: CancellationToken) -> Self {
+    pub fn new(settings: &Settings, supervisor: Arc<Supervisor>, stop: CancellationToken) -> Self {
         let Settings { advertise, ports, peers, .. } = settings;
         // A group of one has only a loopback address in its default peers.
         let listed = peers.get(&settings.node_id).filter(|_| peers.len() > 1 || !settings.listen.is_unspecified());
@@ -45,12 +43,12 @@ impl OwnGroup {
             listeners: settings.listeners.iter().map(|it| (it.name.clone(), options::advertised(it))).collect(),
             ..Node::default()
         };
-        Self { disk, supervisor, stop, settings: settings.clone(), node, first_at: Mutex::default() }
+        Self { supervisor, stop, settings: settings.clone(), node, master_at: Mutex::default() }
     }
 
     /// When routes may last have sent clients to this node, where there is no group address.
-    pub fn first_at(&self) -> Option<Instant> {
-        *self.first_at.lock()
+    pub fn master_at(&self) -> Option<Instant> {
+        *self.master_at.lock()
     }
 
     /// Keeps the control plane informed.
@@ -134,26 +132,26 @@ impl ferrymq_control::OwnGroup for OwnGroup {
     }
 
     fn describe(&self, previous: Option<&Group>) -> Option<Group> {
-        let (incarnation, raft) = (self.disk.incarnation()?, *self.supervisor.replica.status().borrow());
-        let (node_id, ready) =
-            (self.settings.node_id, *self.supervisor.broker.readiness().borrow() && !self.stop.is_cancelled());
+        let (Supervisor { broker, metadata, replica, .. }, node_id) = (&*self.supervisor, self.settings.node_id);
+        let (disk, raft) = (replica.local().disk(), *replica.status().borrow());
+        let (incarnation, ready) = (disk.incarnation()?, broker.is_ready() && !self.stop.is_cancelled());
         if ready && raft.leader.is_none_or(|leader| leader == node_id) {
-            *self.first_at.lock() = Some(Instant::now());
+            *self.master_at.lock() = Some(Instant::now());
         }
-        let seats = self.supervisor.replica.members();
-        let members = seats
+        let membership = replica.members();
+        let members = membership
             .nodes
             .into_iter()
-            .map(|(id, seat)| (id, Member { peer_address: seat.address, is_voter: seat.is_voter }));
-        let outline = self.supervisor.metadata.outline(previous.map(|previous| previous.topics_index), route);
+            .map(|(id, member)| (id, Member { peer_address: member.address, is_voter: member.is_voter }));
+        let outline = metadata.outline(previous.map(|previous| previous.topics_index), route);
         let changed = outline.topics.map(|topics| Arc::new(topics.into_iter().collect()));
         Some(Group {
-            cluster: self.supervisor.broker.cluster().to_owned(),
+            cluster: broker.cluster().to_owned(),
             incarnation,
-            formed_millis: self.disk.formed_millis()?,
+            formed_millis: disk.formed_millis()?,
             term: raft.term,
             leader: raft.leader,
-            members_index: seats.index,
+            members_index: membership.index,
             members: members.collect(),
             control_addresses: options::control_addresses(&self.settings).to_vec(),
             neighbours: outline.neighbours.into_iter().collect(),

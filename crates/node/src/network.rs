@@ -1,4 +1,7 @@
-//! What stands between the network and a node. It outlasts the node's lives.
+//! What every connection to a node passes: the connection limits, TLS and the guard.
+//!
+//! It outlasts the node's instances, so that a restart within the process keeps the users, the quotas and a self-signed
+//! certificate.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -7,28 +10,28 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use ferrymq_access::{Guard, GuardOptions};
-use ferrymq_control::Control;
+use ferrymq_control::{Control, OwnGroup};
 use ferrymq_model::budget::Budget;
 use ferrymq_net::Admission;
 use ferrymq_net::flow::Flow;
 use ferrymq_net::tls::{Acceptor, Certificate, ClientCertificates, Reloading, Roots};
 
-use super::PeerPort;
+use crate::PeerPort;
 use crate::settings::{Peer, Settings};
 
 #[derive(Clone)]
-pub struct Defences {
+pub struct Network {
     pub guard: Arc<Guard>,
-    /// Of all client ports.
+    /// The limits that all client ports share.
     pub clients: Admission,
     pub http: Admission,
     pub peers: PeerPort,
-    /// Those that clients are told.
+    /// The hosts that routes name, which are the only ones that a browser may use without credentials.
     pub hosts: Arc<[String]>,
     tls: Arc<Reloading<Acceptor>>,
 }
 
-impl Defences {
+impl Network {
     /// Reads every file that the settings name.
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let Settings { security, limits, .. } = settings;
@@ -58,6 +61,12 @@ impl Defences {
         Ok(Self { guard, clients, http, peers, hosts: hosts(settings).into(), tls })
     }
 
+    /// Makes the control plane of a node, which has a group unless its role is `name`.
+    pub fn control(&self, group: Option<Arc<dyn OwnGroup>>) -> Arc<Control> {
+        Control::new(group, self.peers.control_dialer(), self.guard.directory().clone())
+    }
+
+    /// Follows changes to the files of certificates and of the peer credential.
     pub async fn keep_reloading(&self) -> Infallible {
         tokio::select! {
             never = self.tls.clone().keep_reloading() => never,
