@@ -1,4 +1,7 @@
 //! Feeds committed batches to the state machine, each exactly once, and keeps its durable state recent.
+//!
+//! The state is never flushed after a failed apply or flush, and each flush stores how far the log was applied
+//! atomically with the state. So a restart replays exactly the entries that the stored state lacks.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,26 +20,32 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{Notify, watch};
 
-use crate::batch::{Expected, Origin};
+use crate::batch::{NextBatches, Origin};
 use crate::clock::{AppliedTime, Clocks};
 use crate::codec::{
     decode_log_id, decode_membership, decode_origin, encode_log_id, encode_membership, encode_origin, required,
 };
 use crate::host::blocking;
+use crate::lifecycle::Lifecycle;
 use crate::log_store::{LogStore, is_placeholder};
+use crate::peers::Peers;
 use crate::proposals::{Proposals, ReusedBoot};
-use crate::types::{Entry, LogId, StoredMembership, Types};
-use crate::{CommittedBatch, Disk, Durable, Stamp, StateMachine, Stored, skips, witness};
+use crate::types::{Entry, LogId, StoredMembership, Types, data_len};
+use crate::{CommittedBatch, Disk, Durable, Error, Stamp, StateMachine, Stored, rollback, skips};
 
-/// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much.
-/// By node id: members apply the same log, and would otherwise all be slowed at the same moment.
+/// A flush starts once this much of the log would have to be replayed, and apply waits at four times as much. A node
+/// picks one of these by its id, because members apply the same log and would otherwise all be slowed at the same
+/// moment.
 const UNFLUSHED_LENS: [usize; 3] = [56 << 20, 64 << 20, 72 << 20];
 /// A flush also starts once the state machine holds this much for it.
 const DIRTY_LEN: usize = 16 << 20;
 /// The most entries that one trip to a blocking thread replays. One read of the log bounds their bytes.
 const STEP_ENTRIES_MAX: u64 = 2048;
 
-/// Hides the type of outcomes, so that openraft is compiled once, in this crate.
+/// openraft, with this crate's types and state machine.
+pub(crate) type Raft = openraft::Raft<Types, Applier>;
+
+/// A state machine without the type of its outcomes, so that openraft is compiled once, in this crate.
 trait Machine: Send {
     fn apply(&mut self, origin: Origin, batch: CommittedBatch<'_>) -> io::Result<Result<(), ReusedBoot>>;
     fn durable(&mut self) -> &mut dyn Durable;
@@ -53,11 +62,12 @@ impl<M: StateMachine> Machine for (M, Arc<Proposals<M::Outcome>>) {
     }
 }
 
+/// How far the log is applied, and what this crate derives from it. It is stored as the mark of each flush.
 #[derive(Clone, Default)]
 pub(crate) struct Applied {
     pub last: Option<LogId>,
     pub membership: StoredMembership,
-    pub expected: Expected,
+    pub expected: NextBatches,
     pub time: AppliedTime,
     floor: u64,
     /// The skips that were in force when the state passed their entries.
@@ -66,6 +76,7 @@ pub(crate) struct Applied {
 
 impl Applied {
     pub fn encode(&self) -> pb::Applied {
+        let gaps = self.time.gaps.iter().map(|gap| pb::applied::Gap { start_millis: gap.start, end_millis: gap.end });
         pb::Applied {
             last: self.last.map(encode_log_id),
             membership_id: self.membership.log_id().map(encode_log_id),
@@ -73,12 +84,7 @@ impl Applied {
             origins: self.expected.iter().map(encode_origin).collect(),
             time_millis: self.time.now.millis,
             era: self.time.now.era,
-            gaps: self
-                .time
-                .gaps
-                .iter()
-                .map(|gap| pb::applied::Gap { start_millis: gap.start, end_millis: gap.end })
-                .collect(),
+            gaps: gaps.collect(),
             floor: self.floor,
             skipped: self.skipped.clone(),
         }
@@ -104,15 +110,15 @@ impl Applied {
     }
 }
 
-struct Core {
+struct State {
     machine: Box<dyn Machine>,
     applied: Applied,
     unflushed_len: usize,
     flush_len: usize,
 }
 
-impl Core {
-    /// How many flushes' worth has gathered.
+impl State {
+    /// How many times the unflushed work exceeds the threshold that starts a flush.
     fn pressure(&mut self) -> usize {
         (self.unflushed_len / self.flush_len).max(self.machine.durable().dirty_len() / DIRTY_LEN)
     }
@@ -141,8 +147,8 @@ impl Core {
                     };
                     let committed = CommittedBatch { index, time_millis, rewound_millis, data };
                     if skips::naming_failure(disk, id, || self.machine.apply(batch.origin, committed))?.is_err() {
-                        let cause = witness::reused_boot(disk, batch.origin.boot);
-                        disk.renew(&cause)?;
+                        let cause = rollback::reused_boot(disk, batch.origin.boot);
+                        disk.renew_identity(&cause)?;
                         return Err(io::Error::new(io::ErrorKind::Interrupted, cause));
                     }
                 }
@@ -154,15 +160,15 @@ impl Core {
 
 /// What it takes to replay an entry, in bytes. Even an empty one takes a read.
 fn cost(entry: &Entry) -> usize {
-    1024 + if let EntryPayload::Normal(batch) = &entry.payload { batch.data.len() } else { 0 }
+    1024 + data_len(entry)
 }
 
 #[derive(Clone)]
 pub struct Applier(Arc<Shared>);
 
 struct Shared {
-    core: Mutex<Core>,
-    /// Held through a whole flush, and taken before `core`.
+    state: Mutex<State>,
+    /// This lock is held through a whole flush, and is taken before `state`.
     flushing: Mutex<()>,
     flush_wanted: Notify,
     /// Every entry below this index is applied.
@@ -170,7 +176,7 @@ struct Shared {
     floor: AtomicU64,
     time: Mutex<AppliedTime>,
     clocks: Arc<Clocks>,
-    /// Set once an apply or a flush has failed. The state no longer matches `applied`, so a flush would make the
+    /// The first failure of an apply or a flush. After it the state does not match `applied`, so a flush would make the
     /// next start skip entries.
     failure: Mutex<Option<(io::ErrorKind, String)>>,
     stored: Arc<dyn Stored>,
@@ -183,32 +189,34 @@ impl Shared {
         self.failure.lock().clone().map_or(Ok(()), |(kind, cause)| Err(io::Error::new(kind, cause)))
     }
 
+    /// Passes `result` on, and remembers it if it is the first failure.
     fn noting<T>(&self, result: io::Result<T>) -> io::Result<T> {
         result.inspect_err(|error| _ = self.failure.lock().get_or_insert_with(|| (error.kind(), error.to_string())))
     }
 
-    fn publish(&self, core: &mut Core) {
+    /// Shows the other tasks how far apply has come.
+    fn publish(&self, state: &mut State) {
         // No snapshot could reach a floor past the applied entries, and the trim would wait for one for ever.
-        core.applied.floor = core.machine.durable().floor().min(core.applied.last.index().unwrap_or(0));
-        self.floor.store(core.applied.floor, Ordering::Relaxed);
-        if std::mem::replace(&mut *self.time.lock(), core.applied.time.clone()).now != core.applied.time.now {
-            self.clocks.note_applied(core.applied.time.now);
+        state.applied.floor = state.machine.durable().floor().min(state.applied.last.index().unwrap_or(0));
+        self.floor.store(state.applied.floor, Ordering::Relaxed);
+        if std::mem::replace(&mut *self.time.lock(), state.applied.time.clone()).now != state.applied.time.now {
+            self.clocks.note_applied(state.applied.time.now);
         }
-        self.disk.committed_end.store(core.applied.last.next_index(), Ordering::Release);
-        self.applied_end.send_replace(core.applied.last.next_index());
+        self.disk.committed_end.store(state.applied.last.next_index(), Ordering::Release);
+        self.applied_end.send_replace(state.applied.last.next_index());
     }
 
-    /// Returns the index after the last applied entry.
+    /// Applies the entries, and returns the index after the last one that is applied.
     fn apply(&self, entries: Vec<Entry>) -> io::Result<u64> {
-        let mut core = self.core.lock();
+        let mut state = self.state.lock();
         self.check()?;
-        let before = core.pressure();
+        let before = state.pressure();
         for entry in entries {
-            self.noting(core.apply(&self.disk, entry))?;
+            self.noting(state.apply(&self.disk, entry))?;
         }
-        self.publish(&mut core);
-        let (after, applied_end) = (core.pressure(), core.applied.last.next_index());
-        drop(core);
+        self.publish(&mut state);
+        let (after, applied_end) = (state.pressure(), state.applied.last.next_index());
+        drop(state);
         if before == 0 && after > 0 {
             self.flush_wanted.notify_one();
         }
@@ -218,15 +226,15 @@ impl Shared {
         Ok(applied_end)
     }
 
-    /// Runs `then` on the state that it made durable, before any other flush.
+    /// Makes the state durable, and runs `then` on what was flushed before any other flush can begin.
     fn flush<T>(&self, then: impl FnOnce(Applied) -> io::Result<T>) -> io::Result<T> {
         let _flushing = self.flushing.lock();
-        let mut core = self.core.lock();
+        let mut state = self.state.lock();
         self.check()?;
-        let applied = core.applied.clone();
-        let changed = std::mem::take(&mut core.unflushed_len) > 0;
-        let flush = changed.then(|| core.machine.durable().flush(Bytes::from(applied.encode().encode_to_vec())));
-        drop(core);
+        let applied = state.applied.clone();
+        let changed = std::mem::take(&mut state.unflushed_len) > 0;
+        let flush = changed.then(|| state.machine.durable().flush(Bytes::from(applied.encode().encode_to_vec())));
+        drop(state);
         // The state machine writes past the file system that would make room when it is needed.
         _ = self.disk.volume.adjust();
         self.noting(flush.map_or(Ok(()), |flush| flush()).and_then(|()| then(applied)))
@@ -248,30 +256,19 @@ impl Shared {
 
 impl Applier {
     pub(crate) fn new<M: StateMachine>(
-        disk: &Arc<Disk>,
+        peers: &Peers,
         log: LogStore,
-        clocks: Arc<Clocks>,
         machine: M,
         proposals: Arc<Proposals<M::Outcome>>,
     ) -> io::Result<Self> {
+        let (disk, clocks) = (peers.disk.clone(), peers.clocks.clone());
         let (applied, stored) = (Applied::of_mark(machine.mark()?)?, machine.stored());
-        let flush_len = UNFLUSHED_LENS[disk.node_id() as usize % UNFLUSHED_LENS.len()];
-        let core = Mutex::new(Core { machine: Box::new((machine, proposals)), applied, unflushed_len: 0, flush_len });
+        let flush_len = UNFLUSHED_LENS[peers.options.node_id as usize % UNFLUSHED_LENS.len()];
+        let state = Mutex::new(State { machine: Box::new((machine, proposals)), applied, unflushed_len: 0, flush_len });
         let (flushing, flush_wanted, applied_end, floor, time, failure) = Default::default();
-        let shared = Shared {
-            core,
-            flushing,
-            flush_wanted,
-            applied_end,
-            floor,
-            time,
-            clocks,
-            failure,
-            stored,
-            disk: disk.clone(),
-            log,
-        };
-        shared.publish(&mut shared.core.lock());
+        let shared =
+            Shared { state, flushing, flush_wanted, applied_end, floor, time, clocks, failure, stored, disk, log };
+        shared.publish(&mut shared.state.lock());
         Ok(Self(Arc::new(shared)))
     }
 
@@ -283,16 +280,18 @@ impl Applier {
         self.0.time.lock().clone()
     }
 
-    pub(crate) fn failure(&self) -> Option<io::Error> {
-        self.0.check().err()
-    }
-
-    pub(crate) async fn last(&self) -> Option<LogId> {
-        self.run(|shared| shared.core.lock().applied.last).await
+    /// Finds the cause of an error that came through Raft, which reports every fault as text.
+    pub(crate) fn explain(&self, lifecycle: &Lifecycle, error: Error) -> Error {
+        match (lifecycle.fault(), self.0.check(), error) {
+            (Some(fault), ..) => fault,
+            (None, Err(failure), _) => self.0.disk.state_failed(&failure),
+            (None, Ok(()), Error::Fatal(cause)) if self.0.disk.volume.failure().is_some() => Error::DiskFailed(cause),
+            (None, Ok(()), error) => error,
+        }
     }
 
     pub(crate) async fn applied(&self) -> Applied {
-        self.run(|shared| shared.core.lock().applied.clone()).await
+        self.run(|shared| shared.state.lock().applied.clone()).await
     }
 
     pub(crate) async fn take_snapshot(&self) -> io::Result<()> {
@@ -306,25 +305,32 @@ impl Applier {
     pub(crate) async fn restore(&self, dir: PathBuf) -> io::Result<()> {
         self.run(move |shared| {
             let flushing = shared.flushing.lock();
-            let mut core = shared.core.lock();
-            core.machine.durable().restore(&dir)?;
-            core.applied = Applied::of_mark(core.machine.durable().mark()?)?;
-            shared.publish(&mut core);
-            drop((core, flushing));
+            let mut state = shared.state.lock();
+            state.machine.durable().restore(&dir)?;
+            state.applied = Applied::of_mark(state.machine.durable().mark()?)?;
+            shared.publish(&mut state);
+            drop((state, flushing));
             shared.take_snapshot().map(drop)
         })
         .await
     }
 
-    pub(crate) fn applied_end(&self) -> watch::Receiver<u64> {
-        self.0.applied_end.subscribe()
+    /// The index after the last applied entry.
+    pub(crate) fn applied_end(&self) -> u64 {
+        *self.0.applied_end.borrow()
+    }
+
+    /// Waits until every entry before `end` is applied.
+    pub(crate) async fn wait_until_applied(&self, end: u64) {
+        // The sender lives in `self`, so this cannot fail.
+        _ = self.0.applied_end.subscribe().wait_for(|&applied_end| applied_end >= end).await;
     }
 
     pub(crate) async fn flush(&self) -> io::Result<()> {
         self.run(|shared| shared.flush(|_| Ok(()))).await
     }
 
-    /// Returns only a failure.
+    /// Flushes at every `interval` and whenever enough work has gathered. Returns only if a flush fails.
     pub(crate) async fn keep_flushing(&self, interval: Duration) -> io::Error {
         loop {
             let _ = tokio::time::timeout(interval, self.0.flush_wanted.notified()).await;
@@ -349,6 +355,7 @@ impl RaftStateMachine<Types> for Applier {
         Ok((applied.last, applied.membership))
     }
 
+    /// Applies the items that come with their data, and from the first placeholder on reads the entries from the log.
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,

@@ -8,10 +8,9 @@ use openraft::ReadPolicy;
 use tokio::sync::watch;
 use tonic::Status;
 
+use crate::applier::{Applier, Raft};
 use crate::leadership::Leadership;
-use crate::peers::Lane;
-use crate::replica::Core;
-use crate::types::Raft;
+use crate::peers::{Lane, Peers};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -19,7 +18,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 #[error("this node cannot confirm that it is up to date: it reaches no majority, or is still catching up")]
 pub struct NoMajority;
 
-/// Works in rounds, one at a time. All readers that arrive during a round share the next.
+/// The read barrier. It works in rounds, one at a time, and all readers that arrive during a round share the next. A
+/// reader never joins a round that has begun, since that may have asked the leader too early.
 #[derive(Default)]
 pub(crate) struct Barrier {
     rounds: watch::Sender<Rounds>,
@@ -46,37 +46,36 @@ impl Barrier {
         }
     }
 
-    pub async fn run(&self, core: &Core) -> Infallible {
-        let (mut rounds, mut applied_end) = (self.rounds.subscribe(), core.applier.applied_end());
+    pub async fn run(&self, raft: &Raft, peers: &Peers, applier: &Applier) -> Infallible {
+        let mut rounds = self.rounds.subscribe();
         loop {
-            // Both senders outlive this loop.
+            // The sender outlives this loop.
             let _ = rounds.wait_for(|rounds| rounds.wanted > rounds.started).await;
             self.rounds.send_if_modified(|rounds| {
                 rounds.started += 1;
                 false
             });
-            let index = committed_index(core).await;
-            let _ = applied_end.wait_for(|&end| end > index).await;
+            applier.wait_until_applied(committed_index(raft, peers).await.saturating_add(1)).await;
             self.rounds.send_modify(|rounds| rounds.finished = rounds.started);
         }
     }
 }
 
-async fn committed_index(core: &Core) -> u64 {
+/// Asks whoever leads for its read index, until one answers.
+async fn committed_index(raft: &Raft, peers: &Peers) -> u64 {
     loop {
-        let leadership = Leadership::next(&core.raft).await;
+        let leadership = Leadership::next(raft).await;
         let ask = async {
-            if core.is_self(&leadership) {
-                return read_index(&core.raft).await;
+            if leadership.is_own(raft) {
+                return read_index(raft).await;
             }
-            let mut leader = core.peers.client(leadership.id.node_id, &leadership.member, Lane::Prompt)?;
-            let answer = leader.read_index(pb::Empty {}).await?.into_inner();
-            // Should it die, its reading still decides between the two clocks that are left.
-            core.peers.clocks.record(leadership.id.node_id, answer.clock_millis);
+            let answer = leadership.client(peers, Lane::Control)?.read_index(pb::Empty {}).await?.into_inner();
+            // If the leader dies, its reading still decides between the two clocks that are left.
+            peers.clocks.record(leadership.id.node_id, answer.clock_millis);
             Ok(answer.index)
         };
         tokio::select! {
-            () = leadership.ended(&core.raft) => {}
+            () = leadership.ended(raft) => {}
             answer = ask => match answer {
                 Ok(index) => return index,
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
@@ -85,8 +84,8 @@ async fn committed_index(core: &Core) -> u64 {
     }
 }
 
-/// Has a majority confirm this node's leadership. A lease would not do: a restarted follower forgets it, and a
-/// fast election drops it.
+/// Has a majority confirm this node's leadership, and returns the index that a reader must wait for. A lease would not
+/// do, because a fast election drops it.
 pub(crate) async fn read_index(raft: &Raft) -> Result<u64, Status> {
     let linearizer = raft.get_read_linearizer(ReadPolicy::ReadIndex).await;
     Ok(linearizer.map_err(|error| Status::unavailable(error.to_string()))?.read_log_id().index())

@@ -1,4 +1,4 @@
-//! The commands of one entry, and the label that lets apply take each batch exactly once.
+//! The commands of one entry, and the origin that lets apply take each batch exactly once and in its proposer's order.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,9 @@ use bytes::{BufMut, Bytes, BytesMut};
 use crate::ReplicaId;
 
 pub(crate) const LENGTH_PREFIX: usize = 4;
+pub(crate) const COMMAND_LEN_MAX: usize = 16 << 20;
 
+/// A batch's proposer, the run of that replica, and the batch's number within that run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub replica: ReplicaId,
@@ -16,6 +18,7 @@ pub struct Origin {
     pub sequence: u64,
 }
 
+/// The payload of an ordinary entry: commands, each behind its length, with the leader's time.
 #[derive(Clone)]
 pub struct Batch {
     pub origin: Origin,
@@ -80,9 +83,9 @@ fn commands(data: &[u8]) -> impl Iterator<Item = Command<'_>> {
 
 /// For each replica, the one batch that apply will take from it next.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Expected(BTreeMap<ReplicaId, Origin>);
+pub(crate) struct NextBatches(BTreeMap<ReplicaId, Origin>);
 
-impl Expected {
+impl NextBatches {
     /// False for a repeat, for a batch that has overtaken a lost one, and for one from an earlier boot.
     pub fn admit(&mut self, origin: Origin) -> bool {
         let admitted = match self.0.get(&origin.replica) {
@@ -104,7 +107,7 @@ impl Expected {
     }
 }
 
-impl FromIterator<Origin> for Expected {
+impl FromIterator<Origin> for NextBatches {
     fn from_iter<I: IntoIterator<Item = Origin>>(origins: I) -> Self {
         Self(origins.into_iter().map(|origin| (origin.replica, origin)).collect())
     }
@@ -116,7 +119,7 @@ mod tests {
 
     #[test]
     fn only_the_next_batch_is_admitted() {
-        let mut expected = Expected::default();
+        let mut expected = NextBatches::default();
         let mut admit =
             |replica, boot, sequence| expected.admit(Origin { replica: ReplicaId(replica), boot, sequence });
         assert!(!admit(1, 1, 1), "the first batch was lost");
@@ -131,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn commands_know_their_place() {
+    fn commands_know_where_they_start() {
         let mut data = BytesMut::new();
         for command in [&b"one"[..], b"", b"three"] {
             push_command(&mut data, command.len(), |out| out.put_slice(command));

@@ -1,5 +1,9 @@
 //! Conversions between openraft's types and their protocol buffers.
+//!
+//! Decoding checks what openraft takes for granted, so that no message from a peer or record on a disk can make it
+//! panic.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytes::Bytes;
@@ -14,6 +18,9 @@ use prost::Message;
 use crate::ReplicaId;
 use crate::batch::{Batch, Origin};
 use crate::types::{AppendResult, Entry, LeaderId, LogId, Member, Membership, Types, Vote};
+
+/// The longest message that a peer may send.
+pub(crate) const MESSAGE_LEN_MAX: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("a stored or received message has no valid {0}; it may come from a later release")]
@@ -59,21 +66,16 @@ pub(crate) fn decode_origin(origin: pb::Origin) -> Origin {
     Origin { replica: ReplicaId(origin.replica), boot: origin.boot, sequence: origin.sequence }
 }
 
-pub(crate) fn decode_member(member: pb::Member) -> (ReplicaId, Member) {
-    let pb::Member { replica, node_id, address, non_voter, moved, level, settings } = member;
-    (ReplicaId(replica), Member { node_id, address, non_voter, moved, level, settings })
-}
-
-pub(crate) fn encode_member((replica, member): (&ReplicaId, &Member)) -> pb::Member {
-    let Member { node_id, address, non_voter, moved, level, settings } = member.clone();
-    pb::Member { replica: replica.0, node_id, address, non_voter, moved, level, settings }
+/// Moves the replica id of each member into its key.
+pub(crate) fn by_replica(members: impl IntoIterator<Item = Member>) -> BTreeMap<ReplicaId, Member> {
+    members.into_iter().map(|member| (ReplicaId(member.replica), Member { replica: 0, ..member })).collect()
 }
 
 pub(crate) fn encode_membership(membership: &Membership) -> pb::Membership {
     let configs = membership.get_joint_config().iter();
     pb::Membership {
         configs: configs.map(|ids| pb::membership::Voters { replicas: ids.iter().map(|id| id.0).collect() }).collect(),
-        members: membership.nodes().map(encode_member).collect(),
+        members: membership.nodes().map(|(replica, member)| Member { replica: replica.0, ..member.clone() }).collect(),
     }
 }
 
@@ -82,8 +84,7 @@ pub(crate) fn decode_membership(membership: pb::Membership) -> Result<Membership
         return Ok(Membership::default());
     }
     let configs = membership.configs.into_iter().map(|voters| voters.replicas.into_iter().map(ReplicaId).collect());
-    let members: std::collections::BTreeMap<_, _> = membership.members.into_iter().map(decode_member).collect();
-    required(Membership::new(configs.collect(), members).ok(), "membership")
+    required(Membership::new(configs.collect(), by_replica(membership.members)).ok(), "membership")
 }
 
 fn encode_entry(entry: Entry) -> (pb::EntryMeta, Bytes) {

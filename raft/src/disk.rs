@@ -1,6 +1,10 @@
 //! A data directory: its lock, its identity, and the log in it.
+//!
+//! Opening a directory decides whether the replica may have lost a vote or an acknowledged entry. If it may have, the
+//! replica gets a new id before anything else is changed, so it never votes as its old self.
 
 use std::fmt::Debug;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,17 +15,13 @@ use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
 
+use crate::host::blocking;
+use crate::layout::{BACKUP, IDENTITY, INDEX, LOG, SNAPSHOT, VOTE, WITNESSED};
 use crate::record_file::{self, RecordFile, unless_damaged};
-use crate::snapshot::{SNAPSHOT, Snapshots};
+use crate::snapshot::Snapshots;
 use crate::volume::Volume;
-use crate::{Error, NodeId, Options, ReplicaId, skips};
+use crate::{Error, Options, ReplicaId};
 
-pub(crate) const IDENTITY: &str = "identity";
-pub(crate) const VOTE: &str = "vote";
-pub(crate) const LOG: &str = "log";
-pub(crate) const INDEX: &str = "index";
-pub(crate) const BACKUP: &str = "backup";
-const WITNESSED: &str = "witnessed";
 const CACHE_LEN: usize = 16 << 20;
 
 pub struct Disk {
@@ -32,17 +32,17 @@ pub struct Disk {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) identity: RecordFile<pb::Identity>,
     pub(crate) hard_state: RecordFile<pb::HardState>,
-    /// How far the peers have been seen to come.
+    /// How far this node has seen each peer come, which exposes a peer's older copy.
     pub(crate) witnessed: RecordFile<pb::Witnessed>,
     /// How far this disk had come when it was opened.
     pub(crate) run: pb::Run,
-    /// Of the last vote of this run. The stored one may be ahead of that, and may later fall back to it.
+    /// The term of the last vote of this run. The stored vote may be ahead of that, and may later fall back to it.
     pub(crate) voted_term: AtomicU64,
     /// The entries before this one are known to be committed.
     pub(crate) committed_end: AtomicU64,
     /// The first damaged entry that opening has met.
     pub(crate) hole: Option<u64>,
-    /// Last, so that it is released after the log has closed.
+    /// The lock is the last field, so that it is released after the log has closed.
     _lock: DirLock,
 }
 
@@ -58,7 +58,8 @@ impl Disk {
         })
     }
 
-    /// Without peers to repair it from, damage is an error and changes nothing, unless the disk `is_recovered`.
+    /// Opens a directory that is already locked. Without peers to repair it from, damage is an error and changes
+    /// nothing, unless the disk `is_recovered`.
     pub(crate) fn open_with(
         fs: Arc<dyn FileSystem>,
         lock: DirLock,
@@ -73,7 +74,7 @@ impl Disk {
         let volume = Volume::new(dir, options);
         volume.adjust().map_err(commitlog::Error::io("hold room in", dir))?;
         let (fs, log_dir) = (volume.watch(fs), dir.join(LOG));
-        let log_options = commitlog::Options { segment_len: volume.segment_len(), cache_len: CACHE_LEN };
+        let log_options = commitlog::Options { segment_len: volume.segment_len as usize, cache_len: CACHE_LEN };
         let wanted = pb::Identity {
             replica: rand::random(),
             node_id: options.node_id,
@@ -124,14 +125,13 @@ impl Disk {
         identity.change(|identity| identity.boot += 1)?;
         let (boot, need) = identity.look(|identity| (identity.boot, identity.need()));
         let (log_end, term) = match need {
-            // What it holds is not yet its own.
+            // The log and the vote of a replica that awaits admission are those of the one that it replaces.
             Need::Admission => (0, 0),
             _ => (log.range().end, hard_state.look(|state| state.vote.map_or(0, |vote| vote.term))),
         };
-        let witnessed = unless_damaged(record_file::read(&fs, dir, WITNESSED))?.unwrap_or_default();
         Ok(Self {
             dir: dir.to_owned(),
-            witnessed: RecordFile::new(&fs, dir, WITNESSED, witnessed),
+            witnessed: RecordFile::open_or_default(&fs, dir, WITNESSED)?,
             run: pb::Run { boot, token: rand::random(), log_end, term },
             snapshots: Arc::new(Snapshots::open(&fs, dir)?),
             fs,
@@ -150,22 +150,18 @@ impl Disk {
         ReplicaId(self.identity.look(|identity| identity.replica))
     }
 
-    pub(crate) fn node_id(&self) -> NodeId {
-        self.identity.look(|identity| identity.node_id)
-    }
-
     /// How many times this disk has been opened.
     pub fn boot(&self) -> u64 {
         self.identity.look(|identity| identity.boot)
     }
 
-    /// Tells this group from any other of its name. `None` until it has formed.
+    /// The random number that tells this group from any other of its name, or `None` until it has formed.
     pub fn incarnation(&self) -> Option<u64> {
         self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.incarnation))
     }
 
-    /// When the group has formed without any data, in Unix milliseconds. Zero if it was restored or recovered, or if a
-    /// release below level 3 has formed it. `None` until it has formed.
+    /// When the group formed without any data, in Unix milliseconds, or `None` until it has formed. It is zero if the
+    /// group was restored or recovered, or was formed by a release below level 3.
     pub fn formed_millis(&self) -> Option<u64> {
         self.identity.look(|identity| identity.charter.as_ref().map(|charter| charter.formed_millis))
     }
@@ -187,8 +183,8 @@ impl Disk {
         Ok(self.log.read_data(index, range)?.ok_or_else(lost)?)
     }
 
-    /// Whether the entry is whole and holds no commands, as when `recover` has replaced one that was lost. Blocks on the
-    /// disk.
+    /// Whether the entry is whole and holds no commands, as when `recover` has replaced one that was lost.
+    /// Blocks on the disk.
     pub fn is_blank(&self, index: u64) -> bool {
         self.log.read(index).is_ok_and(|record| record.is_some_and(|record| record.data.is_empty()))
     }
@@ -214,8 +210,35 @@ impl Disk {
         self.identity.change(|identity| identity.set_need(need.max(identity.need())))
     }
 
-    /// From now on this is another replica, which has promised nothing.
-    pub(crate) fn renew(&self, cause: &str) -> Result<(), commitlog::Error> {
+    /// Changes the identity on a blocking thread. The change is durable on return.
+    pub(crate) async fn change_identity(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut pb::Identity) + Send + 'static,
+    ) -> Result<(), commitlog::Error> {
+        let disk = self.clone();
+        blocking(move || disk.identity.change(change)).await
+    }
+
+    /// Turns an error of the state machine into the replica's, and records a rebuild if the state is damaged.
+    pub(crate) fn state_failed(&self, cause: &io::Error) -> Error {
+        let dir = self.dir.join(INDEX);
+        match cause.kind() {
+            ErrorKind::InvalidData => {
+                Error::restart(format!("{} is rebuilt: {cause}", dir.display()), self.require(Need::State))
+            }
+            ErrorKind::Interrupted => Error::Restart(cause.to_string()),
+            ErrorKind::Unsupported => Error::fatal(cause),
+            _ => Error::DiskFailed(format!("{}: {cause}", dir.display())),
+        }
+    }
+
+    /// Records that the state has to be rebuilt, and returns the error that starts the node again. Blocks on the disk.
+    pub(crate) fn state_is_damaged(&self, cause: &str) -> Error {
+        self.state_failed(&io::Error::new(ErrorKind::InvalidData, cause))
+    }
+
+    /// Makes this another replica, which has promised nothing and must be admitted by a leader.
+    pub(crate) fn renew_identity(&self, cause: &str) -> Result<(), commitlog::Error> {
         renew(&self.identity, cause)
     }
 }
@@ -225,15 +248,20 @@ fn renew(identity: &RecordFile<pb::Identity>, cause: &str) -> Result<(), commitl
     identity.change(|identity| {
         identity.replica = rand::random();
         identity.set_need(Need::Admission);
-        identity.skips.retain(skips::is_decided);
+        identity.skips.retain(is_decided);
     })
+}
+
+/// Whether a majority has agreed to the skip. Until then it is only this replica's promise.
+pub(crate) fn is_decided(skip: &pb::Skip) -> bool {
+    skip.members.is_none()
 }
 
 fn missing(dir: &Path, name: &str) -> commitlog::Error {
     commitlog::Error::damaged(&dir.join(name), "it is missing from a directory that has been in use")
 }
 
-/// Returns the identity to go on with.
+/// Checks the stored identity against the settings, and returns the identity to go on with.
 fn check(dir: &Path, found: pb::Identity, wanted: pb::Identity) -> Result<pb::Identity, Error> {
     fn same<T: PartialEq + Debug>(dir: &Path, setting: &'static str, found: &T, given: &T) -> Result<(), Error> {
         if found == given {

@@ -1,3 +1,6 @@
+//! Why a replica cannot start or has stopped. The variant tells the caller whether to start again, to wait for the
+//! disk, or to give up.
+
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -8,7 +11,7 @@ use ferrymq_commitlog as commitlog;
 pub enum Error {
     #[error(transparent)]
     Disk(#[from] commitlog::Error),
-    /// Opening the disk again does the repair.
+    /// The node should start again at once, because opening the disk does the repair.
     #[error("{0}")]
     Restart(String),
     /// The disk may be opened again once it works.
@@ -24,7 +27,7 @@ pub enum Error {
     Superseded { dir: PathBuf, group: String },
     #[error("cannot start with these settings: {0}")]
     Settings(String),
-    /// Of a command that works on a directory.
+    /// An offline command, or a start, has refused to work on a directory.
     #[error("{0}")]
     Refused(String),
     #[error("replication has stopped: {0}")]
@@ -36,11 +39,16 @@ impl Error {
         Self::Fatal(cause.to_string())
     }
 
+    /// Asks for a restart, unless `recorded`, the write that tells the next start what to do, has failed.
+    pub(crate) fn restart(cause: impl ToString, recorded: Result<(), commitlog::Error>) -> Self {
+        recorded.map_or_else(Self::from, |()| Self::Restart(cause.to_string()))
+    }
+
     pub fn is_disk_access(&self) -> bool {
         matches!(self, Self::Disk(commitlog::Error::Io { .. } | commitlog::Error::Locked { .. }))
     }
 
-    /// Whether it may pass by itself, unlike a wrong path or wrong permissions.
+    /// Whether the fault may pass by itself, unlike a wrong path or wrong permissions.
     pub fn is_disk_failure(&self) -> bool {
         use ErrorKind::{
             AlreadyExists, InvalidFilename, NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem,

@@ -1,21 +1,22 @@
 //! Changes of leader that do not wait for an election timeout.
+//!
+//! Survivors elect at once when the leader's process is gone, and a leader hands over when it is stopping or its disk
+//! or clock is bad. Every such change is an ordinary election, so a wrong guess costs time and never safety.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use openraft::LogIdOptionExt;
-use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::consensus::{Core, LAG_MAX};
+use crate::health::Health;
 use crate::leadership::Leadership;
-use crate::local::STALL_MAX;
-use crate::members::LAG_MAX;
-use crate::replica::Core;
 use crate::sync_times::{SLOW_SYNC, is_slower};
 use crate::types::{Types, Vote};
+use crate::volume::STALL_MAX;
 use crate::{ReplicaId, host};
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -25,7 +26,7 @@ const CAMPAIGN_PAUSE: Duration = Duration::from_millis(30);
 /// An election that is under way gets this long at first, and twice as long each time, before the next campaign.
 const PATIENCE: Duration = Duration::from_millis(200);
 const PATIENCE_MAX: Duration = Duration::from_secs(2);
-/// After these, the ordinary election timeout has come into play.
+/// The most campaigns for one dead leader. After these, the ordinary election timeout has come into play.
 const CAMPAIGNS_MAX: usize = 15;
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const FITNESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -35,8 +36,8 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A follower that has answered within this time can take over.
 const HEARD_WITHIN: Duration = Duration::from_millis(500);
 
-/// When the relay breaks and the leader's port refuses connections, its process is gone. A frozen or cut-off leader
-/// refuses nothing, and is left to the election timeout.
+/// Campaigns at once when the relay breaks and the leader's port refuses connections, since its process is then gone. A
+/// frozen or cut-off leader refuses nothing, and is left to the election timeout.
 pub(crate) async fn replace_dead_leaders(core: &Core) -> Infallible {
     loop {
         core.leader_suspected.notified().await;
@@ -94,20 +95,20 @@ pub(crate) async fn hand_over_on_skew(core: &Core) -> Infallible {
     }
 }
 
-pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
+pub(crate) async fn hand_over_while_unfit(core: &Core, health: &Health) -> Infallible {
     let mut was_unfit = false;
     loop {
         sleep(FITNESS_INTERVAL).await;
-        let is_unfit = core.local.is_unfit();
+        let is_unfit = health.is_unfit();
         if std::mem::replace(&mut was_unfit, is_unfit) != is_unfit {
             core.peers.greet_soon();
         }
         if !is_unfit || !core.raft.is_leader() {
             continue;
         }
-        let stall = core.peers.disk.volume.stall();
+        let stall = core.disk.volume.stall().max(STALL_MAX);
         let is_better =
-            |voter, _| core.local.is_retiring() || is_slower(stall.max(STALL_MAX), sync_time_of(core, voter));
+            |voter, _| health.is_retiring() || sync_times(core, voter).is_none_or(|(_, worst)| is_slower(stall, worst));
         if let Some(successor) = successor(core, is_better) {
             tracing::warn!("this node is stopping, or its disk hangs; handing over leadership");
             hand_over_to(core, successor).await;
@@ -115,20 +116,21 @@ pub(crate) async fn hand_over_while_unfit(core: &Core) -> Infallible {
     }
 }
 
-/// A leader answers its clients only after its own sync, and clients prefer the leader.
+/// Hands over to a voter with a much faster disk. A leader answers its clients only after its own sync, and clients
+/// prefer the leader.
 pub(crate) async fn hand_over_while_slow(core: &Core) -> Infallible {
     let mut next = Instant::now();
     loop {
         sleep(FITNESS_INTERVAL).await;
         // The best of this disk's figures is held against the worst of the other's. Then a change that hits all
         // disks moves nothing, although each node notices it at another moment.
-        let syncs = &core.peers.disk.volume.syncs;
+        let syncs = &core.disk.volume.syncs;
         let own = syncs.usual().min(syncs.latest());
         if own < SLOW_SYNC || !core.raft.is_leader() || Instant::now() < next {
             continue;
         }
-        let has_told = |voter| core.peers.heard().last(voter).is_some_and(|peer| peer.report.sync_millis.is_some());
-        let is_better = |voter, lag| has_told(voter) && lag <= LAG_MAX && is_slower(own, sync_time_of(core, voter));
+        let is_better =
+            |voter, lag| lag <= LAG_MAX && sync_times(core, voter).is_some_and(|(_, worst)| is_slower(own, worst));
         if let Some(successor) = successor(core, is_better) {
             tracing::warn!(sync_millis = own.as_millis(), "this node's disk is slow; handing over leadership");
             hand_over_to(core, successor).await;
@@ -151,35 +153,33 @@ pub(crate) async fn hand_over_to(core: &Core, successor: ReplicaId) -> bool {
 }
 
 async fn is_succeeded(core: &Core) -> bool {
-    let other = Leadership::wait(&core.raft, |current| current.filter(|leadership| !core.is_self(leadership)));
+    let other = Leadership::wait(&core.raft, |current| current.filter(|leadership| !leadership.is_own(&core.raft)));
     timeout(HAND_OVER_TIMEOUT, other).await.is_ok()
 }
 
 pub(crate) fn can_take_over(core: &Core, voter: ReplicaId) -> bool {
     core.peers.clocks.heard_within(voter, HEARD_WITHIN)
-        && !core.peers.heard().last(voter).is_some_and(|peer| peer.report.unfit)
+        && !core.peers.reports().last(voter).is_some_and(|peer| peer.report.unfit)
 }
 
 /// Whether the voter's disk is so much slower than this node's that it would hand leadership back.
 pub(crate) fn is_too_slow(core: &Core, voter: ReplicaId) -> bool {
-    let heard = core.peers.heard();
-    let best = heard.last(voter).and_then(|peer| Some(peer.report.sync_millis?.min(peer.report.latest_sync_millis)));
-    best.is_some_and(|millis| is_slower(Duration::from_millis(millis), core.peers.disk.volume.syncs.usual()))
+    sync_times(core, voter).is_some_and(|(best, _)| is_slower(best, core.disk.volume.syncs.usual()))
 }
 
-/// The worse of the two figures that it has reported.
-fn sync_time_of(core: &Core, voter: ReplicaId) -> Duration {
-    let heard = core.peers.heard();
-    let millis = heard.last(voter).map(|peer| peer.report.sync_millis.unwrap_or(0).max(peer.report.latest_sync_millis));
-    Duration::from_millis(millis.unwrap_or(0))
+/// The better and the worse of the two sync times that the voter has reported, unless its release reports none.
+fn sync_times(core: &Core, voter: ReplicaId) -> Option<(Duration, Duration)> {
+    let reports = core.peers.reports();
+    let report = &reports.last(voter)?.report;
+    let [usual, latest] = [report.sync_millis?, report.latest_sync_millis].map(Duration::from_millis);
+    Some((usual.min(latest), usual.max(latest)))
 }
 
 /// The follower with the longest log, and if possible a fast disk, of those that suit. `suits` also gets how many
 /// entries the follower lacks.
 fn successor(core: &Core, suits: impl Fn(ReplicaId, u64) -> bool) -> Option<ReplicaId> {
-    let metrics = core.raft.data_metrics().borrow_watched().clone();
-    let matched = metrics.replication?;
-    let lag = |id| metrics.last_log.next_index().saturating_sub(matched.get(&id).copied().flatten().next_index());
-    let voters = core.raft.voter_ids().filter(|&id| can_take_over(core, id) && suits(id, lag(id)));
-    voters.min_by_key(|&id| (lag(id) > LAG_MAX, is_too_slow(core, id), lag(id)))
+    let lags = core.lags();
+    let voters = core.raft.voter_ids().filter_map(|id| Some((id, *lags.get(&id.0)?)));
+    let suitable = voters.filter(|&(id, lag)| can_take_over(core, id) && suits(id, lag));
+    suitable.min_by_key(|&(id, lag)| (lag > LAG_MAX, is_too_slow(core, id), lag)).map(|(id, _)| id)
 }

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, Peekable};
 use futures::{FutureExt, Stream, StreamExt, stream};
+use openraft::LogIdOptionExt;
 use openraft::errors::Fatal;
 use openraft::raft::AppendEntriesRequest;
-use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::local::STALL_MAX;
-use crate::replica::Core;
+use crate::consensus::Core;
 use crate::trim;
-use crate::types::{AppendResult, Entry, LogId, Types};
+use crate::types::{AppendResult, LogId, Types, data_len};
+use crate::volume::STALL_MAX;
 
 /// Requests are joined until they hold this many bytes, or are this many.
 const RUN_LEN: usize = 2 << 20;
@@ -51,15 +51,16 @@ pub(crate) fn replicate(core: Arc<Core>, requests: BoxStream<'static, Request>) 
     answers.boxed()
 }
 
-/// Answers a request that comes alone, which is a heartbeat unless it has entries.
+/// Answers a request that comes alone. It is a heartbeat, unless it brings entries for a follower that Raft would send
+/// a snapshot.
 ///
 /// Raft answers a heartbeat without waiting for the disk. While the disk hangs, the answer waits for the log's sync, so
 /// that a leader does not count on a follower which cannot acknowledge anything.
 pub(crate) async fn heartbeat(core: &Core, request: Request) -> Option<Answer> {
     wait_for_room(core, &request).await;
     let answer = core.raft.stream_append(stream::iter([request])).boxed().next().await;
-    if matches!(answer, Some(Ok(Ok(_)))) && core.peers.disk.volume.stall() >= STALL_MAX {
-        core.log.wait_until_synced(core.peers.disk.log.range().end).await;
+    if matches!(answer, Some(Ok(Ok(_)))) && core.disk.volume.stall() >= STALL_MAX {
+        core.log.wait_until_synced(core.disk.log.range().end).await;
     }
     answer
 }
@@ -68,38 +69,34 @@ fn end_of(request: &Request) -> Option<LogId> {
     request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id)
 }
 
-fn data_len(entries: &[Entry]) -> usize {
-    let len = |entry: &Entry| if let EntryPayload::Normal(batch) = &entry.payload { batch.data.len() } else { 0 };
-    entries.iter().map(len).sum()
-}
-
 /// Adds to `run` the requests that continue it and have arrived. Returns it with the last entry of each part.
 fn join(
     mut run: Request,
     requests: &mut Peekable<impl Stream<Item = Request> + Unpin>,
 ) -> (Request, Vec<Option<LogId>>) {
-    let (mut ends, mut len) = (vec![end_of(&run)], data_len(&run.entries));
+    let (mut ends, mut len) = (vec![end_of(&run)], run.entries.iter().map(data_len).sum::<usize>());
     while len < RUN_LEN && ends.len() < RUN_REQUESTS_MAX {
         let continues = |next: &Request| next.vote == run.vote && next.prev_log_id == end_of(&run);
         let Some(Some(next)) = Pin::new(&mut *requests).next_if(continues).now_or_never() else { break };
         ends.push(end_of(&next));
-        len += data_len(&next.entries);
+        len += next.entries.iter().map(data_len).sum::<usize>();
         run.entries.extend(next.entries);
         run.leader_commit = run.leader_commit.max(next.leader_commit);
     }
     (run, ends)
 }
 
-/// A backlog holds the trims that make room for it. So it waits until this node has applied those that it has got,
-/// and has deleted the files. Entries that the group may be waiting for are never held up.
+/// Holds a backlog back until this node has applied the entries that it has got and has deleted the files, because the
+/// backlog itself contains the trims that make room for it. Entries that the group may be waiting for are never held
+/// up.
 async fn wait_for_room(core: &Core, request: &Request) {
     if request.entries.is_empty() || request.leader_commit <= end_of(request) {
         return;
     }
-    // Raft gets to this after the earlier requests.
+    // Raft answers this only after it has taken in the earlier requests.
     let committed_end = core.raft.with_raft_state(|state| state.local_committed().next_index()).await;
-    let due_end = core.peers.disk.log.previous_segment_start(committed_end.unwrap_or(0));
-    _ = core.applier.applied_end().wait_for(|&end| end >= due_end).await;
+    let due_end = core.disk.log.previous_segment_start(committed_end.unwrap_or(0));
+    core.applier.wait_until_applied(due_end).await;
     while trim::is_overdue(core) {
         core.trim_wanted.notify_one();
         sleep(ROOM_PAUSE).await;
@@ -108,9 +105,11 @@ async fn wait_for_room(core: &Core, request: &Request) {
 
 #[cfg(test)]
 mod tests {
+    use openraft::EntryPayload;
+
     use super::*;
     use crate::ReplicaId;
-    use crate::types::{LeaderId, Vote};
+    use crate::types::{Entry, LeaderId, Vote};
 
     fn request(term: u64, entries: std::ops::Range<u64>, committed: u64) -> Request {
         let leader_id = LeaderId { term, node_id: ReplicaId(1) };

@@ -9,9 +9,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tonic::transport::{Channel, Endpoint};
 
-/// It runs every replica of the process on one thread, and knows whose turn it is.
+/// A simulation, which runs every replica of the process on one thread and knows whose turn it is.
 pub trait Simulator: Sync {
-    /// It connects when it is first used.
+    /// Makes a channel that connects when it is first used.
     fn channel(&self, endpoint: Endpoint) -> Channel;
 
     /// Opens a connection and closes it.
@@ -26,12 +26,12 @@ pub trait Simulator: Sync {
 
 static SIMULATOR: OnceLock<&dyn Simulator> = OnceLock::new();
 
-/// For the rest of the process.
+/// Puts `simulator` in place of the sockets and threads for the rest of the process.
 pub fn simulate(simulator: &'static dyn Simulator) {
     assert!(SIMULATOR.set(simulator).is_ok(), "a process has one simulation");
 }
 
-/// As tokio's.
+/// Does what tokio's function of this name does, unless a simulation is running.
 pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let Some(simulator) = SIMULATOR.get() else { return tokio::task::spawn_blocking(work) };
     tokio::spawn(async move {
@@ -42,7 +42,7 @@ pub fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     })
 }
 
-/// Runs it on a blocking thread, and passes its panic on.
+/// Runs `work` on a blocking thread, and passes its panic on.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match spawn_blocking(work).await {
         Ok(value) => value,

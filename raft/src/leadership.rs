@@ -1,8 +1,11 @@
 //! Who leads, as this node sees it.
 
 use openraft::async_runtime::WatchReceiver;
+use tonic::Status;
 
-use crate::types::{LeaderId, Member, Raft};
+use crate::applier::Raft;
+use crate::peers::{Client, Lane, Peers};
+use crate::types::{LeaderId, Member};
 
 /// One leader's time in office.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +23,15 @@ impl Leadership {
         (metrics.vote.committed && metrics.current_leader == Some(id.node_id)).then_some(Self { id, member })
     }
 
+    /// Whether this node is the leader.
+    pub fn is_own(&self, raft: &Raft) -> bool {
+        self.id.node_id == *raft.node_id()
+    }
+
+    pub fn client(&self, peers: &Peers, lane: Lane) -> Result<Client, Status> {
+        peers.client(self.id.node_id, &self.member, lane)
+    }
+
     /// Waits for a leader to be known.
     pub async fn next(raft: &Raft) -> Self {
         Self::wait(raft, |current| current).await
@@ -30,7 +42,7 @@ impl Leadership {
         Self::wait(raft, |current| (current.as_ref() != Some(self)).then_some(())).await;
     }
 
-    /// Never returns once Raft has stopped.
+    /// Waits until `check` accepts the current leadership. It never returns once Raft has stopped.
     pub async fn wait<T>(raft: &Raft, check: impl Fn(Option<Self>) -> Option<T>) -> T {
         let mut metrics = raft.server_metrics();
         loop {

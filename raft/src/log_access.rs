@@ -10,21 +10,21 @@ use tokio::sync::oneshot;
 pub(crate) type Done = Box<dyn FnOnce(Result<(), commitlog::Error>) + Send>;
 
 /// Waits for a request to the log's thread, and with it for all earlier ones.
-pub(crate) async fn settled(request: impl FnOnce(Done)) -> Result<(), commitlog::Error> {
+pub(crate) async fn completed(request: impl FnOnce(Done)) -> Result<(), commitlog::Error> {
     let (done, result) = oneshot::channel();
     request(Box::new(move |outcome| drop(done.send(outcome))));
     result.await.unwrap_or(Err(commitlog::Error::Stopped))
 }
 
-/// As [`settled`], but it blocks the thread.
+/// Does what [`completed`] does, but blocks the thread.
 pub(crate) fn wait(request: impl FnOnce(Done)) -> Result<(), commitlog::Error> {
     let (done, result) = mpsc::channel();
     request(Box::new(move |outcome| drop(done.send(outcome))));
     result.recv().unwrap_or(Err(commitlog::Error::Stopped))
 }
 
-/// The start of `range`, up to about `len_max` bytes. It fails only if the first record cannot be read.
-pub(crate) fn gather(
+/// Reads the start of `range`, up to about `len_max` bytes. It fails only if the first record cannot be read.
+pub(crate) fn read_run(
     range: Range<u64>,
     len_max: usize,
     read: impl Fn(u64) -> Result<Option<Record>, commitlog::Error>,

@@ -1,4 +1,7 @@
 //! The commit log as openraft's log store.
+//!
+//! The log is also the message store. So apply gets an entry only after the local sync, a purge deletes nothing, and a
+//! damaged entry is repaired rather than reported to Raft.
 
 use std::fmt::Debug;
 use std::io;
@@ -15,14 +18,16 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::codec::{decode_log_id, decode_record, encode_record};
 use crate::host::blocking;
-use crate::log_access::{Done, gather, settled};
+use crate::log_access::{Done, completed, read_run};
+use crate::repair::Repairer;
 use crate::types::{Entry, LeaderId, LogId, Types, Vote};
 use crate::votes::Votes;
-use crate::{Disk, LocalMember, ReplicaId, repair};
+use crate::{Disk, Options, ReplicaId};
 
-/// Bounds one replication request, and one step of apply. A single entry may be larger.
+/// The most bytes in one replication request, and in one step of a replay. A single entry may be larger.
 const READ_LEN: usize = 2 << 20;
-/// A leader can commit without its own disk. If that disk stalls, appends wait here rather than fill the memory.
+/// The most bytes that wait for a sync. A leader can commit without its own disk, so if that disk stalls, appends wait
+/// here rather than fill the memory.
 const UNSYNCED_MAX: usize = 128 << 20;
 /// How many entries past the applied ones are handed to openraft with their data.
 const READ_AHEAD: u64 = 16;
@@ -45,7 +50,7 @@ pub struct LogStore(Arc<Shared>);
 
 struct Shared {
     disk: Arc<Disk>,
-    local: Arc<LocalMember>,
+    repairer: Arc<Repairer>,
     /// Every entry below this index is durable.
     synced_end: watch::Sender<u64>,
     unsynced_room: Arc<Semaphore>,
@@ -55,12 +60,11 @@ struct Shared {
 }
 
 impl LogStore {
-    pub(crate) fn new(local: Arc<LocalMember>) -> Self {
-        let disk = local.disk().clone();
+    pub(crate) fn new(disk: Arc<Disk>, options: &Options, repairer: Arc<Repairer>) -> Self {
         let synced_end = watch::Sender::new(disk.log.range().end);
-        let (unsynced_room, votes) = (Arc::new(Semaphore::new(UNSYNCED_MAX)), Votes::new(disk.clone(), &local.options));
+        let (unsynced_room, votes) = (Arc::new(Semaphore::new(UNSYNCED_MAX)), Votes::new(disk.clone(), options));
         let purged = Mutex::new(disk.hard_state.get().purged.map(decode_log_id));
-        Self(Arc::new(Shared { disk, local, synced_end, unsynced_room, votes, purged }))
+        Self(Arc::new(Shared { disk, repairer, synced_end, unsynced_room, votes, purged }))
     }
 
     pub(crate) fn votes(&self) -> &Votes {
@@ -92,16 +96,16 @@ impl LogStore {
         start.max(held.start).max(self.purged().next_index())..end.min(held.end)
     }
 
-    /// The start of `range`, up to about `READ_LEN` bytes. It waits for a damaged entry to be repaired.
+    /// Reads the start of `range`, up to about `READ_LEN` bytes. It waits for a damaged entry to be repaired.
     pub(crate) async fn read(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
-        let mut records = gather(range.clone(), READ_LEN, |index| Ok(self.0.disk.log.cached(index)))?;
+        let mut records = read_run(range.clone(), READ_LEN, |index| Ok(self.0.disk.log.cached(index)))?;
         while records.is_empty() && !range.is_empty() {
             let (disk, wanted) = (self.0.disk.clone(), range.clone());
-            match blocking(move || gather(wanted, READ_LEN, |index| disk.log.read(index))).await {
+            match blocking(move || read_run(wanted, READ_LEN, |index| disk.log.read(index))).await {
                 Ok(found) if found.is_empty() => break,
                 Ok(found) => records = found,
                 Err(damage) if damage.is_damage() => {
-                    repair::insist(&self.0.local, range.start, &damage).await.map_err(io::Error::other)?;
+                    self.0.repairer.require(range.start, &damage).await.map_err(io::Error::other)?;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -109,7 +113,7 @@ impl LogStore {
         Ok(records.into_iter().map(decode_record).collect::<Result<_, _>>()?)
     }
 
-    /// As [`read`](Self::read), for a range that must be in the log.
+    /// Does what [`read`](Self::read) does, and fails if the log lacks the first entry.
     pub(crate) async fn read_held(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
         let entries = Some(self.read(range.clone()).await?).filter(|entries| !entries.is_empty());
         entries.ok_or_else(|| io::Error::other(format!("entry {} is missing from the log", range.start)))
@@ -132,8 +136,9 @@ impl LogStore {
         })
     }
 
+    /// Waits for a request to the log's thread, after which the whole log is durable.
     async fn settle(&self, request: impl FnOnce(Done)) -> io::Result<()> {
-        settled(request).await?;
+        completed(request).await?;
         self.0.synced_end.send_replace(self.0.disk.log.range().end);
         Ok(())
     }
@@ -247,13 +252,13 @@ mod tests {
     use openraft::storage::RaftLogStorageExt;
 
     use super::*;
-    use crate::Options;
+    use crate::LocalMember;
     use crate::batch::{Batch, Origin};
 
     fn store(dir: &std::path::Path, segment_len: usize) -> LogStore {
         let alone = Options::new("c", "g", 1, [(1, String::new())].into());
         let options = Options { segment_len, reserve_len: Some(0), ..alone };
-        LogStore::new(LocalMember::new(Disk::open(Arc::new(MemoryFs::default()), dir, &options).unwrap(), options))
+        LocalMember::new(Disk::open(Arc::new(MemoryFs::default()), dir, &options).unwrap(), options).log_store()
     }
 
     fn id(index: u64) -> LogId {

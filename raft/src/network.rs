@@ -1,4 +1,7 @@
 //! openraft's calls to a peer.
+//!
+//! Entries travel on one stream for each follower, and heartbeats and votes on a connection of their own. No stream
+//! keeps Raft from purging entries that retention has passed.
 
 use std::future::ready;
 use std::path::PathBuf;
@@ -9,7 +12,7 @@ use std::time::Duration;
 use ferrymq_proto::raft as pb;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use openraft::LogIdOptionExt;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
@@ -28,7 +31,8 @@ use crate::peers::{Client, Lane, Peers};
 use crate::types::{AppendResult, Member, Types, Vote};
 use crate::{ReplicaId, transfer, uncopied};
 
-/// Constant, so that a peer which comes back is served at once, however long it was away.
+/// The pause before a peer is tried again. It is constant, so that a peer which comes back is served at once, however
+/// long it was away.
 const BACKOFF: Duration = Duration::from_millis(100);
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
@@ -48,11 +52,13 @@ impl openraft::RaftNetworkFactory<Types> for Network {
     }
 }
 
+/// The calls to one peer, for one of openraft's tasks.
 pub(crate) struct Link {
     peers: Arc<Peers>,
     target: ReplicaId,
     member: Member,
     heartbeats: bool,
+    /// Whether the last heartbeat has failed, so that only changes are logged.
     failing: AtomicBool,
     /// How much of the log the follower has acknowledged on this link.
     accepted_end: AtomicU64,
@@ -94,7 +100,7 @@ impl Link {
                 drop((sender, requests));
                 std::future::pending::<()>().await;
             };
-            // Raft then opens the next stream, which fails.
+            // This ends the stream once the trim has passed the follower. Raft then opens the next one, which fails.
             let overtaken = async move { drop(purge_end.wait_for(is_overtaken).await) };
             Ok(responses.take_until(send).take_until(overtaken).boxed())
         };
@@ -131,7 +137,7 @@ impl Link {
             pre_vote,
             leadership_transfer: request.leadership_transfer_from.is_some(),
         };
-        let response = self.client(Lane::Prompt)?.request_vote(request).await?.into_inner();
+        let response = self.client(Lane::Control)?.request_vote(request).await?.into_inner();
         self.peers.clocks.record(self.target, response.clock_millis);
         let vote = decode_vote(required(response.vote, "vote")?);
         Ok(VoteResponse::new(vote, response.last.map(decode_log_id), response.granted))
@@ -151,9 +157,9 @@ impl NetStreamAppend<Types> for Link {
         let requests = input.map(encode_append);
         let responses = if link.heartbeats {
             let beat =
-                move |request| async move { Ok(link.client(Lane::Prompt)?.heartbeat(request).await?.into_inner()) };
-            // Raft sends the next heartbeat only once this one has ended, and the follower must get it in time.
-            requests.then(beat).take_until(sleep(link.peers.heartbeat_timeout)).boxed()
+                move |request| async move { Ok(link.client(Lane::Control)?.heartbeat(request).await?.into_inner()) };
+            // Raft sends the next heartbeat only once this one has ended, so it is given up after one lease.
+            requests.then(beat).take_until(sleep(2 * link.peers.options.election_timeout)).boxed()
         } else {
             // Raft would go on for ever sending nothing in place of entries that are gone.
             let log = &link.peers.disk.log;
@@ -187,7 +193,7 @@ impl NetTransferLeader<Types> for Link {
             to: request.to_node_id().0,
             last: request.last_log_id().copied().map(encode_log_id),
         };
-        let mut client = self.client(Lane::Prompt).map_err(unreachable)?;
+        let mut client = self.client(Lane::Control).map_err(unreachable)?;
         client.transfer_leadership(request).await.map_err(unreachable)?;
         Ok(Ok(()))
     }
@@ -206,9 +212,10 @@ impl NetSnapshot<Types> for Link {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let end = snapshot.meta.last_log_id.next_index();
         let offer = async { transfer::offer(self.client(Lane::Bulk)?, &self.peers.disk.log, vote, end).await };
+        let offer = offer.map_err(|status| Unreachable::from_string(status.message()));
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            vote = offer => Ok(SnapshotResponse::new(vote.map_err(|status| Unreachable::from_string(status.message()))?)),
+            vote = offer => Ok(SnapshotResponse::new(vote?)),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! The settings of a replica, and the configuration of openraft that follows from them.
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
@@ -7,7 +9,7 @@ use bytes::Bytes;
 use openraft::{Config, SnapshotPolicy};
 
 use crate::clock::{Clock, system_clock, uptime};
-use crate::volume::{self, IndexLen, Space};
+use crate::space::{self, IndexLen, Space};
 use crate::{Dialer, Error, NodeId, host};
 
 #[derive(Clone)]
@@ -17,7 +19,7 @@ pub struct Options {
     pub node_id: NodeId,
     /// The peer port of this node, and of the members that it first looks for.
     pub peers: BTreeMap<NodeId, String>,
-    /// On a small volume, segments are smaller.
+    /// The length of a log segment. On a small volume, segments are smaller.
     pub segment_len: usize,
     pub flush_interval: Duration,
     pub heartbeat: Duration,
@@ -25,7 +27,7 @@ pub struct Options {
     pub election_timeout: Duration,
     /// How long a proposal or a barrier waits for a majority.
     pub hold: Duration,
-    /// Unix time.
+    /// The wall clock, in Unix time.
     pub clock: Clock,
     /// A clock that cannot jump.
     pub uptime: Clock,
@@ -40,11 +42,11 @@ pub struct Options {
     pub level: u32,
     /// What the members should agree on. Like the level, it is announced and put into the log, and not looked at here.
     pub settings: Bytes,
-    /// In bytes a second, like `scrub_rate`.
+    /// How fast a snapshot is fetched. Like `scrub_rate`, it is in bytes a second.
     pub snapshot_rate: u64,
     pub scrub_interval: Duration,
     pub scrub_rate: u64,
-    /// By default it follows from the sizes of a segment and of the volume.
+    /// The room that is held back for a full disk. By default it follows from the sizes of a segment and of the volume.
     pub reserve_len: Option<u64>,
 }
 
@@ -59,13 +61,13 @@ impl Options {
             flush_interval: Duration::from_secs(5),
             heartbeat: Duration::from_millis(50),
             election_timeout: Duration::from_millis(150),
-            // A little under the 3 s after which stock clients give up.
+            // This is a little under the 3 s after which stock clients give up.
             hold: Duration::from_millis(2800),
             clock: system_clock(),
             uptime: uptime(),
             jump_hold: Duration::from_mins(15),
             space: Space::under,
-            index_len: volume::index_len,
+            index_len: space::index_len,
             dialer: host::plain_dialer(),
             level: 1,
             settings: Bytes::new(),

@@ -1,4 +1,5 @@
-//! How the commands of one batch learn their outcomes: from one shared place, which costs less than a channel each.
+//! How the commands of one batch learn their outcomes. They share one cell, which costs less than a channel each. The
+//! first result that a batch gets stands.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,7 +7,19 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::ProposeError;
+use crate::batch::COMMAND_LEN_MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProposeError {
+    #[error("too many writes are waiting to be replicated; nothing was stored")]
+    Busy,
+    #[error("the request takes more than {COMMAND_LEN_MAX} bytes; nothing was stored")]
+    TooLarge,
+    #[error("no leader with a majority could be reached in time; nothing was stored")]
+    NotSent,
+    #[error("no majority confirmed the write in time; it may or may not take effect")]
+    Unknown,
+}
 
 enum Progress<O> {
     Waiting(Vec<Waker>),
@@ -14,7 +27,7 @@ enum Progress<O> {
     Failed(ProposeError),
 }
 
-/// Dropping it tells those who still wait that their outcome is unknown.
+/// The commands of one batch that wait for their outcomes. Dropping it tells them that their outcomes are unknown.
 pub(crate) struct Waiters<O> {
     progress: Arc<Mutex<Progress<O>>>,
     count: usize,
@@ -25,14 +38,14 @@ impl<O> Waiters<O> {
         Self { progress: Arc::new(Mutex::new(Progress::Waiting(Vec::new()))), count: 0 }
     }
 
-    /// Zero once they have been answered.
+    /// How many commands wait, which is zero once they have been answered.
     pub fn count(&self) -> usize {
         self.count
     }
 
     pub fn add(&mut self) -> Proposal<O> {
         self.count += 1;
-        Proposal { progress: self.progress.clone(), place: self.count - 1, waker_place: None }
+        Proposal { progress: self.progress.clone(), slot: self.count - 1, waker_slot: None }
     }
 
     pub fn answer(&mut self, outcomes: Vec<O>) {
@@ -63,13 +76,13 @@ impl<O> Drop for Waiters<O> {
 /// The outcome of a command. Dropping it does not withdraw the command.
 pub struct Proposal<O> {
     progress: Arc<Mutex<Progress<O>>>,
-    place: usize,
-    waker_place: Option<usize>,
+    slot: usize,
+    waker_slot: Option<usize>,
 }
 
 impl<O> Proposal<O> {
     pub(crate) fn refused(error: ProposeError) -> Self {
-        Self { progress: Arc::new(Mutex::new(Progress::Failed(error))), place: 0, waker_place: None }
+        Self { progress: Arc::new(Mutex::new(Progress::Failed(error))), slot: 0, waker_slot: None }
     }
 }
 
@@ -77,20 +90,20 @@ impl<O> Future for Proposal<O> {
     type Output = Result<O, ProposeError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { progress, place, waker_place } = self.get_mut();
+        let Self { progress, slot, waker_slot } = self.get_mut();
         match &mut *progress.lock() {
             Progress::Waiting(wakers) => {
-                let is_there = |place: &usize| wakers[*place].will_wake(context.waker());
+                let is_there = |slot: &usize| wakers[*slot].will_wake(context.waker());
                 // Neighbours in a batch are often polled by the same task.
-                *waker_place = waker_place.filter(is_there).or(wakers.len().checked_sub(1).filter(is_there));
-                waker_place.get_or_insert_with(|| {
+                *waker_slot = waker_slot.filter(is_there).or(wakers.len().checked_sub(1).filter(is_there));
+                waker_slot.get_or_insert_with(|| {
                     wakers.push(context.waker().clone());
                     wakers.len() - 1
                 });
                 Poll::Pending
             }
             Progress::Applied(outcomes) => {
-                Poll::Ready(outcomes.get_mut(*place).and_then(Option::take).ok_or(ProposeError::Unknown))
+                Poll::Ready(outcomes.get_mut(*slot).and_then(Option::take).ok_or(ProposeError::Unknown))
             }
             Progress::Failed(error) => Poll::Ready(Err(*error)),
         }

@@ -1,9 +1,12 @@
-//! Connections to the other members, and the envelope that keeps strangers out.
+//! The other members: their addresses, the connections to them, and what they have last reported.
+//!
+//! Every call carries an envelope that names the group's incarnation and both replicas, and a node refuses any call
+//! that was meant for another group or another disk.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
@@ -11,6 +14,7 @@ use ferrymq_proto::raft::peer_client::PeerClient;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
 use tonic::metadata::{BinaryMetadataValue, MetadataMap};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -19,18 +23,18 @@ use tonic::{Request, Status};
 use tower::util::MapRequest;
 
 use crate::clock::Clocks;
-use crate::greetings::Heard;
-use crate::room::GroupSpace;
+use crate::codec::MESSAGE_LEN_MAX;
+use crate::reports::Reports;
 use crate::types::{Member, Membership};
-use crate::{Dialer, Disk, NodeId, Options, ReplicaId, uncopied};
+use crate::{Dialer, Disk, GroupSpace, Options, ReplicaId, uncopied};
 
 const VERSION: u32 = 1;
 const ENVELOPE: &str = "ferrymq-envelope-bin";
-pub(crate) const MESSAGE_LEN_MAX: usize = 32 << 20;
 const WINDOW_LEN: u32 = 8 << 20;
 const FRAME_LEN: u32 = 1 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How to reach a peer port. A peer that falls silent breaks the connection within seconds.
 pub fn peer_endpoint(address: &str) -> Result<Endpoint, tonic::transport::Error> {
@@ -61,7 +65,7 @@ pub fn peer_server() -> Server {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lane {
     Bulk,
-    Prompt,
+    Control,
 }
 
 pub(crate) type Client = PeerClient<InterceptedService<MapRequest<Channel, fn(Call) -> Call>, Envelope>>;
@@ -77,7 +81,7 @@ impl Interceptor for Envelope {
     }
 }
 
-pub(crate) fn connect(dialer: &Dialer, address: &str) -> Result<Channel, Status> {
+fn connect(dialer: &Dialer, address: &str) -> Result<Channel, Status> {
     peer_endpoint(address).map(&**dialer).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
@@ -88,75 +92,81 @@ pub(crate) fn client(channel: Channel, incarnation: u64, sender: ReplicaId, reci
         .max_decoding_message_size(MESSAGE_LEN_MAX)
 }
 
+/// Greets a node from outside its group, as the offline commands do. Returns its report and the connection.
+pub(crate) async fn greet_as_stranger(dialer: &Dialer, address: &str) -> Result<(pb::Report, Channel), Status> {
+    let channel = connect(dialer, address)?;
+    let mut stranger = client(channel.clone(), 0, ReplicaId::default(), ReplicaId::default());
+    let answer = timeout(STRANGER_TIMEOUT, stranger.greet(pb::Report::default())).await;
+    Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
+}
+
 pub(crate) struct Peers {
     pub disk: Arc<Disk>,
     pub clocks: Arc<Clocks>,
-    /// From the settings.
-    pub addresses: BTreeMap<NodeId, String>,
-    /// No borrow of it leaves this file: a second one on the same thread would deadlock with a waiting writer.
-    heard: watch::Sender<Arc<Heard>>,
-    /// This replica's own latest, or a peer's until Raft runs.
+    pub options: Options,
+    /// When this node began to listen. Silence means little until some time after that.
+    pub started: Instant,
+    /// The peers' last reports. No borrow of them leaves this file, because a second one on the same thread would
+    /// deadlock with a waiting writer.
+    reports: watch::Sender<Arc<Reports>>,
+    /// This replica's latest membership, or a peer's until Raft runs.
     pub membership: Mutex<Membership>,
+    /// The index of the membership that has admitted this replica, if that was in this run.
+    pub admitted_at: AtomicU64,
     pub greeting_due: Notify,
+    /// The highest level of commands that every member of the committed membership can apply.
     pub level: AtomicU32,
     /// Raft has been asked to purge the entries before this one, whichever follower still lacks them.
     pub purge_end: watch::Sender<u64>,
     pub space: Mutex<GroupSpace>,
-    pub heartbeat_timeout: Duration,
-    dialer: Dialer,
     channels: Mutex<BTreeMap<(String, Lane), Channel>>,
 }
 
 impl Peers {
-    pub fn new(disk: Arc<Disk>, options: &Options) -> Self {
-        let (clocks, addresses) = (Clocks::new(options), options.peers.clone());
-        let (heard, membership, greeting_due, space, channels) = Default::default();
+    pub fn new(disk: Arc<Disk>, options: Options) -> Self {
         Self {
             disk,
-            clocks: Arc::new(clocks),
-            addresses,
-            heard,
-            membership,
-            greeting_due,
+            clocks: Arc::new(Clocks::new(options.clock.clone(), options.uptime.clone(), options.jump_hold)),
+            options,
+            started: Instant::now(),
+            reports: watch::Sender::default(),
+            membership: Mutex::default(),
+            admitted_at: 0.into(),
+            greeting_due: Notify::new(),
             level: 1.into(),
             purge_end: watch::Sender::new(0),
-            space,
-            heartbeat_timeout: options.election_timeout,
-            dialer: options.dialer.clone(),
-            channels,
+            space: Mutex::default(),
+            channels: Mutex::default(),
         }
     }
 
-    pub fn level(&self) -> u32 {
-        self.level.load(Ordering::Relaxed)
+    pub fn reports(&self) -> Arc<Reports> {
+        self.reports.borrow().clone()
     }
 
-    pub fn heard(&self) -> Arc<Heard> {
-        self.heard.borrow().clone()
+    pub fn change_reports(&self, change: impl FnOnce(&mut Reports)) {
+        self.reports.send_modify(|reports| change(Arc::make_mut(reports)));
     }
 
-    pub fn change_heard(&self, change: impl FnOnce(&mut Heard)) {
-        self.heard.send_modify(|heard| change(Arc::make_mut(heard)));
+    /// A receiver that wakes when a report arrives. It hides the reports, so that nobody can borrow them.
+    pub fn report_changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
+        self.reports.subscribe()
     }
 
-    /// Only for waiting on.
-    pub fn heard_changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
-        self.heard.subscribe()
-    }
-
-    /// This node has news.
+    /// Sends the next greetings early, because this node has news.
     pub fn greet_soon(&self) {
         self.greeting_due.notify_one();
     }
 
-    /// The settings win, since a proxy may stand between the members, unless the member itself has moved.
+    /// Where to reach a member. The settings win, since a proxy may stand between the members, unless the member itself
+    /// has moved.
     pub fn address(&self, replica: ReplicaId, member: &Member) -> String {
-        let announced = self.heard().last(replica).map(|peer| peer.identity.address.clone());
-        let configured = self.addresses.get(&member.node_id).filter(|_| !member.moved);
+        let announced = self.reports().last(replica).map(|peer| peer.identity.address.clone());
+        let configured = self.options.peers.get(&member.node_id).filter(|_| !member.moved);
         announced.filter(|address| *address != member.address).or(configured.cloned()).unwrap_or(member.address.clone())
     }
 
-    /// Of the other members, as far as the membership is known.
+    /// The addresses of the other members, as far as the membership is known.
     pub fn member_addresses(&self) -> Vec<String> {
         let (own, membership) = (self.disk.identity.get(), self.membership.lock().clone());
         if membership.nodes().next().is_none() {
@@ -168,9 +178,15 @@ impl Peers {
 
     /// Every address at which another member may be.
     pub fn all_addresses(&self) -> BTreeSet<String> {
-        let own = self.disk.identity.look(|identity| identity.node_id);
-        let configured = self.addresses.iter().filter(|(node, _)| **node != own).map(|(_, address)| address.clone());
+        let own = self.options.node_id;
+        let configured =
+            self.options.peers.iter().filter(|(node, _)| **node != own).map(|(_, address)| address.clone());
         configured.chain(self.member_addresses()).collect()
+    }
+
+    /// Whether this node knows of no other member.
+    pub fn is_alone(&self) -> bool {
+        self.all_addresses().is_empty()
     }
 
     pub fn client(&self, recipient: ReplicaId, member: &Member, lane: Lane) -> Result<Client, Status> {
@@ -183,18 +199,19 @@ impl Peers {
         }
         let channel = match self.channels.lock().entry((address, lane)) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(place) => {
-                let channel = connect(&self.dialer, &place.key().0)?;
-                place.insert(channel).clone()
+            Entry::Vacant(vacant) => {
+                let channel = connect(&self.options.dialer, &vacant.key().0)?;
+                vacant.insert(channel).clone()
             }
         };
         Ok(client(channel, self.disk.incarnation().unwrap_or_default(), self.disk.replica_id(), recipient))
     }
 
-    /// A peer's greeting may show that this disk is an older copy, or tell of an entry to skip. So it comes before any
-    /// vote or entry, unless the disk has only just been formatted. The default id stands for one who is no replica.
+    /// Whether this node may exchange votes and entries with `peer`. A greeting may show that this disk is an older
+    /// copy, or tell of an entry to skip, so it must come first unless the disk has only just been formatted. The
+    /// default id stands for a caller that is no replica.
     fn may_deal_with(&self, peer: ReplicaId) -> bool {
-        peer == ReplicaId::default() || self.disk.run.boot == 1 || self.heard().last(peer).is_some()
+        peer == ReplicaId::default() || self.disk.run.boot == 1 || self.reports().last(peer).is_some()
     }
 
     pub fn keep_channels(&self, addresses: &BTreeSet<String>) {

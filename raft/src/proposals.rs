@@ -12,30 +12,17 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::ReplicaId;
-use crate::batch::{self, LENGTH_PREFIX, Origin};
-use crate::outcomes::{Proposal, Waiters};
+use crate::batch::{self, COMMAND_LEN_MAX, LENGTH_PREFIX, Origin};
+use crate::outcomes::{Proposal, ProposeError, Waiters};
 
 const IN_FLIGHT_MAX: usize = 3;
-/// A single command may be larger, and then has a batch to itself.
+/// The most bytes in a batch. A single command may be larger, and then has a batch to itself.
 const BATCH_LEN: usize = 1 << 20;
-pub(crate) const COMMAND_LEN_MAX: usize = 16 << 20;
 const QUEUED_LEN_MAX: usize = 128 << 20;
 /// What a command takes beyond its bytes.
 const COMMAND_COST: usize = 256;
 /// The commands of a batch share a deadline, so a draft takes no more once it is this old.
 const DRAFT_AGE_MAX: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ProposeError {
-    #[error("too many writes are waiting to be replicated; nothing was stored")]
-    Busy,
-    #[error("the request takes more than {COMMAND_LEN_MAX} bytes; nothing was stored")]
-    TooLarge,
-    #[error("no leader with a majority could be reached in time; nothing was stored")]
-    NotSent,
-    #[error("no majority confirmed the write in time; it may or may not take effect")]
-    Unknown,
-}
 
 /// The log holds a batch of this replica, from this boot or a later one, that this run has not sent.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +31,7 @@ pub(crate) struct ReusedBoot;
 pub(crate) struct Outgoing {
     pub origin: Origin,
     pub data: Bytes,
-    /// `None` once it is empty, and only uses up its sequence number.
+    /// When its hold ends. It is `None` once the batch is emptied, and only uses up its sequence number.
     pub deadline: Option<Instant>,
 }
 
@@ -61,12 +48,12 @@ impl<D: AsRef<[u8]>, O> Pending<D, O> {
 }
 
 struct Queue<O> {
-    /// Of the first batch in `sent`.
+    /// The origin of the first batch in `sent`.
     unapplied: Origin,
     sent: VecDeque<Pending<Bytes, O>>,
     drafts: VecDeque<Pending<BytesMut, O>>,
     drafts_cost: usize,
-    /// Sizes the next draft, which saves copying it as it grows.
+    /// The length of the last batch. The next draft starts with that capacity, which saves copying it as it grows.
     last_len: usize,
     /// The sum of the weights in the newest draft.
     draft_weight: f64,
@@ -94,15 +81,8 @@ pub(crate) struct Proposals<O> {
 impl<O> Proposals<O> {
     pub fn new(replica: ReplicaId, boot: u64, hold: Duration) -> Self {
         let unapplied = Origin { replica, boot, sequence: 0 };
-        let queue = Queue {
-            unapplied,
-            sent: VecDeque::new(),
-            drafts: VecDeque::new(),
-            drafts_cost: 0,
-            last_len: 0,
-            draft_weight: 0.0,
-            closed: false,
-        };
+        let (sent, drafts) = (VecDeque::new(), VecDeque::new());
+        let queue = Queue { unapplied, sent, drafts, drafts_cost: 0, last_len: 0, draft_weight: 0.0, closed: false };
         Self { queue: Mutex::new(queue), sendable: Notify::new(), hold }
     }
 
@@ -142,8 +122,8 @@ impl<O> Proposals<O> {
         let queue = &mut *self.queue.lock();
         self.expire(queue);
         let origin = Origin { sequence: sequence.max(queue.unapplied.sequence), ..queue.unapplied };
-        let place = (origin.sequence - queue.unapplied.sequence) as usize;
-        if place == queue.sent.len() && place < IN_FLIGHT_MAX {
+        let slot = (origin.sequence - queue.unapplied.sequence) as usize;
+        if slot == queue.sent.len() && slot < IN_FLIGHT_MAX {
             let draft = queue.drafts.pop_front()?;
             queue.drafts_cost -= draft.cost();
             queue.last_len = draft.data.len().min(BATCH_LEN);
@@ -152,7 +132,7 @@ impl<O> Proposals<O> {
             let data = if roomy { Bytes::copy_from_slice(&draft.data) } else { draft.data.freeze() };
             queue.sent.push_back(Pending { data, waiters: draft.waiters, opened: draft.opened });
         }
-        let batch = queue.sent.get(place)?;
+        let batch = queue.sent.get(slot)?;
         let deadline = (!batch.data.is_empty()).then(|| batch.opened + self.hold);
         Some(Outgoing { origin, data: batch.data.clone(), deadline })
     }

@@ -1,4 +1,6 @@
 //! A small file that holds one protocol buffer, with its value in memory.
+//!
+//! The value in memory changes only after the file is durable, so no reader acts on something that a crash could undo.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,12 +11,12 @@ use prost::Message;
 
 pub(crate) struct RecordFile<M> {
     register: Register,
-    /// Held through a write, so that readers of `value` never wait for the disk.
+    /// This lock is held through a write, so that readers of `value` never wait for the disk.
     writing: Mutex<()>,
     value: Mutex<M>,
 }
 
-/// `None` if there is no such file.
+/// Reads the file, or returns `None` if there is none.
 pub(crate) fn read<M: Message + Default>(fs: &Arc<dyn FileSystem>, dir: &Path, name: &str) -> Result<Option<M>, Error> {
     decode(&Register::new(fs.clone(), dir, name))
 }
@@ -30,9 +32,14 @@ pub(crate) fn unless_damaged<M>(read: Result<Option<M>, Error>) -> Result<Option
 }
 
 impl<M: Message + Default + Clone + PartialEq> RecordFile<M> {
-    /// Writes nothing.
+    /// Takes `value` for what the file holds, and writes nothing.
     pub fn new(fs: &Arc<dyn FileSystem>, dir: &Path, name: &str, value: M) -> Self {
         Self { register: Register::new(fs.clone(), dir, name), writing: Mutex::new(()), value: Mutex::new(value) }
+    }
+
+    /// Reads a file that may be lost: one that is missing or damaged has the default value.
+    pub fn open_or_default(fs: &Arc<dyn FileSystem>, dir: &Path, name: &str) -> Result<Self, Error> {
+        Ok(Self::new(fs, dir, name, unless_damaged(read(fs, dir, name))?.unwrap_or_default()))
     }
 
     pub fn get(&self) -> M {
@@ -43,7 +50,7 @@ impl<M: Message + Default + Clone + PartialEq> RecordFile<M> {
         look(&self.value.lock())
     }
 
-    /// Durable on return.
+    /// Changes the value and the file, which is durable on return. Blocks on the disk.
     pub fn change(&self, change: impl FnOnce(&mut M)) -> Result<(), Error> {
         let _writing = self.writing.lock();
         let mut value = self.get();

@@ -1,177 +1,104 @@
-//! One member of a group: the parts of this crate, wired together.
+//! A running member of a group. It starts Raft and the tasks around it, and is the interface for proposing and reading.
+//!
+//! Once any of those tasks fails, Raft is shut down, so the replica neither leads, votes nor acknowledges after a
+//! fault.
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::applier::Applier;
-use crate::barrier::Barrier;
-use crate::leadership::Leadership;
+use crate::applier::{Applier, Raft};
+use crate::consensus::Core;
 use crate::log_store::LogStore;
 use crate::network::Network;
-use crate::peers::Peers;
 use crate::proposals::Proposals;
-use crate::types::Raft;
 use crate::{
-    Change, ChangeError, Error, GroupMembers, GroupSpace, LocalMember, NoMajority, NodeId, Proposal, ReplicaId,
-    StateMachine, expiry, failover, formation, members, relay, repair, trim,
+    Announcement, Change, ChangeError, Error, GroupMembers, GroupSpace, LocalMember, NoMajority, Proposal, ReplicaId,
+    StateMachine, Status, expiry, failover, formation, members, relay, repair, status, trim,
 };
 
-const TOUCH_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a node may fail to pass a barrier before it is out of touch.
-const TOUCH_TIMEOUT: Duration = Duration::from_secs(3);
-/// Raft may be waiting for a disk that hangs, which must not keep a fault from being reported.
+/// How long a stop waits for Raft, which may be waiting for a disk that hangs. That must not keep a fault from being
+/// reported.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
-    pub term: u64,
-    pub leader: Option<NodeId>,
-    /// It has lately confirmed with a majority that it had applied everything committed.
-    pub caught_up: bool,
-    /// It has caught up, its disk works, and it is a voter or is not meant to be one.
-    pub in_touch: bool,
-    pub is_voter: bool,
+/// Checks the state against the log, and starts Raft. It is boxed, so that it is compiled once for all outcome types.
+fn start_core(local: &LocalMember, log: LogStore, applier: Applier) -> BoxFuture<'_, Result<Arc<Core>, Error>> {
+    Box::pin(async move {
+        let (disk, peers) = (local.disk().clone(), local.peers.clone());
+        repair::reconcile(&peers, &local.lifecycle, &log, &applier).await?;
+        let (replica, entries) = (disk.replica_id(), disk.log.range());
+        let unflushed = entries.end - applier.applied_end();
+        tracing::info!(%replica, ?entries, unflushed, "the log is open");
+
+        let (config, network) = (Arc::new(peers.options.config()?), Network(peers.clone()));
+        let raft = Raft::new(replica, config, network, log.clone(), applier.clone()).await;
+        let raft = raft.map_err(|cause| applier.explain(&local.lifecycle, Error::fatal(cause)))?;
+        let (barrier, status, trim_wanted, leader_suspected) = Default::default();
+        let core = Arc::new(Core { raft, disk, peers, applier, log, barrier, status, trim_wanted, leader_suspected });
+        local.health.attach(&core);
+        Ok(core)
+    })
 }
 
-/// What the background tasks share.
-pub(crate) struct Core {
-    pub raft: Raft,
-    pub local: Arc<LocalMember>,
-    pub peers: Arc<Peers>,
-    pub applier: Applier,
-    pub log: LogStore,
-    pub trim_wanted: Notify,
-    pub leader_suspected: Notify,
-    pub barrier: Barrier,
-    pub status: watch::Sender<Status>,
+/// Runs every task that needs Raft, until one of them fails.
+fn run_tasks(core: Arc<Core>, local: Arc<LocalMember>) -> BoxFuture<'static, Error> {
+    Box::pin(async move {
+        tokio::select! {
+            Err(error) = formation::form(&core.raft, &local.greeter) => error,
+            error = local.lifecycle.stopped() => error,
+            error = raft_failure(&core.raft) => error,
+            error = core.applier.keep_flushing(local.options().flush_interval) => Error::fatal(error),
+            error = trim::keep_trimming(&core) => error,
+            Err(error) = core.log.votes().keep_settling() => error.into(),
+            error = repair::keep_scrubbing(&core, &local.repairer) => error,
+            never = core.barrier.run(&core.raft, &core.peers, &core.applier) => match never {},
+            never = status::follow_leadership(&core) => match never {},
+            never = status::stay_in_touch(&core, &local.health) => match never {},
+            never = members::follow(&core) => match never {},
+            never = members::keep_reconciling(&core, &local.health) => match never {},
+            never = failover::replace_dead_leaders(&core) => match never {},
+            never = failover::hand_over_on_skew(&core) => match never {},
+            never = failover::hand_over_while_unfit(&core, &local.health) => match never {},
+            never = failover::hand_over_while_slow(&core) => match never {},
+        }
+    })
 }
 
-impl Core {
-    pub fn is_self(&self, leadership: &Leadership) -> bool {
-        leadership.id.node_id == *self.raft.node_id()
-    }
-
-    fn start(local: Arc<LocalMember>, log: LogStore, applier: Applier) -> BoxFuture<'static, Result<Arc<Self>, Error>> {
-        Box::pin(async move {
-            let peers = local.peers.clone();
-            repair::reconcile(&local, &log, &applier).await?;
-            let (replica, entries) = (peers.disk.replica_id(), peers.disk.log.range());
-            let unflushed = entries.end - *applier.applied_end().borrow();
-            tracing::info!(%replica, ?entries, unflushed, "the log is open");
-
-            let (config, network) = (Arc::new(local.options.config()?), Network(peers.clone()));
-            let raft = Raft::new(replica, config, network, log.clone(), applier.clone()).await;
-            let raft = raft.map_err(|cause| local.explain(&applier, Error::fatal(cause)))?;
-            let (trim_wanted, leader_suspected, barrier, status) = Default::default();
-            let core =
-                Arc::new(Self { raft, local, peers, applier, log, trim_wanted, leader_suspected, barrier, status });
-            core.local.attach(&core);
-            Ok(core)
-        })
-    }
-
-    fn run(self: Arc<Self>) -> BoxFuture<'static, Error> {
-        Box::pin(async move {
-            tokio::select! {
-                Err(error) = formation::form(&self) => error,
-                error = self.local.fault() => error,
-                error = self.raft_failure() => error,
-                error = self.applier.keep_flushing(self.local.options.flush_interval) => Error::fatal(error),
-                error = trim::keep_trimming(&self) => error,
-                Err(error) = self.log.votes().keep_settling() => error.into(),
-                error = repair::keep_scrubbing(&self) => error,
-                never = self.barrier.run(&self) => match never {},
-                never = self.follow_leadership() => match never {},
-                never = self.stay_in_touch() => match never {},
-                never = members::follow(&self) => match never {},
-                never = members::keep_reconciling(&self) => match never {},
-                never = failover::replace_dead_leaders(&self) => match never {},
-                never = failover::hand_over_on_skew(&self) => match never {},
-                never = failover::hand_over_while_unfit(&self) => match never {},
-                never = failover::hand_over_while_slow(&self) => match never {},
-            }
-        })
-    }
-
-    async fn raft_failure(&self) -> Error {
-        // The full metrics change with every entry. These end only when Raft does.
-        let mut metrics = self.raft.server_metrics();
-        while metrics.changed().await.is_ok() {}
-        match self.raft.is_initialized().await {
-            Err(cause) => Error::fatal(cause),
-            Ok(_) => Error::fatal("Raft has ended without a cause"),
-        }
-    }
-
-    async fn follow_leadership(&self) -> Infallible {
-        loop {
-            let leadership = Leadership::next(&self.raft).await;
-            let (term, leader) = (leadership.id.term, leadership.member.node_id);
-            tracing::info!(term, leader, "the group has a leader");
-            self.status.send_modify(|status| (status.term, status.leader) = (term, Some(leader)));
-            self.peers.greet_soon();
-            leadership.ended(&self.raft).await;
-            self.status.send_modify(|status| status.leader = None);
-        }
-    }
-
-    async fn stay_in_touch(&self) -> Infallible {
-        // A non-voter that is being promoted goes on serving.
-        let mut is_seated = false;
-        loop {
-            let led = Leadership::current(&self.raft).filter(|leadership| self.is_self(leadership));
-            let caught_up = self.barrier.pass(TOUCH_TIMEOUT).await.is_ok();
-            is_seated |= caught_up && members::is_seated(self);
-            let is_fit = self.peers.disk.volume.stall() < TOUCH_TIMEOUT && self.local.rivalry().is_none();
-            let in_touch = caught_up && is_seated && is_fit;
-            let old = *self.status.borrow();
-            if (old.caught_up, old.in_touch) != (caught_up, in_touch) {
-                self.status.send_modify(|status| (status.caught_up, status.in_touch) = (caught_up, in_touch));
-                self.peers.greet_soon();
-            }
-            match (old.in_touch, in_touch) {
-                (false, true) => tracing::info!("in touch with a majority, and up to date"),
-                (true, false) => tracing::warn!(cause = self.local.trouble(), "out of touch with a majority"),
-                _ => {}
-            }
-            if caught_up {
-                sleep(TOUCH_INTERVAL).await;
-            } else if led.is_some() && led == Leadership::current(&self.raft) {
-                // If followers still answer, it is this node that is stuck, and its heartbeats would keep it in office.
-                failover::hand_over(self).await;
-            }
-        }
-    }
+async fn raft_failure(raft: &Raft) -> Error {
+    // The full metrics change with every entry, whereas the server metrics are quiet until Raft ends.
+    let mut metrics = raft.server_metrics();
+    while metrics.changed().await.is_ok() {}
+    raft.is_initialized().await.map_or_else(Error::fatal, |_| Error::fatal("Raft has ended without a cause"))
 }
 
-/// `O` is the outcome of a command. Nothing happens unless [`Replica::run`] is being polled.
+/// A running member, whose commands have outcomes of type `O`. Nothing happens unless [`Replica::run`] is being polled.
 pub struct Replica<O> {
+    local: Arc<LocalMember>,
     core: Arc<Core>,
     proposals: Arc<Proposals<O>>,
 }
 
 impl<O: Send + 'static> Replica<O> {
-    /// `machine` comes from [`LocalMember::open_state`].
+    /// Starts Raft on a state machine that comes from [`LocalMember::open_state`].
     pub async fn start(local: Arc<LocalMember>, machine: impl StateMachine<Outcome = O>) -> Result<Self, Error> {
         let disk = local.disk();
-        let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), local.options.hold));
-        let log = LogStore::new(local.clone());
-        let applier = Applier::new(disk, log.clone(), local.peers.clocks.clone(), machine, proposals.clone())
-            .map_err(|cause| local.state_failed(&cause))?;
-        Ok(Self { core: Core::start(local, log, applier).await?, proposals })
+        let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), local.options().hold));
+        let log = local.log_store();
+        let applier = Applier::new(&local.peers, log.clone(), machine, proposals.clone())
+            .map_err(|cause| disk.state_failed(&cause))?;
+        Ok(Self { core: start_core(&local, log, applier).await?, local, proposals })
     }
 
     pub fn local(&self) -> &Arc<LocalMember> {
-        &self.core.local
+        &self.local
     }
 
     /// Does the replica's work until [`Replica::shut_down`], or a fault after which it must not go on. From then on
@@ -179,7 +106,7 @@ impl<O: Send + 'static> Replica<O> {
     pub async fn run(&self) -> Error {
         let (core, proposals) = (self.core.clone(), self.proposals.clone());
         let mut tasks = JoinSet::new();
-        tasks.spawn(core.clone().run());
+        tasks.spawn(run_tasks(core.clone(), self.local.clone()));
         tasks.spawn(async move {
             tokio::select! {
                 never = relay::run(&core, &proposals) => match never {},
@@ -189,34 +116,29 @@ impl<O: Send + 'static> Replica<O> {
         let cause = tasks.join_next().await.expect("tasks were spawned").unwrap_or_else(Error::fatal);
         tasks.shutdown().await;
         self.stop().await;
-        self.core.local.explain(&self.core.applier, cause)
+        self.core.applier.explain(&self.local.lifecycle, cause)
     }
 
     async fn stop(&self) {
         let raft = self.core.raft.clone();
-        // In a task of its own, so that it is never abandoned halfway.
+        // The shutdown runs in a task of its own, so that it is never abandoned halfway.
         let _ = timeout(STOP_TIMEOUT, tokio::spawn(async move { raft.shutdown().await })).await;
         self.proposals.close();
-        self.core
-            .status
-            .send_modify(|status| (status.leader, status.caught_up, status.in_touch) = (None, false, false));
+        self.core.status.send_modify(|it| (it.leader, it.caught_up, it.in_touch) = (None, false, false));
     }
 
     /// Queues a command of exactly `len` bytes, which `write` puts straight into its batch. This node's commands
     /// are applied in the order of these calls, at most once each, whatever happens to the leader.
-    pub fn propose(&self, len: usize, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
-        self.propose_weighted(len, 0.0, write)
-    }
-
-    /// As [`propose`](Self::propose), for a command that takes work to apply. The commands of one entry weigh at most
-    /// 1 together, and a heavier one has an entry to itself.
-    pub fn propose_weighted(&self, len: usize, weight: f64, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
+    ///
+    /// `weight` is the work that it takes to apply. The commands of one entry weigh at most 1 together, and a heavier
+    /// one has an entry to itself.
+    pub fn propose(&self, len: usize, weight: f64, write: impl FnOnce(&mut BytesMut)) -> Proposal<O> {
         self.proposals.propose(len, weight, write)
     }
 
     /// Returns once this node has applied everything that was committed, anywhere, before the call.
     pub async fn barrier(&self) -> Result<(), NoMajority> {
-        self.core.barrier.pass(self.core.local.options.hold).await
+        self.core.barrier.pass(self.local.options().hold).await
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -228,7 +150,7 @@ impl<O: Send + 'static> Replica<O> {
     }
 
     pub fn applied_index(&self) -> Option<u64> {
-        self.core.applier.applied_end().borrow().checked_sub(1)
+        self.core.applier.applied_end().checked_sub(1)
     }
 
     /// The time that this node would stamp on an entry as leader, in Unix milliseconds.
@@ -236,7 +158,7 @@ impl<O: Send + 'static> Replica<O> {
         self.core.peers.clocks.stamp().millis
     }
 
-    /// How far that is ahead of the clocks, since they were wrong when an entry was stamped.
+    /// How far applied time is ahead of the clocks, because they were wrong when an entry was stamped.
     pub fn lead_millis(&self) -> u64 {
         self.core.peers.clocks.lead_millis()
     }
@@ -263,22 +185,17 @@ impl<O: Send + 'static> Replica<O> {
     }
 
     pub fn members(&self) -> GroupMembers {
-        members::seats(&self.core)
+        members::group_members(&self.core)
     }
 
     /// The settings that the voters may be running with.
-    pub fn announcements(&self) -> Vec<crate::Announcement> {
+    pub fn announcements(&self) -> Vec<Announcement> {
         members::announcements(&self.core)
     }
 
     /// The highest level of commands that every member has announced.
     pub fn level(&self) -> u32 {
-        self.core.peers.level()
-    }
-
-    /// A voter whose disk is down to its reserve.
-    pub fn full_disk(&self) -> Option<NodeId> {
-        Some(self.space()).filter(|space| space.room > crate::Room::Ample).map(|space| space.node)
+        self.core.peers.level.load(Ordering::Relaxed)
     }
 
     pub fn space(&self) -> GroupSpace {
@@ -287,17 +204,17 @@ impl<O: Send + 'static> Replica<O> {
 
     /// The first of the newest entries that fit in `len_max` bytes. Those from the floor up to it are applied.
     pub async fn first_within(&self, len_max: u64) -> Result<u64, Error> {
-        expiry::first_within(&self.core, len_max).await
+        expiry::first_within(self.core.disk.log.clone(), &self.core.applier, len_max).await
     }
 
     /// The first entry from the floor on that is not applied, or not old. `is_old` gets an index and its stamp.
     pub async fn first_young(&self, is_old: impl Fn(u64, u64) -> bool + Send + 'static) -> u64 {
-        expiry::first_young(&self.core, is_old).await
+        expiry::first_young(self.core.disk.log.clone(), &self.core.applier, is_old).await
     }
 
     /// Has the leader make the change. A new voter gets its vote later, once it has caught up.
     pub async fn change(&self, change: Change) -> Result<(), ChangeError> {
-        members::request(&self.core, change).await
+        members::request(&self.core, &self.local.greeter, change).await
     }
 
     /// Passes leadership on, if this node has it. Returns whether another node leads afterwards.
@@ -307,16 +224,16 @@ impl<O: Send + 'static> Replica<O> {
 
     /// Hands over, now and whenever this node is elected, and asks not to be handed leadership.
     pub async fn retire(&self) -> bool {
-        self.core.local.retire();
+        self.local.health.retire();
         self.hand_over().await
     }
 
     /// Stops replicating, and flushes the state so that the next start has nothing to replay.
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.stop().await;
-        self.core.local.save_witnessed().await;
-        let Core { local, applier, .. } = &*self.core;
-        applier.flush().await.map_err(|cause| local.explain(applier, Error::fatal(cause)))?;
+        self.local.health.rollback.save().await;
+        let applier = &self.core.applier;
+        applier.flush().await.map_err(|cause| applier.explain(&self.local.lifecycle, Error::fatal(cause)))?;
         Ok(self.core.log.votes().settle(Duration::ZERO).await?)
     }
 }

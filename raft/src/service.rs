@@ -1,4 +1,5 @@
-//! What this node answers to its peers.
+//! What this node answers to its peers. Each call's envelope is checked first. Greetings, reads of the log and clock
+//! requests are answered even before Raft has started.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -15,15 +16,21 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::codec::{
     decode_append, decode_log_id, decode_origin, decode_vote, encode_appended, encode_log_id, encode_vote, required,
 };
+use crate::consensus::Core;
+use crate::greetings::Greeter;
+use crate::health::Health;
 use crate::leadership::Leadership;
 use crate::peers::Peers;
-use crate::replica::Core;
-use crate::{LocalMember, ReplicaId, barrier, follower, intake, members, peers, transfer, uncopied};
+use crate::{ReplicaId, barrier, follower, members, peers, relay, transfer, uncopied};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) struct Service(pub Arc<LocalMember>);
+pub(crate) struct Service {
+    pub peers: Arc<Peers>,
+    pub health: Arc<Health>,
+    pub greeter: Arc<Greeter>,
+}
 
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
@@ -34,9 +41,10 @@ fn encode(peers: &Peers, answer: follower::Answer) -> Result<pb::AppendResponse,
 }
 
 impl Service {
+    /// Checks the envelope of a call that needs Raft.
     fn admit<T>(&self, request: Request<T>) -> Result<(Arc<Core>, T), Status> {
-        self.0.peers.admit(request.metadata())?;
-        let core = self.0.core().ok_or_else(|| stopped(self.0.trouble().unwrap_or_default()))?;
+        self.peers.admit(request.metadata())?;
+        let core = self.health.core().ok_or_else(|| stopped(self.health.trouble().unwrap_or_default()))?;
         Ok((core, request.into_inner()))
     }
 }
@@ -48,17 +56,16 @@ impl Peer for Service {
 
     async fn greet(&self, request: Request<pb::Report>) -> Answer<pb::Report> {
         peers::open_envelope(request.metadata())?;
-        self.0.hear(request.into_inner(), None);
-        Ok(Response::new(self.0.report()))
+        self.greeter.hear(request.into_inner(), None);
+        Ok(Response::new(self.health.report()))
     }
 
     async fn replicate(&self, request: Request<Streaming<pb::AppendRequest>>) -> Answer<Self::ReplicateStream> {
         let (requests, (core, _)) = (uncopied::requests(&request), self.admit(request)?);
         let requests = requests.scan((), |(), request| {
             let decoded = request.and_then(|request| Ok(decode_append(request)?));
-            ready(
-                decoded.inspect_err(|error| tracing::error!(cause = error.message(), "cannot follow the leader")).ok(),
-            )
+            let log = |error: &Status| tracing::error!(cause = error.message(), "cannot follow the leader");
+            ready(decoded.inspect_err(log).ok())
         });
         let peers = core.peers.clone();
         Ok(Response::new(follower::replicate(core, requests.boxed()).map(move |answer| encode(&peers, answer)).boxed()))
@@ -71,7 +78,7 @@ impl Peer for Service {
         // A heartbeat continues from an entry that this replica has acknowledged.
         if let Some(pb::append_response::Result::Conflict(lost)) = answer.result {
             let cause = format!("the log has lost entry {}, which it had acknowledged", lost.index);
-            return Err(stopped(self.0.renounce(cause).await));
+            return Err(stopped(self.health.lifecycle.rejoin(cause).await));
         }
         Ok(Response::new(answer))
     }
@@ -90,7 +97,7 @@ impl Peer for Service {
             vote: Some(encode_vote(response.vote)),
             last: response.last_log_id.map(encode_log_id),
             granted: response.vote_granted,
-            clock_millis: self.0.peers.clocks.own_millis(),
+            clock_millis: self.peers.clocks.own_millis(),
         }))
     }
 
@@ -99,7 +106,8 @@ impl Peer for Service {
         let from = decode_vote(required(from, "vote")?);
         let last = last.map(decode_log_id);
         if ReplicaId(to) == *core.raft.node_id() {
-            // Raft counts only the entries that the leader has asked about since this start, and it now asks no more.
+            // Raft counts only the entries that the leader has asked about since this start, and a leader that is
+            // handing over asks no more. So this node asks in its name.
             let question = AppendEntriesRequest { vote: from, prev_log_id: last, entries: vec![], leader_commit: None };
             _ = core.raft.append_entries(question).await.map_err(stopped)?;
         }
@@ -111,7 +119,7 @@ impl Peer for Service {
 
     async fn forward(&self, request: Request<Streaming<pb::ForwardedBatch>>) -> Answer<Self::ForwardStream> {
         let (core, batches) = self.admit(request)?;
-        let leadership = Leadership::current(&core.raft).filter(|leadership| core.is_self(leadership));
+        let leadership = Leadership::current(&core.raft).filter(|leadership| leadership.is_own(&core.raft));
         let leadership = leadership.ok_or_else(|| Status::unavailable("this node does not lead"))?;
         let start = Instant::now();
         let batches = batches.map(move |batch| {
@@ -121,35 +129,35 @@ impl Peer for Service {
             }
             Ok((decode_origin(required(batch.origin, "origin")?), batch.data))
         });
-        let end = async move { Err(intake::accept(&core.raft, &core.peers.clocks, leadership.id, batches).await) };
+        let end = async move { Err(relay::accept(&core.raft, &core.peers.clocks, leadership.id, batches).await) };
         Ok(Response::new(stream::once(end).boxed()))
     }
 
     async fn read_index(&self, request: Request<pb::Empty>) -> Answer<pb::ReadIndexResponse> {
         let index = barrier::read_index(&self.admit(request)?.0.raft).await?;
-        Ok(Response::new(pb::ReadIndexResponse { index, clock_millis: self.0.peers.clocks.own_millis() }))
+        Ok(Response::new(pb::ReadIndexResponse { index, clock_millis: self.peers.clocks.own_millis() }))
     }
 
     async fn manage(&self, request: Request<pb::Change>) -> Answer<pb::Empty> {
         let (core, change) = self.admit(request)?;
-        members::perform(&core, change.try_into()?).await?;
+        members::perform(&core, &self.greeter, change.try_into()?).await?;
         Ok(Response::new(pb::Empty {}))
     }
 
     async fn accept_clock(&self, request: Request<pb::Empty>) -> Answer<pb::Reading> {
-        self.0.peers.admit(request.metadata())?;
-        self.0.peers.clocks.accept_jump();
-        Ok(Response::new(pb::Reading { millis: self.0.peers.clocks.own_millis() }))
+        self.peers.admit(request.metadata())?;
+        self.peers.clocks.accept_jump();
+        Ok(Response::new(pb::Reading { millis: self.peers.clocks.own_millis() }))
     }
 
     async fn offer(&self, request: Request<pb::OfferRequest>) -> Answer<pb::OfferResponse> {
         let (core, offer) = self.admit(request)?;
-        transfer::answer_offer(&core, offer).await.map(Response::new)
+        transfer::answer_offer(&core, &self.health.lifecycle, offer).await.map(Response::new)
     }
 
     async fn read_log(&self, request: Request<pb::ReadLogRequest>) -> Answer<pb::ReadLogResponse> {
-        self.0.peers.admit(request.metadata())?;
-        transfer::read_log(&self.0, request.into_inner()).await.map(Response::new)
+        self.peers.admit(request.metadata())?;
+        transfer::read_log(&self.peers.disk, &self.health.repairer, request.into_inner()).await.map(Response::new)
     }
 
     async fn open_snapshot(&self, request: Request<pb::OpenSnapshotRequest>) -> Answer<pb::Snapshot> {

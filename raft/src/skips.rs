@@ -14,22 +14,16 @@ use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::panic::{self, AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Once};
-use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
 use tokio::sync::watch;
-use tokio::time::sleep;
 
-use crate::greetings::{Heard, Peer};
-use crate::host::blocking;
-use crate::{Disk, Error, LocalMember, ReplicaId};
+use crate::disk::is_decided;
+use crate::{Disk, Error};
 
-/// Every greeting carries them.
+/// The most skips that a group records, since every greeting carries all of them.
 pub(crate) const SKIPS_MAX: usize = 256;
-/// A release below this level of commands overlooks a skip.
-const LEVEL: u32 = 3;
 const CAUSE_CHARS_MAX: usize = 500;
-const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// The entry that this thread is applying, for the panic hook.
@@ -38,30 +32,26 @@ thread_local! {
 
 /// The skips that peers have told of, and that the identity has yet to record.
 #[derive(Default)]
-pub(crate) struct News(watch::Sender<Vec<pb::Skip>>);
-
-pub(crate) fn is_decided(skip: &pb::Skip) -> bool {
-    skip.members.is_none()
-}
+pub(crate) struct PendingSkips(watch::Sender<Vec<pb::Skip>>);
 
 pub(crate) fn index_of(skip: &pb::Skip) -> u64 {
     skip.entry.unwrap_or_default().index
 }
 
-fn holds(identity: &pb::Identity, entry: Option<pb::LogId>) -> bool {
+pub(crate) fn holds(identity: &pb::Identity, entry: Option<pb::LogId>) -> bool {
     identity.skips.iter().any(|skip| skip.entry == entry)
 }
 
-fn is_news(own: &pb::Identity, skip: &pb::Skip) -> bool {
+fn is_new(own: &pb::Identity, skip: &pb::Skip) -> bool {
     if is_decided(skip) {
         return !own.skips.contains(skip);
     }
     !holds(own, skip.entry) && own.failure.as_ref().is_some_and(|failure| failure.entry == skip.entry)
 }
 
-/// Takes in the skip, if it is news.
-fn learn(own: &mut pb::Identity, skip: pb::Skip) {
-    if is_news(own, &skip) {
+/// Records the skip in the identity, if it is new to this replica.
+pub(crate) fn learn(own: &mut pb::Identity, skip: pb::Skip) {
+    if is_new(own, &skip) {
         own.skips.retain(|known| known.entry != skip.entry);
         own.skips.push(skip);
     }
@@ -143,127 +133,24 @@ pub(crate) fn reconcile(disk: &Disk, applied_end: u64, skipped: &[pb::LogId]) ->
     Ok(overlooked(&own, applied_end, skipped))
 }
 
+/// Returns a decided skip that a state has passed without skipping it.
 pub(crate) fn overlooked(own: &pb::Identity, applied_end: u64, skipped: &[pb::LogId]) -> Option<u64> {
     let mut decided = own.skips.iter().filter(|skip| is_decided(skip)).filter_map(|skip| skip.entry);
     decided.find(|entry| entry.index < applied_end && !skipped.contains(entry)).map(|entry| entry.index)
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Standing {
-    Decided,
-    /// A majority has applied the entry.
-    Overruled,
-    Waiting(String),
-}
-
-/// How an order stands that the replica `own` holds. Its release has commands up to `level`.
-fn standing(order: &pb::Skip, own: ReplicaId, level: u32, heard: &Heard) -> Standing {
-    let (index, members) = (index_of(order), order.members.clone().unwrap_or_default());
-    let has_applied = |peer: &&Peer| peer.report.applied_end > Some(index) && !holds(&peer.identity, order.entry);
-    let appliers = Vec::from_iter(heard.fresh().filter(has_applied).map(|peer| peer.identity.node_id));
-    let is_majority = |counts: &dyn Fn(&pb::Member) -> bool| {
-        members.configs.iter().all(|pb::membership::Voters { replicas }| {
-            2 * members.members.iter().filter(|it| replicas.contains(&it.replica) && counts(it)).count()
-                > replicas.len()
-        })
-    };
-    if let Some(node) = appliers.first() {
-        if is_majority(&|member| appliers.contains(&member.node_id)) {
-            return Standing::Overruled;
-        }
-        return Standing::Waiting(format!(
-            "node {node} has applied it; if no other member can, stop that node, and to keep the entry run `ferrymq \
-             recover` there"
-        ));
-    }
-    let peer = |replica| heard.last(ReplicaId(replica));
-    let may_overlook = |member: &&pb::Member| {
-        let is_upgraded = member.replica == own.0 || peer(member.replica).is_some_and(|it| it.report.level >= LEVEL);
-        (1..level.min(LEVEL)).contains(&member.level) && !is_upgraded
-    };
-    if let Some(member) = members.members.iter().find(may_overlook) {
-        return Standing::Waiting(format!("node {} has to be started with this release", member.node_id));
-    }
-    if is_majority(&|it| it.replica == own.0 || peer(it.replica).is_some_and(|it| holds(&it.identity, order.entry))) {
-        return Standing::Decided;
-    }
-    Standing::Waiting(
-        "a majority of the voters has to agree; start those that have failed on it, or run `ferrymq skip-entry` on others"
-            .to_owned(),
-    )
-}
-
-impl LocalMember {
+impl PendingSkips {
     /// Returns false if a peer's greeting tells of a skip that this replica has yet to record. It then starts again.
-    pub(crate) fn knows_skips_of(&self, own: &pb::Identity, peer: &pb::Identity) -> bool {
-        let news = Vec::from_iter(peer.skips.iter().filter(|skip| is_news(own, skip)).cloned());
-        news.is_empty() || (self.skip_news.0.send_replace(news), false).1
+    pub fn check(&self, own: &pb::Identity, peer: &pb::Identity) -> bool {
+        let new = Vec::from_iter(peer.skips.iter().filter(|skip| is_new(own, skip)).cloned());
+        new.is_empty() || (self.0.send_replace(new), false).1
     }
 
-    /// Returns once there has been news, which the next start acts on.
-    pub(crate) async fn learn_skips(&self) -> Error {
-        let mut news = self.skip_news.0.subscribe();
-        let news = news.wait_for(|news| !news.is_empty()).await.map(|news| news.clone()).unwrap_or_default();
-        let (disk, entries) = (self.disk().clone(), Vec::from_iter(news.iter().map(index_of)));
-        let recorded = blocking(move || disk.identity.change(|own| news.into_iter().for_each(|it| learn(own, it))));
-        self.stop(
-            self.restart(format!("an operator has ordered the group to skip entries {entries:?}"), recorded.await),
-        );
-        self.fault().await
-    }
-
-    /// Keeps Raft from starting while this replica holds an order that is not decided.
-    pub(crate) async fn decide_skips(self: &Arc<Self>) -> Result<(), Error> {
-        let undecided = |own: &pb::Identity| own.skips.iter().find(|skip| !is_decided(skip)).cloned();
-        while let Some(order) = self.disk().identity.look(undecided) {
-            self.greet_all().await;
-            let (disk, index) = (self.disk().clone(), index_of(&order));
-            match standing(&order, disk.replica_id(), self.options.level, &self.peers.heard()) {
-                Standing::Decided => {
-                    let decided = pb::Skip { members: None, ..order };
-                    blocking(move || disk.identity.change(|own| learn(own, decided))).await?;
-                    self.peers.greet_soon();
-                }
-                Standing::Overruled => {
-                    let cause = format!("the group has applied entry {index}, which this node was told to skip");
-                    return Err(self.renounce(cause).await);
-                }
-                Standing::Waiting(obstacle) => {
-                    self.wait_for(format!("waiting to skip entry {index}: {obstacle}"), None);
-                    sleep(POLL_PAUSE).await;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::time::Instant;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn an_order_waits_for_a_majority_and_for_every_member_of_an_older_release() {
-        let member = |(replica, level)| pb::Member { replica, node_id: replica as u32, level, ..Default::default() };
-        let members = pb::Membership {
-            configs: vec![pb::membership::Voters { replicas: vec![1, 2, 3] }],
-            members: [(1, 2), (2, 3), (3, 2)].map(member).into(),
-        };
-        let order = pb::Skip { entry: Some(pb::LogId { term: 1, leader: 1, index: 9 }), members: Some(members) };
-        let mut heard = Heard::default();
-        let mut hear = |replica, skips: &[&pb::Skip], report| {
-            let (node_id, skips) = (replica as u32, skips.iter().copied().cloned().collect());
-            let (identity, at) = (pb::Identity { replica, node_id, skips, ..Default::default() }, Instant::now());
-            heard.0.insert(ReplicaId(replica), Peer { identity, report, at, answered: at, reached_at: None });
-            format!("{:?}", standing(&order, ReplicaId(1), LEVEL, &heard))
-        };
-        let at = |level, applied_end| pb::Report { level, applied_end, ..Default::default() };
-        assert!(hear(3, &[], at(3, Some(9))).contains("a majority"));
-        assert_eq!(hear(2, &[&order], at(3, None)), "Decided");
-        assert!(hear(3, &[], at(2, Some(9))).contains("node 3 has to be started with this release"));
-        assert!(hear(3, &[], at(3, Some(10))).contains("has applied it"));
-        assert_eq!(hear(2, &[], at(3, Some(10))), "Overruled");
+    /// Waits for new skips and records them. Returns the error that restarts the node, which then acts on them.
+    pub async fn record(&self, disk: &Arc<Disk>) -> Error {
+        let new = self.0.subscribe().wait_for(|new| !new.is_empty()).await.map(|new| new.clone()).unwrap_or_default();
+        let entries = Vec::from_iter(new.iter().map(index_of));
+        let recorded = disk.change_identity(|own| new.into_iter().for_each(|skip| learn(own, skip))).await;
+        Error::restart(format!("an operator has ordered the group to skip entries {entries:?}"), recorded)
     }
 }

@@ -13,24 +13,23 @@ use ferrymq_proto::raft as pb;
 use parking_lot::Mutex;
 
 use crate::ReplicaId;
-use crate::record_file::{self, RecordFile, unless_damaged};
+use crate::layout::{CHECKPOINTS, INCOMING, SNAPSHOT};
+use crate::record_file::RecordFile;
 
-pub(crate) const SNAPSHOT: &str = "snapshot";
-pub(crate) const CHECKPOINTS: &str = "checkpoints";
 /// A reader that is silent for this long must start over.
 const PIN_LIFETIME: Duration = Duration::from_secs(60);
 const PINS_MAX: usize = 8;
 
 pub(crate) struct Snapshots {
     pub fs: Arc<dyn FileSystem>,
-    /// Empty if there is none, like `incoming`.
+    /// The current snapshot. Like `incoming`, it is empty if there is none.
     pub current: RecordFile<pb::Snapshot>,
-    /// The one that is being fetched.
+    /// The snapshot that is being fetched.
     pub incoming: RecordFile<pb::Snapshot>,
     dir: PathBuf,
-    /// Held while a checkpoint is there that nothing names yet.
+    /// This lock is held while a checkpoint exists that no file names yet, so that no sweep deletes it.
     making: Mutex<()>,
-    /// By reader, with when it was last used, unless it has been given up.
+    /// Each reader's snapshot, with when it was last used, or `None` once the reader has given it up.
     pins: Mutex<BTreeMap<u64, (pb::Snapshot, Option<Instant>)>>,
 }
 
@@ -38,7 +37,7 @@ pub(crate) fn floor_of(snapshot: &pb::Snapshot) -> u64 {
     snapshot.applied.as_ref().map_or(0, |applied| applied.floor)
 }
 
-/// The index after its last entry.
+/// The index after the snapshot's last entry.
 pub(crate) fn end_of(snapshot: &pb::Snapshot) -> u64 {
     last_of(snapshot).map_or(0, |last| last.index + 1)
 }
@@ -48,13 +47,10 @@ pub(crate) fn last_of(snapshot: &pb::Snapshot) -> Option<pb::LogId> {
 }
 
 impl Snapshots {
-    /// Writes nothing. A lost snapshot is made again, or fetched.
+    /// Reads the two files, and writes nothing. A lost snapshot is made again, or fetched.
     pub fn open(fs: &Arc<dyn FileSystem>, dir: &Path) -> Result<Self, Error> {
-        let open = |name| {
-            let stored = unless_damaged(record_file::read(fs, dir, name))?;
-            Ok::<_, Error>(RecordFile::new(fs, dir, name, stored.unwrap_or_default()))
-        };
-        let (current, incoming, (making, pins)) = (open(SNAPSHOT)?, open("incoming")?, Default::default());
+        let open = |name| RecordFile::open_or_default(fs, dir, name);
+        let (current, incoming, (making, pins)) = (open(SNAPSHOT)?, open(INCOMING)?, Default::default());
         Ok(Self { fs: fs.clone(), current, incoming, dir: dir.join(CHECKPOINTS), making, pins })
     }
 
@@ -66,6 +62,7 @@ impl Snapshots {
         Some(self.current.get()).filter(|snapshot| snapshot.applied.is_some())
     }
 
+    /// Makes a checkpoint, and then makes it the current one.
     pub fn save(
         &self,
         source: ReplicaId,
@@ -94,8 +91,8 @@ impl Snapshots {
         self.sweep()
     }
 
-    /// Keeps the current checkpoint for a reader, and its entries as far as the trim allows.
-    /// `None` if there are too many readers.
+    /// Keeps the current checkpoint for a reader, and its entries as far as the trim allows. Returns `None` if there
+    /// are too many readers.
     pub fn pin_current(&self, reader: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
         pins.remove(&reader);
@@ -104,7 +101,7 @@ impl Snapshots {
         Some(snapshot)
     }
 
-    /// Renews a pin. `None` if it has expired.
+    /// Renews a pin and returns its snapshot, or `None` if it has expired.
     pub fn pinned(&self, id: u64) -> Option<pb::Snapshot> {
         let mut pins = self.pins.lock();
         let (snapshot, used) = pins.values_mut().find(|(snapshot, used)| snapshot.id == id && used.is_some())?;
@@ -122,7 +119,7 @@ impl Snapshots {
         self.pins.lock().values().map(|(snapshot, _)| floor_of(snapshot)).min().unwrap_or(u64::MAX)
     }
 
-    /// Returns whether any has expired.
+    /// Removes the pins that have expired, and returns whether there were any.
     pub fn expire_pins(&self) -> bool {
         let mut pins = self.pins.lock();
         pins.extract_if(.., |_, (_, used)| used.is_none_or(|used| used.elapsed() >= PIN_LIFETIME)).count() > 0

@@ -1,14 +1,13 @@
 //! Checks for those who implement a [`StateMachine`].
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ferrymq_commitlog::OsFs;
-use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{ErrorSubject, ErrorVerb, StorageError};
 
 use crate::applier::Applier;
 use crate::log_store::LogStore;
@@ -35,28 +34,22 @@ struct Builder<F> {
 impl<M: StateMachine, F: Fn(&Path) -> io::Result<M>> Builder<F> {
     fn stores(&self) -> io::Result<((), LogStore, Applier)> {
         let dir = self.root.join(self.built.fetch_add(1, Ordering::Relaxed).to_string());
-        // Small segments, so that the cases cross them.
-        let alone = Options::new("suite", "suite", 1, BTreeMap::from([(1, String::new())]));
+        // The segments are small, so that the cases cross them.
+        let alone = Options::new("suite", "suite", 1, [(1, String::new())].into());
         let options = Options { segment_len: 512, reserve_len: Some(0), ..alone };
         let disk = Disk::open(Arc::new(OsFs), &dir, &options).map_err(io::Error::other)?;
         let proposals = Arc::new(Proposals::new(disk.replica_id(), disk.boot(), options.hold));
         let local = LocalMember::new(disk, options);
-        let log = LogStore::new(local.clone());
-        let applier =
-            Applier::new(local.disk(), log.clone(), local.peers.clocks.clone(), (self.open)(&dir)?, proposals)?;
+        let log = local.log_store();
+        let applier = Applier::new(&local.peers, log.clone(), (self.open)(&dir)?, proposals)?;
         Ok(((), log, applier))
     }
 }
 
-impl<M, F> StoreBuilder<Types, LogStore, Applier> for Builder<F>
-where
-    M: StateMachine,
-    F: Fn(&Path) -> io::Result<M> + Send + Sync,
+impl<M: StateMachine, F: Fn(&Path) -> io::Result<M> + Send + Sync> StoreBuilder<Types, LogStore, Applier>
+    for Builder<F>
 {
     async fn build(&self) -> Result<((), LogStore, Applier), StorageError<Types>> {
-        let stores = self.stores();
-        stores.map_err(|error| {
-            StorageError::from_io_error(openraft::ErrorSubject::Store, openraft::ErrorVerb::Read, error)
-        })
+        self.stores().map_err(|error| StorageError::from_io_error(ErrorSubject::Store, ErrorVerb::Read, error))
     }
 }

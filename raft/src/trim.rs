@@ -10,19 +10,20 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;
 use crate::codec::encode_log_id;
+use crate::consensus::Core;
 use crate::host::blocking;
-use crate::replica::Core;
 use crate::snapshot::floor_of;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 const STEP_PAUSE: Duration = Duration::from_millis(25);
-/// A renewal flushes the index, and takes a moment to show in its length.
+/// The least time between two renewals of the checkpoint. One flushes the index, and takes a moment to show in its
+/// length.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 
-/// Returns only a failure.
+/// Deletes the log's files as the floor passes them. Returns only if the disk or Raft fails.
 pub(crate) async fn keep_trimming(core: &Core) -> Error {
     // The log may have forgotten where it starts, along with a damaged file.
-    let disk = core.peers.disk.clone();
+    let disk = core.disk.clone();
     let start = disk.snapshots.current.look(floor_of).min(disk.snapshots.pinned_floor()).min(disk.purged_end());
     // A crash may have left a checkpoint that nothing names.
     if let Err(error) = blocking(move || disk.log.discard_before(start).and_then(|()| disk.snapshots.sweep())).await {
@@ -44,42 +45,45 @@ pub(crate) async fn keep_trimming(core: &Core) -> Error {
     }
 }
 
-/// A checkpoint keeps the tables that compaction has replaced, and their room would be taken from the log.
+/// Whether the checkpoint should be renewed. It keeps the tables that compaction has replaced, and their room would be
+/// taken from the log.
 fn is_checkpoint_outdated(core: &Core) -> bool {
-    let (usage, is_read) = (core.local.usage(), core.peers.disk.snapshots.pinned_floor() < u64::MAX);
+    let (usage, is_read) = (*core.disk.volume.usage.lock(), core.disk.snapshots.pinned_floor() < u64::MAX);
     usage.index_len.outdated > usage.segment_len && !is_read
 }
 
 /// Whether there are files that not even a reader can hold.
 pub(crate) fn is_overdue(core: &Core) -> bool {
-    core.peers.disk.log.frees_a_segment(start_min(core, core.applier.floor()))
+    core.disk.log.frees_a_segment(start_min(core, core.applier.floor()))
 }
 
 /// No entry before this one is kept for a reader.
 fn start_min(core: &Core, floor: u64) -> u64 {
-    let disk = &core.peers.disk;
+    let disk = &core.disk;
     if disk.volume.is_full() { floor } else { disk.log.previous_segment_start(floor) }
 }
 
+/// Where the log should start: at the floor, or earlier for a follower or a transfer that is close behind it.
 fn wanted_start(core: &Core) -> u64 {
-    let (floor, heard) = (core.applier.floor(), core.peers.heard());
+    let (floor, reports) = (core.applier.floor(), core.peers.reports());
     let (start_min, matched) = (start_min(core, floor), core.raft.data_metrics().borrow_watched().replication.clone());
     let followers = matched.into_iter().flatten().filter_map(|(replica, matched)| {
-        let (peer, next) = (heard.last(replica).filter(|peer| peer.is_fresh())?, matched.next_index());
+        let (peer, next) = (reports.last(replica).filter(|peer| peer.is_fresh())?, matched.next_index());
         // One that has not caught up may be fetching a snapshot, and will go on from the end of that.
         (next >= start_min || !peer.report.caught_up).then_some(next)
     });
-    followers.fold(core.peers.disk.snapshots.pinned_floor(), u64::min).max(start_min).min(floor)
+    followers.fold(core.disk.snapshots.pinned_floor(), u64::min).max(start_min).min(floor)
 }
 
-/// A file goes once a snapshot has a floor above it, and Raft has purged it.
+/// Takes the next step towards deleting a file, and returns whether there was one. A file goes once a snapshot has a
+/// floor above it, and Raft has purged it.
 async fn step(core: &Core) -> Result<bool, Error> {
-    let (log, snapshots) = (core.peers.disk.log.clone(), core.peers.disk.snapshots.clone());
+    let (log, snapshots) = (core.disk.log.clone(), core.disk.snapshots.clone());
     if snapshots.expire_pins() {
         let snapshots = snapshots.clone();
         blocking(move || snapshots.sweep()).await?;
     }
-    // In this order, since a pin takes the floor of the current snapshot.
+    // The snapshot is read before the pins, since a new pin takes the floor of the current snapshot.
     let saved = snapshots.current.look(floor_of);
     let wanted = wanted_start(core);
     if !log.frees_a_segment(wanted) {
@@ -93,7 +97,7 @@ async fn step(core: &Core) -> Result<bool, Error> {
         core.raft.trigger().purge_log(floor - 1).await.map_err(Error::fatal)?;
         core.peers.purge_end.send_if_modified(|end| std::mem::replace(end, floor.max(*end)) < floor);
     }
-    let (disk, start) = (core.peers.disk.clone(), floor.min(purged.next_index()));
+    let (disk, start) = (core.disk.clone(), floor.min(purged.next_index()));
     if log.frees_a_segment(start) {
         blocking(move || {
             if disk.purged_end() < start {

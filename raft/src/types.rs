@@ -1,45 +1,13 @@
 //! This crate's choice of openraft's types.
 
-use std::fmt;
-
-use bytes::Bytes;
-
-use crate::applier::Applier;
+use crate::ReplicaId;
 use crate::batch::Batch;
 
-/// The operator's label for a member. It survives the loss of the disk, so Raft never sees it.
-pub type NodeId = u32;
-
-/// Raft's name for a member, drawn at random when its disk is formatted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ReplicaId(pub u64);
-
-impl From<u64> for ReplicaId {
-    fn from(id: u64) -> Self {
-        Self(id)
-    }
-}
-
-impl fmt::Display for ReplicaId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-/// The fields are described in `raft.proto`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Member {
-    pub node_id: NodeId,
-    pub address: String,
-    pub non_voter: bool,
-    pub moved: bool,
-    pub level: u32,
-    pub settings: Bytes,
-}
+/// What the membership records of a replica. In memory its `replica` is zero, since the membership's key has it.
+pub type Member = ferrymq_proto::raft::Member;
 
 openraft::declare_raft_types!(pub Types: D = Batch, R = (), NodeId = ReplicaId, Node = Member);
 
-pub type Raft = openraft::Raft<Types, Applier>;
 pub type AppendResult = openraft::raft::AppendResult<Types>;
 pub type Entry = openraft::type_config::alias::EntryOf<Types>;
 pub type LeaderId = openraft::type_config::alias::LeaderIdOf<Types>;
@@ -47,3 +15,17 @@ pub type LogId = openraft::type_config::alias::LogIdOf<Types>;
 pub type Vote = openraft::type_config::alias::VoteOf<Types>;
 pub type Membership = openraft::Membership<ReplicaId, Member>;
 pub type StoredMembership = openraft::type_config::alias::StoredMembershipOf<Types>;
+
+/// The length of an entry's commands.
+pub(crate) fn data_len(entry: &Entry) -> usize {
+    if let openraft::EntryPayload::Normal(batch) = &entry.payload { batch.data.len() } else { 0 }
+}
+
+pub(crate) fn is_voter(membership: &Membership, replica: ReplicaId) -> bool {
+    membership.voter_ids().any(|id| id == replica)
+}
+
+/// The index of a membership's entry in the log.
+pub(crate) fn membership_index(membership: &StoredMembership) -> u64 {
+    membership.log_id().map_or(0, |id| id.index)
+}

@@ -18,12 +18,12 @@ use tonic::body::Body;
 use tonic::codegen::http;
 use tonic::{Request, Status};
 
-use crate::peers::MESSAGE_LEN_MAX;
+use crate::codec::MESSAGE_LEN_MAX;
 
 const PATH: &str = "/ferrymq.raft.Peer/Replicate";
-/// A flag for compression, and the length.
+/// The length of gRPC's prefix, which holds a flag for compression and the message's length.
 const PREFIX_LEN: usize = 5;
-/// Less is cheaper to copy than to send as a frame of its own.
+/// The least data that is sent as a frame of its own. Less is cheaper to copy.
 const UNCOPIED_LEN_MIN: usize = 4 << 10;
 const ENTRIES_FIELD: u32 = 3;
 const DATA_FIELD: u32 = 2;
@@ -41,7 +41,7 @@ impl Aside {
     }
 }
 
-/// The argument for the generated client.
+/// Makes the argument for the generated client, with the encoded requests set aside.
 pub(crate) fn call(
     requests: impl Stream<Item = pb::AppendRequest> + Send + 'static,
 ) -> Request<stream::Empty<pb::AppendRequest>> {
@@ -51,7 +51,7 @@ pub(crate) fn call(
     call
 }
 
-/// Between the generated client and its channel.
+/// Puts the real body into a call, between the generated client and its channel.
 pub(crate) fn put_back(mut call: http::Request<Body>) -> http::Request<Body> {
     if let Some(aside) = call.extensions_mut().remove::<Aside>() {
         *call.body_mut() = aside.take();
@@ -59,7 +59,7 @@ pub(crate) fn put_back(mut call: http::Request<Body>) -> http::Request<Body> {
     call
 }
 
-/// In front of the generated server.
+/// Takes the real body out of a call, in front of the generated server.
 pub(crate) fn set_aside(mut call: http::Request<Body>) -> http::Request<Body> {
     if call.uri().path() == PATH {
         let aside = Aside::new(std::mem::take(call.body_mut()));
@@ -106,13 +106,13 @@ fn put_head(field: u32, len: usize, out: &mut BytesMut) {
     encoding::encode_varint(len as u64, out);
 }
 
-/// What has arrived. Data that lies within one piece is decoded as a slice of it.
+/// The bytes that have arrived. Data that lies within one piece is decoded as a slice of it.
 #[derive(Default)]
 struct Pieces {
-    /// None is empty.
+    /// The pieces in order, of which none is empty.
     pieces: VecDeque<Bytes>,
     len: usize,
-    /// Of the message whose prefix has been read.
+    /// The length of the message whose prefix has been read.
     wanted_len: Option<usize>,
 }
 

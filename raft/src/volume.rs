@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,73 +13,41 @@ use std::time::{Duration, Instant};
 
 use ferrymq_commitlog::{File, FileSystem};
 use parking_lot::Mutex;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use rustix::fs::{FallocateFlags, fallocate};
 use tokio::sync::Notify;
 
-use crate::disk::INDEX;
-use crate::snapshot::CHECKPOINTS;
+use crate::layout::RESERVE;
 use crate::sync_times::SyncTimes;
-use crate::{Options, Room, Usage, host};
+use crate::{IndexLen, Options, Room, Space, Usage, host};
 
-const RESERVE: &str = "reserve";
+/// A disk that has not finished a write for this long hangs.
+pub(crate) const STALL_MAX: Duration = Duration::from_secs(1);
 const RESERVE_SEGMENTS: u64 = 4;
 const RESERVE_LEN_MIN: u64 = 16 << 20;
 const SEGMENT_LEN_MIN: u64 = 64 << 10;
-/// By then every node has heard that the room is spent, and what was on its way has arrived.
+/// How long the reserve's last part stays held once the room is spent. By then every node has heard of that, and what
+/// was on its way has arrived.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
-
-/// Of the volume with a node's data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Space {
-    pub free_len: u64,
-    pub total_len: u64,
-}
-
-impl Space {
-    pub(crate) fn under(dir: &Path) -> io::Result<Self> {
-        let volume = statvfs(dir)?;
-        let len = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
-        Ok(Self { free_len: len(volume.f_bavail), total_len: len(volume.f_blocks) })
-    }
-}
-
-/// The tables of the index and of its checkpoints, which share those that they have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct IndexLen {
-    pub whole: u64,
-    /// Of those that only a checkpoint still holds.
-    pub outdated: u64,
-}
-
-pub(crate) fn index_len(dir: &Path) -> IndexLen {
-    let list = |dir: PathBuf| std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let tables = |files: Vec<PathBuf>| {
-        let tables = files.into_iter().filter(|path| path.extension().is_some_and(|it| it == "sst"));
-        BTreeMap::from_iter(tables.filter_map(|it| it.metadata().ok()).map(|table| (table.ino(), table.len())))
-    };
-    let (kept, live) =
-        (tables(list(dir.join(CHECKPOINTS)).flat_map(list).collect()), tables(list(dir.join(INDEX)).collect()));
-    let outdated = kept.iter().filter(|(table, _)| !live.contains_key(table)).map(|(_, len)| len).sum();
-    IndexLen { whole: live.values().sum::<u64>() + outdated, outdated }
-}
 
 pub(crate) struct Volume {
     pub syncs: SyncTimes,
+    /// The disk monitor's last measurement.
+    pub usage: Mutex<Usage>,
     dir: PathBuf,
     space: fn(&Path) -> io::Result<Space>,
-    /// Zero if it is unknown.
+    /// The size of the volume, or zero if it is unknown.
     total_len: u64,
     reserve_len: u64,
-    segment_len: u64,
-    /// Held while the reserve changes. The last part of it may be given out from this time on.
+    pub segment_len: u64,
+    /// The time from which the reserve's last part may be given out. The lock is held while the reserve changes.
     reserve: Mutex<Option<Instant>>,
     room: Mutex<Room>,
     free_len: AtomicU64,
-    /// With what is left of the reserve.
+    /// The free space together with what is left of the reserve.
     available_len: AtomicU64,
-    /// Since the free space was last measured.
+    /// The bytes that were written since the free space was last measured.
     written_len: AtomicU64,
-    /// So much has been written that the free space should be measured now.
+    /// Wakes the disk monitor when so much has been written that the free space should be measured again.
     pub outdated: Notify,
     /// When each change that is under way began, by its number.
     changes: Mutex<(u64, BTreeMap<u64, Instant>)>,
@@ -102,6 +69,7 @@ impl Volume {
         let (segment_len, reserve) = (fitting_len.min(options.segment_len as u64), Mutex::new(Some(Instant::now())));
         Arc::new(Self {
             syncs: SyncTimes::default(),
+            usage: Mutex::default(),
             dir,
             space,
             total_len,
@@ -118,16 +86,13 @@ impl Volume {
         })
     }
 
-    pub fn segment_len(&self) -> usize {
-        self.segment_len as usize
-    }
-
     pub fn room(&self) -> Room {
         *self.room.lock()
     }
 
-    /// A log of up to `log_len_max` leaves one and a half reserves free, where sends are refused at half of one.
-    pub fn usage(&self, log_len: u64, index_len: IndexLen) -> Usage {
+    /// Works out how long the log may be. One of up to `log_len_max` leaves one and a half reserves free, where sends
+    /// are refused at half of one.
+    pub fn usage_with(&self, log_len: u64, index_len: IndexLen) -> Usage {
         let (reserve_len, segment_len) = (self.reserve_len, self.segment_len);
         let available_len = self.available_len.load(Ordering::Relaxed);
         let reach_len = (log_len + available_len).saturating_sub(reserve_len);
@@ -137,6 +102,7 @@ impl Volume {
         Usage { log_len, index_len, segment_len, log_len_max }
     }
 
+    /// Wraps a file system, so that this volume times its changes and makes room for them.
     pub fn watch(self: &Arc<Self>, fs: Arc<dyn FileSystem>) -> Arc<dyn FileSystem> {
         Arc::new(Watched { inner: fs, volume: self.clone() })
     }
@@ -149,7 +115,7 @@ impl Volume {
         self.free_len.load(Ordering::Relaxed)
     }
 
-    /// Zero until the free space has been measured too.
+    /// The size of the volume, or zero until the free space has been measured too.
     pub fn total_len(&self) -> u64 {
         if self.free_len() > 0 || self.is_full() { self.total_len } else { 0 }
     }
@@ -177,14 +143,14 @@ impl Volume {
         }
     }
 
-    /// Returns what is free, and what the reserve holds.
+    /// Updates the degree of room, and returns what is free and what the reserve holds.
     fn measure(&self, last_part_at: &mut Option<Instant>) -> io::Result<(u64, u64)> {
         self.written_len.store(0, Ordering::Relaxed);
         let (free_len, held_len) = ((self.space)(&self.dir)?.free_len, self.held_len());
         let (available_len, sixteenth) = (free_len + held_len, self.reserve_len / 16);
         self.free_len.store(free_len, Ordering::Relaxed);
         self.available_len.store(available_len, Ordering::Relaxed);
-        // The gap between the two keeps sends from stuttering.
+        // Room counts as ample again only above the point at which it became full, which keeps sends from stuttering.
         let ample = if self.is_full() { 28 } else { 24 };
         let limits = [(1, Room::Exhausted), (8, Room::Spent), (12, Room::Low), (ample, Room::Full)];
         let room =
@@ -194,7 +160,7 @@ impl Volume {
         Ok((free_len, held_len))
     }
 
-    /// Between two timed looks, a fast disk could fill a small reserve.
+    /// Counts written bytes, because a fast disk could fill a small reserve between two timed measurements.
     fn note_written(&self, len: u64) {
         let (before, step) = (self.written_len.fetch_add(len, Ordering::Relaxed), self.reserve_len / 8);
         if before < step && step <= before + len {
@@ -208,7 +174,7 @@ impl Volume {
         if last_part_at.is_some_and(|at| at <= Instant::now()) { 0 } else { 3 * (self.reserve_len / 8) }
     }
 
-    /// Returns whether there was anything left to give.
+    /// Gives out a step of the reserve, and returns whether there was anything left to give.
     fn give(&self) -> bool {
         let mut last_part_at = self.reserve.lock();
         let Ok((_, held_len)) = self.measure(&mut last_part_at) else { return false };
@@ -234,7 +200,7 @@ impl Volume {
         Ok(())
     }
 
-    /// A change that finds no room is tried again with some of the reserve, unless it is a sync.
+    /// Runs and times a change. One that finds no room is tried again with some of the reserve, unless it is a sync.
     fn change<T>(&self, is_sync: bool, change: impl Fn() -> io::Result<T>) -> io::Result<T> {
         let number = {
             let (count, running) = &mut *self.changes.lock();

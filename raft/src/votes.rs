@@ -19,8 +19,10 @@ use crate::host::blocking;
 use crate::types::{LeaderId, Vote};
 use crate::{Disk, Options};
 
+/// How many terms ahead a slow disk stores its vote.
 const TERMS_AHEAD: u64 = 32;
-/// A vote takes two syncs, may have to wait for two of the log, and must leave time for its trip.
+/// How many syncs must fit in an election timeout. A vote takes two, may have to wait for two of the log, and must
+/// leave time for its trip.
 const SYNCS_PER_ELECTION: u32 = 5;
 /// Once a leader has lasted this long, the disk gets the true vote.
 const SETTLED_AFTER: Duration = Duration::from_secs(1);
@@ -28,7 +30,7 @@ const SETTLED_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Votes {
     disk: Arc<Disk>,
     slow_sync: Duration,
-    /// With when it was cast. Held while the disk's copy is written.
+    /// The true vote, with when it was cast. The lock is held while the disk's copy is written.
     current: Mutex<Option<(Vote, Instant)>>,
 }
 
@@ -42,7 +44,7 @@ impl Votes {
         self.current.lock().await.map(|(vote, _)| vote)
     }
 
-    /// On return, the disk holds this vote or a higher one.
+    /// Records a vote. On return, the disk holds this vote or a higher one.
     pub async fn cast(&self, vote: Vote) -> Result<(), Error> {
         let (mut current, term) = (self.current.lock().await, vote.leader_id.term);
         if stored(&self.disk).is_none_or(|stored| stored.leader_id.term <= term) {

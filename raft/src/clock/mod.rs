@@ -16,23 +16,23 @@ pub(crate) use self::applied::AppliedTime;
 pub use self::applied::{GAP_MIN, Stamp};
 pub use self::steady::Jump;
 use self::steady::{Reading, Steady};
-use crate::{Options, ReplicaId};
+use crate::ReplicaId;
 
 /// A peer's reading is as old as its trip here, so clocks this close count as agreeing.
 const TOLERANCE_MILLIS: u64 = 1000;
 /// A leader that is further than this from a majority hands over, and a larger step of a clock is a jump.
 const SKEW_MAX_MILLIS: u64 = 5000;
-/// An operator's wish to bring time back holds for this long, within which its node writes an entry.
+/// An operator's request to bring time back holds for this long, within which its node writes an entry.
 const REWIND_MILLIS: u64 = 5000;
 
-/// In milliseconds.
+/// A clock that reads in milliseconds.
 pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 pub(crate) fn system_clock() -> Clock {
     Arc::new(|| SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64))
 }
 
-/// Unlike `Instant`, it counts the time that the machine is suspended, so waking up is no jump.
+/// A monotonic clock. Unlike `Instant`, it counts the time that the machine is suspended, so waking up is no jump.
 pub(crate) fn uptime() -> Clock {
     Arc::new(|| Duration::try_from(clock_gettime(ClockId::Boottime)).map_or(0, |time| time.as_millis() as u64))
 }
@@ -41,7 +41,7 @@ pub(crate) struct Clocks {
     wall: Clock,
     uptime: Clock,
     own: Mutex<Own>,
-    /// The clocks of other members do not count.
+    /// The voters, whose clocks are the only ones that count.
     voters: Mutex<BTreeSet<ReplicaId>>,
     /// Each peer's last reading, with when it came.
     readings: Mutex<BTreeMap<ReplicaId, (u64, Instant)>>,
@@ -63,9 +63,8 @@ impl Own {
 }
 
 impl Clocks {
-    pub fn new(options: &Options) -> Self {
-        let (wall, uptime) = (options.clock.clone(), options.uptime.clone());
-        let steady = Steady::new(Reading { wall: wall(), uptime: uptime() }, options.jump_hold);
+    pub fn new(wall: Clock, uptime: Clock, jump_hold: Duration) -> Self {
+        let steady = Steady::new(Reading { wall: wall(), uptime: uptime() }, jump_hold);
         let own = Mutex::new(Own { steady, applied: None, rewind: None });
         Self { wall, uptime, own, voters: Mutex::default(), readings: Mutex::default() }
     }
@@ -104,7 +103,7 @@ impl Clocks {
         own.rewind = own.applied.map(|(stamp, _)| (stamp.era + 1, (self.uptime)() + REWIND_MILLIS));
     }
 
-    /// Whenever applied time changes.
+    /// Takes note of applied time. Apply calls it whenever that changes.
     pub fn note_applied(&self, time: Stamp) {
         let (agreed, uptime) = (self.agreed_millis(), (self.uptime)());
         let mut own = self.own.lock();
@@ -131,6 +130,7 @@ impl Clocks {
         self.readings.lock().get(&peer).is_some_and(|(_, at)| at.elapsed() < period)
     }
 
+    /// The time that this node would put on an entry as leader.
     pub fn stamp(&self) -> Stamp {
         let (agreed, uptime, own) = (self.agreed_millis(), (self.uptime)(), self.own.lock());
         let running = own.running(uptime).unwrap_or_default();
@@ -163,6 +163,7 @@ impl Clocks {
         (lead > 0 && is_known).then(|| millis.saturating_add(lead).saturating_sub(self.stamp().millis))
     }
 
+    /// The latest time that a majority's clocks have reached, or this node's own if it is close to that.
     fn agreed_millis(&self) -> u64 {
         let own = self.own_millis();
         let mut clocks = self.peers_now();
@@ -187,6 +188,7 @@ impl Clocks {
         self.peers_now().iter().any(|peer| peer.abs_diff(own) > SKEW_MAX_MILLIS)
     }
 
+    /// The other voters' last readings, each advanced by its age.
     fn peers_now(&self) -> Vec<u64> {
         let (voters, readings) = (self.voters.lock(), self.readings.lock());
         voters
@@ -207,7 +209,7 @@ mod tests {
     fn clocks_at(wall: impl Fn() -> u64 + Send + Sync + 'static) -> Clocks {
         let start = Instant::now();
         let uptime = Arc::new(move || start.elapsed().as_millis() as u64);
-        Clocks::new(&Options { clock: Arc::new(wall), uptime, ..Options::new("cluster", "group", 1, [].into()) })
+        Clocks::new(Arc::new(wall), uptime, Duration::from_mins(15))
     }
 
     #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use super::SKEW_MAX_MILLIS;
 /// A jump of a node's wall clock that the node does not go by yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Jump {
-    /// Negative if the clock has gone back.
+    /// The size of the jump, which is negative if the clock has gone back.
     pub millis: i64,
     /// The jump is accepted if it lasts this much longer.
     pub left: Duration,
@@ -41,7 +41,8 @@ impl Steady {
         Self { hold_millis: hold.as_millis() as u64, offset: first.offset(), held: None }
     }
 
-    /// `expected` is the time of the group. A clock that jumps to that has been corrected, and is believed at once.
+    /// Returns the time to go by. `expected` is the time of the group: a clock that jumps to that has been corrected,
+    /// and is believed at once.
     pub fn read(&mut self, now: Reading, expected: Option<u64>) -> u64 {
         let is_near = |offset: i64| now.offset().abs_diff(offset) <= SKEW_MAX_MILLIS;
         let since = self.held.filter(|held| is_near(held.offset())).unwrap_or(now);
@@ -59,7 +60,7 @@ impl Steady {
         (self.offset, self.held) = (now.offset(), None);
     }
 
-    /// As of the last [`read`](Self::read).
+    /// The jump that is held back, as of the last [`read`](Self::read).
     pub fn jump(&self, uptime: u64) -> Option<Jump> {
         self.held.map(|held| Jump {
             millis: held.offset().saturating_sub(self.offset),

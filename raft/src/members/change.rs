@@ -10,13 +10,14 @@ use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
 
-use super::plan::{LAG_MAX, Step, replicas_of};
-use super::{commit, is_voter, memberships};
-use crate::codec::required;
+use super::commit;
+use super::plan::{Step, replicas_of};
+use crate::codec::{by_replica, required};
+use crate::consensus::{Core, LAG_MAX};
+use crate::greetings::Greeter;
 use crate::leadership::Leadership;
 use crate::peers::Lane;
-use crate::replica::Core;
-use crate::types::{Member, Membership};
+use crate::types::{Member, Membership, is_voter};
 use crate::{NodeId, ReplicaId, failover, peer_endpoint};
 
 const NODES_MAX: usize = 16;
@@ -46,7 +47,7 @@ pub enum Change {
 pub enum ChangeError {
     #[error("{0}")]
     Refused(String),
-    /// It may or may not take effect.
+    /// The change may or may not take effect.
     #[error("the group cannot make the change now: {0}")]
     Unavailable(String),
 }
@@ -99,16 +100,16 @@ fn refused<T>(cause: String) -> Result<T, ChangeError> {
 }
 
 /// Takes the change to whoever leads, and tries again through elections and other changes.
-pub(crate) async fn request(core: &Core, change: Change) -> Result<(), ChangeError> {
+pub(crate) async fn request(core: &Core, greeter: &Greeter, change: Change) -> Result<(), ChangeError> {
     let deadline = Instant::now() + PATIENCE;
     let mut obstacle = ChangeError::Unavailable("it has no leader".to_owned());
     loop {
         let attempt = async {
             let leadership = Leadership::next(&core.raft).await;
-            if core.is_self(&leadership) {
-                return perform(core, change.clone()).await;
+            if leadership.is_own(&core.raft) {
+                return perform(core, greeter, change.clone()).await;
             }
-            let mut leader = core.peers.client(leadership.id.node_id, &leadership.member, Lane::Prompt)?;
+            let mut leader = leadership.client(&core.peers, Lane::Control)?;
             let answer = leader.manage(pb::Change::from(change.clone())).await.map(drop);
             answer.map_err(|status| match status.code() {
                 Code::InvalidArgument | Code::Unavailable => status.into(),
@@ -127,12 +128,13 @@ pub(crate) async fn request(core: &Core, change: Change) -> Result<(), ChangeErr
     }
 }
 
-pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeError> {
+/// Makes the change on this node, which must be the leader.
+pub(crate) async fn perform(core: &Core, greeter: &Greeter, change: Change) -> Result<(), ChangeError> {
     let unavailable = |cause: &str| Err(ChangeError::Unavailable(cause.to_owned()));
-    if !core.raft.is_leader() || core.barrier.pass(core.local.options.hold).await.is_err() {
+    if !core.raft.is_leader() || core.barrier.pass(core.peers.options.hold).await.is_err() {
         return unavailable("it has no leader with a majority");
     }
-    let (latest, committed) = memberships(core);
+    let (latest, committed) = core.memberships();
     let membership = latest.membership();
     if latest.log_id() != committed.log_id() || membership.get_joint_config().len() > 1 {
         return unavailable("another change is under way");
@@ -141,8 +143,8 @@ pub(crate) async fn perform(core: &Core, change: Change) -> Result<(), ChangeErr
         Change::Add { node, address, non_voter } => add(membership, node, address, non_voter)?,
         Change::Promote(node) => promote(membership, node)?,
         Change::Remove(node) => {
-            let step = remove(core, membership, node).await?;
-            if node == core.local.options.node_id {
+            let step = remove(core, greeter, membership, node).await?;
+            if node == core.peers.options.node_id {
                 failover::hand_over(core).await;
                 return unavailable("the leader must hand over before it is removed");
             }
@@ -164,11 +166,8 @@ fn add(membership: &Membership, node: NodeId, address: String, non_voter: bool) 
     if node == 0 || !peer_endpoint(&address).is_ok_and(|endpoint| endpoint.uri().port().is_some()) {
         return refused(format!("a member needs a node id of 1 or more and a HOST:PORT, not {node} and {address:?}"));
     }
-    match membership
-        .nodes()
-        .map(|(_, member)| member)
-        .find(|member| member.node_id == node || member.address == address)
-    {
+    let mut members = membership.nodes().map(|(_, member)| member);
+    match members.find(|member| member.node_id == node || member.address == address) {
         Some(known) if (known.node_id, &known.address, known.non_voter) == (node, &address, non_voter) => Ok(None),
         Some(Member { node_id, address, non_voter, .. }) => {
             let role = if *non_voter { "a non-voter" } else { "a member" };
@@ -176,9 +175,9 @@ fn add(membership: &Membership, node: NodeId, address: String, non_voter: bool) 
         }
         None if membership.nodes().count() >= NODES_MAX => refused(format!("a group has at most {NODES_MAX} members")),
         None => {
-            let news = format!("node {node} at {address} has been added");
-            let member = Member { node_id: node, address, non_voter, ..Member::default() };
-            Ok(Some(Step { change: ChangeMembers::AddNodes([(ReplicaId(rand::random()), member)].into()), news }))
+            let summary = format!("node {node} at {address} has been added");
+            let member = Member { replica: rand::random(), node_id: node, address, non_voter, ..Member::default() };
+            Ok(Some(Step { change: ChangeMembers::AddNodes(by_replica([member])), summary }))
         }
     }
 }
@@ -193,11 +192,16 @@ fn promote(membership: &Membership, node: NodeId) -> Result<Option<Step>, Change
     let mut replicas = membership.nodes().filter(|(_, member)| member.node_id == node && member.non_voter);
     Ok(replicas.next().map(|(&replica, member)| Step {
         change: ChangeMembers::SetNodes([(replica, Member { non_voter: false, ..member.clone() })].into()),
-        news: format!("node {node} is to be a voter"),
+        summary: format!("node {node} is to be a voter"),
     }))
 }
 
-async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Option<Step>, ChangeError> {
+async fn remove(
+    core: &Core,
+    greeter: &Greeter,
+    membership: &Membership,
+    node: NodeId,
+) -> Result<Option<Step>, ChangeError> {
     let (voters, learners): (BTreeSet<_>, _) =
         replicas_of(membership, node).into_iter().partition(|&replica| is_voter(membership, replica));
     if voters.is_empty() && learners.is_empty() {
@@ -206,9 +210,9 @@ async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Op
     let left = Vec::from_iter(membership.voter_ids().filter(|voter| !voters.contains(voter)));
     // A voter that was heard a moment ago may be dead by now, and the change could then never be undone.
     let asked = Instant::now();
-    core.local.greet_all().await;
-    let heard = core.peers.heard();
-    let has_answered = |voter| heard.last(voter).is_some_and(|peer| peer.at >= asked && peer.report.caught_up);
+    greeter.greet_all().await;
+    let reports = core.peers.reports();
+    let has_answered = |voter| reports.last(voter).is_some_and(|peer| peer.at >= asked && peer.report.caught_up);
     let up = left.iter().filter(|&&voter| voter == *core.raft.node_id() || has_answered(voter)).count();
     let count = left.len();
     if count == 0 {
@@ -218,16 +222,17 @@ async fn remove(core: &Core, membership: &Membership, node: NodeId) -> Result<Op
         return refused(format!("without node {node}, only {up} of {count} voters would be up, which is no majority"));
     }
     let change = ChangeMembers::Batch(vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::RemoveVoters(voters)]);
-    Ok(Some(Step { change, news: format!("node {node} has been removed") }))
+    Ok(Some(Step { change, summary: format!("node {node} has been removed") }))
 }
 
-/// A member that does not answer keeps its jump until the log's time agrees with it.
+/// Has every member accept its clock's jump. One that does not answer keeps the jump held back until the log's time
+/// agrees with it.
 async fn confirm_clock(core: &Core, membership: &Membership, may_rewind: bool) {
     let clocks = &core.peers.clocks;
     clocks.accept_jump();
     let others = membership.nodes().filter(|(replica, _)| *replica != core.raft.node_id());
     let calls = others.map(async |(&replica, member)| {
-        let call = async { core.peers.client(replica, member, Lane::Prompt)?.accept_clock(pb::Empty {}).await };
+        let call = async { core.peers.client(replica, member, Lane::Control)?.accept_clock(pb::Empty {}).await };
         match timeout(ANSWER_TIMEOUT, call).await {
             Ok(Ok(answer)) => clocks.record(replica, answer.into_inner().millis),
             _ => clocks.forget(replica),
@@ -258,8 +263,8 @@ async fn lead(core: &Core, membership: &Membership, node: Option<NodeId>) -> Res
     if failover::is_too_slow(core, voter) {
         return refused(format!("node {node} has a slow disk, and would hand leadership back; see `ferrymq doctor`"));
     }
-    // No write is taken until it has caught up.
-    if core.local.report().lags.get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
+    // A leader that is handing over takes no write until its successor has caught up.
+    if core.lags().get(&voter.0).is_none_or(|&lag| lag > LAG_MAX) {
         return Err(ChangeError::Unavailable(format!("node {node} is still catching up")));
     }
     failover::hand_over_to(core, voter).await;

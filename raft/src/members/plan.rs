@@ -1,52 +1,55 @@
 //! The leader's next change to the membership.
+//!
+//! It is computed from the membership and the reports alone, one step at a time, so a new leader takes up where the
+//! last one stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferrymq_proto::raft::identity::Need;
 use openraft::ChangeMembers;
 
-use super::{is_voter, level};
-use crate::greetings::{Heard, Peer};
-use crate::types::{Member, Membership};
+use super::level;
+use crate::consensus::LAG_MAX;
+use crate::reports::{Peer, Reports};
+use crate::types::{Member, Membership, is_voter};
 use crate::{NodeId, ReplicaId};
-
-/// A replica that lacks more entries than this would hold up commits, as a new voter or as the next leader.
-pub(crate) const LAG_MAX: u64 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Step {
     pub change: ChangeMembers<ReplicaId, Member>,
-    pub news: String,
+    pub summary: String,
 }
 
 pub(super) fn replicas_of(membership: &Membership, node: NodeId) -> BTreeSet<ReplicaId> {
     membership.nodes().filter(|(_, member)| member.node_id == node).map(|(&replica, _)| replica).collect()
 }
 
-/// `heard` includes the leader. Unless it `is_settled`, a replica may only seem silent because the leader is new.
+/// Returns the next change, if one is due. `reports` include the leader's own. Unless the leader `is_settled`, a
+/// replica may seem silent only because the leader has just started.
 pub(super) fn next(
     membership: &Membership,
-    heard: &Heard,
+    reports: &Reports,
     lags: &BTreeMap<u64, u64>,
     is_settled: bool,
 ) -> Option<Step> {
     if membership.get_joint_config().len() > 1 {
-        let news = "an interrupted change of voters is complete".to_owned();
-        return Some(Step { change: ChangeMembers::AddVoterIds(BTreeSet::new()), news });
+        let summary = "an interrupted change of voters is complete".to_owned();
+        return Some(Step { change: ChangeMembers::AddVoterIds(BTreeSet::new()), summary });
     }
-    heard.fresh().find_map(|peer| match membership.get_node(&peer.replica()) {
-        None => admit(membership, heard, peer, is_settled),
+    reports.fresh().find_map(|peer| match membership.get_node(&peer.replica()) {
+        None => admit(membership, reports, peer, is_settled),
         Some(member) => update(member, peer).or_else(|| promote(membership, member, peer, lags)),
     })
 }
 
-/// The replica that it replaces keeps its vote until this one has caught up.
-fn admit(membership: &Membership, heard: &Heard, peer: &Peer, is_settled: bool) -> Option<Step> {
+/// Admits a new replica of a known node as a learner. The replica that it replaces keeps its vote until this one has
+/// caught up.
+fn admit(membership: &Membership, reports: &Reports, peer: &Peer, is_settled: bool) -> Option<Step> {
     let (node, address) = (peer.identity.node_id, &peer.identity.address);
     let earlier = replicas_of(membership, node);
-    let seat = membership.get_node(earlier.first()?)?;
-    // Another that answers at its address proves at once that it is gone.
-    let is_gone = |replica: &ReplicaId| match heard.last(*replica) {
+    let known = membership.get_node(earlier.first()?)?;
+    // If the new replica answers at the old one's address, that proves at once that the old one is gone.
+    let is_gone = |replica: &ReplicaId| match reports.last(*replica) {
         Some(old) => {
             !old.is_fresh() || (old.at < peer.at && old.reached_at.is_some() && old.reached_at == peer.reached_at)
         }
@@ -57,24 +60,29 @@ fn admit(membership: &Membership, heard: &Heard, peer: &Peer, is_settled: bool) 
         return None;
     }
     let (level, settings) = (peer.report.level, peer.report.settings.clone());
-    let moved = seat.moved || seat.address != *address;
-    let member = Member { address: address.clone(), moved, level, settings, ..seat.clone() };
+    let moved = known.moved || known.address != *address;
+    let member = Member { address: address.clone(), moved, level, settings, ..known.clone() };
     let learners = earlier.into_iter().filter(|&replica| !is_voter(membership, replica)).collect();
     let changes =
         vec![ChangeMembers::RemoveNodes(learners), ChangeMembers::AddNodes([(peer.replica(), member)].into())];
-    Some(Step { change: ChangeMembers::Batch(changes), news: format!("node {node} has been let in, and catches up") })
+    Some(Step {
+        change: ChangeMembers::Batch(changes),
+        summary: format!("node {node} has been let in, and catches up"),
+    })
 }
 
+/// Records a member's new address, level or settings.
 fn update(member: &Member, peer: &Peer) -> Option<Step> {
     let (node, address, level) = (member.node_id, &peer.identity.address, peer.report.level);
     let (moved, settings) = (member.moved || member.address != *address, peer.report.settings.clone());
     let updated = Member { address: address.clone(), moved, level, settings, ..*member };
     (updated != *member).then(|| Step {
         change: ChangeMembers::SetNodes([(peer.replica(), updated)].into()),
-        news: format!("node {node} is now at {address}, with commands of level {level} and its present settings"),
+        summary: format!("node {node} is now at {address}, with commands of level {level} and its present settings"),
     })
 }
 
+/// Gives a learner its node's vote once it has caught up.
 fn promote(membership: &Membership, member: &Member, peer: &Peer, lags: &BTreeMap<u64, u64>) -> Option<Step> {
     let (node, replica) = (member.node_id, peer.replica());
     let is_close = peer.report.caught_up && lags.get(&replica.0).is_some_and(|&lag| lag <= LAG_MAX);
@@ -83,7 +91,7 @@ fn promote(membership: &Membership, member: &Member, peer: &Peer, lags: &BTreeMa
     }
     let earlier = replicas_of(membership, node);
     let voters = membership.voter_ids().filter(|voter| !earlier.contains(voter)).chain([replica]).collect();
-    Some(Step { change: ChangeMembers::ReplaceAllVoters(voters), news: format!("node {node} is now a voter") })
+    Some(Step { change: ChangeMembers::ReplaceAllVoters(voters), summary: format!("node {node} is now a voter") })
 }
 
 #[cfg(test)]
@@ -92,7 +100,7 @@ mod tests {
     use tokio::time::{Instant, advance};
 
     use super::*;
-    use crate::greetings::FRESH;
+    use crate::reports::FRESH;
 
     fn member(node_id: NodeId) -> Member {
         Member { node_id, address: format!("host-{node_id}"), level: 2, ..Member::default() }
@@ -104,43 +112,48 @@ mod tests {
         Membership::new(vec![(1..=3).map(ReplicaId).collect()], BTreeMap::from_iter(nodes)).unwrap()
     }
 
-    fn hear(heard: &mut Heard, replica: u64, change: impl FnOnce(&mut Peer)) {
+    fn hear(reports: &mut Reports, replica: u64, change: impl FnOnce(&mut Peer)) {
         let Member { node_id, address, level, .. } = member(replica as u32 % 10);
         let identity = pb::Identity { replica, node_id, address, need: Need::Admission.into(), ..Default::default() };
         let report = pb::Report { level, ..Default::default() };
         let mut peer = Peer { identity, report, at: Instant::now(), answered: Instant::now(), reached_at: None };
         change(&mut peer);
-        heard.0.insert(ReplicaId(replica), peer);
+        reports.0.insert(ReplicaId(replica), peer);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_replica_is_let_in_only_for_a_known_node_that_has_fallen_silent() {
-        let news = |heard: &Heard, is_settled| Some(next(&membership(&[]), heard, &BTreeMap::new(), is_settled)?.news);
-        let mut heard = Heard::default();
-        hear(&mut heard, 14, |_| {});
-        assert_eq!(news(&heard, true), None, "nobody has added node 4");
-        hear(&mut heard, 13, |_| {});
-        assert_eq!(news(&heard, false), None, "the leader has not listened for long");
-        hear(&mut heard, 3, |_| {});
-        assert_eq!(news(&heard, true), None, "two nodes have one id");
+        let summary = |reports: &Reports, is_settled| {
+            Some(next(&membership(&[]), reports, &BTreeMap::new(), is_settled)?.summary)
+        };
+        let mut reports = Reports::default();
+        hear(&mut reports, 14, |_| {});
+        assert_eq!(summary(&reports, true), None, "nobody has added node 4");
+        hear(&mut reports, 13, |_| {});
+        assert_eq!(summary(&reports, false), None, "the leader has not listened for long");
+        hear(&mut reports, 3, |_| {});
+        assert_eq!(summary(&reports, true), None, "two nodes have one id");
 
         advance(FRESH).await;
-        hear(&mut heard, 13, |peer| peer.report.level = 1);
-        assert_eq!(news(&heard, true), None, "its release is too old");
-        hear(&mut heard, 13, |peer| peer.identity.set_need(Need::Nothing));
-        assert_eq!(news(&heard, true), None, "it has been a member before");
-        hear(&mut heard, 13, |_| {});
-        assert_eq!(news(&heard, true).unwrap(), "node 3 has been let in, and catches up");
+        hear(&mut reports, 13, |peer| peer.report.level = 1);
+        assert_eq!(summary(&reports, true), None, "its release is too old");
+        hear(&mut reports, 13, |peer| peer.identity.set_need(Need::Nothing));
+        assert_eq!(summary(&reports, true), None, "it has been a member before");
+        hear(&mut reports, 13, |_| {});
+        assert_eq!(summary(&reports, true).unwrap(), "node 3 has been let in, and catches up");
     }
 
     #[tokio::test]
     async fn a_learner_takes_over_its_nodes_vote_once_it_is_close() {
-        let step = |heard: &Heard, lag| next(&membership(&[13]), heard, &[(13, lag)].into(), true);
-        let mut heard = Heard::default();
-        hear(&mut heard, 13, |_| {});
-        assert_eq!(step(&heard, 0), None);
-        hear(&mut heard, 13, |peer| peer.report.caught_up = true);
-        assert_eq!(step(&heard, LAG_MAX + 1), None);
-        assert_eq!(step(&heard, 0).unwrap().change, ChangeMembers::ReplaceAllVoters([1, 2, 13].map(ReplicaId).into()));
+        let step = |reports: &Reports, lag| next(&membership(&[13]), reports, &[(13, lag)].into(), true);
+        let mut reports = Reports::default();
+        hear(&mut reports, 13, |_| {});
+        assert_eq!(step(&reports, 0), None);
+        hear(&mut reports, 13, |peer| peer.report.caught_up = true);
+        assert_eq!(step(&reports, LAG_MAX + 1), None);
+        assert_eq!(
+            step(&reports, 0).unwrap().change,
+            ChangeMembers::ReplaceAllVoters([1, 2, 13].map(ReplicaId).into())
+        );
     }
 }

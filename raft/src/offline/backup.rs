@@ -1,39 +1,28 @@
 //! A backup is a snapshot in a directory of its own: a log, a checkpoint, and a file that says that it is complete.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrymq_commitlog::{self as commitlog, CommitLog, DirLock, FileSystem, OsFs, ReadOnlyLog};
 use ferrymq_proto::raft as pb;
 use ferrymq_proto::raft::identity::Need;
-use tokio::time::timeout;
-use tonic::Status;
 use tonic::transport::Channel;
 
 use super::generations::LATEST;
-use super::inspect::{Inspection, Mark};
-use super::recover::found_anew;
-use crate::disk::{BACKUP, LOG};
+use super::inspect::{Inspection, Mark, checksum};
+use super::recover::force_new_group;
 use crate::host::blocking;
-use crate::log_access::{gather, settled, wait};
+use crate::layout::{BACKUP, LOG};
+use crate::log_access::{completed, read_run, wait};
 use crate::record_file::{self, RecordFile};
 use crate::snapshot::{Snapshots, end_of};
-use crate::transfer::{Failure, Fetch, Pace, Target};
+use crate::transfer::{self, Failure, Fetch, Target};
 use crate::types::Member;
 use crate::{Dialer, Disk, Error, Options, Progress, ReplicaId, peers};
 
 const LOG_OPTIONS: commitlog::Options = commitlog::Options { segment_len: 64 << 20, cache_len: 0 };
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const COPY_LEN: usize = 4 << 20;
-
-pub(super) async fn greet_as_stranger(dialer: &Dialer, address: &str) -> Result<(pb::Report, Channel), Status> {
-    let channel = peers::connect(dialer, address)?;
-    let mut stranger = peers::client(channel.clone(), 0, ReplicaId::default(), ReplicaId::default());
-    let answer = timeout(GREETING_TIMEOUT, stranger.greet(pb::Report::default())).await;
-    Ok((answer.map_err(|_| Status::deadline_exceeded("no answer"))??.into_inner(), channel))
-}
 
 /// A member that is up to date, and so can be backed up.
 pub struct Source {
@@ -48,9 +37,9 @@ fn failed(address: &str, cause: &str) -> Error {
 }
 
 impl Source {
-    /// `address` is that of its peer port.
+    /// Greets the node whose peer port is at `address`, and checks that it can be backed up.
     pub async fn greet(dialer: &Dialer, address: &str, group: Option<&str>) -> Result<Self, Error> {
-        let greeted = greet_as_stranger(dialer, address).await;
+        let greeted = peers::greet_as_stranger(dialer, address).await;
         let (report, channel) = greeted.map_err(|status| failed(address, status.message()))?;
         let mut identity = report.identity.unwrap_or_default();
         if let Some(group) = group.filter(|group| *group != identity.group) {
@@ -66,8 +55,9 @@ impl Source {
         let (pb::Identity { cluster, group, replica, .. }, incarnation) = (self.identity, self.charter.incarnation);
         let (wanted, dir) = (pb::Backup { cluster, group, incarnation, ..Default::default() }, dir.to_owned());
         let (_lock, manifest, target) = blocking(move || begin(&dir, wanted)).await?;
-        let source = peers::client(self.channel, incarnation, ReplicaId::default(), ReplicaId(replica));
-        let snapshot = match (Fetch { source, target: &target, pace: Pace::new(rate), show }).run(true).await {
+        let client = peers::client(self.channel, incarnation, ReplicaId::default(), ReplicaId(replica));
+        let fetch = Fetch { source: transfer::Source::new(client, rate), target: &target, show };
+        let snapshot = match fetch.run(true).await {
             Ok(snapshot) => snapshot,
             Err(Failure::Source(cause)) => {
                 let cause = format!("{cause}; run the command again to go on, if need be with another --peer");
@@ -75,7 +65,7 @@ impl Source {
             }
             Err(Failure::Disk(error)) => return Err(error.into()),
         };
-        settled(|done| target.log.truncate(end_of(&snapshot), done)).await?;
+        completed(|done| target.log.truncate(end_of(&snapshot), done)).await?;
         blocking(move || {
             let dir = target.snapshots.dir_of(snapshot.id);
             let sums = snapshot.files.iter().map(|file| Ok((file.name.clone(), checksum(&dir.join(&file.name))?)));
@@ -103,30 +93,17 @@ fn begin(dir: &Path, wanted: pb::Backup) -> Result<(DirLock, RecordFile<pb::Back
     manifest.change(|_| {})?;
     let log = Arc::new(CommitLog::salvage(fs.clone(), &log_dir, LOG_OPTIONS, |_| Ok(()))?.0);
     let snapshots = Arc::new(Snapshots::open(&fs, dir)?);
-    Ok((
-        lock,
-        manifest,
-        Target { log, snapshots, reader: rand::random(), is_new: true, before_cut: Arc::new(|| Ok(())) },
-    ))
+    let target = Target { log, snapshots, reader: rand::random(), is_new: true, before_cut: Arc::new(|| Ok(())) };
+    Ok((lock, manifest, target))
 }
 
-/// A new file system has a `lost+found`.
+/// Whether the directory holds nothing but a lock, or the `lost+found` of a new file system.
 fn is_empty(dir: &Path) -> bool {
     OsFs.list(dir).unwrap_or_default().iter().all(|name| name == "lock" || name == "lost+found")
 }
 
-pub(super) fn checksum(path: &Path) -> io::Result<u32> {
-    let (mut file, mut hasher, mut buffer) = (std::fs::File::open(path)?, crc32fast::Hasher::new(), vec![0; 1 << 16]);
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(hasher.finalize()),
-            len => hasher.update(&buffer[..len]),
-        }
-    }
-}
-
-/// Makes `dir` the only voter of a new group that holds what the backup does. `options` gets what was found there,
-/// and its peers are the seats for the other members.
+/// Makes `dir` the only voter of a new group that holds what the backup does. `options` gets what was found there, and
+/// its peers become members that empty disks can join as.
 pub fn restore(
     backup: &Path,
     dir: &Path,
@@ -153,12 +130,12 @@ pub fn restore(
     let (fs, options): (Arc<dyn FileSystem>, _) = (Arc::new(OsFs), options(&found));
     options.config()?;
     let disk = Disk::open_with(fs.clone(), DirLock::acquire(dir)?, dir, &options, false)?;
-    // So that a restore which is interrupted leaves no directory that would start with a part of the data.
+    // This keeps an interrupted restore from leaving a directory that would start with a part of the data.
     disk.require(Need::Admission)?;
     let (survey, entries) = (ReadOnlyLog::new(fs.clone(), &backup.join(LOG))?, found.entries.clone());
     wait(|done| disk.log.restart_at(entries.start, done))?;
     while disk.log.range().end < entries.end {
-        let records = gather(disk.log.range().end..entries.end, COPY_LEN, |index| survey.read(index))?;
+        let records = read_run(disk.log.range().end..entries.end, COPY_LEN, |index| survey.read(index))?;
         wait(|done| disk.log.append(records, done))?;
         let (done, total) = (disk.log.range().end - entries.start, entries.end - entries.start);
         show(Progress { step: "entries copied".to_owned(), done, total });
@@ -172,12 +149,12 @@ pub fn restore(
     copied.and_then(|()| fs.sync_dir(&to)).map_err(commitlog::Error::io("write", &to))?;
     disk.snapshots.adopt(snapshot)?;
 
-    let seat = |(&node_id, address): (_, &String)| {
+    let member_of = |(&node_id, address): (_, &String)| {
         let non_voter = found.membership.nodes().any(|(_, member)| member.node_id == node_id && member.non_voter);
         (node_id, Member { node_id, address: address.clone(), non_voter, ..Member::default() })
     };
     // The group that was backed up may still be running, so this one does not supersede it.
     let lineage = pb::Charter { restored_from: found.incarnation, ..Default::default() };
-    found_anew(&disk, &options, found.term, options.peers.iter().map(seat).collect(), lineage, None)?;
+    force_new_group(&disk, &options, found.term, options.peers.iter().map(member_of).collect(), lineage, None)?;
     Ok(found)
 }

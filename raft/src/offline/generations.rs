@@ -12,9 +12,9 @@ use std::sync::Arc;
 use ferrymq_commitlog::{self as commitlog, DirLock, FileSystem, OsFs};
 use ferrymq_proto::raft as pb;
 
-use crate::disk::{BACKUP, IDENTITY};
+use crate::layout::{BACKUP, IDENTITY, SNAPSHOT};
 use crate::record_file::{self, unless_damaged};
-use crate::snapshot::{SNAPSHOT, end_of};
+use crate::snapshot::end_of;
 use crate::{Error, Space};
 
 pub(super) const LATEST: &str = "latest";
@@ -22,10 +22,10 @@ const NEXT: &str = "next";
 /// A backup gets this name before it is deleted, so that a crash leaves no part of one under a backup's name.
 const DISCARDED: &str = "discarded";
 
-/// It holds the directory's lock.
+/// A directory of backups, which stays locked while this value lives.
 pub struct Generations {
     dir: PathBuf,
-    /// Of the group that is being backed up.
+    /// The charter of the group that is being backed up.
     charter: pb::Charter,
     time: fn(u64) -> String,
     space: fn(&Path) -> io::Result<Space>,
@@ -50,7 +50,7 @@ struct Generation {
 }
 
 impl Generation {
-    /// `None` unless `dir` is known to hold one.
+    /// Returns `None` unless `dir` is known to hold a complete backup.
     fn read(dir: &Path) -> Option<Self> {
         let fs: Arc<dyn FileSystem> = Arc::new(OsFs);
         let manifest = record_file::read::<pb::Backup>(&fs, dir, BACKUP).ok()?.filter(|it| !it.checksums.is_empty())?;
@@ -93,7 +93,7 @@ impl Generations {
         self.dir.join(NEXT)
     }
 
-    /// For a new backup that does not read back whole.
+    /// Deletes the new backup, because it does not read back whole.
     pub fn reject(self) -> Result<(), Error> {
         self.discard(NEXT)
     }
@@ -115,7 +115,7 @@ impl Generations {
         Ok(Filed { path: self.dir.join(name), unrelated })
     }
 
-    /// Leaves at most an incomplete backup of this incarnation there, which can be continued.
+    /// Clears `next`, unless it holds an incomplete backup of this incarnation, which can be continued.
     fn clear_next(&self) -> Result<(), Error> {
         let (fs, next): (Arc<dyn FileSystem>, _) = (Arc::new(OsFs), self.next());
         match (Generation::read(&next), unless_damaged(record_file::read::<pb::Backup>(&fs, &next, BACKUP))?) {
@@ -154,12 +154,12 @@ impl Generations {
         Ok(own.iter().map(|generation| self.name(generation)).collect())
     }
 
-    /// Without colons, which tools that copy take for the end of a host's name.
+    /// The name of a backup. It has no colons, which tools that copy take for the end of a host's name.
     fn name(&self, Generation { incarnation, end, time_millis }: &Generation) -> String {
         format!("{}-{incarnation:016x}-{end}", (self.time)(*time_millis).replace(':', ""))
     }
 
-    /// A backup that already has the new name ends at the same entry, and so holds the same.
+    /// Renames a backup. One that already has the new name ends at the same entry, and so holds the same.
     fn rename(&self, from: &str, to: &str) -> Result<(), Error> {
         self.discard(to)?;
         let (from, to) = (self.dir.join(from), self.dir.join(to));
@@ -181,7 +181,7 @@ impl Generations {
     }
 }
 
-/// Of the files below `dir` that can be looked at.
+/// The total length of the files below `dir` that can be looked at.
 fn stored_len(dir: &Path) -> u64 {
     let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
     let len = |entry: std::fs::DirEntry| match entry.metadata() {

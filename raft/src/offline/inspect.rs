@@ -1,6 +1,7 @@
 //! What a data directory or a backup holds. Every entry is read, and nothing is changed.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use openraft::{EntryPayload, LogIdOptionExt};
 
 use crate::applier::Applied;
 use crate::codec::decode_record;
-use crate::disk::{BACKUP, IDENTITY, INDEX, LOG, VOTE};
+use crate::layout::{BACKUP, IDENTITY, INDEX, LOG, VOTE};
 use crate::record_file::{self, unless_damaged};
 use crate::snapshot::{Snapshots, end_of};
 use crate::types::{LogId, Membership};
@@ -40,14 +41,14 @@ pub struct Inspection {
     pub incarnation: Option<u64>,
     pub node_id: Option<NodeId>,
     pub replica: Option<ReplicaId>,
-    /// Of the last entry. The vote may have a higher one, which says nothing about what the log holds.
+    /// The term of the last entry. The vote may have a higher one, which says nothing about what the log holds.
     pub term: u64,
     /// What the node has yet to do before it can vote.
     pub unfinished: Option<&'static str>,
     pub entries: Range<u64>,
     pub segments: usize,
     pub log_len: u64,
-    /// Of the last batch, in Unix milliseconds.
+    /// The stamp of the last batch, in Unix milliseconds.
     pub last_millis: Option<u64>,
     /// The index covers the entries before this.
     pub applied_end: Option<u64>,
@@ -59,7 +60,7 @@ pub struct Inspection {
     pub skips: BTreeSet<u64>,
     /// Entries that cannot be read.
     pub holes: Vec<Range<u64>>,
-    /// Each names a file.
+    /// The damage that was found, each item with the name of its file.
     pub damage: Vec<String>,
     pub(super) voted_term: u64,
     pub(super) dir: PathBuf,
@@ -131,7 +132,7 @@ impl Inspection {
         self.noting(record_file::read(fs, &self.dir, name).and_then(|found| found.ok_or(missing).map(Some)))
     }
 
-    /// Returns where the state is.
+    /// Reads the identity and the vote, and returns the directory of the state.
     fn read_identity(&mut self, fs: &Arc<dyn FileSystem>) -> Result<PathBuf, Error> {
         self.identity = self.required::<pb::Identity>(fs, IDENTITY)?;
         if let Some(identity) = &self.identity {
@@ -162,9 +163,9 @@ impl Inspection {
             self.damage.push(format!("{} is incomplete; run the backup again", self.dir.display()));
             return Ok(state_dir);
         }
-        for (name, checksum) in backup.checksums {
+        for (name, expected) in backup.checksums {
             let path = state_dir.join(name);
-            if !super::backup::checksum(&path).is_ok_and(|found| found == checksum) {
+            if !checksum(&path).is_ok_and(|found| found == expected) {
                 self.damage.push(format!("{} is missing, or does not match its checksum", path.display()));
             }
         }
@@ -205,10 +206,20 @@ impl Inspection {
     }
 }
 
-/// `None` for a backup, which may be read-only and has no node.
+/// Locks a data directory. Returns `None` for a backup, which may be read-only and has no node.
 pub(super) fn lock(dir: &Path) -> Result<Option<DirLock>, Error> {
     if ![IDENTITY, LOG, BACKUP].iter().any(|name| dir.join(name).exists()) {
         return Err(Error::Refused(format!("{} is neither a data directory nor a backup", dir.display())));
     }
     Ok((!dir.join(BACKUP).exists()).then(|| DirLock::acquire(dir)).transpose()?)
+}
+
+pub(super) fn checksum(path: &Path) -> std::io::Result<u32> {
+    let (mut file, mut hasher, mut buffer) = (std::fs::File::open(path)?, crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hasher.finalize()),
+            len => hasher.update(&buffer[..len]),
+        }
+    }
 }

@@ -1,4 +1,7 @@
-//! Forces a group from one directory. The other members become seats that empty disks can take.
+//! Forces a new group from one directory, after the majority is lost for good. The other nodes stay members, and join
+//! again with empty disks.
+//!
+//! The new group has a new incarnation that supersedes the old one, so the old members stop when they meet it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,12 +16,12 @@ use futures::future::join_all;
 use openraft::EntryPayload;
 use tokio::time::timeout;
 
-use super::backup::greet_as_stranger;
 use super::inspect::{self, Inspection, Mark};
-use crate::codec::{decode_record, encode_log_id, encode_member, encode_record, encode_vote};
-use crate::disk::INDEX;
+use crate::codec::{by_replica, decode_record, encode_log_id, encode_record, encode_vote};
 use crate::host::probe_port;
+use crate::layout::INDEX;
 use crate::log_access::wait;
+use crate::peers::greet_as_stranger;
 use crate::snapshot::last_of;
 use crate::types::{Entry, LeaderId, LogId, Member, Membership, Vote};
 use crate::{Disk, Error, NodeId, Options, Progress, ReplicaId};
@@ -38,7 +41,7 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Changes nothing.
+    /// Works out what a recovery would keep and drop, and changes nothing.
     pub fn plan(dir: &Path, mark: Mark<'_>, show: &dyn Fn(Progress)) -> Result<Self, Error> {
         let refused = |cause: &str| Error::Refused(format!("{} {cause}", dir.display()));
         let lock = inspect::lock(dir)?.ok_or_else(|| refused("holds a backup; use `ferrymq restore`"))?;
@@ -91,11 +94,12 @@ impl Recovery {
         Ok(unknown)
     }
 
-    /// `options` name this node, and with the directory's own members the group that it is to grow back into.
+    /// Carries the recovery out. `options` name this node, and their peers, with the directory's own members, are the
+    /// group that it is to grow back into.
     pub fn execute(self, options: &Options) -> Result<(), Error> {
         let Self { found, cut, blanked, rebuilds_index, lock } = self;
         let disk = Disk::open_with(Arc::new(OsFs), lock, &found.dir, options, true)?;
-        // First, so that an interrupted recovery never leaves the old replica with a changed log.
+        // The identity changes first, so that an interrupted recovery never leaves the old replica with a changed log.
         disk.identity.change(|identity| {
             identity.replica = rand::random();
             identity.set_need(Need::Admission);
@@ -112,10 +116,10 @@ impl Recovery {
             disk.fs.remove_dir(&index).map_err(commitlog::Error::io("remove", &index))?;
         }
 
-        let seat = |(_, member): (_, &Member)| (member.node_id, member.clone());
-        let mut seats = BTreeMap::from_iter(found.membership.nodes().map(seat));
+        let node = |(_, member): (_, &Member)| (member.node_id, member.clone());
+        let mut nodes = BTreeMap::from_iter(found.membership.nodes().map(node));
         for (&node_id, address) in &options.peers {
-            seats.entry(node_id).or_insert(Member { node_id, ..Member::default() }).address.clone_from(address);
+            nodes.entry(node_id).or_insert(Member { node_id, ..Member::default() }).address.clone_from(address);
         }
         let old = found.identity.and_then(|identity| identity.charter);
         let lineage = old.map_or_else(Default::default, |old| pb::Charter {
@@ -124,7 +128,7 @@ impl Recovery {
             ..Default::default()
         });
         let trimmed = found.applied.filter(|_| found.entries.start > 0).map(encode_log_id);
-        found_anew(&disk, options, found.term.max(found.voted_term), seats, lineage, trimmed)
+        force_new_group(&disk, options, found.term.max(found.voted_term), nodes, lineage, trimmed)
     }
 }
 
@@ -144,20 +148,20 @@ fn blank(log: &CommitLog, index: u64) -> Result<(), Error> {
 
 /// Ends the log with a membership in which this replica alone votes, under a new incarnation. Without a snapshot,
 /// Raft is to look no further back than `purged`. `lineage` is the part of the charter that names earlier incarnations.
-pub(super) fn found_anew(
+pub(super) fn force_new_group(
     disk: &Disk,
     options: &Options,
     term: u64,
-    seats: BTreeMap<NodeId, Member>,
+    nodes: BTreeMap<NodeId, Member>,
     lineage: pb::Charter,
     purged: Option<pb::LogId>,
 ) -> Result<(), Error> {
     let own = disk.replica_id();
-    let members = BTreeMap::from_iter(seats.into_values().map(|seat| match seat.node_id == options.node_id {
-        true => (own, Member { non_voter: false, level: options.level, ..seat }),
-        false => (ReplicaId(rand::random()), Member { level: 0, ..seat }),
+    let members = by_replica(nodes.into_values().map(|node| match node.node_id == options.node_id {
+        true => Member { replica: own.0, non_voter: false, level: options.level, ..node },
+        false => Member { replica: rand::random(), level: 0, ..node },
     }));
-    let founders = members.get_key_value(&own).map(encode_member).into_iter().collect();
+    let founders = members.get(&own).map(|it| Member { replica: own.0, ..it.clone() }).into_iter().collect();
     let membership = Membership::new(vec![[own].into()], members).map_err(Error::fatal)?;
     let leader_id = LeaderId { term: term + 1, node_id: own };
     let log_id = LogId::new(leader_id, disk.log.range().end);

@@ -11,7 +11,7 @@ use openraft::EntryPayload;
 
 use super::inspect::{self, Inspection, Mark};
 use crate::codec::{decode_record, encode_log_id, encode_membership};
-use crate::disk::{IDENTITY, LOG};
+use crate::layout::{IDENTITY, LOG};
 use crate::record_file::RecordFile;
 use crate::skips::SKIPS_MAX;
 use crate::{CommittedBatch, Error, NodeId, Progress};
@@ -30,7 +30,7 @@ pub struct StoredBatch {
 }
 
 impl StoredBatch {
-    /// Without an `index`, it is the one on which apply has failed. Changes nothing.
+    /// Reads the entry at `index`, or else the one on which apply has failed. It changes nothing.
     pub fn read(dir: &Path, index: Option<u64>, mark: Mark<'_>, show: &dyn Fn(Progress)) -> Result<Self, Error> {
         let refused = |cause: String| Error::Refused(format!("{} {cause}", dir.display()));
         let lock = inspect::lock(dir)?.ok_or_else(|| refused("holds a backup; name a node's data directory".into()))?;
@@ -76,7 +76,7 @@ impl StoredBatch {
         }
     }
 
-    /// From now on this replica never applies the entry. The group skips it once a majority of the voters agrees.
+    /// Promises that this replica never applies the entry. The group skips it once a majority of the voters agrees.
     pub fn order_skip(self) -> Result<(), Error> {
         let fs: Arc<dyn FileSystem> = Arc::new(OsFs);
         let order = pb::Skip { entry: Some(self.id), members: Some(encode_membership(&self.found.membership)) };

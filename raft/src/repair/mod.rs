@@ -6,10 +6,10 @@
 //! | The index | A peer's checkpoint, or else its own and the log | Kept |
 //! | The end of the log, the vote, the identity or the whole disk | A snapshot, once the leader has let it in | New |
 
-mod mend;
+mod entries;
 mod scrub;
 mod start;
 
-pub(crate) use mend::{Mender, insist, keep_mending};
+pub(crate) use entries::Repairer;
 pub(crate) use scrub::keep_scrubbing;
 pub(crate) use start::{prepare, reconcile};

@@ -11,11 +11,10 @@ use ferrymq_commitlog::{self as commitlog, CommitLog, File, Record};
 use ferrymq_proto::raft as pb;
 use tonic::Status;
 
+use super::Progress;
 use super::source::Source;
-use super::{Pace, Progress};
 use crate::host::blocking;
-use crate::log_access::settled;
-use crate::peers::Client;
+use crate::log_access::completed;
 use crate::snapshot::{Snapshots, end_of, floor_of};
 
 /// How much may wait for the disk while further entries are fetched.
@@ -23,7 +22,7 @@ const UNSYNCED_MAX: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// Another source may do better.
+    /// The source has failed, and another one may do better.
     #[error("{0}")]
     Source(String),
     #[error(transparent)]
@@ -39,50 +38,40 @@ impl From<Status> for Failure {
 pub(crate) struct Target {
     pub log: Arc<CommitLog>,
     pub snapshots: Arc<Snapshots>,
-    /// Tells it from a source's other readers.
+    /// The id that tells this reader from a source's others.
     pub reader: u64,
-    /// It has promised nothing, so it may lose any entry. Otherwise only those go that are proven to be uncommitted,
-    /// or that the snapshot covers.
+    /// Whether the target has promised nothing, and so may lose any entry. Otherwise only those go that are proven to
+    /// be uncommitted, or that the snapshot covers.
     pub is_new: bool,
     /// Runs before entries are removed.
     pub before_cut: Arc<dyn Fn() -> Result<(), commitlog::Error> + Send + Sync>,
 }
 
 pub(crate) struct Fetch<'a> {
-    pub source: Client,
+    pub source: Source,
     pub target: &'a Target,
-    pub pace: Pace,
     pub show: &'a (dyn Fn(Progress) + Sync),
 }
 
-/// One run of a [`Fetch`].
-struct Receiver<'a> {
-    source: Source,
-    target: &'a Target,
-    show: &'a (dyn Fn(Progress) + Sync),
-}
-
 impl Fetch<'_> {
-    /// Afterwards the log holds the snapshot's entries, and its checkpoint is whole and durable.
-    pub async fn run(self, current: bool) -> Result<pb::Snapshot, Failure> {
-        let Self { source, target, pace, show } = self;
-        let mut receiver = Receiver { source: Source::new(source, pace), target, show };
-        let next = receiver.catch_up().await?;
+    /// Fetches a snapshot. Afterwards the log holds its entries, and its checkpoint is whole and durable. If it is to
+    /// be `current`, it holds everything that was committed before the call.
+    pub async fn run(mut self, current: bool) -> Result<pb::Snapshot, Failure> {
+        let target = self.target;
+        let next = self.catch_up().await?;
 
         let start = target.log.range().start;
         let begun = |it: &pb::Snapshot| (it.applied.is_some() && floor_of(it) >= start).then_some(it.id);
         let request =
             pb::OpenSnapshotRequest { id: target.snapshots.incoming.look(begun), current, reader: target.reader };
-        let snapshot = receiver.source.open_snapshot(request).await?;
-        receiver.check_reach(end_of(&snapshot))?;
-        receiver.discard_before(floor_of(&snapshot).min(next)).await?;
-        receiver.copy_entries(next, end_of(&snapshot), Some(snapshot.id)).await?;
-        receiver.copy_files(&snapshot).await?;
+        let snapshot = self.source.open_snapshot(request).await?;
+        self.check_reach(end_of(&snapshot))?;
+        self.discard_before(floor_of(&snapshot).min(next)).await?;
+        self.copy_entries(next, end_of(&snapshot), Some(snapshot.id)).await?;
+        self.copy_files(&snapshot).await?;
         Ok(snapshot)
     }
-}
 
-impl Receiver<'_> {
     /// Copies the source's entries, and then those that it has got meanwhile, for as long as they become fewer.
     /// Returns the index before which the two logs agree.
     async fn catch_up(&mut self) -> Result<u64, Failure> {
@@ -131,7 +120,7 @@ impl Receiver<'_> {
             if kept < records.len() {
                 if next + (kept as u64) < log.range().end {
                     self.before_cut().await?;
-                    settled(|done| log.truncate(next + kept as u64, done)).await?;
+                    completed(|done| log.truncate(next + kept as u64, done)).await?;
                 }
                 unsynced_len += records[kept..].iter().map(Record::stored_len).sum::<usize>();
                 // A failure also fails every later request, so the next sync reports it.
@@ -150,10 +139,10 @@ impl Receiver<'_> {
     }
 
     async fn sync(&self) -> Result<(), Failure> {
-        Ok(settled(|done| self.target.log.append(Vec::new(), done)).await?)
+        Ok(completed(|done| self.target.log.append(Vec::new(), done)).await?)
     }
 
-    /// The group's floor has passed `start`, so no snapshot from now on has an entry before it.
+    /// Deletes the entries before `start`. The group's floor has passed them, so no later snapshot has any of them.
     async fn discard_before(&self, start: u64) -> Result<(), Failure> {
         let log = self.target.log.clone();
         if log.frees_a_segment(start) {
@@ -164,7 +153,7 @@ impl Receiver<'_> {
         Ok(())
     }
 
-    /// Where to go on from. One entry that both logs hold vouches for all those before it.
+    /// Returns the index to go on from. One entry that both logs hold vouches for all those before it.
     async fn agreed_end(&mut self, end: u64, source_start: u64) -> Result<u64, Failure> {
         let own = self.target.log.range();
         let (start, mut end, mut step) = (own.start.max(source_start), own.end.min(end), 1);
@@ -198,7 +187,7 @@ impl Receiver<'_> {
     async fn restart_at(&self, start: u64) -> Result<u64, Failure> {
         if self.target.log.range() != (start..start) {
             self.before_cut().await?;
-            settled(|done| self.target.log.restart_at(start, done)).await?;
+            completed(|done| self.target.log.restart_at(start, done)).await?;
         }
         Ok(start)
     }
@@ -208,18 +197,15 @@ impl Receiver<'_> {
         Ok(blocking(move || before_cut()).await?)
     }
 
-    /// A file gets its name once it is whole and synced.
+    /// Copies the checkpoint's files. A file gets its name once it is whole and synced.
     async fn copy_files(&mut self, snapshot: &pb::Snapshot) -> Result<(), Failure> {
         let (snapshots, dir) = (self.target.snapshots.clone(), self.target.snapshots.dir_of(snapshot.id));
         let (fs, incoming, made) = (snapshots.fs.clone(), snapshot.clone(), dir.clone());
         let whole = blocking(move || {
             snapshots.incoming.change(|stored| *stored = incoming)?;
             snapshots.sweep()?;
-            snapshots
-                .fs
-                .create_dir(&made)
-                .and_then(|()| snapshots.fs.list(&made))
-                .map_err(commitlog::Error::io("create", &made))
+            let names = snapshots.fs.create_dir(&made).and_then(|()| snapshots.fs.list(&made));
+            names.map_err(commitlog::Error::io("create", &made))
         });
         let (whole, draft) = (whole.await?, dir.join("part"));
         let (mut done, total) = (0, snapshot.files.iter().map(|file| file.len).fold(0, u64::saturating_add));

@@ -1,5 +1,5 @@
-//! Snapshots between nodes. The receiver asks for each piece, so it alone keeps the pace and the place, and a
-//! backup is fetched in the same way.
+//! Snapshots between nodes. The receiver asks for each piece, so it alone keeps the pace and knows how far it has come.
+//! A backup is fetched in the same way.
 
 mod fetch;
 mod offer;
@@ -12,7 +12,7 @@ pub(crate) use fetch::{Failure, Fetch, Target};
 pub(crate) use offer::{answer_offer, offer};
 pub(crate) use pace::Pace;
 pub(crate) use serve::{open_snapshot, read_log, read_snapshot};
-pub(crate) use source::read_records;
+pub(crate) use source::{Source, read_records};
 
-/// Of one answer. A single entry may be larger.
+/// The most bytes in one answer. A single entry may be larger.
 const PIECE_LEN_MAX: usize = 2 << 20;

@@ -10,11 +10,13 @@ use openraft::raft::{AppendEntriesRequest, AppendError};
 use tonic::Status;
 
 use super::PIECE_LEN_MAX;
+use crate::Error;
 use crate::codec::{decode_appended, decode_log_id, decode_record, encode_append, encode_log_id};
+use crate::consensus::Core;
 use crate::host::blocking;
-use crate::log_access::gather;
+use crate::lifecycle::Lifecycle;
+use crate::log_access::read_run;
 use crate::peers::Client;
-use crate::replica::Core;
 use crate::types::{Entry, Vote};
 
 /// Returns the follower's vote once it holds the entries before `end`, or has a higher one.
@@ -26,7 +28,7 @@ pub(crate) async fn offer(mut follower: Client, log: &Arc<CommitLog>, vote: Vote
     let mut previous = answer.applied.map(decode_log_id);
     while previous.next_index() < end {
         let (log, range) = (log.clone(), previous.next_index()..end);
-        let records = blocking(move || gather(range, PIECE_LEN_MAX, |index| log.read(index))).await;
+        let records = blocking(move || read_run(range, PIECE_LEN_MAX, |index| log.read(index))).await;
         let records = records.map_err(|cause| Status::data_loss(cause.to_string()))?;
         let entries: Vec<Entry> = records.into_iter().map(decode_record).collect::<Result<_, _>>()?;
         let last = entries.last().ok_or_else(|| Status::unavailable("the entries have expired meanwhile"))?.log_id;
@@ -40,13 +42,19 @@ pub(crate) async fn offer(mut follower: Client, log: &Arc<CommitLog>, vote: Vote
     Ok(vote)
 }
 
-pub(crate) async fn answer_offer(core: &Core, offer: pb::OfferRequest) -> Result<pb::OfferResponse, Status> {
-    let applied = core.applier.last().await;
+/// Tells the leader how far this node has applied, or restarts it to fetch a snapshot if the leader's files begin
+/// later.
+pub(crate) async fn answer_offer(
+    core: &Core,
+    lifecycle: &Lifecycle,
+    offer: pb::OfferRequest,
+) -> Result<pb::OfferResponse, Status> {
+    let applied = core.applier.applied().await.last;
     if applied.next_index() >= offer.log_start {
         return Ok(pb::OfferResponse { applied: applied.map(encode_log_id) });
     }
-    let (local, disk) = (&core.local, core.peers.disk.clone());
+    let disk = core.disk.clone();
     let cause = "the group no longer holds the entries that this node lacks, so it fetches a snapshot";
-    local.stop(local.restart(cause, blocking(move || disk.require(Need::Snapshot)).await));
+    lifecycle.stop(Error::restart(cause, blocking(move || disk.require(Need::Snapshot)).await));
     Err(Status::unavailable(cause))
 }

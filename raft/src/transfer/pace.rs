@@ -19,7 +19,7 @@ impl Pace {
         Self { rate: rate.max(1), next: Instant::now(), extra_len: 0 }
     }
 
-    /// Small enough that a slow pace is an even one.
+    /// How much to do at a time, which is little enough that a slow pace is an even one.
     pub fn piece_len(&self) -> usize {
         (self.rate / 8).saturating_add(self.extra_len).clamp(4096, PIECE_LEN_MAX as u64) as usize
     }

@@ -15,18 +15,18 @@ use super::Pace;
 use crate::codec::decode_record;
 use crate::peers::Client;
 
-/// A source whose disk hangs still answers pings.
+/// How long a call may take. A source whose disk hangs still answers pings, so the connection would not break.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a receiver that waits for its pace looks how the source's log has grown.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// Each byte that the source's log gains allows this many, so the backlog halves in each round.
 const GAIN: u64 = 2;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     client: Client,
     pace: Pace,
     gain: u64,
-    /// What its last answer has said of its log.
+    /// How many bytes the source's log had gained, as of its last answer.
     appended_len: Option<u64>,
 }
 
@@ -49,16 +49,17 @@ pub(crate) async fn read_records(
 }
 
 impl Source {
-    pub fn new(client: Client, pace: Pace) -> Self {
-        Self { client, pace, gain: GAIN, appended_len: None }
+    /// `rate` is in bytes a second.
+    pub fn new(client: Client, rate: u64) -> Self {
+        Self { client, pace: Pace::new(rate), gain: GAIN, appended_len: None }
     }
 
-    /// Where its log stands.
+    /// Asks where the source's log stands.
     pub async fn look(&mut self) -> Result<pb::ReadLogResponse, Status> {
         Ok(self.ask(0..0, None).await?.1)
     }
 
-    /// The start of `entries`. With the id of a snapshot, it fails rather than skip an entry of that.
+    /// Reads the start of `entries`. With the id of a snapshot, it fails rather than skip an entry of that snapshot.
     pub async fn read(
         &mut self,
         entries: Range<u64>,

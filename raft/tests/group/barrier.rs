@@ -87,8 +87,8 @@ fn a_barrier_covers_every_write_that_was_acknowledged_before_it() {
     }
     for command in 0..90 {
         let (writer, reader) = (1 + command % 3, 1 + command / 3 % 3);
-        let place = group[writer].write(command.into());
+        let index = group[writer].write(command.into());
         group[reader].barrier().unwrap();
-        assert_eq!(group[reader].commands().get(place), Some(&command.into()));
+        assert_eq!(group[reader].commands().get(index), Some(&command.into()));
     }
 }

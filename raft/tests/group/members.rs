@@ -12,7 +12,14 @@ fn add(group: &Group, node: NodeId, non_voter: bool) -> Change {
 }
 
 fn voters(group: &Group, asked: NodeId) -> Vec<NodeId> {
-    group[asked].replica().members().nodes.into_iter().filter(|(_, seat)| seat.is_voter).map(|(node, _)| node).collect()
+    group[asked]
+        .replica()
+        .members()
+        .nodes
+        .into_iter()
+        .filter(|(_, member)| member.is_voter)
+        .map(|(node, _)| node)
+        .collect()
 }
 
 #[track_caller]

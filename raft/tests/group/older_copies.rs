@@ -12,10 +12,10 @@ fn copy_of(group: &mut Group, id: NodeId) -> (MemoryFs, ReplicaId) {
     (group[id].drive.memory.fork(), replica)
 }
 
-/// Returns once `witness` has heard how far the node has come.
-fn wait_until_seen(group: &Group, witness: NodeId) {
+/// Returns once `observer` has heard how far the node has come.
+fn wait_until_seen(group: &Group, observer: NodeId) {
     group.agreed();
-    let node = &group[witness];
+    let node = &group[observer];
     group.wait_until("all have been heard", || node.block_on(node.local().poll_members()).iter().all(|it| it.is_ready));
 }
 

@@ -83,7 +83,7 @@ fn the_largest_command_reaches_every_node() {
     const LEN: usize = 16 << 20;
     let group = Group::formed(|_| {});
     let propose = |len: usize| {
-        group[2].replica().propose(len, |out| {
+        group[2].replica().propose(len, 0.0, |out| {
             out.put_u64(10);
             out.put_bytes(0xa5, len - size_of::<u64>());
         })

@@ -73,7 +73,7 @@ async fn pass_on_all(log: &Log, progress: &mut HashMap<String, Progress>) -> Res
 }
 
 fn stranded(log: &Log) -> Vec<Stranded> {
-    if log.replica.level() < GUARDED_LEVEL || log.replica.full_disk().is_some() {
+    if log.replica.level() < GUARDED_LEVEL || log.replica.space().room > ferrymq_raft::Room::Ample {
         return Vec::new();
     }
     let leasing = {

@@ -130,7 +130,7 @@ impl Log {
             return future::ready(Err(Error::Level { needed, level })).left_future();
         }
         let weight = command.weight() as f64 / ENTRY_WORK as f64;
-        let proposal = self.replica.propose_weighted(command.stored_len(), weight, |out| {
+        let proposal = self.replica.propose(command.stored_len(), weight, |out| {
             command.store_header(out);
             attached.iter().for_each(|message| message.store(out));
         });

@@ -27,7 +27,7 @@ pub struct Drive {
 }
 
 impl Drive {
-    /// Of files and of directories.
+    /// Makes each sync of a file or a directory take this long.
     pub fn slow_syncs(&self, millis: u64) {
         self.set(Syncs::Slow(Duration::from_millis(millis)));
     }

@@ -34,7 +34,7 @@ impl Load {
         load
     }
 
-    /// The writer ends with the node's process.
+    /// Starts a writer on the node, which ends with the node's process.
     pub fn add(&self, node: &Node) {
         let (id, replica, ledger) = (node.id(), node.replica().clone(), self.0.clone());
         let drive = node.drive.clone();
@@ -47,7 +47,7 @@ impl Load {
                 let command = ledger.proposers.len() as u64;
                 ledger.proposers.push(id);
                 let padding = command as usize % 200;
-                let proposal = replica.propose(size_of::<u64>() + padding, |out| {
+                let proposal = replica.propose(size_of::<u64>() + padding, 0.0, |out| {
                     out.put_u64(command);
                     out.put_bytes(0xa5, padding);
                 });
@@ -95,7 +95,7 @@ impl Load {
         }
         for (command, answer) in &ledger.answers {
             match answer {
-                Ok(place) => assert_eq!(applied.get(*place).map(|item| &item.command), Some(command), "at {place}"),
+                Ok(index) => assert_eq!(applied.get(*index).map(|item| &item.command), Some(command), "at {index}"),
                 Err(ProposeError::Unknown) => {}
                 Err(refusal) => assert!(!seen.contains(command), "{command} was applied after \"{refusal}\""),
             }

@@ -52,7 +52,7 @@ impl ListMachine {
         Ok(machine)
     }
 
-    /// For the offline commands.
+    /// Reads the mark of the state in `dir`, as the offline commands do.
     pub fn mark_in(dir: &Path) -> io::Result<Option<Bytes>> {
         Ok(Self::open(Arc::new(OsFs), dir)?.mark)
     }
@@ -71,7 +71,7 @@ impl ListMachine {
 }
 
 impl StateMachine for ListMachine {
-    /// The command's place in the list.
+    /// The command's index in the list.
     type Outcome = usize;
 
     fn apply(&mut self, batch: CommittedBatch<'_>) -> io::Result<Vec<usize>> {

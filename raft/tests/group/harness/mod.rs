@@ -74,7 +74,7 @@ impl Group {
         self.wait_until("all are in touch", || self.up().all(|node| node.status().in_touch));
     }
 
-    /// For a test that drives the node from a thread of its own.
+    /// Takes a node out, for a test that drives it from a thread of its own.
     pub fn take(&mut self, id: NodeId) -> Node {
         self.nodes.remove(&id).expect("a node of the group")
     }

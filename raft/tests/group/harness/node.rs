@@ -41,7 +41,7 @@ type Running = (Arc<Replica<usize>>, Arc<Mutex<List>>);
 struct Process {
     runtime: Runtime,
     local: Arc<LocalMember>,
-    /// Set once Raft runs.
+    /// The replica and its list, once Raft runs.
     running: Arc<OnceLock<Running>>,
     journal: Arc<Journal>,
     end: Arc<OnceLock<Error>>,
@@ -53,7 +53,7 @@ impl Node {
         Self { options, drive, panics_at: None, has_real_files: false, links, process: None, dir }
     }
 
-    /// In place of the drive.
+    /// Uses real files in place of the drive.
     pub fn use_real_files(&mut self) {
         self.has_real_files = true;
     }
@@ -62,7 +62,7 @@ impl Node {
         std::mem::take(&mut self.links)
     }
 
-    /// From its next start on.
+    /// Serves on these links from the next start on.
     pub fn serve_on(&mut self, links: Vec<Arc<Link>>) {
         self.links = links;
     }
@@ -117,7 +117,7 @@ impl Node {
         self.until(|node| node.local().trouble().is_some_and(|trouble| trouble.contains(words))).unwrap();
     }
 
-    /// Returns at once.
+    /// Starts the node, and returns without waiting for Raft.
     pub fn launch(&mut self) -> Result<(), Error> {
         assert!(!self.is_up());
         let journal = Journal::new();
@@ -235,13 +235,13 @@ impl Node {
     }
 
     pub fn propose(&self, command: u64) -> Proposal<usize> {
-        self.replica().propose(size_of::<u64>(), |out| out.put_u64(command))
+        self.replica().propose(size_of::<u64>(), 0.0, |out| out.put_u64(command))
     }
 
     /// Writes commands that are long enough to fill segments.
     pub fn fill(&self, commands: std::ops::Range<u64>) {
         for command in commands {
-            self.block_on(self.replica().propose(BODY_LEN, |out| out.put_slice(&body(command)))).unwrap();
+            self.block_on(self.replica().propose(BODY_LEN, 0.0, |out| out.put_slice(&body(command)))).unwrap();
         }
     }
 

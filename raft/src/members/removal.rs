@@ -5,17 +5,17 @@ use ferrymq_proto::raft::identity::Need;
 
 use crate::ReplicaId;
 
-/// What a replica knows of its own place.
+/// What a replica knows of its own membership.
 #[derive(Clone, Copy)]
-pub(super) struct Standing {
+pub(super) struct OwnView {
     pub replica: ReplicaId,
     pub need: Need,
-    /// Of the latest membership in its log.
+    /// The index of the latest membership in its log.
     pub membership_index: u64,
     pub admitted_at: u64,
 }
 
-impl Standing {
+impl OwnView {
     pub fn is_left_out_by(self, leader: &pb::Report) -> bool {
         let members = leader.membership.as_ref().map_or(&[][..], |membership| &membership.members);
         // A disk with a need is about to restart, and may not have been let in yet.
@@ -31,7 +31,7 @@ impl Standing {
 mod tests {
     use super::*;
 
-    const OWN: Standing = Standing { replica: ReplicaId(3), need: Need::Nothing, membership_index: 0, admitted_at: 0 };
+    const OWN: OwnView = OwnView { replica: ReplicaId(3), need: Need::Nothing, membership_index: 0, admitted_at: 0 };
 
     fn report(membership_index: u64, replicas: &[u64]) -> pb::Report {
         let members = replicas.iter().map(|&replica| pb::Member { replica, ..Default::default() }).collect();
@@ -42,14 +42,14 @@ mod tests {
     #[test]
     fn a_disk_that_waits_to_be_let_in_has_not_been_removed() {
         assert!(OWN.is_left_out_by(&report(5, &[1, 2])));
-        assert!(!Standing { need: Need::Admission, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
+        assert!(!OwnView { need: Need::Admission, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
     }
 
     #[test]
     fn only_a_current_membership_without_the_replica_leaves_it_out() {
         assert!(!OWN.is_left_out_by(&report(5, &[1, 2, 3])));
         assert!(!OWN.is_left_out_by(&report(5, &[])));
-        assert!(!Standing { membership_index: 6, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
-        assert!(!Standing { admitted_at: 5, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
+        assert!(!OwnView { membership_index: 6, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
+        assert!(!OwnView { admitted_at: 5, ..OWN }.is_left_out_by(&report(5, &[1, 2])));
     }
 }
