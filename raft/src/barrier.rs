@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ferrymq_proto::raft as pb;
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tonic::Status;
 
@@ -65,6 +66,10 @@ impl Barrier {
 async fn committed_index(raft: &Raft, peers: &Peers) -> u64 {
     loop {
         let leadership = Leadership::next(raft).await;
+        // Raft looks at a waiting read only when a follower answers, and none does once the last one is removed.
+        let membership = || *raft.server_metrics().borrow_watched().membership_config.log_id();
+        let asked_under = (Some(leadership.clone()), membership());
+        let outdated = Leadership::wait(raft, |current| ((current, membership()) != asked_under).then_some(()));
         let ask = async {
             if leadership.is_own(raft) {
                 return read_index(raft).await;
@@ -75,7 +80,7 @@ async fn committed_index(raft: &Raft, peers: &Peers) -> u64 {
             Ok(answer.index)
         };
         tokio::select! {
-            () = leadership.ended(raft) => {}
+            () = outdated => {}
             answer = ask => match answer {
                 Ok(index) => return index,
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
