@@ -8,7 +8,8 @@ use crate::transport::HEADERS_LEN_MAX;
 use ferrymq_access::Guard;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_net::{Listener, Port};
+use ferrymq_net::Listener;
+use tokio::net::TcpListener;
 use tonic::transport::Server;
 
 use crate::api::DESCRIPTORS;
@@ -32,9 +33,9 @@ pub async fn serve(
     guard: Arc<Guard>,
     control: Arc<Control>,
     listener: Arc<Listener>,
-    port: impl Into<Port>,
+    port: TcpListener,
 ) -> io::Result<()> {
-    let connections = transport::accept(port.into(), broker.clone(), listener.clone());
+    let connections = transport::accept(port, broker.clone(), listener.clone());
     let edge = Arc::new(Edge { broker, guard, control, listener, members: Members::default() });
     // An unready node takes no connections, so whoever can ask is told that it serves.
     let (reporter, health) = tonic_health::server::health_reporter();

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::AddressPair;
 use crate::flow::Flow;
 use crate::proxy::{self, BadHeader};
 use crate::tls::{Acceptor, Reloading, Stream};
-use crate::{AddressPair, Port};
 
 /// How long a connection over the limit stays open, with its requests answered as busy.
 pub const OVER_LIMIT_GRACE: Duration = Duration::from_secs(1);
@@ -81,18 +82,23 @@ impl Admission {
     }
 
     /// Waits for the next connection that gets a permit, within the limit or over it.
-    pub async fn accept(&self, port: &Port) -> Accepted {
+    pub async fn accept(&self, port: &TcpListener) -> Accepted {
         loop {
-            match port.accept(self.tls.as_deref(), self.is_lenient).await {
-                Ok((stream, addresses @ AddressPair { peer, local })) => {
+            match port.accept().await {
+                Ok((socket, _)) => {
+                    // These fail if the client has reset the connection already.
+                    let (Ok(addresses), Ok(())) = (AddressPair::of(&socket), socket.set_nodelay(true)) else {
+                        continue;
+                    };
                     let permit = self.try_acquire().or_else(|refusal| {
                         if self.may_warn() {
-                            tracing::warn!(%peer, port = %local, "refusing connections: {refusal}");
+                            tracing::warn!(peer = %addresses.peer, port = %addresses.local, "refusing connections: {refusal}");
                         }
                         let permit = self.over_limit_permits.clone().try_acquire_owned();
                         permit.map(|_permit| ConnectionPermit { refusal: Some(refusal.into()), _permit })
                     });
                     if let Ok(permit) = permit {
+                        let stream = Stream::accepted(socket, self.tls.as_deref().map(Reloading::get), self.is_lenient);
                         return Accepted { stream, addresses, permit };
                     }
                 }
@@ -110,7 +116,7 @@ impl Admission {
     /// task of its own for each, so that a slow handshake delays no other.
     pub fn incoming<S: Send + 'static, F: Future<Output = Option<S>> + Send + 'static>(
         self,
-        port: Port,
+        port: Arc<TcpListener>,
         stop: CancellationToken,
         open: impl Fn(Accepted) -> F + Send + 'static,
     ) -> impl futures::Stream<Item = Result<S, Infallible>> {

@@ -11,10 +11,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::Connected;
 
-use crate::{Accepted, Admission, Port};
+use crate::{Accepted, Admission};
 
 /// The connection limit of each such port. It is apart from the clients' limit, so that operators and peers can still
 /// reach a node that is full.
@@ -35,7 +36,7 @@ pub struct Socket<Info> {
 /// Accepts connections for a tonic server. `admit` is given each handshake's outcome, which is whether the connection
 /// has TLS. It returns what requests will find among their extensions, or `None` to close the connection.
 pub fn internal_connections<Info: Send + 'static>(
-    port: impl Into<Port>,
+    port: impl Into<Arc<TcpListener>>,
     admission: Admission,
     admit: impl Fn(SocketAddr, io::Result<bool>) -> Option<Info> + Send + Sync + 'static,
 ) -> impl futures::Stream<Item = Result<Socket<Info>, Infallible>> {

@@ -1,6 +1,6 @@
 //! Listeners, TLS and flow control, for every port of a node. Nothing here knows a wire format.
 //!
-//! [`Admission`] accepts connections from a [`Port`] up to a limit, [`tls`] opens them, and [`flow`] bounds the memory
+//! [`Admission`] accepts connections up to a limit, [`tls`] opens them, and [`flow`] bounds the memory
 //! that their requests and responses hold.
 
 pub mod balancer;
@@ -11,7 +11,6 @@ pub mod tls;
 mod addresses;
 mod admission;
 mod internal;
-mod port;
 mod proxy;
 mod store_host;
 
@@ -21,7 +20,6 @@ use tokio_util::task::TaskTracker;
 pub use self::addresses::AddressPair;
 pub use self::admission::{Accepted, Admission, ConnectionPermit, OVER_LIMIT_GRACE};
 pub use self::internal::{INTERNAL_CONNECTIONS_MAX, internal_connections};
-pub use self::port::Port;
 pub use self::proxy::read_header as read_proxy_header;
 pub use self::store_host::StoreHost;
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 use ferrymq_access::Guard;
 use ferrymq_broker::Broker;
 use ferrymq_control::Control;
-use ferrymq_net::{Listener, Port};
+use ferrymq_net::Listener;
 use ferrymq_wire::{ConnectionOptions, Observer, Router, Server, ServerOptions};
+use tokio::net::TcpListener;
 
 use crate::broker::Edge;
 use crate::drain;
@@ -20,9 +21,9 @@ use crate::name::Names;
 const TURN_AWAY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Ports {
-    pub name: Port,
-    pub broker: Port,
-    pub vip: Port,
+    pub name: TcpListener,
+    pub broker: TcpListener,
+    pub vip: TcpListener,
 }
 
 #[derive(Clone)]
@@ -40,7 +41,7 @@ impl Options {
         Arc::new(Names { broker, control, guard, listener, stock_broker_timeout })
     }
 
-    fn serve(&self, port: Port, router: Arc<Router>, observer: Arc<dyn Observer>) -> Server {
+    fn serve(&self, port: TcpListener, router: Arc<Router>, observer: Arc<dyn Observer>) -> Server {
         let connection = ConnectionOptions { idle_timeout: self.idle_timeout, ..ConnectionOptions::default() };
         let (admission, proxy_protocol) = (self.listener.admission.clone(), self.listener.proxy_protocol);
         let options = ServerOptions { connection, admission, proxy_protocol, observer: Some(observer) };
@@ -68,7 +69,7 @@ pub async fn serve(broker: Arc<Broker>, control: Arc<Control>, ports: Ports, opt
 }
 
 /// As [`serve`], for a node that has no group.
-pub async fn serve_names(control: Arc<Control>, port: Port, options: Options) {
+pub async fn serve_names(control: Arc<Control>, port: TcpListener, options: Options) {
     let names = options.names(None, control);
     options.serve(port, crate::name::router(&names).into(), Arc::new(Untrusted)).stopped().await;
 }

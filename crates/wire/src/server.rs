@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_net::{Accepted, Admission, ConnectionPermit, OVER_LIMIT_GRACE, Port};
+use ferrymq_net::{Accepted, Admission, ConnectionPermit, OVER_LIMIT_GRACE};
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -49,14 +50,14 @@ struct Shared {
 impl Server {
     /// Serves `port` in the background until `shutdown` is cancelled, and then closes every connection.
     pub fn serve(
-        port: impl Into<Port>,
+        port: TcpListener,
         router: impl Into<Arc<Router>>,
         options: ServerOptions,
         shutdown: CancellationToken,
     ) -> Self {
         let (connections, tasks) = Default::default();
         let server = Self(Arc::new(Shared { router: router.into(), options, shutdown, connections, tasks }));
-        server.0.tasks.spawn(server.clone().accept(port.into()));
+        server.0.tasks.spawn(server.clone().accept(port));
         server.0.tasks.close();
         server
     }
@@ -81,7 +82,7 @@ impl Server {
         self.0.tasks.wait().await;
     }
 
-    async fn accept(self, port: Port) {
+    async fn accept(self, port: TcpListener) {
         while let Some(accepted) = self.0.shutdown.run_until_cancelled(self.0.options.admission.accept(&port)).await {
             self.0.tasks.spawn(self.clone().serve_connection(accepted));
         }

@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use ferrymq_broker::Broker;
 use ferrymq_net::flow::{STALL_CHECK_INTERVAL, check_output_stall};
-use ferrymq_net::{Accepted, Listener, OVER_LIMIT_GRACE, Port};
+use ferrymq_net::{Accepted, Listener, OVER_LIMIT_GRACE};
 use futures::Stream;
 use parking_lot::Mutex;
+use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -40,7 +41,7 @@ struct Watched {
 }
 
 pub(crate) fn accept(
-    port: Port,
+    port: TcpListener,
     broker: Arc<Broker>,
     listener: Arc<Listener>,
 ) -> impl Stream<Item = Result<Socket, Infallible>> {
@@ -48,7 +49,7 @@ pub(crate) fn accept(
     let transport = Arc::new(Transport { broker, listener, connections: Mutex::default() });
     tokio::spawn(shutdown.close.clone().run_until_cancelled_owned(transport.clone().abort_stalled()));
     tokio::spawn(shutdown.drain.clone().run_until_cancelled_owned(transport.clone().abort_all_when_unready()));
-    admission.incoming(port, shutdown.drain, move |accepted| transport.clone().open(accepted))
+    admission.incoming(port.into(), shutdown.drain, move |accepted| transport.clone().open(accepted))
 }
 
 impl Transport {

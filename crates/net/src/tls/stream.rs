@@ -1,4 +1,4 @@
-//! The byte stream of one connection: a socket with TLS or without, or a stream in memory.
+//! The byte stream of one connection: a socket with TLS or without.
 //!
 //! One port serves both TLS and plain text, so an accepted stream lets the client's first byte decide. The first read
 //! runs the handshake, and no plaintext passes before that has ended.
@@ -40,7 +40,6 @@ enum Mode {
     HandshakeFailed,
     Tls(Box<TlsStream<TcpStream>>),
     LenientTls(Box<LenientStream>),
-    InMemory(Box<dyn Io>),
 }
 
 impl From<TcpStream> for Stream {
@@ -50,11 +49,6 @@ impl From<TcpStream> for Stream {
 }
 
 impl Stream {
-    /// Wraps a stream that is no socket, such as one half of [`tokio::io::duplex`].
-    pub fn in_memory(io: impl AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
-        Self(Mode::InMemory(Box::new(io)))
-    }
-
     /// `is_lenient` says whether a handshake overlooks an invalid server name.
     pub(crate) fn accepted(socket: TcpStream, acceptor: Option<Acceptor>, is_lenient: bool) -> Self {
         match acceptor {
@@ -67,7 +61,7 @@ impl Stream {
         Self(Mode::Tls(Box::new(tls.into())))
     }
 
-    /// The socket underneath, unless there is none, or a handshake or the lenient server owns it.
+    /// The socket underneath, unless a handshake or the lenient server owns it.
     pub fn socket(&self) -> Option<&TcpStream> {
         match &self.0 {
             Mode::Plain(socket) | Mode::Undecided { socket, .. } => Some(socket),
@@ -148,7 +142,6 @@ impl Stream {
             Mode::Plain(socket) | Mode::Undecided { socket, .. } => socket,
             Mode::Tls(tls) => tls,
             Mode::LenientTls(tls) => tls,
-            Mode::InMemory(io) => io,
             Mode::Handshaking(_) | Mode::HandshakeFailed => return Err(io::ErrorKind::NotConnected.into()),
         }))
     }

@@ -34,7 +34,7 @@ pub async fn run(settings: &Settings, network: &Network, stop: CancellationToken
             tracing::info!(listen = %settings.listen, "ready");
             let servers = ports.into_iter().map(|(listener, port)| {
                 let options = options::remoting(settings, network, options::listener(listener, network, &shutdown));
-                ferrymq_remoting::serve_names(control.clone(), port.into(), options)
+                ferrymq_remoting::serve_names(control.clone(), port, options)
             });
             join_all(servers).await;
         }

@@ -1,12 +1,12 @@
 //! Binds the ports that clients use. They are served only once the node has a broker.
 
-use ferrymq_net::Port;
+use tokio::net::TcpListener;
 
 use crate::settings::{Listener, Settings};
 
 pub struct ClientPorts {
     /// Each listener's remoting ports and gRPC port, in the order of the settings.
-    pub(super) bound: Vec<(ferrymq_remoting::Ports, Port)>,
+    pub(super) bound: Vec<(ferrymq_remoting::Ports, TcpListener)>,
 }
 
 impl ClientPorts {
@@ -15,8 +15,8 @@ impl ClientPorts {
     }
 }
 
-fn bind(listener: &Listener) -> anyhow::Result<(ferrymq_remoting::Ports, Port)> {
-    let (bind, ports) = (|port| listener.bind(port).map(Port::from), listener.ports);
+fn bind(listener: &Listener) -> anyhow::Result<(ferrymq_remoting::Ports, TcpListener)> {
+    let (bind, ports) = (|port| listener.bind(port), listener.ports);
     let remoting =
         ferrymq_remoting::Ports { name: bind(ports.name)?, broker: bind(ports.broker)?, vip: bind(ports.vip)? };
     Ok((remoting, bind(ports.grpc)?))

@@ -4,7 +4,6 @@ mod bodies;
 mod calls;
 mod codec;
 mod flow;
-mod in_memory;
 mod json_header;
 mod lifetime;
 mod limits;
