@@ -138,10 +138,13 @@ fn body(body: bytes::Bytes, encoding: i32) -> Result<bytes::Bytes> {
         .map_err(|cause| Failure::in_field(Code::MessageBodyTooLarge, "body", cause))?;
     let body = match Encoding::try_from(encoding) {
         Ok(Encoding::Unspecified | Encoding::Identity) => body,
-        Ok(Encoding::Gzip) => inflate(Codec::Gzip, &body, BODY_LEN_MAX).ok_or_else(|| {
-            let cause = format!("it does not inflate within {BODY_LEN_MAX} bytes");
-            Failure::in_field(Code::MessageCorrupted, "body", cause)
-        })?,
+        // The C++ SDK writes zlib under this name, and the others write gzip.
+        Ok(Encoding::Gzip) => {
+            [Codec::Gzip, Codec::Zlib].into_iter().find_map(|it| inflate(it, &body, BODY_LEN_MAX)).ok_or_else(|| {
+                let cause = format!("it does not inflate within {BODY_LEN_MAX} bytes");
+                Failure::in_field(Code::MessageCorrupted, "body", cause)
+            })?
+        }
         Err(cause) => return Err(Failure::in_field(Code::MessageCorrupted, "body_encoding", cause)),
     };
     if body.is_empty() { Err(Failure::in_field(Code::MessageBodyEmpty, "body", "it is empty")) } else { Ok(body) }
@@ -182,4 +185,18 @@ fn flawed(code: Code, field: &str, text: &str, flaw: LabelFlaw) -> Failure {
     let LabelFlaw::Contains(found) = flaw else { return Failure::in_field(code, field, "it is blank") };
     let reason = if found == TAG_SEPARATOR { ", which separates the tags in a filter" } else { "" };
     Failure::in_field(code, field, format_args!("{} contains {found:?}{reason}", Excerpt::from(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrymq_model::compression::{gzip, zlib};
+
+    use super::*;
+
+    #[test]
+    fn a_body_that_is_declared_gzip_may_be_in_either_form_that_the_sdks_write() {
+        let read = |sent| body(sent, Encoding::Gzip.into()).ok();
+        assert_eq!([read(gzip(b"order")), read(zlib(b"order"))], [Some("order".into()), Some("order".into())]);
+        assert_eq!(read("order".into()), None);
+    }
 }
