@@ -68,7 +68,7 @@ fn input_as_people_save_it(shell: &Shell) {
     assert!(guessed.code == Some(0) && has(&guessed.error, &["whole line", "--json"]), "{guessed:?}");
     shell.write("in", b"\xff\xfea\0\n\0b");
     let cut = shell.run("ferrymq produce saved < in");
-    assert!(has(&cut.error, &["line 2", "broken UTF-16"]), "{cut:?}");
+    assert!(cut.code == Some(1) && has(&cut.error, &["line 2", "not valid UTF-16"]), "{cut:?}");
 }
 
 fn a_bad_line_loses_nothing(shell: &Shell) {

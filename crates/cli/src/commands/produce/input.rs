@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use encoding_rs::{Encoding, UTF_8};
 use ferrymq_broker::PAGE_MESSAGES_MAX;
 use ferrymq_model::limits::{self, BODY_LEN_MAX, INFLATED_LEN_MAX};
 use ferrymq_node::text;
@@ -98,15 +99,15 @@ fn read_all(
     mut pass: impl FnMut(u64, pb::Draft) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     // A terminal sends no byte order mark, and looking for one would hold back a first line of one character.
-    let stdin = io::stdin().lock();
+    let mut stdin = io::stdin().lock();
+    let is_utf16 = Encoding::for_bom(stdin.fill_buf()?).is_some_and(|(encoding, _)| encoding != UTF_8);
     let stdin: Box<dyn BufRead> = if stdin.is_terminal() { Box::new(stdin) } else { Box::new(text::decode(stdin)) };
-    let (mut empty, mut has_warned) = (0, input == Some(Input::Bytes));
+    let mut empty = 0;
     for (number, line) in (1..).zip(text::lines(stdin, LINE_LEN_MAX)) {
         let line = line?;
-        if !has_warned && str::from_utf8(&line).is_ok_and(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
-            note(&format!("warning: line {number} is stored with U+FFFD, which may stand for broken UTF-16"));
-            has_warned = true;
-        }
+        // The decoder marks what is broken, and a body that it has altered must not be stored.
+        let is_broken = is_utf16 && String::from_utf8_lossy(&line).contains(char::REPLACEMENT_CHARACTER);
+        ensure!(!is_broken, "line {number} is not valid UTF-16; save the text as UTF-8");
         if line.is_empty() || input != Some(Input::Bytes) && line.trim_ascii().is_empty() {
             empty += 1;
             continue;
