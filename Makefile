@@ -1,14 +1,16 @@
 RELEASE_BIN := $(CURDIR)/target/release/ferrymq
+TEST_BIN := $(CURDIR)/target/debug/ferrymq
 QUICK_BIN := $(CURDIR)/target/quick/ferrymq
 LAST_RELEASE := 37ec83f
 OLD_BIN := target/release-$(LAST_RELEASE)/ferrymq
 # Black-box tests spend most of their time waiting, so more of them fit than there are cores.
 TEST_THREADS ?= 4
+LINTS := lint-shell java-clients go-client grpc-sdks cpp-client console deploy
 
 # The recipes and the tests look for what was built under ./target.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
-.PHONY: help setup build quick run hello lint test black-box differential upgrade drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench time-commands overload dist dist-binary dist-test clean
+.PHONY: help setup build quick run hello lint check test test-build unit black-box differential upgrade drivers freeze-format chaos chaos-applications chaos-smoke chaos-planted chaos-tools sim fuzz bench time-commands overload dist dist-binary dist-test clean
 # Cargo uses every core by itself, and the cluster tests need theirs.
 .NOTPARALLEL:
 
@@ -21,7 +23,7 @@ setup: ## Obtain RocksDB and libclang; plain cargo commands use them from then o
 build: setup ## Build target/release/ferrymq
 	cargo build --release --locked -p ferrymq
 
-quick: setup ## Build target/quick/ferrymq, which is optimized less and which `make test` runs
+quick: setup ## Build target/quick/ferrymq, which is optimized less, for long test runs
 	cargo build --profile quick --locked -p ferrymq
 
 run: build ## Start a three-node cluster on this machine
@@ -32,25 +34,40 @@ hello: ## Send a message to that cluster and receive it, with the stock Java cli
 	@target/java/java -Duser.home=target/java -cp 'target/java/v5/*' examples/Hello.java
 
 # --all-targets leaves out a test that has `test = false`, even if it is named too.
-lint: setup ## Check the Rust, shell, Java, Go, Python and JavaScript sources, and deploy/
+lint: setup $(addprefix target/lint/,$(LINTS)) ## Check the Rust, shell, Java, Go, Python and JavaScript sources, and deploy/
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test black_box --test upgrade --locked -- -D warnings
-	scripts/lint-shell
+	target/grpc/python/bin/python scripts/import-cycles.py crates/*/src raft/src proto/src
 	scripts/planted-bugs check
-	scripts/java-clients lint
-	scripts/go-client lint
-	scripts/grpc-sdks lint
-	scripts/cpp-client lint
-	scripts/console lint
-	scripts/deploy lint
 
-test: lint ## Run the lints, the unit tests, and the tests of real clusters with stock clients
-	cargo test --workspace --tests --locked
-	$(MAKE) --no-print-directory black-box chaos-smoke
+# Each of the other linters runs again only when something that it reads has changed.
+target/lint/%: scripts/% scripts/lib.sh
+	$< lint
+	@mkdir -p $(@D) && touch $@
 
-black-box: quick drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
-	FERRYMQ_BIN="$(QUICK_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
+target/lint/lint-shell: $(shell find scripts deploy .ci)
+target/lint/java-clients: $(shell find tests/java examples)
+target/lint/go-client: $(shell find tests/go)
+target/lint/grpc-sdks: $(shell find tests/grpc examples/grpc) scripts/import-cycles.py
+target/lint/cpp-client: $(shell find tests/cpp tests/grpc/python)
+target/lint/console: $(shell find crates/admin/console tests/console)
+target/lint/deploy: $(shell find deploy tests/deploy .github) Cargo.toml
+
+check: lint unit ## Run the lints, the unit, scenario and in-process tests, and 300 seeds of the simulation
+	target/debug/ferrymq-sim --seeds 0..300
+
+test: lint unit black-box chaos-smoke ## Run the lints and every test, with stock clients and real clusters too
+
+# One build has the binary, the simulation, the chaos tests and every test program.
+test-build: setup
+	cargo build --workspace --locked --bins --tests --test black_box
+
+unit: test-build ## Run the unit, scenario and in-process tests
+	FERRYMQ_BIN="$(TEST_BIN)" cargo test --workspace --tests --locked
+
+black-box: test-build drivers ## Run the tests of real clusters; ONLY=text picks those with the text in their name
+	FERRYMQ_BIN="$(TEST_BIN)" cargo test --workspace --locked --test black_box -- --test-threads=$(TEST_THREADS) $(ONLY)
 
 # The limit is on each process: the test, the node and the stock broker.
 differential: $(if $(FERRYMQ_BIN),setup,quick) target/java/.built ## Compare FerryMQ's answers with a stock broker's; SEEDS=0..500 picks the seeds
@@ -114,10 +131,8 @@ chaos-applications: $(if $(FERRYMQ_BIN),,build) chaos-tools ## Run stock consume
 	FERRYMQ_BIN="$(or $(FERRYMQ_BIN),$(RELEASE_BIN))" target/debug/chaos applications --minutes $(or $(MINUTES),60) \
 		--jobs $(or $(JOBS),2) --seed $(or $(SEED),1) --memory-max $(or $(MEMORY),4096) --out target/chaos-applications
 
-# With a test among its targets, Cargo picks the features of the unit tests, and so reuses what they have built.
-chaos-smoke: quick chaos-tools ## Run a short chaos test of every workload
-	cargo build --workspace --locked --bin chaos --test black_box
-	FERRYMQ_BIN="$(QUICK_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
+chaos-smoke: test-build chaos-tools ## Run a short chaos test of every workload
+	FERRYMQ_BIN="$(TEST_BIN)" target/debug/chaos smoke --jobs $(TEST_THREADS) --out target/chaos-smoke
 
 chaos-planted: chaos-tools ## Show that the chaos tests catch five bugs that are planted in a debug build
 	cargo build --workspace --locked --bin chaos --test black_box

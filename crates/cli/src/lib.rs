@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    logging::abort_on_panic();
     let command = commands::parse();
     match process::run(command.starts_nodes(), command.run()) {
         Ok(()) => ExitCode::SUCCESS,

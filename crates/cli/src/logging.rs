@@ -56,10 +56,20 @@ pub fn init(log: &Log) -> anyhow::Result<()> {
 
 /// Chooses the format in which a fatal error or a panic is reported.
 pub fn fail_in(format: LogFormat) {
-    if format == LogFormat::Json {
-        IS_JSON.store(true, Ordering::Relaxed);
-        panic::set_hook(Box::new(|panic| write_line(&json_line(&describe(panic)))));
-    }
+    IS_JSON.fetch_or(format == LogFormat::Json, Ordering::Relaxed);
+}
+
+/// A panic is a broken invariant, so it stops the process even in a build that would unwind only its task.
+pub fn abort_on_panic() {
+    let in_text = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if IS_JSON.load(Ordering::Relaxed) {
+            write_line(&json_line(&describe(panic)))
+        } else {
+            in_text(panic)
+        }
+        std::process::abort()
+    }));
 }
 
 /// Says why the command has failed, whatever `log.level` is.
