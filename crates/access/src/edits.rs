@@ -83,12 +83,8 @@ impl fmt::Display for UserEdit {
                 sources.iter().try_for_each(|source| write!(f, " from {}", Excerpt::from(&**source)))
             }
             Self::Revoke { resource, actions, .. } => {
-                write!(
-                    f,
-                    "revoke {} {}",
-                    actions.words().join(","),
-                    Excerpt::from(resource.as_deref().unwrap_or("all"))
-                )
+                let resource = Excerpt::from(resource.as_deref().unwrap_or("all"));
+                write!(f, "revoke {} {resource}", actions.words().join(","))
             }
         }
     }
@@ -106,11 +102,6 @@ impl Guard {
         let mut users = self.directory().access().users;
         users.values_mut().for_each(|user| user.secret.clear());
         Ok(users)
-    }
-
-    pub fn list_quotas(&self, caller: &Caller) -> Result<BTreeMap<String, pb::Quota>, Denied> {
-        self.check(caller, Actions::OBSERVE, Resource::Cluster)?;
-        Ok(self.directory().access().quotas)
     }
 
     /// Whether a group that misses the edits could allow what they forbid. It has to be asked before
@@ -152,10 +143,9 @@ impl Guard {
             }
             let has_admin = configured.is_some() || has_admin(access);
             let stays_open = self.options.anonymous.is_served(!access.users.is_empty());
-            (has_admin || stays_open).then_some(()).ok_or_else(|| {
-                "this would leave nobody who can administer the cluster; first run `ferrymq user create NAME --admin`"
-                    .to_owned()
-            })
+            let cause =
+                "this would leave nobody who can administer the cluster; first run `ferrymq user create NAME --admin`";
+            (has_admin || stays_open).then_some(()).ok_or_else(|| cause.to_owned())
         }))
     }
 

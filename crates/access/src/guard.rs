@@ -134,42 +134,33 @@ impl Guard {
         action: impl Display,
     ) -> Result<Caller, Denied> {
         let key = credentials.as_ref().map(|given| &given.access_key[..given.access_key.floor_char_boundary(255)]);
-        let refuse = |reason, cause: String| {
-            self.audit.refused(reason, key, address, &action, &cause);
-            Err(if reason == RefusalReason::Forbidden {
-                Denied::Forbidden(cause)
-            } else {
-                Denied::Unauthenticated(cause)
-            })
+        let refuse = |cause: String| {
+            self.audit.refused(RefusalReason::Unauthenticated, key, address, &action, &cause);
+            Err(Denied::Unauthenticated(cause))
         };
         if self.options.needs_tls && !is_encrypted {
-            return refuse(
-                RefusalReason::Unauthenticated,
-                "this node requires TLS; turn it on in the client".to_owned(),
-            );
+            return refuse("this node requires TLS; turn it on in the client".to_owned());
         }
         // Where there are no users, a client may keep the credentials that it had for RocketMQ.
         if self.options.anonymous.is_served(self.has_users()) && (credentials.is_none() || !self.has_users()) {
             return Ok(Caller { who: Who::Anonymous, address });
         }
         let Some(Credentials { access_key, proves }) = credentials else {
-            let cause = "this node requires credentials; give the client an access key and a secret key";
-            return refuse(RefusalReason::Unauthenticated, cause.to_owned());
+            return refuse("this node requires credentials; give the client an access key and a secret key".to_owned());
         };
         let user = self.directory.user(access_key);
         let is_proven = proves(user.as_ref().map_or(&self.decoy, |user| &user.secret));
         match user.filter(|_| is_proven) {
-            None => refuse(
-                RefusalReason::Unauthenticated,
-                format!("access key {} is not known, or the secret key is wrong", Excerpt::from(access_key)),
-            ),
-            Some(user) if user.is_disabled => {
-                refuse(RefusalReason::Unauthenticated, format!("user {access_key} is disabled"))
+            None => {
+                refuse(format!("access key {} is not known, or the secret key is wrong", Excerpt::from(access_key)))
             }
-            Some(user) if !user.has_a_grant(address.ip()) => refuse(
-                RefusalReason::Forbidden,
-                format!("user {access_key} has no grant that holds at {}; see `ferrymq user grant`", address.ip()),
-            ),
+            Some(user) if user.is_disabled => refuse(format!("user {access_key} is disabled")),
+            Some(user) if !user.has_a_grant(address.ip()) => {
+                let cause =
+                    format!("user {access_key} has no grant that holds at {}; see `ferrymq user grant`", address.ip());
+                self.audit.refused(RefusalReason::Forbidden, key, address, &action, &cause);
+                Err(Denied::Forbidden(cause))
+            }
             Some(user) => Ok(Caller { who: Who::User(user), address }),
         }
     }

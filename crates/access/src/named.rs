@@ -5,7 +5,6 @@
 use ferrymq_model::access::Actions;
 use ferrymq_model::names;
 
-use crate::audit::AuditRecord;
 use crate::caller::{AccessError, Caller, Resource};
 use crate::guard::Guard;
 
@@ -47,27 +46,11 @@ impl Guard {
 
     /// Validates a name that the caller has given, and then does as [`check`](Self::check).
     pub fn check_named(&self, caller: &Caller, actions: Actions, resource: Resource<'_>) -> Result<(), AccessError> {
-        check_name(resource)?;
+        match resource {
+            Resource::Topic(name) => names::check_topic(name)?,
+            Resource::ConsumerGroup(name) => names::check_consumer_group(name)?,
+            Resource::Cluster | Resource::Users => {}
+        }
         Ok(self.check(caller, actions, resource)?)
-    }
-
-    /// Validates a name that the caller has given, and then does as [`begin`](Self::begin).
-    pub fn begin_named(
-        &self,
-        caller: &Caller,
-        actions: Actions,
-        resource: Resource<'_>,
-        action: String,
-    ) -> Result<AuditRecord, AccessError> {
-        check_name(resource)?;
-        Ok(self.begin(caller, actions, resource, action)?)
-    }
-}
-
-fn check_name(resource: Resource<'_>) -> Result<(), AccessError> {
-    match resource {
-        Resource::Topic(name) => Ok(names::check_topic(name)?),
-        Resource::ConsumerGroup(name) => Ok(names::check_consumer_group(name)?),
-        Resource::Cluster | Resource::Users => Ok(()),
     }
 }

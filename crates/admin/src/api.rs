@@ -2,56 +2,34 @@
 //! and is given each of the node's parts as that starts.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ferrymq_access::Guard;
 use ferrymq_broker::GroupAdmin;
-use ferrymq_control::{Control, Dial};
-use ferrymq_net::{Admission, Listener};
+use ferrymq_control::Control;
+use ferrymq_net::Listener;
 use ferrymq_raft::LocalMember;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::call::Authorizer;
-use crate::fan_out::FanOut;
 use crate::forwarding;
 use crate::http::{self, Console, Status};
-use crate::local_node::LocalNode;
+use crate::local_node::{LocalNode, Options};
 use crate::metrics::{self, Metrics};
-use crate::services::{Services, add_siblings};
-
-pub struct Options {
-    pub guard: Arc<Guard>,
-    /// The limits of the client ports, whose use the metrics show.
-    pub clients: Admission,
-    /// The limits and the TLS of the HTTP port.
-    pub http: Admission,
-    /// The host names that the node advertises, under which a browser may open the console.
-    pub hosts: Arc<[String]>,
-    /// Connects to another node's peer port.
-    pub dial: Arc<Dial>,
-    /// The address of the broker port, for offset ids until the advertised address has resolved.
-    pub broker_port: SocketAddr,
-    /// The node's broker group, which a node of the name role does not have.
-    pub group: Option<String>,
-    pub node_id: u32,
-}
+use crate::services::Services;
+use crate::siblings::add_siblings;
 
 pub struct AdminApi {
     node: Arc<LocalNode>,
     services: Services,
-    options: Options,
 }
 
 impl AdminApi {
     /// `waiting_for` says why the node is not ready, until it has a member of its group that can tell.
     pub fn new(options: Options, stop: CancellationToken, waiting_for: Option<String>) -> Arc<Self> {
-        let Options { guard, dial, broker_port, group, node_id, .. } = &options;
-        let node = Arc::new(LocalNode::new(group.clone(), *node_id, *broker_port, stop, waiting_for));
-        let (auth, fan_out) = (Authorizer::new(guard.clone(), node.clone()), FanOut::new(node.clone(), dial.clone()));
-        Arc::new(Self { services: Services::new(&auth, &fan_out, &node), node, options })
+        let node = Arc::new(LocalNode::new(options, stop, waiting_for));
+        Arc::new(Self { services: Services::new(&node), node })
     }
 
     pub fn set_member(&self, member: Arc<LocalMember>) {
@@ -71,10 +49,10 @@ impl AdminApi {
 
     /// Serves the HTTP port until the future is dropped.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) -> io::Result<()> {
-        let mut console = Console { hosts: self.options.hosts.clone(), ..Console::default() };
+        let mut console = Console { hosts: self.node.options.hosts.clone(), ..Console::default() };
         self.services.add_json(&mut console);
         let grpc = self.services.add_grpc(Routes::default(), Ok);
-        http::serve(listener, self.options.http.clone(), self, grpc, console).await
+        http::serve(listener, self.node.options.http.clone(), self, grpc, console).await
     }
 
     /// Adds what other nodes call on the peer port: the API for the calls that they forward, and `Siblings` if the
@@ -87,7 +65,7 @@ impl AdminApi {
 
 impl http::Node for AdminApi {
     fn guard(&self) -> &Arc<Guard> {
-        &self.options.guard
+        &self.node.options.guard
     }
 
     fn status(&self) -> Status {
@@ -95,9 +73,9 @@ impl http::Node for AdminApi {
         let raft = replica.map(|replica| *replica.status().borrow()).unwrap_or_default();
         Status {
             ready: reason.is_none(),
-            leader: raft.leader == Some(self.node.id),
-            group: self.node.group.clone().unwrap_or_default(),
-            node_id: self.node.id,
+            leader: raft.leader == Some(self.node.options.node_id),
+            group: self.node.options.group.clone().unwrap_or_default(),
+            node_id: self.node.options.node_id,
             leader_id: raft.leader,
             term: raft.term,
             applied_index: replica.and_then(|replica| replica.applied_index()),
@@ -106,6 +84,6 @@ impl http::Node for AdminApi {
     }
 
     async fn metrics(&self) -> Metrics {
-        metrics::gather(&self.node, &self.options.guard, &self.options.clients).await
+        metrics::gather(&self.node).await
     }
 }

@@ -32,7 +32,6 @@ pub enum Needs<'a> {
 
 #[derive(Clone)]
 pub struct Authorizer {
-    guard: Arc<Guard>,
     node: Arc<LocalNode>,
 }
 
@@ -47,8 +46,8 @@ pub struct Call<Q> {
 }
 
 impl Authorizer {
-    pub fn new(guard: Arc<Guard>, node: Arc<LocalNode>) -> Self {
-        Self { guard, node }
+    pub fn new(node: Arc<LocalNode>) -> Self {
+        Self { node }
     }
 
     pub async fn check<Q>(&self, request: Request<Q>, needs: impl FnOnce(&Q) -> Needs<'_>) -> Result<Call<Q>, Status> {
@@ -57,12 +56,12 @@ impl Authorizer {
             is_forwarded: request.extensions().get::<Forwarded>().is_some(),
             checked_by: forwarding::checked_by(&request),
             request: request.into_inner(),
-            guard: self.guard.clone(),
+            guard: self.node.options.guard.clone(),
         };
         let needs = needs(&call.request);
         let is_anonymous = call.caller.user().is_none() && !call.is_forwarded;
         // A node that is starting does not know yet whether it serves a caller without credentials.
-        if is_anonymous && !self.guard.is_caught_up() && !matches!(needs, Needs::Observer) {
+        if is_anonymous && !call.guard.is_caught_up() && !matches!(needs, Needs::Observer) {
             self.node.catch_up().await?;
         }
         call.require(needs)?;
@@ -84,14 +83,8 @@ impl<Q> Call<Q> {
 
     /// Another request on the same caller's behalf, which this call's check must cover.
     pub fn with<R>(&self, request: R) -> Call<R> {
-        let Self { caller, is_forwarded, checked_by, guard, .. } = self;
-        Call {
-            request,
-            caller: caller.clone(),
-            is_forwarded: *is_forwarded,
-            checked_by: checked_by.clone(),
-            guard: guard.clone(),
-        }
+        let (caller, checked_by, guard) = (self.caller.clone(), self.checked_by.clone(), self.guard.clone());
+        Call { request, caller, is_forwarded: self.is_forwarded, checked_by, guard }
     }
 
     pub fn guard(&self) -> &Guard {

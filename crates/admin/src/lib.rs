@@ -14,10 +14,11 @@ mod http;
 mod local_node;
 mod metrics;
 mod services;
-mod sibling_calls;
+mod siblings;
 
-pub use crate::api::{AdminApi, Options};
+pub use crate::api::AdminApi;
 pub use crate::http::{Console, Node, SignedChannel, Status, serve};
+pub use crate::local_node::Options;
 pub use crate::metrics::Metrics;
 pub use crate::services::{PENDING_MAX, STORIES_MAX};
-pub use crate::sibling_calls::SiblingCalls;
+pub use crate::siblings::{SiblingCalls, readers_at};

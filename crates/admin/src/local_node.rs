@@ -4,9 +4,10 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
+use ferrymq_access::Guard;
 use ferrymq_broker::GroupAdmin;
-use ferrymq_control::{Control, Groups};
-use ferrymq_net::Listener;
+use ferrymq_control::{Control, Dial, Groups};
+use ferrymq_net::{Admission, Listener};
 use ferrymq_raft::LocalMember;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -15,30 +16,38 @@ use crate::error::unavailable;
 
 const STARTING: &str = "the node is starting";
 
-pub struct LocalNode {
+pub struct Options {
+    pub guard: Arc<Guard>,
+    /// The limits of the client ports, whose use the metrics show.
+    pub clients: Admission,
+    /// The limits and the TLS of the HTTP port.
+    pub http: Admission,
+    /// The host names that the node advertises, under which a browser may open the console.
+    pub hosts: Arc<[String]>,
+    /// Connects to another node's peer port.
+    pub dial: Arc<Dial>,
+    /// The address of the broker port, for offset ids until the advertised address has resolved.
+    pub broker_port: SocketAddr,
     /// The node's broker group, which a node of the name role does not have.
     pub group: Option<String>,
-    pub id: u32,
+    pub node_id: u32,
+}
+
+pub struct LocalNode {
+    pub options: Options,
     pub member: OnceLock<Arc<LocalMember>>,
     pub admin: OnceLock<Arc<GroupAdmin>>,
     pub control: OnceLock<Arc<Control>>,
     pub listener: OnceLock<Arc<Listener>>,
-    broker_port: SocketAddr,
     stop: CancellationToken,
     /// Why the node is not ready, until `member` is set.
     waiting_for: Option<String>,
 }
 
 impl LocalNode {
-    pub fn new(
-        group: Option<String>,
-        id: u32,
-        broker_port: SocketAddr,
-        stop: CancellationToken,
-        waiting_for: Option<String>,
-    ) -> Self {
+    pub fn new(options: Options, stop: CancellationToken, waiting_for: Option<String>) -> Self {
         let (member, admin, control, listener) = Default::default();
-        Self { group, id, member, admin, control, listener, broker_port, stop, waiting_for }
+        Self { options, member, admin, control, listener, stop, waiting_for }
     }
 
     pub fn member(&self) -> Result<&Arc<LocalMember>, Status> {
@@ -58,12 +67,12 @@ impl LocalNode {
     }
 
     pub fn is_in(&self, group: &str) -> bool {
-        self.group.as_deref() == Some(group)
+        self.options.group.as_deref() == Some(group)
     }
 
     /// The group that a request about one group means, which is the node's own if it names none.
     pub fn named_or_own<'a>(&'a self, group: &'a str) -> Result<&'a str, Status> {
-        let name = Some(group).filter(|group| !group.is_empty()).or(self.group.as_deref());
+        let name = Some(group).filter(|group| !group.is_empty()).or(self.options.group.as_deref());
         name.ok_or_else(|| Status::invalid_argument("this node belongs to no group; name one with --group"))
     }
 
@@ -75,17 +84,18 @@ impl LocalNode {
     /// The names of the running groups, and of those that are silent and have not been retired.
     pub fn known_groups(&self, running: &Groups) -> Vec<String> {
         let mut known = self.control.get().map(|control| control.expected_groups()).unwrap_or_default();
-        known.extend(running.keys().chain(&self.group).cloned());
+        known.extend(running.keys().chain(&self.options.group).cloned());
         Vec::from_iter(known)
     }
 
     /// The address that goes into the offset ids of this group's messages.
     pub fn store_host(&self) -> SocketAddr {
-        self.listener.get().map_or(self.broker_port, |listener| listener.store_host.for_client(self.broker_port))
+        let port = self.options.broker_port;
+        self.listener.get().map_or(port, |listener| listener.store_host.for_client(port))
     }
 
     pub fn why_unready(&self) -> Option<String> {
-        let is_serving = match &self.group {
+        let is_serving = match &self.options.group {
             Some(_) => self.admin.get().is_some_and(|admin| admin.broker.is_ready()),
             None => self.control.get().is_some(),
         };

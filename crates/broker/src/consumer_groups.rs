@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferrymq_access::{Caller, Guard, Resource};
+use ferrymq_access::{AuditRecord, Caller, Guard, Resource};
 use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{Permissions, names};
@@ -78,7 +78,8 @@ impl ConsumerGroups {
 
     pub async fn delete(&self, caller: &Caller, name: &str, with_offsets: bool) -> Result<()> {
         let resource = Resource::ConsumerGroup(name);
-        let audit = self.guard.begin_named(caller, Actions::DELETE, resource, format!("delete {resource}"))?;
+        self.guard.check_named(caller, Actions::DELETE, resource)?;
+        let audit = AuditRecord::new(caller, format!("delete {resource}"));
         let command = pb::DeleteConsumerGroup { name: name.to_owned(), with_offsets };
         audit.end(self.log.propose_in_turn(name, Kind::DeleteConsumerGroup(command)).await.map(drop))
     }

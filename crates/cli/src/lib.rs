@@ -13,7 +13,7 @@ mod noun;
 mod offline;
 mod offset_spec;
 mod output;
-mod pending;
+
 mod process;
 
 use std::process::ExitCode;

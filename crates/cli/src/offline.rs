@@ -32,12 +32,8 @@ pub fn with_index<T>(
         while let Some(from) = next {
             next = state.verify(&from, VERIFY_LEN)?;
         }
-        Ok(found
-            .insert(Index { summary: state.summary()?, digest: state.digest()? })
-            .summary
-            .mark
-            .clone()
-            .map(Bytes::from))
+        let index = found.insert(Index { summary: state.summary()?, digest: state.digest()? });
+        Ok(index.summary.mark.clone().map(Bytes::from))
     };
     let result = work(&mut mark, &|count| progress.count(count))?;
     Ok((result, found))

@@ -205,14 +205,9 @@ impl Control {
         change: Change,
         document: Option<Document>,
     ) -> Result<ChangeResponse, ChangeError> {
-        let (group, change) = (self.ready_group(name)?, Some(change));
-        let request = ChangeRequest {
-            version: VERSION,
-            group: name.to_owned(),
-            incarnation: group.incarnation,
-            document,
-            change,
-        };
+        let group = self.ready_group(name)?;
+        let (incarnation, change) = (group.incarnation, Some(change));
+        let request = ChangeRequest { version: VERSION, group: name.to_owned(), incarnation, document, change };
         let mut nodes = Vec::from_iter(group.ready());
         nodes.sort_by_key(|(id, _)| Some(*id) != group.leader);
         for (_, node) in &nodes {

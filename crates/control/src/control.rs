@@ -174,7 +174,10 @@ impl Control {
     pub(crate) async fn keep_expiring(&self) -> Infallible {
         loop {
             sleep(EXPIRY_INTERVAL).await;
-            self.update_if(|sources| sources.stock_brokers.expire(Instant::now()));
+            let mut known = self.known.lock();
+            if known.sources.stock_brokers.expire(Instant::now()) {
+                self.invalidate(&mut known);
+            }
         }
     }
 
@@ -186,13 +189,6 @@ impl Control {
         let mut known = self.known.lock();
         self.invalidate(&mut known);
         change(&mut known.sources)
-    }
-
-    fn update_if(&self, change: impl FnOnce(&mut Sources) -> bool) {
-        let mut known = self.known.lock();
-        if change(&mut known.sources) {
-            self.invalidate(&mut known);
-        }
     }
 
     fn invalidate(&self, known: &mut Known) {

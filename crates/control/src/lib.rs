@@ -9,7 +9,7 @@ mod control;
 mod error;
 mod group;
 mod incarnations;
-mod links;
+
 mod routes;
 mod sources;
 mod stock_brokers;

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::frontend::{ClientPorts, Frontend};
+use crate::frontend::{Frontend, bind_client_ports};
 use crate::settings::Settings;
 use crate::{Member, Network, options};
 
@@ -72,7 +72,7 @@ impl Instance {
         tokio::select! {
             error = member.failure() => return Err(error.into()),
             ended = first_end(&mut tasks) => return Err(ended),
-            served = try_join(frontend.run(ClientPorts::bind(settings)?, clients), self.announce(&supervisor.broker)) => served?,
+            served = try_join(frontend.run(bind_client_ports(settings)?, clients), self.announce(&supervisor.broker)) => served?,
         };
         timeout(FLUSH_TIMEOUT, member.shut_down(&supervisor))
             .await

@@ -52,11 +52,8 @@ impl Network {
             );
         }
         let [requests, responses] = [limits.request_memory, limits.response_memory].map(Budget::new);
-        let clients = Admission::new(
-            limits.connections,
-            Flow { requests, responses, patience: limits.patience, ..Flow::default() },
-            Some(tls.clone()),
-        );
+        let flow = Flow { requests, responses, patience: limits.patience, ..Flow::default() };
+        let clients = Admission::new(limits.connections, flow, Some(tls.clone()));
         let http = Admission::new(ferrymq_net::INTERNAL_CONNECTIONS_MAX, Flow::default(), Some(tls.clone()));
         Ok(Self { guard, clients, http, peers, hosts: hosts(settings).into(), tls })
     }

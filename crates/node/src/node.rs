@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::frontend::{ClientPorts, name_role};
+use crate::frontend::{bind_client_ports, name_role};
 use crate::instance::Instance;
 use crate::settings::{Role, Settings};
 use crate::{Network, options};
@@ -69,7 +69,7 @@ impl Node {
     /// answers between instances too. Clients are refused until there is a broker.
     fn bind(&self) -> anyhow::Result<TcpListener> {
         let settings = &self.settings;
-        drop(ClientPorts::bind(settings)?);
+        drop(bind_client_ports(settings)?);
         let http = settings.bind(settings.ports.http)?.into_std()?;
         drop(settings.bind(settings.ports.peer)?);
         Ok(http)

@@ -7,12 +7,11 @@ mod clients;
 mod clocks;
 mod conflicts;
 mod finding;
-mod formation;
+
 pub mod groups;
-mod lag;
+mod progress;
 mod replicas;
 mod retention;
-mod skips;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,8 +26,7 @@ use ferrymq_raft::{LocalMember, MemberStatus, Role};
 use futures::future::join_all;
 
 pub use self::conflicts::{conflicts, filter_text};
-pub use self::formation::FORMED_ANEW;
-use self::lag::Backlog;
+use self::progress::Backlog;
 use crate::local_node::LocalNode;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -47,14 +45,14 @@ pub async fn of_own_group(node: &LocalNode, local: &Arc<LocalMember>, group: &st
     let is_serving = |id: Option<u32>| members.iter().any(|it| it.is_ready && id.is_none_or(|id| id == it.node_id));
     let advertised = Vec::from_iter(advertised(node, group).into_iter().filter(|it| is_serving(it.node_id)));
     findings.extend(join_all(advertised.iter().map(probe)).await.into_iter().flatten());
-    findings.extend(local.earlier_group_member().map(|node| formation::outlived(group, node)));
+    findings.extend(local.earlier_group_member().map(|node| groups::outlived(group, node)));
     findings.extend(of_replaced_groups(node));
     let mut all = Diagnosis { findings, advertised, notices: Vec::new() };
     add_filling_disks(&mut all, node, group, &members, local.disk_stats().await.log_len).await;
 
     let Some(admin) = node.admin.get() else { return all };
     let now = admin.broker.now();
-    all.notices.extend(local.disk().formed_millis().and_then(|at| formation::new_group(group, at, now.0)));
+    all.notices.extend(local.disk().formed_millis().and_then(|at| groups::new_group(group, at, now.0)));
     all.findings.extend(admin.state().catalog().is_read_only().then(|| groups::read_only(group)));
     // Without a majority nobody consumes, and the figures may be old.
     if node.why_unready().is_none() {
@@ -70,7 +68,7 @@ pub async fn of_own_group(node: &LocalNode, local: &Arc<LocalMember>, group: &st
 /// A group cannot know that it has replaced an earlier one of its name, so the other nodes report it.
 pub fn of_replaced_groups(node: &LocalNode) -> Vec<Finding> {
     let replaced = node.control.get().map(|control| control.groups_formed_anew()).unwrap_or_default();
-    replaced.iter().map(|(group, age)| formation::replaced(group, *age)).collect()
+    replaced.iter().map(|(group, age)| groups::replaced(group, *age)).collect()
 }
 
 /// A group that makes room by itself keeps its disks nearly full, so a disk that it can relieve is only a notice.
@@ -93,7 +91,7 @@ async fn add_filling_disks(all: &mut Diagnosis, node: &LocalNode, group: &str, m
 async fn add_progress(all: &mut Diagnosis, admin: &GroupAdmin, group: &str) {
     let (progress, now) = match admin.statistics.local_progress().await {
         Ok(progress) => (progress, admin.broker.now()),
-        Err(cause) => return all.findings.push(lag::unreadable(group, &cause.to_string())),
+        Err(cause) => return all.findings.push(progress::unreadable(group, &cause.to_string())),
     };
     let stuck = progress.iter().filter_map(|it| {
         let (name, behind) = (&*it.consumer_group, it.behind());
@@ -102,13 +100,13 @@ async fn add_progress(all: &mut Diagnosis, admin: &GroupAdmin, group: &str) {
         let oldest = queue.map(|queue| (queue.id, queue.offset.unwrap_or(queue.bounds.start).0));
         let members = admin.state().roster().member_ids(name).len();
         let is_paused = admin.state().catalog().consumer_group(name).is_some_and(|config| config.paused);
-        let count = behind.total();
-        lag::stuck(group, &Backlog { consumer_group: name, topic: &it.topic, count, age, oldest, members, is_paused })
+        let (topic, count) = (&*it.topic, behind.total());
+        progress::stuck(group, &Backlog { consumer_group: name, topic, count, age, oldest, members, is_paused })
     });
     all.findings.extend(stuck.take(CONSUMER_FINDINGS_MAX));
     let skipped = || progress.iter().map(|it| (&*it.consumer_group, &*it.topic, &it.skipped));
-    all.findings.extend(skipped().filter_map(|it| skips::expired(group, it, now)).take(CONSUMER_FINDINGS_MAX));
-    all.notices.extend(skipped().flat_map(|it| skips::on_request(group, it, now)).take(CONSUMER_FINDINGS_MAX));
+    all.findings.extend(skipped().filter_map(|it| progress::expired(group, it, now)).take(CONSUMER_FINDINGS_MAX));
+    all.notices.extend(skipped().flat_map(|it| progress::on_request(group, it, now)).take(CONSUMER_FINDINGS_MAX));
 }
 
 /// What is amiss among the members of each consumer group.

@@ -9,9 +9,10 @@ mod results;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_control::{Dial, Groups};
+use ferrymq_control::Groups;
 use ferrymq_model::Excerpt;
 use ferrymq_proto::admin::{GroupScoped, Rpc};
+use futures::TryFutureExt;
 use futures::future::join_all;
 use prost::Message;
 use tokio::time::{Instant, timeout};
@@ -41,12 +42,11 @@ pub enum Effect {
 #[derive(Clone)]
 pub struct FanOut {
     node: Arc<LocalNode>,
-    dial: Arc<Dial>,
 }
 
 impl FanOut {
-    pub fn new(node: Arc<LocalNode>, dial: Arc<Dial>) -> Self {
-        Self { node, dial }
+    pub fn new(node: Arc<LocalNode>) -> Self {
+        Self { node }
     }
 
     /// Asks the group that the request names, or else every group. `part` computes this node's answer for its own
@@ -60,33 +60,29 @@ impl FanOut {
     ) -> Result<GroupResults<A>, Status> {
         self.check_lineage(call)?;
         let limit = if effect == Effect::Read { READ_TIMEOUT } else { CHANGE_TIMEOUT };
-        let (rpc, part, running) = (&rpc, &part, &self.node.running_groups());
-        let results =
-            self.scope(call.request.group(), running, call.is_forwarded)?.into_iter().map(|name| async move {
-                let mut request = call.request.clone();
-                request.group_mut().clone_from(&name);
-                let (start, mut last) = (Instant::now(), Err(unreachable(&name, running)));
-                for address in self.nodes_to_ask(&name, running, call.is_forwarded) {
-                    let answer = match address {
-                        None => timeout(limit, part(self.node.clone(), request.clone()))
-                            .await
-                            .map(|it| it.map_err(|it| it.0)),
-                        Some(address) => {
-                            let Ok(Ok(channel)) = timeout(RETRY_PERIOD, (self.dial)(address)).await else { continue };
-                            let answer = rpc.call(channel, self.forwarded(request.clone()), ANSWER_LEN_MAX);
-                            timeout(limit, answer).await.map(|answer| answer.map_err(explain))
-                        }
-                    };
-                    last = answer.unwrap_or_else(|_| Err(unavailable(format!("no answer came in {limit:?}"))));
-                    if effect == Effect::Change
-                        || !last.as_ref().is_err_and(is_unavailable)
-                        || start.elapsed() > RETRY_PERIOD
-                    {
-                        break;
+        let (rpc, part, running, dial) = (&rpc, &part, &self.node.running_groups(), &self.node.options.dial);
+        let names = self.scope(call.request.group(), running, call.is_forwarded)?;
+        let results = names.into_iter().map(|name| async move {
+            let mut request = call.request.clone();
+            request.group_mut().clone_from(&name);
+            let (start, mut last) = (Instant::now(), Err(unreachable(&name, running)));
+            for address in self.nodes_to_ask(&name, running, call.is_forwarded) {
+                let answer = match address {
+                    None => timeout(limit, part(self.node.clone(), request.clone()).map_err(|it| it.0)).await,
+                    Some(address) => {
+                        let Ok(Ok(channel)) = timeout(RETRY_PERIOD, dial(address)).await else { continue };
+                        let answer = rpc.call(channel, self.forwarded(request.clone()), ANSWER_LEN_MAX);
+                        timeout(limit, answer).await.map(|answer| answer.map_err(explain))
                     }
+                };
+                last = answer.unwrap_or_else(|_| Err(unavailable(format!("no answer came in {limit:?}"))));
+                let may_repeat = effect == Effect::Read && last.as_ref().is_err_and(is_unavailable);
+                if !may_repeat || start.elapsed() > RETRY_PERIOD {
+                    break;
                 }
-                (name, last)
-            });
+            }
+            (name, last)
+        });
         Ok(GroupResults(join_all(Vec::from_iter(results)).await))
     }
 
@@ -108,7 +104,7 @@ impl FanOut {
         let mut nodes = Vec::from_iter(running.get(name).into_iter().flat_map(|group| group.nodes.values()));
         nodes.sort_by_key(|node| !node.ready);
         for node in nodes {
-            if let Ok(channel) = (self.dial)(&node.peer_address).await {
+            if let Ok(channel) = (self.node.options.dial)(&node.peer_address).await {
                 let mut request = self.forwarded(call.request.clone());
                 // Without the name, the request goes no further.
                 request.get_mut().group_mut().clear();
@@ -162,7 +158,7 @@ impl FanOut {
         }
         let is_own = self.node.is_in(name);
         let others = running.get(name).into_iter().flat_map(|group| &group.nodes);
-        let others = others.filter(|&(&id, _)| !is_own || id != self.node.id);
+        let others = others.filter(|&(&id, _)| !is_own || id != self.node.options.node_id);
         let (ready, unready): (Vec<_>, _) = others.map(|(_, node)| node).partition(|node| node.ready);
         let others = if ready.is_empty() && !is_own { unready } else { ready };
         let mut nodes = Vec::from_iter(others.into_iter().map(|node| Some(&*node.peer_address)));

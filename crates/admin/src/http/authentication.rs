@@ -87,11 +87,8 @@ impl Authenticator {
         let (origin, path) = (origin(request), Excerpt::from(request.uri().path()));
         let caller = {
             let proves = |secret: &Secret| claim.is_signed(secret, request.method(), request.uri().path(), signature);
-            self.guard.authenticate(
-                origin,
-                Some(Credentials { access_key: claim.access_key, proves: &proves }),
-                &path,
-            )?
+            let credentials = Credentials { access_key: claim.access_key, proves: &proves };
+            self.guard.authenticate(origin, Some(credentials), &path)?
         };
         if !self.challenges.spend(issued, signature) {
             return self.guard.refuse(&caller, path, "this signature was used before; sign each call anew".to_owned());

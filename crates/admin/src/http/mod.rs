@@ -7,9 +7,9 @@ mod authentication;
 mod browsers;
 mod challenges;
 mod console;
-mod health;
+
 mod json;
-mod scrape;
+mod monitoring;
 mod signature;
 mod signed_channel;
 
@@ -31,7 +31,7 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 
 use self::authentication::{Authenticator, authenticate};
-pub use self::health::Status;
+pub use self::monitoring::Status;
 pub use self::signed_channel::SignedChannel;
 use crate::metrics::Metrics;
 
@@ -68,7 +68,7 @@ pub async fn serve(
     api: Routes,
     console: Console,
 ) -> io::Result<()> {
-    let (open, mut guarded) = (health::paths(&node), scrape::paths(&node));
+    let (open, mut guarded) = (monitoring::health_paths(&node), monitoring::metrics_paths(&node));
     let protection = middleware::from_fn_with_state(console.hosts, browsers::protect);
     let for_browsers = console::paths().into_iter().chain(console.methods);
     guarded.extend(for_browsers.map(|(path, handler)| (path, handler.layer(protection.clone()))));
@@ -84,12 +84,10 @@ pub async fn serve(
         .initial_connection_window_size(WINDOW_LEN)
         .http2_keepalive_interval(Some(PING_INTERVAL));
     let server = server.add_routes(Routes::from(open.into_iter().fold(routes, add)));
-    server
-        .serve_with_incoming(ferrymq_net::internal_connections(listener, admission, |address, handshake| {
-            handshake.ok().map(|is_encrypted| Origin { address, is_encrypted })
-        }))
-        .await
-        .map_err(io::Error::other)
+    let connections = ferrymq_net::internal_connections(listener, admission, |address, handshake| {
+        handshake.ok().map(|is_encrypted| Origin { address, is_encrypted })
+    });
+    server.serve_with_incoming(connections).await.map_err(io::Error::other)
 }
 
 fn is_grpc(request: &Request) -> bool {

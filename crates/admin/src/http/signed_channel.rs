@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use axum::body::{Body, to_bytes};
+use axum::body::to_bytes;
 use axum::http::header::AUTHORIZATION;
 use axum::http::{Request, Response};
 use axum::{BoxError, http};
@@ -11,6 +11,7 @@ use ferrymq_model::signature::Secret;
 use futures::future::{BoxFuture, poll_fn};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
+use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::transport::Channel;
 
@@ -34,25 +35,22 @@ impl SignedChannel {
         Self { channel, credentials: credentials.map(Arc::new), challenge: Arc::default() }
     }
 
-    async fn send(&mut self, request: Request<tonic::body::Body>) -> Result<Response<tonic::body::Body>, BoxError> {
+    async fn send(&mut self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         poll_fn(|context| self.channel.poll_ready(context)).await?;
         self.channel.call(request).err_into().await
     }
 
-    async fn sign_and_send(
-        mut self,
-        request: Request<tonic::body::Body>,
-    ) -> Result<Response<tonic::body::Body>, BoxError> {
+    async fn sign_and_send(mut self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let Some(credentials) = self.credentials.clone() else { return self.send(request).await };
         let ((access_key, secret), (head, body)) = (&*credentials, request.into_parts());
         // The body is the command's own, and the node enforces the limits.
-        let body = to_bytes(Body::new(body), usize::MAX).await?;
+        let body = to_bytes(axum::body::Body::new(body), usize::MAX).await?;
         let (digest, mut tries) = (digest_of(&body), 0);
         loop {
             let (challenge, nonce) = (self.challenge.lock().clone(), format!("{:032x}", rand::random::<u128>()));
             let claim = Claim { access_key, challenge: &challenge, nonce: &nonce, digest: &digest };
             let header = http::HeaderValue::try_from(claim.header(secret, &head.method, head.uri.path()));
-            let mut request = Request::from_parts(head.clone(), tonic::body::Body::new(Body::from(body.clone())));
+            let mut request = Request::from_parts(head.clone(), Body::new(axum::body::Body::from(body.clone())));
             request.headers_mut().insert(AUTHORIZATION, header.map_err(|_| "the access key has a control character")?);
             let response = self.send(request).await?;
             tries += 1;
@@ -77,8 +75,8 @@ fn lacks_credentials<B>(response: &Response<B>) -> bool {
     })
 }
 
-impl Service<Request<tonic::body::Body>> for SignedChannel {
-    type Response = Response<tonic::body::Body>;
+impl Service<Request<Body>> for SignedChannel {
+    type Response = Response<Body>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 
@@ -87,7 +85,7 @@ impl Service<Request<tonic::body::Body>> for SignedChannel {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<tonic::body::Body>) -> Self::Future {
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
         self.clone().sign_and_send(request).boxed()
     }
 }

@@ -13,14 +13,12 @@ use ferrymq_broker::{
 };
 use ferrymq_model::{Permissions, Timestamp, names};
 
-use super::registry::Metrics;
+use super::registry::{Label, Metrics};
 
 /// The most series of one metric. Beyond it, the smallest are summed under [`OTHER`].
 const SERIES_MAX: usize = 2000;
 /// The label of the summed series, which no topic or consumer group can have as its name.
 const OTHER: &str = "(other)";
-
-type Label<'a> = (&'static str, &'a str);
 
 struct Scrape<'a> {
     out: Metrics,
@@ -132,13 +130,8 @@ impl Scrape<'_> {
                     ("is_long_polling", flag(kind.is_poll)),
                 ];
                 let (labels, help) = (labelled(self.admin, &own), "The milliseconds from a request to its answer.");
-                self.out.histogram(
-                    "rocketmq_rpc_latency_milliseconds",
-                    help,
-                    &labels,
-                    (&LATENCY_BOUNDS_MILLIS, &counts),
-                    sum,
-                );
+                let buckets = (&LATENCY_BOUNDS_MILLIS[..], &counts[..]);
+                self.out.histogram("rocketmq_rpc_latency_milliseconds", help, &labels, buckets, sum);
             }
         }
         for ((protocol, code), count) in self.admin.broker.latencies.errors() {
@@ -200,12 +193,10 @@ impl Scrape<'_> {
         for (topic, count) in largest(topics.iter().map(|it| (&*it.name, it.pending.halves))) {
             self.gauge("rocketmq_half_messages", "Half messages that wait for a decision.", &[("topic", topic)], count);
         }
-        for (group, end) in
-            largest(topics.iter().filter_map(|it| Some((names::dead_lettered_group(&it.name)?, it.end))))
-        {
-            let labels = [("consumer_group", group)];
+        let dead_letters = topics.iter().filter_map(|it| Some((names::dead_lettered_group(&it.name)?, it.end)));
+        for (group, end) in largest(dead_letters) {
             let help = "All dead letters that a consumer group has had.";
-            self.counter("rocketmq_send_to_dlq_messages", help, &labels, end);
+            self.counter("rocketmq_send_to_dlq_messages", help, &[("consumer_group", group)], end);
         }
     }
 

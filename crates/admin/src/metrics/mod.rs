@@ -6,26 +6,25 @@ mod registry;
 
 use std::sync::Arc;
 
-use ferrymq_access::{Guard, RefusalReason};
+use ferrymq_access::RefusalReason;
 use ferrymq_broker::GroupAdmin;
-use ferrymq_net::Admission;
 use ferrymq_raft::{DiskStats, MemberStatus, Role};
 
 pub use self::registry::Metrics;
-use crate::local_node::LocalNode;
+use crate::local_node::{LocalNode, Options};
 
-pub async fn gather(node: &LocalNode, guard: &Guard, clients: &Admission) -> Metrics {
+pub async fn gather(node: &LocalNode) -> Metrics {
     let (mut out, replica) = (Metrics::default(), node.admin.get().map(|admin| admin.replica()));
-    let name = node.group.as_deref().unwrap_or_default();
-    let labels = [("release", env!("CARGO_PKG_VERSION")), ("group", name), ("node", &node.id.to_string())];
+    let (id, name) = (node.options.node_id, node.options.group.as_deref().unwrap_or_default());
+    let labels = [("release", env!("CARGO_PKG_VERSION")), ("group", name), ("node", &id.to_string())];
     out.gauge("node", "Always 1. The labels say which node this is.", &labels, 1);
     out.gauge("ready", "Whether the node is ready.", &[], node.why_unready().is_none().into());
-    limits(&mut out, guard, clients);
+    limits(&mut out, &node.options);
     let mut log_len = 0;
     if let Some(local) = node.member.get() {
         let raft = replica.map(|replica| *replica.status().borrow()).unwrap_or_default();
         let applied = replica.and_then(|replica| replica.applied_index());
-        out.gauge("leader", "Whether the node leads its group.", &[], (raft.leader == Some(node.id)).into());
+        out.gauge("leader", "Whether the node leads its group.", &[], (raft.leader == Some(id)).into());
         out.gauge("term", "The Raft term.", &[], raft.term);
         out.gauge("applied_index", "The last entry that is applied.", &[], applied.unwrap_or(0));
         if let Some(millis) = local.disk().formed_millis() {
@@ -46,7 +45,7 @@ pub async fn gather(node: &LocalNode, guard: &Guard, clients: &Admission) -> Met
     }
 }
 
-fn limits(out: &mut Metrics, guard: &Guard, clients: &Admission) {
+fn limits(out: &mut Metrics, Options { guard, clients, .. }: &Options) {
     let (requests, responses) = (&clients.flow.requests, &clients.flow.responses);
     out.gauge("connections", "The connections of clients.", &[], clients.connections() as u64);
     out.gauge("request_memory_bytes", "What is taken of flow.request_memory.", &[], requests.used() as u64);

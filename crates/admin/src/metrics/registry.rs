@@ -10,6 +10,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+pub type Label<'a> = (&'static str, &'a str);
 type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
@@ -34,11 +35,11 @@ enum Value {
 pub struct Metrics(BTreeMap<&'static str, Family>);
 
 impl Metrics {
-    pub fn gauge(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: u64) {
+    pub fn gauge(&mut self, name: &'static str, help: &'static str, labels: &[Label<'_>], value: u64) {
         self.add(MetricType::Gauge, name, help, labels, Value::Number(value));
     }
 
-    pub fn counter(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: u64) {
+    pub fn counter(&mut self, name: &'static str, help: &'static str, labels: &[Label<'_>], value: u64) {
         self.add(MetricType::Counter, name, help, labels, Value::Number(value));
     }
 
@@ -47,7 +48,7 @@ impl Metrics {
         &mut self,
         name: &'static str,
         help: &'static str,
-        labels: &[(&'static str, &str)],
+        labels: &[Label<'_>],
         (bounds, counts): (&[u64], &[u64]),
         sum: f64,
     ) {
@@ -63,14 +64,7 @@ impl Metrics {
         text
     }
 
-    fn add(
-        &mut self,
-        kind: MetricType,
-        name: &'static str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        value: Value,
-    ) {
+    fn add(&mut self, kind: MetricType, name: &'static str, help: &'static str, labels: &[Label<'_>], value: Value) {
         let labels = labels.iter().map(|&(name, value)| (name, escape(value))).collect();
         self.0.entry(name).or_insert(Family { help, kind, samples: Vec::new() }).samples.push((labels, value));
     }

@@ -145,8 +145,8 @@ impl Admin for ClusterService {
 
     async fn list_quotas(&self, request: Request<pb::Empty>) -> Reply<pb::Quotas> {
         users::catch_up_with_home(&self.node).await?;
-        let call = self.auth.check(request, |_| Needs::Observer).await?;
-        users::list_quotas(&call).map(Response::new)
+        self.auth.check(request, |_| Needs::Observer).await?;
+        Ok(Response::new(users::list_quotas(self.node.control()?)))
     }
 
     async fn set_quota(&self, request: Request<pb::Quota>) -> Reply<pb::Empty> {

@@ -9,7 +9,7 @@ use ferrymq_proto::admin::{self as pb, rpc};
 use tonic::{Code, Request, Response};
 
 use crate::call::{Authorizer, Needs, Reply};
-use crate::diagnosis::{self, FORMED_ANEW, groups};
+use crate::diagnosis::{self, groups};
 use crate::error::Failure;
 use crate::fan_out::{Effect, FanOut};
 use crate::forwarding::FOREIGN_USERS;
@@ -52,7 +52,7 @@ impl Health for HealthService {
         }
         // Several nodes may have seen the same group replaced.
         let mut reported = BTreeSet::new();
-        all.findings.retain(|finding| finding.kind != FORMED_ANEW || reported.insert(finding.group.clone()));
+        all.findings.retain(|finding| finding.kind != groups::FORMED_ANEW || reported.insert(finding.group.clone()));
         all.findings.sort_by_key(|finding| !finding.critical);
         Ok(Response::new(all))
     }

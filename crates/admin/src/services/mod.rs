@@ -11,7 +11,7 @@ mod listing;
 mod messages;
 mod offset_spec;
 mod seek;
-mod siblings;
+
 mod topics;
 mod users;
 
@@ -31,7 +31,7 @@ use self::consumers::ConsumersService;
 use self::health::HealthService;
 use self::messages::MessagesService;
 pub use self::messages::{PENDING_MAX, STORIES_MAX};
-pub use self::siblings::add_siblings;
+
 use self::topics::TopicsService;
 use crate::call::Authorizer;
 use crate::fan_out::FanOut;
@@ -49,7 +49,8 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(auth: &Authorizer, fan_out: &FanOut, node: &Arc<LocalNode>) -> Self {
+    pub fn new(node: &Arc<LocalNode>) -> Self {
+        let (auth, fan_out) = (Authorizer::new(node.clone()), FanOut::new(node.clone()));
         Self {
             cluster: Arc::new(ClusterService { auth: auth.clone(), fan_out: fan_out.clone(), node: node.clone() }),
             topics: Arc::new(TopicsService { auth: auth.clone(), fan_out: fan_out.clone() }),

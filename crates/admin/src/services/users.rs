@@ -40,9 +40,9 @@ pub async fn edit_users(control: &Control, call: &Call<pb::EditUsersRequest>) ->
     changed(edited.and_then(|unconfirmed| if revokes_rights { unconfirmed.check() } else { Ok(()) }))
 }
 
-pub fn list_quotas(call: &Call<pb::Empty>) -> Result<pb::Quotas, Status> {
+pub fn list_quotas(control: &Control) -> pb::Quotas {
     let set = |rate| Some(rate).filter(|&rate| rate > 0);
-    let quotas = call.guard().list_quotas(&call.caller).map_err(status_of)?;
+    let quotas = control.document().access.clone().unwrap_or_default().quotas;
     let quotas = quotas.into_iter().map(|(subject, quota)| pb::Quota {
         subject: lowercase_kind(&subject),
         produce_messages: set(quota.produce_messages),
@@ -50,7 +50,7 @@ pub fn list_quotas(call: &Call<pb::Empty>) -> Result<pb::Quotas, Status> {
         consume_messages: set(quota.consume_messages),
         consume_bytes: set(quota.consume_bytes),
     });
-    Ok(pb::Quotas { quotas: quotas.collect() })
+    pb::Quotas { quotas: quotas.collect() }
 }
 
 pub async fn set_quota(control: &Control, call: &Call<pb::Quota>) -> Result<pb::Empty, Status> {

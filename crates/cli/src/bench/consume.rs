@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use anyhow::{Context, ensure};
+use ferrymq_wire::request::GET_MIN_OFFSET;
 use indicatif::HumanCount;
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::cluster;
 use super::options::Consume;
-use super::puller::{Cursor, Side, pull_all};
+use super::puller::{Cursor, pull_all};
 use super::report::{mebibytes, rounded};
 
 #[derive(Debug, Serialize)]
@@ -31,7 +32,7 @@ pub async fn run(options: &Consume, interrupt: &CancellationToken) -> anyhow::Re
         let mut cursors = Vec::new();
         for target in cluster::targets(&options.common).await? {
             let client = target.connect().await?;
-            cursors.extend(Cursor::all(&client, &topics, options.queues, Side::Start).await?);
+            cursors.extend(Cursor::all(&client, &topics, options.queues, GET_MIN_OFFSET).await?);
         }
         anyhow::Ok(cursors)
     };

@@ -9,7 +9,7 @@ mod ledger;
 mod options;
 mod pipeline;
 mod produce;
-mod progress;
+
 mod puller;
 mod remoting;
 mod report;

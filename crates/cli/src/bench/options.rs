@@ -6,7 +6,6 @@ use anyhow::ensure;
 use clap::value_parser;
 use ferrymq_model::limits::{BODY_LEN_MAX, TOPIC_LEN_MAX};
 use ferrymq_model::names::check_topic;
-use ferrymq_wire::HeaderFormat;
 use serde::{Serialize, Serializer};
 
 use crate::address::Address;
@@ -182,15 +181,6 @@ pub enum Read {
 pub enum Header {
     Json,
     Binary,
-}
-
-impl From<Header> for HeaderFormat {
-    fn from(header: Header) -> Self {
-        match header {
-            Header::Json => Self::Json,
-            Header::Binary => Self::Binary,
-        }
-    }
 }
 
 fn topic(text: &str) -> Result<String, String> {

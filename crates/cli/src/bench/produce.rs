@@ -6,20 +6,20 @@ use anyhow::Context;
 use bytestring::ByteString;
 use ferrymq_model::{Properties, property};
 use ferrymq_wire::record::Record;
+use ferrymq_wire::request::GET_MAX_OFFSET;
 use futures::future::{join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{self, Target};
 use super::grpc::{Calls, Grpc};
 use super::options::{Produce, Read};
-use super::progress;
-use super::puller::{Cursor, Side, pull_all};
+use super::puller::{Cursor, pull_all};
 use super::remoting::Remoting;
 use super::report::Report;
 use super::run::Run;
 use super::sender::{Link, Sender};
 use super::series::Series;
-use super::stats::Stats;
+use super::stats::{Stats, show_progress};
 
 /// What is set up before the clock starts.
 struct Prepared<'a, L> {
@@ -68,7 +68,7 @@ async fn run_over<'a, L: Link<'a>>(
     };
     let ended = tokio::select! {
         ended = interrupt.run_until_cancelled(run.drive(join_all(senders), reader)) => ended.transpose()?,
-        never = progress::show(&run.sent) => match never {},
+        never = show_progress(&run.sent) => match never {},
     };
     Report::new(run, brokers, ended.is_none())
 }
@@ -79,7 +79,7 @@ async fn prepare<'a, L: Link<'a>>(options: &'a Produce, topics: &'a [String]) ->
         let client = target.connect().await?;
         target.create_topics(&client, topics, options.queues).await?;
         if options.read != Read::Never {
-            prepared.cursors.extend(Cursor::all(&client, topics, options.queues, Side::End).await?);
+            prepared.cursors.extend(Cursor::all(&client, topics, options.queues, GET_MAX_OFFSET).await?);
         }
         // A broker with no share of the sends in flight would have nothing to do.
         if prepared.links.len() < options.sends_in_flight() {

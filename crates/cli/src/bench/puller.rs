@@ -8,7 +8,7 @@ use anyhow::Context;
 use ferrymq_client::remoting::Client;
 use ferrymq_client::requests::{PULL_CODES, Queue};
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{request, response};
+use ferrymq_wire::response;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -26,19 +26,9 @@ pub struct Cursor<'a> {
     offset: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Side {
-    Start,
-    End,
-}
-
 impl<'a> Cursor<'a> {
-    /// Returns a cursor for each queue of each topic.
-    pub async fn all(client: &Client, topics: &'a [String], queues: u32, side: Side) -> anyhow::Result<Vec<Self>> {
-        let code = match side {
-            Side::Start => request::GET_MIN_OFFSET,
-            Side::End => request::GET_MAX_OFFSET,
-        };
+    /// Returns a cursor for each queue of each topic, at the offset that a request with this `code` asks for.
+    pub async fn all(client: &Client, topics: &'a [String], queues: u32, code: i32) -> anyhow::Result<Vec<Self>> {
         let queues =
             topics.iter().flat_map(|topic| (0..queues).map(move |id| Queue { group: CLIENT_GROUP, topic, id }));
         let cursors = stream::iter(queues).map(|queue| async move {

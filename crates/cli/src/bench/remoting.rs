@@ -12,12 +12,12 @@ use ferrymq_client::requests::{HALF, end_transaction};
 use ferrymq_model::names::TEMPLATE_TOPIC;
 use ferrymq_model::property;
 use ferrymq_wire::record::{BatchEntry, OffsetMessageId};
-use ferrymq_wire::{Frame, request};
+use ferrymq_wire::{Frame, HeaderFormat, request};
 use tokio::time::Instant;
 
 use super::CLIENT_GROUP;
 use super::cluster::Target;
-use super::options::Produce;
+use super::options::{Header, Produce};
 use super::pipeline::Pipeline;
 use super::sender::{Answer, Destination, Link, Sending};
 use super::series::Series;
@@ -51,8 +51,9 @@ impl<'a> Link<'a> for Remoting<'a> {
     async fn connect(target: &Target, options: &'a Produce) -> anyhow::Result<Self> {
         let is_batch = options.batch > 1;
         let code = if is_batch { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 };
+        let format = if options.header == Header::Binary { HeaderFormat::Binary } else { HeaderFormat::Json };
         let mut common = Frame::request(code)
-            .with_format(options.header.into())
+            .with_format(format)
             .with("a", CLIENT_GROUP)
             .with("c", TEMPLATE_TOPIC)
             .with("d", options.queues)
@@ -65,11 +66,8 @@ impl<'a> Link<'a> for Remoting<'a> {
         // Only a broker that has stopped reading lets more than one round of sends pile up.
         let unread_len_max = options.sends_in_flight().saturating_mul(options.send_len());
         let pipeline = Pipeline::new(target.open_socket().await?, unread_len_max);
-        Ok(Self {
-            requests: Requests { options, common, signer: target.signer.clone() },
-            pipeline,
-            templates: Vec::new(),
-        })
+        let requests = Requests { options, common, signer: target.signer.clone() };
+        Ok(Self { requests, pipeline, templates: Vec::new() })
     }
 
     fn send(&mut self, series: &Series, sending: Sending<'a>, now: Instant) -> bool {

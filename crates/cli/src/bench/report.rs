@@ -129,21 +129,14 @@ impl fmt::Display for Report {
 
         writeln!(out, "Topic          {}, {queues} queues on {brokers}", common.topic)?;
         writeln!(out, "Load           {size} bytes a message, {in_flight} in flight, {protocol}")?;
-        writeln!(
-            out,
-            "Throughput     {} messages/s, {:.1} MiB/s",
-            rate(self.messages_per_second),
-            self.mebibytes_per_second
-        )?;
+        let (messages, mebibytes) = (rate(self.messages_per_second), self.mebibytes_per_second);
+        writeln!(out, "Throughput     {messages} messages/s, {mebibytes:.1} MiB/s")?;
         writeln!(out, "Latency (ms)   {}", self.latency_ms)?;
         writeln!(out, "Longest pause  {:.1} ms", self.longest_pause_ms)?;
         writeln!(out, "Acknowledged   {} in {:.1} s{ending}", HumanCount(self.acknowledged), self.measured_seconds)?;
         if let Some(Reading { messages_per_second, duplicates, latency_ms, .. }) = &self.reading {
-            writeln!(
-                out,
-                "Read back      all, at {} messages/s, with {duplicates} duplicates",
-                rate(*messages_per_second)
-            )?;
+            let messages = rate(*messages_per_second);
+            writeln!(out, "Read back      all, at {messages} messages/s, with {duplicates} duplicates")?;
             latency_ms.iter().try_for_each(|latency| writeln!(out, "Delivery (ms)  {latency}"))?;
         }
         write!(out, "Failed         {}", HumanCount(self.failed))?;

@@ -1,9 +1,14 @@
-//! Counts the outcomes of sends, or the messages that are read.
+//! Counts the outcomes of sends, or the messages that are read, and shows the count as it grows.
 
+use std::cell::RefCell;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use tokio::time::Instant;
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::{Instant, sleep};
+
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
 /// An outcome counts by when it arrives: from the end of the warm-up until the last send is answered.
 pub struct Stats {
@@ -81,6 +86,30 @@ impl Stats {
 
     fn silence_until(&self, now: Instant) -> Duration {
         self.acknowledged_at.map_or(Duration::ZERO, |last| now.saturating_duration_since(last.max(self.start)))
+    }
+}
+
+/// Draws a bar until it is dropped, and then clears the line. Draws nothing unless stderr is a terminal.
+pub async fn show_progress(stats: &RefCell<Stats>) -> Infallible {
+    let (start, end) = (stats.borrow().start, stats.borrow().end);
+    let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
+    let bar =
+        ProgressBar::new((end - start).as_millis() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    let (mut drawn_at, mut drawn_count) = (start, 0);
+    loop {
+        sleep(REDRAW_INTERVAL).await;
+        let now = Instant::now();
+        if now <= start {
+            bar.set_message("warming up");
+            continue;
+        }
+        let stats = stats.borrow();
+        let count = stats.acknowledged();
+        let rate = (count - drawn_count) as f64 / (now - drawn_at).as_secs_f64();
+        (drawn_at, drawn_count) = (now, count);
+        let [rate, count, failed] = [rate as u64, count, stats.failed].map(HumanCount);
+        bar.set_message(format!("{rate} messages/s, {count} acknowledged, {failed} failed"));
+        bar.set_position((now - start).as_millis() as u64);
     }
 }
 

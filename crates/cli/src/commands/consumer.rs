@@ -125,15 +125,8 @@ fn describe(group: &pb::ConsumerGroupDetail) -> String {
     });
     let skips = group.skips.iter().take(SKIPS_SHOWN).map(|it| {
         let (queue, offsets) = (it.queue.to_string(), format!("{} to {}", it.start, it.end.saturating_sub(1)));
-        [
-            it.count.to_string(),
-            it.cause.clone(),
-            it.topic.clone(),
-            it.group.clone(),
-            queue,
-            offsets,
-            time(it.time_millis),
-        ]
+        let [cause, topic, group] = [&it.cause, &it.topic, &it.group].map(String::clone);
+        [it.count.to_string(), cause, topic, group, queue, offsets, time(it.time_millis)]
     });
     let earlier = group.skips.get(SKIPS_SHOWN..).filter(|rest| !rest.is_empty()).map(|rest| {
         let messages = counted(rest.iter().map(|it| it.count).sum(), "more message");

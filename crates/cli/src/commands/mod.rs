@@ -14,15 +14,15 @@ mod dlq;
 mod doctor;
 mod inspect;
 mod message;
+mod pending;
 mod produce;
 mod quota;
 mod recover;
 mod restore;
 mod serve;
 mod skip_entry;
-mod timer;
 mod topic;
-mod transaction;
+
 mod user;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -76,10 +76,10 @@ pub enum Command {
     Dlq(Noun<dlq::Verb>),
     /// See the delayed messages that are not due yet
     #[command(alias = "timers")]
-    Timer(Noun<timer::Verb>),
+    Timer(Noun<pending::TimerVerb>),
     /// See the transactions that are not decided yet
     #[command(alias = "transactions")]
-    Transaction(Noun<transaction::Verb>),
+    Transaction(Noun<pending::TransactionVerb>),
     /// See and change members, leaders and groups
     Cluster(Noun<cluster::Verb>),
     /// Say who may publish, subscribe and administer
@@ -120,8 +120,8 @@ impl Command {
             Self::Consume(arguments) => consume::run(arguments).await,
             Self::Message(arguments) => message::run(arguments).await,
             Self::Dlq(arguments) => dlq::run(arguments).await,
-            Self::Timer(arguments) => timer::run(arguments).await,
-            Self::Transaction(arguments) => transaction::run(arguments).await,
+            Self::Timer(arguments) => pending::run_timer(arguments).await,
+            Self::Transaction(arguments) => pending::run_transaction(arguments).await,
             Self::Cluster(arguments) => cluster::run(arguments).await,
             Self::User(arguments) => user::run(arguments).await,
             Self::Quota(arguments) => quota::run(arguments).await,

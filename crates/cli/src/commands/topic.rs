@@ -55,17 +55,7 @@ pub enum Verb {
     /// Show a topic's settings, its queues and who reads it
     Describe { name: String },
     /// Change settings, and show the difference. Those that are left out stay as they are
-    Update {
-        name: String,
-        #[command(flatten)]
-        settings: Settings,
-        /// Only show the difference
-        #[arg(long)]
-        dry_run: bool,
-        /// Do not ask before queues are taken away
-        #[arg(long)]
-        force: bool,
-    },
+    Update(Update),
     /// Delete a topic with its messages and offsets
     Delete {
         name: String,
@@ -73,6 +63,19 @@ pub enum Verb {
         #[arg(long)]
         force: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Update {
+    name: String,
+    #[command(flatten)]
+    settings: Settings,
+    /// Only show the difference
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before queues are taken away
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(Args)]
@@ -126,9 +129,7 @@ pub async fn run(Noun { verb, output, server }: Noun<Verb>) -> anyhow::Result<()
             output.show(&topic, || describe(&topic))?;
             complete(&topic.missing)
         }
-        Verb::Update { name, settings, dry_run, force } => {
-            update(&api, output, name, settings.into(), dry_run, force).await
-        }
+        Verb::Update(arguments) => update(&api, output, arguments).await,
         Verb::Delete { name, force } => {
             let topic = whole(&api, name.clone()).await?;
             let messages = counted(retained_from(&topic, 0), "message");
@@ -170,14 +171,9 @@ fn retained_from(topic: &pb::TopicDetail, first_queue: u32) -> u64 {
     queues.map(|queue| queue.end.saturating_sub(queue.start)).sum()
 }
 
-async fn update(
-    api: &Api,
-    output: Output,
-    name: String,
-    wanted: pb::TopicSettings,
-    dry_run: bool,
-    force: bool,
-) -> anyhow::Result<()> {
+async fn update(api: &Api, output: Output, arguments: Update) -> anyhow::Result<()> {
+    let Update { name, settings: wanted, dry_run, force } = arguments;
+    let wanted = pb::TopicSettings::from(wanted);
     ensure!(wanted != pb::TopicSettings::default(), "nothing to change; pass a setting, such as --queues 8");
     let topic = whole(api, name.clone()).await?;
     let (mut lines, mut changes, mut shrinks) = (Vec::new(), Vec::new(), false);
@@ -199,12 +195,8 @@ async fn update(
     if !dry_run && !changes.is_empty() {
         if let Some(queues) = wanted.queues.filter(|_| shrinks) {
             let messages = counted(retained_from(&topic, queues), "message");
-            confirm(
-                &format!(
-                    "Take queues from {name}? They take no more sends, and their {messages} can still be consumed."
-                ),
-                force,
-            )?;
+            let effect = format!("They take no more sends, and their {messages} can still be consumed.");
+            confirm(&format!("Take queues from {name}? {effect}"), force)?;
         }
         let request = pb::PutTopicRequest { group: api.group(), name: name.clone(), settings: Some(wanted) };
         answer(api.topics().update_topic(request).await)?;

@@ -1,21 +1,22 @@
-//! The flags that say which node a command asks, as which user, and over which TLS.
+//! The flags that say which node a command asks, as which user, and over which TLS. No secret is ever printed.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use clap::Args;
 use clap::builder::FalseyValueParser;
 use ferrymq_admin::SignedChannel;
+use ferrymq_client::Signer;
+use ferrymq_model::signature::Secret;
 use ferrymq_net::dial::over_tls;
 use ferrymq_net::tls::{Certificate, CertificateFiles, Connector, Roots, Trust};
-use ferrymq_node::settings::{default_ports, host_port, variables};
+use ferrymq_node::settings::{SecretSource, default_ports, host_port, variables};
 use tonic::transport::Endpoint;
 
-use super::api::Api;
-use super::calls::CALL_TIMEOUT;
-use super::credentials::Credentials;
+use super::api::{Api, CALL_TIMEOUT};
 use crate::address::Address;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -117,4 +118,29 @@ impl Server {
 /// Pairs the flags of a certificate chain and of its key.
 pub fn certificate_files(chain: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<CertificateFiles> {
     chain.clone().zip(key.clone()).map(|(chain, key)| CertificateFiles { chain, key })
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Credentials {
+    /// The user that signs the requests
+    #[arg(long, global = true, env = variables::ACCESS_KEY, value_name = "NAME")]
+    access_key: Option<String>,
+    /// That user's secret key. Use the variable or --secret-key-file to keep it out of `ps`
+    #[arg(long, global = true, env = variables::SECRET_KEY, hide_env_values = true, value_name = "SECRET")]
+    #[arg(value_parser = |text: &str| Ok::<_, Infallible>(Secret::new(text)))]
+    secret_key: Option<Secret>,
+    /// A file that holds that user's secret key
+    #[arg(long, global = true, value_name = "FILE")]
+    secret_key_file: Option<PathBuf>,
+}
+
+impl Credentials {
+    pub fn signer(&self) -> anyhow::Result<Signer> {
+        let Some(access_key) = self.access_key.clone().filter(|key| !key.is_empty()) else { return Ok(Signer(None)) };
+        let given = self.secret_key.clone().map(SecretSource::Given);
+        let secret = self.secret_key_file.clone().map(SecretSource::File).or(given);
+        let secret =
+            secret.with_context(|| format!("--access-key needs --secret-key-file, or {}", variables::SECRET_KEY))?;
+        Ok(Signer(Some((access_key, secret.read()?))))
+    }
 }

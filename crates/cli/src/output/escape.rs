@@ -1,6 +1,6 @@
 //! Escapes text, so that nothing a client or a server has written can control a terminal.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 /// Whether a character is a control character, changes the direction of text or breaks its lines.
 fn is_unsafe(character: char) -> bool {
@@ -8,11 +8,12 @@ fn is_unsafe(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn escape_except(kept: Option<char>, text: &str) -> String {
+/// Has `escape` spell each unsafe character but `kept`.
+fn escape_with<E: Display>(kept: Option<char>, text: &str, escape: impl Fn(char) -> E) -> String {
     let mut plain = String::with_capacity(text.len());
     for character in text.chars() {
         match is_unsafe(character) && Some(character) != kept {
-            true => plain.extend(character.escape_default()),
+            true => _ = write!(plain, "{}", escape(character)),
             false => plain.push(character),
         }
     }
@@ -21,19 +22,19 @@ fn escape_except(kept: Option<char>, text: &str) -> String {
 
 /// Escapes a value that must stay on one line.
 pub fn line(text: &str) -> String {
-    escape_except(None, text)
+    escape_with(None, text, char::escape_default)
 }
 
 /// Escapes text that is laid out already, and keeps its line breaks.
 pub fn lines(text: &str) -> String {
-    escape_except(Some('\n'), text)
+    escape_with(Some('\n'), text, char::escape_default)
 }
 
 /// Escapes a message body to one line, and keeps its tabs. A byte that is not UTF-8 becomes `\xNN`.
 pub fn body(bytes: &[u8]) -> String {
     let mut plain = String::new();
     for chunk in bytes.utf8_chunks() {
-        plain += &escape_except(Some('\t'), chunk.valid());
+        plain += &escape_with(Some('\t'), chunk.valid(), char::escape_default);
         _ = write!(plain, "{}", chunk.invalid().escape_ascii());
     }
     plain
@@ -41,14 +42,7 @@ pub fn body(bytes: &[u8]) -> String {
 
 /// Escapes JSON without changing its value. A serializer escapes only what JSON demands, which is not enough.
 pub fn json(text: &str) -> String {
-    let mut plain = String::with_capacity(text.len());
-    for character in text.chars() {
-        match is_unsafe(character) && character != '\n' {
-            true => _ = write!(plain, "\\u{:04x}", u32::from(character)),
-            false => plain.push(character),
-        }
-    }
-    plain
+    escape_with(Some('\n'), text, |character| format!("\\u{:04x}", u32::from(character)))
 }
 
 #[cfg(test)]

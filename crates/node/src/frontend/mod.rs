@@ -2,35 +2,47 @@
 
 mod drain;
 pub mod name_role;
-mod options;
+
 mod own_group;
-mod ports;
+
 mod readers;
 
 use std::sync::Arc;
 
 use anyhow::Context;
-use ferrymq_admin::SiblingCalls;
 use ferrymq_broker::Supervisor;
 use ferrymq_control::Control;
 use ferrymq_net::{Listener, Shutdown};
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
+use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::own_group::OwnGroup;
-pub use self::ports::ClientPorts;
-use crate::Network;
 use crate::settings::Settings;
+use crate::{Network, options};
+
+/// One listener's remoting ports and its gRPC port.
+type ClientPorts = (ferrymq_remoting::Ports, TcpListener);
+
+/// Binds the ports of every listener, in the order of the settings. They are served only once the node has a broker.
+pub fn bind_client_ports(settings: &Settings) -> anyhow::Result<Vec<ClientPorts>> {
+    let bound = settings.listeners.iter().map(|listener| {
+        let (bind, ports) = (|port| listener.bind(port), listener.ports);
+        let (name, broker, vip) = (bind(ports.name)?, bind(ports.broker)?, bind(ports.vip)?);
+        Ok((ferrymq_remoting::Ports { name, broker, vip }, bind(ports.grpc)?))
+    });
+    bound.collect()
+}
 
 pub struct Frontend {
     settings: Settings,
     network: Network,
     supervisor: Arc<Supervisor>,
-    siblings: Arc<SiblingCalls>,
+
     own: Arc<OwnGroup>,
     /// The caller must serve it on the peer port.
     pub control: Arc<Control>,
@@ -44,18 +56,17 @@ impl Frontend {
     pub fn new(settings: &Settings, network: &Network, supervisor: Arc<Supervisor>, stop: CancellationToken) -> Self {
         let own = Arc::new(OwnGroup::new(settings, supervisor.clone(), stop.clone()));
         let (control, shutdown) = (network.control(Some(own.clone())), Shutdown::default());
-        let (name, siblings) = (settings.group.clone(), SiblingCalls::new(supervisor.replica.local().clone()));
-        let others = readers::Routed { control: Arc::downgrade(&control), siblings: siblings.clone(), name };
+        let others = readers::Routed { control: Arc::downgrade(&control), local: supervisor.replica.local().clone() };
         supervisor.metadata.set_other_brokers(others);
         let listeners = settings.listeners.iter().map(|it| options::listener(it, network, &shutdown)).collect();
         let (settings, network) = (settings.clone(), network.clone());
-        Self { settings, network, supervisor, siblings, own, control, listeners, shutdown, stop }
+        Self { settings, network, supervisor, own, control, listeners, shutdown, stop }
     }
 
     /// Serves clients until `stop` is cancelled, and returns once the node has handed over and they are gone. The
     /// broker and the peer port have to run until then.
-    pub async fn run(&self, ClientPorts { bound }: ClientPorts, clients: &Handle) -> anyhow::Result<()> {
-        let Self { settings, network, supervisor, siblings, control, .. } = self;
+    pub async fn run(&self, bound: Vec<ClientPorts>, clients: &Handle) -> anyhow::Result<()> {
+        let Self { settings, network, supervisor, control, .. } = self;
         let broker = &supervisor.broker;
         let mut resolvers = JoinSet::new();
         for listener in self.listeners.iter().cloned() {
@@ -83,7 +94,7 @@ impl Frontend {
             never = network.clients.flow.schedule_reads(clients) => match never {},
             never = self.own.keep_copying(control) => match never {},
             never = self.own.keep_noting_neighbours(control) => match never {},
-            never = readers::keep_learning(supervisor, siblings, control) => match never {},
+            never = readers::keep_learning(supervisor, control) => match never {},
         }
     }
 }

@@ -9,9 +9,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::options;
-use crate::Network;
 use crate::settings::Settings;
+use crate::{Network, options};
 
 /// How long the running groups get to connect before routes are served. A route that lacks one would stall its queues for 30 s.
 const WARM_UP: Duration = Duration::from_millis(1500);
@@ -25,7 +24,7 @@ pub async fn run(settings: &Settings, network: &Network, stop: CancellationToken
 
     let peers = network.peers.clone().serve(peer.into(), network.guard.clone(), control.serve(Default::default()));
     let waiting = "the node is waiting for the groups to connect".to_owned();
-    let admin = AdminApi::new(crate::options::admin(settings, network), stop.clone(), Some(waiting));
+    let admin = AdminApi::new(options::admin(settings, network), stop.clone(), Some(waiting));
     let shutdown = Shutdown { close: stop.clone(), ..Shutdown::default() };
     let names = async {
         if stop.run_until_cancelled(sleep_until(warm_at)).await.is_some() {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::options;
+use crate::options;
 use crate::settings::{Settings, host_port};
 
 /// Describing the group copies its topics, so a burst of new ones shares a description.
@@ -139,10 +139,8 @@ impl ferrymq_control::OwnGroup for OwnGroup {
             *self.master_at.lock() = Some(Instant::now());
         }
         let membership = replica.members();
-        let members = membership
-            .nodes
-            .into_iter()
-            .map(|(id, member)| (id, Member { peer_address: member.address, is_voter: member.is_voter }));
+        let members = membership.nodes.into_iter();
+        let members = members.map(|(id, it)| (id, Member { peer_address: it.address, is_voter: it.is_voter }));
         let outline = metadata.outline(previous.map(|previous| previous.topics_index), route);
         let changed = outline.topics.map(|topics| Arc::new(topics.into_iter().collect()));
         Some(Group {

@@ -6,10 +6,11 @@ use std::convert::Infallible;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ferrymq_admin::SiblingCalls;
+use ferrymq_admin::readers_at;
 use ferrymq_broker::{OtherBrokers, Readers, Supervisor};
 use ferrymq_control::{BrokerGroup, Control, DEFAULT_LISTENER, Groups, Routes};
 use ferrymq_model::{Excerpt, Timestamp};
+use ferrymq_raft::LocalMember;
 use ferrymq_wire::body::MASTER_ID;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
@@ -32,9 +33,7 @@ type Answer = Result<Vec<(String, String, Timestamp)>, String>;
 pub(super) struct Routed {
     /// It is weak because the control plane holds the broker.
     pub control: Weak<Control>,
-    pub siblings: Arc<SiblingCalls>,
-    /// The name of this node's broker group.
-    pub name: String,
+    pub local: Arc<LocalMember>,
 }
 
 impl OtherBrokers for Routed {
@@ -42,10 +41,10 @@ impl OtherBrokers for Routed {
         let readers = async move {
             let Some(control) = self.control.upgrade() else { return Vec::new() };
             let (routes, groups) = (control.routes(DEFAULT_LISTENER), control.groups());
-            let sharers =
-                routes.groups.iter().filter(|(name, it)| **name != self.name && it.topics.contains_key(topic));
-            let calls = sharers
-                .map(|(name, it)| timeout(CREATION_TIMEOUT, ask(&self.siblings, name, it, &groups, Some(topic))));
+            let own = &self.local.options().group;
+            let sharers = routes.groups.iter().filter(|(name, it)| *name != own && it.topics.contains_key(topic));
+            let calls =
+                sharers.map(|(name, it)| timeout(CREATION_TIMEOUT, ask(&self.local, name, it, &groups, Some(topic))));
             let answer =
                 join_all(Vec::from_iter(calls)).await.into_iter().filter_map(|answer| answer.ok()?.ok()).flatten();
             answer.filter(|(of, ..)| of == topic).map(|(_, group, since)| (group, since)).collect()
@@ -54,7 +53,7 @@ impl OtherBrokers for Routed {
     }
 }
 
-pub(super) async fn keep_learning(supervisor: &Supervisor, siblings: &SiblingCalls, control: &Control) -> Infallible {
+pub(super) async fn keep_learning(supervisor: &Supervisor, control: &Control) -> Infallible {
     let (mut seen, mut asked, mut ask_at) = (None, (0, Shared::new()), Instant::now());
     let mut has_answered = BTreeMap::new();
     loop {
@@ -72,7 +71,7 @@ pub(super) async fn keep_learning(supervisor: &Supervisor, siblings: &SiblingCal
         let topics_index = supervisor.metadata.topics_index();
         let now = (topics_index, shared_topics(supervisor, &routes));
         if now != asked || start >= ask_at {
-            let is_complete = learn(supervisor, siblings, &routes, &control.groups(), &now.1, &mut has_answered).await;
+            let is_complete = learn(supervisor, &routes, &control.groups(), &now.1, &mut has_answered).await;
             (asked, ask_at) = (now, Instant::now() + if is_complete { ASK_INTERVAL } else { FAILURE_PAUSE });
         }
         // In a burst of new topics, this takes at most half of the time.
@@ -89,14 +88,14 @@ fn shared_topics(Supervisor { broker, metadata, .. }: &Supervisor, routes: &Rout
 /// `has_answered` says of each stock broker that was asked whether it ever has. Returns whether all went well.
 async fn learn(
     supervisor: &Supervisor,
-    siblings: &SiblingCalls,
     routes: &Routes,
     groups: &Groups,
     shared: &Shared,
     has_answered: &mut BTreeMap<String, bool>,
 ) -> bool {
     has_answered.retain(|name, _| shared.contains_key(name));
-    let calls = Vec::from_iter(shared.keys().map(|name| ask(siblings, name, &routes.groups[name], groups, None)));
+    let local = supervisor.replica.local();
+    let calls = Vec::from_iter(shared.keys().map(|name| ask(local, name, &routes.groups[name], groups, None)));
     let answers: Vec<Answer> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
     let (mut all, mut is_complete) = (BTreeMap::<&str, Readers>::new(), true);
     for ((name, topics), answer) in shared.iter().zip(answers) {
@@ -128,7 +127,7 @@ async fn learn(
 }
 
 /// A stock broker tells of all topics, even with `only`.
-async fn ask(siblings: &SiblingCalls, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Answer {
+async fn ask(local: &LocalMember, name: &str, route: &BrokerGroup, groups: &Groups, only: Option<&str>) -> Answer {
     let Some(group) = groups.get(name) else {
         let address = route.addresses.get(&MASTER_ID).or(route.addresses.values().next()).ok_or("it has no address")?;
         // A stock broker does not know when a consumer group has begun.
@@ -137,7 +136,7 @@ async fn ask(siblings: &SiblingCalls, name: &str, route: &BrokerGroup, groups: &
     };
     let addresses = Vec::from_iter(group.ready().map(|(_, node)| &*node.peer_address));
     for address in addresses {
-        if let Some(readings) = siblings.readers_at(name, address, only).await {
+        if let Some(readings) = readers_at(local, name, address, only).await {
             return Ok(readings);
         }
     }

@@ -3,96 +3,58 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::kinds::{Kind, Parsed, quoted, split_list};
+use super::kinds::{Kind, Parsed, Text, quoted, split_list};
 
 const HOST_LEN_MAX: usize = 253;
+
+pub(super) const IP: Text<IpAddr> = Text { accepts: "an IP address without a port", parse: parse_ip };
+pub(super) const HOST: Text<String> = Text { accepts: "a host name or IP address without a port", parse: parse_host };
+pub(super) const ADDRESS: Text<String> = Text { accepts: "`HOST:PORT`", parse: parse_address };
 
 /// Spells `HOST:PORT`, with brackets around an IPv6 address.
 pub fn host_port(host: &str, port: u16) -> String {
     if host.parse::<Ipv6Addr>().is_ok() { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-pub(super) struct Ip;
-
-impl Kind for Ip {
-    type Value = IpAddr;
-
-    fn accepts(&self) -> String {
-        "an IP address without a port".to_owned()
-    }
-
-    fn parse(&self, text: &str) -> Parsed<IpAddr> {
-        let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
-        bare.parse().map_err(|_| format!("{text:?} is not an address such as 127.0.0.1, 0.0.0.0 or ::1"))
-    }
-
-    fn show(&self, value: &IpAddr) -> String {
-        quoted(value)
-    }
+fn parse_ip(text: &str) -> Parsed<IpAddr> {
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    bare.parse().map_err(|_| format!("{text:?} is not an address such as 127.0.0.1, 0.0.0.0 or ::1"))
 }
 
-/// A host that others connect to, in one spelling so that equal hosts compare equal.
-pub(super) struct Host;
-
-impl Kind for Host {
-    type Value = String;
-
-    fn accepts(&self) -> String {
-        "a host name or IP address without a port".to_owned()
-    }
-
-    fn parse(&self, text: &str) -> Parsed<String> {
-        let is_label = |label: &str| {
-            (1..=63).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
-        };
-        let is_name = text.len() <= HOST_LEN_MAX
+/// Parses a host that others connect to, into one spelling so that equal hosts compare equal.
+fn parse_host(text: &str) -> Parsed<String> {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+    };
+    let is_name = text.len() <= HOST_LEN_MAX
             && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label)
             // Otherwise a mistyped IPv4 address would pass for a name.
             && !text.bytes().all(|c| c.is_ascii_digit() || c == b'.');
-        match Ip.parse(text) {
-            Ok(ip) if ip.is_unspecified() => Err(format!("nobody can connect to {text:?}")),
-            Ok(ip) => Ok(ip.to_string()),
-            Err(_) if is_name => Ok(text.to_ascii_lowercase()),
-            Err(_) => Err(format!("{text:?} is not a host")),
-        }
-    }
-
-    fn show(&self, value: &String) -> String {
-        quoted(value)
+    match parse_ip(text) {
+        Ok(ip) if ip.is_unspecified() => Err(format!("nobody can connect to {text:?}")),
+        Ok(ip) => Ok(ip.to_string()),
+        Err(_) if is_name => Ok(text.to_ascii_lowercase()),
+        Err(_) => Err(format!("{text:?} is not a host")),
     }
 }
 
-pub(super) struct Address;
-
-impl Kind for Address {
-    type Value = String;
-
-    fn accepts(&self) -> String {
-        "`HOST:PORT`".to_owned()
+fn parse_address(text: &str) -> Parsed<String> {
+    let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
+        return Err(format!("{text:?} has no port"));
+    };
+    if host.parse::<Ipv6Addr>().is_ok() || text.parse::<Ipv6Addr>().is_ok() {
+        return Err(format!("{text:?} needs brackets and a port, as in [::1]:10912"));
     }
-
-    fn parse(&self, text: &str) -> Parsed<String> {
-        let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
-            return Err(format!("{text:?} has no port"));
-        };
-        if host.parse::<Ipv6Addr>().is_ok() || text.parse::<Ipv6Addr>().is_ok() {
-            return Err(format!("{text:?} needs brackets and a port, as in [::1]:10912"));
-        }
-        match port.parse() {
-            Ok(port @ 1..) => Ok(host_port(&Host.parse(host)?, port)),
-            _ => Err(format!("{text:?} does not end in a port from 1 to 65535")),
-        }
-    }
-
-    fn show(&self, value: &String) -> String {
-        quoted(value)
+    match port.parse() {
+        Ok(port @ 1..) => Ok(host_port(&parse_host(host)?, port)),
+        _ => Err(format!("{text:?} does not end in a port from 1 to 65535")),
     }
 }
 
 /// One member of a group, as `ID=HOST:PORT`.
 pub fn parse_peer(text: &str) -> Parsed<(u32, String)> {
     match text.split_once('=').map(|(id, address)| (id.trim().parse(), address)) {
-        Some((Ok(id @ 1..), address)) => Ok((id, Address.parse(address.trim())?)),
+        Some((Ok(id @ 1..), address)) => Ok((id, parse_address(address.trim())?)),
         _ => Err(format!("{text:?} does not start with a node id of 1 or more")),
     }
 }

@@ -53,6 +53,28 @@ fn in_largest_unit(amount: u128, units: &[(&str, u128)]) -> String {
     quoted(unit.map_or(amount.to_string(), |(name, size)| format!("{}{name}", amount / size)))
 }
 
+/// A value that TOML holds as a string, and that displays as it is parsed.
+pub(super) struct Text<T> {
+    pub accepts: &'static str,
+    pub parse: fn(&str) -> Parsed<T>,
+}
+
+impl<T: Display> Kind for Text<T> {
+    type Value = T;
+
+    fn accepts(&self) -> String {
+        self.accepts.to_owned()
+    }
+
+    fn parse(&self, text: &str) -> Parsed<T> {
+        (self.parse)(text)
+    }
+
+    fn show(&self, value: &T) -> String {
+        quoted(value)
+    }
+}
+
 pub(super) struct Bool;
 
 impl Kind for Bool {
@@ -251,30 +273,21 @@ impl Kind for Path {
     }
 }
 
-/// A log filter. It is parsed more strictly than by `Targets::from_str`, which takes a misspelled level for a target and then logs nothing.
-pub(super) struct LogFilter;
+pub(super) const LOG_FILTER: Text<Targets> = Text {
+    accepts: "`off`, `error`, `warn`, `info`, `debug` or `trace`, also per module, as in `info,openraft=debug`",
+    parse: parse_log_filter,
+};
 
-impl Kind for LogFilter {
-    type Value = Targets;
-
-    fn accepts(&self) -> String {
-        "`off`, `error`, `warn`, `info`, `debug` or `trace`, also per module, as in `info,openraft=debug`".to_owned()
-    }
-
-    fn parse(&self, text: &str) -> Parsed<Targets> {
-        let level = |word: &str| {
-            let level = word.parse::<LevelFilter>().ok().filter(|_| !word.is_empty());
-            level.ok_or_else(|| format!("{word:?} is not a level"))
-        };
-        text.split(',').try_fold(Targets::new().with_default(LevelFilter::INFO), |targets, directive| {
-            Ok(match directive.split_once('=') {
-                Some((module, word)) => targets.with_target(module.trim().replace('-', "_"), level(word.trim())?),
-                None => targets.with_default(level(directive.trim())?),
-            })
+/// This is stricter than `Targets::from_str`, which takes a misspelled level for a target and then logs nothing.
+fn parse_log_filter(text: &str) -> Parsed<Targets> {
+    let level = |word: &str| {
+        let level = word.parse::<LevelFilter>().ok().filter(|_| !word.is_empty());
+        level.ok_or_else(|| format!("{word:?} is not a level"))
+    };
+    text.split(',').try_fold(Targets::new().with_default(LevelFilter::INFO), |targets, directive| {
+        Ok(match directive.split_once('=') {
+            Some((module, word)) => targets.with_target(module.trim().replace('-', "_"), level(word.trim())?),
+            None => targets.with_default(level(directive.trim())?),
         })
-    }
-
-    fn show(&self, value: &Targets) -> String {
-        quoted(value)
-    }
+    })
 }

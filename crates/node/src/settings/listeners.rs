@@ -9,7 +9,7 @@ use anyhow::ensure;
 use ferrymq_control::DEFAULT_LISTENER;
 
 use super::Ports;
-use super::address::{Host, Ip};
+use super::address::{HOST, IP};
 use super::keys::{listener_in, listener_key};
 use super::kinds::{Bool, PORT, Time};
 use super::reader::Reader;
@@ -62,14 +62,13 @@ impl Listener {
     }
 }
 
+/// A listener's `listen`, `advertise` and `group_address`.
+type Hosts = (IpAddr, String, Option<String>);
+
 /// Completes the default listener, whose addresses and ports have been read, and reads each one that a source names.
-pub(super) fn read(
-    reader: &mut Reader,
-    (listen, advertise, group_address): (IpAddr, String, Option<String>),
-    Ports { name, broker, vip, grpc, .. }: Ports,
-) -> anyhow::Result<Vec<Listener>> {
-    let ports = BoundPorts { name, broker, vip, grpc };
-    let default = complete(reader, DEFAULT_LISTENER, (listen, advertise, group_address), ports)?;
+pub(super) fn read(reader: &mut Reader, hosts: Hosts, ports: Ports) -> anyhow::Result<Vec<Listener>> {
+    let Ports { name, broker, vip, grpc, .. } = ports;
+    let default = complete(reader, DEFAULT_LISTENER, hosts, BoundPorts { name, broker, vip, grpc })?;
     let names = BTreeSet::from_iter(reader.given.iter().filter_map(|it| listener_in(&it.key, '.')).map(str::to_owned));
     ensure!(names.len() < LISTENERS_MAX, "there are {} listeners; the most is {LISTENERS_MAX}", names.len() + 1);
     let named = names.iter().map(|name| read_named(reader, name, &default));
@@ -78,87 +77,62 @@ pub(super) fn read(
 
 pub(super) fn read_named(reader: &mut Reader, name: &str, default: &Listener) -> anyhow::Result<Listener> {
     let key = |setting| listener_key(name, setting);
-    let listen = reader.derive(
-        &key("listen"),
-        Ip,
-        ("`listen`", default.listen),
+    let listen = reader.derive(&key("listen"), IP, ("`listen`", default.listen))?.help(
         "The address that a further listener binds. Setting any key under `listeners.NAME` creates that listener; see \
          [networking](networking.md).",
-    )?;
-    let advertise = reader.derive(
-        &key("advertise"),
-        Host,
-        ("its `listen`", listen.to_string()),
-        "The host at which the clients of this listener reach this node.",
-    )?;
-    let group_address = reader.optional(
-        &key("group_address"),
-        Host,
-        "The group address that the clients of this listener are given.",
-    )?;
-    let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
-    let name_port = port("ports.name", ("`ports.name`", default.ports.name), "The listener's port for name requests.")?;
-    let broker =
-        port("ports.broker", ("`ports.broker`", default.ports.broker), "The listener's port for broker requests.")?;
-    let ports = BoundPorts {
-        name: name_port,
-        broker,
-        vip: port(
-            "ports.vip",
-            ("its `ports.broker` - 2", broker.saturating_sub(2)),
-            "The listener's port for the VIP channel.",
-        )?,
-        grpc: port("ports.grpc", ("`ports.grpc`", default.ports.grpc), "The listener's port for the gRPC SDKs.")?,
-    };
+    );
+    let advertise = reader
+        .derive(&key("advertise"), HOST, ("its `listen`", listen.to_string()))?
+        .help("The host at which the clients of this listener reach this node.");
+    let group_address = reader
+        .optional(&key("group_address"), &HOST)?
+        .help("The group address that the clients of this listener are given.");
+    let name_port = reader
+        .derive(&key("ports.name"), PORT, ("`ports.name`", default.ports.name))?
+        .help("The listener's port for name requests.");
+    let broker = reader
+        .derive(&key("ports.broker"), PORT, ("`ports.broker`", default.ports.broker))?
+        .help("The listener's port for broker requests.");
+    let vip = reader
+        .derive(&key("ports.vip"), PORT, ("its `ports.broker` - 2", broker.saturating_sub(2)))?
+        .help("The listener's port for the VIP channel.");
+    let grpc = reader
+        .derive(&key("ports.grpc"), PORT, ("`ports.grpc`", default.ports.grpc))?
+        .help("The listener's port for the gRPC SDKs.");
+    let ports = BoundPorts { name: name_port, broker, vip, grpc };
     complete(reader, name, (listen, advertise, group_address), ports)
 }
 
 /// Reads the settings that are alike for every listener.
-fn complete(
-    reader: &mut Reader,
-    name: &str,
-    (listen, advertise, group_address): (IpAddr, String, Option<String>),
-    ports: BoundPorts,
-) -> anyhow::Result<Listener> {
+fn complete(reader: &mut Reader, name: &str, hosts: Hosts, ports: BoundPorts) -> anyhow::Result<Listener> {
+    let (listen, advertise, group_address) = hosts;
     let key = |setting| listener_key(name, setting);
-    let mut port = |setting, default, help| reader.derive(&key(setting), PORT, default, help);
+
     let advertised_ports = RoutedPorts {
-        broker: port(
-            "advertised_ports.broker",
-            ("the listener's `ports.broker`", ports.broker),
-            "The broker port that routes name, where a port mapper changes it.",
-        )?,
-        grpc: port(
-            "advertised_ports.grpc",
-            ("the listener's `ports.grpc`", ports.grpc),
-            "The gRPC port that routes name, where a port mapper changes it.",
-        )?,
+        broker: reader
+            .derive(&key("advertised_ports.broker"), PORT, ("the listener's `ports.broker`", ports.broker))?
+            .help("The broker port that routes name, where a port mapper changes it."),
+        grpc: reader
+            .derive(&key("advertised_ports.grpc"), PORT, ("the listener's `ports.grpc`", ports.grpc))?
+            .help("The gRPC port that routes name, where a port mapper changes it."),
     };
     let group_ports = RoutedPorts {
-        broker: port(
-            "group_ports.broker",
-            ("the advertised one", advertised_ports.broker),
-            "The broker port of the group address.",
-        )?,
-        grpc: port(
-            "group_ports.grpc",
-            ("the advertised one", advertised_ports.grpc),
-            "The gRPC port of the group address.",
-        )?,
+        broker: reader
+            .derive(&key("group_ports.broker"), PORT, ("the advertised one", advertised_ports.broker))?
+            .help("The broker port of the group address."),
+        grpc: reader
+            .derive(&key("group_ports.grpc"), PORT, ("the advertised one", advertised_ports.grpc))?
+            .help("The gRPC port of the group address."),
     };
-    let proxy_protocol = reader.get(
-        &key("proxy_protocol"),
-        Bool,
-        "false",
+    let proxy_protocol = reader.get(&key("proxy_protocol"), Bool, "false")?.help(
         "Require a PROXY header, version 1 or 2, on each of the listener's ports, and take the client's address from it.",
-    )?;
-    let drain_delay = reader.derive(
-        &key("drain_delay"),
-        Time("0s", "1h"),
-        ("`2s` with a group address, else `32s`", if group_address.is_some() { BALANCER_DELAY } else { ROUTE_DELAY }),
+    );
+    let delay = if group_address.is_some() { BALANCER_DELAY } else { ROUTE_DELAY };
+    let delay_rule = ("`2s` with a group address, else `32s`", delay);
+    let drain_delay = reader.derive(&key("drain_delay"), Time("0s", "1h"), delay_rule)?.help(
         "How long a stopping node serves the listener's clients as usual, so that the load balancer or their next \
          route can lead them elsewhere.",
-    )?;
+    );
     let name = name.to_owned();
     Ok(Listener {
         name,

@@ -10,7 +10,7 @@ mod file;
 mod keys;
 mod kinds;
 mod listeners;
-mod mistakes;
+
 mod origin;
 mod paths;
 mod reader;
@@ -31,9 +31,9 @@ use tracing_subscriber::filter::Targets;
 
 pub use self::address::{host_port, parse_peer};
 pub use self::listeners::{Listener, ROUTE_DELAY, RoutedPorts};
-pub use self::mistakes::{Mistake, Mistakes};
+
 use self::origin::Given;
-pub use self::origin::Origin;
+pub use self::origin::{Mistake, Mistakes, Origin};
 use self::reader::Reader;
 pub use self::reader::Report;
 pub use self::security::{Peer, SecretSource, Security};

@@ -1,7 +1,13 @@
-//! A value as a source gave it, and where in that source it stands.
+//! A value as a source gave it, where in that source it stands, and the mistakes that are found there. Those are
+//! gathered, so that one run shows them all.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
+
+use anyhow::ensure;
+
+/// The most mistakes that are gathered. A file of another kind would have one on every line.
+const MISTAKES_MAX: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -40,5 +46,45 @@ pub(super) enum Raw {
 impl Given {
     pub fn text(key: &str, text: &str, origin: Origin) -> Self {
         Self { key: key.to_owned(), raw: Raw::Text(text.to_owned()), origin }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct Mistake {
+    pub origin: Origin,
+    pub(super) problem: String,
+}
+
+#[derive(Debug, Default, thiserror::Error)]
+pub struct Mistakes(Vec<Mistake>);
+
+impl Mistakes {
+    /// Yields the mistakes in the file by line and column, and then the others.
+    pub fn iter(&self) -> impl Iterator<Item = &Mistake> {
+        let mut sorted = Vec::from_iter(&self.0);
+        sorted.sort_by_key(|mistake| match mistake.origin {
+            Origin::File { line, column, .. } => (line, column),
+            _ => (usize::MAX, 0),
+        });
+        sorted.into_iter()
+    }
+
+    /// Fails once there are too many to go on.
+    pub(super) fn add(&mut self, origin: &Origin, problem: impl Display) -> anyhow::Result<()> {
+        self.0.push(Mistake { origin: origin.clone(), problem: format!("{problem:#}") });
+        ensure!(self.0.len() < MISTAKES_MAX, "there are too many mistakes");
+        Ok(())
+    }
+
+    /// Returns the mistakes in place of `result` if there are any, since its error may only follow from them.
+    pub(super) fn or<T>(self, result: anyhow::Result<T>) -> anyhow::Result<T> {
+        if self.0.is_empty() { result } else { Err(self.into()) }
+    }
+}
+
+impl Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.iter().map(Mistake::to_string)).join("\n"))
     }
 }

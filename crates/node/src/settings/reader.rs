@@ -5,8 +5,7 @@ use std::fmt;
 use anyhow::anyhow;
 
 use super::kinds::Kind;
-use super::mistakes::Mistakes;
-use super::origin::{Given, Origin, Raw};
+use super::origin::{Given, Mistakes, Origin, Raw};
 
 #[derive(Default)]
 pub(super) struct Reader {
@@ -19,44 +18,31 @@ pub(super) struct Reader {
 
 impl Reader {
     /// Reads a setting whose default is spelled as a user would spell it.
-    pub fn get<K: Kind>(&mut self, key: &str, kind: K, default: &str, help: &'static str) -> anyhow::Result<K::Value> {
+    pub fn get<K: Kind>(&mut self, key: &str, kind: K, default: &str) -> Read<'_, K::Value> {
         let value = kind.parse(default).map_err(|problem| anyhow!("bad default for {key}: {problem}"))?;
-        self.derive(key, kind, (&format!("`{default}`"), value), help)
+        self.derive(key, kind, (&format!("`{default}`"), value))
     }
 
     /// Reads a setting whose default follows from other settings. `rule` says how, for the reference.
-    pub fn derive<K: Kind>(
-        &mut self,
-        key: &str,
-        kind: K,
-        (rule, default): (&str, K::Value),
-        help: &'static str,
-    ) -> anyhow::Result<K::Value> {
-        let (value, origin) = self.find(key, &kind)?.unwrap_or((default, Origin::Default));
-        let (default, accepts) = (rule.to_owned(), kind.accepts());
-        self.report.entries.push(Entry {
-            key: key.to_owned(),
-            value: Some(kind.show(&value)),
-            origin,
-            default,
-            accepts,
-            help,
-        });
-        Ok(value)
+    pub fn derive<K: Kind>(&mut self, key: &str, kind: K, (rule, default): (&str, K::Value)) -> Read<'_, K::Value> {
+        let Setting { entries, entry, value } = self.optional(key, &kind)?;
+        let value = value.unwrap_or(default);
+        let entry = Entry { value: Some(kind.show(&value)), default: rule.to_owned(), ..entry };
+        Ok(Setting { entries, entry, value })
     }
 
     /// Reads a setting that has no default.
-    pub fn optional<K: Kind>(&mut self, key: &str, kind: K, help: &'static str) -> anyhow::Result<Option<K::Value>> {
-        let (value, origin) = self.find(key, &kind)?.unzip();
-        self.report.entries.push(Entry {
+    pub fn optional<K: Kind>(&mut self, key: &str, kind: &K) -> Read<'_, Option<K::Value>> {
+        let (value, origin) = self.find(key, kind)?.unzip();
+        let entry = Entry {
             key: key.to_owned(),
             value: value.as_ref().map(|value| kind.show(value)),
             origin: origin.unwrap_or(Origin::Default),
             default: "none".to_owned(),
             accepts: kind.accepts(),
-            help,
-        });
-        Ok(value)
+            help: "",
+        };
+        Ok(Setting { entries: &mut self.report.entries, entry, value })
     }
 
     /// The origin of the first of these keys that is set. They must have been read.
@@ -75,12 +61,30 @@ impl Reader {
             match parsed {
                 Ok(value) => found = Some((value, origin.clone())),
                 Err(problem) => {
-                    self.mistakes
-                        .add(origin, format!("{key}: {problem}; expected {}", kind.accepts().replace('`', "")))?;
+                    let accepts = kind.accepts().replace('`', "");
+                    self.mistakes.add(origin, format!("{key}: {problem}; expected {accepts}"))?;
                 }
             }
         }
         Ok(found)
+    }
+}
+
+type Read<'r, T> = anyhow::Result<Setting<'r, T>>;
+
+/// A setting that has been read. Only [`Self::help`] gives out its value, so no setting lacks a description.
+#[must_use]
+pub(super) struct Setting<'r, T> {
+    entries: &'r mut Vec<Entry>,
+    entry: Entry,
+    value: T,
+}
+
+impl<T> Setting<'_, T> {
+    /// Adds the setting to the report with this description, and returns its value.
+    pub fn help(self, help: &'static str) -> T {
+        self.entries.push(Entry { help, ..self.entry });
+        self.value
     }
 }
 

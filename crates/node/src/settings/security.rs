@@ -8,7 +8,7 @@ use ferrymq_model::access::{check_secret, check_user_name};
 use ferrymq_model::signature::Secret;
 use ferrymq_net::tls::{Acceptor, CertificateFiles, Connector, PeerCredential};
 
-use super::kinds::{Bool, Choice, Kind, Parsed, Path, quoted};
+use super::kinds::{Bool, Choice, Kind, Parsed, Path, Text, quoted};
 use super::reader::Reader;
 use crate::text;
 
@@ -102,37 +102,18 @@ impl Kind for Hidden {
     }
 }
 
-struct UserName;
-
-impl Kind for UserName {
-    type Value = String;
-
-    fn accepts(&self) -> String {
-        "an access key".to_owned()
-    }
-
-    fn parse(&self, text: &str) -> Parsed<String> {
-        check_user_name(text).map(|()| text.to_owned())
-    }
-
-    fn show(&self, value: &String) -> String {
-        quoted(value)
-    }
-}
+const USER_NAME: Text<String> =
+    Text { accepts: "an access key", parse: |text| check_user_name(text).map(|()| text.to_owned()) };
 
 pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Security> {
-    let allow_anonymous = reader.optional(
-        "allow_anonymous",
-        Bool,
+    let allow_anonymous = reader.optional("allow_anonymous", &Bool)?.help(
         "Whether a client without credentials is served. Unless it is set, that is so only on loopback, and only until \
          there is a user. See [security](security.md).",
-    )?;
-    let admin_key = reader.optional(
-        "auth.admin_key",
-        UserName,
+    );
+    let admin_key = reader.optional("auth.admin_key", &USER_NAME)?.help(
         "The access key of an administrator that is not stored in the cluster. Use it to create the first users, or to \
          get back in.",
-    )?;
+    );
     let admin_secret =
         secret(reader, "auth.admin_secret", Hidden(check_secret), "The secret key of `auth.admin_key`.")?;
     ensure!(
@@ -140,12 +121,9 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Security> {
         "{}: auth.admin_key needs auth.admin_secret_file or auth.admin_secret, and the other way round",
         reader.origin_of_any(&["auth.admin_key", "auth.admin_secret", "auth.admin_secret_file"]),
     );
-    let has_open_routes = reader.get(
-        "auth.open_routes",
-        Bool,
-        "false",
+    let has_open_routes = reader.get("auth.open_routes", Bool, "false")?.help(
         "Tell any topic's route to a remoting client without credentials. The pull consumer of Go 2.1.2 needs that.",
-    )?;
+    );
 
     let certificate = certificate(
         reader,
@@ -154,19 +132,14 @@ pub(super) fn read(reader: &mut Reader) -> anyhow::Result<Security> {
          self-signed one.",
     )?;
     let client_ca =
-        reader.optional("tls.client_ca", Path, "The authorities that sign the certificates of clients, in PEM.")?;
-    let needs_client_certificate = reader.get(
-        "tls.client_certificate",
-        Choice(&[("required", true), ("optional", false)]),
-        "required",
-        "Whether a client must show a certificate when `tls.client_ca` is set.",
-    )?;
-    let needs_tls = reader.derive(
-        "tls.mode",
-        Choice(&[("permissive", false), ("enforced", true)]),
-        ("`enforced` with `tls.client_ca`, else `permissive`", client_ca.is_some()),
-        "Whether a client may connect without TLS. A health probe always may.",
-    )?;
+        reader.optional("tls.client_ca", &Path)?.help("The authorities that sign the certificates of clients, in PEM.");
+    let needs_client_certificate = reader
+        .get("tls.client_certificate", Choice(&[("required", true), ("optional", false)]), "required")?
+        .help("Whether a client must show a certificate when `tls.client_ca` is set.");
+    let mode_rule = ("`enforced` with `tls.client_ca`, else `permissive`", client_ca.is_some());
+    let needs_tls = reader
+        .derive("tls.mode", Choice(&[("permissive", false), ("enforced", true)]), mode_rule)?
+        .help("Whether a client may connect without TLS. A health probe always may.");
     let peer = peer(reader, certificate.as_ref())?;
     let admin = admin_key.zip(admin_secret);
     Ok(Security {
@@ -189,11 +162,9 @@ fn peer(reader: &mut Reader, general: Option<&CertificateFiles>) -> anyhow::Resu
         "The secret by which the nodes of a cluster recognise each other. To rotate it, give several words: a node \
          presents the first, and accepts any.",
     )?;
-    let authority = reader.optional(
-        "peer.ca",
-        Path,
+    let authority = reader.optional("peer.ca", &Path)?.help(
         "The authority that signs the certificates of the nodes, in place of a peer secret. It must sign no client's.",
-    )?;
+    );
     let own = certificate(
         reader,
         "peer",
@@ -215,12 +186,10 @@ fn peer(reader: &mut Reader, general: Option<&CertificateFiles>) -> anyhow::Resu
 }
 
 fn secret(reader: &mut Reader, key: &str, kind: Hidden, help: &'static str) -> anyhow::Result<Option<SecretSource>> {
-    let given = reader.optional(key, kind, help)?;
-    let file = reader.optional(
-        &format!("{key}_file"),
-        Path,
-        "A file that holds the secret above, which keeps it out of `ps`.",
-    )?;
+    let given = reader.optional(key, &kind)?.help(help);
+    let file = reader
+        .optional(&format!("{key}_file"), &Path)?
+        .help("A file that holds the secret above, which keeps it out of `ps`.");
     ensure!(
         given.is_none() || file.is_none(),
         "{}: both {key} and {key}_file are set; choose one",
@@ -230,8 +199,9 @@ fn secret(reader: &mut Reader, key: &str, kind: Hidden, help: &'static str) -> a
 }
 
 fn certificate(reader: &mut Reader, table: &str, help: &'static str) -> anyhow::Result<Option<CertificateFiles>> {
-    let chain = reader.optional(&format!("{table}.certificate"), Path, help)?;
-    let key = reader.optional(&format!("{table}.key"), Path, "The private key of the certificate above, in PEM.")?;
+    let chain = reader.optional(&format!("{table}.certificate"), &Path)?.help(help);
+    let key =
+        reader.optional(&format!("{table}.key"), &Path)?.help("The private key of the certificate above, in PEM.");
     ensure!(
         chain.is_some() == key.is_some(),
         "{}: only one of {table}.certificate and {table}.key is set; set both, or neither",

@@ -7,7 +7,7 @@ use ferrymq_broker::{Cursors, Lane, PAGE_MESSAGES_MAX, Page, Reader, again, read
 use ferrymq_proto::admin::{self as pb, rpc};
 use tonic::Response;
 
-use super::stored::{inflated, merge_pages, read_cursors, redact, stored, write_cursors};
+use super::stored::{inflated, merge_pages, read_cursors, stored, write_cursors};
 use crate::call::{Call, Reply};
 use crate::error::Failure;
 use crate::fan_out::{Effect, FanOut};
@@ -18,9 +18,7 @@ use crate::services::offset_spec::OffsetSpec;
 pub async fn browse(fan_out: &FanOut, call: Call<pb::BrowseRequest>) -> Reply<pb::Page> {
     let (parts, missing) = fan_out.ask(Effect::Read, &call, rpc::BROWSE, browse_part).await?.partial()?;
     let pages = parts.into_iter().map(|(group, page)| (group, page.messages, page.cursors));
-    let (mut messages, cursors) =
-        merge_pages(pages, &call.request.cursors, limit(call.request.limit, PAGE_MESSAGES_MAX));
-    messages.iter_mut().for_each(|message| redact(&call, message));
+    let (messages, cursors) = merge_pages(&call, pages, &call.request.cursors, call.request.limit);
     Ok(Response::new(pb::Page { messages, cursors, missing }))
 }
 

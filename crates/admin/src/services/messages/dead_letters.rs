@@ -15,7 +15,7 @@ use ferrymq_proto::admin::{self as pb, rpc};
 use tonic::{Code, Response, Status};
 
 use super::search::{Search, SearchTerm, terms_of_ids};
-use super::stored::{PREVIEW_LEN, inflated, merge_pages, read_cursors, redact, stored, write_cursors};
+use super::stored::{PREVIEW_LEN, inflated, merge_pages, read_cursors, stored, write_cursors};
 use crate::call::{Call, Reply, in_group};
 use crate::error::Failure;
 use crate::fan_out::{Effect, FanOut};
@@ -26,9 +26,7 @@ pub async fn list(fan_out: &FanOut, call: Call<pb::DeadLettersRequest>) -> Reply
     let (parts, missing) = fan_out.ask(Effect::Read, &call, rpc::LIST_DEAD_LETTERS, list_part).await?.partial()?;
     let total = parts.iter().map(|(_, part)| part.total).sum();
     let pages = parts.into_iter().map(|(group, part)| (group, part.messages, part.cursors));
-    let (mut messages, cursors) =
-        merge_pages(pages, &call.request.cursors, limit(call.request.limit, PAGE_MESSAGES_MAX));
-    messages.iter_mut().for_each(|message| redact(&call, message));
+    let (messages, cursors) = merge_pages(&call, pages, &call.request.cursors, call.request.limit);
     Ok(Response::new(pb::DeadLetters { messages, cursors, total, missing }))
 }
 
@@ -39,10 +37,9 @@ pub async fn redrive(fan_out: &FanOut, call: Call<pb::RedriveRequest>) -> Reply<
     let redriven = async {
         limits::check("the number of ids", ids.len(), PAGE_MESSAGES_MAX)
             .map_err(|cause| Status::invalid_argument(cause.to_string()))?;
-        if group.is_empty() {
-            redrive_in_turn(fan_out, &call, count).await
-        } else {
-            redrive_in_one(fan_out, &call).await
+        match group.is_empty() {
+            true => redrive_in_turn(fan_out, &call, count).await,
+            false => redrive_in_one(fan_out, &call).await,
         }
     };
     call.audited(format!("redrive dead letters of {resource}{}: {which}", in_group(group)), redriven).await

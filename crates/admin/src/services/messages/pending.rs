@@ -34,12 +34,8 @@ const READ_LEN_MAX: usize = 256 << 20;
 pub async fn list_timers(fan_out: &FanOut, mut call: Call<pb::PendingRequest>) -> Reply<pb::Timers> {
     let count = take_limit(&mut call);
     let (parts, missing) = fan_out.ask(Effect::Read, &call, rpc::LIST_TIMERS, timers_part).await?.partial()?;
-    let total = parts.iter().map(|(_, part)| part.total).sum();
-    let mut timers = Vec::from_iter(parts.into_iter().flat_map(|(_, part)| part.timers));
-    timers.retain(|timer| call.shows(Resource::Topic(&timer.topic)));
-    let total = shown_total(&call, total, timers.len());
-    timers.sort_by_key(|timer| timer.due_millis);
-    timers.truncate(count);
+    let parts = parts.into_iter().map(|(_, part)| (part.timers, part.total));
+    let (timers, total) = merge(&call, parts.unzip(), count, |it| (&it.topic, it.due_millis));
     Ok(Response::new(pb::Timers { timers, total, missing }))
 }
 
@@ -47,12 +43,8 @@ pub async fn list_transactions(fan_out: &FanOut, mut call: Call<pb::PendingReque
     let count = take_limit(&mut call);
     let (parts, missing) =
         fan_out.ask(Effect::Read, &call, rpc::LIST_TRANSACTIONS, transactions_part).await?.partial()?;
-    let total = parts.iter().map(|(_, part)| part.total).sum();
-    let mut transactions = Vec::from_iter(parts.into_iter().flat_map(|(_, part)| part.transactions));
-    transactions.retain(|open| call.shows(Resource::Topic(&open.topic)));
-    let total = shown_total(&call, total, transactions.len());
-    transactions.sort_by_key(|open| open.stored_millis);
-    transactions.truncate(count);
+    let parts = parts.into_iter().map(|(_, part)| (part.transactions, part.total));
+    let (transactions, total) = merge(&call, parts.unzip(), count, |it| (&it.topic, it.stored_millis));
     Ok(Response::new(pb::Transactions { transactions, total, missing }))
 }
 
@@ -65,9 +57,18 @@ fn take_limit(call: &mut Call<pb::PendingRequest>) -> usize {
     count
 }
 
-/// The total is a figure of the whole cluster, so only an observer gets it.
-fn shown_total(call: &Call<pb::PendingRequest>, total: u64, shown: usize) -> u64 {
-    if call.guard().allows(&call.caller, Actions::OBSERVE, Resource::Cluster) { total } else { shown as u64 }
+/// The rows and the total of each group.
+type Parts<T> = (Vec<Vec<T>>, Vec<u64>);
+
+/// The earliest `count` rows that the caller is shown, and their total. `key` gives a row's topic and its time.
+fn merge<T, Q>(call: &Call<Q>, (rows, totals): Parts<T>, count: usize, key: fn(&T) -> (&str, u64)) -> (Vec<T>, u64) {
+    let mut rows = Vec::from_iter(rows.into_iter().flatten().filter(|row| call.shows(Resource::Topic(key(row).0))));
+    // The groups' totals are a figure of the whole cluster, so only an observer gets them.
+    let is_observer = call.guard().allows(&call.caller, Actions::OBSERVE, Resource::Cluster);
+    let total = if is_observer { totals.iter().sum() } else { rows.len() as u64 };
+    rows.sort_by_key(|row| key(row).1);
+    rows.truncate(count);
+    (rows, total)
 }
 
 /// Retries that wait out their delay are timers too.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferrymq_access::Visibility;
-use ferrymq_broker::{Cursors, Delivery, PAGE_LEN, first_topic, keys_of};
+use ferrymq_broker::{Cursors, Delivery, PAGE_LEN, PAGE_MESSAGES_MAX, first_topic, keys_of};
 use ferrymq_model::{Body, Message, QueueOffset, property};
 use ferrymq_proto::admin as pb;
 use ferrymq_wire::record::OffsetMessageId;
@@ -12,6 +12,7 @@ use prost::Message as _;
 
 use crate::call::Call;
 use crate::local_node::LocalNode;
+use crate::services::listing::limit;
 
 /// The most bytes of each body in a list.
 pub const PREVIEW_LEN: usize = 64 << 10;
@@ -42,7 +43,7 @@ pub fn stored(node: &LocalNode, delivery: &Delivery, body_len_max: usize) -> pb:
         offset_id: OffsetMessageId { store_host, position: placement.position.0 as i64 }.to_string(),
         topic: topic.to_string(),
         first_topic: Some(first_topic(delivery)).filter(|first| **first != **topic).map(str::to_owned),
-        group: node.group.clone().unwrap_or_default(),
+        group: node.options.group.clone().unwrap_or_default(),
         queue: placement.queue.id,
         offset: placement.offset.map(|offset| offset.0),
         tag: tag.map(str::to_owned),
@@ -82,12 +83,13 @@ pub fn write_cursors(group: &str, cursors: Cursors) -> Vec<pb::Cursor> {
     cursors.into_iter().map(|(queue, offset)| pb::Cursor { group: group.to_owned(), queue, offset: offset.0 }).collect()
 }
 
-/// Makes one page from those of all groups. The cursors go back to the messages that do not fit, and a group that has
-/// not answered keeps the cursors that it had `before`.
-pub fn merge_pages(
+/// Makes one redacted page from those of all groups. The cursors go back to the messages that do not fit, and a group
+/// that has not answered keeps the cursors that it had `before`.
+pub fn merge_pages<Q>(
+    call: &Call<Q>,
     pages: impl IntoIterator<Item = (String, Vec<pb::Stored>, Vec<pb::Cursor>)>,
     before: &[pb::Cursor],
-    count: usize,
+    given_limit: u32,
 ) -> (Vec<pb::Stored>, Vec<pb::Cursor>) {
     let entry = |cursor: pb::Cursor| ((cursor.group, cursor.queue), cursor.offset);
     let (mut messages, mut cursors) = (Vec::new(), BTreeMap::from_iter(before.iter().cloned().map(entry)));
@@ -104,9 +106,10 @@ pub fn merge_pages(
         len += message.encoded_len();
         has_room
     };
-    let kept = messages.iter().take(count).take_while(fits).count();
+    let kept = messages.iter().take(limit(given_limit, PAGE_MESSAGES_MAX)).take_while(fits).count();
     for pb::Stored { group, queue, offset, .. } in messages.drain(kept..).rev() {
         cursors.insert((group, queue), offset.unwrap_or_default());
     }
+    messages.iter_mut().for_each(|message| redact(call, message));
     (messages, cursors.into_iter().map(|((group, queue), offset)| pb::Cursor { group, queue, offset }).collect())
 }

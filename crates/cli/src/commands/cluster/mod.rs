@@ -8,7 +8,7 @@ mod status;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use ferrymq_node::settings::parse_peer;
 use ferrymq_proto::admin as pb;
 use tokio::time::{Instant, sleep};
@@ -85,11 +85,7 @@ pub enum Verb {
         node: Option<u32>,
     },
     /// Have a group go by its nodes' clocks as they are now, after a jump or when its time is ahead of them
-    ConfirmClock {
-        /// Do not ask for confirmation
-        #[arg(long)]
-        force: bool,
-    },
+    ConfirmClock(Force),
     /// Have a group refuse sends, so that producers use the others
     ReadOnly,
     /// Have a group take sends again
@@ -101,11 +97,7 @@ pub enum Verb {
         force: bool,
     },
     /// Stop expecting answers from a group that is gone for good. `drain` does this by itself
-    Retire {
-        /// Do not ask for confirmation
-        #[arg(long)]
-        force: bool,
-    },
+    Retire(Force),
     /// Make a group the one that keeps the cluster-wide settings
     Home {
         /// Move it without asking the old home group, which must be gone for good
@@ -113,11 +105,14 @@ pub enum Verb {
         force: bool,
     },
     /// Replace the users, quotas and key-value config that a group has brought along with those of the server
-    Adopt {
-        /// Do not ask for confirmation
-        #[arg(long)]
-        force: bool,
-    },
+    Adopt(Force),
+}
+
+#[derive(Args)]
+pub struct Force {
+    /// Do not ask for confirmation
+    #[arg(long)]
+    force: bool,
 }
 
 struct Session {
@@ -161,26 +156,25 @@ pub async fn run(Noun { verb, output, server }: Noun<Verb>) -> anyhow::Result<()
             session.remove(old).await
         }
         Verb::Transfer { node } => {
-            changed(
-                session.api.admin().transfer_leadership(pb::MemberRequest { group, node_id: node.unwrap_or(0) }).await,
-            )?;
+            let request = pb::MemberRequest { group, node_id: node.unwrap_or(0) };
+            changed(session.api.admin().transfer_leadership(request).await)?;
             let has_led = |it: &&pb::Member| it.role == "leader";
             let leader =
                 session.wait(|group| group.members.iter().find(has_led).map(|it| it.node_id).ok_or("no leader".into()));
             output.tell(format!("Node {} leads.", leader.await?))
         }
-        Verb::ConfirmClock { force } => session.confirm_clock(force).await,
+        Verb::ConfirmClock(Force { force }) => session.confirm_clock(force).await,
         Verb::ReadOnly => session.set_read_only(true).await,
         Verb::Writable => session.set_read_only(false).await,
         Verb::Drain { force } => session.drain(force).await,
-        Verb::Retire { force } => {
+        Verb::Retire(Force { force }) => {
             ensure!(!group.is_empty(), "name the group that is gone with --group; see `ferrymq cluster status`");
             let effect = "If it still runs, it goes on honouring users that are deleted";
             confirm(&format!("{effect}. Leave {group} and its messages out of all lags, lists and changes?"), force)?;
             changed(session.api.admin().retire_group(pb::GroupRequest { group: group.clone() }).await)?;
             output.tell(format!("Group {group} is retired, until it takes sends again."))
         }
-        Verb::Adopt { force } => {
+        Verb::Adopt(Force { force }) => {
             ensure!(!group.is_empty(), "name the group that is to lose its users with --group; see `ferrymq doctor`");
             let host = server.host();
             confirm(&format!("Discard the users, quotas and key-value config of {group} for those of {host}?"), force)?;
@@ -229,12 +223,8 @@ impl Session {
     }
 
     async fn add(&self, (node_id, address): (u32, String), non_voter: bool, wait: bool) -> anyhow::Result<()> {
-        changed(
-            self.api
-                .admin()
-                .add_member(pb::AddMemberRequest { group: self.api.group(), node_id, address, non_voter })
-                .await,
-        )?;
+        let request = pb::AddMemberRequest { group: self.api.group(), node_id, address, non_voter };
+        changed(self.api.admin().add_member(request).await)?;
         self.output.tell(format!("Added node {node_id}."))?;
         if wait { self.wait_for_member(node_id).await } else { Ok(()) }
     }

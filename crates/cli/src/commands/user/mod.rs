@@ -6,7 +6,7 @@ mod yaml;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use ferrymq_model::access::{Actions, Kind, Pattern};
 use ferrymq_node::settings::SecretSource;
@@ -232,11 +232,8 @@ impl Session {
         self.output.show(&value, || lines.join("\n"))
     }
 
-    async fn change(
-        &self,
-        Rules { name, actions, resources }: Rules,
-        edit: impl Fn(pb::Rule) -> Edit,
-    ) -> anyhow::Result<()> {
+    async fn change(&self, rules: Rules, edit: impl Fn(pb::Rule) -> Edit) -> anyhow::Result<()> {
+        let Rules { name, actions, resources } = rules;
         self.user(&name).await?;
         let rules = resources.iter().map(|resource| rule(resource.to_string(), actions));
         self.edit(&name, rules.map(edit)).await?;
@@ -264,9 +261,11 @@ impl Session {
         let (known, mut edits) = (self.users().await?.users, Vec::new());
         for (user, secret) in &import.users {
             let exists = known.iter().any(|known| known.name == user.name);
-            if exists && !force {
-                bail!("nothing was imported: user {} exists already; pass --force to replace it", user.name);
-            }
+            ensure!(
+                force || !exists,
+                "nothing was imported: user {} exists already; pass --force to replace it",
+                user.name
+            );
             let account = pb::Account { secret: Some(secret.clone()), admin: Some(user.admin), disabled: None };
             let own = exists.then_some(Edit::Delete(pb::Empty {})).into_iter().chain([Edit::Create(account)]);
             let own = own.chain(user.rules.iter().cloned().map(Edit::AddRule));
