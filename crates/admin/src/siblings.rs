@@ -6,16 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_broker::{GroupAdmin, Lane, Pulling};
+use ferrymq_broker::{GroupAdmin, Lane};
 use ferrymq_model::Timestamp;
 use ferrymq_proto::siblings::relayed::Outcome;
 use ferrymq_proto::siblings::siblings_client::SiblingsClient;
 use ferrymq_proto::siblings::siblings_server::{Siblings, SiblingsServer};
-use ferrymq_proto::siblings::{
-    ReadersRequest, Readings, RelayRequest, Relayed, ReportRequest, Reported, readings, reported,
-};
+use ferrymq_proto::siblings::{ReadersRequest, Readings, RelayRequest, Relayed, ReportRequest, Reported};
 use ferrymq_raft::{LocalMember, peer_endpoint};
-use ferrymq_state::Reading;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_ok};
 use parking_lot::Mutex;
@@ -119,13 +116,7 @@ impl Siblings for Service {
         // Walking every session would hold up Raft's heartbeats, which share this runtime.
         let report = ferrymq_raft::spawn_blocking(move || {
             let pulls = pulls.map(|of| admin.statistics.pulls(of.consumer_group.as_deref())).unwrap_or_default();
-            let pulls = pulls.into_iter().map(|Pulling { queue, puller }| reported::Pull {
-                queue: Some(queue),
-                client_id: puller.client_id,
-                next: puller.next.0,
-                seen_millis: puller.seen.0,
-            });
-            Reported { windows: admin.statistics.windows(&queries), pulls: pulls.collect() }
+            Reported { windows: admin.statistics.windows(&queries), pulls }
         });
         report.await.map(Response::new).map_err(|cause| Status::unavailable(cause.to_string()))
     }
@@ -137,13 +128,8 @@ impl Siblings for Service {
             let only = request.into_inner().topic;
             self.0.read(Lane::Cold, move |reader| Ok(reader.state.readings(only.as_deref())?)).await
         };
-        let readings = readings.await.map_err(|cause| Status::unavailable(cause.to_string()))?.into_iter();
-        let readings = readings.map(|Reading { topic, consumer_group, since }| readings::Reading {
-            topic: topic.to_string(),
-            consumer_group,
-            since_millis: since.0,
-        });
-        Ok(Response::new(Readings { readings: readings.collect() }))
+        let readings = readings.await.map_err(|cause| Status::unavailable(cause.to_string()))?;
+        Ok(Response::new(Readings { readings }))
     }
 
     async fn relay(&self, request: Request<RelayRequest>) -> Result<Response<Relayed>, Status> {

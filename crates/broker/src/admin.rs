@@ -6,18 +6,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrymq_access::Caller;
 use ferrymq_model::{Filter, QueueId, QueueOffset};
 use ferrymq_proto::siblings::{RelayRequest, relayed};
 use ferrymq_raft::{ChangeError, Replica};
 use ferrymq_state::{Outcome, State, Topic, pb};
 
 use crate::duties::retention::Retention;
-use crate::redrive::redrive;
-use crate::{Broker, Deferred, Grace, Lane, LetterRanges, Log, NodeStatistics, Reader, Receipt, Result, SendRequest};
+use crate::{Broker, Grace, Lane, LetterRanges, Log, NodeStatistics, Reader, Result};
 
 pub struct GroupAdmin {
-    /// The parts that clients use too, which the admin API calls with [`Caller::NODE`].
+    /// The parts that clients use too, which the admin API calls with [`Caller::NODE`](ferrymq_access::Caller::NODE).
     pub broker: Arc<Broker>,
     pub statistics: Arc<NodeStatistics>,
     pub(crate) log: Arc<Log>,
@@ -71,11 +69,6 @@ impl GroupAdmin {
         self.broker.pulls.filters.of(subscription)
     }
 
-    /// Sends without a session. The caller is checked, and the messages count against its quotas.
-    pub fn send(&self, caller: &Caller, request: SendRequest) -> Result<impl Deferred<Receipt> + use<>> {
-        self.broker.producers.send_from(caller, None, request)
-    }
-
     pub async fn store_topic(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<()> {
         self.broker.topics.store(name, config, only_if_absent).await
     }
@@ -87,7 +80,7 @@ impl GroupAdmin {
 
     /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
     pub async fn redrive(&self, group: &str, topic: Topic, chosen: LetterRanges, count_max: usize) -> Result<u64> {
-        redrive(&self.log, group, topic, chosen, count_max).await
+        self.log.redrive(group, topic, chosen, count_max).await
     }
 
     /// Has every member go by its wall clock as it is now. Returns by how much that has brought applied time back.

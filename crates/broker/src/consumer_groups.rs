@@ -54,8 +54,7 @@ impl ConsumerGroups {
         let longest = delays.iter().max().map_or(0, |&millis| millis as usize);
         limits::check("the number of retry queues", config.retry_queues() as usize, QUEUES_MAX as usize)
             .and(limits::check("the number of retry delays", delays.len(), RETRY_DELAYS_MAX))
-            .and(limits::check("the longest retry delay in ms", longest, millis(self.options.delay_max) as usize))
-            .map_err(Error::invalid_argument)?;
+            .and(limits::check("the longest retry delay in ms", longest, millis(self.options.delay_max) as usize))?;
         let command = pb::PutConsumerGroup {
             name: name.to_owned(),
             config: Some(config),

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use ferrymq_access::{AccessError, Denied};
+use ferrymq_model::limits::OverLimit;
 use ferrymq_model::names::InvalidName;
 use ferrymq_model::{InvalidFilter, Position};
 use ferrymq_raft::{NoMajority, NodeId, ProposeError};
@@ -78,8 +79,10 @@ impl Error {
     pub(crate) fn illegal_message(cause: impl ToString) -> Self {
         Self::IllegalMessage(cause.to_string())
     }
+}
 
-    pub(crate) fn invalid_argument(cause: impl ToString) -> Self {
+impl From<OverLimit> for Error {
+    fn from(cause: OverLimit) -> Self {
         Self::InvalidArgument(cause.to_string())
     }
 }

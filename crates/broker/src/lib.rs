@@ -57,7 +57,7 @@ pub use ferrymq_state::{
     Summary, Topic, TopicId, pb,
 };
 pub use filters::PullFilter;
-pub use introductions::Readers;
+pub use introductions::{OtherBrokers, Readers};
 pub use leases::{Leased, Leases, Receive, Unsent, is_one_at_a_time};
 pub use locks::Locks;
 pub(crate) use log::Log;
@@ -67,22 +67,19 @@ pub use log::{
 pub use lookup::{Boundary, Lookup, Search};
 pub use metadata::{Metadata, Outline};
 pub use offsets::Offsets;
-pub use options::Options;
-pub(crate) use options::millis;
-pub use policy::{Policy, setting_texts};
+pub use options::{Options, millis};
+pub use policy::{Policy, announce, setting_texts};
 pub use producers::{Producers, Receipt, SendRequest, Template, TypedSend, accepted_types, labels};
 pub use pulls::{Pull, PullStatus, Pulled, Pulls};
 pub use redrive::{GAPS_MAX, LetterRanges, first_topic, id_of, remaining_letters, start_at};
 pub use relay::Relay;
 pub use retries::{RETRIES_MAX_DEFAULT, Retries, RetrySchedule, SendBack};
-pub use session::{Addressee, Answer, Link, Push, Question, Session};
+pub use session::{ANSWER_TIMEOUT, Addressee, Answer, Link, Push, Question, Session};
 pub use siblings::Siblings;
 pub use statistics::{
     Ages, Counts, LATENCY_BOUNDS_MILLIS, Latencies, Latency, MeterReading, NodeStatistics, Pulling, Query, RequestKind,
     Runtime, SendKind, Series, Statistics, Totals, TransactionCounters, Window, delivery_key, merge_pulls, rate,
 };
 pub use supervisor::Supervisor;
-pub use topics::{
-    GroupSettings, OtherBrokers, TEMPLATE_QUEUES, Topics, attributes, group_of, self_created, set_attribute,
-};
+pub use topics::{GroupSettings, TEMPLATE_QUEUES, Topics, attributes, group_of, self_created, set_attribute};
 pub use transactions::Transactions;

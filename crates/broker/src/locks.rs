@@ -17,7 +17,7 @@ use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::clients::check_client_id;
-use crate::{Deferred, Error, Log, Result, millis};
+use crate::{Deferred, Log, Result, millis};
 
 /// How long a lock lasts. Clients renew theirs every 20 s, and trust one for 30 s.
 const LEASE: Duration = Duration::from_secs(60);
@@ -29,15 +29,9 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Takes or renews the locks that no other client holds, and returns those.
-    pub fn lock(
-        &self,
-        caller: &Caller,
-        consumer_group: String,
-        client_id: String,
-        queues: Vec<pb::TopicQueue>,
-    ) -> Result<impl Deferred<Vec<pb::TopicQueue>> + use<>> {
-        let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
+    /// Takes or renews the locks that no other client holds, and returns those. The request's lease is ignored.
+    pub fn lock(&self, caller: &Caller, request: pb::Lock) -> Result<impl Deferred<Vec<pb::TopicQueue>> + use<>> {
+        let parts = self.lock_commands(caller, request)?;
         let outcomes = join_all(Vec::from_iter(parts.into_iter().map(|part| self.log.propose(Kind::Lock(part)))));
         let locked = |done| match done {
             Done::Locked(queues) => queues,
@@ -46,30 +40,19 @@ impl Locks {
         Ok(outcomes.map(move |outcomes| Ok(of_all(outcomes)?.into_iter().flat_map(locked).collect())))
     }
 
-    pub fn unlock(
-        &self,
-        caller: &Caller,
-        consumer_group: String,
-        client_id: String,
-        queues: Vec<pb::TopicQueue>,
-    ) -> Result<impl Deferred<()> + use<>> {
-        let parts = self.lock_commands(caller, consumer_group, client_id, queues)?;
+    pub fn unlock(&self, caller: &Caller, request: pb::Lock) -> Result<impl Deferred<()> + use<>> {
+        let parts = self.lock_commands(caller, request)?;
         let proposals =
             Vec::from_iter(parts.into_iter().map(|part| self.log.propose_after_commits(Kind::Unlock(part))));
         Ok(join_all(proposals).map(|outcomes| of_all(outcomes).map(drop)))
     }
 
     /// Checks the caller, and makes the commands. Each queue's lock stands by itself, so a long list is split.
-    fn lock_commands(
-        &self,
-        caller: &Caller,
-        consumer_group: String,
-        client_id: String,
-        queues: Vec<pb::TopicQueue>,
-    ) -> Result<Vec<pb::Lock>> {
+    fn lock_commands(&self, caller: &Caller, request: pb::Lock) -> Result<Vec<pb::Lock>> {
+        let pb::Lock { consumer_group, client_id, queues, .. } = request;
         names::check_consumer_group(&consumer_group)?;
         check_client_id(&client_id)?;
-        limits::check("the number of queues", queues.len(), QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
+        limits::check("the number of queues", queues.len(), QUEUES_MAX as usize)?;
         let resources = queues.iter().map(|queue| Resource::Topic(&queue.topic));
         for resource in resources.chain([Resource::ConsumerGroup(&consumer_group)]) {
             self.guard.check(caller, Actions::SUBSCRIBE, resource)?;

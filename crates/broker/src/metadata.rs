@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::apply::Signals;
 use crate::introductions::news;
-use crate::{Error, Lane, Log, Options, OtherBrokers, Readers, Result, Topics, again};
+use crate::{Error, Lane, Log, OtherBrokers, Readers, Result, Topics, again};
 
 /// What routes are made of, as far as this node has applied.
 pub struct Outline<T> {
@@ -29,26 +29,16 @@ pub struct Outline<T> {
 /// What the node passes between this group's log and the control plane.
 pub struct Metadata {
     pub(crate) log: Arc<Log>,
-    pub(crate) options: Arc<Options>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) signals: Arc<Signals>,
 }
 
 impl Metadata {
-    /// Edits the key-value config. Apply refuses that unless this group is the document's home, or the document has
-    /// none yet.
-    pub async fn edit_document(&self, edit: pb::EditDocument) -> Result<()> {
-        self.change_document(Change::Edit(edit)).await
-    }
-
-    /// Replaces the users and quotas. Apply refuses that like an edit, and also unless it is the next revision.
-    pub async fn replace_access(&self, access: pb::Access) -> Result<()> {
-        self.change_document(Change::Access(access)).await
-    }
-
-    /// Names a new home for the document, which makes a new version of it. Any group may do that.
-    pub async fn set_home(&self, broker_group: &str) -> Result<()> {
-        self.change_document(Change::Home(broker_group.to_owned())).await
+    /// Changes the document. Apply refuses an edit, and new users and quotas, unless this group is the document's home
+    /// or the document has none yet. Users and quotas must also be the next revision. Any group may name a new home.
+    pub async fn change_document(&self, change: Change) -> Result<()> {
+        let command = pb::ChangeDocument { broker_group: self.log.name().to_owned(), change: Some(change) };
+        self.log.propose(Kind::ChangeDocument(command)).await.map(drop)
     }
 
     /// Takes another group's document, if it [replaces](pb::Document::replaces) this group's.
@@ -88,7 +78,7 @@ impl Metadata {
         if self.log.replica.level() < GUARDED_LEVEL {
             return Ok(());
         }
-        let (groups, now) = (self.options.group_creation(), self.log.now());
+        let (groups, now) = (self.log.group_creation, self.log.now());
         let commands = self.log.read(Lane::Duty, move |reader| {
             let each = all.iter().map(|readers| again(|| news(&reader.state, readers, groups, now)));
             Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
@@ -110,12 +100,8 @@ impl Metadata {
         let topics_index = catalog.topics_index();
         let topics = || catalog.topics().map(|(name, topic)| (name.clone(), route(topic.config))).collect();
         let topics = (known_topics_index != Some(topics_index)).then(topics);
-        Outline {
-            topics_index,
-            topics,
-            neighbours: catalog.neighbours().to_vec(),
-            is_read_only: catalog.is_read_only(),
-        }
+        let neighbours = catalog.neighbours().to_vec();
+        Outline { topics_index, topics, neighbours, is_read_only: catalog.is_read_only() }
     }
 
     /// Returns those of the names that are topics here, and whose readers on other brokers matter.
@@ -136,10 +122,5 @@ impl Metadata {
 
     pub fn document_changes(&self) -> watch::Receiver<()> {
         self.signals.document.subscribe()
-    }
-
-    async fn change_document(&self, change: Change) -> Result<()> {
-        let command = pb::ChangeDocument { broker_group: self.log.name().to_owned(), change: Some(change) };
-        self.log.propose(Kind::ChangeDocument(command)).await.map(drop)
     }
 }

@@ -12,12 +12,12 @@ use ferrymq_model::{QueueId, QueueOffset, names};
 use ferrymq_state::{Refusal, pb};
 
 use crate::session::{CommitEvidence, SessionTable};
-use crate::{Deferred, Error, Lane, Log, Result, Session, again};
+use crate::{Deferred, Lane, Log, Result, Session, again};
 
 pub(crate) fn check_queue(queue: &pb::GroupQueue) -> Result<()> {
     names::check_consumer_group(&queue.consumer_group)?;
     names::check_topic(&queue.topic)?;
-    limits::check("the queue id", queue.queue as usize, QUEUES_MAX as usize - 1).map_err(Error::invalid_argument)
+    Ok(limits::check("the queue id", queue.queue as usize, QUEUES_MAX as usize - 1)?)
 }
 
 /// The part that keeps the consumer groups' offsets.

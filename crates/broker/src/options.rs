@@ -39,6 +39,7 @@ impl Options {
     }
 }
 
-pub(crate) fn millis(duration: Duration) -> u64 {
+/// Converts a duration to the unit of commands and policies. One that is too long becomes the largest number.
+pub fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

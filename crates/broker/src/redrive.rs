@@ -24,29 +24,28 @@ pub const GAPS_MAX: usize = 16_384;
 /// The offsets of the letters that have not been redriven, by queue.
 pub type LetterRanges = BTreeMap<QueueId, Vec<Range<QueueOffset>>>;
 
-/// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
-pub(crate) async fn redrive(
-    log: &Log,
-    group: &str,
-    topic: Topic,
-    chosen: LetterRanges,
-    count_max: usize,
-) -> Result<u64> {
-    let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
-    while left > 0 {
-        let (chosen, group) = (chosen.clone(), group.to_owned());
-        let copy_page = move |reader: &Reader| {
-            let remaining = among(&remaining_letters(&reader.state, &topic)?, &chosen);
-            Ok((copies(&reader.state, &group, read_in_order(reader, &topic, remaining, left, |letter| letter)?)?, ()))
-        };
-        let (outcomes, ()) = redrive_page(log, Lane::Search, topic.id, copy_page).await?;
-        if outcomes.is_empty() {
-            break;
+impl Log {
+    /// Redrives the oldest `count_max` of the chosen letters of a dead-letter topic, and returns how many it has redriven.
+    pub async fn redrive(&self, group: &str, topic: Topic, chosen: LetterRanges, count_max: usize) -> Result<u64> {
+        let (chosen, mut redriven, mut left) = (Arc::new(chosen), 0, count_max.min(PAGE_MESSAGES_MAX));
+        while left > 0 {
+            let (chosen, group) = (chosen.clone(), group.to_owned());
+            let copy_page = move |reader: &Reader| {
+                let remaining = among(&remaining_letters(&reader.state, &topic)?, &chosen);
+                Ok((
+                    copies(&reader.state, &group, read_in_order(reader, &topic, remaining, left, |letter| letter)?)?,
+                    (),
+                ))
+            };
+            let (outcomes, ()) = redrive_page(self, Lane::Search, topic.id, copy_page).await?;
+            if outcomes.is_empty() {
+                break;
+            }
+            left -= outcomes.len();
+            redriven += outcomes.into_iter().filter(|&is_redriven| is_redriven).count() as u64;
         }
-        left -= outcomes.len();
-        redriven += outcomes.into_iter().filter(|&is_redriven| is_redriven).count() as u64;
+        Ok(redriven)
     }
-    Ok(redriven)
 }
 
 /// Appends the copies that `copy_page` makes of failed messages in `topic`, and marks those as copied in the same

@@ -13,10 +13,7 @@ use ferrymq_proto::siblings::relay_request::Question as Asked;
 use ferrymq_proto::siblings::relayed::{Answer, Outcome};
 
 use crate::session::SessionTable;
-use crate::{Addressee, Clients, Error, Lookup, Question, Result, Siblings};
-
-/// How long a consumer has for its answer, as in RocketMQ.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::{ANSWER_TIMEOUT, Addressee, Clients, Error, Lookup, Question, Result, Siblings};
 
 /// The part that puts an operator's questions to consumers.
 pub struct Relay {
@@ -29,44 +26,25 @@ pub struct Relay {
 
 impl Relay {
     /// Asks a consumer to describe itself. It may be connected to any node of the group.
-    pub async fn describe_consumer(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        client_id: &str,
-        with_stacks: bool,
-    ) -> Result<Answer> {
-        self.ask_consumer(caller, consumer_group, client_id, Asked::Describe(with_stacks)).await
+    pub async fn describe_consumer(&self, caller: &Caller, to: Addressee<'_>, with_stacks: bool) -> Result<Answer> {
+        self.ask_consumer(caller, to, Asked::Describe(with_stacks)).await
     }
 
     /// Has one client consume a message once more, outside its queue.
-    pub async fn consume_directly(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        client_id: &str,
-        position: Position,
-    ) -> Result<Answer> {
-        let action = format!("have {} consume the message at position {position}", Excerpt::from(client_id));
-        let audit = self.guard.begin(caller, Actions::UPDATE, Resource::ConsumerGroup(consumer_group), action)?;
+    pub async fn consume_directly(&self, caller: &Caller, to: Addressee<'_>, position: Position) -> Result<Answer> {
+        let action = format!("have {} consume the message at position {position}", Excerpt::from(to.client_id));
+        let audit = self.guard.begin(caller, Actions::UPDATE, Resource::ConsumerGroup(to.consumer_group), action)?;
         let consumed = async {
             self.lookup.delivery_at(caller, Actions::SUBSCRIBE, position).await?;
-            self.ask_consumer(&Caller::NODE, consumer_group, client_id, Asked::Consume(position.0)).await
+            self.ask_consumer(&Caller::NODE, to, Asked::Consume(position.0)).await
         };
         audit.end(consumed.await)
     }
 
-    async fn ask_consumer(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        client_id: &str,
-        question: Asked,
-    ) -> Result<Answer> {
-        let record = self.clients.consumer(caller, consumer_group, client_id).await?;
-        let (connection, consumer_group) = (record.connection, consumer_group.to_owned());
-        let request =
-            &RelayRequest { connection, consumer_group, client_id: client_id.to_owned(), question: Some(question) };
+    async fn ask_consumer(&self, caller: &Caller, to: Addressee<'_>, question: Asked) -> Result<Answer> {
+        let connection = self.clients.consumer(caller, to.consumer_group, to.client_id).await?.connection;
+        let (consumer_group, client_id) = (to.consumer_group.to_owned(), to.client_id.to_owned());
+        let request = &RelayRequest { connection, consumer_group, client_id, question: Some(question) };
         let outcome = match self.ask_here(request).await {
             // The wait is longer, so that the other node can still say that the client is silent.
             None => self.siblings.relay(request, ANSWER_TIMEOUT + Duration::from_secs(2)).await,
@@ -77,7 +55,7 @@ impl Relay {
             Some(Outcome::Failure(cause)) => cause,
             None => "its node cannot be reached; ask again once it has reconnected".to_owned(),
         };
-        Err(Error::InvalidArgument(format!("client {} has not answered: {cause}", Excerpt::from(client_id))))
+        Err(Error::InvalidArgument(format!("client {} has not answered: {cause}", Excerpt::from(to.client_id))))
     }
 
     /// Puts the question to the consumer, or returns `None` if its connection is not on this node.
@@ -97,7 +75,7 @@ impl Relay {
                 }
             };
             let to = Addressee { consumer_group: &request.consumer_group, client_id: &request.client_id };
-            session.link.ask(to, question, ANSWER_TIMEOUT).await
+            session.link.ask(to, question).await
         };
         Some(answer.await.map_or_else(Outcome::Failure, Outcome::Answer))
     }

@@ -4,7 +4,6 @@
 //! node that takes a request adds the name of its user to that id. The reply then says whose it is in any broker group.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 
 use ferrymq_access::{Caller, Guard};
@@ -38,13 +37,6 @@ impl<'a> Requester<'a> {
     }
 }
 
-impl fmt::Display for Requester<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.client_id)?;
-        self.user.iter().try_for_each(|user| write!(f, "{USER_MARK}{user}"))
-    }
-}
-
 /// The client id that a request gives for the caller itself. A request that is passed on for another user has none.
 pub(crate) fn own_client_id<'a>(caller: &Caller, request: &'a Message) -> Option<&'a str> {
     Requester::of(request).filter(|it| it.user.is_none() || it.user == caller.user()).map(|it| it.client_id)
@@ -57,7 +49,7 @@ pub(crate) fn name_requester(log: &Log, caller: &Caller, request: &mut Message) 
         && let Some(Requester { client_id, user: None }) = Requester::of(request)
         && log.replica.level() >= NAMED_LEVEL
     {
-        let named = Requester { client_id, user: Some(user) }.to_string();
+        let named = format!("{client_id}{USER_MARK}{user}");
         request.properties.set(property::REPLY_TO, named);
     }
 }

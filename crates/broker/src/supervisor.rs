@@ -58,10 +58,10 @@ impl Supervisor {
     fn wire(log: &Arc<Log>, options: &Arc<Options>, signals: Arc<Signals>, siblings: Arc<dyn Siblings>) -> Self {
         let (replica, polls_max, interval) = (log.replica.clone(), options.polls_max, options.retention_interval);
         let (log, guard, options) = (|| log.clone(), || options.guard.clone(), || options.clone());
-        let (polls, sessions) = (|| signals.polls.clone(), || signals.sessions.clone());
+        let sessions = || signals.sessions.clone();
         let (counters, filters) = (Arc::<Counters>::default(), Arc::<Filters>::default());
         let permits = Arc::new(Semaphore::new(polls_max));
-        let pacer = Arc::new(Pacer { guard: guard(), polls: polls(), permits, polls_max });
+        let pacer = Arc::new(Pacer { guard: guard(), polls: signals.polls.clone(), permits, polls_max });
         let consumer_groups = Arc::new(ConsumerGroups { log: log(), guard: guard(), options: options() });
         let lookup = Arc::new(Lookup { log: log(), guard: guard() });
         let (groups, lookup) = (|| consumer_groups.clone(), || lookup.clone());
@@ -100,12 +100,10 @@ impl Supervisor {
             pulls: Arc::new(Pulls {
                 log: log(),
                 guard: guard(),
-                options: options(),
                 groups: groups(),
                 offsets: offsets.clone(),
                 filters: filters(),
                 pacer: pacer(),
-                polls: polls(),
                 counters: counters(),
             }),
             leases: Arc::new(Leases {
@@ -115,7 +113,6 @@ impl Supervisor {
                 groups: groups(),
                 filters: filters(),
                 pacer: pacer(),
-                polls: polls(),
                 sessions: sessions(),
                 counters: counters(),
                 receive_locks: Default::default(),
@@ -135,7 +132,7 @@ impl Supervisor {
         });
         let retention = Arc::new(Retention { log: log(), interval });
         let admin = Arc::new(GroupAdmin { broker: broker.clone(), statistics, log: log(), retention });
-        let metadata = Metadata { log: log(), options: options(), topics, signals: signals.clone() };
+        let metadata = Metadata { log: log(), topics, signals: signals.clone() };
         Self { broker, admin, metadata, replica, log: log(), guard: guard(), signals }
     }
 

@@ -18,7 +18,7 @@ use futures::{FutureExt, TryFutureExt};
 use crate::apply::Signals;
 use crate::schedule::{Alarm, Round};
 use crate::statistics::Counters;
-use crate::{Deferred, Delivery, Error, Lane, Log, Lookup, Push, Result, Search, millis};
+use crate::{Deferred, Delivery, Error, Lane, Log, Lookup, Push, Reader, Result, Search, millis};
 
 const CHECKS_AT_ONCE: usize = 1024;
 /// How soon a check that was given to a node, but never written, is made again.
@@ -77,48 +77,43 @@ impl Transactions {
             return Ok(true);
         }
         let key = message.properties.get(property::ID).unwrap_or_default().to_owned();
-        let search = Search {
-            topic: topic.to_string(),
-            key,
-            stored: placement.stored..=Timestamp::MAX,
-            messages_max: usize::MAX,
-        };
+        let stored = placement.stored..=Timestamp::MAX;
+        let search = Search { topic: topic.to_string(), key, stored, messages_max: usize::MAX };
         Ok(self.lookup.search(search, None).await?.iter().any(|found| found.message.half == Some(half)))
     }
 
     /// Returns the terms of a Check command. Nothing is abandoned for its age in the grace after a gap, and nothing at
     /// all while the policy is unknown.
     fn check_settings(&self) -> pb::Check {
-        let (policy, retry_millis) = (self.log.policy().ok(), millis(UNSENT_RETRY));
+        let policy = self.log.policy();
+        let (policy, retry_millis) = (policy.as_ref().ok(), millis(UNSENT_RETRY));
+        let calm = policy.filter(|policy| self.log.grace(policy).is_none());
         pb::Check {
             positions: Vec::new(),
-            interval_millis: policy.map_or(retry_millis, |policy| millis(policy.check_interval)),
+            interval_millis: policy.map_or(retry_millis, |policy| policy.check_interval_millis),
             retry_millis,
             checks_max: policy.map_or(u32::MAX, |policy| policy.checks_max),
-            age_max_millis: policy
-                .filter(|it| self.log.grace(it).is_none())
-                .map_or(u64::MAX, |it| millis(it.half_age_max)),
+            age_max_millis: calm.map_or(u64::MAX, |policy| policy.half_age_max_millis),
         }
     }
 
     pub(crate) async fn check_halves(self: &Arc<Self>, alarm: &Alarm) -> Infallible {
         let transactions = self.clone();
-        alarm
-            .follow(&self.log, move |reader, start, now| {
-                let (mut head, mut positions) = (None, Vec::new());
-                for due in reader.state.checks(start).take(CHECKS_AT_ONCE) {
-                    let due = due?;
-                    head.get_or_insert(due);
-                    if due.time > now {
-                        break;
-                    }
-                    positions.push(due.position.0);
+        let gather = move |reader: &Reader, start, now| {
+            let (mut head, mut positions) = (None, Vec::new());
+            for due in reader.state.checks(start).take(CHECKS_AT_ONCE) {
+                let due = due?;
+                head.get_or_insert(due);
+                if due.time > now {
+                    break;
                 }
-                let command = (!positions.is_empty())
-                    .then(|| Kind::Check(pb::Check { positions, ..transactions.check_settings() }));
-                Ok(Round { command, head, ..Round::default() })
-            })
-            .await
+                positions.push(due.position.0);
+            }
+            let command =
+                (!positions.is_empty()).then(|| Kind::Check(pb::Check { positions, ..transactions.check_settings() }));
+            Ok(Round { command, head, ..Round::default() })
+        };
+        alarm.follow(&self.log, gather).await
     }
 
     /// Asks the producers on this node that apply has picked.

@@ -52,8 +52,8 @@ impl Caller {
             _ => denied,
         })?;
         peer.inflow.share.set_untrusted(false);
-        if let Some(failure) = request.extensions().get::<Refusal>().and_then(Refusal::get) {
-            return Err(failure);
+        if let Some(failure) = request.extensions().get::<Refusal>().and_then(|refusal| refusal.get()) {
+            return Err(failure.clone());
         }
         let id = header(CLIENT_ID).filter(|id| (1..=CLIENT_ID_LEN_MAX).contains(&id.len())).ok_or_else(|| {
             let cause = format!("give from 1 to {CLIENT_ID_LEN_MAX} bytes");

@@ -6,24 +6,23 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ferrymq_access::{Caller, Origin};
 use ferrymq_broker::{Addressee, Answer, Broker, Delivery, Link, Push, Question, Receive, Session, pb};
 use ferrymq_model::FilterKind;
 use ferrymq_model::budget::Share;
 use ferrymq_net::flow::MultiplexedInflow;
-use ferrymq_net::{AddressPair, ConnectionPermit, Listener};
+use ferrymq_net::{Accepted, AddressPair, ConnectionPermit, Listener};
 use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use prost::Message as _;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::api::telemetry_command::Command;
 use crate::api::{self, Code, RecoverOrphanedTransactionCommand, TelemetryCommand, VerifyMessageCommand};
 use crate::failure::{Failure, Result, ok};
 use crate::message::MessageEncoder;
-use crate::questions::{OpenQuestion, Questions};
+use crate::questions::{self, Questions};
 
 /// The most bytes of messages that wait in one telemetry stream.
 const WAITING_LEN_MAX: usize = 1 << 20;
@@ -50,25 +49,13 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn new(
-        broker: Arc<Broker>,
-        listener: Arc<Listener>,
-        addresses: AddressPair,
-        is_encrypted: bool,
-        refusal: Option<Arc<str>>,
-    ) -> Self {
-        let (origin, flow) = (Origin { address: addresses.peer, is_encrypted }, &listener.admission.flow);
+    pub fn new(broker: Arc<Broker>, listener: Arc<Listener>, accepted: &Accepted) -> Self {
+        let (addresses, refusal) = (accepted.addresses, accepted.permit.refusal.clone());
+        let origin = Origin { address: addresses.peer, is_encrypted: accepted.stream.is_encrypted() };
+        let flow = &listener.admission.flow;
         let (inflow, responses) = (MultiplexedInflow::new(flow), flow.responses.share());
-        Self {
-            broker,
-            listener,
-            addresses,
-            origin,
-            refusal,
-            inflow,
-            responses,
-            clients: Mutex::new(Some(HashMap::new())),
-        }
+        let clients = Mutex::new(Some(HashMap::new()));
+        Self { broker, listener, addresses, origin, refusal, inflow, responses, clients }
     }
 
     pub fn client(self: &Arc<Self>, id: &str, is_node: impl FnOnce() -> bool) -> Result<Arc<Client>> {
@@ -85,30 +72,18 @@ impl Peer {
         // The first client uses its connection's permit.
         let permit = (!clients.is_empty()).then(|| self.listener.admission.try_acquire()).transpose();
         let _permit = permit.map_err(|cause| Failure::new(Code::TooManyRequests, cause))?;
-        let encoder = MessageEncoder {
-            is_node: is_node(),
-            store_host: self.listener.store_host.for_client(self.addresses.local),
-        };
+        let store_host = self.listener.store_host.for_client(self.addresses.local);
         let telemetry = Telemetry {
-            encoder,
+            encoder: MessageEncoder { is_node: is_node(), store_host },
             responses: self.responses.clone(),
             stream: Arc::default(),
             questions: Arc::default(),
             stream_permits: Arc::new(Semaphore::new(TELEMETRY_STREAMS_MAX)),
         };
-        let session = self.broker.clients.open_session(
-            self.addresses.peer.to_string(),
-            telemetry.clone(),
-            self.responses.clone(),
-        );
-        let client = Arc::new(Client {
-            id: id.to_owned(),
-            peer: self.clone(),
-            session,
-            telemetry,
-            presence: Mutex::default(),
-            _permit,
-        });
+        let address = self.addresses.peer.to_string();
+        let session = self.broker.clients.open_session(address, telemetry.clone(), self.responses.clone());
+        let (peer, presence) = (self.clone(), Mutex::default());
+        let client = Arc::new(Client { id: id.to_owned(), peer, session, telemetry, presence, _permit });
         clients.insert(id.to_owned(), client.clone());
         Ok(client)
     }
@@ -238,12 +213,11 @@ impl Telemetry {
         stream.try_send(Ok(TelemetryCommand { status: Some(ok()), command })).is_ok()
     }
 
-    fn verify(&self, question: Question<'_>) -> Result<OpenQuestion, String> {
+    fn verify(&self, question: Question<'_>) -> Result<oneshot::Receiver<api::Status>, String> {
         let Question::Consume(delivery) = question else {
             return Err("a description is not supported for the gRPC SDKs".to_owned());
         };
-        let asked = self.questions.open()?;
-        let nonce = asked.nonce();
+        let (nonce, asked) = self.questions.open()?;
         let command = |it| Command::VerifyMessageCommand(VerifyMessageCommand { nonce, message: Some(it) });
         match self.offer(delivery, command) {
             true => Ok(asked),
@@ -262,13 +236,8 @@ impl Link for Telemetry {
         })
     }
 
-    fn ask(
-        &self,
-        _: Addressee<'_>,
-        question: Question<'_>,
-        timeout: Duration,
-    ) -> BoxFuture<'static, Result<Answer, String>> {
+    fn ask(&self, _: Addressee<'_>, question: Question<'_>) -> BoxFuture<'static, Result<Answer, String>> {
         let asked = self.verify(question);
-        Box::pin(async move { asked?.answer(timeout).await })
+        Box::pin(async move { questions::answer(asked?).await })
     }
 }

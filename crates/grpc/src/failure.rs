@@ -28,6 +28,17 @@ impl Failure {
     }
 }
 
+/// Blames a field of the request for an error.
+pub(crate) trait InField<T> {
+    fn in_field(self, code: Code, field: &str) -> Result<T>;
+}
+
+impl<T, E: Display> InField<T> for Result<T, E> {
+    fn in_field(self, code: Code, field: &str) -> Result<T> {
+        self.map_err(|cause| Failure::in_field(code, field, cause))
+    }
+}
+
 pub(crate) fn ok() -> Status {
     Status { code: Code::Ok.into(), message: "OK".to_owned() }
 }

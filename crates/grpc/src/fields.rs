@@ -7,7 +7,7 @@ use ferrymq_model::handle::ReceiptHandle;
 use ferrymq_model::{Excerpt, FilterKind, QueueId, QueueOffset, Timestamp, names};
 
 use crate::api::{Code, FilterExpression, FilterType, MessageQueue, Resource};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, InField, Result};
 
 /// The end of the year 9999. Some protobuf libraries throw on a later time.
 const LAST_MILLIS: u64 = 253_402_300_799_999;
@@ -18,13 +18,12 @@ fn name(resource: &Option<Resource>) -> &str {
 }
 
 pub(crate) fn topic(resource: &Option<Resource>) -> Result<&str> {
-    names::check_topic(name(resource)).map_err(|cause| Failure::in_field(Code::IllegalTopic, "topic", cause))?;
+    names::check_topic(name(resource)).in_field(Code::IllegalTopic, "topic")?;
     Ok(name(resource))
 }
 
 pub(crate) fn group(resource: &Option<Resource>) -> Result<&str> {
-    let checked = names::check_consumer_group(name(resource));
-    checked.map_err(|cause| Failure::in_field(Code::IllegalConsumerGroup, "group", cause))?;
+    names::check_consumer_group(name(resource)).in_field(Code::IllegalConsumerGroup, "group")?;
     Ok(name(resource))
 }
 
@@ -53,11 +52,8 @@ pub(crate) fn batch_size(size: i32) -> Result<usize> {
 
 pub(crate) fn filter(filter: Option<FilterExpression>) -> Result<(FilterKind, String)> {
     let filter = filter.unwrap_or_default();
-    match FilterType::try_from(filter.r#type) {
-        Ok(FilterType::Unspecified | FilterType::Tag) => Ok((FilterKind::Tag, filter.expression)),
-        Ok(FilterType::Sql) => Ok((FilterKind::Sql, filter.expression)),
-        Err(cause) => Err(Failure::in_field(Code::IllegalFilterExpression, "filter_expression.type", cause)),
-    }
+    let kind = FilterType::try_from(filter.r#type).in_field(Code::IllegalFilterExpression, "filter_expression.type")?;
+    Ok((if kind == FilterType::Sql { FilterKind::Sql } else { FilterKind::Tag }, filter.expression))
 }
 
 pub(crate) fn duration(code: Code, field: &str, given: Option<prost_types::Duration>) -> Result<Option<Duration>> {

@@ -2,10 +2,8 @@
 //! stops waiting.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
 
-use ferrymq_broker::Answer;
+use ferrymq_broker::{ANSWER_TIMEOUT, Answer};
 use ferrymq_model::Excerpt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -24,22 +22,18 @@ struct Table {
     open: HashMap<u64, oneshot::Sender<Status>>,
 }
 
-pub(crate) struct OpenQuestion {
-    questions: Arc<Questions>,
-    nonce: u64,
-    status: oneshot::Receiver<Status>,
-}
-
 impl Questions {
-    pub fn open(self: &Arc<Self>) -> Result<OpenQuestion, String> {
+    /// Returns the nonce of a new question, and where its status arrives. Dropping that withdraws the question.
+    pub fn open(&self) -> Result<(String, oneshot::Receiver<Status>), String> {
         let (mut table, (sender, status)) = (self.0.lock(), oneshot::channel());
+        table.open.retain(|_, asker| !asker.is_closed());
         if table.open.len() >= OPEN_MAX {
             return Err(format!("it has {OPEN_MAX} other messages to answer for"));
         }
         let nonce = table.last_nonce + 1;
         table.last_nonce = nonce;
         table.open.insert(nonce, sender);
-        Ok(OpenQuestion { questions: self.clone(), nonce, status })
+        Ok((nonce.to_string(), status))
     }
 
     /// An answer that nobody waits for is dropped.
@@ -50,27 +44,15 @@ impl Questions {
     }
 }
 
-impl OpenQuestion {
-    pub fn nonce(&self) -> String {
-        self.nonce.to_string()
-    }
-
-    /// Waits for the answer, whose code is 0 if the listener has accepted the message.
-    pub async fn answer(mut self, timeout: Duration) -> Result<Answer, String> {
-        let Ok(Ok(status)) = tokio::time::timeout(timeout, &mut self.status).await else {
-            return Err(format!("it has said nothing for {timeout:?}"));
-        };
-        match status.code() {
-            Code::Ok => Ok(Answer::default()),
-            Code::FailedToConsumeMessage => Ok(Answer { code: status.code, ..Answer::default() }),
-            Code::NotImplemented => Err("only a push consumer can be given a message".to_owned()),
-            _ => Err(format!("it says {}, {}", status.code, Excerpt::from(&*status.message))),
-        }
-    }
-}
-
-impl Drop for OpenQuestion {
-    fn drop(&mut self) {
-        self.questions.0.lock().open.remove(&self.nonce);
+/// Waits for the answer, whose code is 0 if the listener has accepted the message.
+pub(crate) async fn answer(status: oneshot::Receiver<Status>) -> Result<Answer, String> {
+    let Ok(Ok(status)) = tokio::time::timeout(ANSWER_TIMEOUT, status).await else {
+        return Err(format!("it has said nothing for {ANSWER_TIMEOUT:?}"));
+    };
+    match status.code() {
+        Code::Ok => Ok(Answer::default()),
+        Code::FailedToConsumeMessage => Ok(Answer { code: status.code, ..Answer::default() }),
+        Code::NotImplemented => Err("only a push consumer can be given a message".to_owned()),
+        _ => Err(format!("it says {}, {}", status.code, Excerpt::from(&*status.message))),
     }
 }

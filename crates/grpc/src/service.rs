@@ -12,7 +12,7 @@ use tonic::{Request, Response, Streaming};
 use crate::api::messaging_service_server::MessagingService;
 use crate::api::*;
 use crate::caller::Caller;
-use crate::calls::{Edge, Messages, produce, pull, receive, routes, settle, telemetry};
+use crate::calls::{Edge, Messages, leases, produce, pull, routes, telemetry};
 use crate::failure::{Result, overall, status};
 use crate::fields;
 
@@ -62,8 +62,9 @@ impl Service {
     }
 }
 
-fn answer<T: Default, R>(result: Result<T>, respond: impl FnOnce(Option<Status>, T) -> R) -> Answer<R> {
-    Ok(Response::new(respond(Some(status(&result)), result.unwrap_or_default())))
+/// Returns the status of a result, and its value, which is empty after a failure.
+fn split<T: Default>(result: Result<T>) -> (Option<Status>, T) {
+    (Some(status(&result)), result.unwrap_or_default())
 }
 
 /// Streams `first`, which is a status, then the messages, and then `last`.
@@ -84,16 +85,13 @@ impl MessagingService for Service {
     type TelemetryStream = ReceiverStream<tonic::Result<TelemetryCommand>>;
 
     async fn query_route(&self, request: Request<QueryRouteRequest>) -> Answer<QueryRouteResponse> {
-        answer(self.call("QueryRoute", request, routes::route).await, |status, message_queues| QueryRouteResponse {
-            status,
-            message_queues,
-        })
+        let (status, message_queues) = split(self.call("QueryRoute", request, routes::route).await);
+        Ok(Response::new(QueryRouteResponse { status, message_queues }))
     }
 
     async fn query_assignment(&self, request: Request<QueryAssignmentRequest>) -> Answer<QueryAssignmentResponse> {
-        answer(self.call("QueryAssignment", request, routes::assignments).await, |status, assignments| {
-            QueryAssignmentResponse { status, assignments }
-        })
+        let (status, assignments) = split(self.call("QueryAssignment", request, routes::assignments).await);
+        Ok(Response::new(QueryAssignmentResponse { status, assignments }))
     }
 
     async fn telemetry(&self, request: Request<Streaming<TelemetryCommand>>) -> Answer<Self::TelemetryStream> {
@@ -101,16 +99,16 @@ impl MessagingService for Service {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
-        answer(self.call("Heartbeat", request, telemetry::heartbeat).await, |status, ()| HeartbeatResponse { status })
+        let (status, ()) = split(self.call("Heartbeat", request, telemetry::heartbeat).await);
+        Ok(Response::new(HeartbeatResponse { status }))
     }
 
     async fn notify_client_termination(
         &self,
         request: Request<NotifyClientTerminationRequest>,
     ) -> Answer<NotifyClientTerminationResponse> {
-        answer(self.call("NotifyClientTermination", request, telemetry::terminate).await, |status, ()| {
-            NotifyClientTerminationResponse { status }
-        })
+        let (status, ()) = split(self.call("NotifyClientTermination", request, telemetry::terminate).await);
+        Ok(Response::new(NotifyClientTerminationResponse { status }))
     }
 
     async fn send_message(&self, request: Request<SendMessageRequest>) -> Answer<SendMessageResponse> {
@@ -129,23 +127,19 @@ impl MessagingService for Service {
     }
 
     async fn end_transaction(&self, request: Request<EndTransactionRequest>) -> Answer<EndTransactionResponse> {
-        answer(self.call("EndTransaction", request, produce::end_transaction).await, |status, ()| {
-            EndTransactionResponse { status }
-        })
+        let (status, ()) = split(self.call("EndTransaction", request, produce::end_transaction).await);
+        Ok(Response::new(EndTransactionResponse { status }))
     }
 
     async fn recall_message(&self, request: Request<RecallMessageRequest>) -> Answer<RecallMessageResponse> {
-        answer(self.call("RecallMessage", request, produce::recall).await, |status, message_id| RecallMessageResponse {
-            status,
-            message_id,
-        })
+        let (status, message_id) = split(self.call("RecallMessage", request, produce::recall).await);
+        Ok(Response::new(RecallMessageResponse { status, message_id }))
     }
 
     async fn receive_message(&self, request: Request<ReceiveMessageRequest>) -> Answer<Self::ReceiveMessageStream> {
         use receive_message_response::Content;
-        let received = self.call("ReceiveMessage", request, receive::receive).await;
-        let is_error = received.as_ref().is_err_and(|failure| failure.code != Code::MessageNotFound);
-        if is_error {
+        let received = self.call("ReceiveMessage", request, leases::receive).await;
+        if received.as_ref().is_err_and(|failure| failure.code != Code::MessageNotFound) {
             tokio::time::sleep(RECEIVE_ERROR_PAUSE).await;
         }
         fn frame(content: Content) -> ReceiveMessageResponse {
@@ -157,12 +151,12 @@ impl MessagingService for Service {
     }
 
     async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
-        let acked = async { settle::ack(&self.0, self.caller(&request)?, request.get_ref()).await };
+        let acked = async { leases::ack(&self.0, self.caller(&request)?, request.get_ref()).await };
         let (status, entries) = match self.timed("AckMessage", acked).await {
             Ok(entries) => (self.of_entries(overall(entries.iter().map(|entry| &entry.status))), entries),
             // Rust looks at the first entry in any case.
             Err(failure) => {
-                (failure.clone().into(), settle::ack_entries(request.get_ref(), std::iter::repeat(Err(failure))))
+                (failure.clone().into(), leases::ack_entries(request.get_ref(), std::iter::repeat(Err(failure))))
             }
         };
         Ok(Response::new(AckMessageResponse { status: Some(status), entries }))
@@ -172,29 +166,27 @@ impl MessagingService for Service {
         &self,
         request: Request<ChangeInvisibleDurationRequest>,
     ) -> Answer<ChangeInvisibleDurationResponse> {
-        let changed = async { settle::change_invisible(&self.0, self.caller(&request)?, request.get_ref()).await };
-        let changed = self.timed("ChangeInvisibleDuration", changed).await;
+        let changed = async { leases::change_invisible(&self.0, self.caller(&request)?, request.get_ref()).await };
+        let (status, ()) = split(self.timed("ChangeInvisibleDuration", changed).await);
         // Java and Python keep the handle before they look at the status.
         let receipt_handle = request.into_inner().receipt_handle;
-        answer(changed, |status, ()| ChangeInvisibleDurationResponse { status, receipt_handle })
+        Ok(Response::new(ChangeInvisibleDurationResponse { status, receipt_handle }))
     }
 
     async fn forward_message_to_dead_letter_queue(
         &self,
         request: Request<ForwardMessageToDeadLetterQueueRequest>,
     ) -> Answer<ForwardMessageToDeadLetterQueueResponse> {
-        answer(self.call("ForwardMessageToDeadLetterQueue", request, settle::dead_letter).await, |status, ()| {
-            ForwardMessageToDeadLetterQueueResponse { status }
-        })
+        let (status, ()) = split(self.call("ForwardMessageToDeadLetterQueue", request, leases::dead_letter).await);
+        Ok(Response::new(ForwardMessageToDeadLetterQueueResponse { status }))
     }
 
     async fn sync_lite_subscription(
         &self,
         request: Request<SyncLiteSubscriptionRequest>,
     ) -> Answer<SyncLiteSubscriptionResponse> {
-        answer(self.call("SyncLiteSubscription", request, receive::subscribe).await, |status, ()| {
-            SyncLiteSubscriptionResponse { status }
-        })
+        let (status, ()) = split(self.call("SyncLiteSubscription", request, leases::subscribe).await);
+        Ok(Response::new(SyncLiteSubscriptionResponse { status }))
     }
 
     async fn pull_message(&self, request: Request<PullMessageRequest>) -> Answer<Self::PullMessageStream> {
@@ -210,20 +202,17 @@ impl MessagingService for Service {
     }
 
     async fn update_offset(&self, request: Request<UpdateOffsetRequest>) -> Answer<UpdateOffsetResponse> {
-        answer(self.call("UpdateOffset", request, pull::commit).await, |status, ()| UpdateOffsetResponse { status })
+        let (status, ()) = split(self.call("UpdateOffset", request, pull::commit).await);
+        Ok(Response::new(UpdateOffsetResponse { status }))
     }
 
     async fn get_offset(&self, request: Request<GetOffsetRequest>) -> Answer<GetOffsetResponse> {
-        answer(self.call("GetOffset", request, pull::committed).await, |status, offset| GetOffsetResponse {
-            status,
-            offset,
-        })
+        let (status, offset) = split(self.call("GetOffset", request, pull::committed).await);
+        Ok(Response::new(GetOffsetResponse { status, offset }))
     }
 
     async fn query_offset(&self, request: Request<QueryOffsetRequest>) -> Answer<QueryOffsetResponse> {
-        answer(self.call("QueryOffset", request, pull::find_offset).await, |status, offset| QueryOffsetResponse {
-            status,
-            offset,
-        })
+        let (status, offset) = split(self.call("QueryOffset", request, pull::find_offset).await);
+        Ok(Response::new(QueryOffsetResponse { status, offset }))
     }
 }

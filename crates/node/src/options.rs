@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Guard;
-use ferrymq_broker::Policy;
+use ferrymq_broker::{Policy, millis};
 use ferrymq_control::Addresses;
 use ferrymq_net::{Listener, Shutdown, StoreHost};
 use tokio_util::task::TaskTracker;
@@ -16,15 +16,16 @@ use crate::settings::{self, Role, RoutedPorts, Settings, host_port};
 /// How long consumed messages stay if `retention.age` is unset.
 const CONSUMED_AGE: Duration = Duration::from_hours(72);
 
-pub fn policy(Settings { retention, transaction, .. }: &Settings) -> Policy {
+pub fn policy(Settings { retention, transaction, group_wide, .. }: &Settings) -> Policy {
     Policy {
-        age: retention.age.unwrap_or(CONSUMED_AGE),
+        age_millis: millis(retention.age.unwrap_or(CONSUMED_AGE)),
         is_deadline: retention.age.is_some(),
         len_max: retention.size.map(|size| size as u64),
-        grace: retention.grace,
-        half_age_max: transaction.max_age,
+        grace_millis: millis(retention.grace),
+        half_age_max_millis: millis(transaction.max_age),
         checks_max: transaction.max_checks,
-        check_interval: transaction.check_interval,
+        check_interval_millis: millis(transaction.check_interval),
+        texts: group_wide.clone(),
     }
 }
 
@@ -36,7 +37,7 @@ pub fn raft(settings: &Settings) -> ferrymq_raft::Options {
         election_timeout: settings.election_timeout,
         jump_hold: settings.jump_hold,
         level: ferrymq_broker::LEVEL,
-        settings: policy(settings).announce(settings.group_wide.clone()),
+        settings: ferrymq_broker::announce(&policy(settings)),
         snapshot_rate: settings.storage.snapshot_rate as u64,
         scrub_interval: settings.storage.scrub_interval,
         scrub_rate: settings.storage.scrub_rate as u64,

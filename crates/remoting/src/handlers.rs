@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::{Caller, Credentials, Guard, Origin};
+use ferrymq_broker::Broker;
 use ferrymq_model::signature::Secret;
 use ferrymq_wire::{
     Answer, Connection, Frame, Hook, Language, Load, Observer, Reply, Route, Router, request, response,
@@ -24,14 +25,6 @@ pub(crate) struct Source {
     pub caller: Caller,
 }
 
-/// What the handlers of one port share.
-pub(crate) trait Port: Send + Sync + 'static {
-    fn guard(&self) -> &Guard;
-
-    /// Whether the node is in touch with its group. One that is not may not know of the newest users.
-    fn is_ready(&self) -> bool;
-}
-
 /// In which order a connection's requests may be answered.
 pub(crate) enum AnswerOrder {
     Any,
@@ -40,15 +33,19 @@ pub(crate) enum AnswerOrder {
 }
 
 pub(crate) struct Handlers<E> {
+    /// What the handlers of the port share.
     edge: Arc<E>,
+    guard: Arc<Guard>,
+    /// The broker, unless this node has no group.
+    broker: Option<Arc<Broker>>,
     pub router: Router,
 }
 
-impl<E: Port> Handlers<E> {
-    pub fn new(edge: &Arc<E>) -> Self {
+impl<E: Send + Sync + 'static> Handlers<E> {
+    pub fn new(edge: &Arc<E>, guard: Arc<Guard>, broker: Option<Arc<Broker>>) -> Self {
         let mut router = Router::new();
         router.hook(Log);
-        Self { edge: edge.clone(), router }
+        Self { edge: edge.clone(), guard, broker, router }
     }
 
     /// Adds the handler of a request that must take effect in its order of arrival, even if the connection closes next.
@@ -77,11 +74,12 @@ impl<E: Port> Handlers<E> {
         code: i32,
         handler: impl Fn(&Arc<E>, Source, Frame) -> Result<(F, AnswerOrder)> + Send + Sync + 'static,
     ) -> &mut Route {
-        let edge = self.edge.clone();
+        let (edge, guard, broker) = (self.edge.clone(), self.guard.clone(), self.broker.clone());
         let route = self.router.handle(code, move |connection, request| {
             let on_error = on_error(code, request.language);
             let answer = move |ended: Result<Frame>| ended.map_or_else(|it| it.answer(on_error), Answer::from);
-            match authenticate(&*edge, connection, &request).and_then(|source| handler(&edge, source, request)) {
+            let source = authenticate(&guard, broker.as_deref(), connection, &request);
+            match source.and_then(|source| handler(&edge, source, request)) {
                 Ok((completion, AnswerOrder::Any)) => Reply::later(completion.map(answer)),
                 Ok((completion, AnswerOrder::Log)) => Reply::in_turn(completion.map(answer)),
                 Err(failure) => Reply::now(failure.answer(on_error)),
@@ -92,25 +90,26 @@ impl<E: Port> Handlers<E> {
     }
 }
 
-fn authenticate(port: &impl Port, connection: &Connection, request: &Frame) -> Result<Source> {
+fn authenticate(guard: &Guard, broker: Option<&Broker>, connection: &Connection, request: &Frame) -> Result<Source> {
     let origin = Origin { address: connection.peer_addr(), is_encrypted: connection.is_encrypted() };
-    if !port.guard().is_caught_up() {
+    if !guard.is_caught_up() {
         return Err(Failure::Unknown);
     }
     let signer = request.signer();
     if request.code == request::GET_ROUTEINFO_BY_TOPIC
-        && let Some(caller) = port.guard().open_route(origin).filter(|_| signer.is_none())
+        && let Some(caller) = guard.open_route(origin).filter(|_| signer.is_none())
     {
         return Ok(Source { connection: connection.clone(), caller });
     }
     let proves = |secret: &Secret| signer.as_ref().is_some_and(|signer| signer.proves(secret));
     let credentials = signer.as_ref().map(|signer| Credentials { access_key: signer.access_key, proves: &proves });
-    match port.guard().authenticate(origin, credentials, format_args!("request {}", request.code)) {
+    match guard.authenticate(origin, credentials, format_args!("request {}", request.code)) {
         Ok(caller) => {
             connection.requests().set_untrusted(false);
             Ok(Source { connection: connection.clone(), caller })
         }
-        Err(_) if !port.is_ready() => Err(Failure::Unknown),
+        // A node that is out of touch with its group may not know of the newest users.
+        Err(_) if broker.is_some_and(|broker| !broker.is_ready()) => Err(Failure::Unknown),
         Err(denied) => Err(denied.into()),
     }
 }

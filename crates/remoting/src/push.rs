@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::Duration;
 
-use ferrymq_broker::{Addressee, Answer, Delivery, Link, Push, Question};
+use ferrymq_broker::{ANSWER_TIMEOUT, Addressee, Answer, Delivery, Link, Push, Question};
 use ferrymq_model::{QueueId, QueueOffset, names, property};
 use ferrymq_wire::body::{MessageQueue, OffsetTable};
 use ferrymq_wire::{Connection, Frame, Language, request};
@@ -35,15 +34,10 @@ impl Link for Client {
         request.is_some_and(|request| self.connection.oneway(request).is_ok())
     }
 
-    fn ask(
-        &self,
-        to: Addressee<'_>,
-        question: Question<'_>,
-        timeout: Duration,
-    ) -> BoxFuture<'static, Result<Answer, String>> {
+    fn ask(&self, to: Addressee<'_>, question: Question<'_>) -> BoxFuture<'static, Result<Answer, String>> {
         let call = self.question(question).and_then(|request| {
             let request = request.with("consumerGroup", to.consumer_group).with("clientId", to.client_id);
-            self.connection.start_call(request, timeout).map_err(|cause| cause.to_string())
+            self.connection.start_call(request, ANSWER_TIMEOUT).map_err(|cause| cause.to_string())
         });
         Box::pin(async move {
             let Frame { code, remark, body, .. } = call?.await.map_err(|cause| cause.to_string())?;

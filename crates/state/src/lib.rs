@@ -35,7 +35,6 @@ mod work;
 
 pub use command::{Framed, GUARDED_LEVEL, KEEPING_LEVEL, LEVEL, REWINDING_LEVEL, STEPPED_LEVEL};
 pub use consumption::offsets::Committed;
-pub use consumption::readers::Reading;
 pub use consumption::skips::Skipped;
 pub use consumption::start::OffsetOrigin;
 pub use effect::Effect;

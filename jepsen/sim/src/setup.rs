@@ -108,7 +108,7 @@ impl Setup {
             space: |_| Ok(ferrymq_raft::Space { free_len: FREE_LEN.get(), total_len: 1 << 40 }),
             index_len: |_| Default::default(),
             level: ferrymq_broker::LEVEL,
-            settings: self.policy(is_odd).announce(Default::default()),
+            settings: ferrymq_broker::announce(&self.policy(is_odd)),
             snapshot_rate: self.snapshot_rate,
             scrub_interval: Duration::from_millis(self.scrub_millis),
             reserve_len: Some(RESERVE_LEN),
@@ -117,15 +117,16 @@ impl Setup {
     }
 
     fn policy(&self, is_odd: bool) -> ferrymq_broker::Policy {
-        let unless_odd = |usual| if is_odd { Duration::ZERO } else { usual };
+        let unless_odd = |usual| if is_odd { 0 } else { usual };
         ferrymq_broker::Policy {
-            age: unless_odd(Duration::from_millis(self.retention_millis)),
+            age_millis: unless_odd(self.retention_millis),
             is_deadline: is_odd || !self.keeps_unconsumed,
             len_max: is_odd.then_some(1),
-            grace: unless_odd(Duration::from_millis(GRACE_MILLIS)),
-            half_age_max: unless_odd(FOR_EVER),
+            grace_millis: unless_odd(GRACE_MILLIS),
+            half_age_max_millis: unless_odd(FOR_EVER.as_millis() as u64),
             checks_max: if is_odd { 0 } else { u32::MAX },
-            check_interval: Duration::from_millis(500),
+            check_interval_millis: 500,
+            texts: Default::default(),
         }
     }
 

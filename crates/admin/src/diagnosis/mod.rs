@@ -89,7 +89,7 @@ async fn add_filling_disks(all: &mut Diagnosis, node: &LocalNode, group: &str, m
 
 /// Adds the consumer groups that are stuck, or have skipped messages.
 async fn add_progress(all: &mut Diagnosis, admin: &GroupAdmin, group: &str) {
-    let (progress, now) = match admin.statistics.local_progress().await {
+    let (progress, now) = match admin.statistics.progress(None).await {
         Ok(progress) => (progress, admin.broker.now()),
         Err(cause) => return all.findings.push(progress::unreadable(group, &cause.to_string())),
     };
@@ -143,7 +143,7 @@ async fn of_clients(node: &LocalNode, admin: &GroupAdmin, group: &str) -> Vec<Fi
 /// The consumer group, the topic and the client id of each client that is pulling.
 async fn recent_pullers(admin: &GroupAdmin) -> BTreeSet<[String; 3]> {
     // A failure to read is reported with the progress.
-    let (mut progress, now) = (admin.statistics.local_progress().await.unwrap_or_default(), admin.broker.now());
+    let (mut progress, now) = (admin.statistics.progress(None).await.unwrap_or_default(), admin.broker.now());
     merge_pulls(&mut progress, admin.statistics.pulls_elsewhere(None).await);
     let pullers = progress.iter().flat_map(|it| {
         let recent = it.queues.iter().flat_map(|queue| &queue.puller).filter(|it| now.since(it.seen) < PULLING_FOR);

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use super::Polls;
 use super::notices::Notices;
 use crate::Session;
-use crate::log::{JobNews, Moved};
+use crate::log::JobNews;
 use crate::schedule::Alarm;
 use crate::session::SessionTable;
 
@@ -49,13 +49,7 @@ impl Signals {
                 Effect::TopicChanged(_) | Effect::ReadOnlyChanged => self.topics.send_replace(()),
                 Effect::DocumentChanged => self.document_changed(state),
                 Effect::JobsChanged => self.jobs.changed.send_replace(()),
-                Effect::Moved { index, of, offsets } => {
-                    _ = self.jobs.moved.send(Arc::new(Moved {
-                        index: *index,
-                        of: of.clone(),
-                        offsets: offsets.clone(),
-                    }));
-                }
+                Effect::Moved { .. } => _ = self.jobs.moved.send(Arc::new(effect.clone())),
                 Effect::TimerSet(schedule, due) => self.timers[*schedule as usize].set(*due),
                 Effect::CheckSet(due) => self.checks.set(*due),
                 Effect::MembersChanged(consumer_group) => self.notices.members_changed(consumer_group),

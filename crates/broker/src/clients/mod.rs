@@ -40,9 +40,9 @@ const RECOGNIZED_GROUPS_MAX: usize = 1024;
 
 pub(crate) fn check_client_id(id: &str) -> Result<()> {
     if id.is_empty() {
-        return Err(Error::invalid_argument("the client id is empty"));
+        return Err(Error::InvalidArgument("the client id is empty".to_owned()));
     }
-    limits::check("the client id's length in bytes", id.len(), CLIENT_ID_LEN_MAX).map_err(Error::invalid_argument)
+    Ok(limits::check("the client id's length in bytes", id.len(), CLIENT_ID_LEN_MAX)?)
 }
 
 /// The part that keeps this node's sessions, and the members of the producer and consumer groups.
@@ -77,12 +77,10 @@ impl Clients {
         mut client: pb::Client,
     ) -> Result<impl Deferred<()> + use<>> {
         check_client_id(&client.id)?;
-        limits::check("the heartbeat's length in bytes", client.encoded_len(), CLIENT_LEN_MAX)
-            .map_err(Error::invalid_argument)?;
+        limits::check("the heartbeat's length in bytes", client.encoded_len(), CLIENT_LEN_MAX)?;
         let subscriptions: usize = client.consumers.values().map(|consumer| consumer.subscriptions.len()).sum();
         let count = client.producer_groups.len() + client.consumers.len() + subscriptions;
-        limits::check("the number of groups and subscriptions in the heartbeat", count, CLIENT_NAMES_MAX)
-            .map_err(Error::invalid_argument)?;
+        limits::check("the number of groups and subscriptions in the heartbeat", count, CLIENT_NAMES_MAX)?;
         client.consumers.keys().try_for_each(|group| names::check_consumer_group(group))?;
         client.producer_groups.iter().try_for_each(|group| names::check_producer_group(group))?;
         client.producer_groups.sort_unstable();

@@ -9,7 +9,7 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::pb::subscribe::{Action, Start};
 use ferrymq_state::{Refusal, pb};
 
-use super::Leases;
+use super::{Leases, Subject};
 use crate::clients::check_client_id;
 use crate::{Error, Lane, Result, millis};
 
@@ -21,7 +21,7 @@ impl Leases {
     pub async fn subscribe(
         &self,
         caller: &Caller,
-        (consumer_group, topic): (&str, &str),
+        (consumer_group, topic): Subject<'_>,
         client_id: &str,
         action: Action,
         mut lite_topics: Vec<String>,
@@ -35,7 +35,7 @@ impl Leases {
             return Err(Refusal::TooManyLiteTopics { count: lite_topics.len(), limit: LITE_TOPICS_MAX }.into());
         }
         self.log.barrier().await?;
-        let (of, found) = self.group_topic(caller, consumer_group, topic).await?;
+        let (of, found) = self.group_topic(caller, (consumer_group, topic)).await?;
         self.groups.config(consumer_group)?;
         if found.config.message_type() != pb::MessageType::Lite {
             return Err(Error::InvalidArgument(format!(

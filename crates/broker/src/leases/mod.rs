@@ -19,7 +19,6 @@ use ferrymq_state::{Topic, pb};
 pub(crate) use self::lite::IDLE_MAX as SUBSCRIBER_IDLE_MAX;
 pub use self::receive::{Leased, Unsent};
 pub(crate) use self::receive_lock::ReceiveLocks;
-use crate::apply::Polls;
 use crate::filters::Filters;
 use crate::pacing::Pacer;
 use crate::session::SessionTable;
@@ -50,6 +49,9 @@ pub struct Receive {
     pub wait: Duration,
 }
 
+/// The names of the consumer group and of the topic that a request about leases is for.
+type Subject<'a> = (&'a str, &'a str);
+
 /// The part that serves receives and pops, and takes what consumers do with their receipts.
 pub struct Leases {
     pub(crate) log: Arc<Log>,
@@ -58,7 +60,6 @@ pub struct Leases {
     pub(crate) groups: Arc<ConsumerGroups>,
     pub(crate) filters: Arc<Filters>,
     pub(crate) pacer: Arc<Pacer>,
-    pub(crate) polls: Arc<Polls>,
     pub(crate) sessions: Arc<SessionTable>,
     pub(crate) counters: Arc<Counters>,
     pub(crate) receive_locks: ReceiveLocks,
@@ -67,7 +68,8 @@ pub struct Leases {
 impl Leases {
     /// Checks the caller, and returns the key of the leases. They are kept by consumer group and topic, so a receipt is
     /// void with any but its own.
-    async fn group_topic(&self, caller: &Caller, consumer_group: &str, topic: &str) -> Result<(pb::GroupTopic, Topic)> {
+    async fn group_topic(&self, caller: &Caller, subject: Subject<'_>) -> Result<(pb::GroupTopic, Topic)> {
+        let (consumer_group, topic) = subject;
         names::check_consumer_group(consumer_group)?;
         names::check_topic(topic)?;
         self.guard.check_consumer(caller, consumer_group, topic)?;

@@ -87,11 +87,10 @@ impl Leases {
     ) -> Result<(Vec<Leased>, Unsent)> {
         request.invisible.map(|time| check_invisible(time, INVISIBLE_MIN)).transpose()?;
         let attempt_len = request.attempt_id.as_ref().map_or(0, String::len);
-        limits::check("the attempt id's length in bytes", attempt_len, ATTEMPT_ID_LEN_MAX)
-            .map_err(Error::invalid_argument)?;
+        limits::check("the attempt id's length in bytes", attempt_len, ATTEMPT_ID_LEN_MAX)?;
         let (filter, permit) =
             (self.filters.get(request.filter.0, &request.filter.1)?, self.pacer.permit(&request.filter.1)?);
-        let (of, topic) = self.group_topic(&caller, &request.consumer_group, &request.topic).await?;
+        let (of, topic) = self.group_topic(&caller, (&request.consumer_group, &request.topic)).await?;
         // An ordered push consumer goes through a batch in turn, so one stuck key would hold up the others in it.
         if request.invisible.is_none() {
             let is_ordered = self.log.catalog().consumer_group(&request.consumer_group).is_some_and(|it| it.ordered);
@@ -168,7 +167,7 @@ impl Receiver {
     /// Returns once there is something to propose, or with `None` when it is time to answer.
     async fn wait(&self, lock: &ReceiveLock, start: Instant, answer: &mut Answer) -> Result<Option<Found>> {
         let leases = &self.leases;
-        let watch = leases.polls.watch_leases(&self.of);
+        let watch = leases.pacer.polls.watch_leases(&self.of);
         while !answer.is_closed() && self.has_client() {
             let (changed, claim_ended) = (watch.changed(), lock.claim_ended.notified());
             let allowance = leases.pacer.pace(self.traffic(), start, self.request.wait).await?;
@@ -211,7 +210,7 @@ impl Receiver {
     }
 
     fn deadline(&self, start: Instant) -> Instant {
-        self.leases.polls.deadline(start, self.request.wait)
+        self.leases.pacer.polls.deadline(start, self.request.wait)
     }
 
     fn has_client(&self) -> bool {
@@ -244,18 +243,8 @@ impl Receiver {
         }
         let (request, of, filter) = (request.clone(), self.of.clone(), self.filter.clone());
         let (allowance, share) = (Allowance { messages: usize::MAX, len: usize::MAX }, self.session.responses.clone());
-        Ok(Scan {
-            request,
-            of,
-            topic,
-            config,
-            filter,
-            claims: Vec::new(),
-            now: leases.log.now(),
-            may_block: false,
-            allowance,
-            share,
-        })
+        let (claims, now) = (Vec::new(), leases.log.now());
+        Ok(Scan { request, of, topic, config, filter, claims, now, may_block: false, allowance, share })
     }
 
     async fn look(&self, scan: Scan) -> Result<Found> {
@@ -303,13 +292,8 @@ impl Receiver {
         let kept =
             leases.propose_extend(&self.of, receipts.clone(), self.invisible, Reason::Repeat, self.holder).await?;
         let held = receipts.into_iter().zip(kept).filter(|(_, is_kept)| *is_kept).map(|(receipt, _)| async move {
-            let held = leases.read_held(&self.of, receipt).await?;
-            Ok::<_, Error>(held.map(|(delivery, record)| Leased {
-                delivery,
-                receipt,
-                attempt: record.attempts,
-                invisible: self.invisible,
-            }))
+            let Some((delivery, record)) = leases.read_held(&self.of, receipt).await? else { return Ok(None) };
+            Ok::<_, Error>(Some(Leased { delivery, receipt, attempt: record.attempts, invisible: self.invisible }))
         });
         Ok(Some(try_join_all(held).await?.into_iter().flatten().collect()))
     }

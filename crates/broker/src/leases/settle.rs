@@ -14,7 +14,7 @@ use ferrymq_state::pb::extend::Reason;
 use ferrymq_state::{ITEMS_MAX, Queue, TopicId, pb};
 use futures::TryFutureExt;
 
-use super::{Leases, check_invisible};
+use super::{Leases, Subject, check_invisible};
 use crate::attached::describe;
 use crate::log::honoured;
 use crate::retries::{is_last_attempt, mark_failed};
@@ -22,15 +22,9 @@ use crate::{Deferred, Delivery, Error, Lane, Reader, Result, again, millis};
 
 impl Leases {
     /// Returns whether each receipt was good.
-    pub async fn ack(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        topic: &str,
-        receipts: Vec<pb::Receipt>,
-    ) -> Result<Vec<bool>> {
-        limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX).map_err(Error::invalid_argument)?;
-        let of = Some(self.group_topic(caller, consumer_group, topic).await?.0);
+    pub async fn ack(&self, caller: &Caller, subject: Subject<'_>, receipts: Vec<pb::Receipt>) -> Result<Vec<bool>> {
+        limits::check("the number of receipts", receipts.len(), RECEIPTS_MAX)?;
+        let of = Some(self.group_topic(caller, subject).await?.0);
         let mut all = Vec::with_capacity(receipts.len());
         // One part is proposed at a time, so that other commands get their turn in between.
         for part in receipts.chunks(ITEMS_MAX) {
@@ -48,15 +42,14 @@ impl Leases {
     pub async fn change_invisible(
         &self,
         caller: &Caller,
-        consumer_group: &str,
-        topic: &str,
+        subject: Subject<'_>,
         receipt: pb::Receipt,
         invisible: Duration,
         suspend: bool,
     ) -> Result<()> {
         check_invisible(invisible, Duration::ZERO)?;
-        let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
-        let config = self.log.confirmed(|| async { self.groups.config(consumer_group) }).await?;
+        let (of, _) = self.group_topic(caller, subject).await?;
+        let config = self.log.confirmed(|| async { self.groups.config(&of.consumer_group) }).await?;
         let reason = if suspend { Reason::Suspend } else { Reason::Change };
         if self.propose_extend(&of, vec![receipt], invisible, reason, None).await? != [true] {
             return Err(Error::StaleReceipt);
@@ -71,14 +64,8 @@ impl Leases {
     }
 
     /// Makes the message a dead letter, since its consumer has given up on it.
-    pub async fn dead_letter(
-        &self,
-        caller: &Caller,
-        consumer_group: &str,
-        topic: &str,
-        receipt: pb::Receipt,
-    ) -> Result<()> {
-        let (of, _) = self.group_topic(caller, consumer_group, topic).await?;
+    pub async fn dead_letter(&self, caller: &Caller, subject: Subject<'_>, receipt: pb::Receipt) -> Result<()> {
+        let (of, _) = self.group_topic(caller, subject).await?;
         self.log.barrier().await?;
         self.bury(&of, receipt, false).await?.then_some(()).ok_or(Error::StaleReceipt)
     }

@@ -32,8 +32,9 @@ impl Log {
         // A gap that no entry has ended yet counts too.
         let open = (applied.0 > 0 && now.since(applied) > GAP_MIN).then_some(applied.0..now.0);
         let graces = self.replica.gaps().into_iter().chain(open).map(|gap| {
-            let len = Duration::from_millis(gap.end - gap.start);
-            Grace { gap: len, until: Timestamp(gap.end) + len.min(policy.grace) }
+            let len = gap.end - gap.start;
+            let until = Timestamp(gap.end).plus_millis(len.min(policy.grace_millis));
+            Grace { gap: Duration::from_millis(len), until }
         });
         graces.filter(|grace| grace.until > now).max_by_key(|grace| grace.until)
     }

@@ -25,6 +25,8 @@ const COALESCE_FOR: Duration = Duration::from_millis(50);
 const QUEUES_MAX: usize = 65_536;
 
 type Offsets = BTreeMap<pb::GroupQueue, pb::commit::Offset>;
+/// The wait for the outcome of a commit.
+type Outcome = BoxFuture<'static, Result<()>>;
 
 #[derive(Default)]
 pub(crate) struct Commits {
@@ -60,11 +62,7 @@ impl Log {
     }
 
     /// Takes a commit whose client waits for it. It takes effect even if the result is dropped.
-    pub fn await_commit(
-        self: &Arc<Self>,
-        queue: pb::GroupQueue,
-        commit: pb::commit::Offset,
-    ) -> BoxFuture<'static, Result<()>> {
+    pub fn await_commit(self: &Arc<Self>, queue: pb::GroupQueue, commit: pb::commit::Offset) -> Outcome {
         let mut buffer = self.commits.buffer.lock();
         if buffer.awaited.get(&queue) != Some(&commit.offset) {
             return self.propose_awaited(&mut buffer, queue, commit);
@@ -90,12 +88,7 @@ impl Log {
         proposed.await
     }
 
-    fn propose_awaited(
-        &self,
-        buffer: &mut Buffer,
-        queue: pb::GroupQueue,
-        commit: pb::commit::Offset,
-    ) -> BoxFuture<'static, Result<()>> {
+    fn propose_awaited(&self, buffer: &mut Buffer, queue: pb::GroupQueue, commit: pb::commit::Offset) -> Outcome {
         buffer.checking.remove(&queue);
         buffer.fresh.remove(&queue);
         if buffer.awaited.len() >= QUEUES_MAX {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ferrymq_model::{QueueId, QueueOffset};
 use ferrymq_raft::{NoMajority, ProposeError};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Done, Refusal, pb};
+use ferrymq_state::{Done, Effect, Refusal, pb};
 use tokio::sync::{broadcast, watch};
 use tokio::time::{sleep, timeout};
 
@@ -25,18 +25,12 @@ const MOVES_MAX: usize = 256;
 
 type Offsets = Vec<(QueueId, QueueOffset)>;
 
-/// The outcome of a reset that has gone in steps.
-pub(crate) struct Moved {
-    pub index: u64,
-    pub of: pb::GroupTopic,
-    pub offsets: Offsets,
-}
-
 #[derive(Clone)]
 pub(crate) struct JobNews {
     /// It signals each time that a job begins, makes a step or ends.
     pub changed: watch::Sender<()>,
-    pub moved: broadcast::Sender<Arc<Moved>>,
+    /// It carries each [`Effect::Moved`], which is the outcome of a reset that has gone in steps.
+    pub moved: broadcast::Sender<Arc<Effect>>,
 }
 
 impl Default for JobNews {
@@ -116,17 +110,22 @@ impl Log {
             refusal.await?.map_or(Ok(()), Err)?;
         }
         let mut moves = self.jobs.moved.subscribe();
-        let index = match self.propose_in_turn(&group, Kind::Reset(command)).await? {
+        let begun_at = match self.propose_in_turn(&group, Kind::Reset(command)).await? {
             Done::Reset(offsets) => return Ok(offsets),
             Done::Begun(index) => index,
             other => unreachable!("a reset ended in {other:?}"),
         };
         let topic = self.catalog().topic(&name)?.id;
-        let of = pb::GroupTopic { consumer_group: group, topic: topic.0 };
+        let own = pb::GroupTopic { consumer_group: group, topic: topic.0 };
         loop {
             match timeout(self.raft_options().hold, moves.recv()).await {
-                Ok(Ok(moved)) if (moved.index, &moved.of) == (index, &of) => return Ok(moved.offsets.clone()),
-                Ok(Ok(_) | Err(broadcast::error::RecvError::Lagged(_))) => {}
+                Ok(Ok(moved)) => match &*moved {
+                    Effect::Moved { index, of, offsets } if (*index, of) == (begun_at, &own) => {
+                        return Ok(offsets.clone());
+                    }
+                    _ => {}
+                },
+                Ok(Err(broadcast::error::RecvError::Lagged(_))) => {}
                 _ => return Err(ProposeError::Unknown.into()),
             }
         }

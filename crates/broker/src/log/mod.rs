@@ -23,7 +23,7 @@ use tokio::sync::watch;
 
 pub use self::clock::Grace;
 use self::commits::Commits;
-pub(crate) use self::jobs::{JobNews, Moved};
+pub(crate) use self::jobs::JobNews;
 pub use self::pages::{Cursors, PAGE_LEN, PAGE_MESSAGES_MAX, Page, read_in_order};
 pub use self::reader::{Delivery, Lane, Reader, again, unless_gone};
 use self::room::RoomCheck;
@@ -36,10 +36,11 @@ pub(crate) struct Log {
     pub room: RoomCheck,
     /// Whether the node is in touch with a majority, is up to date, and has its built-in topics and consumer groups.
     pub ready: watch::Sender<bool>,
+    /// The terms on which a command may create its consumer group, if groups create themselves.
+    pub group_creation: Option<pb::Creation>,
     reader: Arc<Reader>,
     commits: Commits,
     jobs: JobNews,
-    group_creation: Option<pb::Creation>,
 }
 
 impl Log {
@@ -152,7 +153,7 @@ impl Log {
     /// Returns the policy that the voters agree on, or else a voter whose settings are unknown. Nothing is given up
     /// meanwhile.
     pub fn policy(&self) -> Result<Policy, NodeId> {
-        Policy::agreed(&self.replica.announcements())
+        crate::policy::agreed(&self.replica.announcements())
     }
 }
 

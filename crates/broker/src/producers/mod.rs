@@ -91,17 +91,8 @@ impl Producers {
             && !self.guard.quotas().are_set()
     }
 
+    /// Takes a send. One from an operator has no session.
     pub fn send(
-        self: &Arc<Self>,
-        caller: &Caller,
-        session: &Session,
-        request: SendRequest,
-    ) -> Result<impl Deferred<Receipt> + use<>> {
-        self.send_from(caller, Some(session), request)
-    }
-
-    /// As [`send`](Self::send), also for an operator, who has no session.
-    pub(crate) fn send_from(
         self: &Arc<Self>,
         caller: &Caller,
         session: Option<&Session>,

@@ -4,6 +4,7 @@
 //! takes a consumer group past unconsumed messages.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ferrymq_model::{QueueOffset, Timestamp};
 use ferrymq_state::pb::consumer::Mode;
@@ -48,6 +49,8 @@ impl PullClient {
 
 /// A pull's claim to its offset.
 pub(super) struct OffsetClaim {
+    pub pull: Arc<Pull>,
+    pub topic: Topic,
     pub client: PullClient,
     pub offset: QueueOffset,
     pub provenance: Provenance,
@@ -72,13 +75,8 @@ pub(super) enum Admission {
 }
 
 impl OffsetClaim {
-    pub fn judge(
-        &self,
-        state: &State,
-        pull: &Pull,
-        topic: &Topic,
-        bounds: &Range<QueueOffset>,
-    ) -> Result<(QueueEpoch, Admission)> {
+    pub fn judge(&self, state: &State, bounds: &Range<QueueOffset>) -> Result<(QueueEpoch, Admission)> {
+        let Self { pull, topic, .. } = self;
         let committed = state.committed(&pull.from.consumer_group, topic.queue(pull.from.queue))?;
         let epoch = QueueEpoch { topic: topic.id, reset_index: committed.map_or(0, |it| it.reset_index) };
         if let Some(next) = self.provenance.rewind {
@@ -98,7 +96,7 @@ impl OffsetClaim {
             {
                 Admission::Served
             }
-            None => self.judge_newcomer(state, pull, topic, bounds, committed.is_some())?,
+            None => self.judge_newcomer(state, bounds, committed.is_some())?,
         };
         Ok((epoch, admission))
     }
@@ -114,14 +112,8 @@ impl OffsetClaim {
             }
     }
 
-    fn judge_newcomer(
-        &self,
-        state: &State,
-        pull: &Pull,
-        topic: &Topic,
-        bounds: &Range<QueueOffset>,
-        has_offset: bool,
-    ) -> Result<Admission> {
+    fn judge_newcomer(&self, state: &State, bounds: &Range<QueueOffset>, has_offset: bool) -> Result<Admission> {
+        let Self { pull, topic, .. } = self;
         let (group, queue) = (&pull.from.consumer_group, topic.queue(pull.from.queue));
         let origin = self.provenance.source.origin(self.client.kind);
         if let Some(next) = state.corrected_offset(group, topic, queue, (self.offset, origin), self.now)? {

@@ -17,15 +17,14 @@ use ferrymq_state::pb::command::Kind;
 use ferrymq_state::{GUARDED_LEVEL, Refusal, Topic, pb};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::admission::{OffsetClaim, PullClient};
+use self::admission::{Admission, OffsetClaim, PullClient};
 use self::scan::{Scan, Scanned};
-use crate::apply::Polls;
 use crate::filters::Filters;
 use crate::offsets::check_queue;
 use crate::pacing::{Pacer, no_room};
 use crate::session::{OffsetSource, Provenance, PullStamp};
 use crate::statistics::Counters;
-use crate::{ConsumerGroups, Deferred, Delivery, Error, Lane, Log, Offsets, Options, PullFilter, Result, Session};
+use crate::{ConsumerGroups, Deferred, Delivery, Error, Lane, Log, Offsets, PullFilter, Result, Session};
 
 #[derive(Clone, Debug)]
 pub struct Pull {
@@ -67,12 +66,10 @@ pub struct Pulled {
 pub struct Pulls {
     pub(crate) log: Arc<Log>,
     pub(crate) guard: Arc<Guard>,
-    pub(crate) options: Arc<Options>,
     pub(crate) groups: Arc<ConsumerGroups>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) filters: Arc<Filters>,
     pub(crate) pacer: Arc<Pacer>,
-    pub(crate) polls: Arc<Polls>,
     pub(crate) counters: Arc<Counters>,
 }
 
@@ -87,12 +84,8 @@ impl Pulls {
             Some(offset) => self.offsets.commit_soon(&caller, &session, pull.from.clone(), offset)?,
             None => check_queue(&pull.from)?,
         }
-        let pulls = self.clone();
-        let permit = self.pacer.permit(if let PullFilter::Expression(_, expression) = &pull.filter {
-            expression
-        } else {
-            ""
-        })?;
+        let expression = if let PullFilter::Expression(_, expression) = &pull.filter { expression } else { "" };
+        let (pulls, permit) = (self.clone(), self.pacer.permit(expression)?);
         Ok(async move {
             let (pull, _permit) = (Arc::new(pull), permit);
             let pulled = pulls.poll(&caller, &session, pull.clone()).await?;
@@ -116,24 +109,25 @@ impl Pulls {
             let queue = topic.queue(pull.from.queue);
             // The filter is looked up each time, since it may change while the pull waits.
             let filter = self.filters.of_pull(&self.log, session, group, name, &pull.filter).await?;
-            let watch = self.polls.watch(queue);
+            let watch = self.pacer.polls.watch(queue);
             let changed = watch.changed();
             let provenance @ Provenance { source, .. } =
                 session.history.provenance(&pull.from, topic.id, offset, pull.is_guess);
             let may_resume = !has_resumed && self.log.replica.level() >= GUARDED_LEVEL;
-            let claim = OffsetClaim { client, offset, provenance, may_resume, now: self.log.now() };
+            let claim =
+                OffsetClaim { pull: pull.clone(), topic, client, offset, provenance, may_resume, now: self.log.now() };
             let share = session.responses.clone();
-            let scan = Scan { pull: pull.clone(), name: name.into(), topic, filter, claim, allowance, share };
+            let scan = Scan { name: name.into(), filter, claim, allowance, share };
             let (epoch, pulled) = match self.scan(session, scan).await {
-                Ok(Scanned::Pulled(epoch, pulled)) => (epoch, pulled),
-                Ok(Scanned::NoRoom) if Instant::now() >= self.polls.deadline(start, pull.wait.max(PACE_MAX)) => {
+                Ok(Scanned::Judged(epoch, Admission::Served, pulled)) => (epoch, pulled),
+                Ok(Scanned::NoRoom) if Instant::now() >= self.pacer.polls.deadline(start, pull.wait.max(PACE_MAX)) => {
                     return Err(no_room(&session.responses));
                 }
                 Ok(Scanned::NoRoom) => {
                     sleep(look_interval(start.elapsed())).await;
                     continue;
                 }
-                Ok(Scanned::Moved { epoch, pulled, is_forced }) if is_current => {
+                Ok(Scanned::Judged(epoch, Admission::Moved { is_forced, .. }, pulled)) if is_current => {
                     session.history.note_moved(&pull.from, epoch, pulled.next, stamp, is_forced);
                     let keeps_its_offset = stamp.may_jump || (session.repeats_old_commits(group) && !pull.is_guess);
                     if is_forced && pulled.next < offset && keeps_its_offset {
@@ -141,16 +135,16 @@ impl Pulls {
                     }
                     return Ok(pulled);
                 }
-                Ok(Scanned::Moved { .. }) => {
+                Ok(Scanned::Judged(_, Admission::Moved { .. }, _)) => {
                     self.log.barrier().await?;
                     is_current = true;
                     continue;
                 }
-                Ok(Scanned::Resuming { epoch, is_reset }) => {
+                Ok(Scanned::Judged(epoch, Admission::Resuming { is_reset }, _)) => {
                     if is_reset {
                         session.history.note_moved(&pull.from, epoch, offset, stamp, true);
                     }
-                    let (queue, groups) = (Some(pull.from.clone()), self.options.group_creation());
+                    let (queue, groups) = (Some(pull.from.clone()), self.log.group_creation);
                     let was_running =
                         source != OffsetSource::Answered && (pull.commit.is_some() || source != OffsetSource::Unknown);
                     let resume = pb::Resume { queue, offset: offset.0, topic: topic.id.0, groups, was_running };
@@ -166,7 +160,7 @@ impl Pulls {
             };
 
             session.history.note_served(&pull.from, epoch, offset, pulled.next, stamp);
-            let (has_skipped, deadline) = (pulled.next != pull.offset, self.polls.deadline(start, pull.wait));
+            let (has_skipped, deadline) = (pulled.next != pull.offset, self.pacer.polls.deadline(start, pull.wait));
             match pulled.status {
                 PullStatus::Found => {
                     self.pacer.charge(Traffic::consumed(caller, group, name), pulled.messages.iter());

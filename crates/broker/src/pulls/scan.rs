@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use ferrymq_model::budget::Share;
 use ferrymq_model::{Filter, QueueOffset};
-use ferrymq_state::Topic;
 
 use super::admission::{Admission, OffsetClaim};
-use super::{Pull, PullStatus, Pulled};
+use super::{PullStatus, Pulled};
 use crate::pacing::Allowance;
 use crate::session::QueueEpoch;
 use crate::{Delivery, Lane, Reader, Result};
@@ -20,9 +19,7 @@ const SKIPPED_MAX: u64 = 65_536;
 const SKIPPED_LEN_MAX: usize = 4 << 20;
 
 pub(super) struct Scan {
-    pub pull: Arc<Pull>,
     pub name: Arc<str>,
-    pub topic: Topic,
     pub filter: Arc<Filter>,
     pub claim: OffsetClaim,
     pub allowance: Allowance,
@@ -32,40 +29,30 @@ pub(super) struct Scan {
 pub(super) enum Scanned {
     /// The next message does not fit into the consumer's share of memory.
     NoRoom,
-    Pulled(QueueEpoch, Pulled),
-    Moved {
-        epoch: QueueEpoch,
-        pulled: Pulled,
-        is_forced: bool,
-    },
-    Resuming {
-        epoch: QueueEpoch,
-        is_reset: bool,
-    },
+    /// The pull was judged. It has messages only if it was served.
+    Judged(QueueEpoch, Admission, Pulled),
 }
 
 impl Scan {
     /// Returns `None` if it runs in the hot lane, and would have to read the disk.
     pub fn run(&self, reader: &Reader, lane: Lane) -> Result<Option<Scanned>> {
-        let (queue, offset) = (self.topic.queue(self.pull.from.queue), self.claim.offset);
+        let OffsetClaim { ref pull, topic, offset, .. } = self.claim;
+        let queue = topic.queue(pull.from.queue);
         let (bounds, mut charge) = (reader.state.bounds(queue)?, self.share.take(0));
-        let (epoch, admission) = self.claim.judge(&reader.state, &self.pull, &self.topic, &bounds)?;
-        let answer = |status, next, messages, charge| Pulled { status, messages, next, bounds: bounds.clone(), charge };
-        let pulled =
-            |status, next, messages, charge| Some(Scanned::Pulled(epoch, answer(status, next, messages, charge)));
+        let (epoch, admission) = self.claim.judge(&reader.state, &bounds)?;
+        let pulled = |status, next, messages, charge| {
+            Some(Scanned::Judged(epoch, admission, Pulled { status, messages, next, bounds: bounds.clone(), charge }))
+        };
         match admission {
             Admission::Served => {}
-            Admission::Moved { next, is_forced } => {
-                let pulled = answer(PullStatus::Moved, next, Vec::new(), charge);
-                return Ok(Some(Scanned::Moved { epoch, pulled, is_forced }));
-            }
-            Admission::Resuming { is_reset } => return Ok(Some(Scanned::Resuming { epoch, is_reset })),
+            Admission::Moved { next, .. } => return Ok(pulled(PullStatus::Moved, next, Vec::new(), charge)),
+            Admission::Resuming { .. } => return Ok(pulled(PullStatus::Moved, offset, Vec::new(), charge)),
         }
 
         let end = bounds.end.min(QueueOffset(offset.0 + SKIPPED_MAX));
-        let messages_max = self.pull.messages_max.min(self.allowance.messages).clamp(1, MESSAGES_MAX);
+        let messages_max = pull.messages_max.min(self.allowance.messages).clamp(1, MESSAGES_MAX);
         let room = self.share.room();
-        let len_max = self.pull.len_max.min(self.allowance.len).min(LEN_MAX).min(room);
+        let len_max = pull.len_max.min(self.allowance.len).min(LEN_MAX).min(room);
         let (mut next, mut messages, mut len, mut read_len) = (offset, Vec::new(), 0, 0);
         'pages: while next < end {
             for slot in reader.state.slots(queue, next..end)? {
@@ -78,11 +65,8 @@ impl Scan {
                         break 'pages;
                     }
                     if slot_len > room {
-                        return Ok(if next == offset {
-                            Some(Scanned::NoRoom)
-                        } else {
-                            pulled(PullStatus::Skipped, next, messages, charge)
-                        });
+                        let skipped = || pulled(PullStatus::Skipped, next, messages, charge);
+                        return Ok(if next == offset { Some(Scanned::NoRoom) } else { skipped() });
                     }
                     read_len += slot_len;
                     let message = match reader.message(placement.location) {
@@ -90,9 +74,7 @@ impl Scan {
                         Err(cause) if next == offset => return Err(cause),
                         Err(_) => break 'pages,
                     };
-                    if self.filter.matches(&message.properties)
-                        && message.properties.admit(&self.pull.from.consumer_group)
-                    {
+                    if self.filter.matches(&message.properties) && message.properties.admit(&pull.from.consumer_group) {
                         len += slot_len;
                         messages.push(Delivery { topic: self.name.clone(), placement, message });
                     }

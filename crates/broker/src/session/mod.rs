@@ -29,6 +29,8 @@ use crate::Delivery;
 
 /// The most reads of one session at a time, which bounds the messages in memory for a client that is slow to take them.
 const READS_MAX: usize = 8;
+/// How long a consumer has for its answer to a [`Question`], as in RocketMQ.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a broker tells a client unasked.
 #[derive(Clone, Copy, Debug)]
@@ -71,8 +73,8 @@ pub trait Link: Send + Sync + 'static {
     /// Queues the push without blocking. Returns whether the connection is open and has taken it.
     fn push(&self, push: Push<'_>) -> bool;
 
-    /// Sends the question without blocking. The error says why there is no answer.
-    fn ask(&self, _: Addressee<'_>, _: Question<'_>, _timeout: Duration) -> BoxFuture<'static, Result<Answer, String>> {
+    /// Sends the question without blocking. The error says why there is no answer within [`ANSWER_TIMEOUT`].
+    fn ask(&self, _: Addressee<'_>, _: Question<'_>) -> BoxFuture<'static, Result<Answer, String>> {
         Box::pin(async { Err("questions are not supported on its connection".to_owned()) })
     }
 }

@@ -27,12 +27,6 @@ impl std::ops::Add for Counts {
     }
 }
 
-impl std::iter::Sum for Counts {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| sum + part)
-    }
-}
-
 /// The samples, the oldest first. An idle counter adds none, and a busy one keeps about 75.
 #[derive(Default)]
 pub(super) struct History(Vec<(Timestamp, Counts)>);

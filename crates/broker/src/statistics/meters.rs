@@ -1,7 +1,7 @@
 //! Counters by name. Their number is bounded, and their sum never falls, even when a name is deleted.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -62,7 +62,7 @@ impl Meter {
     }
 
     fn total(&self) -> Counts {
-        KINDS.into_iter().map(|kind| self.read(kind)).sum()
+        KINDS.into_iter().map(|kind| self.read(kind)).fold(Counts::default(), Add::add)
     }
 }
 
@@ -148,7 +148,7 @@ impl Meters {
 
     fn total(&self) -> Counts {
         let table = self.table.read();
-        table.meters.values().map(|meter| meter.total()).sum::<Counts>() + table.retired + self.rest.total()
+        table.meters.values().map(|meter| meter.total()).fold(table.retired + self.rest.total(), Add::add)
     }
 }
 

@@ -86,7 +86,7 @@ impl Statistics {
     pub async fn progress(&self, caller: &Caller, consumer_group: Option<&str>) -> Result<Vec<Progress>> {
         consumer_group.map(|group| self.guard.check_shown(caller, Resource::ConsumerGroup(group))).transpose()?;
         self.log.barrier_for(consumer_group).await?;
-        let mut progress = self.node.read_progress(consumer_group).await?;
+        let mut progress = self.node.progress(consumer_group).await?;
         progress.retain(|it| may_know_of(&self.guard, caller, &it.consumer_group, &it.topic));
         Ok(progress)
     }
@@ -94,7 +94,9 @@ impl Statistics {
     /// Returns the pulls of a consumer group on the other nodes, for [`merge_pulls`].
     pub async fn pulls_elsewhere(&self, caller: &Caller, consumer_group: &str) -> Vec<Pulling> {
         let mut pulls = self.node.pulls_elsewhere(Some(consumer_group)).await;
-        pulls.retain(|pull| may_know_of(&self.guard, caller, consumer_group, &pull.queue.topic));
+        pulls.retain(|pull| {
+            pull.queue.as_ref().is_some_and(|it| may_know_of(&self.guard, caller, consumer_group, &it.topic))
+        });
         pulls
     }
 

@@ -6,9 +6,9 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ferrymq_model::{Position, QueueOffset, Timestamp};
+use ferrymq_model::{Position, Timestamp};
 use ferrymq_proto::siblings::{Query, ReportRequest, Series, Window, report_request};
-use ferrymq_state::{Due, Progress, Puller, TopicTotals};
+use ferrymq_state::{Due, Progress, TopicTotals};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -132,11 +132,6 @@ impl NodeStatistics {
         self.timers.lock().iter_mut().zip(counts).for_each(|(history, counts)| history.record(tick, counts));
     }
 
-    /// Returns the progress of all consumer groups, with the pulls on this node.
-    pub async fn local_progress(&self) -> Result<Vec<Progress>> {
-        self.read_progress(None).await
-    }
-
     /// The queues that clients pull on this node.
     pub fn pulls(&self, consumer_group: Option<&str>) -> Vec<Pulling> {
         let sessions = self.sessions.all();
@@ -147,14 +142,11 @@ impl NodeStatistics {
     pub async fn pulls_elsewhere(&self, consumer_group: Option<&str>) -> Vec<Pulling> {
         let pulls = Some(report_request::Pulls { consumer_group: consumer_group.map(str::to_owned) });
         let reports = self.siblings.reports(ReportRequest { pulls, ..Default::default() }).await;
-        let pulls = reports.into_iter().flat_map(|report| report.pulls).map(|pull| {
-            let (next, seen) = (QueueOffset(pull.next), Timestamp(pull.seen_millis));
-            Pulling { queue: pull.queue.unwrap_or_default(), puller: Puller { client_id: pull.client_id, next, seen } }
-        });
-        pulls.collect()
+        reports.into_iter().flat_map(|report| report.pulls).collect()
     }
 
-    pub(super) async fn read_progress(&self, consumer_group: Option<&str>) -> Result<Vec<Progress>> {
+    /// Returns the progress of one consumer group, or with `None` of all, with the pulls on this node.
+    pub async fn progress(&self, consumer_group: Option<&str>) -> Result<Vec<Progress>> {
         let (only, now) = (consumer_group.map(str::to_owned), self.log.now());
         let read = self.log.read(Lane::Cold, move |reader| Ok(reader.state.progress(only.as_deref(), now)?));
         let mut progress = read.await?;
@@ -169,7 +161,7 @@ impl NodeStatistics {
             return Ok(totals.clone());
         }
         let topics = self.topic_totals().await?;
-        let mut progress = self.local_progress().await?;
+        let mut progress = self.progress(None).await?;
         if !progress.is_empty() {
             merge_pulls(&mut progress, timeout(PULLS_TIMEOUT, self.pulls_elsewhere(None)).await.unwrap_or_default());
         }

@@ -1,25 +1,21 @@
 //! Adds to a consumer group's progress how far its clients have pulled, which only their own nodes know.
 
-use ferrymq_state::{Progress, Puller, pb};
+use ferrymq_model::{QueueOffset, Timestamp};
+pub use ferrymq_proto::siblings::reported::Pull as Pulling;
+use ferrymq_state::{Progress, Puller};
 
 use crate::Session;
 
-/// A queue that a client pulls on one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pulling {
-    pub queue: pb::GroupQueue,
-    pub puller: Puller,
-}
-
 /// Gives each queue its latest puller. `progress` is in the order in which the broker returned it.
 pub fn merge_pulls(progress: &mut [Progress], pulls: impl IntoIterator<Item = Pulling>) {
-    for Pulling { queue, puller } in pulls {
+    for Pulling { queue, client_id, next, seen_millis } in pulls {
+        let (queue, seen) = (queue.unwrap_or_default(), Timestamp(seen_millis));
         let wanted = (&*queue.consumer_group, &*queue.topic);
         let index = progress.binary_search_by(|it| (&*it.consumer_group, &*it.topic).cmp(&wanted));
         if let Some(found) = index.ok().and_then(|index| progress[index].queues.get_mut(queue.queue as usize))
-            && found.puller.as_ref().is_none_or(|known| known.seen < puller.seen)
+            && found.puller.as_ref().is_none_or(|known| known.seen < seen)
         {
-            found.puller = Some(puller);
+            found.puller = Some(Puller { client_id, next: QueueOffset(next), seen });
         }
     }
 }
@@ -35,9 +31,12 @@ impl Session {
             only.is_none_or(|only| only == group)
                 && client.is_none_or(|client| client.consumers.get(group).is_some_and(|it| !it.broadcasting))
         };
-        let pulls = self.history.latest(|queue| counts(&queue.consumer_group)).into_iter();
-        let pulls = pulls
-            .map(|(queue, next, seen)| Pulling { queue, puller: Puller { client_id: client_id.clone(), next, seen } });
-        pulls.collect()
+        let pulling = |(queue, QueueOffset(next), Timestamp(seen_millis))| Pulling {
+            queue: Some(queue),
+            client_id: client_id.clone(),
+            next,
+            seen_millis,
+        };
+        self.history.latest(|queue| counts(&queue.consumer_group)).into_iter().map(pulling).collect()
     }
 }

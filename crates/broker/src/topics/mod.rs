@@ -3,7 +3,6 @@
 //! Only an operator or a send creates a topic, never a consumer. Built-in and reserved topics cannot be changed.
 
 mod attributes;
-mod readers;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -14,18 +13,19 @@ use ferrymq_model::access::Actions;
 use ferrymq_model::limits::{self, QUEUES_MAX};
 use ferrymq_model::{Permissions, names};
 use ferrymq_state::pb::command::Kind;
-use ferrymq_state::{Topic, pb};
+use ferrymq_state::{GUARDED_LEVEL, Topic, pb};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::attributes::type_name;
 pub use self::attributes::{attributes, set_attribute};
-pub use self::readers::OtherBrokers;
-pub(crate) use self::readers::valid_reader;
+use crate::introductions::{OtherBrokers, valid_reader};
 use crate::pacing::Pacer;
 use crate::{ConsumerGroups, Error, Log, Options, Result};
 
 pub const TEMPLATE_QUEUES: u32 = 8;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// The most readers in the command that creates a topic. Any others are introduced afterwards.
+const FIRST_READERS_MAX: usize = 1024;
 
 /// The settings of a broker group that RocketMQ's tools are shown.
 pub struct GroupSettings {
@@ -61,7 +61,7 @@ impl Topics {
     pub(crate) async fn store(&self, name: &str, config: pb::TopicConfig, only_if_absent: bool) -> Result<()> {
         self.check_changeable(name)?;
         let queues = config.read_queues.max(config.write_queues);
-        limits::check("the number of queues", queues as usize, QUEUES_MAX as usize).map_err(Error::invalid_argument)?;
+        limits::check("the number of queues", queues as usize, QUEUES_MAX as usize)?;
         if queues == 0 {
             return Err(Error::InvalidArgument(format!("topic {name} would have 0 queues, and needs at least 1")));
         }
@@ -90,6 +90,13 @@ impl Topics {
             groups: self.options.group_creation(),
         };
         self.log.propose(Kind::PutTopic(command)).await.map(drop)
+    }
+
+    /// Asks the other brokers who reads a topic that is new here, so that none of those can miss its first messages.
+    async fn first_readers(&self, topic: &str) -> Vec<pb::introduce::Reader> {
+        let is_new = self.log.catalog().find_topic(topic).is_none() && self.log.replica.level() >= GUARDED_LEVEL;
+        let Some(others) = self.other_brokers.get().filter(|_| is_new) else { return Vec::new() };
+        others.readers(topic).await.iter().filter_map(valid_reader).take(FIRST_READERS_MAX).collect()
     }
 
     /// Deletes the topic. It succeeds if there is no such topic.
@@ -195,12 +202,8 @@ impl Topics {
         let mut commands = Vec::new();
         for (name, config) in self.built_in() {
             if self.log.catalog().find_topic(&name).is_none() {
-                commands.push(Kind::PutTopic(pb::PutTopic {
-                    name,
-                    config: Some(config),
-                    only_if_absent: true,
-                    ..Default::default()
-                }));
+                let put = pb::PutTopic { name, config: Some(config), only_if_absent: true, ..Default::default() };
+                commands.push(Kind::PutTopic(put));
             }
         }
         if !self.options.create_topics && self.log.catalog().find_topic(names::TEMPLATE_TOPIC).is_some() {

@@ -73,8 +73,8 @@ impl Overdue {
     /// Counts them in the index in `dir`.
     fn count(dir: &Path, policy: &Policy) -> Result<Self, ferrymq_state::Error> {
         let state = State::open_read_only(dir)?;
-        let since = |age: Duration| Timestamp(now_millis().saturating_sub(age.as_millis() as u64));
-        let (messages, since) = (state.stored_before(since(policy.age))?, since(policy.half_age_max));
+        let since = |age_millis| Timestamp(now_millis().saturating_sub(age_millis));
+        let (messages, since) = (state.stored_before(since(policy.age_millis))?, since(policy.half_age_max_millis));
         let mut halves = state.halves();
         let open_transactions =
             halves.try_fold(0, |count, it| it.map(|(_, it)| count + u64::from(it.stored_millis < since.0)))?;
@@ -85,12 +85,12 @@ impl Overdue {
     fn describe(&self, policy: &Policy, last_millis: Option<u64>) -> String {
         let gap =
             last_millis.map_or(Duration::ZERO, |millis| Duration::from_millis(now_millis().saturating_sub(millis)));
-        let grace = Duration::from_secs(if gap > GAP_MIN { gap.min(policy.grace).as_secs() } else { 0 });
+        let grace = Duration::from_secs(if gap > GAP_MIN { gap.as_secs().min(policy.grace_millis / 1000) } else { 0 });
         let kept = match grace.is_zero() {
             true => "The backup is too new for a grace, or retention.grace is 0".to_owned(),
             false => format!("Everything is kept for {} after the start", humantime::format_duration(grace)),
         };
-        let (age, mut lines) = (humantime::format_duration(policy.age), Vec::new());
+        let (age, mut lines) = (humantime::format_duration(Duration::from_millis(policy.age_millis)), Vec::new());
         if self.messages > 0 {
             let then = if policy.is_deadline {
                 "they expire. To keep them longer, raise retention.age on every node"

@@ -1,11 +1,10 @@
 //! The handlers, one function for each call, and what they share. `service.rs` puts a handler's result into the
 //! response.
 
+pub mod leases;
 pub mod produce;
 pub mod pull;
-pub mod receive;
 pub mod routes;
-pub mod settle;
 pub mod telemetry;
 
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use crate::api::{
     TransactionResolution,
 };
 use crate::caller::Caller;
-use crate::failure::{Failure, Result, status};
+use crate::failure::{Failure, InField, Result, status};
 use crate::fields;
 use crate::message::{Incoming, stored_type};
 
@@ -22,12 +22,8 @@ const BATCH_LEN_MAX: usize = 16 << 20;
 /// Checks every message before it stores any.
 pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> Result<Vec<SendResultEntry>> {
     let count = request.messages.len();
-    limits::check("their number", count, BATCH_MAX)
-        .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
-    let first = request
-        .messages
-        .first()
-        .ok_or_else(|| Failure::in_field(Code::MessageCorrupted, "messages", "there are none"))?;
+    limits::check("their number", count, BATCH_MAX).in_field(Code::PayloadTooLarge, "messages")?;
+    let first = request.messages.first().ok_or("there are none").in_field(Code::MessageCorrupted, "messages")?;
     let name = fields::topic(&first.topic)?.to_owned();
     let mut checked = edge.broker.producers.begin_typed(&caller.user, &name, count)?;
     let (mut messages, mut len) = (Vec::with_capacity(count), 0);
@@ -46,7 +42,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
         inflated.resize(inflated.amount() + growth);
         len += incoming.message.body.bytes().len();
         limits::check("the length of their bodies in bytes", len, BATCH_LEN_MAX)
-            .map_err(|cause| Failure::in_field(Code::PayloadTooLarge, "messages", cause))?;
+            .in_field(Code::PayloadTooLarge, "messages")?;
         checked.check(stored_type(incoming.kind), &incoming.message).map_err(|cause| refusal(incoming.kind, cause))?;
         messages.push(incoming);
     }
@@ -67,7 +63,7 @@ pub async fn send(edge: &Edge, caller: Caller, request: SendMessageRequest) -> R
             is_admitted: true,
             messages: [message].into(),
         };
-        let (sent, name) = (edge.broker.producers.send(&caller.user, &caller.client.session, request), &name);
+        let (sent, name) = (edge.broker.producers.send(&caller.user, Some(&caller.client.session), request), &name);
         async move {
             let receipt = async { sent?.await }.await.map_err(|cause| refusal(kind, cause));
             let entry = receipt.as_ref().map(|receipt| entry(edge, name, kind, receipt)).unwrap_or_default();
@@ -109,15 +105,12 @@ pub async fn end_transaction(edge: &Edge, caller: Caller, request: EndTransactio
         Failure::in_field(Code::InvalidTransactionId, "transaction_id", format_args!("{id} {cause}"))
     };
     let half = Position(request.transaction_id.parse().map_err(|_| invalid("is not from a send"))?);
-    let resolution = TransactionResolution::try_from(request.resolution);
-    let commit = match resolution.map_err(|cause| Failure::in_field(Code::BadRequest, "resolution", cause))? {
+    let commit = match TransactionResolution::try_from(request.resolution).in_field(Code::BadRequest, "resolution")? {
         TransactionResolution::Unspecified => None,
         resolution => Some(resolution == TransactionResolution::Commit),
     };
-    let resolved = OptionFuture::from(
-        commit.map(|commit| edge.broker.transactions.resolve(&caller.user, topic, half, commit)).transpose()?,
-    );
-    match resolved.await.transpose() {
+    let resolved = commit.map(|commit| edge.broker.transactions.resolve(&caller.user, topic, half, commit));
+    match OptionFuture::from(resolved.transpose()?).await.transpose() {
         Err(Error::Refused(Refusal::NoSuchHalf(_))) => {
             match edge.broker.transactions.was_committed(&caller.user, half).await {
                 Ok(was_committed) if Some(was_committed) == commit => Ok(()),

@@ -9,7 +9,7 @@ use crate::api::{
     Code, GetOffsetRequest, PullMessageRequest, QueryOffsetPolicy, QueryOffsetRequest, UpdateOffsetRequest,
 };
 use crate::caller::Caller;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, InField, Result};
 use crate::fields;
 
 /// The request is consumed here, so that nothing else of it is kept while the pull waits.
@@ -70,16 +70,14 @@ pub async fn committed(edge: &Edge, caller: Caller, request: GetOffsetRequest) -
 pub async fn find_offset(edge: &Edge, caller: Caller, request: QueryOffsetRequest) -> Result<i64> {
     let at = fields::queue(&request.message_queue)?;
     let (topic, queue) = (fields::topic(&at.topic)?, fields::queue_id(at)?);
-    let offset = match QueryOffsetPolicy::try_from(request.query_offset_policy) {
-        Ok(QueryOffsetPolicy::Beginning) => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.start,
-        Ok(QueryOffsetPolicy::End) => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.end,
-        Ok(QueryOffsetPolicy::Timestamp) => {
-            let time = request
-                .timestamp
-                .ok_or_else(|| Failure::in_field(Code::BadRequest, "timestamp", "the policy needs it"))?;
+    let policy = QueryOffsetPolicy::try_from(request.query_offset_policy);
+    let offset = match policy.in_field(Code::BadRequest, "query_offset_policy")? {
+        QueryOffsetPolicy::Beginning => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.start,
+        QueryOffsetPolicy::End => edge.broker.lookup.bounds(&caller.user, topic, queue).await?.end,
+        QueryOffsetPolicy::Timestamp => {
+            let time = request.timestamp.ok_or("the policy needs it").in_field(Code::BadRequest, "timestamp")?;
             edge.broker.lookup.offset_at(&caller.user, topic, queue, fields::time(time), Boundary::Lower).await?
         }
-        Err(cause) => return Err(Failure::in_field(Code::BadRequest, "query_offset_policy", cause)),
     };
     Ok(offset.0 as i64)
 }

@@ -34,14 +34,7 @@ pub(super) struct Held {
 }
 
 /// Why a send's message was left unread. The SDKs pause and try again only after a status inside the response.
-#[derive(Clone, Default)]
-pub(crate) struct Refusal(Arc<OnceLock<Failure>>);
-
-impl Refusal {
-    pub fn get(&self) -> Option<Failure> {
-        self.0.get().cloned()
-    }
-}
+pub(crate) type Refusal = Arc<OnceLock<Failure>>;
 
 /// The body of one call.
 pub(super) struct Messages {
@@ -132,7 +125,7 @@ impl Messages {
             match (messages.next().await, &messages.refusal) {
                 (Ok(message), _) => Some((Ok(Frame::data(message?)), Some(messages))),
                 (Err(Stop::Refused(failure)), Some(refusal)) => {
-                    _ = refusal.0.set(failure);
+                    _ = refusal.set(failure);
                     Some((Ok(Frame::data(Bytes::from_static(&[0; PREFIX_LEN]))), None))
                 }
                 (Err(Stop::Refused(failure)), None) => Some((Err(Status::resource_exhausted(failure.message)), None)),

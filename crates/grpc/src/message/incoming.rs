@@ -9,7 +9,7 @@ use ferrymq_model::limits::{self, BODY_LEN_MAX};
 use ferrymq_model::{Body, Excerpt, Message, Properties, names, property};
 
 use crate::api::{self, Code, Encoding, MessageType, SystemProperties};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, InField, Result};
 use crate::fields;
 
 const USER_PROPERTIES_MAX: usize = 128;
@@ -58,7 +58,7 @@ impl Incoming {
             keys.len() + system.tag().len() + user.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
         limits::check("their number", user.len(), USER_PROPERTIES_MAX)
             .and(limits::check("their length in bytes, with the tag and the keys,", len, PROPERTIES_LEN_MAX))
-            .map_err(|cause| Failure::in_field(Code::MessagePropertiesTooLarge, "user_properties", cause))?;
+            .in_field(Code::MessagePropertiesTooLarge, "user_properties")?;
         for (name, value) in user {
             let code = Code::IllegalMessagePropertyKey;
             if name.is_empty() || property::is_reserved(name) {
@@ -103,9 +103,7 @@ impl Incoming {
             properties: Properties::from_iter(user.chain(own.into_iter().filter(|(_, value)| !value.is_empty()))),
             body: Body::new(body),
         };
-        message
-            .check_limits()
-            .map_err(|cause| Failure::in_field(Code::MessagePropertiesTooLarge, "system_properties", cause))?;
+        message.check_limits().in_field(Code::MessagePropertiesTooLarge, "system_properties")?;
         Ok(Self { kind, message })
     }
 }
@@ -134,26 +132,23 @@ fn kind_of(system: &SystemProperties) -> Result<MessageType> {
 }
 
 fn body(body: bytes::Bytes, encoding: i32) -> Result<bytes::Bytes> {
-    limits::check("its length in bytes", body.len(), BODY_LEN_MAX)
-        .map_err(|cause| Failure::in_field(Code::MessageBodyTooLarge, "body", cause))?;
-    let body = match Encoding::try_from(encoding) {
-        Ok(Encoding::Unspecified | Encoding::Identity) => body,
+    limits::check("its length in bytes", body.len(), BODY_LEN_MAX).in_field(Code::MessageBodyTooLarge, "body")?;
+    let body = match Encoding::try_from(encoding).in_field(Code::MessageCorrupted, "body_encoding")? {
+        Encoding::Unspecified | Encoding::Identity => body,
         // The C++ SDK writes zlib under this name, and the others write gzip.
-        Ok(Encoding::Gzip) => {
+        Encoding::Gzip => {
             [Codec::Gzip, Codec::Zlib].into_iter().find_map(|it| inflate(it, &body, BODY_LEN_MAX)).ok_or_else(|| {
                 let cause = format!("it does not inflate within {BODY_LEN_MAX} bytes");
                 Failure::in_field(Code::MessageCorrupted, "body", cause)
             })?
         }
-        Err(cause) => return Err(Failure::in_field(Code::MessageCorrupted, "body_encoding", cause)),
     };
     if body.is_empty() { Err(Failure::in_field(Code::MessageBodyEmpty, "body", "it is empty")) } else { Ok(body) }
 }
 
 fn check_system(system: &SystemProperties) -> Result<()> {
     let check_len = |code, field, text: &str, len_max| {
-        limits::check("its length in bytes", text.len(), len_max)
-            .map_err(|cause| Failure::in_field(code, field, cause))?;
+        limits::check("its length in bytes", text.len(), len_max).in_field(code, field)?;
         check_word(code, field, text, &[])
     };
     check_len(Code::IllegalMessageId, "message_id", &system.message_id, ID_LEN_MAX)?;
@@ -164,8 +159,7 @@ fn check_system(system: &SystemProperties) -> Result<()> {
         check_word(Code::IllegalMessageTag, "tag", system.tag(), &[TAG_SEPARATOR])?;
     }
     if !system.lite_topic().is_empty() {
-        names::check_lite_topic(system.lite_topic())
-            .map_err(|cause| Failure::in_field(Code::IllegalLiteTopic, "lite_topic", cause))?;
+        names::check_lite_topic(system.lite_topic()).in_field(Code::IllegalLiteTopic, "lite_topic")?;
     }
     system.keys.iter().try_for_each(|key| check_word(Code::IllegalMessageKey, "keys", key, &[]))?;
     fields::natural(Code::BadRequest, "priority", system.priority().into())?;

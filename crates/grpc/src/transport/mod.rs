@@ -57,11 +57,11 @@ impl Transport {
         if !self.broker.is_ready() || (self.listener.proxy_protocol && !accepted.read_proxy_header().await) {
             return None;
         }
-        let Accepted { mut stream, addresses, permit } = accepted;
-        let failed = |cause| tracing::debug!(peer = %addresses.peer, %cause, "a gRPC client's handshake has failed");
-        stream.handshake(HANDSHAKE_TIMEOUT).await.map_err(failed).ok()?;
-        let (broker, listener, refusal) = (self.broker.clone(), self.listener.clone(), permit.refusal.clone());
-        let peer = Arc::new(Peer::new(broker, listener, addresses, stream.is_encrypted(), refusal));
+        let address = accepted.addresses.peer;
+        let failed = |cause| tracing::debug!(peer = %address, %cause, "a gRPC client's handshake has failed");
+        accepted.stream.handshake(HANDSHAKE_TIMEOUT).await.map_err(failed).ok()?;
+        let peer = Arc::new(Peer::new(self.broker.clone(), self.listener.clone(), &accepted));
+        let Accepted { stream, permit, .. } = accepted;
         let abort = self.listener.shutdown.close.child_token();
         let watched =
             Watched { peer: Arc::downgrade(&peer), abort: abort.clone(), releases: 0, progress_at: Instant::now() };

@@ -9,9 +9,8 @@ mod tests;
 pub use error::InvalidFilter;
 
 use self::error::Problem;
-use self::sql::Condition;
 use self::tags::Tags;
-use crate::{Properties, limits};
+use crate::{Properties, limits, property};
 
 const EXPRESSION_LEN_MAX: usize = 256 << 10;
 
@@ -29,7 +28,7 @@ pub struct Filter(Rule);
 enum Rule {
     All,
     Tags(Tags),
-    Sql(Condition),
+    Sql(sql::Node),
 }
 
 impl Filter {
@@ -44,14 +43,14 @@ impl Filter {
     /// The tags that a tag expression names.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         let tags = if let Rule::Tags(tags) = &self.0 { Some(tags) } else { None };
-        tags.into_iter().flat_map(Tags::names)
+        tags.into_iter().flat_map(|tags| &tags.names).map(|name| &**name)
     }
 
     pub fn matches(&self, properties: &Properties) -> bool {
         match &self.0 {
             Rule::All => true,
-            Rule::Tags(tags) => tags.matches(properties),
-            Rule::Sql(condition) => condition.evaluate(properties) == Some(true),
+            Rule::Tags(tags) => properties.get(property::TAG).is_some_and(|tag| tags.names.contains(tag)),
+            Rule::Sql(condition) => sql::Scope::new(properties).truth(condition) == Some(true),
         }
     }
 
@@ -59,7 +58,7 @@ impl Filter {
     /// message need not be read. A message without a tag has the digest of the empty string.
     pub fn may_match(&self, tag_digest: u32) -> bool {
         match &self.0 {
-            Rule::Tags(tags) => tags.may_match(tag_digest),
+            Rule::Tags(tags) => tags.digests.contains(&tag_digest),
             Rule::All | Rule::Sql(_) => true,
         }
     }
@@ -71,7 +70,7 @@ impl Rule {
         match (kind, expression) {
             (FilterKind::Tag, "" | "*") => Ok(Self::All),
             (FilterKind::Tag, _) => Tags::parse(expression).map(Self::Tags),
-            (FilterKind::Sql, _) => Condition::parse(expression).map(Self::Sql),
+            (FilterKind::Sql, _) => sql::parse(expression).map(Self::Sql),
         }
     }
 }

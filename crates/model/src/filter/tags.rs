@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::error::Problem;
 use super::trim;
-use crate::{Properties, digest, property};
+use crate::digest;
 
 const SEPARATOR: &str = "||";
 
 #[derive(Debug)]
 pub(super) struct Tags {
-    names: BTreeSet<Box<str>>,
-    digests: BTreeSet<u32>,
+    pub names: BTreeSet<Box<str>>,
+    pub digests: BTreeSet<u32>,
 }
 
 impl Tags {
@@ -24,17 +24,5 @@ impl Tags {
         let names: BTreeSet<Box<str>> = names.filter(|name| !name.is_empty()).map(Box::from).collect();
         let digests = names.iter().map(|name| digest::short(name)).collect();
         Ok(Self { names, digests })
-    }
-
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().map(|name| &**name)
-    }
-
-    pub(super) fn matches(&self, properties: &Properties) -> bool {
-        properties.get(property::TAG).is_some_and(|tag| self.names.contains(tag))
-    }
-
-    pub(super) fn may_match(&self, digest: u32) -> bool {
-        self.digests.contains(&digest)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrymq_access::Caller;
+use ferrymq_broker::pb::change_document;
 use ferrymq_broker::{Error, ProposeError, Refusal, Supervisor, pb};
 use ferrymq_control::{Change, ChangeError, Control, Document, Group, Member, Node, Topic};
 use futures::FutureExt;
@@ -114,9 +115,9 @@ impl OwnGroup {
         match change {
             Change::ReadOnly(read_only) => broker.topics.set_read_only(&Caller::NODE, read_only).await,
             Change::EnsureTopic(name) => broker.topics.ensure(&Caller::NODE, &name).await.map(drop),
-            Change::Edit(edit) => metadata.edit_document(edit).await,
-            Change::Access(access) => metadata.replace_access(access).await,
-            Change::Home(home) => metadata.set_home(&home).await,
+            Change::Edit(edit) => metadata.change_document(change_document::Change::Edit(edit)).await,
+            Change::Access(access) => metadata.change_document(change_document::Change::Access(access)).await,
+            Change::Home(home) => metadata.change_document(change_document::Change::Home(home)).await,
             Change::Nothing(_) => broker.catch_up().await,
         }
     }

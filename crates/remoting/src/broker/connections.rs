@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrymq_broker::pb::consumer::{Mode, Start};
-use ferrymq_broker::{Answer, pb};
+use ferrymq_broker::{Addressee, Answer, pb};
 use ferrymq_model::{Filter, FilterKind, Position};
 use ferrymq_wire::body::{
     ClientConnection, ConsumeFrom, ConsumeType, ConsumerConnections, JsonBody, MessageModel, ProducerConnections,
@@ -63,7 +63,8 @@ pub(super) async fn describe(edge: Arc<Edge>, Source { caller, .. }: Source, req
     let sdk = record.client.as_ref().filter(|client| is_sdk(client));
     let Some(consumer) = sdk.and_then(|client| client.consumers.get(&group)) else {
         let with_stacks = request.fields.optional("jstackEnable")?.unwrap_or(false);
-        return Ok(relayed(edge.broker.relay.describe_consumer(&caller, &group, &id, with_stacks).await?));
+        let to = Addressee { consumer_group: &group, client_id: &id };
+        return Ok(relayed(edge.broker.relay.describe_consumer(&caller, to, with_stacks).await?));
     };
     // Tools give a message directly to no other type of consumer.
     let properties = [
@@ -81,7 +82,8 @@ pub(super) async fn consume(edge: Arc<Edge>, Source { caller, .. }: Source, requ
     let (group, id): (String, String) = (request.fields.require("consumerGroup")?, request.fields.require("clientId")?);
     let position = Position(request.fields.require::<OffsetMessageId>("msgId")?.position as u64);
     let (record, start) = (edge.broker.clients.consumer(&caller, &group, &id).await?, Instant::now());
-    let answer = edge.broker.relay.consume_directly(&caller, &group, &id, position).await?;
+    let to = Addressee { consumer_group: &group, client_id: &id };
+    let answer = edge.broker.relay.consume_directly(&caller, to, position).await?;
     if !record.client.as_ref().is_some_and(is_sdk) {
         return Ok(relayed(answer));
     }

@@ -11,7 +11,7 @@ use ferrymq_wire::{CloseReason, Connection, Observer};
 use parking_lot::RwLock;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::handlers::{Port, Untrusted};
+use crate::handlers::Untrusted;
 use crate::push::Client;
 use crate::records::Records;
 
@@ -46,16 +46,6 @@ impl Edge {
 
     pub fn client(&self, connection: &Connection) -> Client {
         self.sessions.read()[&connection.id()].client.clone()
-    }
-}
-
-impl Port for Edge {
-    fn guard(&self) -> &Guard {
-        &self.guard
-    }
-
-    fn is_ready(&self) -> bool {
-        self.broker.is_ready()
     }
 }
 

@@ -12,9 +12,8 @@ use crate::failure::Result;
 use crate::handlers::{Completion, Source};
 
 pub(super) fn lock(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
-    let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
     let broker_name = edge.broker.name().to_owned();
-    let locked = edge.broker.locks.lock(&from.caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let locked = edge.broker.locks.lock(&from.caller, decode(edge, &request)?)?;
     Ok(async move {
         let named =
             |it: pb::TopicQueue| MessageQueue { broker_name: broker_name.clone(), queue_id: it.queue, topic: it.topic };
@@ -24,12 +23,13 @@ pub(super) fn lock(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<imp
 }
 
 pub(super) fn unlock(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
-    let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
-    let unlocked = edge.broker.locks.unlock(&from.caller, consumer_group, client_id, own_queues(edge, mq_set))?;
+    let unlocked = edge.broker.locks.unlock(&from.caller, decode(edge, &request)?)?;
     Ok(async move { Ok(unlocked.await.map(|()| Frame::success())?) })
 }
 
-fn own_queues(edge: &Edge, queues: Vec<MessageQueue>) -> Vec<pb::TopicQueue> {
-    let own = queues.into_iter().filter(|queue| queue.broker_name == edge.broker.name());
-    own.map(|queue| pb::TopicQueue { topic: queue.topic, queue: queue.queue_id }).collect()
+fn decode(edge: &Edge, request: &Frame) -> Result<pb::Lock> {
+    let LockRequest { consumer_group, client_id, mq_set } = LockRequest::decode(&request.body)?;
+    let own = mq_set.into_iter().filter(|queue| queue.broker_name == edge.broker.name());
+    let queues = own.map(|queue| pb::TopicQueue { topic: queue.topic, queue: queue.queue_id }).collect();
+    Ok(pb::Lock { consumer_group, client_id, queues, ..Default::default() })
 }

@@ -39,17 +39,10 @@ pub(super) async fn first_store_time(edge: Arc<Edge>, Source { caller, .. }: Sou
     Ok(Frame::success().with("timestamp", time.map_or(-1, |time| time.0 as i64)))
 }
 
-pub(super) async fn message_at(
-    edge: Arc<Edge>,
-    Source { connection, caller }: Source,
-    request: Frame,
-) -> Result<Frame> {
-    let message = edge
-        .broker
-        .lookup
-        .message_at(&caller, &edge.session(&connection), Position(request.fields.require("offset")?))
-        .await?;
-    Ok(Frame::success().with_body(edge.records.encode(&connection, LongTopics::of(&request), &[message], &[])?))
+pub(super) async fn message_at(edge: Arc<Edge>, from: Source, request: Frame) -> Result<Frame> {
+    let position = Position(request.fields.require("offset")?);
+    let message = edge.broker.lookup.message_at(&from.caller, &edge.session(&from.connection), position).await?;
+    Ok(Frame::success().with_body(edge.records.encode(&from.connection, LongTopics::of(&request), &[message], &[])?))
 }
 
 pub(super) async fn find(edge: Arc<Edge>, Source { connection, caller }: Source, request: Frame) -> Result<Frame> {

@@ -13,7 +13,6 @@ mod offsets;
 mod pending;
 mod pop;
 mod pull;
-mod runtime;
 mod send;
 mod stats;
 mod topics;
@@ -30,7 +29,7 @@ use crate::handlers::Handlers;
 use crate::timing::Timing;
 
 pub(crate) fn router(edge: &Arc<Edge>) -> Router {
-    let mut handlers = Handlers::new(edge);
+    let mut handlers = Handlers::new(edge, edge.guard.clone(), Some(edge.broker.clone()));
     handlers.router.hook(SendAway { has_group_address: edge.listener.has_group_address });
     for code in [SEND_MESSAGE, SEND_MESSAGE_V2, SEND_BATCH_MESSAGE, SEND_REPLY_MESSAGE, SEND_REPLY_MESSAGE_V2] {
         // Sends are bounded by their memory, and not by their number.
@@ -80,7 +79,7 @@ pub(crate) fn router(edge: &Arc<Edge>) -> Router {
     handlers.plain(GET_BROKER_CONFIG, config::get);
     handlers.plain(UPDATE_BROKER_CONFIG, config::update);
 
-    handlers.plain(GET_BROKER_RUNTIME_INFO, runtime::info);
+    handlers.plain(GET_BROKER_RUNTIME_INFO, stats::runtime);
     handlers.plain(GET_TOPIC_STATS_INFO, stats::topic);
     handlers.plain(GET_CONSUME_STATS, stats::consumption);
     handlers.plain(QUERY_TOPIC_CONSUME_BY_WHO, stats::consumer_groups);

@@ -18,11 +18,7 @@ use crate::records::LongTopics;
 const FROM_OLDEST: i32 = 0;
 const BATCH_LEN_MAX: usize = 256 << 10;
 
-pub(super) fn pop(
-    edge: &Arc<Edge>,
-    Source { connection, caller }: Source,
-    request: Frame,
-) -> Result<impl Completion + use<>> {
+pub(super) fn pop(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let fields = &request.fields;
     let invisible = Duration::from_millis(fields.require("invisibleTime")?);
     let receive = Receive {
@@ -38,10 +34,10 @@ pub(super) fn pop(
         attempt_id: fields.optional("attemptId")?,
         wait: Duration::from_millis(unless_negative(&request, "pollTime")?.unwrap_or(0)),
     };
-    let (edge, session) = (edge.clone(), edge.session(&connection));
+    let (edge, session) = (edge.clone(), edge.session(&from.connection));
     let long_topics = LongTopics::of(&request);
     Ok(async move {
-        let (mut leased, unsent) = edge.broker.leases.receive(caller, session, receive).await?;
+        let (mut leased, unsent) = edge.broker.leases.receive(from.caller, session, receive).await?;
         let code = if leased.is_empty() { response::POLLING_TIMEOUT } else { response::SUCCESS };
         let token = leased.first().map_or(0, |leased| leased.receipt.token);
         // A batch of acks counts from the first offset that the client saw in each queue.
@@ -50,7 +46,7 @@ pub(super) fn pop(
             delivery.message.retries = attempt - 1;
             delivery
         });
-        let records = edge.records.encode(&connection, long_topics, &Vec::from_iter(deliveries), &[])?;
+        let records = edge.records.encode(&from.connection, long_topics, &Vec::from_iter(deliveries), &[])?;
         unsent.sent();
         Ok(with_lease(Frame::response(code), &edge, token, invisible).with("restNum", 0).with_body(records))
     })
@@ -78,7 +74,7 @@ fn decode_receipt(request: &Frame) -> Result<(String, String, pb::Receipt)> {
 
 pub(super) async fn ack(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
     let (group, topic, receipt) = decode_receipt(&request)?;
-    acked(edge.broker.leases.ack(&caller, &group, &topic, vec![receipt]).await?)
+    acked(edge.broker.leases.ack(&caller, (&group, &topic), vec![receipt]).await?)
 }
 
 pub(super) async fn ack_batch(edge: Arc<Edge>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
@@ -88,10 +84,8 @@ pub(super) async fn ack_batch(edge: Arc<Edge>, Source { caller, .. }: Source, re
     let count = ranges.iter().map(|range| Ok(receipts_in(range)?.count())).sum::<Result<usize>>()?;
     limits::check("the number of receipts", count, limits::RECEIPTS_MAX).map_err(Failure::invalid)?;
     let receipts = ranges.iter().map(|range| Ok(receipts_in(range)?.collect())).collect::<Result<Vec<_>>>()?;
-    let acks = ranges
-        .iter()
-        .zip(receipts)
-        .map(|(it, receipts)| edge.broker.leases.ack(&caller, &it.consumer_group, &it.topic, receipts));
+    let subjects = ranges.iter().map(|range| (&*range.consumer_group, &*range.topic));
+    let acks = subjects.zip(receipts).map(|(subject, receipts)| edge.broker.leases.ack(&caller, subject, receipts));
     acked(try_join_all(acks).await?.concat())
 }
 
@@ -111,6 +105,6 @@ pub(super) async fn change_invisible(edge: Arc<Edge>, Source { caller, .. }: Sou
     let (group, topic, receipt) = decode_receipt(&request)?;
     let invisible = Duration::from_millis(request.fields.require("invisibleTime")?);
     let suspend = request.fields.optional("suspend")?.unwrap_or(false);
-    edge.broker.leases.change_invisible(&caller, &group, &topic, receipt, invisible, suspend).await?;
+    edge.broker.leases.change_invisible(&caller, (&group, &topic), receipt, invisible, suspend).await?;
     Ok(with_lease(Frame::success(), &edge, receipt.token, invisible))
 }

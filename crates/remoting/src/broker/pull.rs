@@ -25,14 +25,10 @@ const LEN_DEFAULT: usize = 256 << 10;
 /// would have it spin.
 const CPP_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) fn pull(
-    edge: &Arc<Edge>,
-    Source { connection, caller }: Source,
-    request: Frame,
-) -> Result<impl Completion + use<>> {
+pub(super) fn pull(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<impl Completion + use<>> {
     let pull = decode(&request)?;
     let refusal_delay = if request.language == Language::Cpp { pull.wait.min(CPP_PAUSE) } else { Duration::ZERO };
-    let pulled = edge.broker.pulls.pull(caller, edge.session(&connection), pull);
+    let pulled = edge.broker.pulls.pull(from.caller, edge.session(&from.connection), pull);
     let (records, long_topics) = (edge.records.clone(), LongTopics::of(&request));
     Ok(async move {
         let pulled = async { pulled?.await }.await.map_err(Failure::from);
@@ -51,7 +47,7 @@ pub(super) fn pull(
             .with("minOffset", pulled.bounds.start)
             .with("maxOffset", pulled.bounds.end)
             .with("suggestWhichBrokerId", MASTER_ID)
-            .with_body(records.encode(&connection, long_topics, &pulled.messages, &[])?))
+            .with_body(records.encode(&from.connection, long_topics, &pulled.messages, &[])?))
     })
 }
 

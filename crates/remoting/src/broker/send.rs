@@ -20,16 +20,12 @@ use crate::records::TRACING;
 /// The bits of `sysFlag` that describe a record's layout, and so are not the producer's to set.
 const LAYOUT_BITS: i32 = 0xF0;
 
-pub(super) fn send(
-    edge: &Arc<Edge>,
-    Source { connection, caller }: Source,
-    request: Frame,
-) -> Result<(impl Completion + use<>, AnswerOrder)> {
-    let send = decode(&connection, request)?;
+pub(super) fn send(edge: &Arc<Edge>, from: Source, request: Frame) -> Result<(impl Completion + use<>, AnswerOrder)> {
+    let send = decode(&from.connection, request)?;
     let (topic, producers) = (send.topic.clone(), &edge.broker.producers);
     let order = if producers.answers_in_order(&send) { AnswerOrder::Log } else { AnswerOrder::Any };
-    let receipt = producers.send(&caller, &edge.session(&connection), send)?;
-    let (edge, first_id) = (edge.clone(), edge.records.id(&connection, Default::default()));
+    let receipt = producers.send(&from.caller, Some(&edge.session(&from.connection)), send)?;
+    let (edge, first_id) = (edge.clone(), edge.records.id(&from.connection, Default::default()));
     Ok((receipt.map(move |receipt| Ok(respond(&edge, &topic, first_id, &receipt?))), order))
 }
 

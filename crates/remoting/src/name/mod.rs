@@ -2,7 +2,6 @@
 //! too, so these handlers ask the guard themselves.
 
 mod config;
-mod permissions;
 mod routes;
 mod stock_brokers;
 
@@ -18,7 +17,7 @@ use ferrymq_wire::Router;
 use ferrymq_wire::request::*;
 
 use crate::failure::Result;
-use crate::handlers::{Handlers, Port};
+use crate::handlers::Handlers;
 
 /// What the handlers of the name port share.
 pub(crate) struct Names {
@@ -28,16 +27,6 @@ pub(crate) struct Names {
     pub guard: Arc<Guard>,
     pub listener: Arc<Listener>,
     pub stock_broker_timeout: Duration,
-}
-
-impl Port for Names {
-    fn guard(&self) -> &Guard {
-        &self.guard
-    }
-
-    fn is_ready(&self) -> bool {
-        self.broker.as_ref().is_none_or(|broker| broker.is_ready())
-    }
 }
 
 impl Names {
@@ -67,7 +56,7 @@ impl Names {
 }
 
 pub(crate) fn router(names: &Arc<Names>) -> Router {
-    let mut handlers = Handlers::new(names);
+    let mut handlers = Handlers::new(names, names.guard.clone(), names.broker.clone());
     handlers.plain(GET_ROUTEINFO_BY_TOPIC, routes::route);
     handlers.plain(GET_BROKER_CLUSTER_INFO, routes::cluster_info);
     handlers.plain(GET_SYSTEM_TOPIC_LIST_FROM_NS, routes::system_topics);
@@ -86,8 +75,8 @@ pub(crate) fn router(names: &Arc<Names>) -> Router {
     handlers.plain(GET_KV_CONFIG, config::get);
     handlers.plain(GET_KVLIST_BY_NAMESPACE, config::list);
 
-    handlers.plain(WIPE_WRITE_PERM_OF_BROKER, permissions::set);
-    handlers.plain(ADD_WRITE_PERM_OF_BROKER, permissions::set);
+    handlers.plain(WIPE_WRITE_PERM_OF_BROKER, routes::set_writable);
+    handlers.plain(ADD_WRITE_PERM_OF_BROKER, routes::set_writable);
 
     handlers.ordered(REGISTER_BROKER, stock_brokers::register);
     handlers.ordered(UNREGISTER_BROKER, stock_brokers::unregister);

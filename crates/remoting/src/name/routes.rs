@@ -1,9 +1,10 @@
-//! Answers the queries for routes, cluster information and topic lists from the control plane's table.
+//! Answers the queries for routes, cluster information and topic lists from the control plane's table, and changes
+//! whether a group's routes are writable.
 
 use std::sync::Arc;
 
 use ferrymq_access::Resource;
-use ferrymq_control::{BrokerGroup, Topic};
+use ferrymq_control::{BrokerGroup, Change, Topic};
 use ferrymq_model::Excerpt;
 use ferrymq_wire::body::{BrokerData, ClusterInfo, JsonBody, QueueData, TopicList, TopicRoute};
 use ferrymq_wire::{Frame, request, response};
@@ -88,4 +89,22 @@ pub(super) async fn system_topics(names: Arc<Names>, _: Source, _: Frame) -> Res
     let own = names.broker.as_ref().and_then(|broker| routes.groups.get(broker.name()));
     let broker_addr = own.or(routes.groups.values().next()).and_then(|group| group.addresses.values().next().cloned());
     Ok(Frame::success().with_body(TopicList { topic_list, broker_addr }.encode()))
+}
+
+/// Keeps producers off a broker group, or lets them back. A FerryMQ group notes the change in its log, so it holds on
+/// every name port and outlasts restarts.
+pub(super) async fn set_writable(names: Arc<Names>, Source { caller, .. }: Source, request: Frame) -> Result<Frame> {
+    let name: String = request.fields.require("brokerName")?;
+    let is_writable = request.code == request::ADD_WRITE_PERM_OF_BROKER;
+    let state = if is_writable { "writable" } else { "read-only" };
+    let audit = names.begin(&caller, format!("make {} {state}", Excerpt::from(&*name)))?;
+    names.catch_up().await?;
+    let count = audit.end(match names.control.set_stock_broker_writable(&name, is_writable) {
+        Some(count) => Ok(count),
+        None => {
+            let changed = names.control.change(&name, Change::ReadOnly(!is_writable)).await;
+            changed.map(|()| names.control.groups().get(&name).map_or(0, |group| group.topics.len()))
+        }
+    })?;
+    Ok(Frame::success().with(if is_writable { "addTopicCount" } else { "wipeTopicCount" }, count))
 }

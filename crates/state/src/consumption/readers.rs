@@ -3,9 +3,8 @@
 //!
 //! Each gets a placeholder for an offset, so that its lag shows and no message passes it unrecorded.
 
-use std::sync::Arc;
-
 use ferrymq_model::{QueueId, QueueOffset, Timestamp, names};
+use ferrymq_proto::siblings::readings::Reading;
 
 use crate::apply::Apply;
 use crate::consumption::offsets::{group_topic, offset_key};
@@ -21,14 +20,6 @@ pub(crate) const MEMORY_MILLIS: u64 = 7 * 24 * 3_600_000;
 const BOUNDS_WORK: usize = 2;
 /// The work of also reading a queue's first message, or of recording its loss.
 const QUEUE_WORK: usize = 16;
-
-/// A consumer group that reads a topic, and when it began to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
-    pub topic: Arc<str>,
-    pub consumer_group: String,
-    pub since: Timestamp,
-}
 
 fn unknown_key(topic: TopicId) -> Key {
     Table::UnknownReaders.key().u64(topic.0)
@@ -131,9 +122,9 @@ impl State {
         let mut readings = Vec::new();
         for (id, consumer) in consumers.into_iter().filter(|(_, it)| it.reads_whole) {
             let exists = self.has_group(&consumer.group);
-            let topic = self.catalog().topic_by_id(id).map(|(name, _)| name.clone()).filter(|_| exists);
+            let topic = self.catalog().topic_by_id(id).map(|(name, _)| name.to_string()).filter(|_| exists);
             if let Some((topic, since)) = topic.zip(self.reading_since(&consumer.group, id)?) {
-                readings.push(Reading { topic, consumer_group: consumer.group, since });
+                readings.push(Reading { topic, consumer_group: consumer.group, since_millis: since.0 });
             }
         }
         Ok(readings)

@@ -2,7 +2,6 @@
 
 mod access;
 mod config;
-mod figures;
 mod heartbeat;
 mod json;
 mod loose;
@@ -10,15 +9,12 @@ mod pop;
 mod queue;
 mod registration;
 mod route;
+mod statistics;
 
 pub use access::{Acl, AclEntry, AclPolicy, UserInfo};
 pub use config::{
     ConsumerGroupConfig, ConsumerGroupConfigs, DataVersion, RetryGrowth, RetryKind, RetryList, RetryPolicy,
     TopicConfig, TopicConfigs,
-};
-pub use figures::{
-    ClientConnection, ConsumeStats, ConsumerConnections, ConsumerIdList, GroupList, ProducerConnections,
-    QueueConsumption, QueueStats, RunningInfo, ShownSubscription, StatsData, StatsItem, TopicStats,
 };
 pub use heartbeat::{
     ConsumeFrom, ConsumeType, ConsumerData, Heartbeat, MessageModel, ProducerData, SubscriptionCheck, SubscriptionData,
@@ -26,8 +22,11 @@ pub use heartbeat::{
 pub use json::{BodyError, JsonBody};
 pub use pop::{AckBatch, AckRange, AssignedQueue, Assignment, AssignmentQuery, Assignments, ConsumeMode, ModeChange};
 pub use queue::{ConsumerOffsets, LockRequest, LockedQueues, MessageQueue, OffsetTable};
-pub use registration::RegistrationError;
 pub use route::{BrokerData, ClusterInfo, KeyValues, MASTER_ID, QueueData, TopicList, TopicRoute};
+pub use statistics::{
+    ClientConnection, ConsumeStats, ConsumerConnections, ConsumerIdList, GroupList, ProducerConnections,
+    QueueConsumption, QueueStats, RunningInfo, ShownSubscription, StatsData, StatsItem, TopicStats,
+};
 
 macro_rules! json_bodies {
     ($($body:ty => $name:literal,)*) => {

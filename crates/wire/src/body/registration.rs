@@ -1,32 +1,18 @@
 //! Reads the topics from the body of `REGISTER_BROKER`, which a stock broker sends as JSON or in a packed form.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 
 use ferrymq_model::compression::{Codec, inflate};
-use ferrymq_model::limits::{self, OverLimit};
+use ferrymq_model::limits::{self};
 use serde::{Deserialize, Serialize};
 
-use super::{BodyError, DataVersion, JsonBody, TopicConfig, TopicConfigs};
-use crate::Malformed;
+use super::{DataVersion, JsonBody, TopicConfig, TopicConfigs};
 use crate::cursor::Cursor;
 
 const INFLATED_BYTES_MAX: usize = 64 << 20;
 /// A packed topic counts as four values: a name and three numbers.
 const PACKED_TOPICS_MAX: usize = Registration::VALUES_MAX / 4;
-
-#[derive(Debug, thiserror::Error)]
-pub enum RegistrationError {
-    #[error(transparent)]
-    Json(#[from] BodyError),
-    #[error("the body does not inflate, or not within {INFLATED_BYTES_MAX} bytes")]
-    Compression,
-    #[error("the inflated body is malformed: {0}")]
-    Malformed(#[from] Malformed),
-    #[error("topic {0} of the body is not a name followed by three numbers")]
-    Topic(usize),
-    #[error(transparent)]
-    TooMany(#[from] OverLimit),
-}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,24 +26,28 @@ impl JsonBody for Registration {
 }
 
 impl TopicConfigs {
-    pub fn from_registration(body: &[u8], is_compressed: bool) -> Result<Self, RegistrationError> {
+    pub fn from_registration(body: &[u8], is_compressed: bool) -> Result<Self, Box<dyn Error>> {
         match (body, is_compressed) {
             ([], _) => Ok(Self::default()),
             (_, false) => Ok(Registration::decode(body)?.topic_config_serialize_wrapper),
-            (_, true) => Self::decode_packed(
-                &inflate(Codec::Zlib, body, INFLATED_BYTES_MAX).ok_or(RegistrationError::Compression)?,
-            ),
+            (_, true) => match inflate(Codec::Zlib, body, INFLATED_BYTES_MAX) {
+                Some(packed) => Self::decode_packed(&packed),
+                None => Err(format!("the body does not inflate, or not within {INFLATED_BYTES_MAX} bytes").into()),
+            },
         }
     }
 
-    fn decode_packed(packed: &[u8]) -> Result<Self, RegistrationError> {
+    fn decode_packed(packed: &[u8]) -> Result<Self, Box<dyn Error>> {
         let mut cursor = Cursor::new(packed);
-        let data_version = DataVersion::decode(cursor.i32_prefixed("data version")?)?;
-        let count = usize::try_from(cursor.i32("number of topics")?).unwrap_or(0);
+        let malformed = |cause| format!("the inflated body is malformed: {cause}");
+        let data_version = DataVersion::decode(cursor.i32_prefixed("data version").map_err(malformed)?)?;
+        let count = usize::try_from(cursor.i32("number of topics").map_err(malformed)?).unwrap_or(0);
         limits::check("the number of topics in the body", count, PACKED_TOPICS_MAX)?;
         let mut topic_config_table = BTreeMap::new();
         for index in 0..count {
-            let topic = parse_topic(cursor.i32_prefixed("topic")?).ok_or(RegistrationError::Topic(index))?;
+            let topic = parse_topic(cursor.i32_prefixed("topic").map_err(malformed)?);
+            let topic =
+                topic.ok_or_else(|| format!("topic {index} of the body is not a name followed by three numbers"))?;
             topic_config_table.insert(topic.topic_name.clone(), topic);
         }
         Ok(Self { data_version, topic_config_table })

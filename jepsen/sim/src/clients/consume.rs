@@ -137,7 +137,7 @@ impl Client {
             self.record(|history| history.leases.push((slot, began)));
             receipts.extend(rand::random_bool(0.8).then_some(lease.receipt));
         }
-        let honoured = self.broker.leases.ack(&Caller::NODE, "receivers", TOPIC, receipts.clone()).await?;
+        let honoured = self.broker.leases.ack(&Caller::NODE, ("receivers", TOPIC), receipts.clone()).await?;
         for (receipt, _) in receipts.iter().zip(honoured).filter(|&(_, is_honoured)| is_honoured) {
             self.record(|history| _ = history.acks.entry((receipt.queue, receipt.offset)).or_insert(history.moment));
         }

@@ -56,8 +56,12 @@ impl Client {
             history.sends.len() - 1
         });
         let send = || {
-            futures::future::ready(self.broker.producers.send(&Caller::NODE, &self.session, request(id, kind, queue)))
-                .try_flatten()
+            futures::future::ready(self.broker.producers.send(
+                &Caller::NODE,
+                Some(&self.session),
+                request(id, kind, queue),
+            ))
+            .try_flatten()
         };
         let sent = send();
         if self.all.sabotage == Some(Sabotage::Resend) && kind != Kind::Plain {

@@ -125,7 +125,7 @@ async fn produce_part(
             is_admitted,
             messages,
         };
-        admin.send(caller, request)
+        admin.broker.producers.send(caller, None, request)
     };
     let receipt = |receipt: ferrymq_broker::Receipt| Receipt {
         id: receipt.id.to_string(),

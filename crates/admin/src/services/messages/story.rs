@@ -249,8 +249,9 @@ impl StoryBuilder<'_> {
 
     fn is_pulled(&self, group: &str, Delivery { topic, placement, .. }: &Delivery) -> bool {
         let queue = GroupQueue { consumer_group: group.into(), topic: topic.to_string(), queue: placement.queue.id };
-        let latest = self.pulls.iter().filter(|pull| pull.queue == queue).max_by_key(|pull| pull.puller.seen);
-        latest.is_some_and(|pull| Some(pull.puller.next) > placement.offset)
+        let latest =
+            self.pulls.iter().filter(|pull| pull.queue.as_ref() == Some(&queue)).max_by_key(|pull| pull.seen_millis);
+        latest.is_some_and(|pull| placement.offset.is_none_or(|offset| pull.next > offset.0))
     }
 }
 

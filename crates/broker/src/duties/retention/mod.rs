@@ -160,7 +160,7 @@ impl Rounds<'_> {
         };
         // The time is read first, so that a jump of the clock which is accepted in between counts as a gap.
         let (now, is_calm) = (retention.log.now(), retention.log.grace(&policy).is_none());
-        let since = Timestamp(if is_calm { now.0.saturating_sub(millis(policy.age)) } else { 0 });
+        let since = Timestamp(if is_calm { now.0.saturating_sub(policy.age_millis) } else { 0 });
         if is_due {
             self.note_broadcasts(now, is_calm).await?;
         }

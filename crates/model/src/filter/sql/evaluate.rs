@@ -8,17 +8,18 @@ use crate::Properties;
 /// names again and again.
 const REMEMBERED_MAX: usize = 16;
 
-pub(super) struct Scope<'a> {
+pub struct Scope<'a> {
     properties: &'a Properties,
     remembered: [Option<Option<&'a str>>; REMEMBERED_MAX],
 }
 
 impl<'a> Scope<'a> {
-    pub(super) fn new(properties: &'a Properties) -> Self {
+    pub fn new(properties: &'a Properties) -> Self {
         Self { properties, remembered: [None; REMEMBERED_MAX] }
     }
 
-    pub(super) fn truth(&mut self, node: &'a Node) -> Option<bool> {
+    /// Returns the truth of a condition, where `None` is SQL's UNKNOWN.
+    pub fn truth(&mut self, node: &'a Node) -> Option<bool> {
         self.value(node).truth()
     }
 

@@ -7,21 +7,6 @@ mod term;
 mod tree;
 mod value;
 
-use self::evaluate::Scope;
-use self::tree::Node;
-use super::error::Problem;
-use crate::Properties;
-
-#[derive(Debug)]
-pub(super) struct Condition(Node);
-
-impl Condition {
-    pub(super) fn parse(expression: &str) -> Result<Self, Problem> {
-        parser::parse(expression).map(Self)
-    }
-
-    /// Returns the truth of the condition, where `None` is SQL's UNKNOWN.
-    pub(super) fn evaluate(&self, properties: &Properties) -> Option<bool> {
-        Scope::new(properties).truth(&self.0)
-    }
-}
+pub(super) use self::evaluate::Scope;
+pub(super) use self::parser::parse;
+pub(super) use self::tree::Node;

@@ -22,7 +22,7 @@ use crate::filter::error::Problem;
 
 type Parsed = Result<Term, Problem>;
 
-pub(super) fn parse(expression: &str) -> Result<Node, Problem> {
+pub(in crate::filter) fn parse(expression: &str) -> Result<Node, Problem> {
     let mut lexer = Lexer::new(expression);
     let mut parser = Parser { next: lexer.token()?, lexer, depth: 0, slots: BTreeMap::new() };
     let term = parser.or()?;

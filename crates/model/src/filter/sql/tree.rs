@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 /// `AND`, `OR` and `IN` hold lists, so a long chain makes the tree wide and not deep.
 #[derive(Debug)]
-pub(super) enum Node {
+pub enum Node {
     Null,
     Boolean(bool),
     Integer(i64),
@@ -36,7 +36,7 @@ pub(super) enum Node {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Comparison {
+pub enum Comparison {
     Less,
     AtMost,
     Greater,
@@ -56,7 +56,7 @@ impl Comparison {
 
 /// Where `CONTAINS`, `STARTSWITH` and `ENDSWITH` look.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Anchor {
+pub enum Anchor {
     Anywhere,
     Start,
     End,

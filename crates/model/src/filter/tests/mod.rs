@@ -3,7 +3,7 @@ mod seeded;
 mod sql;
 mod tags;
 
-use super::sql::Condition;
+use super::sql::{Scope, parse};
 use crate::Properties;
 
 /// From `name=value` pairs separated by spaces.
@@ -12,5 +12,6 @@ fn properties(pairs: &str) -> Properties {
 }
 
 fn evaluate(expression: &str, properties: &Properties) -> Option<bool> {
-    Condition::parse(expression).unwrap_or_else(|problem| panic!("{expression}: {problem:?}")).evaluate(properties)
+    let condition = parse(expression).unwrap_or_else(|problem| panic!("{expression}: {problem:?}"));
+    Scope::new(properties).truth(&condition)
 }
