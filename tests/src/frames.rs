@@ -2,7 +2,7 @@
 
 use ferrymq_client::requests;
 use ferrymq_wire::record::Record;
-use ferrymq_wire::{Frame, response};
+use ferrymq_wire::{Frame, request, response};
 
 use crate::Raw;
 
@@ -65,4 +65,10 @@ pub fn assert_refusal(answer: &Frame, code: i32, words: &str) {
 pub fn assert_names(answer: &Frame, words: &str) {
     let remark = answer.remark.as_deref().unwrap_or_default();
     assert!(answer.code != response::SUCCESS && remark.contains(words), "no {words:?} in {}: {remark}", answer.code);
+}
+
+/// Looks a message up by the position in the response to its send, and returns its body.
+pub fn view(raw: &Raw, sent: &Frame) -> Option<String> {
+    let answer = raw.call(Frame::request(request::VIEW_MESSAGE_BY_ID).with("offset", position(sent)));
+    (answer.code == response::SUCCESS).then(|| bodies(Record::decode_all(answer.body).unwrap()).remove(0))
 }

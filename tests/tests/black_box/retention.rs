@@ -1,11 +1,13 @@
-//! Messages expire by age and by size. What is parked outlives both, and consumers go on from what is left.
+//! Messages expire by age and by size. What is pending outlives both, and consumers go on from what is left.
 
 mod room;
 mod settings;
 
+use ferrymq_tests::frames::{HALF, IN_FIVE_HOURS, position, send, view};
 use ferrymq_tests::grpc::Sdk;
-use ferrymq_tests::reports::missed;
-use ferrymq_tests::{Client, Cluster, ClusterBuilder, Consume, Filter, Message, NodeId, Tuning, texts, wait};
+use ferrymq_tests::reports::{missed, wait_for_logs_below};
+use ferrymq_tests::{Client, Cluster, ClusterBuilder, Consume, Filter, Message, NodeId, Raw, Tuning, texts, wait};
+use ferrymq_wire::{Frame, request, response};
 use serde_json::json;
 
 const KIB: u64 = 1024;
@@ -47,4 +49,40 @@ fn consumers_that_fall_behind_go_on_from_the_first_offset() {
     assert_eq!(texts(&receiver.receive(1, 30)), ["kept"]);
     wait::until("the pulls to go on", || texts(&pusher.deliveries()).contains(&"kept"));
     assert!(!texts(&pusher.deliveries()).contains(&"missed"));
+}
+
+/// Only real threads let a read overlap with the removal of its file.
+#[test]
+fn the_log_keeps_to_its_size_and_parked_messages_to_their_quota() {
+    let cluster = Cluster::serve().trimming_often().set("retention.interval", "20ms").set("retention.size", "512KiB");
+    let cluster = cluster.set("retention.parked_size", "20KiB").start();
+    let (raw, page) = (cluster.raw(), "x".repeat(8 * KIB as usize));
+    raw.create_topic("orders", 1);
+    let timers = [(); 2].map(|()| raw.ask(send("orders", &page, IN_FIVE_HOURS)));
+    for properties in [IN_FIVE_HOURS, HALF] {
+        let refused = raw.call(send("orders", &page, properties));
+        assert_eq!(refused.code, response::SERVICE_NOT_AVAILABLE);
+        assert!(refused.remark.as_ref().unwrap().contains("retention.parked_size"), "{refused:?}");
+    }
+    let failed = raw.ask(send("orders", &page, ""));
+    let send_back = Frame::request(request::CONSUMER_SEND_MSG_BACK).with("group", "billing").with("delayLevel", 1);
+    raw.ask(send_back.with("offset", position(&failed)));
+    wait::until("the retry", || raw.max_offset("%RETRY%billing", 0) > 0);
+
+    // A reader at the start of the queue races with each trim.
+    let reader = cluster.raw_to(cluster.others(cluster.leader())[0]);
+    for _ in 0..160 {
+        raw.ask(send("orders", &page, ""));
+        let pulled = reader.call(Raw::pull_request("orders", 0, reader.min_offset("orders", 0)).with("maxMsgNums", 2));
+        assert!([response::SUCCESS, response::PULL_OFFSET_MOVED].contains(&pulled.code), "{:?}", pulled.remark);
+    }
+    wait_for_logs_below(&cluster, 1024 * KIB);
+    let raws = Vec::from_iter(cluster.nodes().into_iter().map(|node| cluster.raw_to(node)));
+    let start = wait::for_ok("the replicas to agree on the first offset", || {
+        let starts = Vec::from_iter(raws.iter().map(|raw| raw.min_offset("orders", 0)));
+        if starts.iter().all(|&start| start == starts[0]) { Ok(starts[0]) } else { Err(starts) }
+    });
+    let kept = raw.max_offset("orders", 0) - start;
+    assert!((32..128).contains(&kept), "{kept} messages of 8 KiB are left");
+    assert!(raws.iter().all(|raw| timers.iter().all(|timer| view(raw, timer).as_ref() == Some(&page))));
 }

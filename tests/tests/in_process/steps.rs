@@ -1,7 +1,9 @@
 //! Large jobs go in steps, and a backlog of timers holds up nothing else.
 
+use std::time::Duration;
+
 use ferrymq_tests::frames::{HALF, commit, send};
-use ferrymq_tests::{Cluster, Raw, frame, now_ms, wait};
+use ferrymq_tests::{Cluster, Raw, frame, now_ms, runtime, wait};
 use ferrymq_wire::request::{
     BATCH_ACK_MESSAGE, HEART_BEAT, INVOKE_BROKER_TO_RESET_OFFSET, LOCK_BATCH_MQ, POP_MESSAGE, UNLOCK_BATCH_MQ,
 };
@@ -54,13 +56,11 @@ fn the_next_leader_finishes_the_seek_of_one_that_has_died() {
     let cluster = with_wide_topic();
     let leader = cluster.leader();
     let (operator, survivor) = (cluster.raw_to(leader), cluster.raw_to(cluster.others(leader)[0]));
-    let _answer = operator.start_call(seek("timestamp=-1"));
-    // A commit is refused while the seek has yet to reach its queue. The second check ends the wait if it has.
-    wait::until("the seek to begin", || {
-        let answer = survivor.call(Raw::offset_request("billing", "orders", LAST - 1, 0));
-        answer.code != response::SUCCESS || survivor.committed("billing", "orders", 0) == Some(1)
-    });
+    let applied = || cluster.health(leader).unwrap().applied_index.unwrap();
+    let (before, answer) = (applied(), operator.start_call(seek("timestamp=-1")));
+    wait::until("the first steps of the seek", || applied() >= before + 2);
     cluster.kill(&[leader]);
+    assert!(answer().is_err(), "the seek had ended before the leader died");
     assert_eq!([0, LAST].map(|queue| survivor.committed("billing", "orders", queue)), [Some(1); 2]);
 }
 
@@ -114,7 +114,7 @@ fn a_heartbeat_with_too_many_groups_is_refused_by_name() {
 /// Positions tell in which order the copies were appended.
 #[test]
 fn a_retry_and_a_committed_transaction_do_not_wait_behind_timers_that_are_due() {
-    const TIMERS: u64 = 12_000;
+    const TIMERS: u64 = 18_000;
     /// What four commands release.
     const SOME: u64 = 4096;
     let cluster = in_process().nodes(1).start();
@@ -129,6 +129,7 @@ fn a_retry_and_a_committed_transaction_do_not_wait_behind_timers_that_are_due() 
         sends.into_iter().for_each(|sent| assert_eq!(sent().unwrap().code, response::SUCCESS));
     }
 
+    runtime::sleep(Duration::from_millis(due - now_ms()));
     wait::until("the first timers", || raw.max_offset("timers", 0) > 0);
     raw.ask(commit(&half));
     let released = raw.max_offset("timers", 0);
@@ -136,5 +137,6 @@ fn a_retry_and_a_committed_transaction_do_not_wait_behind_timers_that_are_due() 
     wait::for_value("all timers", TIMERS, || raw.max_offset("timers", 0));
     assert!(position("%RETRY%billing", 0) < position("timers", TIMERS - 1));
     let payment = position("payments", 0);
-    assert!(released + SOME >= TIMERS || payment < position("timers", released + SOME));
+    assert!(released + SOME < TIMERS, "{released} timers had fired before the commit");
+    assert!(payment < position("timers", released + SOME));
 }

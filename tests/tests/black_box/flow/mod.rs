@@ -1,4 +1,4 @@
-//! Flow control, quotas and limits.
+//! Flow control under overload and with slow disks.
 
 mod overload;
 mod slow_disks;

@@ -18,5 +18,6 @@ pub use self::stubs::{Stubs, received};
 
 /// Three nodes behind a group address, as from [`Cluster::serve`]. Each has a wall clock of its own.
 pub fn in_process() -> ClusterBuilder {
-    Cluster::supervised_by(world::supervise)
+    // A start reads the whole last segment, which is slow without optimization.
+    Cluster::supervised_by(world::supervise).set("segment_size", "256KiB")
 }

@@ -5,10 +5,9 @@ mod gaps;
 
 use std::fs;
 
-use ferrymq_tests::frames::{HALF, IN_FIVE_HOURS, PLACE_BITS, bodies, commit, position, send};
+use ferrymq_tests::frames::{HALF, IN_FIVE_HOURS, PLACE_BITS, bodies, commit, position, send, view};
 use ferrymq_tests::reports::{finding, findings, log_len, missed, wait_for_logs_below};
 use ferrymq_tests::{Cluster, ClusterBuilder, NodeId, Raw, wait};
-use ferrymq_wire::record::Record;
 use ferrymq_wire::{Frame, request, response};
 use serde_json::json;
 
@@ -19,11 +18,6 @@ const KIB: u64 = 1024;
 /// Nothing expires until the test steps the clocks.
 fn keeping_an_hour() -> ClusterBuilder {
     in_process().trimming_often().with_own_clocks().set("retention.age", "1h")
-}
-
-fn view(raw: &Raw, sent: &Frame) -> Option<String> {
-    let answer = raw.call(Frame::request(request::VIEW_MESSAGE_BY_ID).with("offset", position(sent)));
-    (answer.code == response::SUCCESS).then(|| bodies(Record::decode_all(answer.body).unwrap()).remove(0))
 }
 
 /// Steps the clocks, and waits until that has emptied the first queue of `topic` on each of `nodes`.
@@ -77,41 +71,6 @@ fn old_messages_expire_and_parked_ones_outlive_them_and_the_leader() {
 
     cluster.set_clocks(&cluster.nodes(), 6);
     wait::for_value("the timer", vec!["timer".to_owned()], || bodies(raw.pull("later", 0, 0)));
-}
-
-#[test]
-fn the_log_keeps_to_its_size_and_parked_messages_to_their_quota() {
-    let cluster = in_process().trimming_often().set("retention.interval", "20ms").set("retention.size", "512KiB");
-    let cluster = cluster.set("retention.parked_size", "20KiB").start();
-    let (raw, page) = (cluster.raw(), "x".repeat(8 * KIB as usize));
-    raw.create_topic("orders", 1);
-    let timers = [(); 2].map(|()| raw.ask(send("orders", &page, IN_FIVE_HOURS)));
-    for properties in [IN_FIVE_HOURS, HALF] {
-        let refused = raw.call(send("orders", &page, properties));
-        assert_eq!(refused.code, response::SERVICE_NOT_AVAILABLE);
-        assert!(refused.remark.as_ref().unwrap().contains("retention.parked_size"), "{refused:?}");
-    }
-    let failed = raw.ask(send("orders", &page, ""));
-    let send_back = Frame::request(request::CONSUMER_SEND_MSG_BACK).with("group", "billing").with("delayLevel", 1);
-    raw.ask(send_back.with("offset", position(&failed)));
-    wait::until("the retry", || raw.max_offset("%RETRY%billing", 0) > 0);
-
-    // A reader at the start of the queue races with each trim.
-    let reader = cluster.raw_to(cluster.others(cluster.leader())[0]);
-    for _ in 0..160 {
-        raw.ask(send("orders", &page, ""));
-        let pulled = reader.call(Raw::pull_request("orders", 0, reader.min_offset("orders", 0)).with("maxMsgNums", 2));
-        assert!([response::SUCCESS, response::PULL_OFFSET_MOVED].contains(&pulled.code), "{:?}", pulled.remark);
-    }
-    wait_for_logs_below(&cluster, 1024 * KIB);
-    let raws = Vec::from_iter(cluster.nodes().into_iter().map(|node| cluster.raw_to(node)));
-    let start = wait::for_ok("the replicas to agree on the first offset", || {
-        let starts = Vec::from_iter(raws.iter().map(|raw| raw.min_offset("orders", 0)));
-        if starts.iter().all(|&start| start == starts[0]) { Ok(starts[0]) } else { Err(starts) }
-    });
-    let kept = raw.max_offset("orders", 0) - start;
-    assert!((32..128).contains(&kept), "{kept} messages of 8 KiB are left");
-    assert!(raws.iter().all(|raw| timers.iter().all(|timer| view(raw, timer).as_ref() == Some(&page))));
 }
 
 #[test]
