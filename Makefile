@@ -59,9 +59,9 @@ check: lint unit ## Run the lints, the unit, scenario and in-process tests, and 
 
 test: lint unit black-box chaos-smoke ## Run the lints and every test, with stock clients and real clusters too
 
-# One build has the binary, the simulation, the chaos tests and every test program.
+# One build has the binary, the simulation, the chaos tests and the unit tests.
 test-build: setup
-	cargo build --workspace --locked --bins --tests --test black_box
+	cargo build --workspace --locked --bins --tests
 
 unit: test-build ## Run the unit, scenario and in-process tests
 	FERRYMQ_BIN="$(TEST_BIN)" cargo test --workspace --tests --locked

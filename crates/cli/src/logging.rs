@@ -140,13 +140,15 @@ mod tests {
     fn a_panic_is_one_line_of_json() {
         const IS_CHILD: &str = "PANIC_IN_JSON";
         if std::env::var_os(IS_CHILD).is_some() {
+            abort_on_panic();
             fail_in(LogFormat::Json);
             panic!("an invariant\nis broken");
         }
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
         child.args(["--exact", "logging::tests::a_panic_is_one_line_of_json"]);
-        let log =
-            String::from_utf8(child.env(IS_CHILD, "1").env("RUST_BACKTRACE", "0").output().unwrap().stderr).unwrap();
+        let output = child.env(IS_CHILD, "1").env("RUST_BACKTRACE", "0").output().unwrap();
+        assert_eq!(output.status.code(), None, "a signal ends it");
+        let log = String::from_utf8(output.stderr).unwrap();
         let cause = fatal_cause(log.trim_end()).unwrap();
         assert!(log.lines().count() == 1 && cause.contains("logging.rs") && cause.ends_with("is broken"), "{log}");
     }
