@@ -7,7 +7,7 @@ use ferrymq_model::QueueId;
 
 /// The events of a run are numbered in the order in which they happen.
 pub type Moment = u64;
-/// A message's place in the list of sends. Its body starts with that.
+/// A message's index in the list of sends. Its body starts with that number.
 pub type MessageId = usize;
 /// A queue, and an offset in it.
 pub type Slot = (QueueId, u64);
@@ -48,10 +48,10 @@ pub struct Send {
     pub connection: u64,
     pub began: Moment,
     pub outcome: Outcome,
-    /// From the receipt, like `due`.
+    /// This comes from the receipt, as `due` does.
     pub offset: Option<u64>,
     pub due: Option<u64>,
-    /// Of a timer.
+    /// This is set only for a timer.
     pub recall: Option<Outcome>,
     /// When a producer first gave its decision on a half.
     pub decided: Option<Moment>,
@@ -68,7 +68,7 @@ pub struct Sighting {
     pub position: u64,
     pub stored: u64,
     pub at: Moment,
-    /// The true time.
+    /// The true time at which the consumer got it.
     pub millis: u64,
 }
 
@@ -80,7 +80,7 @@ pub struct Bounds {
     pub end: u64,
     pub began: Moment,
     pub ended: Moment,
-    /// The true time at its end.
+    /// The true time at which the read ended.
     pub millis: u64,
 }
 
@@ -100,9 +100,9 @@ pub struct History {
     pub sightings: Vec<Sighting>,
     pub bounds: Vec<Bounds>,
     pub offset_calls: Vec<OffsetCall>,
-    /// With when the receive began.
+    /// Each lease, with the time at which its receive began.
     pub leases: Vec<(Slot, Moment)>,
-    /// When each was first confirmed.
+    /// When each ack was first confirmed.
     pub acks: BTreeMap<Slot, Moment>,
     pub retention_millis: u64,
     /// Whether only consumed messages expire at that age, as they do by default.

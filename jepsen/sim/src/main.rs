@@ -27,7 +27,7 @@ use crate::setup::Sabotage;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const STACK_LEN: usize = 32 << 20;
-/// In real time. A deadlock would stop the simulated clock too.
+/// The longest run in real time, since a deadlock would stop the simulated clock too.
 const RUN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Simulates a FerryMQ group under faults, once for each seed.

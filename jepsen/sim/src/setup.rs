@@ -21,7 +21,7 @@ thread_local! {
     static FREE_LEN: Cell<u64> = const { Cell::new(AMPLE_LEN) };
 }
 
-/// Of every volume, whatever is written to it. `None` for ample room.
+/// Sets the free space of every volume, whatever is written to it. `None` gives ample room.
 pub fn set_free_len(len: Option<u64>) {
     FREE_LEN.set(len.unwrap_or(AMPLE_LEN));
 }
@@ -53,11 +53,11 @@ pub struct Setup {
     pub tick_millis: u64,
     pub net_millis: u64,
     pub disk_millis: u64,
-    /// That the next segment gets pre-written after a sync.
+    /// The chance that the next segment is pre-written after a sync.
     pub spare_chance: f64,
     pub retention_millis: u64,
     pub keeps_unconsumed: bool,
-    /// Added to every clock.
+    /// An error that all wall clocks share.
     pub shared_skew_millis: Arc<AtomicI64>,
     pub sabotage: Option<Sabotage>,
     heartbeat_millis: u64,

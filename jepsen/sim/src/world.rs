@@ -22,10 +22,10 @@ pub struct World {
     pub setup: Setup,
     /// For the schedule and the load, apart from the chance that the product uses.
     pub rng: StdRng,
-    /// Those that are meant to run.
+    /// The nodes that are meant to run.
     pub nodes: Vec<Node>,
     pub clients: Clients,
-    /// Operations a second.
+    /// How many operations the clients start in a second.
     pub load: f64,
     pub until: Until,
     /// How much of the time has passed in long stops.
@@ -58,7 +58,7 @@ impl World {
         self.nodes.push(Node::new(id, Drive::new(id, self.setup.has(Sabotage::LyingDisks))));
     }
 
-    /// Since the start, without the long stops.
+    /// The time since the start, without the long stops.
     pub fn running_millis(&self) -> u64 {
         os::elapsed() - self.stopped_millis
     }
@@ -67,7 +67,7 @@ impl World {
         self.nodes.iter().map(|node| node.id).collect()
     }
 
-    /// The one with the highest term, of those that think that they lead.
+    /// The node with the highest term among those that believe that they lead.
     pub fn leader(&self) -> Option<NodeId> {
         let status = |node: &Node| Some((node.id, *node.broker()?.replica.status().borrow()));
         let leaders = self.nodes.iter().filter_map(status).filter(|(id, status)| status.leader == Some(*id));
@@ -78,7 +78,7 @@ impl World {
         self.run_until(millis, |_| false).map(drop)
     }
 
-    /// Returns whether it came true in time.
+    /// Runs until `is_done` holds, and returns whether it did so in time.
     pub fn run_until(&mut self, millis: u64, mut is_done: impl FnMut(&Self) -> bool) -> Verdict<bool> {
         let deadline = os::now() + millis;
         while !is_done(self) {

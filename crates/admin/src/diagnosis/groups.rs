@@ -67,7 +67,7 @@ pub fn new_group(group: &str, formed_millis: u64, now_millis: u64) -> Option<Fin
     })
 }
 
-/// For a replacement that a node outside the group has seen.
+/// The finding that a group has formed anew in place of another, as a node outside the group has seen.
 pub fn replaced(group: &str, age: Duration) -> Finding {
     let problem = format!(
         "{} ago, an empty group has taken the place of the one that had this name",

@@ -14,7 +14,7 @@ pub(super) struct Queues<'a> {
     history: &'a History,
     ids: BTreeMap<Slot, MessageId>,
     offsets: BTreeMap<MessageId, u64>,
-    /// The first of each message.
+    /// The first sighting of each message.
     seen: BTreeMap<MessageId, Sighting>,
 }
 

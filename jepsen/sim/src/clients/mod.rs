@@ -32,7 +32,7 @@ pub struct Clients {
     pub sabotage: Option<Sabotage>,
 }
 
-/// Connected to one instance of a node.
+/// A client that is connected to one instance of a node.
 #[derive(Clone)]
 pub struct Client {
     pub supervisor: Arc<Supervisor>,
@@ -44,7 +44,7 @@ pub struct Client {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
-    /// That many, without waiting in between.
+    /// Sends that many messages, without waiting in between.
     Send(usize),
     Timer {
         delay_millis: u64,

@@ -14,7 +14,7 @@ impl Drive {
         self.flip(&path, place, rng.random_range(0..8))
     }
 
-    /// In the segment that holds the text.
+    /// Flips a bit in the segment that holds this text.
     pub fn flip_bit_of(&self, text: &str) -> Option<String> {
         self.files(&self.dir.join("log")).iter().find_map(|path| {
             let place = self.read(path)?.windows(text.len()).position(|window| window == text.as_bytes())?;

@@ -16,7 +16,7 @@ pub struct Drive {
     /// Relative, so that no message of the product differs between two runs.
     pub dir: PathBuf,
     pub memory: MemoryFs,
-    /// It reports success for syncs that it has not done.
+    /// Whether the disk reports success for syncs that it has not done.
     pub lies: bool,
 }
 
@@ -25,7 +25,7 @@ impl Drive {
         Self { dir: format!("disk-{node}").into(), memory: MemoryFs::default(), lies }
     }
 
-    /// For one instance of the node.
+    /// Mounts the disk for one instance of the node.
     pub fn mount(&self) -> Mount {
         checkpoints::link(self).expect("the scratch directory works");
         Mount::new(self.clone())

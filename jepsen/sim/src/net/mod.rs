@@ -24,7 +24,7 @@ pub struct Link {
     pub slow_until: u64,
     pub slow_millis: u64,
     pub narrow_until: u64,
-    /// In bytes a second, for all of its connections together.
+    /// The bytes a second that a narrow link carries, for all of its connections together.
     pub narrow_rate: u64,
     /// When the packets that queue on it will have left.
     busy_until: u64,
@@ -49,11 +49,11 @@ pub struct Net {
     links: BTreeMap<(NodeId, NodeId), Link>,
     /// The two ends of a connection differ in the last bit of their numbers.
     ends: BTreeMap<u64, End>,
-    /// Those with packets on their way.
+    /// The ends that have packets on their way.
     sending: BTreeSet<u64>,
     connections: u64,
     listeners: BTreeMap<NodeId, mpsc::UnboundedSender<Socket>>,
-    /// These neither answer nor refuse.
+    /// The nodes without power, which neither answer nor refuse.
     powerless: BTreeSet<NodeId>,
 }
 

@@ -13,7 +13,7 @@ use tonic::transport::server::Connected;
 use super::with;
 use crate::trace;
 
-/// An empty one ends the stream.
+/// The bytes of one write. An empty packet ends the stream.
 pub(super) type Packet = Bytes;
 
 /// HTTP/2's flow control bounds both queues.
@@ -21,7 +21,7 @@ pub(super) type Packet = Bytes;
 pub(super) struct End {
     pub node: NodeId,
     pub peer: NodeId,
-    /// With the time at which each arrives.
+    /// The packets that are on their way, with the time at which each arrives.
     pub outgoing: VecDeque<(u64, Packet)>,
     pub is_closed: bool,
     incoming: VecDeque<Packet>,

@@ -25,7 +25,7 @@ pub enum Death {
     PowerLoss,
 }
 
-/// Each fault of a node ends at a time.
+/// The time at which each fault of a node ends.
 #[derive(Default)]
 pub struct Until {
     pub down: u64,
@@ -39,15 +39,15 @@ pub struct Node {
     pub id: NodeId,
     pub drive: Drive,
     pub until: Until,
-    /// Added to its clock.
+    /// The error of the node's wall clock.
     pub skew_millis: Arc<AtomicI64>,
     pub slow_disk_millis: u64,
     /// Only harm to its data, or its removal, is a reason to give up its identity.
     pub may_renew: bool,
-    /// From its next start on, it would keep next to nothing.
+    /// Whether its next start gets settings that would keep next to nothing.
     pub has_odd_settings: bool,
     instance: Option<Instance>,
-    /// What comes when the fuse blows, or else at that time.
+    /// How the node dies when the fuse of its disk blows, and the time at which it dies anyway.
     doom: Option<(Death, u64)>,
     sync_at: u64,
     replica: Option<ReplicaId>,
@@ -100,12 +100,12 @@ impl Node {
             .is_some()
     }
 
-    /// It hands over and flushes first.
+    /// Begins a planned stop, in which the node hands over and flushes.
     pub fn stop(&self) {
         self.instance.iter().for_each(|instance| instance.parts.stop.notify_one());
     }
 
-    /// It dies in place of a later change to its disk.
+    /// Has the node die in place of a later change to its disk.
     pub fn doom(&mut self, death: Death, changes: i64) {
         if let Some(instance) = &self.instance {
             instance.mount.blow_after(changes);

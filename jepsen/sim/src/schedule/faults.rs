@@ -128,7 +128,7 @@ impl Schedule {
         format!("nodes {ids:?}")
     }
 
-    /// Of one node, several or all.
+    /// Slows the disks of one node, of several or of all.
     fn slow_disks(&mut self, first: NodeId, until: u64) -> Option<String> {
         let (mut ids, rng) = (self.world.ids(), &mut self.world.rng);
         let (share, millis) = (*[0.0, 0.0, 0.5, 1.0].choose(rng)?, 50 * rng.random_range(1..=20));
