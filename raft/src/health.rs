@@ -64,11 +64,12 @@ impl Health {
         self.is_retiring() || self.peers.disk.volume.stall() >= STALL_MAX
     }
 
-    /// A group that was forced from one node does not serve while another incarnation answers for one of its members.
+    /// A group that was forced from one node does not serve while another incarnation answers for one of its members,
+    /// until it has gained a second voter. No other change of its membership counts, since its leader makes some alone.
     pub fn incarnation_conflict(&self) -> Option<String> {
         let node = *self.incarnations.nodes().first()?;
-        let forced_index = self.peers.disk.forced_index(0)?;
-        (membership_index(&self.core()?.memberships().1) == forced_index).then(|| incarnations::describe(node))
+        self.peers.disk.forced_index(0)?;
+        (self.core()?.memberships().1.voter_ids().count() == 1).then(|| incarnations::describe(node))
     }
 
     /// Why the node cannot serve.

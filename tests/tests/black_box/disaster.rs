@@ -155,6 +155,9 @@ fn restoring_on_two_nodes_makes_no_two_ready_groups() {
     }
     cluster.restart(&[1, 2]);
     for node in [1, 2] {
+        // Each leads its own group, and first changes the membership by itself.
+        let changes = || cluster.log(node).rsplit("the log is open").next().unwrap().contains("its present settings");
+        wait::until("the node to record its settings", changes);
         cluster.wait_for_trouble(node, "another group of this name");
     }
     cluster.wipe(2);
