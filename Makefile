@@ -145,7 +145,7 @@ chaos-tools: setup target/java/.built target/go/driver target/cpp/.built target/
 sim: setup ## Simulate a group under seeded faults; ARGS="--seeds 0..10000" picks the seeds
 	cargo run --profile quick --locked -p ferrymq-sim -- $(ARGS)
 
-fuzz: ## Fuzz every parser for ten minutes; ARGS="60 json" picks the seconds and the targets
+fuzz: setup ## Fuzz every parser for ten minutes; ARGS="60 json" picks the seconds and the targets
 	scripts/fuzz $(ARGS)
 
 # The peers listen on every interface, so they get a network that has only loopback.
